@@ -1,0 +1,1 @@
+"""Measure and reduce the differences in face verification errors between groups."""

@@ -1,0 +1,37 @@
+"""Progress as whole log lines, which stay readable when jobs run side by side."""
+
+import logging
+import time
+
+from tqdm import tqdm
+
+NOTICE = 25
+"""The log level from which a line also reaches the terminal."""
+SECONDS_BETWEEN_LINES = 30
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    def __init__(self, total: int, unit: str, done: int = 0) -> None:
+        self.total, self.unit, self.done, self.initial = total, unit, done, done
+        self.started = self.reported = time.monotonic()
+
+    @property
+    def rate(self) -> float:
+        return (self.done - self.initial) / (time.monotonic() - self.started)
+
+    def advance(self, count: int = 1, detail: str = "") -> None:
+        self.done += count
+        now = time.monotonic()
+        due = now - self.reported >= SECONDS_BETWEEN_LINES
+        if due or self.done == self.total:
+            self.reported = now
+            line = tqdm.format_meter(
+                self.done,
+                self.total,
+                now - self.started,
+                ncols=0,
+                unit=f" {self.unit}",
+                rate=self.rate,
+            )
+            log.log(NOTICE if due else logging.INFO, "%s %s", line.strip(), detail)
