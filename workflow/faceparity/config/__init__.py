@@ -1,0 +1,1 @@
+"""Settings, protocol presets and the plan of jobs. Imports no numerical library."""

@@ -1,0 +1,149 @@
+"""Lay a user's settings over the defaults, and check the result."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from faceparity.config import schema
+from faceparity.config.protocols import PRESETS, Protocol
+from faceparity.config.registry import EMBEDDERS, FORMATS, METHODS
+from faceparity.config.schema import Config
+from faceparity.config.stages import STAGES
+from faceparity.errors import FaceparityError, suggest
+
+SECTIONS: dict[str, type[BaseModel]] = {
+    "datasets": schema.Dataset,
+    "models": schema.Model,
+    "trainings": schema.Training,
+    "studies": schema.Study,
+}
+NESTED: dict[str, type[BaseModel]] = {"drawn": schema.Drawn, "downloads": schema.Download}
+RESERVED_NAMES = {"all", "cache", "logs", "benchmarks", "pairs", *STAGES}
+# Setting the first field discards what the default entry said in the others.
+SUPERSEDES = {
+    "weights": ("sha256", "training"),
+    "training": ("weights", "sha256"),
+    "root": ("drawn",),
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    own_studies: tuple[str, ...]
+    """The studies that the user added."""
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (OSError, yaml.YAMLError) as error:
+        raise FaceparityError(f"{path} cannot be read: {error}") from error
+    if not isinstance(settings, dict | None):
+        raise FaceparityError(f"{path} must hold `key: value` lines.")
+    return settings or {}
+
+
+@cache
+def defaults() -> dict[str, Any]:
+    return read_yaml(Path(__file__).with_name("defaults.yaml"))
+
+
+def load_config(user: Mapping[str, Any]) -> Loaded:
+    try:
+        config = Config.model_validate(_overlay(user))
+    except ValidationError as error:
+        raise _explained(error, Config) from error
+    _check_names(config)
+    for name, entry in (user.get("datasets") or {}).items():
+        root = (entry or {}).get("root")
+        if root is not None and not Path(str(root)).expanduser().is_dir():
+            raise _mistake(f"datasets.{name}.root", f"there is no folder {root}. Correct the path.")
+    own = tuple(name for name in config.studies if name not in defaults()["studies"])
+    return Loaded(config, own)
+
+
+def _overlay(user: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(defaults())
+    for key, value in user.items():
+        if key in SECTIONS and isinstance(value, Mapping):
+            entries = dict(defaults().get(key, {}))
+            for name, entry in value.items():
+                entries[name] = _merge_entry(entries.get(name), entry)
+            merged[key] = {name: entry for name, entry in entries.items() if entry is not None}
+        elif value is not None or key not in Config.model_fields:
+            merged[key] = value
+    return merged
+
+
+def _merge_entry(default: Mapping[str, Any] | None, entry: Any) -> Any:
+    if not isinstance(entry, Mapping):
+        return entry
+    inherited = dict(default or {})
+    if "weights" in inherited and entry.get("kind", inherited["kind"]) != inherited["kind"]:
+        inherited = {key: inherited[key] for key in ("title",) if key in inherited}
+    for field, superseded in SUPERSEDES.items():
+        if field in entry and entry[field] != inherited.get(field):
+            inherited = {key: value for key, value in inherited.items() if key not in superseded}
+    return {key: value for key, value in (inherited | dict(entry)).items() if value is not None}
+
+
+def _mistake(place: str, problem: str) -> FaceparityError:
+    return FaceparityError(f"In the config, {place}: {problem}")
+
+
+def _explained(error: ValidationError, model: type[BaseModel], within: str = "") -> FaceparityError:
+    # A misspelt key also shows as a missing one, and the misspelling is the cause.
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    path = [str(part) for part in first["loc"] if part != "[key]"]
+    if first["type"] == "extra_forbidden":
+        if len(path) > 1:
+            model = NESTED[path[2]] if len(path) > 3 else SECTIONS[path[0]]
+        problem = f"no such setting. {suggest(path[-1], model.model_fields)}"
+    elif first["loc"][-1] == "[key]":
+        problem = "a name holds up to 48 letters, digits, `-` and `_`."
+    else:
+        problem = first["msg"].removeprefix("Value error, ") + "."
+    return _mistake(within + ".".join(path), problem)
+
+
+def _require(place: str, names: Iterable[str], known: Iterable[str]) -> None:
+    choices, given = list(known), list(names)
+    for name in given:
+        if name not in choices:
+            raise _mistake(place, f"{name!r} is unknown. {suggest(name, choices)}")
+        if given.count(name) > 1:
+            raise _mistake(place, f"{name!r} is listed twice.")
+
+
+def _check_names(config: Config) -> None:
+    """Check what the schema cannot. References between entries are checked when planned, so that
+    removing an entry breaks only the studies that use it."""
+    _require("keep", config.keep, STAGES)
+    for name, dataset in config.datasets.items():
+        _require(f"datasets.{name}.format", [dataset.format], FORMATS)
+    for name, model in config.models.items():
+        _require(f"models.{name}.kind", [model.kind], [*EMBEDDERS, "precomputed"])
+    for name, study in config.studies.items():
+        if name in RESERVED_NAMES:
+            raise _mistake(f"studies.{name}", "a rule or folder has this name. Choose another.")
+        _require(f"studies.{name}.methods", study.methods, METHODS)
+        _require(f"studies.{name}.protocol", study.protocol, PRESETS)
+        _require(f"studies.{name}.method_settings", study.method_settings, METHODS)
+        for method, settings in study.method_settings.items():
+            try:
+                METHODS[method].settings(**settings)
+            except ValidationError as error:
+                place = f"studies.{name}.method_settings.{method}."
+                raise _explained(error, METHODS[method].settings, place) from error
+        for listed in study.runs.values():
+            _require(f"studies.{name}.runs", listed, listed)
+        try:
+            study.settings_of("strict")
+        except ValidationError as error:
+            raise _explained(error, Protocol, f"studies.{name}.overrides.") from error

@@ -1,0 +1,15 @@
+"""What `method_settings` may hold for each method. The defaults are the papers'."""
+
+from pydantic import PositiveInt
+
+from faceparity.config.schema import Section
+
+
+class Agenda(Section):
+    episodes: PositiveInt = 100
+    identity_epochs: PositiveInt = 50
+    """Before the first episode."""
+    discriminator_epochs: PositiveInt = 25
+    """For the new discriminators of every tenth episode."""
+    episode_epochs: PositiveInt = 5
+    """For each side, in every episode."""

@@ -1,0 +1,1 @@
+"""Turns a config into jobs whose files are named by what makes them."""

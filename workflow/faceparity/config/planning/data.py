@@ -1,0 +1,124 @@
+"""Jobs that turn a data set's files into tables."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from faceparity.config.planning.graph import File, Graph, Step, digest
+from faceparity.config.planning.listing import Listing, find_file, list_folder, stamp
+from faceparity.config.registry import FORMATS
+from faceparity.config.schema import Config, Dataset
+from faceparity.errors import FaceparityError, suggest
+
+Entry = TypeVar("Entry")
+
+
+def lookup(section: str, entries: dict[str, Entry], name: str) -> Entry:
+    if name not in entries:
+        raise FaceparityError(f"The config's {section} have no {name!r}. {suggest(name, entries)}")
+    return entries[name]
+
+
+@dataclass
+class DataPlanner:
+    config: Config
+    graph: Graph
+    _listings: dict[str, Listing] = field(default_factory=dict)
+    _tables: dict[str, Step] = field(default_factory=dict)
+
+    def entry(self, name: str) -> Dataset:
+        return lookup("datasets", self.config.datasets, name)
+
+    def listing(self, name: str) -> Listing:
+        root = self.entry(name).root
+        if root not in self._listings:
+            self._listings[root] = list_folder(Path(root).expanduser())
+        return self._listings[root]
+
+    def is_available(self, name: str) -> bool:
+        dataset = self.entry(name)
+        made_here = dataset.drawn or dataset.downloads
+        return bool(made_here or dataset.pairs or dataset.images) or not self.listing(name).is_empty
+
+    def absence(self, name: str) -> str:
+        dataset = self.entry(name)
+        source = FORMATS[dataset.format].source
+        return f"There is no {name} in {dataset.root}" + (f": {source}." if source else ".")
+
+    def has_pictures(self, name: str) -> bool:
+        return self._generated_folder(name) is not None or self.listing(name).picture_count > 0
+
+    def download(self, addresses: list[str], sha256: str, by_hand: Path) -> File:
+        settings = {"addresses": addresses, "sha256": sha256, "by_hand": str(by_hand)}
+        return self.graph.add("download", sha256[:12], settings)["file"]
+
+    def tables(self, name: str) -> Step:
+        """The image and pair tables."""
+        if name not in self._tables:
+            settings = self._source(name, ["images", "pairs", "people"])
+            settings["source"] |= {
+                "attributes": self.entry(name).attributes,
+                "seed": self.config.seed,
+            }
+            folder = None if self._names_its_tables(name) else self._generated_folder(name)
+            self._tables[name] = self.graph.add("read_dataset", name, settings, folder=folder)
+        return self._tables[name]
+
+    def pictures(self, name: str) -> File:
+        """Where each image is. It leaves out of its key whatever only describes the images, so
+        that new attributes cause no new detection."""
+        dataset = self.entry(name)
+        if not self.has_pictures(name):
+            raise FaceparityError(
+                f"Data set {name}: {dataset.root} holds no images. Unpack them there, correct "
+                f"datasets.{name}.root, or use a model of kind `precomputed`."
+            )
+        names_images = dataset.format == "table" and dataset.images
+        settings = self._source(name, ["images"] if names_images else ["images", "pairs"])
+        folder = self._generated_folder(name)
+        if folder is None:
+            settings["pictures"] = self.listing(name).pictures
+        return self.graph.add("list_pictures", name, settings, folder=folder)["table"]
+
+    def _names_its_tables(self, name: str) -> bool:
+        """Otherwise the reader looks for them under the root."""
+        dataset = self.entry(name)
+        return bool(dataset.pairs or (dataset.format == "table" and dataset.images))
+
+    def _source(self, name: str, fields: list[str]) -> dict[str, Any]:
+        dataset = self.entry(name)
+        root = Path(dataset.root).expanduser()
+        named = {
+            key: find_file(value, f"datasets.{name}.{key}", root)
+            for key in ("images", "pairs", "people")
+            if (value := getattr(dataset, key))
+        }
+        files = {key: path for key, path in named.items() if key in fields}
+        stamps = {key: stamp(path) for key, path in files.items() if path.is_file()}
+        if not dataset.drawn and not self._names_its_tables(name):
+            tables = self.listing(name).tables
+            stamps["found"] = digest(
+                [t for t in tables.items() if root / t[0] not in named.values()]
+            )
+        source = {"root": str(root)} | {key: str(path) for key, path in files.items()}
+        return {"plugin": FORMATS[dataset.format].reader, "source": source, "stamps": stamps}
+
+    def _generated_folder(self, name: str) -> File | None:
+        """The folder in the cache that holds the images, where the root does not."""
+        dataset = self.entry(name)
+        root = Path(dataset.root).expanduser()
+        if dataset.drawn:
+            # The name enters the seed so that no two drawn sets share a person.
+            settings = {"format": dataset.format, "seed": [self.config.seed, *name.encode()]}
+            return self.graph.add("draw", name, settings | dataset.drawn.model_dump())["folder"]
+        listing = self.listing(name)
+        if listing.picture_count:
+            return None
+        if listing.archives:
+            archives = {str(root / archive): when for archive, when in listing.archives.items()}
+            return self.graph.add("unpack", name, {"archives": archives})["folder"]
+        if dataset.downloads:
+            files = [self.download(d.url, d.sha256, root / n) for n, d in dataset.downloads.items()]
+            settings = {"names": list(dataset.downloads)}
+            return self.graph.add("unpack", name, settings, downloads=files)["folder"]
+        return None

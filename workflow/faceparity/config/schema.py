@@ -1,0 +1,187 @@
+"""What a config may hold."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    model_validator,
+)
+
+from faceparity.config.protocols import PRESETS, Protocol
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{64}$", to_lower=True)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+ProtocolName = Literal["strict", "reproduction", "original"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
+    )
+
+
+class Download(Section):
+    url: Names
+    """One address, or several to try in turn."""
+    sha256: Sha256
+
+
+class Drawn(Section):
+    """Synthetic faces, written in the data set's format."""
+
+    people: PositiveInt
+    """People in all."""
+    images: int = Field(default=4, ge=2)
+    """Images of each person."""
+    shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1, 1)
+    """Relative sizes of the four groups."""
+
+
+class Dataset(Section):
+    format: str
+    """The layout on disk; see docs/data.md."""
+    root: str = "."
+    """The folder that holds it."""
+    images: str | None = None
+    """For `table`, the image table. For `bfw`, the image folder, where there are several."""
+    pairs: str | None = None
+    """The pair file, where the format does not find it by itself."""
+    people: str | None = None
+    """A table of attributes by `identity`."""
+    attributes: Names | None = None
+    """The attributes to report on, the main one first. By default, all that the data has."""
+    downloads: dict[str, Download] = {}
+    """Files to fetch when the root holds no images, by file name."""
+    drawn: Drawn | None = None
+    """Draw synthetic faces instead of reading the root."""
+    synthetic: bool = False
+    """Label every result from this data set as synthetic."""
+    shards: PositiveInt | None = None
+    """Jobs per image stage, instead of the top-level setting."""
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.synthetic or self.drawn is not None
+
+
+class Model(Section):
+    kind: str
+    """`facenet`, `onnx`, `debface` or `precomputed`."""
+    weights: Names | None = None
+    """A path, or addresses to try in turn."""
+    sha256: Sha256 | None = None
+    """The weights' hash: required with an address, checked with a path."""
+    training: str | None = None
+    """The entry of `trainings` that makes the weights."""
+    embeddings: str | dict[str, str] | None = None
+    """For `precomputed`: one table, or one per data set."""
+    channels: Literal["rgb", "bgr"] | None = None
+    """For `onnx`: the channel order. By default the protocol's `arcface_channels`."""
+    mean: float = 0
+    """For `onnx`: the network is given (pixel - mean) / std, with pixels from 0 to 255."""
+    std: PositiveFloat = 1
+    title: str | None = None
+    """Its name in tables and figures."""
+
+    @property
+    def addresses(self) -> list[str]:
+        return [w for w in self.weights or [] if w.startswith(("http://", "https://"))]
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.kind == "precomputed":
+            if self.embeddings is None:
+                raise ValueError("a precomputed model needs `embeddings`")
+        elif bool(self.weights) == bool(self.training):
+            raise ValueError("give either `weights` or `training`")
+        elif self.training and self.kind == "facenet":
+            raise ValueError("a model from `training` has the kind `debface` or `onnx`")
+        elif self.addresses and self.sha256 is None:
+            raise ValueError("weights given by address need their `sha256`")
+        elif self.weights and len(self.weights) > 1 and self.addresses != self.weights:
+            raise ValueError("`weights` is one path, or a list of addresses")
+        return self
+
+
+class Training(Section):
+    dataset: str
+    """The data set to train on."""
+    backbone: Literal["small"] = "small"
+    dimensions: PositiveInt = 512
+    """The size of the embedding."""
+    epochs: PositiveInt = 30
+    batch_size: int = Field(default=256, ge=2)
+    learning_rate: PositiveFloat = 0.1
+    rate_drops: list[PositiveInt] = [8, 13, 15]
+    """The epochs after which the learning rate is divided by ten."""
+    weight_decay: float = Field(default=5e-4, ge=0)
+    scale: PositiveFloat = 64
+    margin: float = Field(default=0.35, ge=0)
+
+
+class Study(Section):
+    kind: Literal["calibration", "faircal"] = "calibration"
+    """`faircal` adds the paper's tables and figures."""
+    protocol: Annotated[list[ProtocolName], BeforeValidator(_as_list), Field(min_length=1)] = [
+        "strict"
+    ]
+    """One protocol, or several to compare. The tables follow the first."""
+    overrides: dict[str, Any] = {}
+    """Single settings of the protocol to change."""
+    runs: dict[str, Names] = Field(min_length=1)
+    """The models to run on each data set."""
+    methods: Names = Field(
+        default=["baseline", "fsn", "faircal", "faircal-gmm", "oracle"], min_length=1
+    )
+    clusters: PositiveInt = 100
+    """K, the number of clusters."""
+    ece_bins: PositiveInt | None = None
+    """By default 25 for BFW and 10 otherwise."""
+    seeds: PositiveInt = 1
+    """How many seeds to cluster with. The tables follow the first."""
+    sweep: list[PositiveInt] = []
+    """For `faircal`: the values of K in Figure 5."""
+    calibrator: Literal["beta", "betacal", "isotonic", "histogram"] = "beta"
+    """`beta` is run to convergence; `betacal` is the library that the papers used."""
+    clustering: Literal["builtin", "pycave"] = "builtin"
+    """`pycave` is the reproduction's library, and needs `--sdm conda`."""
+    method_settings: dict[str, dict[str, Any]] = {}
+    """Settings of single methods, such as AGENDA's schedule."""
+    stands_for: dict[str, str] = {}
+    """For a paper's study: the paper's model that each of these models stands in for."""
+
+    def settings_of(self, protocol: str) -> Protocol:
+        return Protocol(**PRESETS[protocol].model_dump() | self.overrides)
+
+
+class Config(Section):
+    """faceparity's settings. A user's file is laid over the packaged defaults."""
+
+    seed: int = Field(default=0, ge=0, lt=2**30)
+    """Decides every random choice."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU where there is one."""
+    shards: PositiveInt = 8
+    """Jobs per image stage and data set."""
+    results: str = "results"
+    """The folder for everything generated."""
+    keep: Names = []
+    """Stages whose last result is reused across a change to the code."""
+    max_lost_share: float = Field(default=0.2, ge=0, le=1)
+    """Losing a larger share of a data set's images is an error."""
+    datasets: dict[Name, Dataset] = {}
+    models: dict[Name, Model] = {}
+    trainings: dict[Name, Training] = {}
+    studies: dict[Name, Study] = {}

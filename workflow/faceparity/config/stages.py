@@ -1,0 +1,47 @@
+"""Each stage's outputs. A stage is a rule and the module of the same name in `stages/`."""
+
+from dataclasses import dataclass, field
+
+TABLE = ".parquet"
+FOLDER = ""
+
+
+@dataclass(frozen=True)
+class Stage:
+    outputs: dict[str, str] = field(default_factory=lambda: {"table": TABLE})
+    """The ending of each output's file name."""
+    costly: bool = False
+    """Whether a run says why it is out of date."""
+    keyed_by_code: bool = True
+
+
+def _tables(main: str, *others: str) -> dict[str, str]:
+    return {main: TABLE} | {name: f".{name}{TABLE}" for name in others}
+
+
+_FOLDER = {"folder": FOLDER}
+STAGES = {
+    "download": Stage({"file": ".download"}, keyed_by_code=False),
+    "unpack": Stage(_FOLDER, keyed_by_code=False),
+    "draw": Stage(_FOLDER),
+    "read_dataset": Stage(_tables("pairs", "images")),
+    "list_pictures": Stage(),
+    "detect": Stage(costly=True),
+    "pack": Stage({"table": TABLE, "crops": ".pack"}, costly=True),
+    "train": Stage({"weights": ".safetensors", "history": TABLE}, costly=True),
+    "export_onnx": Stage({"weights": ".onnx"}),
+    "embed": Stage(costly=True),
+    "import_embeddings": Stage(),
+    "score": Stage(_tables("scores", "losses")),
+    "cluster": Stage(costly=True),
+    "prepare_pycave": Stage(),
+    "cluster_pycave": Stage(keyed_by_code=False),
+    "calibrate": Stage(_tables("predictions", "thresholds")),
+    "learn": Stage(_tables("predictions", "thresholds"), costly=True),
+    "evaluate": Stage(_tables("metrics", "groups")),
+    "summarise": Stage(_FOLDER),
+    "tabulate": Stage(_FOLDER),
+    "plot": Stage(_FOLDER),
+    "write_page": Stage({"file": ".html"}),
+    "write_pairs": Stage({"file": ".csv"}),
+}

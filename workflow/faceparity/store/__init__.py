@@ -1,0 +1,1 @@
+"""Table schemas, and atomic reads and writes."""
