@@ -1,0 +1,1 @@
+"""One module per format, each giving a table of images and a table of pairs."""

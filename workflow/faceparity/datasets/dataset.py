@@ -1,0 +1,66 @@
+"""What a format's reader is given, and what it returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+import pandas as pd
+
+from faceparity.errors import FaceparityError
+from faceparity.store.files import TABLES, list_files
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path
+    images: Path | None = None
+    pairs: Path | None = None
+    people: Path | None = None
+    attributes: Sequence[str] | None = None
+    seed: int = 0
+    folder: Path | None = None
+    """Where the workflow drew or unpacked the images, if it did."""
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], folder: Sequence[Path] = ()) -> Self:
+        places = ("root", "images", "pairs", "people")
+        fields = {key: Path(v) if key in places else v for key, v in settings.items()}
+        return cls(**fields, folder=folder[0] if folder else None)
+
+    def find(self, *patterns: str) -> list[Path]:
+        """The files that match, under the generated folder or else the root, at any depth."""
+        for top in (self.folder, self.root):
+            names = list_files(top, TABLES) if top and top.is_dir() else []
+            found = [n for n in names if any(map(PurePosixPath(n.lower()).match, patterns))]
+            if top and found:
+                return [top / name for name in found]
+        return []
+
+    def pair_file(self, usual_name: str, *patterns: str) -> Path:
+        found = [self.pairs] if self.pairs else self.find(usual_name, *patterns)
+        if not found:
+            raise FaceparityError(
+                f"{self.root} holds no {usual_name}. Put it there, or name the file as `pairs`."
+            )
+        if len(found) > 1:
+            raise FaceparityError(
+                f"Both {found[0]} and {found[1]} could be the pair file. Name one as `pairs`."
+            )
+        return found[0]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`images` has `image`, `identity` and a `group:` column per attribute.
+
+    `pairs` has `first` and `second` (rows of `images`) and `label`, in the order of the pair file.
+    It may have `fold`, and its own `group1:` and `group2:` columns.
+    """
+
+    images: pd.DataFrame
+    pairs: pd.DataFrame
+    sources: Sequence[Path] = ()
+    """The files that it was read from."""
+    picture_folder: str = ""
+    """The end of the folder's path to prefer, where several folders hold these images."""

@@ -1,0 +1,1 @@
+"""Synthetic faces for the demos and tests. They depict nobody."""
