@@ -1,0 +1,40 @@
+"""Crops of a shard's images, cut on the fly a chunk ahead of their use."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from faceparity.arrays import Pixels
+from faceparity.faces.align import FIELDS, Crop, choose_face
+from faceparity.faces.pictures import Unreadable, chunks_of, load_picture
+
+NO_FACE = "no face found"
+
+
+def _cut(row: Any, crop: Crop) -> Pixels | str:
+    if row.problem:
+        return row.problem
+    faces = np.reshape(row.faces, (-1, FIELDS))
+    faces = faces[faces[:, 4] > crop.min_confidence]
+    if not len(faces):
+        return NO_FACE
+    picture = load_picture(row.file, row.offset, row.length)
+    if isinstance(picture, Unreadable):
+        return picture.reason
+    return crop.cut(picture, choose_face(faces, picture.size, crop.face))
+
+
+def cut_chunks(faces: pd.DataFrame, crop: Crop, threads: int) -> Iterator[list[Pixels | str]]:
+    """For each chunk of a table of faces, each image's crop or the reason it has none."""
+    with ThreadPoolExecutor(threads) as pool:
+        ready = None
+        for chunk in chunks_of(faces):
+            coming = pool.map(lambda row: _cut(row, crop), chunk.itertuples())
+            if ready is not None:
+                yield list(ready)
+            ready = coming
+        if ready is not None:
+            yield list(ready)

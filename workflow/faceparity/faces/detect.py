@@ -1,0 +1,176 @@
+"""MTCNN (Zhang et al., 2016) over pictures of any sizes.
+
+It finds the same faces as facenet-pytorch's MTCNN(), whose weights and conventions it uses. That
+one resamples candidates one at a time, and raises on tiny pictures and on boxes outside them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from faceparity.arrays import Floats, Ints
+from faceparity.faces.align import FIELDS
+from faceparity.faces.boxes import corrected, squared, suppress
+from faceparity.faces.mtcnn_networks import Network
+
+MIN_FACE = 20
+CELL, STRIDE = 12, 2
+PYRAMID_FACTOR = 0.709
+# ArcFace's last threshold is 0.8. Suppression goes by confidence, so filtering the faces found
+# at 0.7 gives the same ones, and one detection serves every model.
+THRESHOLDS = (0.6, 0.7, 0.7)
+# On a CPU, small batches stay in the cache.
+BATCH_PIXELS = {"cpu": 500_000, "cuda": 16_000_000}
+CROP_PIXELS = {"cpu": 40_000, "cuda": 2_000_000}
+NO_FACES = np.empty((0, FIELDS), np.float32)
+
+
+class _Resampler:
+    """Area resampling of any window of a batch, from its running sums."""
+
+    def __init__(self, pixels: Tensor) -> None:
+        self.count, self.height, self.width, _ = pixels.shape
+        # A sum may wrap round in 32 bits; the differences between sums are right all the same.
+        self.sums = pixels.new_zeros(
+            (self.count, self.height + 1, self.width + 1, 3), dtype=torch.int32
+        )
+        self.sums[:, 1:, 1:] = pixels.cumsum(2, dtype=torch.int32)
+        if pixels.is_cuda:
+            self.sums = self.sums.cumsum(1, dtype=torch.int32)
+        else:
+            rows = self.sums.numpy()
+            for row in range(1, self.height):  # many times quicker than cumsum across strides
+                rows[:, row + 1] += rows[:, row]
+
+    def _edges(self, start: Ints | int, length: Ints | int, size: int) -> tuple[Tensor, Tensor]:
+        steps = np.arange(size + 1) * length
+        low, high = start + steps[..., :-1] // size, start - (-steps[..., 1:] // size)
+        device = self.sums.device
+        return torch.as_tensor(low, device=device), torch.as_tensor(high, device=device)
+
+    @staticmethod
+    def _scaled(totals: Tensor, areas: Tensor) -> Tensor:
+        return totals.float().div_(areas.float()[..., None]).sub_(127.5).div_(128)
+
+    def whole(self, height: int, width: int) -> Tensor:
+        top, bottom = self._edges(0, self.height, height)
+        left, right = self._edges(0, self.width, width)
+        rows = (self.sums.index_select(1, bottom) - self.sums.index_select(1, top)).flatten(2)
+        channels = torch.arange(3, device=rows.device)
+        right3, left3 = ((3 * edge[:, None] + channels).flatten() for edge in (right, left))
+        wanted = (self.count, height, -1)
+        totals = rows.gather(2, right3.expand(wanted)) - rows.gather(2, left3.expand(wanted))
+        return self._scaled(
+            totals.unflatten(2, (width, 3)), (bottom - top)[:, None] * (right - left)
+        )
+
+    def windows(self, picture: Ints, corners: Ints, size: int) -> Tensor:
+        left, right = self._edges(corners[:, :1], corners[:, 2:3] - corners[:, :1], size)
+        top, bottom = self._edges(corners[:, 1:2], corners[:, 3:] - corners[:, 1:2], size)
+        first_row = torch.as_tensor(picture[:, None] * (self.height + 1), device=left.device)
+        flat = self.sums.view(-1, 3)
+
+        def at(rows: Tensor, columns: Tensor) -> Tensor:
+            places = ((first_row + rows) * (self.width + 1))[:, :, None] + columns[:, None]
+            return flat.index_select(0, places.flatten())
+
+        totals = at(bottom, right) - at(bottom, left) - at(top, right) + at(top, left)
+        areas = (bottom - top)[:, :, None] * (right - left)[:, None]
+        return self._scaled(totals.view(-1, size, size, 3), areas)
+
+
+class Detector:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.pnet, self.rnet, self.onet = (
+            Network(name, device) for name in ("pnet", "rnet", "onet")
+        )
+        self.batch_pixels = BATCH_PIXELS[device.type]
+
+    def detect(self, pictures: Sequence[Image.Image]) -> list[Floats]:
+        """Every face of each picture, as rows of `align.FIELDS` numbers."""
+        found: list[Floats] = [NO_FACES] * len(pictures)
+        by_size = defaultdict(list)
+        for index, picture in enumerate(pictures):
+            if min(picture.size) >= MIN_FACE:
+                by_size[picture.size].append(index)
+        for (width, height), waiting in by_size.items():
+            while waiting:
+                batch = waiting[: max(1, self.batch_pixels // (width * height))]
+                try:
+                    faces, owner = self._cascade(np.stack([pictures[index] for index in batch]))
+                except torch.OutOfMemoryError:
+                    if len(batch) == 1:
+                        raise
+                    self.batch_pixels = len(batch) // 2 * width * height
+                    continue
+                for place, index in enumerate(batch):
+                    found[index] = faces[owner == place]
+                del waiting[: len(batch)]
+        return found
+
+    @torch.inference_mode()
+    def _cascade(self, pixels: Ints) -> tuple[Floats, Ints]:
+        """The faces, and the picture that each is in."""
+        resampler = _Resampler(torch.from_numpy(pixels).to(self.device))
+        proposals = zip(*self._proposals(resampler), strict=True)
+        boxes, owner, level, confidence, shifts = map(np.concatenate, proposals)
+        keep = suppress(boxes, confidence, owner * (level.max(initial=0) + 1) + level, 0.5)
+        keep = keep[suppress(boxes[keep], confidence[keep], owner[keep], 0.7)]
+        boxes, owner = squared(corrected(boxes[keep], shifts[keep], 0)), owner[keep]
+
+        boxes, owner, confidence, shifts = self._refine(
+            self.rnet, 24, THRESHOLDS[1], resampler, boxes, owner
+        )
+        keep = suppress(boxes, confidence, owner, 0.7)
+        boxes, owner = squared(corrected(boxes[keep], shifts[keep], 1)), owner[keep]
+
+        boxes, owner, confidence, shifts, points = self._refine(
+            self.onet, 48, THRESHOLDS[2], resampler, boxes, owner
+        )
+        corner, sides = boxes[:, None, :2], boxes[:, None, 2:] - boxes[:, None, :2] + 1
+        landmarks = sides * points.reshape(-1, 2, 5).transpose(0, 2, 1) + corner - 1
+        boxes = corrected(boxes, shifts, 1)
+        keep = suppress(boxes, confidence, owner, 0.7, nested=True)
+        return np.c_[boxes, confidence, landmarks.reshape(-1, 10)][keep], owner[keep]
+
+    def _proposals(
+        self, resampler: _Resampler
+    ) -> Iterator[tuple[Floats, Ints, Ints, Floats, Floats]]:
+        scale, level = CELL / MIN_FACE, 0
+        while level == 0 or min(resampler.height, resampler.width) * scale >= CELL:
+            shape = int(resampler.height * scale + 1), int(resampler.width * scale + 1)
+            confidence, shifts = self.pnet(resampler.whole(*shape))
+            likely = confidence >= THRESHOLDS[0]
+            cells = likely.nonzero().cpu().numpy()
+            corner = (STRIDE * cells[:, :0:-1]).astype(np.float32)
+            boxes = np.floor(np.hstack([corner + 1, corner + CELL]) / np.float32(scale))
+            found = confidence[likely].cpu().numpy(), shifts[likely].cpu().numpy()
+            yield boxes, cells[:, 0], np.full(len(cells), level), *found
+            scale, level = scale * PYRAMID_FACTOR, level + 1
+
+    def _refine(
+        self,
+        network: Network,
+        size: int,
+        threshold: float,
+        resampler: _Resampler,
+        boxes: Floats,
+        owner: Ints,
+    ) -> list[np.ndarray]:
+        """The boxes that pass, their pictures, and the network's outputs for them."""
+        corners = boxes.astype(np.int64) - [1, 1, 0, 0]
+        corners = corners.clip(0, [resampler.width, resampler.height] * 2)
+        inside = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(axis=1))
+        step = CROP_PIXELS[self.device.type] // size**2
+        parts = [
+            network(resampler.windows(owner[rows], corners[rows], size))
+            for rows in np.split(inside, range(step, len(inside), step))
+        ]
+        outputs = [torch.cat(output).cpu().numpy() for output in zip(*parts, strict=True)]
+        passed = outputs[0] > threshold
+        return [values[passed] for values in (boxes[inside], owner[inside], *outputs)]

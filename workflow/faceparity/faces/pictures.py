@@ -1,0 +1,60 @@
+"""Decode pictures as people really have them, into upright 8-bit RGB."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+MAX_PIXELS = 64_000_000
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
+CHUNK = 64
+"""Images are processed in chunks, and shards hold whole chunks. So an image is in the same batch,
+and gets the same result to the last bit, whatever the number of shards."""
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    reason: str
+
+
+def load_picture(file: str, offset: int = 0, length: int = 0) -> Image.Image | Unreadable:
+    """The picture in a file, or in `length` bytes of a file that packs many."""
+    if not file:
+        return Unreadable("missing file")
+    try:
+        with Path(file).open("rb") as stream:
+            stream.seek(offset)
+            picture = Image.open(
+                BytesIO(stream.read(length)) if length else stream, formats=FORMATS
+            )
+            if picture.width * picture.height > MAX_PIXELS:
+                return Unreadable("too many pixels")
+            return _as_rgb(ImageOps.exif_transpose(picture))
+    except Image.DecompressionBombError:
+        return Unreadable("too many pixels")
+    except Exception:  # damaged files make Pillow's decoders raise almost anything
+        return Unreadable("unreadable file")
+
+
+def _as_rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit values instead of scaling them.
+        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def shard_of(pictures: pd.DataFrame, shard: int, shards: int) -> pd.DataFrame:
+    chunks = -(-len(pictures) // CHUNK)
+    start, stop = (chunks * n // shards * CHUNK for n in (shard, shard + 1))
+    return pictures.iloc[start:stop]
+
+
+def chunks_of(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    return (table.iloc[start : start + CHUNK] for start in range(0, len(table), CHUNK))

@@ -1,0 +1,1 @@
+"""Embedders, their weights and the device they run on."""

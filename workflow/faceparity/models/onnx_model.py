@@ -1,0 +1,156 @@
+"""ArcFace, or any other ONNX network that takes aligned faces."""
+
+import logging
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from faceparity.arrays import Floats, Pixels
+from faceparity.errors import FaceparityError
+from faceparity.faces.align import TEMPLATE_SIZE, Choice, Crop, LandmarkWarp
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+INPUT_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(uint8)": np.uint8,
+}
+log = logging.getLogger(__name__)
+
+
+def open_session(model: bytes, device: str, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    providers: list[Any] = [CPU]
+    if device != "cpu" and CUDA in onnxruntime.get_available_providers():
+        import torch  # loads the CUDA libraries that came with it, which onnxruntime then finds
+
+        if torch.cuda.is_available():
+            providers.insert(0, (CUDA, {"use_tf32": 0}))
+    session = onnxruntime.InferenceSession(model, options, providers)
+    session.disable_fallback()
+    return session
+
+
+def device_of(session: onnxruntime.InferenceSession, wanted: str) -> str:
+    """onnxruntime lists CUDA as available even where it cannot load it, so ask the session."""
+    if CUDA in session.get_providers():
+        return "cuda (onnxruntime)"
+    if wanted == "cuda":
+        raise FaceparityError(
+            "`device` is cuda, but onnxruntime cannot use a GPU here. Set it to auto or cpu, or "
+            "install the CUDA libraries that onnxruntime-gpu needs."
+        )
+    return "cpu (onnxruntime)"
+
+
+def with_free_batch(model: onnx.ModelProto) -> bytes:
+    graph = model.graph
+    constants = {initializer.name for initializer in graph.initializer}
+    for value in [*graph.input, *graph.output]:
+        if value.name not in constants and value.type.tensor_type.shape.dim:
+            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    del graph.value_info[:]
+    return model.SerializeToString()
+
+
+class OnnxModel:
+    def __init__(
+        self,
+        *,
+        weights: Path,
+        device: str,
+        threads: int,
+        face: Choice,
+        channels: Literal["rgb", "bgr"],
+        mean: float,
+        std: float,
+    ) -> None:
+        self._weights, self._channels, self._mean, self._std = weights, channels, mean, std
+        try:
+            model = onnx.load(weights, format="protobuf")
+            self._refuse_old_batch_norm(model)
+            self._session = open_session(model.SerializeToString(), device, threads)
+        except FaceparityError:
+            raise
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise FaceparityError(f"{weights} is not a usable ONNX model: {error}") from error
+        self.device = device_of(self._session, device)
+        self.crop: Crop = LandmarkWarp(face, self._read_input())
+        if self.fixed_batch:
+            self._try_batching(model, device, threads)
+
+    def embed(self, crops: Pixels) -> Floats:
+        step = self.fixed_batch
+        if not step:
+            return self._run(self._session, crops)
+        padded = crops[np.arange(-(-len(crops) // step) * step) % len(crops)]
+        parts = [
+            self._run(self._session, padded[i : i + step]) for i in range(0, len(padded), step)
+        ]
+        return np.concatenate(parts)[: len(crops)]
+
+    def _refuse_old_batch_norm(self, model: onnx.ModelProto) -> None:
+        norms = (node for node in model.graph.node if node.op_type == "BatchNormalization")
+        if any(a.name == "spatial" and a.i == 0 for node in norms for a in node.attribute):
+            raise FaceparityError(
+                f"{self._weights} has BatchNormalization with spatial=0, which onnxruntime cannot "
+                "run. The model zoo's older ArcFace file has this fault: download the current one."
+            )
+
+    def _read_input(self) -> int:
+        """Learn the input's layout, and return the size of the crop."""
+        inputs = self._session.get_inputs()
+        shape = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape]
+        if len(inputs) == 1 and len(shape) == 4 and inputs[0].type in INPUT_TYPES:
+            self._input, self.fixed_batch = inputs[0], shape[0]
+            self._channels_first = shape[1] == 3
+            channels, height, width = shape[1:] if self._channels_first else shape[:0:-1]
+            if channels == 3 and height == width:
+                return height or TEMPLATE_SIZE
+        found = ", ".join(f"{given.type} {given.shape}" for given in inputs)
+        raise FaceparityError(
+            f"{self._weights} takes {found}, but an embedder takes one batch of square colour "
+            "images, such as [N, 3, 112, 112]."
+        )
+
+    def _try_batching(self, model: onnx.ModelProto, device: str, threads: int) -> None:
+        """Free the batch size, if the network then gives the same results as before."""
+        size = self.crop.size
+        probe = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)
+        expected = self.embed(probe)
+        try:
+            session = open_session(with_free_batch(model), device, threads)
+            agrees = (
+                np.abs(self._run(session, probe) - expected).max() <= 1e-4 * np.abs(expected).max()
+            )
+        except Exception:
+            agrees = False
+        if agrees:
+            self._session, self.fixed_batch = session, None
+        else:
+            log.info("%s only works on batches of %d", self._weights, self.fixed_batch)
+
+    def _run(self, session: onnxruntime.InferenceSession, crops: Pixels) -> Floats:
+        pixels = crops[..., ::-1] if self._channels == "bgr" else crops
+        pixels = pixels.transpose(0, 3, 1, 2) if self._channels_first else pixels
+        scaled = (pixels.astype(np.float32) - self._mean) / self._std
+        feed = {self._input.name: np.ascontiguousarray(scaled, INPUT_TYPES[self._input.type])}
+        try:
+            output = session.run(None, feed)[0]
+        except Exception as error:
+            raise FaceparityError(f"{self._weights} failed on {scaled.shape}: {error}") from error
+        if (
+            output.ndim < 2
+            or output.shape[:2] != (len(crops), output[0].size)
+            or output[0].size < 2
+        ):
+            raise FaceparityError(
+                f"{self._weights} gives an output of shape {list(output.shape)} for {len(crops)} "
+                "images, but an embedder gives one vector per image."
+            )
+        return output.reshape(len(crops), -1).astype(np.float32)

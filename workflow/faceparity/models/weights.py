@@ -1,0 +1,54 @@
+"""Trained networks as safetensors files, which describe their own architecture."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from faceparity.errors import FaceparityError
+from faceparity.networks.face_model import Architecture, FaceModel
+from faceparity.store.atomic import atomic
+
+FORMAT_VERSION = 1
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], **about: Any) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with atomic(path) as scratch:
+        save_file(plain, scratch, {"faceparity": json.dumps({"version": FORMAT_VERSION} | about)})
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()["faceparity"])
+            names = file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise FaceparityError(
+            f"{path} is damaged, or is not a safetensors file that faceparity wrote ({error}). "
+            "Replace it, or delete it if it is in the cache."
+        ) from error
+    if about["version"] > FORMAT_VERSION:
+        raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
+    return tensors, about
+
+
+def save_model(path: Path, model: FaceModel) -> None:
+    save_tensors(path, model.state_dict(), architecture=asdict(model.architecture))
+
+
+def load_model(path: Path) -> FaceModel:
+    tensors, about = load_tensors(path)
+    if "architecture" not in about:
+        raise FaceparityError(
+            f"{path} holds no face model. Use the weights of a finished training."
+        )
+    model = FaceModel(Architecture(**about["architecture"]))
+    model.load_state_dict(tensors)
+    return model.eval()
