@@ -1,0 +1,1 @@
+"""Calibration maps, clustering, the methods and cross-validation."""

@@ -1,0 +1,84 @@
+"""The one loop that fits a method on the calibration folds and predicts the test fold."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.calibration.method import Images, Method, NotApplicable, Options, Pairs
+from faceparity.calibration.splits import splits
+from faceparity.errors import FaceparityError
+from faceparity.metrics.predictions import TARGETS, HeldOut, Prediction, Variant
+from faceparity.metrics.roc import Roc
+from faceparity.store.columns import GROUP, attributes_of, pair_groups
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """Scored pairs, and what is known of their images."""
+
+    scored: pd.DataFrame
+    images: pd.DataFrame
+    load_embeddings: Callable[[], Floats] | None = None
+    clusters: Mapping[int, Ints] = field(default_factory=dict)
+    """Each image's cluster, by test fold."""
+
+    def pairs(self, attribute: str | None = None) -> Pairs:
+        """All the pairs, with the groups of this attribute or else of the main one."""
+        attribute = attribute or next(iter(attributes_of(self.scored)), None)
+        pair_group = image_group = None
+        if attribute:
+            pair_group, names = pair_groups(self.scored, attribute)
+            image_group = pd.Index(names).get_indexer(self.images[GROUP + attribute])
+        identity = self.images.identity
+        people = identity.factorize()[0] if identity.notna().all() else None
+        first, second, score = (self.scored[c].to_numpy() for c in ("first", "second", "score"))
+        images = Images(self.load_embeddings, people, image_group)
+        return Pairs(images, first, second, score, pair_group)
+
+
+def operating_thresholds(scores: Floats, labels: Bools) -> dict[str, float]:
+    roc = Roc.of(scores, labels)
+    return (
+        {"accuracy": roc.most_accurate_threshold()}
+        | {f"fpr@{target}": roc.threshold_for_fpr(target) for target in TARGETS}
+        | {f"fnr@{target}": roc.threshold_for_fnr(target) for target in TARGETS}
+    )
+
+
+def cross_validate(method: type[Method], data: Comparisons, options: Options) -> HeldOut:
+    """A method never sees a test pair while it is fitted, nor a label while it predicts."""
+    labels, tested = data.scored.label.to_numpy(), data.scored.tested.to_numpy()
+    held_out = HeldOut({}, {})
+    for variant in _variants(method, data, options):
+        pairs = data.pairs(variant.attribute)
+        fitting = replace(options, target_fpr=variant.target_fpr or options.target_fpr)
+        score, probability = np.full((2, len(labels)), np.nan)
+        for fold, calibration, test in splits(data.scored):
+            pairs = replace(pairs, images=replace(pairs.images, cluster=data.clusters.get(fold)))
+            seen = pairs.take(calibration)
+            fitted = method.fit(seen, labels[calibration], fitting)
+            score[test], probability[test] = fitted.predict(pairs.take(test))
+            held_out.thresholds[variant, fold] = operating_thresholds(
+                fitted.predict(seen).score, labels[calibration]
+            )
+        prediction = Prediction(score[tested], probability[tested])
+        valid = (prediction.probability >= 0) & (prediction.probability <= 1)
+        if not (valid.all() and np.isfinite(prediction.score).all()):
+            raise FaceparityError(
+                f"{method.__name__} gave a score that is not finite or a probability outside [0, 1]."
+            )
+        held_out.predictions[variant] = prediction
+    return held_out
+
+
+def _variants(method: type[Method], data: Comparisons, options: Options) -> list[Variant]:
+    if method.varies_by == "target_fpr":
+        return [Variant(target_fpr=target) for target in method.targets(options)]
+    if method.varies_by == "attribute":
+        if not (attributes := attributes_of(data.scored)):
+            raise NotApplicable("it needs an attribute")
+        return [Variant(attribute=attribute) for attribute in attributes]
+    return [Variant()]

@@ -1,0 +1,57 @@
+"""Fitting maps from scores to probabilities, and what to do where a fit is impossible."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.calibration.beta import COSINE, BetaMap, Bounds, fit_beta
+from faceparity.calibration.other_maps import OTHER_CALIBRATORS
+
+CalibrationMap = Callable[[Floats], Floats]
+
+
+def has_both_classes(labels: Bools) -> bool:
+    return bool(labels.any() and not labels.all())
+
+
+def members_of(codes: Ints, count: int) -> Iterator[Ints]:
+    """For each code from 0 to count - 1, the positions that hold it."""
+    small = codes.astype(np.int16 if count < 2**15 else np.int32)  # 16 bits sort in linear time
+    order = np.argsort(small, kind="stable")
+    edges = np.searchsorted(small[order], np.arange(count + 1))
+    return (order[edges[code] : edges[code + 1]] for code in range(count))
+
+
+@dataclass(frozen=True)
+class MapFitter:
+    calibrator: str = "beta"
+    bounds: Bounds = COSINE
+    counts: Counter[str] = field(default_factory=Counter)
+    """How many maps were `fitted`, were `separable`, or gave way to the `global` one."""
+
+    def fit(
+        self, scores: Floats, labels: Bools, start: CalibrationMap | None = None
+    ) -> CalibrationMap:
+        genuine, impostor = scores[labels], scores[~labels]
+        targets: Floats = labels.astype(np.float64)
+        if impostor.max() <= genuine.min() or genuine.max() <= impostor.min():
+            # The likelihood has no maximum, so aim at Platt's smoothed targets.
+            self.counts["separable"] += 1
+            targets = np.where(labels, 1 - 1 / (len(genuine) + 2), 1 / (len(impostor) + 2))
+        else:
+            self.counts["fitted"] += 1
+        if self.calibrator == "beta":
+            return fit_beta(
+                scores, targets, self.bounds, start if isinstance(start, BetaMap) else None
+            )
+        return OTHER_CALIBRATORS[self.calibrator](scores, targets, self.bounds)
+
+    def fit_local(self, scores: Floats, labels: Bools, overall: CalibrationMap) -> CalibrationMap:
+        """A cluster's or group's map, or the overall one if it lacks a class."""
+        if has_both_classes(labels):
+            return self.fit(scores, labels, overall)
+        self.counts["global"] += 1
+        return overall

@@ -1,0 +1,107 @@
+"""What a calibration method is given, and what it must do."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.calibration.maps import MapFitter, members_of
+from faceparity.metrics.predictions import TARGETS, Prediction
+
+
+class NotApplicable(Exception):
+    """The data lacks something that the method needs. The message says what."""
+
+
+@dataclass(frozen=True)
+class Images:
+    """What is known of each image. `None` means that the data does not have it."""
+
+    load_embeddings: Callable[[], Floats] | None = None
+    identity: Ints | None = None
+    group: Ints | None = None
+    cluster: Ints | None = None
+
+    @property
+    def embeddings(self) -> Floats:
+        if self.load_embeddings is None:
+            raise NotApplicable("it needs embeddings")
+        return self.load_embeddings()
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Pairs without their labels. `first` and `second` are rows of `images`."""
+
+    images: Images
+    first: Ints
+    second: Ints
+    score: Floats
+    group: Ints | None = None
+    """A group's index, or `columns.UNKNOWN` or `columns.MIXED`."""
+
+    def take(self, rows: Bools | Ints) -> Self:
+        group = None if self.group is None else self.group[rows]
+        return replace(
+            self,
+            first=self.first[rows],
+            second=self.second[rows],
+            score=self.score[rows],
+            group=group,
+        )
+
+    def distinct_images(self) -> Ints:
+        return np.flatnonzero(np.bincount(np.r_[self.first, self.second]))
+
+    def groups(self) -> Ints:
+        if self.group is None:
+            raise NotApplicable("it needs an attribute")
+        return self.group
+
+    def clusters(self) -> tuple[Ints, Ints]:
+        if self.images.cluster is None:
+            raise NotApplicable("it needs embeddings or given clusters")
+        return self.images.cluster[self.first], self.images.cluster[self.second]
+
+    def by_cluster(self) -> list[Ints]:
+        """For each cluster, the pairs with an image in it: once, even if both are."""
+        first, second = self.clusters()
+        assert self.images.cluster is not None
+        across = np.flatnonzero(first != second)
+        rows = np.r_[np.arange(len(first)), across]
+        members = members_of(np.r_[first, second[across]], int(self.images.cluster.max()) + 1)
+        return [rows[positions] for positions in members]
+
+
+@dataclass(frozen=True)
+class Options:
+    maps: MapFitter = field(default_factory=MapFitter)
+    protocol: Mapping[str, Any] = field(default_factory=dict)
+    """The protocol's settings that the method's registry entry names."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The method's own settings."""
+    target_fpr: float = TARGETS[0]
+    seed: int = 0
+    device: str = "auto"
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Where a method records facts for the report, such as the device it ran on."""
+
+
+class Method:
+    """Fitted on calibration pairs; predicts for any pairs."""
+
+    varies_by: ClassVar[Literal["attribute", "target_fpr"] | None] = None
+    """If set, the method is fitted once per attribute, or once per target."""
+
+    @classmethod
+    def targets(cls, options: Options) -> tuple[float, ...]:
+        return TARGETS
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        raise NotImplementedError
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        raise NotImplementedError

@@ -1,0 +1,37 @@
+"""Oracle (Salvador et al., 2022): one calibration map per true group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from faceparity.arrays import Bools
+from faceparity.calibration.maps import CalibrationMap, members_of
+from faceparity.calibration.method import Method, Options, Pairs
+from faceparity.metrics.predictions import Prediction
+from faceparity.store.columns import MIXED
+
+
+@dataclass(frozen=True)
+class Oracle(Method):
+    overall: CalibrationMap
+    maps: Sequence[CalibrationMap]
+    rejects_mixed_pairs: bool
+
+    varies_by = "attribute"
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        members = members_of(pairs.groups(), int(pairs.groups().max()) + 1)
+        overall = options.maps.fit(pairs.score, labels)
+        maps = [
+            options.maps.fit_local(pairs.score[rows], labels[rows], overall) for rows in members
+        ]
+        return cls(overall, maps, options.protocol["oracle_mixed_pairs"] == "zero")
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        probability = self.overall(pairs.score)
+        for group, rows in enumerate(members_of(pairs.groups(), len(self.maps))):
+            probability[rows] = self.maps[group](pairs.score[rows])
+        if self.rejects_mixed_pairs:
+            probability[pairs.groups() == MIXED] = 0
+        return Prediction(probability, probability)

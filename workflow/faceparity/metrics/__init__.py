@@ -1,0 +1,1 @@
+"""ROC, calibration error and fairness measures."""

@@ -1,0 +1,129 @@
+"""The ROC curve and the thresholds read from it. A pair is accepted when score >= threshold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from faceparity.arrays import Bools, Floats, Ints
+
+NAN = float("nan")
+
+
+@dataclass(frozen=True)
+class Roc:
+    """The origin, then one point per distinct score, descending. Ties move together."""
+
+    thresholds: Floats
+    false_accepts: Ints
+    true_accepts: Ints
+
+    @classmethod
+    def of(cls, scores: Floats, labels: Bools) -> Self:
+        scores = scores.astype(np.float64, copy=False)
+        ordered = np.sort(scores)
+        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)])
+        distinct = ordered[starts]
+        genuine = np.sort(scores[labels])
+        true = np.bincount(np.searchsorted(distinct, genuine), minlength=len(distinct))
+        true = np.r_[0, np.cumsum(true[::-1])]
+        accepted = np.r_[0, len(scores) - starts[::-1]]
+        above_all = np.nextafter(distinct[-1], np.inf) if len(distinct) else np.inf
+        return cls(np.r_[above_all, distinct[::-1]], accepted - true, true)
+
+    @property
+    def impostors(self) -> int:
+        return int(self.false_accepts[-1])
+
+    @property
+    def genuine(self) -> int:
+        return int(self.true_accepts[-1])
+
+    @cached_property
+    def fpr(self) -> Floats:
+        return self.false_accepts / (self.impostors or NAN)
+
+    @cached_property
+    def tpr(self) -> Floats:
+        return self.true_accepts / (self.genuine or NAN)
+
+    def auroc(self) -> float:
+        return float(np.trapezoid(self.tpr, self.fpr)) if len(self.fpr) > 1 else NAN
+
+    def tpr_at(self, fpr: float) -> float:
+        return float(np.interp(fpr, self.fpr, self.tpr)) if self.impostors else NAN
+
+    def threshold_for_fpr(self, target: float) -> float:
+        """The lowest threshold whose FPR is at most the target."""
+        if not self.impostors:
+            return NAN
+        return float(self.thresholds[np.searchsorted(self.fpr, target, "right") - 1])
+
+    def threshold_for_fnr(self, target: float) -> float:
+        """The highest threshold whose FNR is at most the target."""
+        if not self.genuine:
+            return NAN
+        fnr = (self.genuine - self.true_accepts) / self.genuine
+        return float(self.thresholds[np.argmax(fnr <= target)])
+
+    def most_accurate_threshold(self) -> float:
+        """Halfway between the two scores that the best cut separates."""
+        best = int(np.argmax(self.true_accepts - self.false_accepts))
+        upper, lower = self.thresholds[[best, min(best + 1, len(self.thresholds) - 1)]]
+        middle = (upper + lower) / 2
+        return float(middle if middle > lower else upper)
+
+    def errors_at(self, threshold: float) -> tuple[int, int]:
+        """The false accepts and false rejects."""
+        point = max(int(np.count_nonzero(self.thresholds >= threshold)) - 1, 0)
+        return int(self.false_accepts[point]), self.genuine - int(self.true_accepts[point])
+
+    def rates_at(self, threshold: float) -> dict[str, float]:
+        """Counted rates, NaN where there is no pair to count or no threshold."""
+        false_accepts, false_rejects = (
+            (NAN, NAN) if np.isnan(threshold) else self.errors_at(threshold)
+        )
+        return {
+            "fpr": false_accepts / (self.impostors or NAN),
+            "fnr": false_rejects / (self.genuine or NAN),
+            "accuracy": 1
+            - (false_accepts + false_rejects) / (self.impostors + self.genuine or NAN),
+        }
+
+
+@dataclass(frozen=True)
+class InterpolatedRoc:
+    """The FairCal papers' reading of a curve: straight lines between its points.
+
+    A rate read this way is not a count. It exceeds the counted FPR by up to one impostor.
+    """
+
+    roc: Roc
+    capped: bool
+    """Whether scores are cosines or probabilities, whose thresholds the papers cap at 1."""
+
+    @cached_property
+    def thresholds(self) -> Floats:
+        if not self.capped:
+            return self.roc.thresholds
+        return np.r_[1.0, np.minimum(self.roc.thresholds[1:], 1.0)]
+
+    def threshold_for_fpr(self, target: float) -> float:
+        return (
+            float(np.interp(target, self.roc.fpr, self.thresholds)) if self.roc.impostors else NAN
+        )
+
+    def threshold_for_fnr(self, target: float) -> float:
+        return (
+            float(np.interp(1 - target, self.roc.tpr, self.thresholds)) if self.roc.genuine else NAN
+        )
+
+    def fpr_at(self, thresholds: Floats) -> Floats:
+        return np.interp(thresholds, self.thresholds[::-1], self.roc.fpr[::-1])
+
+    def rates_at(self, threshold: float) -> dict[str, float]:
+        if np.isnan(threshold):
+            return {"fpr": NAN, "fnr": NAN}
+        tpr = np.interp(threshold, self.thresholds[::-1], self.roc.tpr[::-1])
+        return {"fpr": float(self.fpr_at(np.array([threshold]))[0]), "fnr": 1 - float(tpr)}
