@@ -1,0 +1,40 @@
+"""Figures 3 and 4: the images in the first five clusters."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image, ImageOps
+
+from faceparity.faces.pictures import Unreadable, load_picture
+from faceparity.report import style
+from faceparity.report.faircal.fold_scores import nearest_fold
+from faceparity.store.job import Job
+from faceparity.store.tables import read_table
+
+CLUSTERS, SIDE, TILE = 5, 10, 64
+
+
+def _sheet(pictures: pd.DataFrame) -> Image.Image:
+    sheet = Image.new("RGB", (SIDE * TILE,) * 2, "#eeeeee")
+    for place, row in enumerate(pictures.head(SIDE**2).itertuples()):
+        picture = load_picture(row.file, row.offset, row.length)
+        if not isinstance(picture, Unreadable):
+            sheet.paste(
+                ImageOps.fit(picture, (TILE, TILE)), (place % SIDE * TILE, place // SIDE * TILE)
+            )
+    return sheet
+
+
+def draw(job: Job) -> Figure:
+    clusters, scored = read_table(job.input("clusters")), read_table(job.input("scores"))
+    fold = nearest_fold([int(name) for name in clusters], job.settings["fold"])
+    images = read_table(job.input("images"), ["image"]).assign(cluster=clusters[str(fold)])
+    used = images[images.index.isin(scored["first"]) | images.index.isin(scored["second"])]
+    pictures = used.merge(read_table(job.input("pictures"))).sort_values("image")
+    first = list(pictures.groupby("cluster"))[:CLUSTERS]
+    figure, panels = style.panels(len(first), 3, 2.45)
+    for axes, (cluster, members) in zip(panels, first, strict=True):
+        axes.imshow(_sheet(members))
+        axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
+        axes.set_axis_off()
+    figure.suptitle(f"{job.settings['subject']}, fold {fold}")
+    return figure

@@ -1,0 +1,159 @@
+"""Tables 1 to 10, with this run beside the printed values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from faceparity.report.faircal import published
+from faceparity.report.faircal.published import SOURCES, printed, printed_cell, why_not_judged
+from faceparity.report.metric_names import ACCURACY, STATISTICS, metric_title, percent
+from faceparity.report.results import Results, Run, coverage_note, row_keys, run_title
+from faceparity.report.table import SYNTHETIC, Cell, Column, Row, Table, distinct, number
+from faceparity.report.titles import read_caption
+from faceparity.store.job import Job
+
+MAIN = ("baseline", "fsn", "faircal", "faircal-gmm")
+SHORT = ("baseline", "faircal", "faircal-gmm")
+FULL = ("agenda", "baseline", "faircal", "fsn", "oracle", "faircal-gmm")
+NO_DATA = Cell("no data", {"": None})
+STEPS = {"embeddings": "Embeddings", "scores": "Cosine scores"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    methods: Sequence[str] | None
+    """None for all of the study's, the paper's first."""
+    measure: str | None = None
+    """None for the accuracy metrics."""
+    sources: Sequence[str] = tuple(SOURCES)
+
+    @property
+    def is_rate(self) -> bool:
+        return self.measure in ("fpr", "fnr")
+
+    def headings(self) -> dict[str, str]:
+        if self.measure is None:
+            return {metric: metric_title(metric) for metric in ACCURACY}
+        return {
+            key: title for key, title in STATISTICS.items() if key != "mean" or not self.is_rate
+        }
+
+    def metric(self, key: str, target: float | None) -> str:
+        return f"{self.measure}{f'@{target}' if target else ''}_{key}" if self.measure else key
+
+
+LAYOUTS = {
+    2: Layout(MAIN),
+    3: Layout(MAIN, "ks"),
+    4: Layout(MAIN, "fpr"),
+    5: Layout(None),
+    6: Layout(None, "ks"),
+    7: Layout(None, "fpr"),
+    8: Layout(SHORT, "ece", ["ours"]),
+    9: Layout(SHORT, "brier", ["ours"]),
+    10: Layout(SHORT, "fnr", ["ours"]),
+}
+
+
+def build(job: Job) -> dict[str, Table]:
+    results = Results.read(job.input("summary"))
+    tables = {number: metric_table(results, number) for number in LAYOUTS}
+    return {
+        f"table_{n}": t
+        for n, t in ({1: time_table(results, job.settings["timings"])} | tables).items()
+    }
+
+
+def metric_table(results: Results, table: int) -> Table:
+    layout, titles = LAYOUTS[table], results.about["methods"]
+    methods = [m for m in layout.methods or dict.fromkeys([*FULL, *titles]) if m in titles]
+    columns = [
+        column
+        for key, heading in layout.headings().items()
+        for column in (
+            *(Column(f"{key}_{source}", SOURCES[source], heading) for source in layout.sources),
+            Column(key, "This run", heading),
+        )
+    ]
+    rows, notes = [], []
+    for target in (0.01, 0.001) if layout.is_rate else (None,):
+        block = f"Global {str(layout.measure).upper()} {percent(target)}: " if target else ""
+        for run in results.runs:
+            for method in methods:
+                cells = []
+                for key in layout.headings():
+                    metric = layout.metric(key, target)
+                    cells += _cells(results, table, run, method, metric)
+                    value = results.value(run, method, metric)
+                    if value.folds or method == "baseline":
+                        attribute = results.attribute_for(run, metric)
+                        notes.append(coverage_note(run, attribute, metric, value))
+                keys = row_keys(run) | {"method": method}
+                keys |= {f"global_{layout.measure}": str(target)} if target else {}
+                rows.append(Row(block + run_title(run), titles[method], cells, keys))
+    notes = _notes(results, table, rows) + notes
+    return Table(*read_caption("faircal", f"table_{table}"), columns, rows, distinct(notes))
+
+
+def _cells(results: Results, table: int, run: Run, method: str, metric: str) -> list[Cell]:
+    layout = LAYOUTS[table]
+    values = {source: printed(table, run, method, metric, source) for source in layout.sources}
+    found = results.value(run, method, metric)
+    cell = number(found.mean, None if layout.measure else found.sd) if run["available"] else NO_DATA
+    against = values.get(published.SOURCE_OF_PROTOCOL.get(results.protocol, ""))
+    mark = (
+        against.judge(found.mean) if against and not why_not_judged(run, results.protocol) else ""
+    )
+    judged = replace(cell, mark=mark, values={**cell.values, "_verdict": mark})
+    return [*map(printed_cell, values.values()), judged]
+
+
+def _notes(results: Results, table: int, rows: Sequence[Row]) -> list[str]:
+    cells = [cell for row in rows for cell in row.cells]
+    notes = [SYNTHETIC * results.is_synthetic, published.SOURCES_NOTE]
+    notes.append(f"Protocol: {results.protocol}; K = {results.about['clusters']}.")
+    if any(cell.mark in ("reproduced", "differs") for cell in cells):
+        source = SOURCES[published.SOURCE_OF_PROTOCOL[results.protocol]]
+        notes.append(published.JUDGING_NOTE.format(source=source))
+    if flags := distinct(published.FLAGS[c.values["_flag"]] for c in cells if c.mark == "flagged"):
+        notes.append(
+            f"† Not judged, because the printed value {' or '.join(flags)}. "
+            "The right one is in brackets where it is known."
+        )
+    if table == 9:
+        notes.append("The bracketed Brier scores are means over BFW's four ethnicities only.")
+    unjudged: dict[str, list[str]] = {}
+    for run in results.runs:
+        if reason := why_not_judged(run, results.protocol):
+            unjudged.setdefault(reason, []).append(run["dataset"] + "/" + run["model"])
+    return notes + [f"Not judged, as {why}: {', '.join(runs)}." for why, runs in unjudged.items()]
+
+
+def _seconds(benchmarks: Sequence[str]) -> float | None:
+    """None unless every job's time is on record."""
+    if not benchmarks or not all(Path(path).exists() for path in benchmarks):
+        return None
+    return float(sum(pd.read_csv(path, sep="\t").s.mean() for path in benchmarks))
+
+
+def time_table(results: Results, timings: Sequence[dict[str, Any]]) -> Table:
+    benchmarks = {(t["dataset"], t["model"], t["step"]): t["benchmarks"] for t in timings}
+    titles = results.about["methods"]
+    rows = []
+    for run in results.runs:
+        for step, title in (STEPS | {m: titles[m] for m in MAIN if m in titles}).items():
+            seconds = _seconds(benchmarks.get((run["dataset"], run["model"], step), ()))
+            cells = [
+                printed_cell(printed(1, run, step, "seconds", "ours"), digits=0),
+                number(seconds, digits=1) if run["available"] else NO_DATA,
+            ]
+            rows.append(Row(run_title(run), title, cells, row_keys(run) | {"step": step}))
+    columns = [Column("seconds_ours", SOURCES["ours"]), Column("seconds", "This run")]
+    notes = [
+        SYNTHETIC * results.is_synthetic,
+        "A dash is a step that did not run or left no benchmark.",
+    ]
+    return Table(*read_caption("faircal", "table_1"), columns, rows, distinct(notes), stub="Step")

@@ -1,0 +1,108 @@
+"""A table as CSV, Markdown, LaTeX and HTML. Users' text stays text in each."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from faceparity.report.table import BLANK, Table
+from faceparity.store.spreadsheet import write_csv
+
+ASSETS = ["templates/table.html"]
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+    | {"±": r"$\pm$", "✓": r"$\surd$", "✗": r"$\times$", "†": r"\dag{}", BLANK: "--"}
+    | {"“": "``", "”": "''", "→": r"$\rightarrow$"}
+)
+
+
+def as_frame(table: Table) -> pd.DataFrame:
+    records = [
+        {
+            column.key + suffix: value
+            for column, cell in zip(table.columns, row.cells, strict=True)
+            for suffix, value in cell.values.items()
+        }
+        for row in table.rows
+    ]
+    names = (
+        column.key + suffix
+        for index, column in enumerate(table.columns)
+        for row in table.rows
+        for suffix in row.cells[index].values
+    )
+    values = pd.DataFrame(records, columns=list(dict.fromkeys(names)))
+    return pd.concat([pd.DataFrame([row.keys for row in table.rows]), values], axis=1)
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+
+
+def as_markdown(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        return "| " + " | ".join(cells) + " |"
+
+    headings = [f"{c.group}: {c.label}" if c.group else c.label for c in table.columns]
+    lines = [f"**{_markdown(table.title)}** {_markdown(table.caption)}", ""]
+    lines.append(line([_markdown(heading) for heading in (table.stub, *headings)]))
+    lines.append(line([":--", *("--:" if column.numeric else ":--" for column in table.columns)]))
+    for section, rows in table.sections():
+        if section:
+            lines.append(line([f"**{_markdown(section)}**"] + [""] * len(headings)))
+        lines += [
+            line([_markdown(t) for t in (r.label, *(c.marked for c in r.cells))]) for r in rows
+        ]
+    return "\n".join([*lines, *(f"\n{_markdown(note)}" for note in table.notes)]) + "\n"
+
+
+def as_latex(table: Table) -> str:
+    """A float that needs only the booktabs package."""
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(cell.translate(LATEX) for cell in cells) + r" \\"
+
+    title = re.sub(r"^Table \w+\. ", "", table.title)
+    alignment = "l" + "".join("r" if column.numeric else "l" for column in table.columns)
+    lines = [r"\begin{table}[htbp]", rf"\caption{{{f'{title} {table.caption}'.translate(LATEX)}}}"]
+    lines.append(r"\centering\scriptsize\setlength{\tabcolsep}{3pt}")
+    if len(table.rows) > 40:
+        lines.append(r"\renewcommand{\arraystretch}{0.85}")
+    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
+    spans, rules, start = "", "", 2
+    for name, width in table.column_groups():
+        spans += rf" & \multicolumn{{{width}}}{{c}}{{{name.translate(LATEX)}}}"
+        rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if name else ""
+        start += width
+    lines += [spans + r" \\", rules] if spans else []
+    lines.append(line([table.stub, *(column.label for column in table.columns)]))
+    for section, rows in table.sections():
+        lines.append(r"\midrule")
+        if section:
+            heading = rf"\textit{{{section.translate(LATEX)}}}"
+            lines.append(rf"\multicolumn{{{len(alignment)}}}{{l}}{{{heading}}} \\")
+        lines += [line([row.label, *(cell.marked for cell in row.cells)]) for row in rows]
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    if table.notes:
+        lines.append(r"\par\smallskip\raggedright " + " ".join(table.notes).translate(LATEX))
+    return "\n".join([*lines, r"\end{table}"]) + "\n"
+
+
+def as_html(table: Table) -> str:
+    return TEMPLATES.get_template("table.html").render(table=table)
+
+
+def write_formats(table: Table, stem: Path) -> None:
+    write_csv(stem.with_suffix(".csv"), as_frame(table))
+    for ending, render in ((".md", as_markdown), (".tex", as_latex), (".html", as_html)):
+        stem.with_suffix(ending).write_text(render(table), encoding="utf-8")

@@ -1,0 +1,111 @@
+"""A calibration study's report.html: verdicts first, provenance last."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from markupsafe import Markup
+
+from faceparity.report import study_tables
+from faceparity.report.faircal.published import SOURCES, printed_pairs, why_not_judged
+from faceparity.report.page import bullets, paragraph, render_page, rendered, table_block
+from faceparity.report.provenance import Fact, kept_banners, provenance_blocks
+from faceparity.report.results import Results, run_title
+from faceparity.report.table import SYNTHETIC, Row, Table, columns, distinct, number
+from faceparity.report.verdicts import verdicts
+from faceparity.store.job import Job
+
+PAPER_TABLES = range(1, 11)
+
+
+def blocks(*tables: Table) -> list[Markup]:
+    return [table_block(table) for table in tables if table.rows]
+
+
+def build(job: Job) -> str:
+    results = Results.read(job.input("summary"))
+    about, paper = results.about, job.input("tables") if "tables" in job.inputs else None
+    overview, evidence = study_tables.verdict_tables(results, verdicts(results))
+    warnings = distinct(warnings_of(results))
+    if paper:
+        tables = [rendered(paper / f"table_{number}.html") for number in PAPER_TABLES]
+    else:
+        tables = blocks(*(study_tables.summary_table(results, by_group=b) for b in (False, True)))
+    sections = {
+        "Verdicts": (_reproduction(results, paper) if paper else []) + blocks(overview),
+        "Warnings": [bullets(warnings)] if warnings else [],
+        "Tables": tables,
+        "Figures": [rendered(folder / "figure.html") for folder in job.inputs["figures"]],
+        "Seeds": blocks(study_tables.seeds_table(results)),
+        "Protocols": blocks(*study_tables.protocol_tables(results))
+        if len(about["protocols"]) > 1
+        else [],
+        "Dropped images": blocks(study_tables.losses_table(results), *_pair_counts(results, paper)),
+        "Details": blocks(evidence, study_tables.fits_table(results)),
+        "Provenance": provenance_blocks(job.settings, facts_of(results)),
+    }
+    banners = distinct([SYNTHETIC * results.is_synthetic, *kept_banners(job.settings)])
+    return render_page(f"{about['name']} ({results.protocol} protocol)", banners, sections)
+
+
+def _reproduction(results: Results, paper: Path) -> list[Markup]:
+    """Counts each printed value once: Tables 5 to 7 repeat Tables 2 to 4."""
+    marks = pd.concat(
+        pd.read_csv(paper / f"table_{number}.csv", dtype=str, keep_default_na=False)
+        .filter(regex=r"^(dataset|model|method|global_.*|.*_verdict)$")
+        .pipe(lambda table: table.melt([c for c in table if not c.endswith("_verdict")]))
+        .assign(table=number - 3 if number in (5, 6, 7) else number)
+        for number in PAPER_TABLES[1:]
+    )
+    marks = marks[marks.value != ""].drop_duplicates()
+    lines = []
+    for run in results.runs:
+        own = marks[(marks.dataset == run["dataset"]) & (marks.model == run["model"])].value
+        reason = why_not_judged(run, results.protocol)
+        outcome = f"{(own == 'reproduced').sum()} of {len(own)} judged values are reproduced"
+        lines.append(f"{run_title(run)}: {f'not judged, as {reason}' if reason else outcome}.")
+    return [paragraph("Against the values that the paper prints:"), bullets(lines)]
+
+
+def _pair_counts(results: Results, paper: Path | None) -> list[Table]:
+    if not paper:
+        return []
+    rows = [
+        Row("", run_title(run), [number(n, digits=0) for n in counts])
+        for run in results.runs
+        if (counts := [*(printed_pairs(run, source) for source in SOURCES), run.get("kept_pairs")])
+    ]
+    headings = columns(*SOURCES.values(), "This run")
+    return [Table("Pairs left after preprocessing.", "", headings, rows, stub="Data set, model")]
+
+
+def warnings_of(results: Results) -> Iterator[str]:
+    for run in results.available_runs:
+        yield from (f"{run['dataset']}: {warning}" for warning in run["warnings"])
+    for result in results.about["results"]:
+        where = (
+            f"{result['dataset']}, {result['model']}, {results.about['methods'][result['method']]}"
+        )
+        if result["left_out"]:
+            yield f"{where}: left out, as {result['left_out']}."
+        setting = f"{result['protocol']}, K = {result['clusters']}, seed {result['seed']}"
+        yield from (f"{where} ({setting}): {warning}" for warning in result["warnings"])
+
+
+def facts_of(results: Results) -> Iterator[Fact]:
+    for run in results.available_runs:
+        section = run_title(run)
+        yield from ((section, f"{name} (sha256)", digest) for name, digest in run["sha256"].items())
+        if run["weights_sha256"]:
+            made_by = "embeddings" if run["kind"] == "precomputed" else "weights"
+            yield section, f"{made_by} (sha256)", run["weights_sha256"]
+        yield from (
+            (section, f"{step} ran on", where) for step, where in run["devices"].items() if where
+        )
+        for result in results.about["results"]:
+            if (
+                result["main"]
+                and "device" in result
+                and all(result[k] == run[k] for k in ("dataset", "model"))
+            ):
+                yield section, f"{result['method']} ran on", result["device"]
