@@ -1,0 +1,69 @@
+"""`faceparity stage NAME < JOB`: run one job, as a rule does. It needs no Snakemake."""
+
+import argparse
+import ctypes
+import errno
+import logging
+import os
+import platform
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from faceparity.errors import FaceparityError
+from faceparity.progress import NOTICE
+from faceparity.store.files import MISTAKE_FILE, RESULTS_MARKER
+from faceparity.store.job import Job
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def run_stage(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="faceparity stage", description=__doc__)
+    parser.add_argument("stage")
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--log", type=Path)
+    given = parser.parse_args(arguments)
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(given.threads)))
+    keep_freed_memory()
+    job = Job.from_json(sys.stdin.read(), device=given.device, threads=given.threads)
+    where = f"{given.stage} {job.name.rpartition('-')[0]}"
+    try:
+        for folder in {given.results, *(path.parent for path in job.outputs.values())}:
+            folder.mkdir(parents=True, exist_ok=True)
+        (given.results / RESULTS_MARKER).touch()
+        _start_logging(where, given.log)
+        import_module(f"faceparity.stages.{given.stage}").run(job)
+    except Exception as error:
+        logging.info("Failed", exc_info=True)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise FaceparityError(
+                f"{where}: the disk is full. Free some space and run again."
+            ) from error
+        if isinstance(error, FaceparityError):
+            (given.results / MISTAKE_FILE).write_text(f"{where}: {error}", encoding="utf-8")
+            raise FaceparityError(f"{where}: {error}") from error
+        raise
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large array back to the kernel when it is freed, and then pays for its
+    pages again. That took a third of the time of detection."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**28)
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+
+
+def _start_logging(where: str, file: Path | None) -> None:
+    terminal = logging.StreamHandler()
+    terminal.setFormatter(logging.Formatter(f"{where}: %(message)s"))
+    handlers: list[logging.Handler] = [terminal]
+    if file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        terminal.setLevel(NOTICE)
+        handlers.append(logging.FileHandler(file, "w", encoding="utf-8"))
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", handlers=handlers)

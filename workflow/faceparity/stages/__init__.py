@@ -1,0 +1,1 @@
+"""One entry module per rule: read tables, call the library, write tables."""

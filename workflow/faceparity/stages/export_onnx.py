@@ -1,0 +1,12 @@
+"""Export a trained network to ONNX."""
+
+from faceparity.faces.align import TEMPLATE_SIZE
+from faceparity.models.export import to_onnx
+from faceparity.models.weights import load_model
+from faceparity.store.atomic import atomic
+from faceparity.store.job import Job
+
+
+def run(job: Job) -> None:
+    with atomic(job.outputs["weights"]) as scratch:
+        scratch.write_bytes(to_onnx(load_model(job.input("weights")), TEMPLATE_SIZE))

@@ -1,0 +1,48 @@
+import shlex
+import sys
+
+from snakemake.settings.types import DeploymentMethod
+
+from faceparity.config import home, session
+from faceparity.config.plan import make_plan
+
+with session.mistakes_exit():
+    plan = make_plan(config)
+
+targets = session.Targets(
+    plan,
+    say=logger.info,
+    has_conda=DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method,
+)
+RESULTS = Path(plan.config.results)
+CACHE = RESULTS / "cache"
+LOGS = RESULTS / "logs"
+BENCHMARKS = RESULTS / "benchmarks"
+PYTHON = shlex.quote(sys.executable)
+OPTIONS = shlex.join(["--results", str(RESULTS), "--device", plan.config.device])
+# Image stages take the cores that their shards leave over. The rest keep to one thread, which
+# makes their results the same on any number of cores.
+IMAGE_THREADS = max(1, (workflow._cores or 1) // plan.config.shards)
+GPUS = int(plan.config.device == "cuda")
+
+
+def stage(name):
+    """The command that runs a stage. Its job arrives on standard input, which has no size limit."""
+    return (
+        f"{PYTHON} -m faceparity stage {name} {OPTIONS}"
+        " --threads {threads} --log {log:q} <<< {params.job:q}"
+    )
+
+
+wildcard_constraints:
+    job=plan.job_pattern,
+
+
+onstart:
+    with session.mistakes_exit():
+        session.begin(plan)
+
+
+onerror:
+    with session.mistakes_exit():
+        session.repeat_mistake(plan)

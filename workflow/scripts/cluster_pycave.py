@@ -1,0 +1,78 @@
+"""Cluster each fold's calibration images with PyCave, as the FairCal reproduction does.
+
+This runs in envs/pycave.yaml, whose Python 3.10 cannot import the library. It reads its job from
+standard input, and writes the same table as the `cluster` stage.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from pycave.bayes import GaussianMixture
+from pycave.clustering import KMeans
+from pytorch_lightning import seed_everything
+
+TRAINER = {"accelerator": "cpu", "devices": 1, "enable_progress_bar": False}
+POINTS_AT_ONCE = 8192
+
+
+def cluster(points: torch.Tensor, seen: torch.Tensor, settings: dict[str, Any]) -> torch.Tensor:
+    seed_everything(settings["seed"])
+    if settings["algorithm"] == "kmeans":
+        model = KMeans(settings["clusters"], trainer_params=dict(TRAINER))
+    else:
+        model = GaussianMixture(
+            settings["clusters"],
+            covariance_type="full",
+            covariance_regularization=settings["gmm_regularisation"],
+            trainer_params=dict(TRAINER),
+        )
+    model.fit(points[seen])
+    if not all(torch.isfinite(state).all() for state in model.model_.state_dict().values()):
+        raise RuntimeError("the fitted parameters are not finite")
+    return torch.cat([model.predict(part) for part in points.split(POINTS_AT_ONCE)])
+
+
+def scikit_learn_mixture(points: torch.Tensor, seen: torch.Tensor, settings: dict[str, Any]) -> Any:
+    from sklearn import mixture
+
+    model = mixture.GaussianMixture(
+        settings["clusters"],
+        reg_covar=settings["gmm_regularisation"],
+        random_state=settings["seed"],
+    )
+    return model.fit(points[seen].double().numpy()).predict(points.double().numpy())
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    settings, table = job["settings"], pq.read_table(job["inputs"]["points"][0])
+    points = torch.tensor(table["point"].combine_chunks().flatten().to_numpy()).view(len(table), -1)
+    clusters, warnings = {}, []
+    for fold in table.column_names[1:]:
+        seen = torch.tensor(table[fold].to_numpy())
+        try:
+            labels = cluster(points, seen, settings).numpy()
+        except RuntimeError as error:
+            if settings["algorithm"] == "kmeans":
+                raise
+            # Its float32 Cholesky fails on thin components. The reproduction falls back likewise.
+            labels = scikit_learn_mixture(points, seen, settings)
+            cause = str(error).splitlines()[0]
+            warnings.append(f"PyCave failed in fold {fold} ({cause}), so scikit-learn's GMM ran.")
+            print(warnings[-1], file=sys.stderr)
+        clusters[fold] = labels.astype("int32")
+    about = {"version": 1, "settings": settings, "notes": {"warnings": warnings}}
+    target = Path(job["outputs"]["table"])
+    scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
+    pq.write_table(pa.table(clusters, metadata={"faceparity": json.dumps(about)}), scratch)
+    scratch.replace(target)
+
+
+if __name__ == "__main__":
+    main()
