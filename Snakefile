@@ -14,6 +14,7 @@ include: "workflow/rules/data.smk"
 include: "workflow/rules/faces.smk"
 include: "workflow/rules/training.smk"
 include: "workflow/rules/calibration.smk"
+include: "workflow/rules/debface.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -1,7 +1,6 @@
 # PyCave needs Python < 3.11 and torch 1.x, so it cannot share the main environment.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.10
   - pytorch-cpu=1.13.1

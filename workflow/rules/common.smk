@@ -4,7 +4,7 @@ import sys
 from snakemake.settings.types import DeploymentMethod
 
 from faceparity.config import home, session
-from faceparity.config.plan import make_plan
+from faceparity.config.plan import make_plan, training_threads
 
 with session.mistakes_exit():
     plan = make_plan(config)

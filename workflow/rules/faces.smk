@@ -58,3 +58,43 @@ rule import_embeddings:
         job=plan.as_json("import_embeddings"),
     shell:
         stage("import_embeddings")
+
+
+rule take_faces:
+    """One shard of a data set that is aligned already, or gives its own landmarks."""
+    input:
+        unpack(plan.inputs("take_faces")),
+    output:
+        table=CACHE / "take_faces/{job}.parquet",
+    log:
+        LOGS / "take_faces/{job}.log",
+    benchmark:
+        BENCHMARKS / "take_faces/{job}.tsv"
+    threads: 1
+    resources:
+        mem_mb=3000,
+        runtime=15,
+    params:
+        job=plan.as_json("take_faces"),
+    shell:
+        stage("take_faces")
+
+
+rule project:
+    """Another model's embeddings, through a network trained on them."""
+    input:
+        unpack(plan.inputs("project")),
+    output:
+        table=CACHE / "project/{job}.parquet",
+    log:
+        LOGS / "project/{job}.log",
+    benchmark:
+        BENCHMARKS / "project/{job}.tsv"
+    threads: 1
+    resources:
+        mem_mb=3000,
+        runtime=60,
+    params:
+        job=plan.as_json("project"),
+    shell:
+        stage("project")

@@ -30,11 +30,11 @@ rule train:
         LOGS / "train/{job}.log",
     benchmark:
         BENCHMARKS / "train/{job}.tsv"
-    threads: 1
+    threads: plan.per_job("train", training_threads)
     resources:
         mem_mb=16000,
         runtime=2880,
-        gpu=GPUS,
+        gpu=plan.per_job("train", lambda step: GPUS * step.settings["processes"]),
     params:
         job=plan.as_json("train"),
     shell:
@@ -59,3 +59,23 @@ rule export_onnx:
         job=plan.as_json("export_onnx"),
     shell:
         stage("export_onnx")
+
+
+rule label:
+    """A data set's demographic labels, with the missing ones model-labelled."""
+    input:
+        unpack(plan.inputs("label")),
+    output:
+        table=CACHE / "label/{job}.parquet",
+    log:
+        LOGS / "label/{job}.log",
+    benchmark:
+        BENCHMARKS / "label/{job}.tsv"
+    threads: 1
+    resources:
+        mem_mb=6000,
+        runtime=30,
+    params:
+        job=plan.as_json("label"),
+    shell:
+        stage("label")

@@ -9,9 +9,9 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.calibration.kmeans import fit_centres, nearest_centre
-from faceparity.calibration.scores import unit_length
 from faceparity.calibration.splits import images_in, splits
 from faceparity.errors import FaceparityError
+from faceparity.metrics.similarity import unit_length
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def calibration_images(
 def cluster_folds(scored: pd.DataFrame, embeddings: Floats, how: Clustering) -> dict[int, Ints]:
     """Each image's cluster, by test fold."""
     points = unit_length(embeddings) if how.normalise_embeddings else embeddings
-    assigned = {}
+    assigned: dict[int, Ints] = {}
     for fold, seen in calibration_images(scored, len(points), how.clusters):
         labels = nearest_centre(points, fit_centres(points[seen], how.clusters, how.seed))
         if how.algorithm == "gmm":

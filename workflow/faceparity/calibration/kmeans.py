@@ -23,7 +23,7 @@ def fit_centres(points: Floats, count: int, seed: int) -> Floats:
         max_points_per_centroid=len(points),
     )
     kmeans.train(np.ascontiguousarray(points, np.float32))
-    return kmeans.centroids
+    return np.asarray(kmeans.centroids)
 
 
 def nearest_centre(points: Floats, centres: Floats) -> Ints:

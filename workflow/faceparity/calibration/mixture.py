@@ -1,25 +1,25 @@
 """A full-covariance Gaussian mixture, fitted by EM.
 
-It takes the same steps as scikit-learn's, but saves work in two exact ways. A component with fewer
-points than dimensions is a low-rank update of the ridge, so the Woodbury identity applies. And in
-high dimensions most components stop changing at once, so their densities are not computed again.
+It takes the same steps as scikit-learn's, but saves work in two exact ways. A component with few
+points is a low-rank update of the ridge, so the Woodbury identity applies. And in high dimensions
+most components stop changing at once, so their densities are not computed again.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import blas, cholesky, solve_triangular
+from scipy.linalg import blas, cholesky, lapack, solve_triangular
 from scipy.special import logsumexp
 
 from faceparity.arrays import Floats, Ints
 
 MAX_STEPS = 100
 TOLERANCE = 1e-3
-NEGLIGIBLE_SHARE = 1e-16
-UNCHANGED = 1e-13
+NEGLIGIBLE_SHARE = 1e-12
 EMPTY_MASS = 10 * np.finfo(np.float64).eps
-POINTS_AT_ONCE = 4096
+POINTS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -35,57 +35,63 @@ class Component:
     def fit(cls, points: Floats, shares: Floats, ridge: float) -> Self:
         rows = np.flatnonzero(shares > NEGLIGIBLE_SHARE)
         dimensions, mass = points.shape[1], shares.sum() + EMPTY_MASS
-        mean = shares[rows] @ points[rows] / mass
-        spread = (points[rows] - mean) * np.sqrt(shares[rows] / mass)[:, None]
-        # The full form multiplies by a triangle, so it is the cheaper from half the dimensions up.
-        low_rank = 2 * len(rows) < dimensions
+        members = points[rows].astype(np.float64)
+        mean = shares[rows] @ members / mass
+        spread = (members - mean) * np.sqrt(shares[rows] / mass)[:, None]
+        # The low-rank form subtracts nearly equal numbers, so it needs double precision. The full
+        # one is a triangle and does not, which makes it the cheaper from a quarter of the rank up.
+        low_rank = 4 * len(rows) < dimensions
         gram = spread @ spread.T if low_rank else spread.T @ spread
         lower = cholesky(gram + ridge * np.eye(len(gram)), lower=True)
-        factor = solve_triangular(lower, spread if low_rank else np.eye(dimensions), lower=True)
-        log_determinant = 2 * np.log(lower.diagonal()).sum() + (dimensions - len(gram)) * np.log(
-            ridge
-        )
+        if low_rank:
+            factor = solve_triangular(lower, spread, lower=True)
+        else:
+            factor = np.asfortranarray(lapack.dtrtri(lower, lower=True)[0], np.float32)
+        log_determinant = 2 * np.log(lower.diagonal()).sum() + (dimensions - len(gram)) * np.log(ridge)
         constant = -(log_determinant + dimensions * np.log(2 * np.pi)) / 2
         return cls(mean, factor, ridge, constant + np.log(mass / len(points)))
 
-    def log_density(self, points: Floats) -> Floats:
-        distances = np.empty(len(points))
-        for start in range(0, len(points), POINTS_AT_ONCE):
-            part = slice(start, start + POINTS_AT_ONCE)
-            offsets = points[part] - self.mean
-            if len(self.factor) < len(self.mean):
-                inside = offsets @ self.factor.T
-                distances[part] = (
-                    np.vecdot(offsets, offsets) - np.vecdot(inside, inside)
-                ) / self.ridge
-            else:
-                white = blas.dtrmm(1.0, self.factor, offsets.T, lower=True, overwrite_b=True).T
-                distances[part] = np.vecdot(white, white)
-        return self.log_scale - distances / 2
+    def distances(self, single: Floats, double: Floats, lengths: Floats) -> Floats:
+        """Squared Mahalanobis distances, from the points in both precisions and their squared lengths."""
+        if len(self.factor) == len(self.mean):
+            offsets = single - self.mean.astype(np.float32)
+            white = blas.strmm(1.0, self.factor, offsets.T, lower=True, overwrite_b=True).T
+            return np.vecdot(white, white)
+        inside = double @ self.factor.T - self.factor @ self.mean
+        apart = lengths - 2 * (double @ self.mean) + self.mean @ self.mean
+        return (apart - np.vecdot(inside, inside)) / self.ridge
 
 
-def fit_mixture(
-    points: Floats, start: Ints, count: int, ridge: float
-) -> tuple[list[Component], Ints]:
+def log_densities(points: Floats, components: Sequence[Component]) -> Floats:
+    densities = np.empty((len(components), len(points)))
+    for start in range(0, len(points), POINTS_AT_ONCE):
+        part = slice(start, start + POINTS_AT_ONCE)
+        double = points[part].astype(np.float64)
+        forms = double.astype(np.float32), double, np.vecdot(double, double)
+        for row, component in zip(densities, components, strict=True):
+            row[part] = component.log_scale - component.distances(*forms).astype(np.float64) / 2
+    return densities
+
+
+def fit_mixture(points: Floats, start: Ints, count: int, ridge: float) -> tuple[list[Component], Ints]:
     """The components, from the hard assignment `start`, and each point's likeliest one."""
-    points = points.astype(np.float64, copy=False)
     shares: Floats = (start == np.arange(count)[:, None]).astype(np.float64)
     components = [Component.fit(points, row, ridge) for row in shares]
-    densities = np.stack([component.log_density(points) for component in components])
+    densities = log_densities(points, components)
     likelihood = -np.inf
     for _ in range(MAX_STEPS):
         totals = logsumexp(densities, axis=0)
         updated = np.exp(densities - totals)
-        for index in np.flatnonzero(np.abs(updated - shares).max(axis=1) > UNCHANGED):
+        changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
+        for index in changed:
             shares[index] = updated[index]
             components[index] = Component.fit(points, shares[index], ridge)
-            densities[index] = components[index].log_density(points)
+        densities[changed] = log_densities(points, [components[index] for index in changed])
         gain, likelihood = totals.mean() - likelihood, totals.mean()
         if abs(gain) < TOLERANCE:
             break
     return components, densities.argmax(axis=0)
 
 
-def likeliest_component(points: Floats, components: list[Component]) -> Ints:
-    points = points.astype(np.float64, copy=False)
-    return np.stack([component.log_density(points) for component in components]).argmax(axis=0)
+def likeliest_component(points: Floats, components: Sequence[Component]) -> Ints:
+    return log_densities(points, components).argmax(axis=0)

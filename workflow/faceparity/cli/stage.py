@@ -22,19 +22,27 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 def run_stage(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="faceparity stage", description=__doc__)
     parser.add_argument("stage")
-    parser.add_argument("--results", type=Path, default=Path("results"))
+    parser.add_argument(
+        "--results", type=Path, help="the results folder, for the workflow's own marks"
+    )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--log", type=Path)
+    parser.add_argument("--job", type=Path, help="read the job from this file instead")
     given = parser.parse_args(arguments)
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(given.threads)))
     keep_freed_memory()
-    job = Job.from_json(sys.stdin.read(), device=given.device, threads=given.threads)
+    job = Job.from_json(
+        given.job.read_text("utf-8") if given.job else sys.stdin.read(),
+        device=given.device,
+        threads=given.threads,
+    )
     where = f"{given.stage} {job.name.rpartition('-')[0]}"
     try:
-        for folder in {given.results, *(path.parent for path in job.outputs.values())}:
-            folder.mkdir(parents=True, exist_ok=True)
-        (given.results / RESULTS_MARKER).touch()
+        for path in job.outputs.values():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if given.results:
+            (given.results / RESULTS_MARKER).touch()
         _start_logging(where, given.log)
         import_module(f"faceparity.stages.{given.stage}").run(job)
     except Exception as error:
@@ -44,7 +52,8 @@ def run_stage(arguments: list[str]) -> None:
                 f"{where}: the disk is full. Free some space and run again."
             ) from error
         if isinstance(error, FaceparityError):
-            (given.results / MISTAKE_FILE).write_text(f"{where}: {error}", encoding="utf-8")
+            if given.results:
+                (given.results / MISTAKE_FILE).write_text(f"{where}: {error}", encoding="utf-8")
             raise FaceparityError(f"{where}: {error}") from error
         raise
 

@@ -14,10 +14,41 @@ datasets:
         url: https://ndownloader.figshare.com/files/5976006
         sha256: ea42330c62c92989f9d7c03237ed5d591365e89b3e649747777b70e692dc1592
 
+  # DebFace's. A `table` here is an images.csv in its root; `attributes` says which labels it has.
+  ms1mv2: {format: recordio, root: data/ms1mv2, shards: 128}
+  bupt: {format: bupt, root: data/bupt, shards: 32}
+  agedb: {format: agedb, root: data/agedb}
+  utkface: {format: utkface, root: data/utkface}
+  fgnet: {format: fgnet, root: data/fgnet}
+  cacd-vs: {format: cacd-vs, root: data/cacd-vs}
+  ijba: {format: ijba, root: data/ijba}
+  ijbc: {format: ijbc, root: data/ijbc, shards: 16}
+  cacd: {format: table, root: data/cacd, attributes: [age]}
+  imdb: {format: table, root: data/imdb, attributes: [gender, age]}
+  afad: {format: table, root: data/afad, attributes: [gender, age, race]}
+  aaf: {format: table, root: data/aaf, attributes: [gender, age]}
+  imfdb: {format: table, root: data/imfdb, attributes: [gender, race]}
+  deepglint: {format: table, root: data/deepglint, attributes: [race]}
+  pcso: {format: table, root: data/pcso, attributes: [gender, age, race]}
+
   demo-bfw: {format: bfw, drawn: {people: 240, images: 7}, shards: 2}
   demo-rfw: {format: rfw, drawn: {people: 480, images: 3}, shards: 2}
   # Skewed, so that the models trained on it have a bias to measure.
-  demo-training: {format: table, drawn: {people: 500, images: 5, shares: [14, 4, 1, 1]}, shards: 2}
+  demo-ms1mv2: {format: recordio, drawn: {people: 500, images: 5, shares: [14, 4, 1, 1]}, shards: 1}
+  demo-bupt: {format: bupt, drawn: {people: 240, images: 4}, shards: 1}
+  demo-utkface:
+    format: utkface
+    drawn: {people: 900, images: 1}
+    shards: 1
+    # The layout forces real names on the drawn groups.
+    rename: &neutral {White: A, Black: B, East Asian: C, Indian: D, male: X, female: Y}
+  demo-agedb: {format: agedb, drawn: {people: 160, images: 6}, shards: 1, rename: *neutral}
+  demo-cacd: {format: table, drawn: {people: 120, images: 6}, shards: 1, attributes: [age]}
+  demo-lfw: {format: bin, drawn: {people: 100, images: 3}, shards: 1}
+  demo-ijba: {format: ijba, drawn: {people: 72, images: 3}, shards: 1}
+  demo-ijbc: {format: ijbc, drawn: {people: 230, images: 3}, shards: 1}
+  demo-cacd-vs: {format: cacd-vs, drawn: {people: 60, images: 2}, shards: 1}
+  demo-fgnet: {format: fgnet, drawn: {people: 40, images: 4}, shards: 1}
 
 models:
   vggface2:
@@ -41,10 +72,43 @@ models:
   demo-a: {kind: debface, training: demo-a, title: Demo A}
   demo-b: {kind: debface, training: demo-b, title: Demo B}
   demo-c: {kind: onnx, training: demo-c, title: Demo C (ONNX)}
+  demo-debface: {kind: debface, training: demo-debface, title: Demo A with DebFace}
 
 trainings:
+  gender-labeller: &labeller
+    objective: classifier
+    attributes: gender
+    dataset: [imdb, utkface, agedb, afad, aaf]
+    backbone: resnet18
+    balanced: true
+    holdout: 0.1
+    batch_size: 300
+    steps: 35000
+    rate_drops: cosine
+  age-labeller:
+    <<: *labeller
+    attributes: age
+    dataset: [cacd, imdb, utkface, agedb, afad, aaf]
+    backbone: resnet34
+  race-labeller:
+    <<: *labeller
+    attributes: race
+    dataset: [afad, rfw, imfdb, pcso]
+    holdout: 0
+    test_dataset: utkface
+  debface:
+    dataset: ms1mv2
+    labellers: &labellers {gender: gender-labeller, age: age-labeller, race: race-labeller}
+  demoid: {objective: demoid, base: debface, dataset: ms1mv2}
+  debface-race: {dataset: bupt, attributes: race}
+  baseface: {objective: baseface, dataset: ms1mv2}
+  base-gender: &base {objective: classifier, attributes: gender, dataset: ms1mv2, labellers: *labellers}
+  base-age: {<<: *base, attributes: age}
+  base-race: {<<: *base, attributes: race}
+
   demo-a: &small
-    dataset: demo-training
+    objective: baseface
+    dataset: demo-ms1mv2
     backbone: small
     dimensions: 32
     epochs: 10
@@ -55,7 +119,36 @@ trainings:
     scale: 16
     margin: 0.2
   demo-b: {<<: *small, dimensions: 24, epochs: 8, rate_drops: [6, 7]}
-  demo-c: {<<: *small, dimensions: 48, epochs: 14, rate_drops: [10, 13]}
+  demo-c: {<<: *small, dimensions: 48, epochs: 12, rate_drops: [9, 11]}
+  demo-debface:
+    <<: *small
+    objective: debface
+    labellers: &demo-labellers {gender: demo-gender, age: demo-age, race: demo-race}
+  demo-demoid: {objective: demoid, base: demo-debface, dataset: demo-ms1mv2, batch_size: 128}
+  demo-debface-race: {<<: *small, objective: debface, dataset: demo-bupt, attributes: race, batch_size: 64}
+  demo-gender: &demo-labeller
+    objective: classifier
+    attributes: gender
+    dataset: demo-utkface
+    backbone: small
+    dimensions: 32
+    balanced: true
+    holdout: 0.1
+    batch_size: 48
+    steps: 120
+    learning_rate: 0.02
+    rate_drops: cosine
+  demo-age: {<<: *demo-labeller, attributes: age}
+  demo-race: {<<: *demo-labeller, attributes: race, dataset: demo-bupt, holdout: 0, test_dataset: demo-utkface}
+  demo-base-gender: &demo-base
+    <<: *small
+    objective: classifier
+    attributes: gender
+    labellers: *demo-labellers
+    epochs: 3
+    rate_drops: [2]
+  demo-base-age: {<<: *demo-base, attributes: age}
+  demo-base-race: {<<: *demo-base, attributes: race}
 
 studies:
   faircal:
@@ -69,9 +162,46 @@ studies:
   demo-faircal:
     kind: faircal
     protocol: reproduction
-    runs: {demo-rfw: [demo-a, demo-b], demo-bfw: [demo-b, demo-c]}
+    runs: {demo-rfw: [demo-a, demo-b, demo-debface], demo-bfw: [demo-b, demo-c, demo-debface]}
     stands_for: {demo-a: vggface2, demo-b: webface, demo-c: arcface}
     methods: *paper
     clusters: 10
-    sweep: [1, 5, 10, 25, 50]
+    sweep: [1, 5, 10, 30]
     method_settings: {agenda: {episodes: 10, identity_epochs: 20, discriminator_epochs: 10, episode_epochs: 2}}
+  debface:
+    kind: debface
+    models:
+      baseface: baseface
+      debface: debface
+      demoid: demoid
+      debface_race: debface-race
+      base_gender: base-gender
+      base_age: base-age
+      base_race: base-race
+    labellers: *labellers
+    test: [cacd, agedb, imfdb, deepglint]
+    estimation: [imdb]
+    probes: [cacd, agedb, imfdb, imdb, utkface, afad, aaf, rfw, pcso]
+    people_limit: {deepglint: 2000} # the paper does not give the size of its subset
+    benchmarks: {rfw: rfw, lfw: lfw, ijba: ijba, ijbc: ijbc, cacd_vs: cacd-vs, fgnet: fgnet}
+  demo-debface:
+    kind: debface
+    models:
+      baseface: demo-a
+      debface: demo-debface
+      demoid: demo-demoid
+      debface_race: demo-debface-race
+      base_gender: demo-base-gender
+      base_age: demo-base-age
+      base_race: demo-base-race
+    labellers: *demo-labellers
+    test: [demo-cacd, demo-agedb]
+    probes: [demo-cacd, demo-agedb, demo-utkface]
+    benchmarks:
+      rfw: demo-rfw
+      lfw: demo-lfw
+      ijba: demo-ijba
+      ijbc: demo-ijbc
+      cacd_vs: demo-cacd-vs
+      fgnet: demo-fgnet
+    decoders: {width: 32, steps: 120, batch_size: 16, learning_rate: 0.01}

@@ -14,16 +14,21 @@ from faceparity.config.protocols import PRESETS, Protocol
 from faceparity.config.registry import EMBEDDERS, FORMATS, METHODS
 from faceparity.config.schema import Config
 from faceparity.config.stages import STAGES
+from faceparity.config.training_schema import DebFaceStudy, Decoders, Training
 from faceparity.errors import FaceparityError, suggest
 
 SECTIONS: dict[str, type[BaseModel]] = {
     "datasets": schema.Dataset,
     "models": schema.Model,
-    "trainings": schema.Training,
+    "trainings": Training,
     "studies": schema.Study,
 }
-NESTED: dict[str, type[BaseModel]] = {"drawn": schema.Drawn, "downloads": schema.Download}
-RESERVED_NAMES = {"all", "cache", "logs", "benchmarks", "pairs", *STAGES}
+NESTED: dict[str, type[BaseModel]] = {
+    "drawn": schema.Drawn,
+    "downloads": schema.Download,
+    "decoders": Decoders,
+}
+RESERVED_NAMES = {"all", "cache", "logs", "benchmarks", "pairs", "models", *STAGES}
 # Setting the first field discards what the default entry said in the others.
 SUPERSEDES = {
     "weights": ("sha256", "training"),
@@ -100,12 +105,13 @@ def _mistake(place: str, problem: str) -> FaceparityError:
 def _explained(error: ValidationError, model: type[BaseModel], within: str = "") -> FaceparityError:
     # A misspelt key also shows as a missing one, and the misspelling is the cause.
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    path = [str(part) for part in first["loc"] if part != "[key]"]
+    path = [str(part) for part in first["loc"] if not str(part).startswith("[")]
     if first["type"] == "extra_forbidden":
         if len(path) > 1:
             model = NESTED[path[2]] if len(path) > 3 else SECTIONS[path[0]]
+            model = DebFaceStudy if "[debface]" in first["loc"] and len(path) == 3 else model
         problem = f"no such setting. {suggest(path[-1], model.model_fields)}"
-    elif first["loc"][-1] == "[key]":
+    elif first["loc"][-1] == "[key]" and len(path) == 2:
         problem = "a name holds up to 48 letters, digits, `-` and `_`."
     else:
         problem = first["msg"].removeprefix("Value error, ") + "."
@@ -132,6 +138,8 @@ def _check_names(config: Config) -> None:
     for name, study in config.studies.items():
         if name in RESERVED_NAMES:
             raise _mistake(f"studies.{name}", "a rule or folder has this name. Choose another.")
+        if isinstance(study, DebFaceStudy):
+            continue
         _require(f"studies.{name}.methods", study.methods, METHODS)
         _require(f"studies.{name}.protocol", study.protocol, PRESETS)
         _require(f"studies.{name}.method_settings", study.method_settings, METHODS)

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveInt
 
-from faceparity.config.schema import Section
+from faceparity.config.section import Section
 
 
 class Agenda(Section):

@@ -3,20 +3,22 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from faceparity.config.load import load_config
 from faceparity.config.planning.calibration_study import plan_calibration_study
-from faceparity.config.planning.data import DataPlanner
+from faceparity.config.planning.data import DataPlanner, NoData
+from faceparity.config.planning.debface_study import plan_debface_study
 from faceparity.config.planning.graph import Graph, Step
 from faceparity.config.planning.models import ModelPlanner
-from faceparity.config.planning.publication import Publication
-from faceparity.config.schema import Config
+from faceparity.config.planning.publication import Publication, publish_model
+from faceparity.config.schema import Config, Study
 from faceparity.errors import FaceparityError
 
-PAPERS = ("faircal",)
-DEMOS = ("demo-faircal",)
+PAPERS = ("faircal", "debface")
+DEMOS = ("demo-faircal", "demo-debface")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Plan:
 
     def study(self, name: str) -> Publication:
         if name in self.obstacles:
-            raise FaceparityError(f"The study {name} cannot be built. {self.obstacles[name]}")
+            raise FaceparityError(f"{name} cannot be built. {self.obstacles[name]}")
         return self.studies[name]
 
     def per_job(self, stage: str, value: Callable[[Step], Any]) -> Callable[[Any], Any]:
@@ -62,17 +64,29 @@ def make_plan(user: Mapping[str, Any]) -> Plan:
     config = loaded.config
     graph = Graph(Path(config.results, "cache"), config.keep)
     models = ModelPlanner(DataPlanner(config, graph))
-    studies, obstacles = {}, {}
-    for name in config.studies:
+    planners = {name: partial(_plan_study, models, name) for name in config.studies}
+    planners |= {f"model.{name}": partial(publish_model, models, name) for name in config.trainings}
+    targets, obstacles, without_data = {}, {}, set()
+    for name, planner in planners.items():
         try:
-            studies[name] = plan_calibration_study(models, name)
+            targets[name] = planner()
         except FaceparityError as error:
             obstacles[name] = str(error)
-    papers = [name for name in PAPERS if name in config.studies and _has_data(models.data, name)]
+            without_data |= {name} if isinstance(error, NoData) else set()
+    papers = [name for name in PAPERS if name in config.studies and name not in without_data]
     demos = [name for name in DEMOS if name in config.studies]
-    return Plan(config, graph, studies, obstacles, [*loaded.own_studies, *papers] or demos)
+    return Plan(config, graph, targets, obstacles, [*loaded.own_studies, *papers] or demos)
 
 
-def _has_data(data: DataPlanner, study: str) -> bool:
-    datasets = data.config.studies[study].runs
-    return any(name in data.config.datasets and data.is_available(name) for name in datasets)
+def _plan_study(models: ModelPlanner, name: str) -> Publication:
+    study = models.data.config.studies[name]
+    if isinstance(study, Study):
+        return plan_calibration_study(models, name, study)
+    return plan_debface_study(models, name, study)
+
+
+def training_threads(step: Step) -> int:
+    """A deep network on a GPU needs further cores to decode its images."""
+    settings = step.settings
+    is_light = settings["takes_embeddings"] or settings["backbone"] == "small"
+    return settings["processes"] * max(settings["threads"], 1 if is_light else 8)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from faceparity.config import method_settings
 from faceparity.config.protocols import Protocol
-from faceparity.config.schema import Section
+from faceparity.config.section import Section
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,14 @@ class Format:
     """How to get the data."""
     usual_size: tuple[int, int] | None = None
     ece_bins: int = 10
+    labels: tuple[str, ...] = ()
+    """Which of gender, age and race it gives."""
+    packed: bool = False
+    """Its faces are aligned already, and lie inside one file."""
+    from_names: bool = False
+    """Its tables come from the names of its images."""
+    has_landmarks: bool = False
+    has_templates: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,20 +38,33 @@ class Method:
     """Whether it trains a network, which takes a seed and can use a GPU."""
 
 
+_NAMED = "faceparity.datasets.named:read_"
 FORMATS = {
     "bfw": Format(
         "faceparity.datasets.bfw:read",
         "ask for it at https://github.com/visionjo/facerec-bias-bfw",
         usual_size=(108, 124),
         ece_bins=25,
+        labels=("gender", "race"),
     ),
     "rfw": Format(
         "faceparity.datasets.rfw:read",
         "ask for it at http://www.whdeng.cn/RFW/",
         usual_size=(400, 400),
+        labels=("race",),
     ),
     "lfw": Format("faceparity.datasets.lfw:read"),
     "table": Format("faceparity.datasets.table:read"),
+    "folders": Format(_NAMED + "folders", from_names=True),
+    "bupt": Format(_NAMED + "bupt", labels=("race",), from_names=True),
+    "fgnet": Format(_NAMED + "fgnet", labels=("age",), from_names=True),
+    "agedb": Format(_NAMED + "agedb", labels=("gender", "age"), from_names=True),
+    "utkface": Format(_NAMED + "utkface", labels=("gender", "age", "race"), from_names=True),
+    "cacd-vs": Format(_NAMED + "cacd_vs", from_names=True),
+    "recordio": Format("faceparity.datasets.recordio:read", packed=True),
+    "bin": Format("faceparity.datasets.insightface_bin:read", packed=True),
+    "ijba": Format("faceparity.datasets.ijb:read_ijba", has_templates=True),
+    "ijbc": Format("faceparity.datasets.ijb:read_ijbc", has_landmarks=True, has_templates=True),
 }
 
 EMBEDDERS = {

@@ -3,33 +3,23 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
+    Discriminator,
     Field,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
+    Tag,
     model_validator,
 )
 
 from faceparity.config.protocols import PRESETS, Protocol
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
+from faceparity.config.section import Names, Section, as_list
+from faceparity.config.training_schema import DebFaceStudy, Training
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{64}$", to_lower=True)]
-Names = Annotated[list[str], BeforeValidator(_as_list)]
 ProtocolName = Literal["strict", "reproduction", "original"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
-    )
 
 
 class Download(Section):
@@ -43,7 +33,7 @@ class Drawn(Section):
 
     people: PositiveInt
     """People in all."""
-    images: int = Field(default=4, ge=2)
+    images: int = Field(default=4, ge=1)
     """Images of each person."""
     shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1, 1)
     """Relative sizes of the four groups."""
@@ -62,6 +52,10 @@ class Dataset(Section):
     """A table of attributes by `identity`."""
     attributes: Names | None = None
     """The attributes to report on, the main one first. By default, all that the data has."""
+    rename: dict[str, str] = {}
+    """New names for groups, to merge them or to match another data set."""
+    aligned: bool = False
+    """The images are already five-point aligned faces, so nothing is detected."""
     downloads: dict[str, Download] = {}
     """Files to fetch when the root holds no images, by file name."""
     drawn: Drawn | None = None
@@ -85,6 +79,10 @@ class Model(Section):
     """The weights' hash: required with an address, checked with a path."""
     training: str | None = None
     """The entry of `trainings` that makes the weights."""
+    output: Literal["identity", "demoid"] | None = None
+    """For `debface`: by default DemoID where the weights have an aggregator, else DebFace-ID."""
+    base: str | None = None
+    """For `debface` weights with a `frozen` backbone: the model that they were trained on."""
     embeddings: str | dict[str, str] | None = None
     """For `precomputed`: one table, or one per data set."""
     channels: Literal["rgb", "bgr"] | None = None
@@ -115,26 +113,10 @@ class Model(Section):
         return self
 
 
-class Training(Section):
-    dataset: str
-    """The data set to train on."""
-    backbone: Literal["small"] = "small"
-    dimensions: PositiveInt = 512
-    """The size of the embedding."""
-    epochs: PositiveInt = 30
-    batch_size: int = Field(default=256, ge=2)
-    learning_rate: PositiveFloat = 0.1
-    rate_drops: list[PositiveInt] = [8, 13, 15]
-    """The epochs after which the learning rate is divided by ten."""
-    weight_decay: float = Field(default=5e-4, ge=0)
-    scale: PositiveFloat = 64
-    margin: float = Field(default=0.35, ge=0)
-
-
 class Study(Section):
     kind: Literal["calibration", "faircal"] = "calibration"
     """`faircal` adds the paper's tables and figures."""
-    protocol: Annotated[list[ProtocolName], BeforeValidator(_as_list), Field(min_length=1)] = [
+    protocol: Annotated[list[ProtocolName], BeforeValidator(as_list), Field(min_length=1)] = [
         "strict"
     ]
     """One protocol, or several to compare. The tables follow the first."""
@@ -166,6 +148,17 @@ class Study(Section):
         return Protocol(**PRESETS[protocol].model_dump() | self.overrides)
 
 
+def _study_class(study: Any) -> str:
+    kind = study.get("kind") if isinstance(study, dict) else getattr(study, "kind", None)
+    return "[debface]" if kind == "debface" else "[calibration]"
+
+
+AnyStudy = Annotated[
+    Annotated[Study, Tag("[calibration]")] | Annotated[DebFaceStudy, Tag("[debface]")],
+    Discriminator(_study_class),
+]
+
+
 class Config(Section):
     """faceparity's settings. A user's file is laid over the packaged defaults."""
 
@@ -184,4 +177,4 @@ class Config(Section):
     datasets: dict[Name, Dataset] = {}
     models: dict[Name, Model] = {}
     trainings: dict[Name, Training] = {}
-    studies: dict[Name, Study] = {}
+    studies: dict[Name, AnyStudy] = {}

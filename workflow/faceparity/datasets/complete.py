@@ -19,11 +19,13 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
     for name in attributes:
         if name not in present:
             raise FaceparityError(
-                f"{source.people or source.root} has no attribute {name!r}. {suggest(name, present)}"
+                f"{source.root} has no attribute {name!r}. {suggest(name, present)}"
             )
-    images = images[["image", "identity", *(GROUP + name for name in attributes)]]
+    if "template" in images:
+        return dataset, []
+    images = _renamed(images[["image", "identity", *(GROUP + n for n in attributes)]], source)
 
-    given = dataset.pairs
+    given = _renamed(dataset.pairs, source)
     pairs = given[[c for c in ("first", "second", "label", "fold", "block") if c in given]]
     pairs = pairs.astype({column: np.int32 for column in pairs if column != "label"})
     for name in attributes:
@@ -53,6 +55,13 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
     return Dataset(images, pairs), warnings
 
 
+def _renamed(table: pd.DataFrame, source: Source) -> pd.DataFrame:
+    columns = [name for name in table if name.startswith((GROUP, *SIDES)) and source.rename]
+    return table.assign(
+        **{n: table[n].astype("str").replace(source.rename).astype("category") for n in columns}
+    )
+
+
 def _with_people(images: pd.DataFrame, source: Source) -> pd.DataFrame:
     assert source.people
     people = read_user_table(source.people)
@@ -64,6 +73,9 @@ def _with_people(images: pd.DataFrame, source: Source) -> pd.DataFrame:
             f"{people.path} names none of the data set's people, such as "
             f"{images.identity.iloc[0]!r}. Use the same ids."
         )
+    for name in source.attributes or ():
+        if GROUP + name not in images and not people.has(name):
+            raise FaceparityError(f"{people.path} has no column {name!r}. {suggest(name, people.frame)}")
     columns = attribute_columns(people, source.attributes, optional=True)
     return images.assign(**{n: c.array.take(rows, allow_fill=True) for n, c in columns.items()})
 

@@ -1,7 +1,7 @@
 """What a format's reader is given, and what it returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ class Source:
     pairs: Path | None = None
     people: Path | None = None
     attributes: Sequence[str] | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
     seed: int = 0
     folder: Path | None = None
     """Where the workflow drew or unpacked the images, if it did."""
@@ -25,7 +26,9 @@ class Source:
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], folder: Sequence[Path] = ()) -> Self:
         places = ("root", "images", "pairs", "people")
-        fields = {key: Path(v) if key in places else v for key, v in settings.items()}
+        fields: dict[str, Any] = {
+            key: Path(v) if key in places else v for key, v in settings.items()
+        }
         return cls(**fields, folder=folder[0] if folder else None)
 
     def find(self, *patterns: str) -> list[Path]:
@@ -36,6 +39,16 @@ class Source:
             if top and found:
                 return [top / name for name in found]
         return []
+
+    def one_file(self, pattern: str) -> Path:
+        found = self.find(pattern)
+        if not found:
+            raise FaceparityError(
+                f"{self.root} holds no {pattern}. Put it there, or correct `root`."
+            )
+        if len(found) > 1:
+            raise FaceparityError(f"Both {found[0]} and {found[1]} exist. Keep one under the root.")
+        return found[0]
 
     def pair_file(self, usual_name: str, *patterns: str) -> Path:
         found = [self.pairs] if self.pairs else self.find(usual_name, *patterns)
@@ -50,6 +63,10 @@ class Source:
         return found[0]
 
 
+def no_pairs() -> pd.DataFrame:
+    return pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
+
+
 @dataclass(frozen=True)
 class Dataset:
     """`images` has `image`, `identity` and a `group:` column per attribute.
@@ -59,8 +76,11 @@ class Dataset:
     """
 
     images: pd.DataFrame
-    pairs: pd.DataFrame
+    pairs: pd.DataFrame = field(default_factory=no_pairs)
     sources: Sequence[Path] = ()
     """The files that it was read from."""
     picture_folder: str = ""
     """The end of the folder's path to prefer, where several folders hold these images."""
+    places: pd.DataFrame | None = None
+    """By `image`, what the format knows of where a face is: the `file`, `offset` and `length` in a
+    pack; the `name` of a picture and a `region` in it; or its `faces`, as the detector gives them."""

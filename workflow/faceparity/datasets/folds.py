@@ -30,7 +30,7 @@ def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
         load, fold = [0] * FOLDS, np.empty(components, np.int32)
         for index in order[np.argsort(-sizes[order], kind="stable")]:
             fold[index] = lightest = load.index(min(load))
-            load[lightest] += sizes[index]
+            load[lightest] += int(sizes[index])
         return fold[component] + 1
 
     whole = spread(np.ones_like(label))[first]

@@ -59,8 +59,7 @@ def with_images(
         {"image": names, "identity": identity, **attribute_columns(images, attributes, optional)}
     )
     if pairs is None:
-        no_pairs = pd.DataFrame(columns=["first", "second", "label"], dtype=int)
-        return Dataset(frame, no_pairs.astype({"label": bool}), [images.path])
+        return Dataset(frame, sources=[images.path])
     rows = {}
     for side, column in (("first", "image1"), ("second", "image2")):
         codes, distinct = pairs.image_names(column).factorize()

@@ -78,6 +78,11 @@ class LandmarkWarp:
 Crop = BoxCrop | LandmarkWarp
 
 
+def resized(aligned: Image.Image, size: int) -> Pixels:
+    """For a face that is aligned already."""
+    return np.asarray(aligned.resize((size, size), Image.Resampling.BILINEAR))
+
+
 def similarity(source: Floats, target: Floats) -> tuple[complex, complex]:
     """The least-squares `scale * z + shift` between two sets of points, as complex numbers."""
     z, w = source @ np.array([1, 1j]), target @ np.array([1, 1j])

@@ -12,7 +12,8 @@ def suppress(
 
     Overlap is over the union or, with `nested`, over the smaller box, counting edges as pixels.
     """
-    order = np.lexsort((-confidence, batch))
+    # Confidences near 1 often tie. facenet-pytorch's last step then keeps the later box.
+    order = np.lexsort((np.arange(len(boxes)) * (-1 if nested else 1), -confidence, batch))
     kept: list[int] = []
     for rows in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1):
         low, high = boxes[rows, :2], boxes[rows, 2:] + nested

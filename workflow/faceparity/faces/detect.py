@@ -102,7 +102,9 @@ class Detector:
             while waiting:
                 batch = waiting[: max(1, self.batch_pixels // (width * height))]
                 try:
-                    faces, owner = self._cascade(np.stack([pictures[index] for index in batch]))
+                    faces, owner = self._cascade(
+                        np.stack([np.asarray(pictures[index]) for index in batch])
+                    )
                 except torch.OutOfMemoryError:
                     if len(batch) == 1:
                         raise
@@ -163,7 +165,7 @@ class Detector:
         owner: Ints,
     ) -> list[np.ndarray]:
         """The boxes that pass, their pictures, and the network's outputs for them."""
-        corners = boxes.astype(np.int64) - [1, 1, 0, 0]
+        corners: Ints = boxes.astype(np.int64) - np.array([1, 1, 0, 0])
         corners = corners.clip(0, [resampler.width, resampler.height] * 2)
         inside = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(axis=1))
         step = CROP_PIXELS[self.device.type] // size**2

@@ -48,4 +48,4 @@ class Network:
         else:
             x, head = x.permute(0, 2, 3, 1), f"conv{n}"
         heads = [self._linear(x, f"{head}_{k}") for k in (1, 2, 3) if f"{head}_{k}.bias" in weights]
-        return [torch.sigmoid(heads[0][..., 1] - heads[0][..., 0]), *heads[1:]]
+        return [heads[0].softmax(-1)[..., 1], *heads[1:]]

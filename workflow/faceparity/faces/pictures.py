@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
+
+from faceparity.datasets.records import read_record
 
 MAX_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
@@ -30,10 +33,12 @@ def load_picture(file: str, offset: int = 0, length: int = 0) -> Image.Image | U
         return Unreadable("missing file")
     try:
         with Path(file).open("rb") as stream:
-            stream.seek(offset)
-            picture = Image.open(
-                BytesIO(stream.read(length)) if length else stream, formats=FORMATS
-            )
+            if file.lower().endswith(".rec"):
+                source: BinaryIO = BytesIO(read_record(stream, offset)[1])
+            else:
+                stream.seek(offset)
+                source = BytesIO(stream.read(length)) if length else stream
+            picture = Image.open(source, formats=FORMATS)
             if picture.width * picture.height > MAX_PIXELS:
                 return Unreadable("too many pixels")
             return _as_rgb(ImageOps.exif_transpose(picture))
@@ -41,6 +46,17 @@ def load_picture(file: str, offset: int = 0, length: int = 0) -> Image.Image | U
         return Unreadable("too many pixels")
     except Exception:  # damaged files make Pillow's decoders raise almost anything
         return Unreadable("unreadable file")
+
+
+def load_row(row: Any) -> Image.Image | Unreadable:
+    """The picture in a row of a table of pictures, cut to its `region` if it has one."""
+    picture = load_picture(row.file, row.offset, row.length)
+    if isinstance(picture, Unreadable) or not hasattr(row, "region"):
+        return picture
+    left, top, right, bottom = (int(edge) for edge in row.region)
+    if not 0 < (right - left) * (bottom - top) <= MAX_PIXELS or right < left:
+        return Unreadable("impossible face box")
+    return picture.crop((left, top, right, bottom))
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:

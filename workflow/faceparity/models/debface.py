@@ -1,25 +1,51 @@
 """A network trained by this workflow, as an embedder."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
 
 from faceparity.arrays import Floats, Pixels
+from faceparity.errors import FaceparityError
 from faceparity.faces.align import Choice, Crop, LandmarkWarp
-from faceparity.models.device import choose_device, describe
+from faceparity.models.device import choose_device, describe, in_batches
 from faceparity.models.weights import load_model
 
 
 class DebFace:
-    def __init__(self, *, weights: Path, device: str, threads: int, face: Choice) -> None:
+    def __init__(
+        self,
+        *,
+        weights: Path,
+        device: str,
+        threads: int,
+        face: Choice = "centre",
+        output: str | None = None,
+    ) -> None:
         torch.set_num_threads(threads)
-        self._device = choose_device(device)
+        self._weights, self._device = weights, choose_device(device)
         self._model = load_model(weights).to(self._device)
+        self._model.choose_output(output)
         self.crop: Crop = LandmarkWarp(face)
         self.device = describe(self._device)
+        self.notes = {"architecture": asdict(self._model.architecture)}
 
-    @torch.inference_mode()
     def embed(self, crops: Pixels) -> Floats:
-        return (
-            self._model(torch.from_numpy(crops).to(self._device).permute(0, 3, 1, 2)).cpu().numpy()
+        if self._model.architecture.inputs:
+            raise FaceparityError(
+                f"{self._weights} was trained on a frozen embedder. Name that model as its `base`."
+            )
+        return in_batches(
+            self._model, torch.from_numpy(crops).permute(0, 3, 1, 2), self._device, 64
         )
+
+    def project(self, embeddings: Floats) -> Floats:
+        """For the `frozen` backbone."""
+        expected = self._model.architecture.inputs
+        if embeddings.shape[1] != expected:
+            takes = f"embeddings of size {expected}" if expected else "images"
+            raise FaceparityError(
+                f"{self._weights} takes {takes}, but its `base` gives size {embeddings.shape[1]}. "
+                "Name the model that it was trained on, if any."
+            )
+        return in_batches(self._model, torch.tensor(embeddings), self._device, 4096)

@@ -9,7 +9,7 @@ from facenet_pytorch import InceptionResnetV1
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import BoxCrop, Choice, Crop
-from faceparity.models.device import choose_device, describe
+from faceparity.models.device import choose_device, describe, in_batches
 
 PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
 BATCH = {"cpu": 8, "cuda": 64}
@@ -46,8 +46,10 @@ class FaceNet:
         self.crop: Crop = BoxCrop(face, margin)
         self.device = describe(self._device)
 
-    @torch.inference_mode()
     def embed(self, crops: Pixels) -> Floats:
-        pixels = torch.from_numpy(crops).to(self._device).permute(0, 3, 1, 2)
-        batches = ((pixels - self._mean) / self._std).split(BATCH[self._device.type])
-        return torch.cat([self._network(batch) for batch in batches]).cpu().numpy()
+        return in_batches(
+            lambda pixels: self._network((pixels - self._mean) / self._std),
+            torch.from_numpy(crops).permute(0, 3, 1, 2),
+            self._device,
+            BATCH[self._device.type],
+        )

@@ -39,8 +39,8 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return tensors, about
 
 
-def save_model(path: Path, model: FaceModel) -> None:
-    save_tensors(path, model.state_dict(), architecture=asdict(model.architecture))
+def save_model(path: Path, model: FaceModel, **notes: Any) -> None:
+    save_tensors(path, model.state_dict(), architecture=asdict(model.architecture), **notes)
 
 
 def load_model(path: Path) -> FaceModel:

@@ -70,7 +70,7 @@ def as_latex(table: Table) -> str:
     """A float that needs only the booktabs package."""
 
     def line(cells: list[str]) -> str:
-        return " & ".join(cell.translate(LATEX) for cell in cells) + r" \\"
+        return " & ".join(cell.replace(" ± ", "±").translate(LATEX) for cell in cells) + r" \\"
 
     title = re.sub(r"^Table \w+\. ", "", table.title)
     alignment = "l" + "".join("r" if column.numeric else "l" for column in table.columns)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 
 from faceparity.faces.detect import Detector
-from faceparity.faces.pictures import Unreadable, chunks_of, load_picture, shard_of
+from faceparity.faces.pictures import Unreadable, chunks_of, load_row, shard_of
 from faceparity.models.device import choose_device, describe
 from faceparity.progress import Progress
 from faceparity.store.job import Job
@@ -31,7 +31,7 @@ def run(job: Job) -> None:
     detector, progress, rows = Detector(device), Progress(len(shard), "images"), []
     with ThreadPoolExecutor(job.threads) as pool:
         for chunk in chunks_of(shard):
-            pictures = list(pool.map(load_picture, chunk.file, chunk.offset, chunk.length))
+            pictures = list(pool.map(load_row, chunk.itertuples()))
             faces = iter(detector.detect([p for p in pictures if not isinstance(p, Unreadable)]))
             rows += [
                 {"problem": p.reason, "width": 0, "height": 0, "faces": []}

@@ -2,26 +2,19 @@
 
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 from faceparity.arrays import Pixels
-from faceparity.errors import FaceparityError
 from faceparity.faces.crops import cut_chunks
 from faceparity.models.embedder import embed_chunks
+from faceparity.models.source import checked_weights
 from faceparity.progress import Progress
-from faceparity.store.atomic import sha256
 from faceparity.store.embeddings import embeddings_table
 from faceparity.store.job import Job
 from faceparity.store.tables import read_notes, read_table, write_output
 
 
 def run(job: Job) -> None:
-    weights = job.input("weights") if "weights" in job.inputs else Path(job.settings["weights"])
-    found, expected = sha256(weights), job.settings.get("sha256")
-    if expected and found != expected:
-        raise FaceparityError(
-            f"{weights} has the sha256 {found}, not {expected}. Replace the file."
-        )
+    weights, sha256 = checked_weights(job)
     embedder = job.plugin()(
         weights=weights, device=job.device, threads=job.threads, **job.settings["options"]
     )
@@ -39,7 +32,8 @@ def run(job: Job) -> None:
         job,
         "table",
         embeddings_table(faces.assign(problem=problems), vectors),
-        sha256=found,
+        sha256=sha256,
         device=embedder.device,
         detection_device=read_notes(job.input("faces")).get("device"),
+        **getattr(embedder, "notes", {}),
     )

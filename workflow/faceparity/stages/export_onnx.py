@@ -8,5 +8,11 @@ from faceparity.store.job import Job
 
 
 def run(job: Job) -> None:
+    model = load_model(job.input("weights"))
+    shape = (
+        (model.architecture.inputs,)
+        if model.architecture.inputs
+        else (3, TEMPLATE_SIZE, TEMPLATE_SIZE)
+    )
     with atomic(job.outputs["weights"]) as scratch:
-        scratch.write_bytes(to_onnx(load_model(job.input("weights")), TEMPLATE_SIZE))
+        scratch.write_bytes(to_onnx(model, shape))

@@ -2,6 +2,8 @@
 
 from itertools import chain
 
+import numpy as np
+import pandas as pd
 from PIL import Image
 
 from faceparity.faces.align import LandmarkWarp
@@ -15,21 +17,17 @@ from faceparity.store.tables import read_table, write_output
 def run(job: Job) -> None:
     faces = read_table(job.input("faces"))
     progress = Progress(len(faces), "images")
-    problems, ends = [], [0]
+    files, ends = [], [0]
     with atomic(job.outputs["crops"]) as scratch, scratch.open("wb") as file:
         for crop in chain.from_iterable(cut_chunks(faces, LandmarkWarp("centre"), job.threads)):
-            problems.append(crop if isinstance(crop, str) else "")
+            files.append("" if isinstance(crop, str) else str(job.outputs["crops"]))
             if not isinstance(crop, str):
                 Image.fromarray(crop).save(file, "JPEG", quality=95, subsampling=0)
             ends.append(file.tell())
             progress.advance()
-    table = faces[["image"]].assign(
-        problem=problems, file=str(job.outputs["crops"]), offset=ends[:-1]
-    )
-    write_output(
-        job,
-        "table",
-        table.assign(length=ends[1:] - table.offset).astype(
-            {"problem": "str", "offset": int, "length": int}
-        ),
-    )
+    places = {
+        "file": pd.array(files, "str"),
+        "offset": np.array(ends)[:-1],
+        "length": np.diff(ends),
+    }
+    write_output(job, "table", faces[["image"]].assign(**places))

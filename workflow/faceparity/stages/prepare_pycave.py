@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from faceparity.calibration.clustering import calibration_images
-from faceparity.calibration.scores import unit_length
+from faceparity.metrics.similarity import unit_length
 from faceparity.store.embeddings import read_embeddings
 from faceparity.store.job import Job
 from faceparity.store.tables import read_table, vector_column, write_output

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from faceparity.calibration.scores import cosines
 from faceparity.calibration.selection import Selection, select_pairs
 from faceparity.errors import FaceparityError
+from faceparity.metrics.similarity import cosines
 from faceparity.store.embeddings import read_embeddings
 from faceparity.store.job import Job
 from faceparity.store.tables import read_notes, read_table, write_output

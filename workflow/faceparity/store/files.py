@@ -6,7 +6,8 @@ from pathlib import Path
 
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif")
 ARCHIVES = (".tar", ".tgz", ".tar.gz", ".zip")
-TABLES = (".csv", ".txt")
+PACKS = (".rec", ".bin")
+TABLES = (".csv", ".txt", ".idx", *PACKS)
 RESULTS_MARKER = ".faceparity"
 MISTAKE_FILE = ".mistake"
 """Where a failed job leaves its message, for the workflow to end on."""

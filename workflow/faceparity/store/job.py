@@ -26,6 +26,10 @@ class Job:
         outputs = {name: Path(path) for name, path in fields["outputs"].items()}
         return cls(fields["name"], fields["settings"], inputs, outputs, device, threads)
 
+    def to_json(self) -> str:
+        fields = {key: getattr(self, key) for key in ("name", "settings", "inputs", "outputs")}
+        return json.dumps(fields, default=str)
+
     def input(self, name: str) -> Path:
         (path,) = self.inputs[name]
         return path

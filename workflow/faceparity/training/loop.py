@@ -80,6 +80,8 @@ def train(
     parallel = distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if parallel else (0, 1)
     objective.to(device).train()
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
     optimiser = _optimiser(objective, schedule)
     start, history = restore_checkpoint(checkpoint, objective, optimiser)
     model = nn.parallel.DistributedDataParallel(objective) if parallel else objective

@@ -1,4 +1,4 @@
-"""Training inputs, read a batch at a time, and the order in which they are visited."""
+"""Training inputs that stay on disk, and are read a batch at a time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +10,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from faceparity.arrays import Ints, Pixels
+from faceparity.arrays import Bools, Floats, Ints, Pixels
 from faceparity.errors import FaceparityError
+from faceparity.faces.align import TEMPLATE_SIZE, resized
 from faceparity.faces.pictures import Unreadable, load_picture
-from faceparity.store.tables import read_table
+from faceparity.store.atomic import atomic
+from faceparity.store.tables import column_vectors, read_arrow, read_table
+from faceparity.training.orders import Order
 
 KEPT_DECODED = 10_000
 """A set this small is decoded only once."""
+Parts = Sequence[tuple[pd.Series, Sequence[Path]]]
+"""For each data set, the names of its images and the shards that hold them."""
 
 
 class Inputs(Protocol):
@@ -25,18 +30,26 @@ class Inputs(Protocol):
 
 
 @dataclass(frozen=True)
-class PackedFaces:
-    """Aligned faces that stay on disk, with only their places in memory."""
+class Samples:
+    inputs: Inputs
+    labels: Mapping[str, Ints]
+    order: Order
 
-    files: Sequence[str]
+
+@dataclass(frozen=True)
+class PackedFaces:
+    """Aligned faces, with only their places in memory."""
+
+    files: pd.Index
     file: Ints
     offset: Ints
     length: Ints
+    mirrors: bool = True
     _decoded: dict[int, Pixels] = field(default_factory=dict)
 
     def load(self, rows: Ints, random: np.random.Generator | None = None) -> Tensor:
         faces = torch.from_numpy(np.stack([self._face(row) for row in rows.tolist()]))
-        if random:
+        if random and self.mirrors:
             mirrored = torch.from_numpy(random.random(len(rows)) < 0.5)
             faces[mirrored] = faces[mirrored].flip(2)
         return faces.permute(0, 3, 1, 2)
@@ -47,37 +60,57 @@ class PackedFaces:
         path = self.files[self.file[row]]
         face = load_picture(path, int(self.offset[row]), int(self.length[row]))
         if isinstance(face, Unreadable):
-            raise FaceparityError(f"{path} is damaged at byte {self.offset[row]}. Replace it.")
-        pixels = np.asarray(face)
+            raise FaceparityError(
+                f"{path} has no readable image at byte {self.offset[row]}. Replace or remove it."
+            )
+        pixels = resized(face, TEMPLATE_SIZE)
         if len(self.file) <= KEPT_DECODED:
             self._decoded[row] = pixels
         return pixels
 
 
-def read_packs(tables: Sequence[Path], names: pd.Series) -> tuple[PackedFaces, pd.Series]:
-    """The faces in the order of `names`, and each one's problem."""
-    packs = pd.concat([read_table(path) for path in tables]).set_index("image").reindex(names)
-    file, files = packs.file.factorize()
-    faces = PackedFaces(list(files), file, packs.offset.to_numpy(), packs.length.to_numpy())
-    return faces, packs.problem.reset_index(drop=True)
-
-
-class Order(Protocol):
-    def epoch(self, size: int, random: np.random.Generator) -> Ints:
-        """One epoch's batches, as rows. Every epoch has the same number of them."""
-
-
-@dataclass(frozen=True)
-class Shuffled:
-    rows: Ints
-
-    def epoch(self, size: int, random: np.random.Generator) -> Ints:
-        size = min(size, len(self.rows))
-        return random.permutation(self.rows)[: len(self.rows) // size * size].reshape(-1, size)
+def packed_faces(parts: Parts) -> tuple[PackedFaces, Bools]:
+    """The faces of all the parts in order, and which of them exist."""
+    places = pd.concat(
+        pd.concat(read_table(path, ["image", "file", "offset", "length"]) for path in shards)
+        .set_index("image")
+        .reindex(names)
+        for names, shards in parts
+    )
+    file, files = places.file.factorize()
+    faces = PackedFaces(files, file, places.offset.to_numpy(), places.length.to_numpy())
+    return faces, (places.file.fillna("") != "").to_numpy()
 
 
 @dataclass(frozen=True)
-class Samples:
-    inputs: Inputs
-    labels: Mapping[str, Ints]
-    order: Order
+class Vectors:
+    vectors: Floats
+
+    def load(self, rows: Ints, random: np.random.Generator | None = None) -> Tensor:
+        return torch.from_numpy(np.array(self.vectors[rows]))
+
+
+def mapped_vectors(parts: Parts, scratch: Path) -> tuple[Vectors, Bools]:
+    """The embeddings of all the parts in a memory-mapped file, and which of them exist."""
+    count = sum(len(names) for names, _ in parts)
+    if not scratch.exists():
+        with atomic(scratch) as partial:
+            mapped, start = None, 0
+            for names, shards in parts:
+                index = pd.Index(names)
+                for shard in shards:
+                    table = read_arrow(shard, ["image", "embedding"])
+                    found, rows = (
+                        column_vectors(table["embedding"]),
+                        index.get_indexer(table["image"].to_pandas()),
+                    )
+                    if mapped is None:
+                        mapped = np.lib.format.open_memmap(
+                            partial, "w+", np.float32, (count, found.shape[1])
+                        )
+                    mapped[start + rows[rows >= 0]] = found[rows >= 0]
+                start += len(names)
+            assert mapped is not None
+            mapped.flush()
+    vectors = np.load(scratch, mmap_mode="r")
+    return Vectors(vectors), vectors.any(axis=1)

@@ -9,8 +9,8 @@ from faceparity.arrays import Bools, Floats
 from faceparity.calibration.beta import COSINE
 from faceparity.calibration.maps import CalibrationMap
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
-from faceparity.calibration.scores import cosines, unit_length
 from faceparity.metrics.predictions import Prediction
+from faceparity.metrics.similarity import cosines, unit_length
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,6 @@ class Run:
             predictions=calibrated["predictions"],
             thresholds=calibrated["thresholds"],
         )
-        about = {"dataset": self.dataset, "model": self.model, "method": method}
+        about: dict[str, Any] = {"dataset": self.dataset, "model": self.model, "method": method}
         about |= {"protocol": self.protocol_name, "clusters": clusters, "seed": seed}
         return Result(about, scored, clustered, calibrated, evaluated)

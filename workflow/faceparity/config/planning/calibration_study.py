@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.config.planning.calibration import Result, Run
+from faceparity.config.planning.data import NoData
 from faceparity.config.planning.faircal_paper import FairCalPaper
 from faceparity.config.planning.graph import File
 from faceparity.config.planning.models import ModelPlanner
@@ -15,7 +16,8 @@ from faceparity.config.planning.publication import (
     publish_pairs,
     tables_from,
 )
-from faceparity.config.registry import METHODS
+from faceparity.config.registry import FORMATS, METHODS
+from faceparity.config.schema import Study
 from faceparity.errors import FaceparityError
 
 SUMMARY_FILES = [
@@ -28,9 +30,13 @@ SUMMARY_FILES = [
 ]
 
 
-def plan_calibration_study(models: ModelPlanner, name: str) -> Publication:
+def plan_calibration_study(models: ModelPlanner, name: str, study: Study) -> Publication:
     data, config = models.data, models.data.config
-    study = config.studies[name]
+    for dataset in study.runs:
+        if FORMATS[data.entry(dataset).format].has_templates:
+            raise FaceparityError(
+                f"{dataset} compares templates, which only a `debface` study can do."
+            )
     listed = [
         Run(models, study, dataset, model, study.protocol[0])
         for dataset, names in study.runs.items()
@@ -40,7 +46,7 @@ def plan_calibration_study(models: ModelPlanner, name: str) -> Publication:
     absent = [data.absence(dataset) for dataset in study.runs if dataset not in present]
     runs = [run for run in listed if run.dataset in present]
     if not runs:
-        raise FaceparityError(" ".join(absent) or "Its `runs` names no model.")
+        raise NoData(" ".join(absent) or "Its `runs` names no model.")
     paper = FairCalPaper(name, listed, runs) if study.kind == "faircal" else None
 
     results = [r for run in runs for r in _results(run)] + (paper.sweep() if paper else [])

@@ -9,8 +9,13 @@ from faceparity.config.planning.listing import Listing, find_file, list_folder, 
 from faceparity.config.registry import FORMATS
 from faceparity.config.schema import Config, Dataset
 from faceparity.errors import FaceparityError, suggest
+from faceparity.store.files import PACKS
 
 Entry = TypeVar("Entry")
+
+
+class NoData(FaceparityError):
+    """A data set is not on disk. A paper's study builds what it can without it."""
 
 
 def lookup(section: str, entries: dict[str, Entry], name: str) -> Entry:
@@ -35,10 +40,27 @@ class DataPlanner:
             self._listings[root] = list_folder(Path(root).expanduser())
         return self._listings[root]
 
-    def is_available(self, name: str) -> bool:
+    def is_on_disk(self, name: str) -> bool:
+        """Or can be made without the network."""
         dataset = self.entry(name)
-        made_here = dataset.drawn or dataset.downloads
-        return bool(made_here or dataset.pairs or dataset.images) or not self.listing(name).is_empty
+        return (
+            bool(dataset.drawn or dataset.pairs or dataset.images)
+            or not self.listing(name).is_empty
+        )
+
+    def is_available(self, name: str) -> bool:
+        return bool(self.entry(name).downloads) or self.is_on_disk(name)
+
+    def is_aligned(self, name: str) -> bool:
+        return self.entry(name).aligned or FORMATS[self.entry(name).format].packed
+
+    def _root_has_pictures(self, name: str) -> bool:
+        dataset, listing = self.entry(name), self.listing(name)
+        if FORMATS[dataset.format].packed:
+            return bool(dataset.pairs) or any(
+                file.lower().endswith(PACKS) for file in listing.tables
+            )
+        return listing.picture_count > 0
 
     def absence(self, name: str) -> str:
         dataset = self.entry(name)
@@ -46,7 +68,7 @@ class DataPlanner:
         return f"There is no {name} in {dataset.root}" + (f": {source}." if source else ".")
 
     def has_pictures(self, name: str) -> bool:
-        return self._generated_folder(name) is not None or self.listing(name).picture_count > 0
+        return self._generated_folder(name) is not None or self._root_has_pictures(name)
 
     def download(self, addresses: list[str], sha256: str, by_hand: Path) -> File:
         settings = {"addresses": addresses, "sha256": sha256, "by_hand": str(by_hand)}
@@ -60,6 +82,10 @@ class DataPlanner:
                 "attributes": self.entry(name).attributes,
                 "seed": self.config.seed,
             }
+            if rename := self.entry(name).rename:
+                settings["source"]["rename"] = rename
+            if FORMATS[self.entry(name).format].from_names and not self.entry(name).drawn:
+                settings["pictures"] = self.listing(name).pictures
             folder = None if self._names_its_tables(name) else self._generated_folder(name)
             self._tables[name] = self.graph.add("read_dataset", name, settings, folder=folder)
         return self._tables[name]
@@ -112,7 +138,7 @@ class DataPlanner:
             settings = {"format": dataset.format, "seed": [self.config.seed, *name.encode()]}
             return self.graph.add("draw", name, settings | dataset.drawn.model_dump())["folder"]
         listing = self.listing(name)
-        if listing.picture_count:
+        if self._root_has_pictures(name):
             return None
         if listing.archives:
             archives = {str(root / archive): when for archive, when in listing.archives.items()}

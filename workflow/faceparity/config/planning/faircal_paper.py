@@ -13,6 +13,7 @@ PAPER_CLUSTERS = 100
 PANELS = ("baseline", "fsn", "oracle", "faircal", "faircal-gmm")
 TIMED = ("baseline", "fsn", "faircal", "faircal-gmm")
 SWEPT = ("faircal", "faircal-gmm")
+SWEPT_MODELS = 2
 FIGURES = "faceparity.report.faircal."
 
 
@@ -48,7 +49,7 @@ class FairCalPaper:
         bfw = [run for run in self.listed if run.format == "bfw"] or self.listed
         return [
             self._result(run, method, clusters)
-            for run in bfw
+            for run in bfw[:SWEPT_MODELS]
             if run in self.runs
             for method in SWEPT
             if method in run.study.methods

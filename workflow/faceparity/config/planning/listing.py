@@ -1,6 +1,7 @@
 """What is on disk, as names, sizes and times. No file is opened."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,18 +23,18 @@ class Listing:
 
 
 def list_folder(root: Path) -> Listing:
-    pictures, tables, archives = [], {}, {}
+    pictures, count, tables, archives = hashlib.sha256(), 0, {}, {}
     for name, entry in walk(root) if root.is_dir() else ():
         lower = name.lower()
         if lower.endswith(PICTURES):
             status = entry.stat()
-            pictures.append(f"{name}:{status.st_size}:{status.st_mtime_ns}")
+            pictures.update(os.fsencode(f"{name}:{status.st_size}:{status.st_mtime_ns}\n"))
+            count += 1
         elif lower.endswith(TABLES):
             tables[name] = stamp(root / name)
         elif lower.endswith(ARCHIVES) and "/" not in name:
             archives[name] = stamp(root / name)
-    digest = hashlib.sha256("\n".join(pictures).encode(errors="surrogateescape")).hexdigest()
-    return Listing(len(pictures), digest, tables, archives)
+    return Listing(count, pictures.hexdigest(), tables, archives)
 
 
 def stamp(path: Path) -> str:

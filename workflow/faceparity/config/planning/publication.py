@@ -10,6 +10,7 @@ from faceparity.config.home import CAPTIONS
 from faceparity.config.planning.data import DataPlanner
 from faceparity.config.planning.graph import File, digest, upstream_of
 from faceparity.config.planning.models import ModelPlanner
+from faceparity.config.schema import Study
 
 TABLE_ENDINGS = (".csv", ".md", ".tex")
 FIGURE_ENDINGS = (".pdf", ".png")
@@ -98,7 +99,8 @@ def provenance(models: ModelPlanner, study: str, products: Iterable[File]) -> di
     """The config that a study used, the listings of its images, and the results it kept."""
     config, steps = models.data.config, upstream_of(products)
     used = {(step.stage, step.label) for step in steps}
-    runs = config.studies[study].runs
+    entry = config.studies[study]
+    runs = entry.runs if isinstance(entry, Study) else {"": list(entry.models.values())}
     shown = {
         "datasets": {n for n in config.datasets if n in runs or ("read_dataset", n) in used},
         "models": {name for names in runs.values() for name in names},
@@ -118,3 +120,17 @@ def provenance(models: ModelPlanner, study: str, products: Iterable[File]) -> di
         "listings": {s.label: s.settings["pictures"] for s in steps if "pictures" in s.settings},
         "kept": sorted({step.stage for step in steps if step.kept}),
     }
+
+
+def publish_model(models: ModelPlanner, name: str) -> Publication:
+    """A training's weights, as safetensors and as ONNX, and the history of its losses."""
+    trained, config = models.training(name), models.data.config
+    files = {
+        "safetensors": trained["weights"],
+        "onnx": models.exported(name),
+        "history.parquet": trained["history"],
+    }
+    copies = {f"{name}.{ending}": (file, file.path) for ending, file in files.items()}
+    return Publication(
+        f"model.{name}", Path(config.results, "models"), models.data.graph.cache / "publish", copies
+    )

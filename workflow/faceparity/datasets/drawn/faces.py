@@ -13,6 +13,9 @@ TRAITS = 24
 # Groups differ in traits that stand for no real population: a tint and a shift of the geometry.
 TINTS = np.array([[205, 165, 140], [190, 168, 125], [200, 150, 150], [172, 150, 135]])
 GROUP_SHIFTS = np.random.default_rng(7).normal(0, 0.8, (len(GROUPS), TRAITS))
+LANDMARKS = np.array([-0.39 - 0.22j, 0.39 - 0.22j, 0.22j, -0.3 + 0.62j, 0.3 + 0.62j])
+# The scale and place that put those on ArcFace's template.
+ALIGNED_UNIT, ALIGNED_ORIGIN = 47.5, 56 + 62.2j
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,15 @@ def new_person(group: int, style: int, random: np.random.Generator) -> Person:
 class _Canvas:
     """Coordinates are in face units: about -1 to 1 across the face, with y pointing down."""
 
-    def __init__(self, size: tuple[int, int], random: np.random.Generator) -> None:
+    def __init__(self, size: tuple[int, int], random: np.random.Generator, aligned: bool) -> None:
         width, height = size
         rows, columns = np.mgrid[:height, :width].astype(np.float32)
         unit = min(size) * random.uniform(0.29, 0.34)
         self.origin = complex(width * random.normal(0.5, 0.02), height * random.normal(0.5, 0.02))
+        if aligned:
+            unit, self.origin = ALIGNED_UNIT, ALIGNED_ORIGIN
         x, y = (columns - self.origin.real) / unit, (rows - self.origin.imag) / unit
-        roll = random.normal(0, 0.08)
+        roll = random.normal(0, 0.02 if aligned else 0.08)
         cos, sin = float(np.cos(roll)), float(np.sin(roll))
         self.x, self.y, self.unit = x * cos + y * sin, y * cos - x * sin, unit
         self.axis = unit * complex(cos, sin)
@@ -73,10 +78,16 @@ class _Canvas:
 
 
 def draw_face(
-    person: Person, age: int, size: tuple[int, int], random: np.random.Generator
+    person: Person,
+    age: int,
+    size: tuple[int, int],
+    random: np.random.Generator,
+    *,
+    aligned: bool = False,
 ) -> Image.Image:
+    """The picture's `info["landmarks"]` holds its five landmarks."""
     t = 2 * np.tanh((person.traits + random.normal(0, 0.22, TRAITS)) / 2)
-    canvas = _Canvas(size, random)
+    canvas = _Canvas(size, random, aligned)
     skin = TINTS[person.group] * (1 + 0.06 * t[0]) + 5 * t[1:4]
     grey = np.clip((age - 30) / 50, 0, 1)
     hair = (1 - grey) * (np.array([70, 52, 40]) * (1 + 0.3 * t[4]) + 9 * t[5:8]) + grey * 175
@@ -113,4 +124,7 @@ def draw_face(
     light = random.normal(1, 0.08) + random.normal(0, 0.07) * canvas.x
     pixels = canvas.pixels * light * random.normal(1, 0.025, (3, 1, 1)).astype(np.float32)
     pixels += 3 * random.standard_normal(pixels.shape, np.float32)
-    return Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8).transpose(1, 2, 0))
+    picture = Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8).transpose(1, 2, 0))
+    marks = canvas.origin + canvas.axis * (turn + LANDMARKS)
+    picture.info["landmarks"] = np.c_[marks.real, marks.imag]
+    return picture

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from faceparity.datasets.demographics import age_groups
+from faceparity.datasets.drawn import benchmark_layouts
 from faceparity.datasets.drawn.crowd import Crowd, Pair, Shot
 from faceparity.datasets.drawn.faces import GROUPS, STYLES
 
@@ -85,8 +87,11 @@ def write_table(crowd: Crowd, root: Path) -> None:
     for shot in crowd.shots():
         person, name = crowd.people[shot[0]], f"p{shot[0]:05d}/{shot[1]}.jpg"
         crowd.save(shot, root / name)
-        rows.append((name, f"p{shot[0]:05d}", GROUPS[person.group], STYLES[person.style]))
-    images = pd.DataFrame(rows, columns=["image", "identity", "group", "style"])
+        rows.append(
+            (name, f"p{shot[0]:05d}", GROUPS[person.group], STYLES[person.style], crowd.age(shot))
+        )
+    images = pd.DataFrame(rows, columns=["image", "identity", "race", "gender", "age"])
+    images["age"] = age_groups(images.age)
     images.to_csv(root / "images.csv", index=False)
 
 
@@ -95,4 +100,14 @@ LAYOUTS: dict[str, Callable[[Crowd, Path], None]] = {
     "rfw": write_rfw,
     "lfw": write_lfw,
     "table": write_table,
+    "folders": benchmark_layouts.write_folders,
+    "bupt": benchmark_layouts.write_bupt,
+    "fgnet": benchmark_layouts.write_fgnet,
+    "agedb": benchmark_layouts.write_agedb,
+    "utkface": benchmark_layouts.write_utkface,
+    "cacd-vs": benchmark_layouts.write_cacd_vs,
+    "recordio": benchmark_layouts.write_recordio,
+    "bin": benchmark_layouts.write_bin,
+    "ijba": benchmark_layouts.write_ijba,
+    "ijbc": benchmark_layouts.write_ijbc,
 }

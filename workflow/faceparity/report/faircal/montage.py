@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
-from faceparity.faces.pictures import Unreadable, load_picture
+from faceparity.faces.pictures import Unreadable, load_row
 from faceparity.report import style
 from faceparity.report.faircal.fold_scores import nearest_fold
 from faceparity.store.job import Job
@@ -16,7 +16,7 @@ CLUSTERS, SIDE, TILE = 5, 10, 64
 def _sheet(pictures: pd.DataFrame) -> Image.Image:
     sheet = Image.new("RGB", (SIDE * TILE,) * 2, "#eeeeee")
     for place, row in enumerate(pictures.head(SIDE**2).itertuples()):
-        picture = load_picture(row.file, row.offset, row.length)
+        picture = load_row(row)
         if not isinstance(picture, Unreadable):
             sheet.paste(
                 ImageOps.fit(picture, (TILE, TILE)), (place % SIDE * TILE, place // SIDE * TILE)

@@ -1,5 +1,7 @@
 """Figure 1: each group's genuine and impostor scores, and the thresholds for an FPR of 5%."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -24,17 +26,18 @@ def nearest_threshold(scores: Floats, labels: Bools) -> float:
     return float(InterpolatedRoc(roc, capped=True).thresholds[np.abs(roc.fpr - TARGET).argmin()])
 
 
-def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: str) -> None:
+def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: Any) -> None:
     """A binned kernel density with Scott's bandwidth, cut at the range of the scores."""
     span = max(float(np.ptp(scores)), 1e-3)
     counts, edges = np.histogram(scores, BINS, (scores.min(), scores.min() + span))
     bandwidth = max(scores.std() * len(scores) ** -0.2 / span * BINS, 1)
     density = gaussian_filter1d(counts.astype(float), bandwidth, mode="constant")
     heights, reach = (edges[1:] + edges[:-1]) / 2, width * density / density.max()
-    axes.fill_betweenx(heights, place, place + reach, linewidth=0.4, alpha=0.75, **look)  # type: ignore[arg-type]
+    axes.fill_betweenx(heights, place, place + reach, linewidth=0.4, alpha=0.75, **look)
     quartiles = np.quantile(scores, [0.25, 0.5, 0.75])
     ends = place + np.interp(quartiles, heights, reach)
-    axes.hlines(quartiles, place, ends, "0.15", [":", "--", ":"], linewidth=0.5)
+    for quartile, end, dashes in zip(quartiles, ends, (":", "--", ":"), strict=True):
+        axes.plot([place, end], [quartile] * 2, dashes, color="0.15", linewidth=0.5)
 
 
 def draw(job: Job) -> Figure:
@@ -55,7 +58,9 @@ def draw(job: Job) -> Figure:
         overall = nearest_threshold(scores, fold.labels)
         axes.axhline(overall, color="black", linewidth=0.9, label="Global FPR is 5%")
         slanted = crowded or max(map(len, fold.groups), default=0) > 6
-        look = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        look: dict[str, Any] = (
+            {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        )
         axes.set_xticks(range(len(fold.groups)), list(fold.groups), **look)
         axes.set(title=title, ylabel="Cosine similarity" if title == RAW else "Probability")
     figure.suptitle(fold.title)

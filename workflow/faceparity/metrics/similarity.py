@@ -15,9 +15,12 @@ def unit_length(vectors: Floats) -> Floats:
 
 def cosines(vectors: Floats, first: Ints, second: Ints) -> Floats:
     """In the precision of the vectors."""
-    unit = unit_length(vectors)
+    return dot_products(unit_length(vectors), first, second)
+
+
+def dot_products(vectors: Floats, first: Ints, second: Ints) -> Floats:
     scores = np.empty(len(first), vectors.dtype)
     for start in range(0, len(first), PAIRS_AT_ONCE):
         part = slice(start, start + PAIRS_AT_ONCE)
-        scores[part] = np.vecdot(unit[first[part]], unit[second[part]])
+        scores[part] = np.vecdot(vectors[first[part]], vectors[second[part]])
     return scores

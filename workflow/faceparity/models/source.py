@@ -1,0 +1,18 @@
+"""A job's weights: another job's output, or the user's own file."""
+
+from pathlib import Path
+
+from faceparity.errors import FaceparityError
+from faceparity.store.atomic import sha256
+from faceparity.store.job import Job
+
+
+def checked_weights(job: Job) -> tuple[Path, str]:
+    """The file and its sha256."""
+    weights = job.input("weights") if "weights" in job.inputs else Path(job.settings["weights"])
+    found, expected = sha256(weights), job.settings.get("sha256")
+    if expected and found != expected:
+        raise FaceparityError(
+            f"{weights} has the sha256 {found}, not {expected}. Replace the file."
+        )
+    return weights, found

@@ -1,0 +1,1 @@
+"""The tables and figures of DebFace (Gong, Liu and Jain, 2020)."""

@@ -1,0 +1,252 @@
+"""Tables 1 to 4 and the supplement's 1 to 5, with this run beside the printed values."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from faceparity.datasets.demographics import SPELLINGS, given_labels
+from faceparity.metrics.benchmarks import biasness
+from faceparity.report.debface.findings import COMPARED, TITLES, Findings, published
+from faceparity.report.table import (
+    BLANK,
+    SYNTHETIC,
+    Cell,
+    Column,
+    Row,
+    Table,
+    distinct,
+    number,
+    words,
+)
+from faceparity.report.titles import read_caption
+from faceparity.store.job import Job
+from faceparity.store.tables import read_notes, read_table
+
+PUBLISHED, THIS_RUN = "Published", "This run"
+LABELLER_TABLES = {"gender": "table_s2", "race": "table_s3", "age": "table_s4"}
+
+
+def build(job: Job) -> dict[str, Table | pd.DataFrame]:
+    found = Findings(job)
+    note = "synthetic" * job.settings["synthetic"]
+    data = {
+        name.replace("aucs", "cohorts"): table.assign(note=note)
+        for name, table in found.tables.items()
+    }
+    return data | {
+        "table_1": _biasness(found),
+        "table_2": _probes(found),
+        "table_3": _rfw(found),
+        "table_4": _benchmarks(found),
+        "table_s1": _datasets(found),
+        **{table: _labeller(found, attribute) for attribute, table in LABELLER_TABLES.items()},
+        "table_s5": _cross_age(found),
+    }
+
+
+def _cell(value: Any, digits: int) -> Cell:
+    if isinstance(value, Cell):
+        return value
+    if isinstance(value, str):
+        return words(value)
+    return (
+        number(value[0], value[1], digits) if isinstance(value, list) else number(value, digits=digits)
+    )
+
+
+def _table(
+    found: Findings,
+    name: str,
+    columns: Sequence[Column],
+    measured: Mapping[str, Mapping[str, Any]],
+    notes: Iterable[str],
+    *,
+    printed: Mapping[str, Mapping[str, Any]] | None = None,
+    digits: int = 2,
+    stub: str = "Method",
+) -> Table:
+    """The printed rows and then this run's, under the same columns."""
+    synthetic = found.job.settings["synthetic"]
+    rows = [
+        Row(
+            source + " (synthetic)" * is_synthetic,
+            TITLES.get(label, label[0].upper() + label[1:]),
+            [_cell(values.get(column.key), digits) for column in columns],
+            {"source": source.lower(), "row": label, "note": "synthetic" * is_synthetic},
+        )
+        for source, is_synthetic, section in (
+            (PUBLISHED, False, printed or published(name)),
+            (THIS_RUN, synthetic, measured),
+        )
+        for label, values in section.items()
+    ]
+    return Table(
+        *read_caption("debface", name),
+        columns,
+        rows,
+        distinct([SYNTHETIC * synthetic, *notes]),
+        stub,
+    )
+
+
+def _biasness(found: Findings) -> Table:
+    attributes = list(dict.fromkeys(["gender", "age", "race", *found.attributes]))
+    columns = [Column(key, key.capitalize(), "Verification") for key in ("all", *attributes)]
+    columns += [Column(f"estimation_{a}", a.capitalize(), "Estimation") for a in attributes]
+    measured = {
+        model: {"all": found.biasness(model, "cell"), "auc": found.auc(model)}
+        | {a: found.biasness(model, a) for a in attributes}
+        | {
+            f"estimation_{a}": biasness(found.select("estimation", model=model, target=a).accuracy)
+            for a in attributes
+        }
+        for model in COMPARED
+    }
+    notes = [*found.caveats(), *found.lacks("compared", "test", "estimation")]
+    cells = found.select("aucs", scope="cell").groupby("model").auc.agg(["count", "size"])
+    notes += [
+        f"All uses the {used} of {total} occupied cells that are large enough."
+        for used, total in cells.to_numpy()
+    ]
+    return _table(found, "table_1", [*columns, Column("auc", "AUC")], measured, notes)
+
+
+def _probes(found: Findings) -> Table:
+    attributes = list(dict.fromkeys(["gender", "race", "age", *found.attributes]))
+    columns = [Column(a, a.capitalize(), "Probe accuracy") for a in attributes]
+    columns += [
+        Column("auc", "AUC", "Verification"),
+        Column("effective_rank", "Effective rank", "Verification"),
+    ]
+
+    def row(column: str, **equal: str) -> dict[str, float]:
+        return {a: found.one("probes", column, attribute=a, **equal) for a in attributes}
+
+    measured = {
+        model: row("accuracy", model=model, probe="mlp")
+        | {"auc": found.auc(model), "effective_rank": found.rank(model)}
+        for model in COMPARED
+    }
+    measured |= {
+        f"{TITLES[m]}, linear probe": row("accuracy", model=m, probe="linear") for m in COMPARED
+    }
+    measured |= {"Always the largest class": row("majority")}
+    measured |= {
+        f"{TITLES[m]}, balanced accuracy": row("balanced", model=m, probe="mlp") for m in COMPARED
+    }
+    measured |= {"Chance, balanced accuracy": row("chance")}
+    notes = [
+        "Probes have two layers unless marked linear, and use only labels that come with the data."
+    ]
+    return _table(
+        found,
+        "table_2",
+        columns,
+        measured,
+        [*notes, *found.caveats(), *found.lacks("compared", "probes")],
+    )
+
+
+def _lost(found: Findings, *benchmarks: str) -> list[str]:
+    rows = found.tables["benchmarks"].query("benchmark in @benchmarks and lost_images > 0")
+    return [
+        f"{row.benchmark}: {row.lost_images:,} of {row.images:,} images have no embedding, and count as failures."
+        for row in rows.itertuples()
+    ] + found.lacks(*benchmarks)
+
+
+def _rfw(found: Findings) -> Table:
+    measured = {}
+    for metric, title in (("best_accuracy", "best threshold"), ("accuracy", "ten folds")):
+        rows = found.select("benchmarks", benchmark="rfw", metric=metric)
+        groups = [SPELLINGS["race"].get(group.lower(), group) for group in rows.group]
+        measured[f"DebFace-Race, {title}"] = dict(zip(groups, rows.value, strict=True)) | {
+            "biasness": biasness(rows.value)
+        }
+    printed = {name: dict(values) for name, values in published("table_3").items()}
+    rival = next(iter(printed.values()))
+    right = biasness(pd.Series(rival).drop("biasness"))
+    values = {"": rival["biasness"], "_corrected": round(right, 2)}
+    rival["biasness"] = Cell(f"{rival['biasness']:.2f} [{right:.2f}]", values, "flagged")
+    groups = list(
+        dict.fromkeys(g for row in (rival, *measured.values()) for g in row if g != "biasness")
+    )
+    columns = [*(Column(group, group) for group in groups), Column("biasness", "Biasness")]
+    flag = "† The printed biasness does not follow from its row, which gives the value in brackets: less than DebFace's."
+    return _table(
+        found, "table_3", columns, measured, [flag, *_lost(found, "rfw")], printed=printed
+    )
+
+
+def _results(
+    found: Findings, models: Iterable[str], metrics: Mapping[str, tuple[str, str]]
+) -> dict[str, Any]:
+    return {
+        model: {
+            key: [
+                found.one("benchmarks", c, benchmark=benchmark, model=model, metric=metric)
+                for c in ("value", "sd")
+            ]
+            for key, (benchmark, metric) in metrics.items()
+        }
+        for model in models
+    }
+
+
+def _benchmarks(found: Findings) -> Table:
+    metrics = {"lfw": ("lfw", "accuracy"), "ijba": ("ijba", "tar@0.001")}
+    columns = [Column("lfw", "Accuracy", "LFW"), Column("ijba", "0.1%", "IJB-A")]
+    for far in (1e-5, 1e-4, 1e-3):
+        metrics[f"ijbc_{far:g}"] = ("ijbc", f"tar@{far:g}")
+        columns.append(Column(f"ijbc_{far:g}", f"{100 * far:g}%", "IJB-C"))
+    measured = _results(found, (*COMPARED, "demoid"), metrics)
+    return _table(found, "table_4", columns, measured, _lost(found, "lfw", "ijba", "ijbc"))
+
+
+def _cross_age(found: Findings) -> Table:
+    measured = _results(
+        found, COMPARED, {"fgnet": ("fgnet", "rank1"), "cacd_vs": ("cacd_vs", "accuracy")}
+    )
+    columns = [Column("fgnet", "FG-NET"), Column("cacd_vs", "CACD-VS")]
+    return _table(found, "table_s5", columns, measured, _lost(found, "fgnet", "cacd_vs"))
+
+
+def _datasets(found: Findings) -> Table:
+    measured = {}
+    for name, path in found.named("dataset").items():
+        images = read_table(path)
+        labels = [a for a in found.attributes if given_labels(images, a).notna().any()]
+        people = images.identity.nunique() or None
+        measured[name] = {
+            "images": images.image.nunique(),
+            "people": people,
+            "labels": ", ".join(labels + ["identity"] * bool(people)) or BLANK,
+        }
+    printed = {row["title"]: row for row in published("table_s1").values()}
+    columns = [
+        Column("images", "Images"),
+        Column("people", "People"),
+        Column("labels", "Labels", numeric=False),
+    ]
+    notes = ["PCSO's printed number of people is also LFW's, and is probably a slip."]
+    return _table(
+        found, "table_s1", columns, measured, notes, printed=printed, digits=0, stub="Data set"
+    )
+
+
+def _labeller(found: Findings, attribute: str) -> Table:
+    name, path = LABELLER_TABLES[attribute], found.named("labeller").get(attribute)
+    classes = read_notes(path)["classes"] if path else []
+    measured = {
+        part: {row["class"]: row[part] for row in classes} for part in ("training", "testing")
+    }
+    columns = [
+        Column(c, c) for c in dict.fromkeys([*published(name)["training"], *measured["training"]])
+    ]
+    notes = (
+        []
+        if path
+        else found.lacks("labellers") or ["Lacking: this study does not train that labeller."]
+    )
+    return _table(found, name, columns, measured, notes, digits=0, stub="Part")

@@ -1,0 +1,58 @@
+# The values printed in Gong, Liu and Jain (2020) and its supplement. A pair is a mean and its sd.
+table_1:
+  columns: [all, gender, age, race, estimation_gender, estimation_age, estimation_race]
+  baseface: [6.83, 0.50, 3.13, 5.49, 12.38, 10.83, 14.58]
+  debface: [5.07, 0.15, 1.83, 3.70, 10.22, 7.61, 10.00]
+table_2:
+  columns: [gender, race, age]
+  baseface: [95.27, 89.82, 78.14]
+  debface: [73.36, 61.79, 49.91]
+table_3:
+  columns: [White, Black, East Asian, Indian, biasness]
+  Wang and Deng (2019): [96.27, 94.68, 94.82, 95.00, 0.93]
+  debface_race: [95.95, 93.67, 94.33, 94.78, 0.83]
+table_4:
+  columns: [lfw, ijba, ijbc_1e-05, ijbc_0.0001, ijbc_0.001]
+  DeepFace+: [97.35, null, null, null, null]
+  CosFace: [99.73, null, null, null, null]
+  ArcFace: [99.83, null, null, null, null]
+  Yin et al.: [null, [73.9, 4.2], null, null, 69.3]
+  Cao et al.: [null, [90.4, 1.4], 74.7, 84.0, 91.0]
+  Multicolumn: [null, [92.0, 1.3], 77.1, 86.2, 92.7]
+  PFE: [99.82, [95.3, 0.9], 89.6, 93.3, 95.5]
+  baseface: [99.38, [90.2, 1.1], 80.2, 88.0, 92.9]
+  debface: [98.97, [87.6, 0.9], 82.0, 88.1, 89.5]
+  demoid: [99.50, [92.2, 0.8], 83.2, 89.4, 92.9]
+table_s1:
+  columns: [title, images, people, labels]
+  cacd: [CACD, 163446, 2000, "age, identity"]
+  imdb: [IMDB, 460723, 20284, "gender, age, identity"]
+  utkface: [UTKFace, 24160, null, "gender, age, race"]
+  agedb: [AgeDB, 16488, 567, "gender, age, identity"]
+  afad: [AFAD, 165515, null, "gender, age, race"]
+  aaf: [AAF, 13322, 13322, "gender, age, identity"]
+  fgnet: [FG-NET, 1002, 82, "age, identity"]
+  rfw: [RFW, 665807, null, "race, some identities"]
+  imfdb: [IMFDB-CVIT, 34512, 100, "gender, age group, race, identity"]
+  deepglint: [Asian-DeepGlint, 2830146, 93979, "race, identity"]
+  ms1mv2: [MS-Celeb-1M, 5822653, 85742, identity]
+  pcso: [PCSO, 1447607, 5749, "gender, age, race, identity"]
+  lfw: [LFW, 13233, 5749, identity]
+  ijba: [IJB-A, 25813, 500, "gender, age, skin tone, identity"]
+  ijbc: [IJB-C, 31334, 3531, "gender, age, skin tone, identity"]
+table_s2:
+  columns: [male, female]
+  training: [321590, 229000]
+  testing: [15715, 10835]
+table_s3:
+  columns: [White, Black, East Asian, Indian]
+  training: [468139, 150585, 162075, 78260]
+  testing: [9469, 4115, 3336, 3748]
+table_s4:
+  columns: ["0-12", "13-18", "19-34", "35-44", "45-54", "55-100"]
+  training: [9539, 29135, 353901, 171328, 93506, 59599]
+  testing: [1085, 2681, 13848, 8414, 5479, 4690]
+table_s5:
+  columns: [fgnet, cacd_vs]
+  baseface: [90.55, 98.48]
+  debface: [93.3, 99.45]
