@@ -1,0 +1,24 @@
+import shutil
+
+import pytest
+
+from helpers import REPOSITORY, faceparity
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """A folder in which the real Snakefile has built the demos on a tiny drawn set."""
+    folder = tmp_path_factory.mktemp("smoke run")
+    shutil.copy(REPOSITORY / "tests/smoke.yaml", folder / "config.yaml")
+    (folder / "output.txt").write_text(faceparity(folder, "run"))
+    return folder
+
+
+@pytest.fixture
+def checkout(tmp_path_factory):
+    """A copy of the workflow whose code a test may edit."""
+    home = tmp_path_factory.mktemp("checkout")
+    for name in ("workflow", "profiles", "envs"):
+        shutil.copytree(REPOSITORY / name, home / name)
+    shutil.copy(REPOSITORY / "Snakefile", home)
+    return home

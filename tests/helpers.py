@@ -1,0 +1,146 @@
+"""Running the product as a user does, and small data to run it on."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+REPOSITORY = Path(__file__).parents[1]
+CONFORMANCE = REPOSITORY / "tests" / "data" / "conformance"
+SHARED = REPOSITORY.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared material is absent")
+
+
+def faceparity(folder, *arguments, home=REPOSITORY, status=0):
+    """Run the command in a folder, with the library and the workflow under `home`."""
+    done = subprocess.run(
+        [sys.executable, "-m", "faceparity", *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(home / "workflow")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == status, done.stdout[-6000:]
+    return done.stdout
+
+
+def pending(folder, *arguments, home=REPOSITORY):
+    """How many jobs of each rule a run would start."""
+    output = faceparity(folder, "run", *arguments, "--dry-run", home=home)
+    return Counter(re.findall(r"^(?:local)?rule (\S+):", output, re.MULTILINE))
+
+
+def write_config(folder, config):
+    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+
+
+def synthetic_people(people=120, shots=5, dimensions=16, seed=0):
+    """Images, embeddings and folded pairs. Group `c` is crowded, so it has more false matches."""
+    random = np.random.default_rng(seed)
+    group = np.arange(people) % 3
+    centres = random.normal(size=(3, dimensions))[group] * np.array([0.3, 0.6, 1.2])[group, None]
+    person = np.repeat(np.arange(people), shots)
+    vectors = (centres + random.normal(size=centres.shape))[person]
+    vectors += 0.8 * random.normal(size=vectors.shape)
+    images = pd.DataFrame(
+        {
+            "image": [f"p{p}/{n % shots}.jpg" for n, p in enumerate(person)],
+            "identity": [f"p{p}" for p in person],
+            "site": np.array(list("abc"))[group[person]],
+        }
+    )
+    fold = person // 3 % 5 + 1
+    first, second = np.triu_indices(len(person), 1)
+    genuine = person[first] == person[second]
+    keep = (fold[first] == fold[second]) & (genuine | (random.random(len(first)) < 0.3))
+    first, second = first[keep], second[keep]
+    names = images.image.to_numpy()
+    pairs = pd.DataFrame(
+        {
+            "image1": names[first],
+            "image2": names[second],
+            "label": genuine[keep] * 1,
+            "fold": fold[first],
+        }
+    )
+    return images, vectors.astype(np.float32), pairs
+
+
+def write_synthetic(folder, **size):
+    """Write `synthetic_people`, and return a config that names the files."""
+    images, vectors, pairs = synthetic_people(**size)
+    images.to_csv(folder / "images.csv", index=False)
+    pairs.to_csv(folder / "pairs.csv", index=False)
+    pd.DataFrame({"image": images.image, "embedding": list(vectors)}).to_parquet(
+        folder / "vectors.parquet"
+    )
+    return {
+        "datasets": {"mine": {"format": "table", "images": "images.csv", "pairs": "pairs.csv"}},
+        "models": {"vendor": {"kind": "precomputed", "embeddings": "vectors.parquet"}},
+        "studies": {
+            "mine": {
+                "runs": {"mine": ["vendor"]},
+                "methods": ["baseline", "faircal"],
+                "clusters": 4,
+            }
+        },
+    }
+
+
+def comparisons(images, pairs, vectors=None, clusters=None):
+    """The library's view of an image table, whose last attribute is `site` or `group`."""
+    from faceparity.calibration.cross_validation import Comparisons
+
+    attribute = "site" if "site" in images else "group"
+    first, second = (pd.Index(images.image).get_indexer(pairs[c]) for c in ("image1", "image2"))
+    if "score" not in pairs:
+        unit = vectors / np.linalg.norm(vectors.astype(float), axis=1, keepdims=True)
+        pairs = pairs.assign(score=(unit[first] * unit[second]).sum(axis=1))
+    groups = images[attribute].array
+    scored = pairs[["fold", "score"]].assign(
+        first=first,
+        second=second,
+        label=pairs.label == 1,
+        tested=True,
+        row=range(len(pairs)),
+        **{f"group1:{attribute}": groups[first], f"group2:{attribute}": groups[second]},
+    )
+    return Comparisons(
+        scored,
+        images.rename(columns={attribute: f"group:{attribute}"}),
+        None if vectors is None else lambda: vectors,
+        {} if clusters is None else dict.fromkeys(pairs.fold.unique(), np.asarray(clusters)),
+    )
+
+
+def held_out(method, data, protocol="strict", calibrator="beta", seed=0, **settings):
+    """Cross-validate a registered method, and return the result with the options it filled in."""
+    from faceparity.calibration.cross_validation import cross_validate
+    from faceparity.calibration.maps import MapFitter
+    from faceparity.calibration.method import Options
+    from faceparity.config.protocols import PRESETS
+    from faceparity.config.registry import METHODS, method_options
+    from faceparity.store.job import load_plugin
+
+    options = Options(
+        MapFitter(calibrator), **method_options(method, PRESETS[protocol], settings, seed)
+    )
+    return cross_validate(load_plugin(METHODS[method].plugin), data, options), options
+
+
+def metrics_of(data, result, protocol="strict", bins=10):
+    from faceparity.config.protocols import PRESETS
+    from faceparity.metrics.evaluate import Conventions, evaluate
+
+    return evaluate(
+        data.scored, result, Conventions(**PRESETS[protocol].conventions(), ece_bins=bins)
+    )[0]

@@ -1,0 +1,142 @@
+import os
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+import torch
+from facenet_pytorch import InceptionResnetV1
+from onnx import TensorProto, helper, numpy_helper
+
+from faceparity.datasets.precomputed import read_precomputed
+from faceparity.errors import FaceparityError
+from faceparity.models.device import choose_device
+from faceparity.models.facenet import FaceNet
+from faceparity.models.onnx_model import OnnxModel
+
+CROPS = np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), np.uint8)
+MATRIX = np.random.default_rng(1).normal(size=(192, 4)).astype(np.float32)
+no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+
+
+def onnx_model(tmp_path, shape=(1, 3, 8, 8), flatten=(0, -1), spatial=None, **options):
+    """A linear network. A `flatten` of (1, -1) ties it to batches of one."""
+    constants = {"shape": np.array(flatten), "matrix": MATRIX, "ones": np.ones(3, np.float32)}
+    nodes = [
+        helper.make_node("Reshape", ["data", "shape"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "matrix"], ["fc1"]),
+    ]
+    if spatial is not None:
+        nodes.append(
+            helper.make_node(
+                "BatchNormalization", ["data", *["ones"] * 4], ["normed"], spatial=spatial
+            )
+        )
+    graph = helper.make_graph(
+        nodes,
+        "net",
+        [helper.make_tensor_value_info("data", TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("fc1", TensorProto.FLOAT, [shape[0], 4])],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    path = tmp_path / "net.onnx"
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 8)], ir_version=7), path
+    )
+    usual = {
+        "device": "cpu",
+        "threads": 1,
+        "face": "centre",
+        "channels": "rgb",
+        "mean": 0,
+        "std": 1,
+    }
+    return OnnxModel(weights=path, **usual | options)
+
+
+@pytest.mark.parametrize(
+    ("batch", "flatten", "fixed"),
+    [(1, (0, -1), None), (1, (1, -1), 1), (2, (2, -1), 2), ("n", (0, -1), None)],
+)
+def test_a_fixed_batch_is_freed_only_where_that_is_right(tmp_path, batch, flatten, fixed):
+    model = onnx_model(tmp_path, (batch, 3, 8, 8), flatten)
+    assert (model.fixed_batch, model.crop.size) == (fixed, 8)
+    np.testing.assert_allclose(
+        model.embed(CROPS), CROPS.transpose(0, 3, 1, 2).reshape(5, -1) @ MATRIX, atol=0.01
+    )
+
+
+def test_channel_order_scale_and_channels_last(tmp_path):
+    model = onnx_model(tmp_path, (1, 8, 8, 3), channels="bgr", mean=127.5, std=127.5)
+    np.testing.assert_allclose(
+        model.embed(CROPS), (CROPS[..., ::-1] / 127.5 - 1).reshape(5, -1) @ MATRIX, atol=1e-4
+    )
+
+
+def test_unusable_onnx_files_are_named(tmp_path):
+    with pytest.raises(FaceparityError, match="spatial=0"):
+        onnx_model(tmp_path, spatial=0)
+    with pytest.raises(FaceparityError, match=r"takes tensor\(float\) \[1, 192\]"):
+        onnx_model(tmp_path, (1, 192))
+
+
+@no_gpu
+def test_cuda_without_a_gpu_is_an_error_and_auto_says_cpu(tmp_path):
+    for ask in (lambda: choose_device("cuda"), lambda: onnx_model(tmp_path, device="cuda")):
+        with pytest.raises(FaceparityError, match="`device` is cuda"):
+            ask()
+    assert onnx_model(tmp_path, device="auto").device == "cpu (onnxruntime)"
+
+
+def facenet(weights, pixels="standardised"):
+    return FaceNet(weights=weights, device="cpu", threads=2, face="centre", margin=0, pixels=pixels)
+
+
+def test_facenet_loads_the_official_layout_and_scales_pixels(tmp_path):
+    torch.manual_seed(0)
+    network = InceptionResnetV1(classify=True, num_classes=11)
+    crops = np.random.default_rng(0).integers(0, 256, (3, 160, 160, 3), np.uint8)
+    pixels = torch.from_numpy(crops).permute(0, 3, 1, 2).float()
+    with torch.no_grad():
+        for _ in range(3):  # gives the batch norms statistics of their own
+            network(pixels / 255)
+        torch.save(network.state_dict(), tmp_path / "w.pt")
+        network.eval().classify = False
+        for name, scaled in (("standardised", (pixels - 127.5) / 128), ("unit", pixels / 255)):
+            np.testing.assert_allclose(
+                facenet(tmp_path / "w.pt", name).embed(crops), network(scaled), atol=1e-5
+            )
+
+
+def test_weights_must_be_complete_and_run_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    for content in ({"conv2d_1a.conv.weight": torch.zeros(32, 3, 3, 3)}, Trap()):
+        torch.save(content, tmp_path / "w.pt")
+        with pytest.raises(FaceparityError, match="is not a state dict"):
+            facenet(tmp_path / "w.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_precomputed_embeddings(tmp_path, ending):
+    def read(vectors, images=("a", "b\\c", "007")):
+        table, path = (
+            pd.DataFrame({"image": images, "embedding": vectors}),
+            tmp_path / f"e.{ending}",
+        )
+        table.to_csv(path) if ending == "csv" else table.to_parquet(path)
+        return read_precomputed(path)
+
+    about, vectors = read([[1.0, 2.5], None, [3.0, -4.0]])
+    assert about[["image", "problem"]].to_numpy().tolist() == [
+        ["a", ""],
+        ["b/c", "empty embedding"],
+        ["007", ""],
+    ]
+    assert vectors.tolist() == [[1, 2.5], [0, 0], [3, -4]]
+    for wrong, message in (([0.0, 0.0], "zeros"), ([np.nan, 1.0], "NaN"), ([1.0], "another size")):
+        with pytest.raises(FaceparityError, match=f"'007' .*{message}"):
+            read([[1.0, 2.0], [1.0, 2.0], wrong])

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from facenet_pytorch import MTCNN, extract_face
+from PIL import Image
+from scipy.ndimage import map_coordinates
+
+from faceparity.datasets.drawn.faces import draw_face, new_person
+from faceparity.faces.align import TEMPLATE, BoxCrop, LandmarkWarp, choose_face
+from faceparity.faces.detect import Detector
+from faceparity.faces.pictures import Unreadable, load_picture
+
+
+def face(seed, size=(108, 124)):
+    random = np.random.default_rng(seed)
+    return draw_face(new_person(seed % 4, seed % 2, random), 30, size, random)
+
+
+def two_faces():
+    picture = Image.new("RGB", (420, 200), "grey")
+    picture.paste(face(1, (150, 170)), (0, 0))
+    picture.paste(face(2), (160, 40))
+    return picture
+
+
+def test_detection_equals_facenet_pytorchs_on_a_mixed_batch():
+    pictures = [
+        face(0),
+        Image.new("RGB", (108, 124)),
+        face(3),
+        two_faces(),
+        face(5).crop((30, 20, 108, 124)),
+    ]
+    tiny = [Image.new("RGB", (10, 200)), Image.new("RGB", (20, 20))]
+    found = Detector(torch.device("cpu")).detect(pictures + tiny)
+    assert [len(faces) for faces in found] == [1, 0, 1, 2, 1, 0, 0]
+    for picture, faces in zip(pictures, found, strict=False):
+        boxes, confidence, points = MTCNN(select_largest=False).detect(picture, landmarks=True)
+        if len(faces):
+            expected = np.c_[boxes, confidence, points.reshape(-1, 10)].astype(float)
+            np.testing.assert_allclose(faces, expected, atol=1e-3)
+
+
+def test_the_largest_and_the_central_face_can_differ():
+    picture = two_faces()
+    (faces,) = Detector(torch.device("cpu")).detect([picture])
+    assert (
+        choose_face(faces, picture.size, "largest")[2]
+        < 150
+        < choose_face(faces, picture.size, "centre")[0]
+    )
+
+
+@pytest.mark.parametrize("margin", [0, 14, 80])
+def test_box_crop_equals_facenet_pytorchs(margin):
+    box = np.array([20.3, 25.8, 88.1, 110.6])
+    expected = extract_face(face(0), box, 160, margin).permute(1, 2, 0).numpy()
+    np.testing.assert_array_equal(BoxCrop("centre", margin).cut(face(0), box), expected)
+
+
+def test_warp_undoes_a_known_similarity():
+    angle, picture = 0.3, face(0, (200, 200))
+    matrix = 1.2 * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    landmarks = TEMPLATE @ matrix.T + [55, 10]
+    crop = LandmarkWarp("centre").cut(picture, np.r_[np.zeros(5), landmarks.ravel()])
+    x, y = (np.stack(np.meshgrid(range(112), range(112)), -1) @ matrix.T + [55, 10]).transpose(
+        2, 0, 1
+    )
+    expected = map_coordinates(np.asarray(picture)[..., 0].astype(float), [y, x], order=1)
+    assert np.abs(crop[..., 0] - expected).max() <= 1
+
+
+@pytest.mark.parametrize("kind", ["L", "RGBA", "P", "CMYK", "I;16", "rotated"])
+def test_pictures_of_every_kind_load_as_upright_rgb(tmp_path, kind):
+    original, path = face(0), tmp_path / "FACE.TIF"
+    expected = original.convert("L").convert("RGB") if kind in ("L", "I;16") else original
+    if kind == "rotated":
+        exif = Image.Exif()
+        exif[0x0112] = 6
+        original.rotate(90, expand=True).save(path, "JPEG", exif=exif, quality=98, subsampling=0)
+    elif kind == "I;16":
+        Image.fromarray(np.asarray(original.convert("L")).astype(np.uint16) * 257).save(path, "PNG")
+    else:
+        (original.quantize() if kind == "P" else original.convert(kind)).save(path, "TIFF")
+    assert np.abs(np.asarray(load_picture(str(path)), float) - np.asarray(expected)).mean() < 3
+
+
+def test_unusable_files_give_their_reason(tmp_path):
+    face(0).save(cut := tmp_path / "cut.jpg")
+    cut.write_bytes(cut.read_bytes()[:1500])
+    Image.new("1", (9000, 9000)).save(huge := tmp_path / "huge.png")
+    found = [load_picture(name) for name in (str(cut), str(huge), "")]
+    assert found == [*map(Unreadable, ("unreadable file", "too many pixels", "missing file"))]

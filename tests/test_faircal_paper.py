@@ -1,0 +1,356 @@
+"""The paper's tables, figures and page."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import reference
+from faceparity.config.load import defaults
+from faceparity.report.faircal import published
+from faceparity.report.faircal.group_curves import fit_line, fpr_curves
+from faceparity.report.faircal.tables import metric_table
+from faceparity.report.faircal.violins import nearest_threshold
+from faceparity.report.render import as_frame, as_html, as_latex, as_markdown, write_formats
+from faceparity.report.results import Results
+from faceparity.report.table import Row, Table, columns, words
+from faceparity.report.verdicts import verdicts
+from helpers import SHARED, faceparity, needs_shared, pending, write_config, write_synthetic
+
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+PRINTED = pd.read_csv(published.FOLDER / "faircal.csv", dtype=str, keep_default_na=False)
+
+
+@pytest.fixture(scope="module")
+def study(smoke):
+    return smoke / "results/demo-faircal"
+
+
+@pytest.fixture(scope="module")
+def expected(study):
+    """Every metric by fold, from the published predictions and pair files alone."""
+    found = {}
+    for (dataset, method), predictions in pd.read_parquet(study / "predictions.parquet").groupby(
+        ["dataset", "method"]
+    ):
+        pairs = pd.read_csv(study.parent / f"pairs/{dataset}.csv").drop(columns="fold")
+        attributes, bins = (
+            (["intersection", "ethnicity", "gender"], 25)
+            if "bfw" in dataset
+            else (["ethnicity"], 10)
+        )
+        folds = []
+        for _, fold in predictions.join(pairs, on="row").groupby("fold"):
+            views = {a: fold[fold.attribute.isna() | (fold.attribute == a)] for a in attributes}
+            groups = {
+                a: [g for _, g in v[v[f"{a}1"] == v[f"{a}2"]].groupby(f"{a}1")]
+                for a, v in views.items()
+            }
+            main = attributes[0]
+            errors = [reference.calibration(g, bins) for a in attributes for g in groups[a]]
+            rates = [reference.group_rates(views[main], g) for g in groups[main]]
+            folds.append(
+                reference.accuracy(views[main]) | reference.spread(errors) | reference.spread(rates)
+            )
+        found[dataset, method] = 100 * pd.DataFrame(folds)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("number", "measure", "methods"),
+    [
+        (2, "", 4),
+        (3, "ks", 4),
+        (4, "fpr", 4),
+        (5, "", 6),
+        (6, "ks", 6),
+        (7, "fpr", 6),
+        (8, "ece", 3),
+        (9, "brier", 3),
+        (10, "fnr", 3),
+    ],
+)
+def test_every_cell_matches_an_independent_calculation(study, expected, number, measure, methods):
+    table = pd.read_csv(study / f"tables/table_{number}.csv")
+    is_rate = measure in ("fpr", "fnr")
+    assert len(table) == 2 * methods * (1 + is_rate)
+    for row in table.to_dict("records"):
+        folds = expected[row["dataset"], row["method"]]
+        stem = f"{measure}@{row[f'global_{measure}']}" if is_rate else measure
+        for key in (
+            ["mean", "aad", "mad", "std"][is_rate:]
+            if measure
+            else ["auroc", "tpr@0.001", "tpr@0.01"]
+        ):
+            values = folds[f"{stem}_{key}" if measure else key]
+            assert row[key] == pytest.approx(values.mean(), abs=1e-8)
+            assert measure or row[f"{key}_sd"] == pytest.approx(values.std(), abs=1e-8)
+            assert pd.isna(row[f"{key}_verdict"])
+            assert f"{values.mean():.2f}" in (study / f"tables/table_{number}.tex").read_text()
+
+
+def test_table_1_sums_snakemakes_benchmarks(study):
+    seconds = pd.read_csv(study / "tables/table_1.csv").set_index(["dataset", "step"]).seconds
+
+    def total(*patterns):
+        files = [f for pattern in patterns for f in (study.parent / "benchmarks").glob(pattern)]
+        return sum(pd.read_csv(file, sep="\t").s.sum() for file in files)
+
+    assert seconds["demo-bfw", "embeddings"] == pytest.approx(
+        total("detect/demo-bfw-*", "embed/demo-bfw-demo-c-*")
+    )
+    assert seconds["demo-rfw", "fsn"] == pytest.approx(
+        total("*/demo-rfw-demo-b-fsn-*", "cluster/demo-rfw-demo-b-kmeans-*")
+    )
+
+
+def test_the_demo_makes_everything_and_says_that_it_is_synthetic(smoke, study):
+    assert "Skipping faircal. There is no rfw in data/rfw" in (smoke / "output.txt").read_text()
+    assert not pending(smoke)
+    tables = list((study / "tables").iterdir())
+    assert len(tables) == 30
+    assert all("synthetic" in path.read_text() for path in [*tables, *study.glob("summary.*")])
+    for number in range(1, 6):
+        assert (study / f"figures/figure_{number}.pdf").read_bytes().startswith(b"%PDF")
+        assert Image.open(study / f"figures/figure_{number}.png").height > 600
+    page = (study / "report.html").read_text()
+    headings = re.findall("<h2.*?>(.*?)<", page)
+    assert (headings[0], headings[-1]) == ("Verdicts", "Provenance")
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+
+
+def test_one_cluster_in_the_sweep_is_the_baseline(study):
+    sweep = pd.read_csv(study / "sweep.csv").query("clusters == 1 and metric == 'auroc'")
+    baseline = pd.read_csv(study / "summary.csv").query(
+        "dataset == 'demo-bfw' and model == 'demo-c' and method == 'baseline' and metric == 'auroc'"
+    )
+    assert sweep["mean"].tolist() == pytest.approx(2 * baseline["mean"].tolist())
+
+
+def test_snakemakes_own_report_has_the_captions(smoke):
+    faceparity(smoke, "run", "--report", "snakemake.html")
+    assert "Kolmogorov-Smirnov" in (smoke / "snakemake.html").read_text()
+
+
+def compile_latex(folder, tables):
+    body = "\\clearpage\n".join(tables)
+    preamble = (
+        r"\documentclass{article}\usepackage[a4paper,margin=15mm]{geometry}\usepackage{booktabs}"
+    )
+    (folder / "all.tex").write_text(preamble + r"\begin{document}" + body + r"\end{document}")
+    done = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "all.tex"],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout[-2000:]
+    return done.stdout
+
+
+@needs_latex
+def test_the_latex_tables_compile_and_fit_the_page(smoke, tmp_path):
+    log = compile_latex(
+        tmp_path, [path.read_text() for path in smoke.glob("results/*/tables/*.tex")]
+    )
+    assert "Overfull" not in log
+
+
+def test_users_text_stays_text(tmp_path):
+    text = r"=1+1 <b>a|b</b> 50% & $x_1$ \input{y}"
+    table = Table("T.", text, columns("c"), [Row(text, text, [words(text)])], [text])
+    write_formats(table, tmp_path / "t")
+    assert pd.read_csv(tmp_path / "t.csv").c[0] == "'" + text
+    assert "<b>" not in as_html(table)
+    assert r"\<b\>a\|b" in as_markdown(table)
+    assert r"50\% \& \$x\_1\$ \textbackslash{}input\{y\}" in as_latex(table)
+
+
+def test_with_one_data_set_the_other_half_is_marked_as_having_no_data(tmp_path):
+    config = write_synthetic(tmp_path)
+    study = {"runs": {"rfw": ["webface"], "mine": ["vendor"]}, "methods": ["baseline"]}
+    write_config(tmp_path, config | {"studies": {"faircal": study}})
+    faceparity(tmp_path, "run")
+    table = pd.read_csv(tmp_path / "results/faircal/tables/table_2.csv", index_col="dataset")
+    assert table.loc["rfw", ["note", "auroc_ours"]].tolist() == ["no data", 84.46]
+    assert np.isnan(table.auroc["rfw"])
+    assert table.auroc["mine"] > 80
+
+
+def results_of(values, protocol="reproduction", **run):
+    """Results on the real RFW with the official weights, with the given values by fold."""
+    official = defaults()["models"]["webface"]["sha256"]
+    real = {
+        "dataset": "rfw",
+        "model": "webface",
+        "model_title": "W",
+        "kind": "facenet",
+        "format": "rfw",
+    }
+    real |= {
+        "synthetic": False,
+        "available": True,
+        "paper_model": "webface",
+        "departures": [],
+        "pairs": 24000,
+    }
+    real |= {
+        "weights_sha256": official,
+        "official_sha256": official,
+        "attributes": ["e"],
+        "groups": {"e": 4},
+        "folds": 5,
+    }
+    folds = pd.DataFrame(
+        {
+            "method": method,
+            "metric": metric,
+            "attribute": "e" if "_" in metric else None,
+            "fold": fold,
+            "value": value,
+            "groups": 4,
+        }
+        for (method, metric), by_fold in values.items()
+        for fold, value in enumerate(np.broadcast_to(by_fold, 5))
+    ).astype({"attribute": "str"}).assign(dataset="rfw", model="webface", protocol=protocol, seed=0, clusters=100)
+    about = {"runs": [real | run], "seed": 0, "clusters": 100, "methods": {m: m for m, _ in values}}
+    about["protocols"] = {protocol: {"fold_ddof": 1, "calibration_groups": "main"}}
+    return Results(about, folds, pd.DataFrame())
+
+
+def test_cells_are_judged_against_the_protocols_own_column():
+    # Printed AUROC: 83.95 ± 0.22 by the authors, 84.46 ± 0.47 by the reproduction. Mean KS: 5.55.
+    values = {
+        ("baseline", "auroc"): 84.9,
+        ("baseline", "ks_mean"): 6.3,
+        ("baseline", "ks_aad"): 2.7,
+        ("fsn", "ks_mean"): 3.9,
+    }
+    verdict = {
+        p: as_frame(metric_table(results_of(values, p), 2)).auroc_verdict[0]
+        for p in ("reproduction", "original", "strict")
+    }
+    assert verdict == {"reproduction": "reproduced", "original": "differs", "strict": ""}
+    table = as_frame(metric_table(results_of(values), 3)).set_index("method")
+    assert table.loc["baseline", ["mean_verdict", "aad_verdict"]].tolist() == [
+        "reproduced",
+        "differs",
+    ]
+    assert table.loc["fsn", ["mean_ours", "mean_ours_flag", "mean_verdict"]].tolist() == [
+        3.9,
+        "ece-not-ks",
+        "",
+    ]
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"synthetic": True},
+        {"pairs": 2400},
+        {"weights_sha256": "0"},
+        {"kind": "precomputed"},
+        {"departures": ["K is not 100"]},
+    ],
+)
+def test_only_the_real_thing_is_judged(difference):
+    table = metric_table(results_of({("baseline", "auroc"): 84.46}, **difference), 2)
+    assert as_frame(table).auroc_verdict[0] == ""
+    assert any(note.startswith("Not judged") for note in table.notes)
+
+
+@pytest.mark.parametrize(
+    ("gain", "rival", "verdict"),
+    [
+        ([2, 3, 2, 3, 2], 0, "supported"),
+        ([2, -3, 2, -1, 2], 0, "inconclusive"),
+        ([-2, -3, -2, -3, -2], 0, "contradicted"),
+        ([2, 3, 2, 3, 2], 9, "mixed"),
+    ],
+)
+def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
+    from scipy.stats import ttest_rel
+
+    base = np.array([70.0, 80, 60, 75, 65])
+    values = {
+        ("baseline", "auroc"): base,
+        ("faircal", "auroc"): base + gain,
+        ("fsn", "auroc"): base + rival,
+    }
+    values |= {("baseline", "fpr@0.01_aad"): base, ("faircal", "fpr@0.01_aad"): base - gain}
+    results = results_of(values)
+    found = verdicts(results).groupby("claim").first()
+    assert found.verdict.to_dict() == {
+        "accuracy": verdict,
+        "equal_fpr": verdict.replace("mixed", "supported"),
+        "calibration": "not tested",
+        "gmm": "not tested",
+    }
+    assert found.loc["accuracy", ["low", "high"]].tolist() == pytest.approx(
+        list(ttest_rel(base + gain, base).confidence_interval())
+    )
+    gmm = results.all_folds.query("method == 'faircal'").assign(method="faircal-gmm")
+    same = replace(results, all_folds=pd.concat([results.all_folds, gmm]))
+    assert set(verdicts(same).query("claim == 'gmm'").verdict) == {"supported"}
+
+
+def test_figure_thresholds_and_sse():
+    random = np.random.default_rng(0)
+    pairs = pd.DataFrame({"label": random.random(3000) < 0.5, "group": random.integers(0, 3, 3000)})
+    pairs["score"] = np.tanh(random.normal(pairs.label + 0.2 * pairs.group))
+    fpr, _, thresholds = reference.curve(pairs)
+    scores, labels = pairs.score.to_numpy(), pairs.label.to_numpy()
+    assert nearest_threshold(scores, labels) == thresholds[abs(fpr - 0.05).argmin()]
+    own = [reference.curve(group) for _, group in pairs.groupby("group")]
+    x = np.concatenate([np.interp(t, thresholds[::-1], fpr[::-1]) for _, _, t in own])
+    y = np.concatenate([rates for rates, _, _ in own])
+    line, (sse,), *_ = np.polyfit(x[x < 0.1], y[x < 0.1], 1, full=True)
+    groups = {g: (pairs.group == g).to_numpy() for g in range(3)}
+    assert fit_line(fpr_curves(scores, labels, groups)) == pytest.approx((*line, sse))
+
+
+@needs_shared
+def test_published_values_are_the_papers_in_the_papers_order():
+    text = (SHARED / "papers/faircal-reproduction.txt").read_text()
+    names = {
+        "Cosine sims": "scores",
+        "FairCal - GMM": "faircal-gmm",
+        "FairCal-GMM-full": "faircal-gmm",
+    }
+    for number, block in enumerate(re.split(r"\nTable \d+\. ", text)[:10], 1):
+        printed = [
+            (names.get(fields[1], fields[1].lower()), cell)
+            for fields in (line.split("\t") for line in block.splitlines())
+            for cell in fields[2:]
+            if re.fullmatch(r"[\d.±]+", cell)
+        ]
+        rows = PRINTED[PRINTED.table == str(number)]
+        assert printed == list(
+            zip(rows.method, (rows.value + "±" + rows.sd).str.rstrip("±"), strict=True)
+        )
+    counts = pd.read_csv(published.FOLDER / "faircal_pairs.csv").pairs
+    assert all(f"{count:,}" in text for count in counts)
+
+
+def test_flags_agree_with_the_faults_that_they_name():
+    cells = PRINTED.assign(statistic=PRINTED.metric.str.split("_").str[-1])
+    cells = cells.set_index(["table", "dataset", "model", "method", "statistic", "source"]).query(
+        "metric.str.match('ks|ece|brier')"
+    )
+    for (_, dataset, model, *rest), cell in cells.iterrows():
+        if cell.flag == "repeats-ks":
+            assert cell.value == cells.value["3", dataset, model, *rest]
+        if cell.flag == "repeats-vggface2":
+            assert cell.value == cells.value["6", dataset, "vggface2", *rest]
+    counts = {"repeats-ks": 96, "ece-not-ks": 16 + 60, "repeats-vggface2": 40, "typo": 9}
+    assert PRINTED.flag[PRINTED.flag != ""].value_counts().to_dict() == counts
+    assert PRINTED.query(
+        "table == '2' and dataset == 'bfw' and model == 'arcface' and method == 'faircal' and metric == 'tpr@0.001'"
+    ).value.tolist() == ["86.28", "84.95"]

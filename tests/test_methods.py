@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from faceparity.calibration.methods.fsn import nearest_threshold
+from faceparity.config.registry import METHODS
+from faceparity.metrics.predictions import Variant
+from helpers import comparisons, held_out, metrics_of, synthetic_people
+
+IMAGES, VECTORS, PAIRS = synthetic_people()
+SITES = IMAGES.site.factorize()[0]
+QUICK = {
+    "agenda": {"episodes": 2, "identity_epochs": 3, "discriminator_epochs": 2, "episode_epochs": 1}
+}
+
+
+def predict(method, pairs=PAIRS, clusters=SITES, images=IMAGES, **options):
+    data = comparisons(images, pairs, VECTORS, clusters)
+    result, _ = held_out(method, data, **QUICK.get(method, {}) | options)
+    return np.array(result.predictions[result.variant()])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_test_folds_labels_do_not_reach_its_predictions(method):
+    inside = (PAIRS.fold == 2).to_numpy()
+    flipped = PAIRS.assign(label=np.where(inside, 1 - PAIRS.label, PAIRS.label))
+    before, after = predict(method), predict(method, flipped)
+    np.testing.assert_array_equal(before[:, inside], after[:, inside])
+    assert not np.array_equal(before[1, ~inside], after[1, ~inside])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_swapping_a_pairs_sides_changes_nothing(method):
+    swapped = PAIRS.rename(columns={"image1": "image2", "image2": "image1"})
+    np.testing.assert_allclose(predict(method), predict(method, swapped), atol=1e-6)
+
+
+def test_faircal_with_one_cluster_is_the_baseline():
+    np.testing.assert_allclose(
+        predict("faircal", clusters=0 * SITES)[1], predict("baseline")[1], atol=1e-9
+    )
+
+
+def test_faircal_evens_out_a_planted_bias():
+    data = comparisons(IMAGES, PAIRS, VECTORS, SITES)
+    aad = {
+        m: metrics_of(data, held_out(m, data)[0]).query("metric == 'fpr@0.01_aad'").value.mean()
+        for m in ("baseline", "faircal")
+    }
+    assert aad["faircal"] < 0.6 * aad["baseline"]
+
+
+@pytest.mark.parametrize("method", ["faircal", "fsn"])
+def test_clusters_without_calibration_pairs_fall_back_to_the_global_fit(method):
+    fold = IMAGES.image.map(PAIRS.groupby("image1").fold.first()).ffill().astype(int)
+    data = comparisons(IMAGES, PAIRS, VECTORS, fold - 1)
+    result, options = held_out(method, data)
+    expected = predict("baseline")[1 if method == "faircal" else 0]
+    np.testing.assert_allclose(result.predictions[result.variant()].score, expected)
+    assert options.maps.counts["global"] == 5 * len(result.predictions)
+
+
+def test_oracle_zeroes_mixed_pairs_only_under_the_papers_protocols():
+    images = IMAGES.assign(site=IMAGES.site.where(IMAGES.identity != "p0"))
+    first, second = (PAIRS[c].map(images.set_index("image").site) for c in ("image1", "image2"))
+    unknown = (first.isna() | second.isna()).to_numpy()
+    mixed = (first != second).to_numpy() & ~unknown
+    overall = predict("baseline")[1]
+    paper, strict = (
+        predict("oracle", images=images, protocol=p)[1] for p in ("original", "strict")
+    )
+    assert (paper[mixed] == 0).all()
+    np.testing.assert_allclose(paper[unknown], overall[unknown])
+    np.testing.assert_allclose(strict[mixed | unknown], overall[mixed | unknown])
+
+
+def test_fsns_threshold_is_a_corner_of_scikit_learns_curve():
+    random = np.random.default_rng(1)
+    chosen = []
+    for size in random.integers(5, 3000, 60):
+        labels = np.r_[True, False, random.random(size) < 0.3]
+        scores = np.round(random.normal(labels, 1), 2)
+        fpr, _, thresholds = roc_curve(labels, scores)
+        chosen.append(thresholds[abs(fpr - 0.001) == abs(fpr - 0.001).min()].min())
+        assert nearest_threshold(scores, labels, 0.001) == (
+            None if np.isinf(chosen[-1]) else chosen[-1]
+        )
+    assert np.isinf(chosen).any()
+
+
+def test_fsn_follows_the_protocol_on_targets_and_unreachable_thresholds():
+    data = comparisons(IMAGES, PAIRS, VECTORS, np.arange(len(IMAGES)) % 149)
+    (paper, noted), (strict, _) = (held_out("fsn", data, p) for p in ("reproduction", "strict"))
+    assert list(paper.predictions) == [Variant(None, 0.001)]
+    assert list(strict.predictions) == [Variant(None, 0.001), Variant(None, 0.01)]
+    assert noted.maps.counts["sentinel"] > 0
+    shift = [(data.scored.score - r.predictions[r.variant()].score).max() for r in (paper, strict)]
+    assert shift[0] > 0.7 > 0.3 > shift[1]
+
+
+def test_agenda_is_seeded_and_keeps_identity():
+    first, again, other = (predict("agenda", seed=seed) for seed in (0, 0, 1))
+    np.testing.assert_array_equal(first, again)
+    assert not np.allclose(first, other)
+    assert roc_auc_score(PAIRS.label, first[0]) > 0.85
+
+
+def test_agendas_adversary_narrows_the_gap_between_groups(monkeypatch):
+    def gap():
+        """How much more alike impostors are within a group than across groups."""
+        score = predict(
+            "agenda",
+            PAIRS[PAIRS.fold < 3].reset_index(drop=True),
+            episodes=20,
+            episode_epochs=5,
+            discriminator_epochs=25,
+        )[0]
+        pairs = PAIRS[PAIRS.fold < 3]
+        first, second = (pairs[c].map(IMAGES.set_index("image").site) for c in ("image1", "image2"))
+        return roc_auc_score((first == second)[pairs.label == 0], score[pairs.label == 0])
+
+    adversarial = gap()
+    monkeypatch.setattr("faceparity.calibration.adversarial.DEBIASING_WEIGHT", 0)
+    assert adversarial < gap() - 0.02
