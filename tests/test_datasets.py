@@ -20,7 +20,7 @@ BFW = """\
 
 
 def read(form, root, **given):
-    source = Source(root, **given)
+    source = Source.from_settings({"root": root, **given})
     return complete(load_plugin(FORMATS[form].reader)(source), source)
 
 

@@ -208,18 +208,22 @@ def results_of(values, protocol="reproduction", **run):
         "groups": {"e": 4},
         "folds": 5,
     }
-    folds = pd.DataFrame(
-        {
-            "method": method,
-            "metric": metric,
-            "attribute": "e" if "_" in metric else None,
-            "fold": fold,
-            "value": value,
-            "groups": 4,
-        }
-        for (method, metric), by_fold in values.items()
-        for fold, value in enumerate(np.broadcast_to(by_fold, 5))
-    ).astype({"attribute": "str"}).assign(dataset="rfw", model="webface", protocol=protocol, seed=0, clusters=100)
+    folds = (
+        pd.DataFrame(
+            {
+                "method": method,
+                "metric": metric,
+                "attribute": "e" if "_" in metric else None,
+                "fold": fold,
+                "value": value,
+                "groups": 4,
+            }
+            for (method, metric), by_fold in values.items()
+            for fold, value in enumerate(np.broadcast_to(by_fold, 5))
+        )
+        .astype({"attribute": "str"})
+        .assign(dataset="rfw", model="webface", protocol=protocol, seed=0, clusters=100)
+    )
     about = {"runs": [real | run], "seed": 0, "clusters": 100, "methods": {m: m for m, _ in values}}
     about["protocols"] = {protocol: {"fold_ddof": 1, "calibration_groups": "main"}}
     return Results(about, folds, pd.DataFrame())

@@ -108,6 +108,6 @@ def test_the_lfw_study_downloads_its_data_and_weights(server, tmp_path):
     folds = pd.read_csv(tmp_path / "results/lfw/folds.csv")
     assert (set(folds.fold), set(folds.method)) == (set(range(1, 11)), {"baseline"})
     assert (
-        "Oracle: left out, as it needs an attribute"
+        "left out, as it needs an attribute: Oracle"
         in (tmp_path / "results/lfw/report.html").read_text()
     )

@@ -144,3 +144,26 @@ rule evaluate:
         job=plan.as_json("evaluate"),
     shell:
         stage("evaluate")
+
+
+rule measure:
+    """Rates by group, fairness measures and gains, with intervals that respect identity."""
+    input:
+        unpack(plan.inputs("measure")),
+    output:
+        groups=CACHE / "measure/{job}.parquet",
+        fairness=CACHE / "measure/{job}.fairness.parquet",
+        gains=CACHE / "measure/{job}.gains.parquet",
+        curves=CACHE / "measure/{job}.curves.parquet",
+    log:
+        LOGS / "measure/{job}.log",
+    benchmark:
+        BENCHMARKS / "measure/{job}.tsv"
+    threads: 1
+    resources:
+        mem_mb=4000,
+        runtime=60,
+    params:
+        job=plan.as_json("measure"),
+    shell:
+        stage("measure")

@@ -48,3 +48,15 @@ def fit_beta(
     elif b < 0:
         b, (a, c) = 0, fit_logistic(features[:1], targets)
     return BetaMap(float(a), float(b), float(c), bounds)
+
+
+def are_cosines(scores: Floats) -> bool:
+    """Rounding can take a cosine just past 1."""
+    return bool(np.abs(scores).max() <= 1 + 1e-3)
+
+
+def range_of(scores: Floats) -> Bounds:
+    """Bounds for scores on any other scale, with room so that the extremes are no outliers."""
+    low, high = float(scores.min()), float(scores.max())
+    room = 0.01 * (high - low) or 1
+    return low - room, high + room

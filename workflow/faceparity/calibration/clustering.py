@@ -17,18 +17,23 @@ from faceparity.metrics.similarity import unit_length
 @dataclass(frozen=True)
 class Clustering:
     algorithm: Literal["kmeans", "gmm"]
-    clusters: int
+    clusters: int | Literal["auto"]
     seed: int
     normalise_embeddings: bool
     gmm_regularisation: float = 1e-3
 
 
+def automatic_count(images: int) -> int:
+    """The papers' 100, or fewer where that would leave under 20 images in a cluster."""
+    return max(1, min(100, images // 20))
+
+
 def calibration_images(
-    scored: pd.DataFrame, images: int, clusters: int
+    scored: pd.DataFrame, images: int, clusters: int | Literal["auto"]
 ) -> Iterator[tuple[int, Bools]]:
     for split in splits(scored):
         seen = images_in(scored, split.calibration, images)
-        if clusters > seen.sum():
+        if clusters != "auto" and clusters > seen.sum():
             raise FaceparityError(
                 f"{clusters} clusters are more than the {seen.sum()} calibration images of fold "
                 f"{split.fold}. Ask for fewer."
@@ -41,12 +46,13 @@ def cluster_folds(scored: pd.DataFrame, embeddings: Floats, how: Clustering) -> 
     points = unit_length(embeddings) if how.normalise_embeddings else embeddings
     assigned: dict[int, Ints] = {}
     for fold, seen in calibration_images(scored, len(points), how.clusters):
-        labels = nearest_centre(points, fit_centres(points[seen], how.clusters, how.seed))
+        count = automatic_count(int(seen.sum())) if how.clusters == "auto" else how.clusters
+        labels = nearest_centre(points, fit_centres(points[seen], count, how.seed))
         if how.algorithm == "gmm":
             from faceparity.calibration import mixture  # SciPy is slow to import
 
             components, labels[seen] = mixture.fit_mixture(
-                points[seen], labels[seen], how.clusters, how.gmm_regularisation
+                points[seen], labels[seen], count, how.gmm_regularisation
             )
             labels[~seen] = mixture.likeliest_component(points[~seen], components)
         assigned[fold] = labels.astype(np.int32)

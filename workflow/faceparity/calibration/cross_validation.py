@@ -1,14 +1,15 @@
 """The one loop that fits a method on the calibration folds and predicts the test fold."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
+from faceparity.calibration.beta import range_of
 from faceparity.calibration.method import Images, Method, NotApplicable, Options, Pairs
-from faceparity.calibration.splits import splits
+from faceparity.calibration.splits import has_one_fold, splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.predictions import TARGETS, HeldOut, Prediction, Variant
 from faceparity.metrics.roc import Roc
@@ -24,6 +25,8 @@ class Comparisons:
     load_embeddings: Callable[[], Floats] | None = None
     clusters: Mapping[int, Ints] = field(default_factory=dict)
     """Each image's cluster, by test fold."""
+    cosines: bool = True
+    """Other scores take their range from the calibration pairs."""
 
     def pairs(self, attribute: str | None = None) -> Pairs:
         """All the pairs, with the groups of this attribute or else of the main one."""
@@ -50,6 +53,8 @@ def operating_thresholds(scores: Floats, labels: Bools) -> dict[str, float]:
 
 def cross_validate(method: type[Method], data: Comparisons, options: Options) -> HeldOut:
     """A method never sees a test pair while it is fitted, nor a label while it predicts."""
+    if has_one_fold(data.scored):
+        return _uncalibrated(method, data.scored)
     labels, tested = data.scored.label.to_numpy(), data.scored.tested.to_numpy()
     held_out = HeldOut({}, {})
     for variant in _variants(method, data, options):
@@ -59,6 +64,8 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
         for fold, calibration, test in splits(data.scored):
             pairs = replace(pairs, images=replace(pairs.images, cluster=data.clusters.get(fold)))
             seen = pairs.take(calibration)
+            if not data.cosines:
+                fitting = replace(fitting, maps=replace(options.maps, bounds=range_of(seen.score)))
             fitted = method.fit(seen, labels[calibration], fitting)
             score[test], probability[test] = fitted.predict(pairs.take(test))
             held_out.thresholds[variant, fold] = operating_thresholds(
@@ -75,10 +82,21 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
 
 
 def _variants(method: type[Method], data: Comparisons, options: Options) -> list[Variant]:
-    if method.varies_by == "target_fpr":
-        return [Variant(target_fpr=target) for target in method.targets(options)]
-    if method.varies_by == "attribute":
-        if not (attributes := attributes_of(data.scored)):
-            raise NotApplicable("it needs an attribute")
-        return [Variant(attribute=attribute) for attribute in attributes]
-    return [Variant()]
+    attributes: Sequence[str | None] = (
+        attributes_of(data.scored) if "attribute" in method.varies_by else [None]
+    )
+    targets = method.targets(options) if "target_fpr" in method.varies_by else [None]
+    if not attributes:
+        raise NotApplicable("it needs an attribute")
+    return [Variant(attribute, target) for attribute in attributes for target in targets]
+
+
+def _uncalibrated(method: type[Method], scored: pd.DataFrame) -> HeldOut:
+    """With one fold, only the raw scores can be ranked. They have no probability or threshold."""
+    if not method.works_unfitted:
+        raise NotApplicable("it needs two or more folds")
+    scores, fold = scored.score.to_numpy(), int(scored.fold.iloc[0])
+    unknown = dict.fromkeys(operating_thresholds(scores[:1], np.ones(1, bool)), np.nan)
+    return HeldOut(
+        {Variant(): Prediction(scores, np.full(len(scores), np.nan))}, {(Variant(), fold): unknown}
+    )

@@ -15,7 +15,10 @@ def sigmoid(logits: Floats) -> Floats:
 
 
 def fit_logistic(
-    features: Floats, targets: Floats, ridge: float = NEGLIGIBLE_RIDGE, start: Floats | None = None
+    features: Floats,
+    targets: Floats,
+    ridge: float | Floats = NEGLIGIBLE_RIDGE,
+    start: Floats | None = None,
 ) -> Floats:
     """The slopes and then the intercept, for features of shape (count, samples).
 
@@ -27,7 +30,7 @@ def fit_logistic(
     mean = features.mean(axis=1)
     design = np.ones((count + 1, samples))
     np.subtract(features, mean[:, None], out=design[:-1])
-    penalty = np.r_[np.full(count, ridge), 0]
+    penalty = np.r_[np.broadcast_to(ridge, count), 0]
     observed = design @ targets
 
     def assess(weights: Floats) -> tuple[float, Floats]:

@@ -23,6 +23,8 @@ class Images:
     identity: Ints | None = None
     group: Ints | None = None
     cluster: Ints | None = None
+    clusters: int = 0
+    """How many clusters there are, if more than `cluster` shows."""
 
     @property
     def embeddings(self) -> Floats:
@@ -71,7 +73,10 @@ class Pairs:
         assert self.images.cluster is not None
         across = np.flatnonzero(first != second)
         rows = np.r_[np.arange(len(first)), across]
-        members = members_of(np.r_[first, second[across]], int(self.images.cluster.max()) + 1)
+        members = members_of(
+            np.r_[first, second[across]],
+            max(self.images.clusters, int(self.images.cluster.max()) + 1),
+        )
         return [rows[positions] for positions in members]
 
 
@@ -92,8 +97,11 @@ class Options:
 class Method:
     """Fitted on calibration pairs; predicts for any pairs."""
 
-    varies_by: ClassVar[Literal["attribute", "target_fpr"] | None] = None
-    """If set, the method is fitted once per attribute, or once per target."""
+    varies_by: ClassVar[tuple[Literal["attribute", "target_fpr"], ...]] = ()
+    """The method is fitted again for each attribute, each target, or both."""
+
+    works_unfitted: ClassVar[bool] = False
+    """Whether its score is the raw one, which can be measured with nothing to fit on."""
 
     @classmethod
     def targets(cls, options: Options) -> tuple[float, ...]:

@@ -47,7 +47,9 @@ class Component:
             factor = solve_triangular(lower, spread, lower=True)
         else:
             factor = np.asfortranarray(lapack.dtrtri(lower, lower=True)[0], np.float32)
-        log_determinant = 2 * np.log(lower.diagonal()).sum() + (dimensions - len(gram)) * np.log(ridge)
+        log_determinant = 2 * np.log(lower.diagonal()).sum() + (dimensions - len(gram)) * np.log(
+            ridge
+        )
         constant = -(log_determinant + dimensions * np.log(2 * np.pi)) / 2
         return cls(mean, factor, ridge, constant + np.log(mass / len(points)))
 
@@ -73,7 +75,9 @@ def log_densities(points: Floats, components: Sequence[Component]) -> Floats:
     return densities
 
 
-def fit_mixture(points: Floats, start: Ints, count: int, ridge: float) -> tuple[list[Component], Ints]:
+def fit_mixture(
+    points: Floats, start: Ints, count: int, ridge: float
+) -> tuple[list[Component], Ints]:
     """The components, from the hard assignment `start`, and each point's likeliest one."""
     shares: Floats = (start == np.arange(count)[:, None]).astype(np.float64)
     components = [Component.fit(points, row, ridge) for row in shares]

@@ -6,11 +6,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from faceparity.arrays import Bools, Floats
 from faceparity.errors import FaceparityError
+from faceparity.metrics.roc import Roc
 from faceparity.store.columns import GROUP, NO_FOLD, attributes_of, pair_groups
 
 UNUSUAL_SIZE = "not of the usual size"
 EXCLUDED = "identity excluded by the protocol"
+FAILED = "failed comparison"
 EXCLUDED_RFW_FOLDERS = ("African/m.0gc2xf9/", "African/m.05xpnv/", "Asian/m.0z08d8y/")
 TESTED_RFW_BLOCKS = range(1, 6)
 
@@ -24,36 +27,63 @@ class Selection:
 
 
 def select_pairs(
-    images: pd.DataFrame, pairs: pd.DataFrame, about: pd.DataFrame, selection: Selection
+    images: pd.DataFrame, pairs: pd.DataFrame, about: pd.DataFrame | None, selection: Selection
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The usable pairs with `row` and `tested`, and the losses per group.
 
-    `about` gives each image's `problem`, `width` and `height`.
+    `about` gives each image's `problem`, `width` and `height`. Without it, the pairs have a `score`,
+    which is NaN where the comparison failed.
     """
-    problem = about.problem
-    if selection.usual_size:
-        width, height = selection.usual_size
-        unusual = (about.width > 0) & ((about.width != width) | (about.height != height))
-        problem = problem.mask(unusual, UNUSUAL_SIZE)
+    problem = pd.Series("", images.index) if about is None else about.problem
     in_pairs = np.zeros(len(images), bool)
-    in_pairs[pairs["first"]] = in_pairs[pairs["second"]] = True
-    _refuse_heavy_loss(problem[in_pairs], images.image, selection.max_lost_share)
+    if about is not None:
+        if selection.usual_size:
+            width, height = selection.usual_size
+            unusual = (about.width > 0) & ((about.width != width) | (about.height != height))
+            problem = problem.mask(unusual, UNUSUAL_SIZE)
+        in_pairs[pairs["first"]] = in_pairs[pairs["second"]] = True
+        refuse_heavy_loss(problem[in_pairs], images.image, selection.max_lost_share)
 
-    reasons = pd.Categorical(problem, categories=list(dict.fromkeys(["", EXCLUDED, *problem])))
+    reasons = pd.Categorical(
+        problem, categories=list(dict.fromkeys(["", EXCLUDED, FAILED, *problem.unique()]))
+    )
     first, second = reasons.codes[pairs["first"]], reasons.codes[pairs["second"]]
     codes = np.where(first > 0, first, second)
+    if about is None:
+        codes[pairs.score.isna()] = reasons.categories.get_loc(FAILED)
     if selection.drop_rfw_identities:
-        codes[images.image.str.startswith(EXCLUDED_RFW_FOLDERS).to_numpy()[pairs["first"]]] = 1
+        excluded = images.image.str.startswith(EXCLUDED_RFW_FOLDERS).to_numpy()
+        codes[excluded[pairs["first"]]] = reasons.categories.get_loc(EXCLUDED)
     pair_problem = pd.Series(pd.Categorical.from_codes(codes, reasons.categories))
     losses = count_losses(images[in_pairs], problem[in_pairs], pairs, pair_problem)
 
     pairs = pairs.assign(row=np.arange(len(pairs), dtype=np.int32), tested=pairs.fold != NO_FOLD)
     if selection.rfw_folds == "blocks":
         pairs = pairs.assign(fold=pairs.block, tested=pairs.block.isin(TESTED_RFW_BLOCKS))
-    return pairs[codes == 0].reset_index(drop=True), losses
+    kept = pairs[codes == 0].reset_index(drop=True)
+    if kept.label.all() or not kept.label.any():
+        raise FaceparityError(
+            f"Of the {len(kept):,} pairs that could be compared, {kept.label.sum():,} are genuine. Both genuine "
+            "and impostor pairs are needed: check the labels."
+        )
+    return kept, losses.assign(failure=~losses.reason.isin(["", EXCLUDED, UNUSUAL_SIZE]))
 
 
-def _refuse_heavy_loss(problem: pd.Series, names: pd.Series, max_share: float) -> None:
+def check_direction(scores: Floats, labels: Bools, *, distance: bool) -> None:
+    """Refuse scores on which impostors clearly rank above genuine pairs."""
+    roc = Roc.of(scores, labels)
+    if not (roc.genuine and roc.impostors):
+        return
+    chance = np.sqrt((len(scores) + 1) / (12 * roc.genuine * roc.impostors))
+    if roc.auroc() < max(0.5 - 2 * chance, 0.25):
+        fix = "are similarities, leave out" if distance else "are distances, add"
+        raise FaceparityError(
+            f"The scores run the wrong way: their AUROC is {roc.auroc():.3f}. If they {fix} --distance "
+            "(`distance` in a config). Otherwise check that 1 labels a genuine pair."
+        )
+
+
+def refuse_heavy_loss(problem: pd.Series, names: pd.Series, max_share: float) -> None:
     lost = problem[problem != ""]
     if len(lost) > max_share * len(problem):
         reasons = "; ".join(f"{n:,} {reason}" for reason, n in lost.value_counts().items())

@@ -45,3 +45,130 @@ def prune(
     from faceparity.cli.prune import prune_cache
 
     prune_cache(configfile, dry_run=dry_run)
+
+
+@app.command()
+def doctor(configfile: ConfigFile = CONFIG) -> None:
+    """Check the data, weights, GPU and disk before a long run."""
+    from faceparity.cli.doctor import examine
+
+    examine(configfile)
+
+
+def _listed(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+
+
+PairFile = Annotated[Path, typer.Argument(metavar="PAIRS", help="A pair file or score file.")]
+Images = Annotated[
+    Path | None, typer.Option(help="A table of attributes by image, or by identity.")
+]
+Embeddings = Annotated[Path | None, typer.Option(help="A table of `image` and `embedding`.")]
+Score = Annotated[
+    str | None,
+    typer.Option(help="The column of scores. By default the embeddings' cosine, or `score`."),
+]
+Distance = Annotated[bool, typer.Option("--distance", help="A lower score means more alike.")]
+Attribute = Annotated[str | None, typer.Option(help="The groups, for a method that uses them.")]
+Clusters = Annotated[
+    int | None, typer.Option(min=1, help="K. By default 100, or fewer for a small set.")
+]
+Seed = Annotated[int, typer.Option(min=0)]
+
+
+@app.command()
+def audit(
+    pairs: PairFile,
+    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    images: Images = None,
+    embeddings: Embeddings = None,
+    score: Score = None,
+    distance: Distance = False,
+    attributes: Annotated[str | None, typer.Option(help="Such as race,gender,race+gender.")] = None,
+    methods: Annotated[
+        str | None, typer.Option(help="By default all that train no network.")
+    ] = None,
+    protocol: str = "strict",
+    clusters: Clusters = None,
+    clusters_from: Annotated[
+        str | None, typer.Option(help="A column of --images with given clusters.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="A deployed threshold on the raw scores.")
+    ] = None,
+    max_fmr: Annotated[
+        float | None, typer.Option(help="The limit on any group's FMR, such as 0.002.")
+    ] = None,
+    max_ratio: Annotated[
+        float | None, typer.Option(help="The limit on the highest FMR over the lowest.")
+    ] = None,
+    compare_with: Annotated[
+        str, typer.Option(help="The methods to measure gains against.")
+    ] = "baseline",
+    max_lost_share: Annotated[
+        float, typer.Option(help="The share of images that may lack an embedding.")
+    ] = 0.2,
+    seed: Seed = 0,
+) -> None:
+    """Measure a model's errors by group, and how far calibration evens them out.
+
+    With a limit, the exit status is 0 for pass, 1 for fail and 3 for undecided.
+    """
+    from faceparity.cli import audit as command
+
+    if clusters and clusters_from:
+        raise FaceparityError("Give --clusters or --clusters-from, not both.")
+    study = {"methods": _listed(methods), "protocol": protocol, "clusters": clusters or "auto"}
+    study |= {"clusters_from": clusters_from, "compare_with": _listed(compare_with)}
+    limits = {"threshold": threshold, "max_fmr": max_fmr, "max_ratio": max_ratio}
+    inputs = command.Inputs(
+        pairs, images, embeddings, _listed(score), distance, _listed(attributes)
+    )
+    config = command.audit_config(inputs, {**study, **limits}) | {
+        "seed": seed,
+        "max_lost_share": max_lost_share,
+    }
+    raise typer.Exit(command.audit(config, out))
+
+
+@app.command()
+def fit(
+    pairs: PairFile,
+    out: Annotated[Path, typer.Option(help="The calibrator file to write.")],
+    images: Images = None,
+    embeddings: Embeddings = None,
+    score: Score = None,
+    distance: Distance = False,
+    attribute: Attribute = None,
+    method: Annotated[
+        str | None, typer.Option(help="By default faircal with embeddings, else baseline.")
+    ] = None,
+    target_fmr: float = 1e-3,
+    clusters: Clusters = None,
+    seed: Seed = 0,
+) -> None:
+    """Fit a calibrator on all the pairs, and save it with its threshold."""
+    from faceparity.calibration.calibrator import Calibrator
+    from faceparity.cli import deploy
+
+    method = method or ("faircal" if embeddings else "baseline")
+    calibrator = Calibrator(
+        method, target_fmr=target_fmr, clusters=clusters, distance=distance, random_state=seed
+    )
+    deploy.fit(deploy.Files(pairs, images, embeddings, score, attribute), calibrator, out)
+
+
+@app.command()
+def apply(
+    calibrator: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
+    pairs: PairFile,
+    out: Annotated[Path, typer.Option(help="The CSV or Parquet file to write.")],
+    images: Images = None,
+    embeddings: Embeddings = None,
+    score: Score = None,
+    attribute: Attribute = None,
+) -> None:
+    """Score new pairs with a saved calibrator. They need no labels."""
+    from faceparity.cli import deploy
+
+    deploy.apply(calibrator, deploy.Files(pairs, images, embeddings, score, attribute), out)

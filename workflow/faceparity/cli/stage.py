@@ -1,8 +1,10 @@
 """`faceparity stage NAME < JOB`: run one job, as a rule does. It needs no Snakemake."""
 
 import argparse
+import atexit
 import ctypes
 import errno
+import gc
 import logging
 import os
 import platform
@@ -32,6 +34,10 @@ def run_stage(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(given.threads)))
     keep_freed_memory()
+    # Importing torch makes a million lasting objects. Searching them for garbage, on the way and
+    # at exit, takes longer than many a job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     job = Job.from_json(
         given.job.read_text("utf-8") if given.job else sys.stdin.read(),
         device=given.device,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from faceparity.config import schema
 from faceparity.config.protocols import PRESETS, Protocol
-from faceparity.config.registry import EMBEDDERS, FORMATS, METHODS
+from faceparity.config.registry import EMBEDDERS, FORMATS, METHODS, is_plugin, method_entry
 from faceparity.config.schema import Config
 from faceparity.config.stages import STAGES
 from faceparity.config.training_schema import DebFaceStudy, Decoders, Training
@@ -59,9 +59,10 @@ def defaults() -> dict[str, Any]:
     return read_yaml(Path(__file__).with_name("defaults.yaml"))
 
 
-def load_config(user: Mapping[str, Any]) -> Loaded:
+def load_config(user: Mapping[str, Any], *, alone: bool = False) -> Loaded:
+    """With `alone`, the packaged data sets, models and studies are left out."""
     try:
-        config = Config.model_validate(_overlay(user))
+        config = Config.model_validate(user if alone else _overlay(user))
     except ValidationError as error:
         raise _explained(error, Config) from error
     _check_names(config)
@@ -127,6 +128,14 @@ def _require(place: str, names: Iterable[str], known: Iterable[str]) -> None:
             raise _mistake(place, f"{name!r} is listed twice.")
 
 
+def check_method(name: str, settings: Mapping[str, Any], within: str) -> None:
+    _require(within + "method", [name], [*METHODS, *filter(is_plugin, [name])])
+    try:
+        method_entry(name).settings(**settings)
+    except ValidationError as error:
+        raise _explained(error, method_entry(name).settings, f"{within}{name}.") from error
+
+
 def _check_names(config: Config) -> None:
     """Check what the schema cannot. References between entries are checked when planned, so that
     removing an entry breaks only the studies that use it."""
@@ -134,21 +143,22 @@ def _check_names(config: Config) -> None:
     for name, dataset in config.datasets.items():
         _require(f"datasets.{name}.format", [dataset.format], FORMATS)
     for name, model in config.models.items():
-        _require(f"models.{name}.kind", [model.kind], [*EMBEDDERS, "precomputed"])
+        _require(
+            f"models.{name}.kind",
+            [model.kind],
+            [*EMBEDDERS, "precomputed", "scores", *filter(is_plugin, [model.kind])],
+        )
     for name, study in config.studies.items():
         if name in RESERVED_NAMES:
             raise _mistake(f"studies.{name}", "a rule or folder has this name. Choose another.")
         if isinstance(study, DebFaceStudy):
             continue
-        _require(f"studies.{name}.methods", study.methods, METHODS)
         _require(f"studies.{name}.protocol", study.protocol, PRESETS)
-        _require(f"studies.{name}.method_settings", study.method_settings, METHODS)
+        _require(
+            f"studies.{name}.methods", study.methods, [*METHODS, *filter(is_plugin, study.methods)]
+        )
         for method, settings in study.method_settings.items():
-            try:
-                METHODS[method].settings(**settings)
-            except ValidationError as error:
-                place = f"studies.{name}.method_settings.{method}."
-                raise _explained(error, METHODS[method].settings, place) from error
+            check_method(method, settings, f"studies.{name}.method_settings.")
         for listed in study.runs.values():
             _require(f"studies.{name}.runs", listed, listed)
         try:

@@ -1,6 +1,6 @@
 """What `method_settings` may hold for each method. The defaults are the papers'."""
 
-from pydantic import PositiveInt
+from pydantic import ConfigDict, PositiveInt
 
 from faceparity.config.section import Section
 
@@ -13,3 +13,18 @@ class Agenda(Section):
     """For the new discriminators of every tenth episode."""
     episode_epochs: PositiveInt = 5
     """For each side, in every episode."""
+
+
+class Pass(Agenda):
+    identity_epochs: PositiveInt = 100
+    discriminator_epochs: PositiveInt = 100
+
+
+class Ftc(Section):
+    epochs: PositiveInt = 50
+
+
+class Free(Section):
+    """A user's own method takes whatever it is given."""
+
+    model_config = ConfigDict(extra="allow")

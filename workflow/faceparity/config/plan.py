@@ -58,9 +58,9 @@ class Plan:
         return kept + r"[\w-]+"
 
 
-def make_plan(user: Mapping[str, Any]) -> Plan:
+def make_plan(user: Mapping[str, Any], *, alone: bool = False) -> Plan:
     """A function of the settings and of the listing of the data on disk. It writes nothing."""
-    loaded = load_config(user)
+    loaded = load_config(user, alone=alone)
     config = loaded.config
     graph = Graph(Path(config.results, "cache"), config.keep)
     models = ModelPlanner(DataPlanner(config, graph))

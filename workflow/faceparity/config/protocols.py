@@ -27,6 +27,7 @@ class Protocol(BaseModel):
     agenda_bfw_identity: Literal["person", "image"] = "person"
     fsn_target: Literal["column", "fixed"] = "column"
     fsn_unreachable: Literal["global", "sentinel"] = "global"
+    ftc_scores_with_dropout: bool = False
     calibration_groups: Literal["main", "overlapping"] = "main"
     group_ddof: Literal[0, 1] = 0
     fold_ddof: Literal[0, 1] = 1
@@ -50,6 +51,7 @@ _BOTH_PAPERS: dict[str, Any] = {
     "oracle_mixed_pairs": "zero",
     "fsn_target": "fixed",
     "fsn_unreachable": "sentinel",
+    "ftc_scores_with_dropout": True,
     "thresholds": "test",
     "group_rates": "interpolated",
     "ties": "row_order",

@@ -1,6 +1,7 @@
 """Every data set format, embedder and method. Each is named, not imported, so that planning is
 quick and only the chosen one's code enters a job's key."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -23,6 +24,7 @@ class Format:
     """Its faces are aligned already, and lie inside one file."""
     from_names: bool = False
     """Its tables come from the names of its images."""
+    has_pairs: bool = True
     has_landmarks: bool = False
     has_templates: bool = False
 
@@ -36,6 +38,7 @@ class Method:
     settings: type[Section] = Section
     learned: bool = False
     """Whether it trains a network, which takes a seed and can use a GPU."""
+    seeded: bool = False
 
 
 _NAMED = "faceparity.datasets.named:read_"
@@ -55,18 +58,22 @@ FORMATS = {
     ),
     "lfw": Format("faceparity.datasets.lfw:read"),
     "table": Format("faceparity.datasets.table:read"),
-    "folders": Format(_NAMED + "folders", from_names=True),
-    "bupt": Format(_NAMED + "bupt", labels=("race",), from_names=True),
-    "fgnet": Format(_NAMED + "fgnet", labels=("age",), from_names=True),
-    "agedb": Format(_NAMED + "agedb", labels=("gender", "age"), from_names=True),
-    "utkface": Format(_NAMED + "utkface", labels=("gender", "age", "race"), from_names=True),
+    "scores": Format("faceparity.datasets.score_files:read"),
+    "folders": Format(_NAMED + "folders", from_names=True, has_pairs=False),
+    "bupt": Format(_NAMED + "bupt", labels=("race",), from_names=True, has_pairs=False),
+    "fgnet": Format(_NAMED + "fgnet", labels=("age",), from_names=True, has_pairs=False),
+    "agedb": Format(_NAMED + "agedb", labels=("gender", "age"), from_names=True, has_pairs=False),
+    "utkface": Format(
+        _NAMED + "utkface", labels=("gender", "age", "race"), from_names=True, has_pairs=False
+    ),
     "cacd-vs": Format(_NAMED + "cacd_vs", from_names=True),
-    "recordio": Format("faceparity.datasets.recordio:read", packed=True),
+    "recordio": Format("faceparity.datasets.recordio:read", packed=True, has_pairs=False),
     "bin": Format("faceparity.datasets.insightface_bin:read", packed=True),
     "ijba": Format("faceparity.datasets.ijb:read_ijba", has_templates=True),
     "ijbc": Format("faceparity.datasets.ijb:read_ijbc", has_landmarks=True, has_templates=True),
 }
 
+TORCH_EMBEDDER = "faceparity.models.torch_model:TorchModel"
 EMBEDDERS = {
     "facenet": "faceparity.models.facenet:FaceNet",
     "onnx": "faceparity.models.onnx_model:OnnxModel",
@@ -87,14 +94,42 @@ METHODS = {
         settings=method_settings.Agenda,
         learned=True,
     ),
+    "gst": Method(_METHODS + "gst:Gst", "GST", protocol=("fsn_target", "fsn_unreachable")),
+    "ftc": Method(
+        _METHODS + "ftc:Ftc",
+        "FTC",
+        protocol=("normalise_embeddings", "ftc_scores_with_dropout"),
+        settings=method_settings.Ftc,
+        learned=True,
+    ),
+    "pass": Method(
+        _METHODS + "pass_method:Pass",
+        "PASS",
+        protocol=("normalise_embeddings", "agenda_bfw_identity"),
+        settings=method_settings.Pass,
+        learned=True,
+    ),
+    "asnorm": Method(_METHODS + "asnorm:AsNorm", "AS-norm"),
+    "cohortcal": Method(_METHODS + "cohortcal:CohortCal", "CohortCal", seeded=True),
 }
+
+
+def is_plugin(name: str) -> bool:
+    return re.fullmatch(r"\w+(\.\w+)*:\w+", name, re.ASCII) is not None
+
+
+def method_entry(name: str) -> Method:
+    """A user's own method is given k-means clusters, where there are embeddings, and a seed."""
+    if is_plugin(name):
+        return Method(name, name, "kmeans", settings=method_settings.Free, seeded=True)
+    return METHODS[name]
 
 
 def method_options(
     name: str, protocol: Protocol, settings: Mapping[str, Any], seed: int
 ) -> dict[str, Any]:
     """The fields of `method.Options` that matter to this method."""
-    entry = METHODS[name]
+    entry = method_entry(name)
     own = entry.settings(**settings).model_dump()
     options = {"protocol": protocol.pick(*entry.protocol), "settings": own}
-    return options | {"seed": seed} if entry.learned else options
+    return options | {"seed": seed} if entry.learned or entry.seeded else options

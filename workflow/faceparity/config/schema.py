@@ -6,6 +6,7 @@ from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
+    FiniteFloat,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
@@ -14,6 +15,7 @@ from pydantic import (
 )
 
 from faceparity.config.protocols import PRESETS, Protocol
+from faceparity.config.registry import METHODS
 from faceparity.config.section import Names, Section, as_list
 from faceparity.config.training_schema import DebFaceStudy, Training
 
@@ -52,6 +54,8 @@ class Dataset(Section):
     """A table of attributes by `identity`."""
     attributes: Names | None = None
     """The attributes to report on, the main one first. By default, all that the data has."""
+    clusters: str | None = None
+    """A column of the image table whose values FSN and FairCal use instead of k-means."""
     rename: dict[str, str] = {}
     """New names for groups, to merge them or to match another data set."""
     aligned: bool = False
@@ -72,7 +76,7 @@ class Dataset(Section):
 
 class Model(Section):
     kind: str
-    """`facenet`, `onnx`, `debface` or `precomputed`."""
+    """`facenet`, `onnx`, `debface`, `precomputed`, `scores`, or a torch network as `package.module:Class`."""
     weights: Names | None = None
     """A path, or addresses to try in turn."""
     sha256: Sha256 | None = None
@@ -84,12 +88,20 @@ class Model(Section):
     base: str | None = None
     """For `debface` weights with a `frozen` backbone: the model that they were trained on."""
     embeddings: str | dict[str, str] | None = None
-    """For `precomputed`: one table, or one per data set."""
+    """For `precomputed`, and optionally `scores`: one table, or one per data set."""
     channels: Literal["rgb", "bgr"] | None = None
     """For `onnx`: the channel order. By default the protocol's `arcface_channels`."""
     mean: float = 0
-    """For `onnx`: the network is given (pixel - mean) / std, with pixels from 0 to 255."""
+    """For `onnx` and torch: the network is given (pixel - mean) / std, with pixels from 0 to 255."""
     std: PositiveFloat = 1
+    size: PositiveInt = 112
+    """For a torch network: the size of the aligned face."""
+    arguments: dict[str, Any] = {}
+    """For a torch network: the keyword arguments of its class."""
+    column: str = "score"
+    """For `scores`: the column of the pair file."""
+    distance: bool = False
+    """For `scores`: a lower one means more alike."""
     title: str | None = None
     """Its name in tables and figures."""
 
@@ -99,12 +111,12 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.kind == "precomputed":
-            if self.embeddings is None:
+        if self.kind in ("precomputed", "scores"):
+            if self.embeddings is None and self.kind == "precomputed":
                 raise ValueError("a precomputed model needs `embeddings`")
         elif bool(self.weights) == bool(self.training):
             raise ValueError("give either `weights` or `training`")
-        elif self.training and self.kind == "facenet":
+        elif self.training and self.kind not in ("debface", "onnx"):
             raise ValueError("a model from `training` has the kind `debface` or `onnx`")
         elif self.addresses and self.sha256 is None:
             raise ValueError("weights given by address need their `sha256`")
@@ -127,8 +139,8 @@ class Study(Section):
     methods: Names = Field(
         default=["baseline", "fsn", "faircal", "faircal-gmm", "oracle"], min_length=1
     )
-    clusters: PositiveInt = 100
-    """K, the number of clusters."""
+    clusters: PositiveInt | Literal["auto"] = 100
+    """K, the number of clusters. `auto` is 100, or fewer for a small data set."""
     ece_bins: PositiveInt | None = None
     """By default 25 for BFW and 10 otherwise."""
     seeds: PositiveInt = 1
@@ -143,6 +155,31 @@ class Study(Section):
     """Settings of single methods, such as AGENDA's schedule."""
     stands_for: dict[str, str] = {}
     """For a paper's study: the paper's model that each of these models stands in for."""
+    compare_with: Names = ["baseline"]
+    """The methods that the others' gains are measured against."""
+    threshold: FiniteFloat | None = None
+    """A deployed threshold on the raw scores."""
+    max_fmr: float | None = Field(default=None, gt=0, lt=1)
+    """For the release check: the limit on any group's FMR, as a share."""
+    max_ratio: float | None = Field(default=None, ge=1, allow_inf_nan=False)
+    """For the release check: the limit on the highest group FMR over the lowest."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.clusters == "auto" and (self.kind == "faircal" or self.clustering == "pycave"):
+            raise ValueError("`clusters` must be a number for the paper's study and for PyCave")
+        if absent := set(self.compare_with) - {"baseline", *self.methods}:
+            raise ValueError(
+                f"`compare_with` names {min(absent)}, which is not among the `methods`"
+            )
+        return self
+
+    @property
+    def all_methods(self) -> bool:
+        """Whether it runs every method that trains no network, as an audit does."""
+        return self.kind == "calibration" and set(self.methods) >= {
+            n for n, m in METHODS.items() if not m.learned
+        }
 
     def settings_of(self, protocol: str) -> Protocol:
         return Protocol(**PRESETS[protocol].model_dump() | self.overrides)

@@ -42,6 +42,7 @@ STAGES = {
     "calibrate": Stage(_tables("predictions", "thresholds")),
     "learn": Stage(_tables("predictions", "thresholds"), costly=True),
     "evaluate": Stage(_tables("metrics", "groups")),
+    "measure": Stage(_tables("groups", "fairness", "gains", "curves")),
     "assemble": Stage(),
     "compare_cohorts": Stage(_tables("aucs", "false_accepts", "impostors")),
     "estimate": Stage(),

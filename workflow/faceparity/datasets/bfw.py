@@ -1,27 +1,35 @@
 """Balanced Faces in the Wild: one datatable, and images under group and person folders."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.sides import from_sides
-from faceparity.datasets.user_tables import read_user_table
+from faceparity.datasets.table_files import read_user_table
+from faceparity.datasets.user_tables import UserTable
 
 ATTRIBUTE_COLUMNS = {"intersection": "att", "ethnicity": "e", "gender": "g"}
 
 
 def read(source: Source) -> Dataset:
     table = read_user_table(source.pair_file("bfw.csv", "bfw*datatable*.csv", "datatable*.csv"))
-    dataset = from_sides(
+    preferred = source.images.name if source.images else "bfw-cropped-aligned"
+    return replace(from_table(table, source.attributes), picture_folder=preferred)
+
+
+def from_table(table: UserTable, attributes: Sequence[str] | None) -> Dataset:
+    """An attribute may also be asked for by its columns' own name, such as `e`."""
+    columns = ATTRIBUTE_COLUMNS | {name: name for name in attributes or () if table.has(name + "1")}
+    pairs = pd.DataFrame({"label": table.labels("label")})
+    return from_sides(
         [table.path],
-        pd.DataFrame({"label": table.labels("label"), "fold": table.whole_numbers("fold")}),
+        pairs.assign(fold=table.whole_numbers("fold")) if table.has("fold") else pairs,
         (table.image_names("p1"), table.image_names("p2")),
-        (table.text("id1"), table.text("id2")),
+        (table.coded("id1"), table.coded("id2")),
         {
-            attribute: (table.groups(column + "1"), table.groups(column + "2"))
-            for attribute, column in ATTRIBUTE_COLUMNS.items()
+            name: (table.groups(column + "1"), table.groups(column + "2"))
+            for name, column in columns.items()
         },
     )
-    preferred = source.images.name if source.images else "bfw-cropped-aligned"
-    return replace(dataset, picture_folder=preferred)

@@ -7,8 +7,11 @@ from typing import Any, Self
 
 import pandas as pd
 
+from faceparity.arrays import Floats
 from faceparity.errors import FaceparityError
 from faceparity.store.files import TABLES, list_files
+
+INTERSECTION = "+"
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,12 @@ class Source:
     pairs: Path | None = None
     people: Path | None = None
     attributes: Sequence[str] | None = None
+    """The plain attributes that a reader must give; None for all that it has."""
+    reported: Sequence[str] | None = None
+    """The attributes as they were asked for, intersections included."""
+    scores: Sequence[str] = ()
+    clusters: str | None = None
+    draw_pairs: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
     seed: int = 0
     folder: Path | None = None
@@ -29,6 +38,9 @@ class Source:
         fields: dict[str, Any] = {
             key: Path(v) if key in places else v for key, v in settings.items()
         }
+        if (reported := fields.get("attributes")) is not None:
+            parts = (part for name in reported for part in name.split(INTERSECTION))
+            fields |= {"reported": reported, "attributes": list(dict.fromkeys(parts))}
         return cls(**fields, folder=folder[0] if folder else None)
 
     def find(self, *patterns: str) -> list[Path]:
@@ -84,3 +96,6 @@ class Dataset:
     places: pd.DataFrame | None = None
     """By `image`, what the format knows of where a face is: the `file`, `offset` and `length` in a
     pack; the `name` of a picture and a `region` in it; or its `faces`, as the detector gives them."""
+    scores: Mapping[str, Floats] = field(default_factory=dict)
+    has_images: bool = True
+    """Otherwise the rows of `images` only stand in for people."""

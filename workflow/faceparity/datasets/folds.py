@@ -1,13 +1,12 @@
 """Folds that share no person, for pairs that come without any."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from faceparity.arrays import Bools, Ints
 from faceparity.store.columns import NO_FOLD
 
 FOLDS = 5
+BALANCED_COMPONENTS = 100_000
 SMALLEST_SHARE = 0.5 / FOLDS
 
 
@@ -17,6 +16,10 @@ def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
     Whole connected components go into folds if that leaves every fold at least half its share of
     both classes. Otherwise people are split, and a pair that spans two folds gets NO_FOLD.
     """
+    # SciPy is slow to import, and most data comes with folds.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     random = np.random.default_rng(seed)
     count = int(max(first.max(), second.max())) + 1
 
@@ -27,8 +30,11 @@ def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
         components, component = connected_components(edges, directed=False)
         sizes = np.bincount(component[np.r_[first, second]], minlength=components)
         order = random.permutation(components)
+        order = order[np.argsort(-sizes[order], kind="stable")]
+        # The large ones go to the lightest fold. The rest are too small to matter, and are dealt out.
         load, fold = [0] * FOLDS, np.empty(components, np.int32)
-        for index in order[np.argsort(-sizes[order], kind="stable")]:
+        fold[order] = np.arange(components) % FOLDS
+        for index in order[:BALANCED_COMPONENTS]:
             fold[index] = lightest = load.index(min(load))
             load[lightest] += int(sizes[index])
         return fold[component] + 1

@@ -12,7 +12,7 @@ import pandas as pd
 
 from faceparity.arrays import Ints
 from faceparity.datasets.dataset import Dataset, Source
-from faceparity.datasets.user_tables import read_user_table, reading
+from faceparity.datasets.table_files import read_user_table, reading
 from faceparity.errors import FaceparityError
 
 BOX_COLUMNS = ("FACE_X", "FACE_Y", "FACE_WIDTH", "FACE_HEIGHT")
@@ -84,7 +84,7 @@ def read_ijba(source: Source) -> Dataset:
         table.refuse("FILE", ~np.isfinite(boxes).all(axis=1), "has no face box. Restore the file.")
         corner, size = boxes[:, :2], boxes[:, 2:]
         regions = np.c_[corner - CONTEXT * size, corner + (1 + CONTEXT) * size].round().astype(int)
-        name, subject = table.image_names("FILE"), table.text("SUBJECT_ID")
+        name, subject = table.image_names("FILE").astype("str"), table.text("SUBJECT_ID")
         image = name + ["#" + ",".join(map(str, region)) for region in regions]
         uses.append(
             pd.DataFrame(

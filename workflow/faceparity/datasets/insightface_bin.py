@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.datasets.dataset import Dataset, Source
-from faceparity.datasets.user_tables import reading
+from faceparity.datasets.table_files import reading
 from faceparity.errors import FaceparityError
 
 FOLDS = 10

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from faceparity.datasets.user_tables import reading
+from faceparity.datasets.table_files import reading
 from faceparity.errors import FaceparityError
 
 Line = tuple[int, list[str]]

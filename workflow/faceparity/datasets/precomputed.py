@@ -8,15 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from faceparity.arrays import Floats
-from faceparity.datasets import user_tables
+from faceparity.datasets import table_files
 from faceparity.datasets.user_tables import UserTable
 from faceparity.errors import FaceparityError
 
 
 def read_precomputed(path: Path) -> tuple[pd.DataFrame, Floats]:
     """The images with their problems, and the vectors. An empty embedding is a failure to acquire."""
-    table, lists = _read_parquet(path) if user_tables.is_parquet(path) else _read_csv(path)
-    names = table.image_names("image")
+    table, lists = _read_parquet(path) if table_files.is_parquet(path) else _read_csv(path)
+    names = table.image_names("image").astype("str")
     table.refuse("image", names.duplicated(), "is listed twice. Keep one row for it.")
     sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
     present = sizes > 0
@@ -35,16 +35,16 @@ def read_precomputed(path: Path) -> tuple[pd.DataFrame, Floats]:
 
 
 def _read_parquet(path: Path) -> tuple[UserTable, pa.ChunkedArray]:
-    whole = user_tables.read_parquet(path)
+    whole = table_files.read_parquet(path)
     name = next((n for n in whole.column_names if n.strip().casefold() == "embedding"), None)
     element = getattr(whole[name].type, "value_type", pa.null()) if name else pa.null()
     if not (pa.types.is_floating(element) or pa.types.is_integer(element)):
         raise FaceparityError(f"{path} needs a column `embedding` that holds lists of numbers.")
-    return user_tables.from_arrow(path, whole.drop_columns(name)), whole[name]
+    return table_files.from_arrow(path, whole.drop_columns(name)), whole[name]
 
 
 def _read_csv(path: Path) -> tuple[UserTable, pa.Array]:
-    table = user_tables.read_user_table(path)
+    table = table_files.read_user_table(path)
     cells = table.text("embedding", required=False).fillna("").str.strip("[]() ")
     # In "0,5 0,25" the commas are decimal marks, and splitting at them would invent numbers.
     unclear = cells.str.contains(r"\d,\d") & cells.str.contains(r"\d[ ;]")

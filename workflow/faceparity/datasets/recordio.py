@@ -9,7 +9,7 @@ import pandas as pd
 from faceparity.arrays import Floats, Ints
 from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.records import HEADER, read_record
-from faceparity.datasets.user_tables import reading
+from faceparity.datasets.table_files import reading
 from faceparity.errors import FaceparityError
 
 

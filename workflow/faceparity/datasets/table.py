@@ -6,12 +6,14 @@ from dataclasses import replace
 import pandas as pd
 
 from faceparity.datasets.dataset import Dataset, Source
-from faceparity.datasets.sides import Sides, from_sides
-from faceparity.datasets.user_tables import UserTable, read_user_table
-from faceparity.errors import FaceparityError
-from faceparity.store.columns import GROUP
+from faceparity.datasets.sides import Sides, from_sides, joint_codes
+from faceparity.datasets.table_files import read_user_table
+from faceparity.datasets.user_tables import UserTable
+from faceparity.errors import FaceparityError, suggest
+from faceparity.store.columns import GROUP, SIDES
 
 MAX_UNNAMED_GROUPS = 50
+NOT_ATTRIBUTES = ("image", "identity", "index", "id")
 
 
 def read(source: Source) -> Dataset:
@@ -23,20 +25,20 @@ def read(source: Source) -> Dataset:
     # Attributes that the table of people may supply are checked once it has been read.
     optional = source.people is not None
     if source.images:
-        return with_images(read_user_table(source.images), pairs, source.attributes, optional)
+        return with_images(read_user_table(source.images), pairs, source, optional)
     if pairs is None:
         raise FaceparityError(f"{source.root}: name the data set's `images` or `pairs` table.")
     return from_pairs(pairs, source.attributes, optional)
 
 
 def attribute_columns(
-    table: UserTable, named: Sequence[str] | None, optional: bool = False
+    table: UserTable, named: Sequence[str] | None, optional: bool = False, other: str | None = None
 ) -> dict[str, pd.Series]:
-    """The named attributes, or else every column that is not an id."""
+    """The named attributes, or else every column but the ids and the `other` one."""
     if named is not None:
         return {GROUP + n: table.groups(n) for n in named if table.has(n) or not optional}
-    others = [n for n in table.frame if n.casefold() not in ("image", "identity", "index")]
-    columns = {name: table.groups(name) for name in others}
+    skipped = (*NOT_ATTRIBUTES, (other or "").casefold())
+    columns = {name: table.groups(name) for name in table.frame if name.casefold() not in skipped}
     for name, values in columns.items():
         if values.nunique() > MAX_UNNAMED_GROUPS:
             raise FaceparityError(
@@ -47,52 +49,94 @@ def attribute_columns(
 
 
 def with_images(
-    images: UserTable,
-    pairs: UserTable | None,
-    attributes: Sequence[str] | None,
-    optional: bool = False,
+    images: UserTable, pairs: UserTable | None, source: Source, optional: bool = False
 ) -> Dataset:
-    names = images.image_names("image")
+    names = images.image_names("image").astype("str")
     images.refuse("image", names.duplicated(), "is listed twice. Keep one row for it.")
     identity = images.text("identity") if images.has("identity") else pd.Series(dtype="str")
-    frame = pd.DataFrame(
-        {"image": names, "identity": identity, **attribute_columns(images, attributes, optional)}
-    )
+    groups = attribute_columns(images, source.attributes, optional, source.clusters)
+    frame = pd.DataFrame({"image": names, "identity": identity, **groups})
+    if source.clusters:
+        frame["cluster"] = images.text(source.clusters).factorize(sort=True)[0]
     if pairs is None:
         return Dataset(frame, sources=[images.path])
-    rows = {}
+    table = labels_and_folds(pairs)
     for side, column in (("first", "image1"), ("second", "image2")):
-        codes, distinct = pairs.image_names(column).factorize()
-        rows[side] = pd.Index(names).get_indexer(distinct)[codes]
-        pairs.refuse(column, rows[side] < 0, f"is not in {images.path}. Add it there.")
-    return Dataset(frame, labels_and_folds(pairs).assign(**rows), [images.path, pairs.path])
+        named = pairs.image_names(column).cat
+        table[side] = pd.Index(names).get_indexer(named.categories)[named.codes]
+        pairs.refuse(column, table[side] < 0, f"is not in {images.path}. Add it there.")
+    if not images.has("identity") and pairs.has("id1", "id2"):
+        people = from_pairs(pairs, []).images.set_index("image").identity
+        frame["identity"] = names.map(people).fillna(names).astype("str")
+    return Dataset(frame, table, [images.path, pairs.path])
+
+
+def with_people(dataset: Dataset, people: UserTable, attributes: Sequence[str] | None) -> Dataset:
+    """Attributes by identity, which replace any of the same name."""
+    images, identity = dataset.images, people.text("identity")
+    people.refuse("identity", identity.duplicated(), "is listed twice. Keep one row for it.")
+    rows = pd.Index(identity).get_indexer(images.identity)
+    if (rows < 0).all():
+        raise FaceparityError(
+            f"{people.path} names none of the data set's people, such as "
+            f"{images.identity.iloc[0]!r}. Use the same ids."
+        )
+    for name in attributes or ():
+        if GROUP + name not in images and not people.has(name):
+            raise FaceparityError(
+                f"{people.path} has no column {name!r}. {suggest(name, people.frame)}"
+            )
+    columns = attribute_columns(people, attributes, optional=True)
+    replaced = [side + name.removeprefix(GROUP) for name in columns for side in SIDES]
+    return replace(
+        dataset,
+        images=images.assign(
+            **{n: c.array.take(rows, allow_fill=True) for n, c in columns.items()}
+        ),
+        pairs=dataset.pairs.drop(columns=replaced, errors="ignore"),
+        sources=[*dataset.sources, people.path],
+    )
 
 
 def from_pairs(
     pairs: UserTable, attributes: Sequence[str] | None, optional: bool = False
 ) -> Dataset:
-    if attributes is None:
-        stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
-        attributes = [s for s in stems if pairs.has(s + "2") and s not in ("image", "id")]
-    return from_sides(
-        [pairs.path],
-        labels_and_folds(pairs),
-        (pairs.image_names("image1"), pairs.image_names("image2")),
-        (pairs.text("id1"), pairs.text("id2")) if pairs.has("id1") or pairs.has("id2") else None,
-        {
-            name: _sides(pairs, name)
-            for name in attributes
-            if pairs.has(name) or pairs.has(name + "1") or not optional
-        },
+    names = pairs.image_names("image1"), pairs.image_names("image2")
+    people = (
+        (pairs.coded("id1"), pairs.coded("id2")) if pairs.has("id1") or pairs.has("id2") else None
     )
+    groups = side_attributes(pairs, attributes, optional)
+    return from_sides([pairs.path], labels_and_folds(pairs), names, people, groups)
 
 
 def labels_and_folds(pairs: UserTable) -> pd.DataFrame:
-    frame = pd.DataFrame({"label": pairs.labels("label")})
+    """Those that the table has. Labels can follow from the two people."""
+    frame = pd.DataFrame(index=pd.RangeIndex(len(pairs)))
+    if pairs.has("label"):
+        frame["label"] = pairs.labels("label")
+    elif pairs.has("id1", "id2"):
+        first, second = joint_codes((pairs.coded("id1"), pairs.coded("id2")))[0].reshape(2, -1)
+        frame["label"] = first == second
     return frame.assign(fold=pairs.whole_numbers("fold")) if pairs.has("fold") else frame
 
 
-def _sides(pairs: UserTable, attribute: str) -> Sides:
-    if pairs.has(attribute + "1"):
-        return pairs.groups(attribute + "1"), pairs.groups(attribute + "2")
-    return (pairs.groups(attribute),) * 2
+def side_attributes(
+    pairs: UserTable, attributes: Sequence[str] | None, optional: bool
+) -> dict[str, Sides]:
+    """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken unasked."""
+    if attributes is None:
+        stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
+        attributes = [
+            stem
+            for stem in stems
+            if pairs.has(stem + "2")
+            and stem not in NOT_ATTRIBUTES
+            and pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS
+        ]
+    return {
+        name: (pairs.groups(name + "1"), pairs.groups(name + "2"))
+        if pairs.has(name + "1")
+        else (pairs.groups(name),) * 2
+        for name in attributes
+        if pairs.has(name) or pairs.has(name + "1") or not optional
+    }

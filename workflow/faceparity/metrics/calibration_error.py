@@ -17,7 +17,7 @@ def calibration_errors(
     their mean label, so that the order of the rows cannot matter.
     """
     count = len(labels)
-    if not count:
+    if not count or np.isnan(probabilities).any():
         return dict.fromkeys(MEASURES, float("nan"))
     order = np.argsort(probabilities, kind=None if average_ties else "stable")
     ordered, outcomes = probabilities[order], labels[order].astype(np.float64)

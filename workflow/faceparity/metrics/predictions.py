@@ -37,10 +37,13 @@ class HeldOut:
 
     def variant(self, attribute: str | None = None, target_fpr: float | None = None) -> Variant:
         """The variant made for this attribute or target, or else the main one."""
-        for wanted in (Variant(attribute=attribute), Variant(target_fpr=target_fpr)):
-            if wanted in self.predictions:
-                return wanted
-        return next(iter(self.predictions))
+        return max(
+            self.predictions,
+            key=lambda v: (
+                (v.attribute is not None and v.attribute == attribute)
+                + (v.target_fpr is not None and v.target_fpr == target_fpr)
+            ),
+        )
 
     def to_tables(self, tested: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         variants, rows = list(self.predictions), len(tested)

@@ -12,6 +12,10 @@ from faceparity.report.table import Table
 ASSETS = ["templates/page.html"]
 
 
+def subheading(text: str) -> Markup:
+    return Markup("<h3>{}</h3>").format(text)
+
+
 def paragraph(text: str) -> Markup:
     return Markup("<p>{}</p>").format(text)
 

@@ -7,8 +7,18 @@ import pandas as pd
 from markupsafe import Markup
 
 from faceparity.report import study_tables
+from faceparity.report.audit import tables as audit_tables
+from faceparity.report.audit.view import Audit, read_audits
+from faceparity.report.audit.words import conclusions, impostor_mix
 from faceparity.report.faircal.published import SOURCES, printed_pairs, why_not_judged
-from faceparity.report.page import bullets, paragraph, render_page, rendered, table_block
+from faceparity.report.page import (
+    bullets,
+    paragraph,
+    render_page,
+    rendered,
+    subheading,
+    table_block,
+)
 from faceparity.report.provenance import Fact, kept_banners, provenance_blocks
 from faceparity.report.results import Results, run_title
 from faceparity.report.table import SYNTHETIC, Row, Table, columns, distinct, number
@@ -23,29 +33,69 @@ def blocks(*tables: Table) -> list[Markup]:
 
 
 def build(job: Job) -> str:
+    """A paper's page opens with its verdicts, and any other with the audit's conclusions."""
     results = Results.read(job.input("summary"))
+    audits = read_audits(results, job.input("summary"))
     about, paper = results.about, job.input("tables") if "tables" in job.inputs else None
     overview, evidence = study_tables.verdict_tables(results, verdicts(results))
+    claims = blocks(overview) if evidence.rows or paper else []
     warnings = distinct(warnings_of(results))
+    findings = [
+        block
+        for audit in audits
+        for block in (subheading(run_title(audit.run)), bullets(conclusions(audit)))
+    ]
+    noted = {"Warnings": [bullets(warnings)] if warnings else []}
     if paper:
-        tables = [rendered(paper / f"table_{number}.html") for number in PAPER_TABLES]
+        opening = {
+            "Verdicts": _reproduction(results, paper) + claims,
+            **noted,
+            "Tables": [rendered(paper / f"table_{number}.html") for number in PAPER_TABLES],
+            "Figures": [rendered(folder / "figure.html") for folder in job.inputs["figures"]],
+            "Audit": findings
+            + blocks(*(audit_tables.group_table(audit, audit.point) for audit in audits)),
+        }
     else:
-        tables = blocks(*(study_tables.summary_table(results, by_group=b) for b in (False, True)))
-    sections = {
-        "Verdicts": (_reproduction(results, paper) if paper else []) + blocks(overview),
-        "Warnings": [bullets(warnings)] if warnings else [],
-        "Tables": tables,
-        "Figures": [rendered(folder / "figure.html") for folder in job.inputs["figures"]],
+        summaries = (study_tables.summary_table(results, by_group=b) for b in (False, True))
+        opening = {
+            "Findings": findings,
+            **noted,
+            **_audit_sections(audits),
+            "By fold": claims + blocks(*summaries),
+        }
+    compared = len(about["protocols"]) > 1
+    sections = opening | {
         "Seeds": blocks(study_tables.seeds_table(results)),
-        "Protocols": blocks(*study_tables.protocol_tables(results))
-        if len(about["protocols"]) > 1
-        else [],
+        "Protocols": blocks(*study_tables.protocol_tables(results)) if compared else [],
         "Dropped images": blocks(study_tables.losses_table(results), *_pair_counts(results, paper)),
         "Details": blocks(evidence, study_tables.fits_table(results)),
         "Provenance": provenance_blocks(job.settings, facts_of(results)),
     }
     banners = distinct([SYNTHETIC * results.is_synthetic, *kept_banners(job.settings)])
     return render_page(f"{about['name']} ({results.protocol} protocol)", banners, sections)
+
+
+def _audit_sections(audits: list[Audit]) -> dict[str, list[Markup]]:
+    from faceparity.report.audit.figures import figures  # matplotlib is slow to import
+
+    return {
+        "Groups": [
+            block
+            for audit in audits
+            for block in (
+                *blocks(*(audit_tables.group_table(audit, point) for point in audit.points)),
+                paragraph(impostor_mix(audit)),
+            )
+        ],
+        "Fairness measures": blocks(*map(audit_tables.fairness_table, audits)),
+        "Curves": [
+            f
+            for audit in audits
+            for a in audit.run["attributes"] or [""]
+            for f in figures(audit, a)
+        ],
+        "Gains": blocks(*(table for audit in audits for table in audit_tables.gain_tables(audit))),
+    }
 
 
 def _reproduction(results: Results, paper: Path) -> list[Markup]:
@@ -82,14 +132,19 @@ def _pair_counts(results: Results, paper: Path | None) -> list[Table]:
 def warnings_of(results: Results) -> Iterator[str]:
     for run in results.available_runs:
         yield from (f"{run['dataset']}: {warning}" for warning in run["warnings"])
+    left_out: dict[str, list[str]] = {}
     for result in results.about["results"]:
-        where = (
-            f"{result['dataset']}, {result['model']}, {results.about['methods'][result['method']]}"
-        )
+        title = results.about["methods"][result["method"]]
         if result["left_out"]:
-            yield f"{where}: left out, as {result['left_out']}."
+            left_out.setdefault(
+                f"{result['dataset']}: left out, as {result['left_out']}", []
+            ).append(title)
         setting = f"{result['protocol']}, K = {result['clusters']}, seed {result['seed']}"
-        yield from (f"{where} ({setting}): {warning}" for warning in result["warnings"])
+        where = f"{result['dataset']}, {result['model']}, {title} ({setting})"
+        yield from (f"{where}: {warning}" for warning in result["warnings"])
+    yield from (f"{reason}: {', '.join(distinct(titles))}." for reason, titles in left_out.items())
+    if unasked := results.about["unasked"]:
+        yield f"Left out, as they need embeddings and train for minutes to hours, unless named: {', '.join(unasked)}."
 
 
 def facts_of(results: Results) -> Iterator[Fact]:
@@ -97,7 +152,7 @@ def facts_of(results: Results) -> Iterator[Fact]:
         section = run_title(run)
         yield from ((section, f"{name} (sha256)", digest) for name, digest in run["sha256"].items())
         if run["weights_sha256"]:
-            made_by = "embeddings" if run["kind"] == "precomputed" else "weights"
+            made_by = "embeddings" if run["kind"] in ("precomputed", "scores") else "weights"
             yield section, f"{made_by} (sha256)", run["weights_sha256"]
         yield from (
             (section, f"{step} ran on", where) for step, where in run["devices"].items() if where

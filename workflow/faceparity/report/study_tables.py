@@ -37,7 +37,7 @@ def _methods(results: Results, run: Run) -> Iterator[tuple[str, str]]:
     return (
         (m, t)
         for m, t in results.about["methods"].items()
-        if results.value(run, m, "accuracy").folds
+        if results.value(run, m, "achieved_fpr@0.01").folds or results.value(run, m, "auroc").folds
     )
 
 

@@ -15,34 +15,39 @@ from faceparity.store.tables import read_notes, read_table, write_output
 
 def run(job: Job) -> None:
     scored, images = read_table(job.input("scores")), read_table(job.input("images"))
-    clusters = {
-        int(fold): labels.to_numpy()
-        for path in job.inputs.get("clusters", ())
-        for fold, labels in read_table(path).items()
-    }
-    embeddings = cache(lambda: read_embeddings(job.inputs["embeddings"], images.image)[1])
+    clusters, warnings = {}, []
+    if "clusters" in job.inputs:
+        clusters = {
+            int(fold): labels.to_numpy()
+            for fold, labels in read_table(job.input("clusters")).items()
+        }
+        warnings = read_notes(job.input("clusters")).get("warnings", [])
+    elif job.settings["given_clusters"]:
+        clusters = dict.fromkeys(scored.fold.unique().tolist(), images.cluster.to_numpy())
+    shards = job.inputs.get("embeddings")
+    embeddings = cache(lambda: read_embeddings(shards, images.image)[1]) if shards else None
+    data = Comparisons(
+        scored, images, embeddings, clusters, read_notes(job.input("scores"))["cosines"]
+    )
     options = Options(
         MapFitter(job.settings["calibrator"]), device=job.device, **job.settings["options"]
     )
     left_out = None
     try:
-        held_out = cross_validate(
-            job.plugin(), Comparisons(scored, images, embeddings, clusters), options
-        )
+        held_out = cross_validate(job.plugin(), data, options)
     except NotApplicable as reason:
         held_out, left_out = HeldOut({}, {}), str(reason)
-        logging.warning("Left out: %s", reason)
+        logging.warning("Left out, as %s.", reason)
     occupied = occupancy(scored, clusters)
-    for warning in (warnings := collapse_warnings(occupied)):
+    for warning in (warnings := warnings + collapse_warnings(occupied)):
         logging.warning(warning)
-    logging.info("Maps: %s", dict(options.maps.counts))
-    predictions, thresholds = held_out.to_tables(scored[scored.tested])
+    logging.info("Fits: %s", dict(options.maps.counts))
+    predictions, thresholds = held_out.to_tables(scored.loc[scored.tested, ["row", "fold"]])
     notes = {
         "left_out": left_out,
         "maps": options.maps.counts,
         "occupancy": occupied,
-    } | options.notes
-    for path in job.inputs.get("clusters", ()):
-        warnings += read_notes(path).get("warnings", [])
+        "warnings": warnings,
+    }
     write_output(job, "predictions", predictions)
-    write_output(job, "thresholds", thresholds, warnings=warnings, **notes)
+    write_output(job, "thresholds", thresholds, **options.notes | notes)

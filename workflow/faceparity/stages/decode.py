@@ -71,8 +71,7 @@ def run(job: Job) -> None:
         )
         drawn[name] = (in_batches(network, inputs[shown], device, SHOWN) + 1) * 127.5
     rows = [
-        (*name, f.transpose(2, 0, 3, 1).astype(np.uint8).tobytes())
-        for name, f in drawn.items()
+        (*name, f.transpose(2, 0, 3, 1).astype(np.uint8).tobytes()) for name, f in drawn.items()
     ]
     write_output(
         job,

@@ -10,6 +10,10 @@ def run(job: Job) -> None:
     scored = read_table(job.input("scores"))
     predictions = read_table(job.input("predictions"), ["score", "probability"])
     held_out = HeldOut.from_tables(predictions, read_table(job.input("thresholds")))
-    metrics, groups = evaluate(scored[scored.tested], held_out, Conventions(**job.settings))
+    metrics, groups = evaluate(
+        scored[scored.tested],
+        held_out,
+        Conventions(**job.settings, cosines=read_notes(job.input("scores"))["cosines"]),
+    )
     write_output(job, "groups", groups)
     write_output(job, "metrics", metrics, **read_notes(job.input("thresholds")))

@@ -11,9 +11,8 @@ from faceparity.store.tables import write_output
 
 def run(job: Job) -> None:
     source = Source.from_settings(job.settings["source"], job.inputs.get("folder", ()))
-    read = job.plugin()(source)
-    dataset, warnings = complete(read, source)
-    hashes = {path.name: sha256(path) for path in (*read.sources, source.people) if path}
+    dataset, warnings = complete(job.plugin()(source), source)
+    hashes = {path.name: sha256(path) for path in dataset.sources}
     for warning in warnings:
         logging.warning(warning)
     write_output(job, "images", dataset.images)

@@ -7,6 +7,7 @@ from faceparity.arrays import Ints
 
 GROUP = "group:"
 SIDES = ("group1:", "group2:")
+SCORE = "score:"
 UNKNOWN = -1
 MIXED = -2
 NO_FOLD = -1
@@ -25,3 +26,15 @@ def pair_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, list[str]]:
     codes = np.where(first == second, first, MIXED)
     codes[(first == UNKNOWN) | (second == UNKNOWN)] = UNKNOWN
     return codes, names
+
+
+def units_of(scored: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, str]:
+    """What makes pairs depend on each other, as far as the data tells: people, images or nothing."""
+    first, second = scored["first"].to_numpy(), scored["second"].to_numpy()
+    if images.identity.notna().all():
+        person = images.identity.factorize()[0].astype(np.int32)
+        return person[first], person[second], "people"
+    if len(images) > 1:
+        return first, second, "images"
+    rows = np.arange(len(scored), dtype=np.int32)
+    return rows, rows, "pairs"

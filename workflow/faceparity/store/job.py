@@ -1,11 +1,14 @@
 """What a stage is told: its settings and files."""
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
+
+from faceparity.errors import FaceparityError
 
 
 @dataclass(frozen=True)
@@ -41,4 +44,9 @@ class Job:
 
 def load_plugin(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    return getattr(import_module(module), attribute)
+    if "" not in sys.path:
+        sys.path.append("")  # a user's own code may lie in the working folder
+    found = getattr(import_module(module), attribute, None)
+    if found is None:
+        raise FaceparityError(f"The module {module} has no {attribute}. Correct the name.")
+    return found

@@ -14,6 +14,8 @@ class Baseline(Method):
     map: CalibrationMap
     ranks_by_probability: bool
 
+    works_unfitted = True
+
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         by_probability = options.protocol["baseline_score"] == "probability"

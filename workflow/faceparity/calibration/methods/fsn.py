@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Fsn(Method):
     shifts: Floats
     map: CalibrationMap
 
-    varies_by = "target_fpr"
+    varies_by: ClassVar[tuple[Literal["attribute", "target_fpr"], ...]] = ("target_fpr",)
 
     @classmethod
     def targets(cls, options: Options) -> tuple[float, ...]:
@@ -65,13 +65,18 @@ class Fsn(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         shifts = threshold_shifts(pairs.score, labels, cls.subsets(pairs), options)
+        reach = cls.possible_shifts(shifts)
         low, high = options.maps.bounds
-        maps = replace(options.maps, bounds=(low - shifts.max(), high - shifts.min()))
+        maps = replace(options.maps, bounds=(low - reach.max(), high - reach.min()))
         return cls(shifts, maps.fit(cls.shifted(pairs, shifts), labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = self.shifted(pairs, self.shifts)
         return Prediction(scores, self.map(scores))
+
+    @staticmethod
+    def possible_shifts(shifts: Floats) -> Floats:
+        return shifts
 
     @staticmethod
     def subsets(pairs: Pairs) -> Iterable[Ints]:

@@ -17,11 +17,11 @@ class Oracle(Method):
     maps: Sequence[CalibrationMap]
     rejects_mixed_pairs: bool
 
-    varies_by = "attribute"
+    varies_by = ("attribute",)
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        members = members_of(pairs.groups(), int(pairs.groups().max()) + 1)
+        members = members_of(pairs.groups(), max(int(pairs.groups().max()), -1) + 1)
         overall = options.maps.fit(pairs.score, labels)
         maps = [
             options.maps.fit_local(pairs.score[rows], labels[rows], overall) for rows in members

@@ -1,14 +1,15 @@
 """Jobs that score, cluster, calibrate and evaluate."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from faceparity.config.home import PYCAVE_ENVIRONMENT, PYCAVE_SCRIPT
 from faceparity.config.planning.code import script_digest
-from faceparity.config.planning.graph import File, Step, digest
+from faceparity.config.planning.graph import Step, digest
 from faceparity.config.planning.models import ModelPlanner
 from faceparity.config.protocols import Protocol
-from faceparity.config.registry import FORMATS, METHODS, method_options
+from faceparity.config.registry import FORMATS, method_entry, method_options
 from faceparity.config.schema import Study
 
 
@@ -45,24 +46,43 @@ class Run:
         label = f"{self.dataset}-{self.model}{suffix}"
         return self.models.data.graph.add(stage, label, settings, **inputs)
 
-    def embedded_images(self) -> dict[str, File | list[File]]:
+    def embedded_images(self) -> dict[str, Any]:
         return {
             "images": self.models.data.tables(self.dataset)["images"],
-            "embeddings": self.models.embeddings(self.dataset, self.model, self.protocol),
+            "embeddings": self.models.embeddings(self.dataset, self.model, self.protocol) or None,
         }
 
     def score(self) -> Step:
-        settings: dict[str, Any] = {"max_lost_share": self.models.data.config.max_lost_share}
-        is_drawn = self.models.data.entry(self.dataset).drawn is not None
-        is_facenet = self.models.entry(self.model).kind == "facenet"
-        if self.protocol.drop_unusual_sizes and is_facenet and not is_drawn:
-            settings["usual_size"] = FORMATS[self.format].usual_size
+        model, data = self.models.entry(self.model), self.models.data
+        selection: dict[str, Any] = {"max_lost_share": data.config.max_lost_share}
+        if (
+            self.protocol.drop_unusual_sizes
+            and model.kind == "facenet"
+            and not data.entry(self.dataset).drawn
+        ):
+            selection["usual_size"] = FORMATS[self.format].usual_size
         if self.format == "rfw":
-            settings |= self.protocol.pick("drop_rfw_identities", "rfw_folds")
-        pairs = self.models.data.tables(self.dataset)["pairs"]
-        return self.add("score", "", settings, pairs=pairs, **self.embedded_images())
+            selection |= self.protocol.pick("drop_rfw_identities", "rfw_folds")
+        given = model.model_dump(include={"column", "distance"}) if model.kind == "scores" else {}
+        pairs = data.tables(self.dataset)["pairs"]
+        return self.add(
+            "score", "", {"selection": selection} | given, pairs=pairs, **self.embedded_images()
+        )
 
-    def cluster(self, algorithm: str, clusters: int, seed: int) -> Step:
+    def measure(self) -> Step:
+        """The auditor's measures of the raw scores and of every method."""
+        study, seed = self.study, self.models.data.config.seed
+        fitted = [self.result(method, study.clusters, seed).calibrated for method in study.methods]
+        return self.add(
+            "measure",
+            "",
+            study.model_dump(include={"methods", "compare_with", "threshold"}) | {"seed": seed},
+            images=self.models.data.tables(self.dataset)["images"],
+            scores=self.score()["scores"],
+            **{name: [step[name] for step in fitted] for name in ("predictions", "thresholds")},
+        )
+
+    def cluster(self, algorithm: str, clusters: int | str, seed: int) -> Step:
         points = {"clusters": clusters} | self.protocol.pick("normalise_embeddings")
         settings = points | {"algorithm": algorithm, "seed": seed}
         if algorithm == "gmm":
@@ -74,17 +94,32 @@ class Run:
         prepared = self.add("prepare_pycave", "", points, **inputs)
         return self.add("cluster_pycave", f"-{algorithm}", settings, points=prepared["table"])
 
-    def result(self, method: str, clusters: int, seed: int) -> Result:
-        entry, scored = METHODS[method], self.score()
-        clustered = self.cluster(entry.clustering, clusters, seed) if entry.clustering else None
+    def result(self, method: str, clusters: int | str, seed: int) -> Result:
+        entry, scored, suffix = (
+            method_entry(method),
+            self.score(),
+            "-" + re.sub("[.:]", "-", method)[-60:],
+        )
+        given = (
+            entry.clustering == "kmeans"
+            and self.models.data.entry(self.dataset).clusters is not None
+        )
+        clustered = None
+        if entry.clustering and not given and self.embedded_images()["embeddings"]:
+            clustered = self.cluster(entry.clustering, clusters, seed)
         protocol = self.protocol
         if self.format != "bfw":
             protocol = protocol.model_copy(update={"agenda_bfw_identity": "person"})
         options = method_options(method, protocol, self.study.method_settings.get(method, {}), seed)
         calibrated = self.add(
             "learn" if entry.learned else "calibrate",
-            f"-{method}",
-            {"plugin": entry.plugin, "calibrator": self.study.calibrator, "options": options},
+            suffix,
+            {
+                "plugin": entry.plugin,
+                "calibrator": self.study.calibrator,
+                "options": options,
+                "given_clusters": given,
+            },
             scores=scored["scores"],
             clusters=clustered["table"] if clustered else None,
             **self.embedded_images(),
@@ -92,7 +127,7 @@ class Run:
         bins = self.study.ece_bins or FORMATS[self.format].ece_bins
         evaluated = self.add(
             "evaluate",
-            f"-{method}",
+            suffix,
             protocol.conventions() | {"ece_bins": bins},
             scores=scored["scores"],
             predictions=calibrated["predictions"],

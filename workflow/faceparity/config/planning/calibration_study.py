@@ -16,7 +16,7 @@ from faceparity.config.planning.publication import (
     publish_pairs,
     tables_from,
 )
-from faceparity.config.registry import FORMATS, METHODS
+from faceparity.config.registry import FORMATS, METHODS, method_entry
 from faceparity.config.schema import Study
 from faceparity.errors import FaceparityError
 
@@ -27,6 +27,10 @@ SUMMARY_FILES = [
     "thresholds.csv",
     "losses.csv",
     "verdicts.csv",
+    "groups.csv",
+    "fairness.csv",
+    "gains.csv",
+    "pooled.csv",
 ]
 
 
@@ -54,6 +58,7 @@ def plan_calibration_study(models: ModelPlanner, name: str, study: Study) -> Pub
     summary = _summarise(name, listed, runs, results, paper)
     files = SUMMARY_FILES + ["seeds.csv"] * (study.seeds > 1)
     files += ["protocols.csv"] * (len(study.protocol) > 1) + ["sweep.csv"] * bool(paper)
+    files += ["checks.csv"] * (study.max_fmr is not None or study.max_ratio is not None)
     copies = from_folder(summary, files)
 
     tables, figures = (paper.tables(summary), paper.figures(summary)) if paper else (None, {})
@@ -92,7 +97,7 @@ def _results(run: Run) -> list[Result]:
         run.result(method, study.clusters, seed + offset)
         for offset in range(1, study.seeds)
         for method in study.methods
-        if METHODS[method].clustering
+        if method_entry(method).clustering or method == "cohortcal"
     ]
 
 
@@ -119,15 +124,22 @@ def _summarise(
         "overrides": study.overrides,
         "clusters": study.clusters,
         "seed": data.config.seed,
-        "sweep": study.sweep,
-        "methods": {method: METHODS[method].title for method in study.methods},
+        "unasked": [
+            m.title for n, m in METHODS.items() if study.all_methods and n not in study.methods
+        ],
+        "methods": {method: method_entry(method).title for method in study.methods},
         "runs": [describe(run) for run in listed],
         "results": [result.about for result in results],
     }
+    measured = [run.measure() for run in runs]
     return data.graph.add(
         "summarise",
         name,
-        settings,
+        settings | study.model_dump(include={"threshold", "max_fmr", "max_ratio"}),
+        **{
+            name: [step[name] for step in measured]
+            for name in ("groups", "fairness", "gains", "curves")
+        },
         scores=[result.scored["scores"] for result in results],
         losses=[result.scored["losses"] for result in results],
         predictions=[result.calibrated["predictions"] for result in results],

@@ -4,29 +4,61 @@ import ast
 import hashlib
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+
+from faceparity.errors import FaceparityError
 
 LIBRARY = Path(__file__).parents[2]
 
 
 def code_digest(modules: Iterable[str]) -> str:
+    """A user's own module counts with what it imports from its package and the working folder."""
     closure: dict[str, str] = {}
-    pending = list(modules)
-    while pending:
-        module = pending.pop()
-        if module not in closure and (path := _source_of(module)):
-            closure[module], imports = _scan(module, path)
-            pending.extend(imports)
+    pending: list[tuple[str, tuple[Path, ...]]] = []
+    for module in modules:
+        package = module.partition(".")[0]
+        roots = () if package == LIBRARY.name else _roots_of(package)
+        if roots and not _source_of(module, package, roots):
+            raise FaceparityError(
+                f"There is no module {module}. Install it, or put it in this folder."
+            )
+        pending.append((module, roots))
+        own = package
+        while pending:
+            name, roots = pending.pop()
+            if name not in closure and (path := _source_of(name, own, roots)):
+                closure[name], imports = _scan(name + ".__init__" * (path.stem == "__init__"), path)
+                in_library = name.partition(".")[0] == LIBRARY.name
+                parent = [] if in_library else [name.rpartition(".")[0]]
+                pending += [
+                    (imported, () if in_library else roots) for imported in imports + parent
+                ]
     return hashlib.sha256(repr(sorted(closure.items())).encode()).hexdigest()
 
 
+def _roots_of(package: str) -> tuple[Path, ...]:
+    """The working folder, and the folder that the package is installed in. It is not imported."""
+    found = find_spec(package)
+    places = [*(found.submodule_search_locations or [found.origin or "."])] if found else []
+    return Path.cwd(), *(Path(place).parent for place in places)
+
+
 @cache
-def _source_of(module: str) -> Path | None:
+def _source_of(module: str, own: str, roots: tuple[Path, ...]) -> Path | None:
     package, *parts = module.split(".")
-    if package != LIBRARY.name:
-        return None
-    path = LIBRARY.joinpath(*parts).with_suffix(".py")
-    return path if path.is_file() else None
+    if package == LIBRARY.name:
+        candidates = [LIBRARY.joinpath(*parts).with_suffix(".py")]
+    else:
+        stems = [
+            root.joinpath(package, *parts)
+            for root in (roots if package == own else roots[:1])
+            if package
+        ]
+        candidates = [
+            path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py")
+        ]
+    return next((path for path in candidates if path.is_file()), None)
 
 
 def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -42,7 +74,10 @@ def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 def _scan(module: str, path: Path) -> tuple[str, list[str]]:
     """The module's own digest and the names it imports. Files that match the patterns in a
     module's `ASSETS`, such as templates, count as its code."""
-    tree = ast.parse(path.read_bytes())
+    try:
+        tree = ast.parse(path.read_bytes())
+    except SyntaxError as error:
+        raise FaceparityError(f"{path}, line {error.lineno}: {error.msg}.") from error
     digest = hashlib.sha256()
     imports: list[str] = []
     for statement in _statements(tree.body):

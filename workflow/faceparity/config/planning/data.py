@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from faceparity.config.planning.graph import File, Graph, Step, digest
 from faceparity.config.planning.listing import Listing, find_file, list_folder, stamp
 from faceparity.config.registry import FORMATS
-from faceparity.config.schema import Config, Dataset
+from faceparity.config.schema import Config, Dataset, Study
 from faceparity.errors import FaceparityError, suggest
 from faceparity.store.files import PACKS
 
@@ -82,6 +82,7 @@ class DataPlanner:
                 "attributes": self.entry(name).attributes,
                 "seed": self.config.seed,
             }
+            settings["source"] |= self._for_studies(name)
             if rename := self.entry(name).rename:
                 settings["source"]["rename"] = rename
             if FORMATS[self.entry(name).format].from_names and not self.entry(name).drawn:
@@ -105,6 +106,33 @@ class DataPlanner:
         if folder is None:
             settings["pictures"] = self.listing(name).pictures
         return self.graph.add("list_pictures", name, settings, folder=folder)["table"]
+
+    def _for_studies(self, name: str) -> dict[str, Any]:
+        """What the calibration studies on this data set need of its reader."""
+        dataset, config = self.entry(name), self.config
+        runs = [
+            s.runs[name] for s in config.studies.values() if isinstance(s, Study) and name in s.runs
+        ]
+        models = [
+            config.models[model] for names in runs for model in names if model in config.models
+        ]
+        may_lack_pairs = not FORMATS[dataset.format].has_pairs or (
+            dataset.format == "table" and not dataset.pairs
+        )
+        wanted = {
+            "scores": sorted({model.column for model in models if model.kind == "scores"}),
+            "clusters": dataset.clusters,
+            "draw_pairs": bool(runs) and may_lack_pairs,
+        }
+        if wanted["scores"] and dataset.format != "scores":
+            raise FaceparityError(
+                f"A model of kind `scores` runs on {name}, so its format must be `scores`."
+            )
+        if dataset.clusters and not (dataset.format in ("table", "scores") and dataset.images):
+            raise FaceparityError(
+                f"Given clusters are a column of a table of images, but {name} has no such table."
+            )
+        return {key: value for key, value in wanted.items() if value}
 
     def _names_its_tables(self, name: str) -> bool:
         """Otherwise the reader looks for them under the root."""

@@ -125,7 +125,8 @@ class FairCalPaper:
         if "lacks" in settings:
             return settings, {}
         clustered = self._result(run, method).clustered
-        assert clustered
+        if clustered is None:
+            return settings | {"lacks": "No data: the model has no embeddings to cluster."}, {}
         return settings, {
             "clusters": clustered["table"],
             "scores": run.score()["scores"],
@@ -135,7 +136,7 @@ class FairCalPaper:
 
     def _timed_jobs(self, run: Run) -> dict[str, list[str]]:
         jobs: dict[str, list[Step | None]] = {"scores": [run.score()]}
-        if run.models.entry(run.model).kind != "precomputed":
+        if run.models.entry(run.model).kind not in ("precomputed", "scores"):
             embedded = run.models.embeddings(run.dataset, run.model, run.protocol)
             jobs["embeddings"] = [file.step for file in run.models.faces(run.dataset) + embedded]
         for method in set(TIMED) & set(run.study.methods):

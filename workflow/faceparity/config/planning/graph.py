@@ -108,7 +108,7 @@ class Graph:
             if files is not None
         }
         upstream = {name: [file.step.key for file in files] for name, files in inputs.items()}
-        plugins = (settings["plugin"],) if "plugin" in settings else ()
+        plugins = tuple(settings[key] for key in ("plugin", "network") if key in settings)
         key = (
             digest(settings)
             + digest({name: [k[: 2 * PART] for k in keys] for name, keys in upstream.items()})

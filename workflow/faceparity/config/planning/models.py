@@ -11,7 +11,7 @@ from faceparity.config.planning.data import DataPlanner, NoData, lookup
 from faceparity.config.planning.graph import File, Step
 from faceparity.config.planning.listing import find_file, stamp
 from faceparity.config.protocols import PRESETS, Protocol
-from faceparity.config.registry import EMBEDDERS, FORMATS
+from faceparity.config.registry import EMBEDDERS, FORMATS, TORCH_EMBEDDER, is_plugin
 from faceparity.config.schema import Model
 from faceparity.errors import FaceparityError
 
@@ -140,8 +140,8 @@ class ModelPlanner:
         model, graph = self.entry(name), self.data.graph
         if output in ("logits", "features") and model.kind != "debface":
             raise FaceparityError(f"The model {name} must be of kind `debface` to give {output}.")
-        if model.kind == "precomputed":
-            return [self._imported(dataset, name)]
+        if model.kind in ("precomputed", "scores"):
+            return [self._imported(dataset, name)] if model.embeddings else []
         weights, source = self._weights(name)
         label, output = f"{dataset}-{name}" + f"-{output}" * bool(output), output or model.output
         if base := self._frozen_base(model):
@@ -157,9 +157,10 @@ class ModelPlanner:
                 for n, shard in enumerate(self.embeddings(dataset, base))
             ]
         settings = {
-            "plugin": EMBEDDERS[model.kind],
+            "plugin": EMBEDDERS.get(model.kind, TORCH_EMBEDDER),
             "options": _options(model, protocol, output),
         } | source
+        settings |= {"network": model.kind} if is_plugin(model.kind) else {}
         return [
             graph.add("embed", f"{label}-{n}", settings, faces=faces, weights=weights)["table"]
             for n, faces in enumerate(self.faces(dataset))
@@ -207,4 +208,7 @@ def _options(model: Model, protocol: Protocol, output: str | None) -> dict[str, 
             "mean": model.mean,
             "std": model.std,
         }
+    if is_plugin(model.kind):
+        own = model.model_dump(include={"arguments", "size", "mean", "std"})
+        return options | own | {"network": model.kind, "channels": model.channels or "rgb"}
     return options | {"output": output}

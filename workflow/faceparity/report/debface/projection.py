@@ -48,7 +48,8 @@ def draw(job: Job) -> Figure:
                 groups, style.line_styles(), "os^Dv*PX" * 9, strict=False
             ):
                 axes.scatter(
-                    points[rows, 0], points[rows, 1],
+                    points[rows, 0],
+                    points[rows, 1],
                     s=7,
                     color=look["color"],
                     marker=marker,

@@ -51,7 +51,9 @@ def _cell(value: Any, digits: int) -> Cell:
     if isinstance(value, str):
         return words(value)
     return (
-        number(value[0], value[1], digits) if isinstance(value, list) else number(value, digits=digits)
+        number(value[0], value[1], digits)
+        if isinstance(value, list)
+        else number(value, digits=digits)
     )
 
 

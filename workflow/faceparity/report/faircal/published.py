@@ -99,8 +99,8 @@ def why_not_judged(run: Run, protocol: str) -> str | None:
         return "the paper has no such run"
     if abs(run["pairs"] - official) > PAIR_COUNT_TOLERANCE * official:
         return f"it has {run['pairs']:,} pairs where the real data set has {official:,}"
-    if run["kind"] == "precomputed":
-        return "the origin of precomputed embeddings cannot be checked"
+    if run["kind"] in ("precomputed", "scores"):
+        return "the origin of precomputed values cannot be checked"
     if run["weights_sha256"] != run["official_sha256"]:
         return "the weights are not the official file"
     if protocol not in SOURCE_OF_PROTOCOL:

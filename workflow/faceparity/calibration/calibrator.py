@@ -1,0 +1,229 @@
+"""A fitted method with its threshold, to take into production."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.calibration import mixture
+from faceparity.calibration.beta import COSINE, are_cosines, range_of
+from faceparity.calibration.clustering import automatic_count
+from faceparity.calibration.cohort import STRANGER_SHARE
+from faceparity.calibration.given import GivenPairs
+from faceparity.calibration.kmeans import fit_centres, nearest_centre
+from faceparity.calibration.maps import MapFitter, has_both_classes
+from faceparity.calibration.method import NotApplicable, Options, Pairs
+from faceparity.calibration.saving import load_state, save_state
+from faceparity.config.load import check_method
+from faceparity.config.protocols import PRESETS
+from faceparity.config.registry import method_entry, method_options
+from faceparity.errors import FaceparityError
+from faceparity.metrics.predictions import Prediction
+from faceparity.metrics.roc import Roc
+from faceparity.metrics.similarity import unit_length
+from faceparity.store.job import load_plugin
+
+STRICT = PRESETS["strict"]
+FITTED = (
+    "method_",
+    "threshold_",
+    "fitted_fmr_",
+    "dimensions_",
+    "from_embeddings_",
+    "people_",
+    "groups_",
+    "centres_",
+    "components_",
+)
+ENOUGH_FALSE_MATCHES = 10
+
+
+class Calibrator(BaseEstimator):  # type: ignore[misc]
+    """Turns comparisons into probabilities and decisions, under the `strict` protocol.
+
+    `X` is either one score per pair, or an array of shape (pairs, 2) of rows of `embeddings`.
+    Every method takes the same keywords beside it:
+
+    - `embeddings`: one row per image.
+    - `scores`: one per pair, to use instead of the embeddings' cosine.
+    - `identities`: one per row of `embeddings`.
+    - `groups`: one per pair, or two, for its two sides. `None` or "" is unknown.
+
+    After `fit`, `threshold_` is the lowest decision score that keeps the FMR of the fitted pairs
+    at or under `target_fmr`, and `fitted_fmr_` is the rate that it gives there.
+    """
+
+    def __init__(
+        self,
+        method: str = "faircal",
+        *,
+        target_fmr: float = 1e-3,
+        clusters: int | None = None,
+        distance: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.method = method
+        self.target_fmr = target_fmr
+        self.clusters = clusters
+        self.distance = distance
+        self.settings = settings
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, **given: ArrayLike | None) -> Self:
+        check_method(self.method, self.settings or {}, "")
+        if not 0 < self.target_fmr < 1:
+            raise FaceparityError(
+                f"The target FMR is {self.target_fmr}, but must be a share, such as 0.001."
+            )
+        data, labels = GivenPairs.of(X, distance=self.distance, **given), np.asarray(y)
+        if (
+            labels.shape != data.score.shape
+            or not np.isin(labels, (0, 1)).all()
+            or not has_both_classes(labels == 1)
+        ):
+            raise FaceparityError(
+                "The labels must be one 1 (genuine) or 0 (impostor) per pair, with some of each."
+            )
+        labels, entry = labels == 1, method_entry(self.method)
+        self.dimensions_ = None if data.embeddings is None else data.embeddings.shape[1]
+        self.from_embeddings_ = data.from_embeddings
+        self.people_: list[str] = (
+            [] if data.identities is None else pd.unique(data.identities.dropna()).tolist()
+        )
+        self.groups_: list[str] = (
+            [] if data.groups is None else sorted(set(pd.concat(data.groups).dropna()))
+        )
+        self.centres_: Floats | None = None
+        self.components_: list[mixture.Component] = []
+        if entry.clustering and data.embeddings is not None:
+            self._cluster(
+                unit_length(data.embeddings[np.unique([data.first, data.second])]), entry.clustering
+            )
+        pairs = self._pairs(data)
+        bounds = COSINE if are_cosines(data.score) and not self.distance else range_of(data.score)
+        chosen = method_options(self.method, STRICT, self.settings or {}, self.random_state)
+        options = Options(MapFitter(bounds=bounds), target_fpr=self.target_fmr, **chosen)
+        try:
+            self.method_ = load_plugin(entry.plugin).fit(pairs, labels, options)
+        except NotApplicable as reason:
+            raise FaceparityError(f"{self.method} cannot be fitted, as {reason}.") from None
+        if not hasattr(self.method_, "cohort"):
+            self.people_ = []
+        roc = Roc.of(self.method_.predict(pairs).score, labels)
+        self.threshold_ = roc.threshold_for_fpr(self.target_fmr)
+        self.fitted_fmr_ = roc.rates_at(self.threshold_)["fpr"]
+        if roc.impostors * self.target_fmr < ENOUGH_FALSE_MATCHES:
+            message = f"{roc.impostors:,} impostor pairs are too few to set a threshold for {self.target_fmr:g} reliably."
+            warnings.warn(message, stacklevel=2)
+        return self
+
+    def decision_function(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
+        """The scores that `threshold_` applies to. Higher means more alike."""
+        return self._predict(X, given).score
+
+    def predict_proba(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
+        """For each pair, the probability of an impostor and then of a match, at the fitted mix of the two."""
+        probability = self._predict(X, given).probability
+        return np.c_[1 - probability, probability]
+
+    def predict(self, X: ArrayLike, **given: ArrayLike | None) -> Bools:
+        return self._predict(X, given).score >= self.threshold_
+
+    def save(self, path: str | Path) -> None:
+        self._require_fit()
+        save_state(
+            Path(path),
+            {"parameters": self.get_params(), **{name: getattr(self, name) for name in FITTED}},
+        )
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        state = load_state(Path(path))
+        calibrator = cls(**state["parameters"])
+        vars(calibrator).update({name: state[name] for name in FITTED})
+        return calibrator
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "threshold_"):
+            raise FaceparityError("The calibrator is not fitted. Call `fit` or `load` first.")
+
+    def _cluster(self, points: Floats, algorithm: str) -> None:
+        count = self.clusters or automatic_count(len(points))
+        if not 0 < count <= len(points):
+            raise FaceparityError(
+                f"{count} clusters cannot be made of {len(points)} images. Ask for fewer."
+            )
+        self.centres_ = fit_centres(points, count, self.random_state)
+        if algorithm == "gmm":
+            start = nearest_centre(points, self.centres_)
+            self.components_ = mixture.fit_mixture(points, start, count, STRICT.gmm_regularisation)[
+                0
+            ]
+
+    def _pairs(self, data: GivenPairs) -> Pairs:
+        pairs = data.coded(self.people_, self.groups_)
+        if self.centres_ is None or data.embeddings is None:
+            return pairs
+        points = unit_length(data.embeddings)
+        clusters: Ints = (
+            mixture.likeliest_component(points, self.components_)
+            if self.components_
+            else nearest_centre(points, self.centres_)
+        )
+        return replace(
+            pairs, images=replace(pairs.images, cluster=clusters, clusters=len(self.centres_))
+        )
+
+    def _predict(self, X: ArrayLike, given: Mapping[str, ArrayLike | None]) -> Prediction:
+        self._require_fit()
+        data = GivenPairs.of(X, distance=self.distance, **given)
+        if data.embeddings is not None and self.dimensions_ not in (None, data.embeddings.shape[1]):
+            raise FaceparityError(
+                f"The calibrator was fitted on embeddings of size {self.dimensions_}, but these have size "
+                f"{data.embeddings.shape[1]}. Use the model that it was fitted for."
+            )
+        if data.from_embeddings and not self.from_embeddings_:
+            raise FaceparityError(
+                "The calibrator was fitted on given scores, not on cosines. Give the same scores."
+            )
+        pairs = self._pairs(data)
+        try:
+            prediction = self.method_.predict(pairs)
+        except NotApplicable as reason:
+            raise FaceparityError(f"{self.method} cannot be applied, as {reason}.") from None
+        if hasattr(self.method_, "cohort"):
+            self._warn_of_members(pairs)
+        if (
+            data.groups
+            and self.groups_
+            and (new := set(pd.concat(data.groups).dropna()) - set(self.groups_))
+        ):
+            warnings.warn(
+                f"Groups not seen in fitting count as unknown: {', '.join(sorted(new))}.",
+                stacklevel=3,
+            )
+        return prediction
+
+    def _warn_of_members(self, pairs: Pairs) -> None:
+        cohort, rows, vectors = (
+            self.method_.cohort,
+            pairs.distinct_images(),
+            pairs.images.embeddings,
+        )
+        own = cohort.members(pairs.images.identity, len(vectors))[rows]
+        matches = int((cohort.nearest(vectors[rows], own, 1)[0] > cohort.match_level).sum())
+        expected = STRANGER_SHARE * len(rows)
+        if matches > expected + 3 * expected**0.5:
+            warnings.warn(
+                f"{matches:,} of {len(rows):,} images match a person whom the calibrator was fitted on, which "
+                "lowers their scores. Give their identities, spelt as in fitting.",
+                stacklevel=4,
+            )

@@ -1,0 +1,94 @@
+"""Fitted calibrators as safetensors files: arrays, and JSON that says how they fit together.
+
+Nothing in a file can name code. Only the classes listed here can be rebuilt, and their names and
+fields are part of the format.
+"""
+
+import json
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from faceparity.errors import FaceparityError
+from faceparity.store.atomic import atomic
+from faceparity.store.job import load_plugin
+
+FORMAT_VERSION = 1
+MODULES = {
+    "beta": ("BetaMap",),
+    "other_maps": ("IsotonicMap", "HistogramMap"),
+    "mixture": ("Component",),
+    "cohort": ("Cohort",),
+    "methods.baseline": ("Baseline",),
+    "methods.faircal": ("FairCal",),
+    "methods.fsn": ("Fsn",),
+    "methods.gst": ("Gst",),
+    "methods.oracle": ("Oracle",),
+    "methods.agenda": ("Agenda", "Projection"),
+    "methods.pass_method": ("Pass",),
+    "methods.ftc": ("Ftc", "Comparator"),
+    "methods.asnorm": ("AsNorm",),
+    "methods.cohortcal": ("CohortCal", "Features"),
+}
+CLASSES = {
+    name: f"faceparity.calibration.{module}:{name}"
+    for module, names in MODULES.items()
+    for name in names
+}
+
+
+def save_state(path: Path, state: dict[str, Any]) -> None:
+    arrays: dict[str, np.ndarray] = {}
+
+    def encode(value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, np.ndarray):
+            arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
+            return {"array": name}
+        if (
+            is_dataclass(value)
+            and CLASSES.get(kind.__name__) == f"{kind.__module__}:{kind.__name__}"
+        ):
+            return {
+                "class": kind.__name__,
+                "fields": {f.name: encode(getattr(value, f.name)) for f in fields(value)},
+            }
+        if isinstance(value, dict):
+            return {"fields": {name: encode(item) for name, item in value.items()}}
+        if isinstance(value, list | tuple):
+            return [encode(item) for item in value]
+        if value is None or isinstance(value, str | int | float | np.generic):
+            return value.item() if isinstance(value, np.generic) else value
+        raise FaceparityError(f"A {kind.__name__} cannot be saved: only the built-in methods can.")
+
+    about = json.dumps({"version": FORMAT_VERSION, "calibrator": encode(state)})
+    with atomic(path) as scratch:
+        save_file(arrays, scratch, {"faceparity": about})
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    try:
+        with safe_open(path, "np") as file:
+
+            def decode(value: Any) -> Any:
+                if isinstance(value, list):
+                    return [decode(item) for item in value]
+                if not isinstance(value, dict):
+                    return value
+                if "array" in value:
+                    return file.get_tensor(value["array"])
+                given = {name: decode(item) for name, item in value["fields"].items()}
+                return load_plugin(CLASSES[value["class"]])(**given) if "class" in value else given
+
+            about = json.loads(file.metadata()["faceparity"])
+            if about["version"] > FORMAT_VERSION:
+                raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
+            return decode(about["calibrator"])
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise FaceparityError(
+            f"{path} is missing or damaged, or is not a calibrator ({error})."
+        ) from error

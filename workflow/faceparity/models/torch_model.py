@@ -1,0 +1,64 @@
+"""A researcher's own torch network, named as `package.module:Class`, on aligned faces."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from safetensors.torch import load_file
+
+from faceparity.arrays import Floats, Pixels
+from faceparity.errors import FaceparityError
+from faceparity.faces.align import Choice, Crop, LandmarkWarp
+from faceparity.models.device import choose_device, describe, in_batches
+from faceparity.store.job import load_plugin
+
+
+class TorchModel:
+    def __init__(
+        self,
+        *,
+        weights: Path,
+        device: str,
+        threads: int,
+        face: Choice,
+        network: str,
+        arguments: Mapping[str, Any],
+        size: int,
+        channels: Literal["rgb", "bgr"],
+        mean: float,
+        std: float,
+    ) -> None:
+        torch.set_num_threads(threads)
+        self._device, self._channels, self._mean, self._std = (
+            choose_device(device),
+            channels,
+            mean,
+            std,
+        )
+        self._network = load_plugin(network)(**arguments)
+        try:
+            is_safetensors = weights.suffix == ".safetensors"
+            state = (
+                load_file(weights)
+                if is_safetensors
+                else torch.load(weights, "cpu", weights_only=True)
+            )
+            self._network.load_state_dict(state)
+        except Exception as error:  # a file of another kind can fail in many ways
+            raise FaceparityError(
+                f"{weights} is not a state dict of {network}: {str(error)[:500]}"
+            ) from error
+        self._network.to(self._device).eval()
+        self.crop: Crop = LandmarkWarp(face, size)
+        self.device = describe(self._device)
+
+    def embed(self, crops: Pixels) -> Floats:
+        pixels = torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
+        pixels = pixels.flip(1) if self._channels == "bgr" else pixels
+        return in_batches(
+            lambda batch: self._network((batch - self._mean) / self._std).flatten(1),
+            pixels,
+            self._device,
+            32,
+        )

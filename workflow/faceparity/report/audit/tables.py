@@ -1,0 +1,127 @@
+"""An audit's tables."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from faceparity.metrics.audit import RAW
+from faceparity.metrics.fairness import MEASURES
+from faceparity.report.audit.view import Audit
+from faceparity.report.results import run_title
+from faceparity.report.table import BLANK, Cell, Column, Row, Table, columns, number
+
+MEASURE_TITLES = dict(zip(MEASURES, ("FDR", "Inequity", "GARBE", "WERM", "SER"), strict=True))
+
+
+def _ranged(value: float, low: float, high: float, show: Callable[[float], str]) -> Cell:
+    def text(x: float) -> str:
+        return "∞" if math.isinf(x) else show(x)
+
+    if math.isnan(value):
+        return Cell(BLANK)
+    return Cell(text(value) if math.isnan(low) else f"{text(value)} ({text(low)} to {text(high)})")
+
+
+def _percent(value: float) -> str:
+    return f"{100 * value:.3g}"
+
+
+def group_table(audit: Audit, point: str) -> Table:
+    rows = [
+        Row(
+            attribute,
+            row.group,
+            [
+                Cell(f"{row.false_matches:,} of {row.impostors:,}"),
+                _ranged(row.fmr, row.fmr_low, row.fmr_high, _percent),
+                Cell(f"{row.false_non_matches:,} of {row.genuine:,}"),
+                _ranged(row.fnmr, row.fnmr_low, row.fnmr_high, _percent),
+                Cell(
+                    f"{row.failures_to_acquire:,.0f} of {row.images:,.0f}"
+                    if row.images > 0
+                    else BLANK
+                ),
+                number(row.failed_comparisons, digits=0),
+            ],
+        )
+        for attribute in ("", *audit.run["attributes"])
+        for row in audit.rows(attribute, point).itertuples()
+    ]
+    headings = [
+        Column("", label, group)
+        for group in ("FMR", "FNMR")
+        for label in ("Errors", "%, with 95% interval")
+    ]
+    headings += [Column("", label, "Failures") for label in ("To acquire", "To compare")]
+    threshold = audit.rows("", point).threshold.iloc[0]
+    rule = f"A pair matches at a {'distance of at most' if audit.run['distance'] else 'score of at least'} {threshold:.6g}."
+    return Table(
+        f"{run_title(audit.run)}, at {audit.point_title(point)}.",
+        rule,
+        headings,
+        rows,
+        stub="Group",
+    )
+
+
+def fairness_table(audit: Audit) -> Table:
+    rows = []
+    for (attribute, point), measured in audit.fairness.groupby(
+        ["attribute", "operating_point"], sort=False
+    ):
+        for method, own in measured.groupby("method", sort=False):
+            cells = [
+                _ranged(r.value, r.low, r.high, lambda x: f"{x:.3f}" if x < 1 else f"{x:.3g}")
+                for r in own.itertuples()
+            ]
+            groups = audit.groups.query(
+                "method == @method and attribute == @attribute and operating_point == @point"
+            )
+            fewest = (
+                groups.false_matches[groups.impostors > 0].min(),
+                groups.false_non_matches[groups.genuine > 0].min(),
+            )
+            cells += [number(count, digits=0) for count in fewest]
+            rows.append(
+                Row(f"By {attribute}, at {audit.point_title(point)}", _title(audit, method), cells)
+            )
+    caption = (
+        "With 95% intervals from a bootstrap over people. Equal groups give 1 for FDR, inequity, WERM and SER, and 0 "
+        "for GARBE. Chance alone moves every measure away from that, most where a group has few errors."
+    )
+    headings = columns(*MEASURE_TITLES.values()) + [
+        Column("", n, "Fewest in a group") for n in ("FM", "FNM")
+    ]
+    return Table(f"{run_title(audit.run)}: fairness measures.", caption, headings, rows)
+
+
+def _title(audit: Audit, method: str) -> str:
+    return "Raw scores" if method == RAW else audit.about["methods"][method]
+
+
+def gain_tables(audit: Audit) -> Iterator[Table]:
+    for against, gains in audit.gains.groupby("against", sort=False):
+        rows = [
+            Row(
+                f"At {audit.point_title(point)}",
+                _title(audit, method),
+                [_gain(row.value, row.low, row.high) for row in own.itertuples()],
+            )
+            for point, at_point in gains.groupby("operating_point", sort=False)
+            for method, own in at_point.groupby("method", sort=False)
+        ]
+        headings = columns(*(f"FMR gap by {a}" if a else "FNMR" for a in gains.attribute.unique()))
+        caption = (
+            "How many points lower each is, with a 95% interval from the same replicates for both. The gap is the "
+            "groups' mean absolute deviation. ✓ is a clear gain and ✗ a clear loss."
+        )
+        yield Table(
+            f"{run_title(audit.run)}: gain over {_title(audit, against).lower()}.",
+            caption,
+            headings,
+            rows,
+        )
+
+
+def _gain(value: float, low: float, high: float) -> Cell:
+    text = _ranged(value, low, high, lambda x: f"{100 * x:+.2f}").text
+    return Cell(text, mark="reproduced" if low > 0 else "differs" if high < 0 else "")
