@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from faceparity.calibration.comparator import fairness_penalty
+from faceparity.calibration.method import Options
 from faceparity.calibration.methods.fsn import nearest_threshold
+from faceparity.calibration.methods.gst import Gst
 from faceparity.config.registry import METHODS
 from faceparity.metrics.predictions import Variant
 from helpers import comparisons, held_out, metrics_of, synthetic_people
@@ -12,6 +16,7 @@ SITES = IMAGES.site.factorize()[0]
 QUICK = {
     "agenda": {"episodes": 2, "identity_epochs": 3, "discriminator_epochs": 2, "episode_epochs": 1}
 }
+QUICK |= {"pass": QUICK["agenda"], "ftc": {"epochs": 1}}
 
 
 def predict(method, pairs=PAIRS, clusters=SITES, images=IMAGES, **options):
@@ -122,3 +127,32 @@ def test_agendas_adversary_narrows_the_gap_between_groups(monkeypatch):
     adversarial = gap()
     monkeypatch.setattr("faceparity.calibration.adversarial.DEBIASING_WEIGHT", 0)
     assert adversarial < gap() - 0.02
+
+
+def test_gst_gives_each_group_the_target_rate_on_its_calibration_pairs():
+    data = comparisons(IMAGES, PAIRS, VECTORS)
+    pairs, labels = data.pairs(), data.scored.label.to_numpy()
+    fitted = Gst.fit(
+        pairs, labels, Options(protocol={"fsn_unreachable": "global"}, target_fpr=0.05)
+    )
+    scores, cut = fitted.predict(pairs).score, np.quantile(pairs.score[~labels], 0.95)
+    assert [
+        np.mean(scores[~labels & (pairs.group == g)] >= cut) for g in range(3)
+    ] == pytest.approx([0.05] * 3, abs=0.01)
+    np.testing.assert_array_equal(scores[pairs.group < 0], pairs.score[pairs.group < 0])
+
+
+def test_ftcs_penalty_is_the_double_sum():
+    torch.manual_seed(0)
+    logits, labels, groups = (
+        torch.randn(12, 2),
+        torch.randint(2, (12,)),
+        torch.randint(-1, 3, (12,)),
+    )
+    expected = sum(
+        logits[i].dist(logits[j]) ** 2 / (groups == groups[i]).sum() / (groups == groups[j]).sum()
+        for i in range(12)
+        for j in range(12)
+        if labels[i] == labels[j] and min(groups[i], groups[j]) >= 0
+    )
+    torch.testing.assert_close(fairness_penalty(logits, labels, groups), expected)

@@ -1,5 +1,6 @@
 """Lay a user's settings over the defaults, and check the result."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +29,7 @@ NESTED: dict[str, type[BaseModel]] = {
     "downloads": schema.Download,
     "decoders": Decoders,
 }
+UNION_TAG = re.compile(r"\[|^constrained-|^str$")  # pydantic puts a union's branch in the path
 RESERVED_NAMES = {"all", "cache", "logs", "benchmarks", "pairs", "models", *STAGES}
 # Setting the first field discards what the default entry said in the others.
 SUPERSEDES = {
@@ -106,7 +108,7 @@ def _mistake(place: str, problem: str) -> FaceparityError:
 def _explained(error: ValidationError, model: type[BaseModel], within: str = "") -> FaceparityError:
     # A misspelt key also shows as a missing one, and the misspelling is the cause.
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    path = [str(part) for part in first["loc"] if not str(part).startswith("[")]
+    path = [str(part) for part in first["loc"] if not UNION_TAG.search(str(part))]
     if first["type"] == "extra_forbidden":
         if len(path) > 1:
             model = NESTED[path[2]] if len(path) > 3 else SECTIONS[path[0]]

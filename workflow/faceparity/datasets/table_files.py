@@ -139,7 +139,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
                 f"{header_line} has {len(names)}. Remove any title above the header or note below "
                 "the table, and quote values that hold the separator."
             ) from error
-        if "Empty CSV" not in str(error):
+        if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
             raise
     if not count:
         return pd.DataFrame(columns=names)

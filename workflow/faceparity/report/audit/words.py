@@ -20,7 +20,13 @@ def share(value: float) -> str:
 
 
 def times(value: float) -> str:
-    return "unknown" if math.isnan(value) else "unbounded" if math.isinf(value) else f"{value:,.1f}"
+    return (
+        "unknown"
+        if math.isnan(value)
+        else "unbounded"
+        if math.isinf(value)
+        else f"{value:,.{2 if value < 2 else 1}f}"
+    )
 
 
 def _counted(rate: Rate) -> str:
@@ -54,9 +60,7 @@ def _worst(name: str, groups: Mapping[str, Rate]) -> str:
 
 
 def check_sentence(kind: str, attribute: str, check: Check) -> str:
-    show = (
-        share if kind == "max_fmr" else lambda value: times(value) if value > 10 else f"{value:.2f}"
-    )
+    show = share if kind == "max_fmr" else times
     subject = (
         "the ratio of the highest FMR to the lowest" if kind == "max_ratio" else "the highest FMR"
     )
@@ -64,7 +68,7 @@ def check_sentence(kind: str, attribute: str, check: Check) -> str:
     if kind == "max_ratio" and math.isnan(check.low):
         return "Undecided: a ratio needs an attribute with two or more groups that have impostor pairs."
     text = (
-        f"{check.outcome.capitalize()}: {subject} is {show(check.value) if not math.isnan(check.value) else 'unknown'} "
+        f"{check.outcome.capitalize()}: {subject} is {show(check.value)} "
         f"(95% interval {show(check.low)} to {show(check.high)}), and the limit is {show(check.limit)}."
     )
     if check.outcome != "undecided":

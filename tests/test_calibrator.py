@@ -1,0 +1,142 @@
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+from faceparity import Calibrator, FaceparityError
+from faceparity.calibration.cohort import Cohort
+from faceparity.config.registry import METHODS
+from helpers import REPOSITORY, comparisons, faceparity, held_out, synthetic_people, write_synthetic
+from test_methods import QUICK
+
+IMAGES, VECTORS, PAIRS = synthetic_people()
+DATA = comparisons(IMAGES, PAIRS, VECTORS)
+ROWS, LABELS, NEW = (
+    DATA.scored[["first", "second"]].to_numpy(),
+    PAIRS.label.to_numpy(),
+    (PAIRS.fold == 1).to_numpy(),
+)
+
+
+def given(rows):
+    return {
+        "embeddings": VECTORS,
+        "identities": IMAGES.identity,
+        "groups": IMAGES.site.to_numpy()[ROWS[rows]],
+    }
+
+
+def fitted(method):
+    calibrator = Calibrator(method, target_fmr=0.01, clusters=4, settings=QUICK.get(method))
+    return clone(calibrator).fit(ROWS[~NEW], LABELS[~NEW], **given(~NEW))
+
+
+@pytest.mark.filterwarnings("ignore:.*match a person")
+@pytest.mark.parametrize("method", METHODS)
+def test_a_reloaded_calibrator_predicts_identically_and_keeps_its_target(method, tmp_path):
+    (calibrator := fitted(method)).save(tmp_path / "saved")
+    loaded = Calibrator.load(tmp_path / "saved")
+    for name in ("predict", "predict_proba", "decision_function"):
+        np.testing.assert_array_equal(
+            *(getattr(c, name)(ROWS[NEW], **given(NEW)) for c in (calibrator, loaded))
+        )
+    assert 0.009 < loaded.predict(ROWS[~NEW], **given(~NEW))[LABELS[~NEW] == 0].mean() <= 0.01
+
+
+@pytest.mark.filterwarnings("ignore:.*match a person")
+@pytest.mark.parametrize("method", ["baseline", "oracle", "asnorm", "cohortcal"])
+def test_it_predicts_what_cross_validation_measured(method):
+    result, _ = held_out(method, DATA)
+    expected = result.predictions[result.variant()].probability[NEW]
+    # The inner folds of cohortcal depend on how the people are numbered.
+    tolerance = 0.1 if method == "cohortcal" else 1e-6
+    np.testing.assert_allclose(
+        fitted(method).predict_proba(ROWS[NEW], **given(NEW))[:, 1], expected, atol=tolerance
+    )
+
+
+def test_cohort_statistics_leave_both_people_out():
+    pairs = DATA.pairs().take(np.arange(0, len(PAIRS), 37))
+    cohort = Cohort.of(pairs)
+    unit = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
+    found, person = cohort.statistics(pairs, [5, 500], 30)[1], pairs.images.identity
+    for row, (other, own) in enumerate(zip(pairs.first, pairs.second, strict=True)):
+        scores = np.sort(cohort.centres[~np.isin(cohort.people, person[[own, other]])] @ unit[own])[
+            ::-1
+        ]
+        expected = [scores[:5].mean(), scores[: len(cohort.people) - 2].mean(), scores[:30].std()]
+        np.testing.assert_allclose(found[:, row], expected, atol=1e-5)
+
+
+def test_it_warns_of_cohort_members_without_their_identities():
+    calibrator = fitted("cohortcal")
+    with pytest.warns(UserWarning, match="match a person"):
+        calibrator.predict(ROWS[~NEW], embeddings=VECTORS)
+    with warnings.catch_warnings(action="error"):
+        calibrator.predict(ROWS[~NEW], embeddings=VECTORS, identities=IMAGES.identity)
+
+
+def test_misuse_is_refused(tmp_path):
+    with pytest.raises(FaceparityError, match="size 16, but these have size 8"):
+        fitted("baseline").predict(ROWS, embeddings=VECTORS[:, :8])
+    with pytest.raises(FaceparityError, match="it needs identities"):
+        Calibrator("cohortcal").fit(ROWS, LABELS, embeddings=VECTORS)
+    with pytest.raises(FaceparityError, match="needs 50 people to calibrate on, and there are 24"):
+        Calibrator("cohortcal").fit(ROWS[NEW], LABELS[NEW], **given(NEW))
+    (tmp_path / "other").write_bytes(b"\x80\x04not safetensors")
+    with pytest.raises(FaceparityError, match="is not a calibrator"):
+        Calibrator.load(tmp_path / "other")
+
+
+def test_distances_alone_and_no_torch(tmp_path):
+    fitted("agenda").save(tmp_path / "agenda")
+    code = f"""
+import sys, numpy as np
+sys.path.insert(0, {str(REPOSITORY / "workflow")!r})
+from faceparity import Calibrator
+Calibrator.load({str(tmp_path / "agenda")!r}).predict([[0, 1]], embeddings=np.eye(16))
+calibrator = Calibrator("baseline", distance=True, target_fmr=0.1).fit(np.arange(300), np.arange(300) < 100)
+assert calibrator.predict([0, 119, 120]).tolist() == [True, True, False]
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_fit_and_apply_from_the_command_line(tmp_path):
+    write_synthetic(tmp_path)
+    PAIRS[~NEW].to_csv(tmp_path / "old.csv", index=False)
+    unknown = pd.DataFrame({"image1": ["nobody.jpg"], "image2": ["p0/0.jpg"]})
+    pd.concat([PAIRS.loc[NEW, ["image1", "image2"]], unknown]).to_csv(
+        tmp_path / "new.csv", index=False
+    )
+    faceparity(
+        tmp_path,
+        "fit",
+        "old.csv",
+        "--embeddings",
+        "vectors.parquet",
+        "--out",
+        "fix",
+        "--target-fmr",
+        0.01,
+    )
+    said = faceparity(
+        tmp_path,
+        "apply",
+        "fix",
+        "new.csv",
+        "--embeddings",
+        "vectors.parquet",
+        "--out",
+        "scored.csv",
+    )
+    scored, calibrator = pd.read_csv(tmp_path / "scored.csv"), Calibrator.load(tmp_path / "fix")
+    np.testing.assert_allclose(
+        scored.probability, [*calibrator.predict_proba(ROWS[NEW], embeddings=VECTORS)[:, 1], np.nan]
+    )
+    assert scored.match.tolist() == [*calibrator.predict(ROWS[NEW], embeddings=VECTORS), 0]
+    assert f"1 of {len(scored):,} pairs could not be compared" in said

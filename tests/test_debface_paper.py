@@ -1,0 +1,183 @@
+"""DebFace's tables, recomputed from the smoke run's cached embeddings."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from faceparity.config.plan import make_plan
+from faceparity.report.debface.findings import published
+from helpers import SHARED, needs_shared
+
+
+def cached(smoke, stage, label, ending=""):
+    (path,) = (smoke / "results/cache" / stage).glob(f"{label}-{'?' * 24}{ending}.parquet")
+    return pd.read_parquet(path)
+
+
+def unit(smoke, dataset, model, names):
+    vectors = np.stack(
+        cached(smoke, "embed", f"{dataset}-{model}-0").set_index("image").embedding[names]
+    )
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
+
+
+def this_run(smoke, table):
+    rows = pd.read_csv(smoke / f"results/demo-debface/tables/table_{table}.csv")
+    return rows[rows.source == "this run"].set_index("row")
+
+
+def test_everything_is_built_and_labelled(smoke):
+    study = smoke / "results/demo-debface"
+    tables = list((study / "tables").iterdir())
+    assert len(tables) == 27
+    assert all("synthetic" in path.read_text().lower() for path in tables)
+    assert [Image.open(path).height > 400 for path in (study / "figures").glob("*.png")] == [
+        True
+    ] * 8
+    assert (
+        "Model-labelled in the test set, wholly or in part: race"
+        in (study / "tables/table_1.md").read_text()
+    )
+    assert "no model for base\\_race" in (study / "tables/table_1.md").read_text()
+    assert "Model-labelled in training: gender, race" in (study / "report.html").read_text()
+
+
+def test_table_1(smoke):
+    pool = cached(smoke, "assemble", "demo-debface-test")
+    vectors, person = (
+        unit(smoke, "demo-agedb", "demo-debface", pool.image),
+        pool.identity.to_numpy(),
+    )
+
+    def aucs(keys):
+        for rows in pool.groupby(keys).indices.values():
+            first, second = (rows[side] for side in np.triu_indices(len(rows), 1))
+            same = person[first] == person[second]
+            if same.sum() >= 50 and not same.all():
+                yield 100 * roc_auc_score(same, (vectors[first] * vectors[second]).sum(axis=1))
+
+    logits = np.stack(
+        cached(smoke, "embed", "demo-agedb-demo-debface-logits-0")
+        .set_index("image")
+        .embedding[pool.image]
+    )
+    right = (pool.gender == np.array(["X", "Y"])[logits[:, :2].argmax(axis=1)]).groupby(pool.race)
+    row = this_run(smoke, 1).loc["debface"]
+    assert [row["all"], row.gender] == pytest.approx(
+        [np.std(list(aucs(k))) for k in (["gender", "race"], "gender")], abs=0.01
+    )
+    assert row.estimation_gender == pytest.approx(
+        100 * right.mean()[right.size() >= 10].std(ddof=0)
+    )
+    assert this_run(smoke, 2).loc["debface"].auc == pytest.approx(next(aucs("dataset")), abs=0.01)
+
+
+def scored(smoke, dataset, model):
+    images, pairs = (cached(smoke, "read_dataset", dataset, ending) for ending in (".images", ""))
+    vectors = unit(smoke, dataset, model, images.image)
+    if "template" in images:
+        pooled = (
+            pd.DataFrame(vectors)
+            .groupby([images.template, images.medium])
+            .mean()
+            .groupby(level=0)
+            .mean()
+            .to_numpy()
+        )
+        vectors = pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
+    return pairs.assign(score=(vectors[pairs["first"]] * vectors[pairs["second"]]).sum(axis=1))
+
+
+def best_cut(pairs):
+    scores = np.sort(pairs.score)[::-1]
+    return max(
+        (scores[1:] + scores[:-1]) / 2, key=lambda cut: ((pairs.score >= cut) == pairs.label).sum()
+    )
+
+
+def ten_folds(pairs, column="fold"):
+    folds = [(test, best_cut(pairs[pairs[column] != fold])) for fold, test in pairs.groupby(column)]
+    assert len(folds) == 10
+    return 100 * np.mean([((test.score >= cut) == test.label).mean() for test, cut in folds])
+
+
+def test_table_3(smoke):
+    groups = dict(iter(scored(smoke, "demo-rfw", "demo-debface").groupby("group1:ethnicity")))
+    table = this_run(smoke, 3)[[*groups, "biasness"]]
+    best = [
+        100 * ((pairs.score >= best_cut(pairs)) == pairs.label).mean() for pairs in groups.values()
+    ]
+    folded = [ten_folds(pairs, "block") for pairs in groups.values()]
+    np.testing.assert_allclose(table, [[*best, np.std(best)], [*folded, np.std(folded)]])
+
+
+def test_tables_4_and_s5(smoke):
+    table, ijbc = this_run(smoke, 4), scored(smoke, "demo-ijbc", "demo-demoid")
+    assert table.lfw["baseface"] == pytest.approx(ten_folds(scored(smoke, "demo-lfw", "demo-b")))
+    assert table["ijbc_0.001"]["demoid"] == pytest.approx(
+        100 * np.interp(1e-3, *roc_curve(ijbc.label, ijbc.score)[:2])
+    )
+    assert np.isnan(table["ijbc_0.0001"]["demoid"])
+
+    images = cached(smoke, "read_dataset", "demo-fgnet", ".images")
+    vectors, person = (
+        unit(smoke, "demo-fgnet", "demo-debface", images.image),
+        images.identity.to_numpy(),
+    )
+    rank_one = 100 * np.mean(person[np.argsort(vectors @ vectors.T)[:, -2]] == person)
+    expected = [rank_one, ten_folds(scored(smoke, "demo-cacd-vs", "demo-debface"))]
+    assert this_run(smoke, "s5").loc["debface", ["fgnet", "cacd_vs"]].tolist() == pytest.approx(
+        expected
+    )
+
+
+def test_counts_and_false_accepts(smoke):
+    assert this_run(smoke, "s1").loc["demo-ms1mv2", ["images", "people"]].tolist() == [240, 60]
+    assert this_run(smoke, "s2")[["X", "Y"]].sum(axis=1).tolist() == [108, 12]
+    accepts = pd.read_csv(smoke / "results/demo-debface/false_accepts.csv").groupby(
+        ["model", "attribute"]
+    )
+    impostors = 320 * 319 // 2 - 40 * 28
+    assert (
+        accepts[["pairs", "false_accepts", "share"]].sum().round(6).to_numpy().tolist()
+        == [[impostors, impostors // 100, 100]] * 4
+    )
+
+
+def test_the_real_study_builds_what_its_data_allows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in (
+        "bupt/race_per_7000/Asian/m.1/0.jpg",
+        "rfw/data/Asian/a/a_0001.jpg",
+        "rfw/Asian_pairs.txt",
+    ):
+        (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    plan = make_plan({})
+    assert plan.defaults == ["faircal", "debface"]
+    assert "There is no ijbc in data/ijbc." in plan.studies["debface"].skipped
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "table", [f"table_{n}" for n in (1, 2, 3, 4, "s1", "s2", "s3", "s4", "s5")]
+)
+def test_each_published_row_is_a_line_of_the_paper(table):
+    lines = [
+        [float(n.replace(",", "")) for n in re.findall(r"\d[\d,]*\.?\d*", line)]
+        for line in (SHARED / "papers/debface.txt").read_text().splitlines()
+    ]
+    for name, row in published(table).items():
+        numbers = [
+            n
+            for value in row.values()
+            if value and not isinstance(value, str)
+            for n in np.ravel(value)
+        ]
+        assert any(
+            [n for n in line if n in numbers][-len(numbers) :] == numbers for line in lines
+        ), name

@@ -1,0 +1,333 @@
+"""DebFace's networks and losses, and the loop that trains them."""
+
+import itertools
+import math
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from torch.nn import functional
+
+from faceparity.config.training_schema import Training
+from faceparity.models.export import to_onnx
+from faceparity.models.weights import load_model, save_model
+from faceparity.networks.debface import DebFaceObjective, LossSettings
+from faceparity.networks.face_model import Architecture, FaceModel
+from faceparity.networks.objectives import hard_triplet_loss
+from faceparity.training import loop
+from faceparity.training.orders import Balanced, ByPerson
+from faceparity.training.probes import probe
+from faceparity.training.recipes import make_recipe, subset
+from faceparity.training.samples import Vectors
+from faceparity.training.split import held_out_people
+from helpers import REPOSITORY, faceparity, write_config, write_synthetic
+
+CPU = torch.device("cpu")
+CLASSES = {"gender": ["f", "m"], "age": list("123456"), "race": list("abcd")}
+BLOCKS = [*CLASSES, "identity"]
+
+
+def people(count, seed):
+    """Vectors that carry identity and three attributes, with the table that labels them."""
+    random, person = np.random.default_rng(seed), np.repeat(np.arange(count), 6)
+    table = pd.DataFrame({a: random.choice(names, count)[person] for a, names in CLASSES.items()})
+    vectors = random.normal(size=(count, 48))[person] + 0.4 * random.normal(size=(len(person), 48))
+    for place, (attribute, names) in enumerate(CLASSES.items()):
+        vectors += (
+            0.6
+            * np.random.default_rng(place).normal(size=(len(names), 48))[
+                pd.Index(names).get_indexer(table[attribute])
+            ]
+        )
+    return vectors.astype(np.float32), table.assign(identity=person)
+
+
+def trained(seed=0, checkpoint=None, **changes):
+    given = {
+        "dataset": "x",
+        "backbone": "frozen",
+        "base": "x",
+        "dimensions": 24,
+        "epochs": 12,
+        "rate_drops": [9],
+    }
+    given |= {
+        "batch_size": 128,
+        "learning_rate": 0.05,
+        "weight_decay": 0.01,
+        "scale": 16,
+        "margin": 0.2,
+    }
+    settings = Training(**given | changes).model_dump() | {"seed": 0}
+    vectors, table = people(300, 0)
+    torch.manual_seed(seed)
+    recipe = make_recipe(settings, table, Vectors(vectors), np.ones(len(table), bool), None)
+    history = loop.train(
+        recipe.objective,
+        recipe.samples,
+        subset(loop.Schedule, settings),
+        CPU,
+        checkpoint=checkpoint,
+    )
+    return recipe, history
+
+
+def batch(model, count=12, identities=7):
+    torch.manual_seed(0)
+    labels = {a: torch.randint(len(names), (count,)) for a, names in CLASSES.items()}
+    size = (model.architecture.inputs,) if model.architecture.inputs else (3, 112, 112)
+    return 255 * torch.rand(count, *size), labels | {
+        "identity": torch.randint(identities, (count,))
+    }
+
+
+@pytest.fixture
+def objective():
+    torch.manual_seed(0)
+    return DebFaceObjective(
+        FaceModel(Architecture("frozen", 5, BLOCKS, CLASSES, 9)), 7, LossSettings(mean_matching=30)
+    )
+
+
+@pytest.mark.parametrize(
+    ("term", "updated"),
+    [
+        ("demographic", {"classifiers"}),
+        ("identity", {"centres"}),
+        ("distribution", {"distribution"}),
+        ("adversarial", set()),
+        ("factorisation", set()),
+        ("mean_matching", set()),
+    ],
+)
+def test_each_loss_reaches_only_what_it_may_update(objective, term, updated):
+    objective(*batch(objective.model), 1.0)[term].backward()
+    reached = {
+        n.removeprefix("model.").split(".")[0]
+        for n, p in objective.named_parameters()
+        if p.grad is not None and p.grad.any()
+    }
+    assert reached == updated | {"encoder"}
+
+
+def test_the_losses_have_the_papers_values(objective):
+    inputs, labels = batch(objective.model)
+    labels["race"][:3] = -1
+    torch.manual_seed(1)
+    terms = objective(inputs, labels, 0.25)
+    blocks = dict(zip(BLOCKS, objective.model.encode(inputs).split(5, dim=1), strict=True))
+    heads = dict(zip(CLASSES, objective.model.classifiers, strict=True))
+    heads["identity"] = lambda f: (
+        64 * functional.cosine_similarity(f[:, None], objective.centres, dim=2)
+    )
+
+    def against_uniform(logits):
+        return functional.cross_entropy(logits, torch.full_like(logits, 1 / logits.shape[1]))
+
+    torch.manual_seed(1)
+    rows = torch.cat(
+        [
+            torch.cat(list(blocks.values()), 1),
+            torch.cat([b[torch.randperm(12)] for b in blocks.values()], 1),
+        ]
+    )
+    unit, margin = (
+        functional.normalize(blocks["identity"]),
+        64 * 0.35 * functional.one_hot(labels["identity"], 7),
+    )
+    groups = [labels[a] == g for a in CLASSES for g in labels[a].unique() if g >= 0]
+    expected = {
+        "demographic": sum(
+            functional.cross_entropy(heads[a](blocks[a]), labels[a], ignore_index=-1)
+            for a in CLASSES
+        ),
+        "identity": functional.cross_entropy(
+            heads["identity"](blocks["identity"]) - margin, labels["identity"]
+        ),
+        "adversarial": sum(
+            against_uniform(heads[t](blocks[u])) for t, u in itertools.permutations(BLOCKS, 2)
+        )
+        - 3 * math.log(2 * 6 * 4 * 7),
+        "distribution": functional.cross_entropy(
+            objective.distribution(rows), torch.tensor([1] * 12 + [0] * 12)
+        ),
+        "factorisation": against_uniform(objective.distribution(rows)) - math.log(2),
+        "mean_matching": sum(
+            g.float().mean() * (unit[g].mean(0) - unit.mean(0)).square().sum() for g in groups
+        ),
+    }
+    expected["loss"] = sum(expected.values()) + (15 - 1) * expected["mean_matching"]
+    torch.testing.assert_close(terms, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_angular_margin_adds_to_the_angle(objective):
+    objective.settings = LossSettings(scale=1, margin=0.5, margin_kind="angular")
+    loss = objective._margin_loss(torch.tensor([[math.cos(1), 0.2]]), torch.tensor([0]))
+    assert loss.item() == pytest.approx(math.log(1 + math.exp(0.2 - math.cos(1.5))))
+
+
+def test_the_triplet_loss_is_the_mean_over_hard_triplets():
+    torch.manual_seed(0)
+    unit, person = functional.normalize(torch.randn(9, 3)), torch.arange(9) // 3
+    triplets = [
+        (a, p, n)
+        for a, p, n in itertools.permutations(range(9), 3)
+        if person[a] == person[p] != person[n]
+    ]
+    losses = torch.stack(
+        [unit[a].dist(unit[p]) ** 2 - unit[a].dist(unit[n]) ** 2 + 1 for a, p, n in triplets]
+    )
+    torch.testing.assert_close(hard_triplet_loss(unit, person), losses[losses > 0].mean())
+    assert hard_triplet_loss(torch.eye(3)[person], person) == 0
+
+
+def test_the_adversarial_loss_beats_a_control_without_it():
+    def confidence_on_foreign_blocks(model):
+        with torch.no_grad():
+            blocks = model.split(model.encode(torch.from_numpy(people(200, 1)[0])))
+            logits = [
+                head(blocks[u]) for t, head in model.heads().items() for u in blocks if u != t
+            ]
+        return sum(-z.log_softmax(1).mean() - math.log(z.shape[1]) for z in logits)
+
+    (debface, history), (control, _) = trained(), trained(adversarial_weight=0)
+    assert confidence_on_foreign_blocks(debface.model) < min(
+        0.3, confidence_on_foreign_blocks(control.model) / 4
+    )
+    assert history[-1]["identity"] < history[0]["identity"] / 3
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
+    whole, _ = trained(epochs=6)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    trained(checkpoint=tmp_path / "resume", steps=23)
+    resumed, history = trained(seed=1, checkpoint=tmp_path / "resume", epochs=6)
+    assert [row["step"] for row in history] == [1, 23, 51, 84]
+    torch.testing.assert_close(
+        resumed.objective.state_dict(), whole.objective.state_dict(), rtol=0, atol=0
+    )
+
+
+def test_mixed_precision_trains():
+    _, history = trained(precision="bfloat16", epochs=8)
+    assert history[-1]["identity"] < history[0]["identity"] / 2
+
+
+def test_two_processes_stay_in_step(tmp_path):
+    script = f"""
+import os, torch, test_training
+from faceparity.training.processes import joined
+with joined("cpu"):
+    recipe, _ = test_training.trained(seed=int(os.environ["RANK"]), steps=20)
+    torch.save(dict(recipe.objective.named_parameters()), {str(tmp_path)!r} + "/" + os.environ["RANK"])
+"""
+    (tmp_path / "worker.py").write_text(script)
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    paths = os.pathsep.join(str(REPOSITORY / name) for name in ("tests", "workflow"))
+    subprocess.run(
+        [*torchrun, tmp_path / "worker.py"], env=os.environ | {"PYTHONPATH": paths}, check=True
+    )
+    first, second = (torch.load(tmp_path / rank) for rank in "01")
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert not torch.equal(first["centres"], trained(steps=1)[0].objective.centres)
+
+
+def test_a_frozen_model_trains_on_two_processes_and_its_published_weights_embed_alike(tmp_path):
+    config = write_synthetic(tmp_path)
+    training = {
+        "dataset": "mine",
+        "backbone": "frozen",
+        "base": "vendor",
+        "attributes": "site",
+        "dimensions": 8,
+        "steps": 10,
+        "processes": 2,
+    }
+    study = {"runs": {"mine": ["head"]}, "methods": ["baseline"]}
+    config |= {"device": "cpu", "trainings": {"head": training}, "studies": {"mine": study}}
+    write_config(tmp_path, config)
+    faceparity(tmp_path, "run", "mine", "model.head")
+    vectors = np.stack(pd.read_parquet(tmp_path / "vectors.parquet").embedding)
+    (exported,) = onnxruntime.InferenceSession(
+        tmp_path / "results/models/head.onnx", providers=["CPUExecutionProvider"]
+    ).run(None, {"data": vectors})
+    embedded = pd.read_parquet(next((tmp_path / "results/cache/project").glob("*.parquet")))
+    np.testing.assert_allclose(exported, np.stack(embedded.embedding), atol=1e-4)
+    assert load_model(tmp_path / "results/models/head.safetensors").architecture.blocks == [
+        "site",
+        "identity",
+    ]
+
+
+@pytest.mark.parametrize("aggregated", [False, True])
+def test_saved_weights_and_the_onnx_export_match_torch(tmp_path, aggregated):
+    model = FaceModel(Architecture("small", 8, BLOCKS, CLASSES, aggregated=aggregated))
+    inputs, _ = batch(model, count=5)
+    model(inputs)  # gives the batch norms statistics of their own
+    expected = model.eval()(inputs).detach()
+    save_model(tmp_path / "w", model)
+    session = onnxruntime.InferenceSession(
+        to_onnx(load_model(tmp_path / "w"), (3, 112, 112)), providers=["CPUExecutionProvider"]
+    )
+    np.testing.assert_allclose(session.run(None, {"data": inputs.numpy()})[0], expected, atol=1e-4)
+    assert expected.shape == (5, 8)
+
+
+def test_the_fifty_layer_model_takes_steps_with_ms1mv2s_classes():
+    torch.manual_seed(0)
+    model = FaceModel(Architecture("debface50", 512, BLOCKS, CLASSES))
+    assert round(sum(p.numel() for p in model.encoder.parameters()) / 1e6, 1) == 82.1
+    objective = DebFaceObjective(model, 85_742, LossSettings())
+    inputs, labels = batch(model, count=4, identities=85_742)
+    samples = replace(
+        trained(steps=1)[0].samples,
+        inputs=Vectors(inputs.numpy()),
+        labels={k: v.numpy() for k, v in labels.items()},
+    )
+    samples = replace(samples, order=replace(samples.order, rows=np.arange(4)))
+    first, last = loop.train(objective, samples, loop.Schedule(2, 4, 1e-3, 0), CPU)
+    assert last["identity"] < first["identity"]
+
+
+@pytest.mark.parametrize("backbone", ["ir50", "resnet18", "resnet34"])
+def test_the_other_backbones_give_one_vector_per_face(backbone):
+    with torch.no_grad():
+        assert FaceModel(Architecture(backbone, 6)).eval()(torch.zeros(1, 3, 112, 112)).shape == (
+            1,
+            6,
+        )
+
+
+def test_batches_are_balanced_or_hold_several_images_of_distinct_people():
+    labels, random = np.repeat([0, 1, 2, 3], [80, 9, 7, 4]), np.random.default_rng(0)
+    assert all(
+        np.bincount(labels[rows]).tolist() == [3] * 4
+        for rows in Balanced(np.arange(100), labels).epoch(12, random)
+    )
+    for rows in ByPerson(np.arange(100), labels).epoch(12, random):
+        assert (len(set(rows)), sorted(np.bincount(labels[rows], minlength=4))) == (
+            12,
+            [0, 4, 4, 4],
+        )
+
+
+def test_probes_find_an_attribute_and_are_not_fooled_by_identity():
+    vectors, table = people(300, 0)
+    test = held_out_people(table.identity, 0.2, 0)
+    assert (test.sum(), set(table.identity[test]) & set(table.identity[~test])) == (360, set())
+    assert all(found["accuracy"] > 90 for found in probe(vectors, table.race, test, 0))
+    arbitrary = pd.Series(np.random.default_rng(9).integers(2, size=300)[table.identity])
+    assert all(found["balanced"] < 68 for found in probe(vectors, arbitrary, test, 0))
