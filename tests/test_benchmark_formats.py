@@ -134,7 +134,8 @@ def test_cacd_vs_labels_follow_from_the_numbering(tmp_path):
 
 
 def test_ijba_labels_follow_from_the_subjects(tmp_path):
-    rows = "11,5,img/1.jpg,1,10,10,50,50,\n12,5,frame/2_0.png,2,0,0,10,10,\n13,6,img/1.jpg,1,200,10,50,50,\n"
+    rows = "11,5,img/1.jpg,1,10,10,50,50,\n12,5,frame/2_0.png,2,0,0,10,10,\n"
+    rows += "13,6,img/1.jpg,1,200,10,50,50,\n"
     for split in (1, 10):
         folder = tmp_path / f"IJB-A_11_sets/split{split}"
         write(

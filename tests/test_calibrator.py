@@ -99,7 +99,8 @@ import sys, numpy as np
 sys.path.insert(0, {str(REPOSITORY / "workflow")!r})
 from faceparity import Calibrator
 Calibrator.load({str(tmp_path / "agenda")!r}).predict([[0, 1]], embeddings=np.eye(16))
-calibrator = Calibrator("baseline", distance=True, target_fmr=0.1).fit(np.arange(300), np.arange(300) < 100)
+calibrator = Calibrator("baseline", distance=True, target_fmr=0.1)
+calibrator.fit(np.arange(300), np.arange(300) < 100)
 assert calibrator.predict([0, 119, 120]).tolist() == [True, True, False]
 assert "torch" not in sys.modules
 """

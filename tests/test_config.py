@@ -114,7 +114,8 @@ def test_a_package_imports_only_the_layers_below_it():
     [
         ("config.session", {"numpy", "pandas", "pyarrow", "torch"}),
         (
-            "stages.calibrate stages.evaluate stages.summarise report.study_page calibration.methods.agenda",
+            "stages.calibrate stages.evaluate stages.summarise report.study_page "
+            "calibration.methods.agenda",
             {"torch"},
         ),
     ],

@@ -107,7 +107,8 @@ def test_lfw_cut_short_is_refused(tmp_path):
 
 
 def test_a_pair_file_alone_gives_attributes_and_people(tmp_path):
-    text = "image1,image2,label,fold,id1,id2,site1,site2,light\na,b,1,1,p,p,n,n,dim\na,c,0,2,p,q,n,s,\n"
+    text = "image1,image2,label,fold,id1,id2,site1,site2,light\n"
+    text += "a,b,1,1,p,p,n,n,dim\na,c,0,2,p,q,n,s,\n"
     dataset, warnings = read(
         "table", tmp_path, pairs=write(tmp_path / "p.csv", text), attributes=["site", "light"]
     )

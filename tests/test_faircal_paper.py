@@ -356,5 +356,6 @@ def test_flags_agree_with_the_faults_that_they_name():
     counts = {"repeats-ks": 96, "ece-not-ks": 16 + 60, "repeats-vggface2": 40, "typo": 9}
     assert PRINTED.flag[PRINTED.flag != ""].value_counts().to_dict() == counts
     assert PRINTED.query(
-        "table == '2' and dataset == 'bfw' and model == 'arcface' and method == 'faircal' and metric == 'tpr@0.001'"
+        "table == '2' and dataset == 'bfw' and model == 'arcface' and method == 'faircal' and "
+        "metric == 'tpr@0.001'"
     ).value.tolist() == ["86.28", "84.95"]

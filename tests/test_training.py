@@ -225,7 +225,8 @@ import os, torch, test_training
 from faceparity.training.processes import joined
 with joined("cpu"):
     recipe, _ = test_training.trained(seed=int(os.environ["RANK"]), steps=20)
-    torch.save(dict(recipe.objective.named_parameters()), {str(tmp_path)!r} + "/" + os.environ["RANK"])
+    parameters = dict(recipe.objective.named_parameters())
+    torch.save(parameters, {str(tmp_path)!r} + "/" + os.environ["RANK"])
 """
     (tmp_path / "worker.py").write_text(script)
     torchrun = [

@@ -12,7 +12,10 @@ from faceparity.datasets import table_files
 from faceparity.errors import FaceparityError
 from test_datasets import read
 
-CLEAN = "image1,image2,label,id1,id2,score,fold\né/a b.jpg,NA,1,007,007,0.5,1\nNA,c.jpg,0,007,7,-0.25,2\n"
+CLEAN = (
+    "image1,image2,label,id1,id2,score,fold\né/a "
+    "b.jpg,NA,1,007,007,0.5,1\nNA,c.jpg,0,007,7,-0.25,2\n"
+)
 
 
 def opened(tmp_path, content):

@@ -41,6 +41,9 @@ wildcard_constraints:
 onstart:
     with session.mistakes_exit():
         session.begin(plan)
+    if workflow.local_exec:
+        # The limit is for clusters. Its timers multiply with each job, and come to take up a core.
+        workflow.scheduler.job_rate_limiter = None
 
 
 onerror:

@@ -121,7 +121,10 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         self.threshold_ = roc.threshold_for_fpr(self.target_fmr)
         self.fitted_fmr_ = roc.rates_at(self.threshold_)["fpr"]
         if roc.impostors * self.target_fmr < ENOUGH_FALSE_MATCHES:
-            message = f"{roc.impostors:,} impostor pairs are too few to set a threshold for {self.target_fmr:g} reliably."
+            message = (
+                f"{roc.impostors:,} impostor pairs are too few to set a threshold for "
+                f"{self.target_fmr:g} reliably."
+            )
             warnings.warn(message, stacklevel=2)
         return self
 
@@ -130,7 +133,8 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         return self._predict(X, given).score
 
     def predict_proba(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
-        """For each pair, the probability of an impostor and then of a match, at the fitted mix of the two."""
+        """For each pair, the probability of an impostor and then of a match, at the fitted mix of
+        the two."""
         probability = self._predict(X, given).probability
         return np.c_[1 - probability, probability]
 
@@ -148,7 +152,8 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
     def load(cls, path: str | Path) -> Self:
         state = load_state(Path(path))
         calibrator = cls(**state["parameters"])
-        vars(calibrator).update({name: state[name] for name in FITTED})
+        for name in FITTED:
+            setattr(calibrator, name, state[name])
         return calibrator
 
     def _require_fit(self) -> None:
@@ -187,8 +192,8 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         data = GivenPairs.of(X, distance=self.distance, **given)
         if data.embeddings is not None and self.dimensions_ not in (None, data.embeddings.shape[1]):
             raise FaceparityError(
-                f"The calibrator was fitted on embeddings of size {self.dimensions_}, but these have size "
-                f"{data.embeddings.shape[1]}. Use the model that it was fitted for."
+                f"The calibrator was fitted on embeddings of size {self.dimensions_}, but these "
+                f"have size {data.embeddings.shape[1]}. Use the model that it was fitted for."
             )
         if data.from_embeddings and not self.from_embeddings_:
             raise FaceparityError(
@@ -223,7 +228,8 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         expected = STRANGER_SHARE * len(rows)
         if matches > expected + 3 * expected**0.5:
             warnings.warn(
-                f"{matches:,} of {len(rows):,} images match a person whom the calibrator was fitted on, which "
-                "lowers their scores. Give their identities, spelt as in fitting.",
+                f"{matches:,} of {len(rows):,} images match a person whom the calibrator was "
+                "fitted on, which lowers their scores. Give their identities, spelt as in "
+                "fitting.",
                 stacklevel=4,
             )

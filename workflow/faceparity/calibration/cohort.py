@@ -1,4 +1,5 @@
-"""A cohort: one mean embedding per calibration person, to measure how crowded a face's region is."""
+"""A cohort: one mean embedding per calibration person, to measure how crowded a face's region
+is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,7 +49,8 @@ class Cohort:
         return np.where(self.people[places] == identity, places, -1)
 
     def nearest(self, vectors: Floats, own: Ints, count: int) -> tuple[Floats, Ints]:
-        """Each image's highest cosines with members other than its own, descending, and who they are."""
+        """Each image's highest cosines with members other than its own, descending, and who they
+        are."""
         scores, members = np.empty((len(vectors), count)), np.empty((len(vectors), count), np.int32)
         for start in range(0, len(vectors), IMAGES_AT_ONCE):
             part = slice(start, start + IMAGES_AT_ONCE)
@@ -63,7 +65,8 @@ class Cohort:
         return scores, members
 
     def statistics(self, pairs: Pairs, tops: Sequence[int], spread: int) -> tuple[Floats, Floats]:
-        """For each side, the means of its top few cohort scores and the deviation of its top `spread`.
+        """For each side, the means of its top few cohort scores and the deviation of its top
+        `spread`.
 
         Both people of a pair are left out. Otherwise a calibration impostor would find the other
         person in the cohort, which no new pair can, and the threshold would come out too low.

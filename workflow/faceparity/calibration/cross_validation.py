@@ -75,7 +75,8 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
         valid = (prediction.probability >= 0) & (prediction.probability <= 1)
         if not (valid.all() and np.isfinite(prediction.score).all()):
             raise FaceparityError(
-                f"{method.__name__} gave a score that is not finite or a probability outside [0, 1]."
+                f"{method.__name__} gave a score that is not finite or a probability outside [0, "
+                "1]."
             )
         held_out.predictions[variant] = prediction
     return held_out

@@ -66,7 +66,7 @@ class GivenPairs:
                 are_rows, "With `embeddings`, X must have shape (pairs, 2) and hold rows of them."
             )
             _require(
-                np.isfinite(vectors).all() and vectors.any(axis=1)[rows].all(),
+                np.isfinite(vectors).all() and np.take(vectors.any(axis=1), rows).all(),
                 "An embedding is NaN or all zeros.",
             )
             _require(

@@ -54,7 +54,8 @@ class Component:
         return cls(mean, factor, ridge, constant + np.log(mass / len(points)))
 
     def distances(self, single: Floats, double: Floats, lengths: Floats) -> Floats:
-        """Squared Mahalanobis distances, from the points in both precisions and their squared lengths."""
+        """Squared Mahalanobis distances, from the points in both precisions and their squared
+        lengths."""
         if len(self.factor) == len(self.mean):
             offsets = single - self.mean.astype(np.float32)
             white = blas.strmm(1.0, self.factor, offsets.T, lower=True, overwrite_b=True).T

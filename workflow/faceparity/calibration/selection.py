@@ -31,8 +31,8 @@ def select_pairs(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The usable pairs with `row` and `tested`, and the losses per group.
 
-    `about` gives each image's `problem`, `width` and `height`. Without it, the pairs have a `score`,
-    which is NaN where the comparison failed.
+    `about` gives each image's `problem`, `width` and `height`. Without it, the pairs have a
+    `score`, which is NaN where the comparison failed.
     """
     problem = pd.Series("", images.index) if about is None else about.problem
     in_pairs = np.zeros(len(images), bool)
@@ -63,8 +63,8 @@ def select_pairs(
     kept = pairs[codes == 0].reset_index(drop=True)
     if kept.label.all() or not kept.label.any():
         raise FaceparityError(
-            f"Of the {len(kept):,} pairs that could be compared, {kept.label.sum():,} are genuine. Both genuine "
-            "and impostor pairs are needed: check the labels."
+            f"Of the {len(kept):,} pairs that could be compared, {kept.label.sum():,} are "
+            "genuine. Both genuine and impostor pairs are needed: check the labels."
         )
     return kept, losses.assign(failure=~losses.reason.isin(["", EXCLUDED, UNUSUAL_SIZE]))
 
@@ -78,8 +78,8 @@ def check_direction(scores: Floats, labels: Bools, *, distance: bool) -> None:
     if roc.auroc() < max(0.5 - 2 * chance, 0.25):
         fix = "are similarities, leave out" if distance else "are distances, add"
         raise FaceparityError(
-            f"The scores run the wrong way: their AUROC is {roc.auroc():.3f}. If they {fix} --distance "
-            "(`distance` in a config). Otherwise check that 1 labels a genuine pair."
+            f"The scores run the wrong way: their AUROC is {roc.auroc():.3f}. If they {fix} "
+            "--distance (`distance` in a config). Otherwise check that 1 labels a genuine pair."
         )
 
 
@@ -89,7 +89,8 @@ def refuse_heavy_loss(problem: pd.Series, names: pd.Series, max_share: float) ->
         reasons = "; ".join(f"{n:,} {reason}" for reason, n in lost.value_counts().items())
         raise FaceparityError(
             f"{len(lost):,} of {len(problem):,} images were lost ({reasons}), such as "
-            f"{names[lost.index[0]]!r}. Check the data, or raise `max_lost_share` above {max_share}."
+            f"{names[lost.index[0]]!r}. Check the data, or raise `max_lost_share` above "
+            f"{max_share}."
         )
 
 

@@ -29,7 +29,8 @@ def splits(scored: pd.DataFrame) -> Iterator[Split]:
 
 
 def with_usable_folds(scored: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """If some fold has nothing to be calibrated on, all the pairs become one fold, with a warning."""
+    """If some fold has nothing to be calibrated on, all the pairs become one fold, with a
+    warning."""
     labels = scored.label.to_numpy()
     thin = [
         split.fold for split in splits(scored) if not has_both_classes(labels[split.calibration])

@@ -1,4 +1,5 @@
-"""`faceparity audit`: a one-study workflow, run in this process through the workflow's own stages."""
+"""`faceparity audit`: a one-study workflow, run in this process through the workflow's own
+stages."""
 
 import logging
 import re

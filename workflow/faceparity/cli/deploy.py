@@ -74,8 +74,8 @@ def _read(files: Files, *, labelled: bool) -> tuple[pd.DataFrame, Bools, dict[st
         given["scores" if files.embeddings else "X"] = dataset.scores[column][usable]
     if not usable.any() or (labelled and files.embeddings and 1 - usable.mean() > MOST_FAILED):
         raise FaceparityError(
-            f"{(~usable).sum():,} of the {len(usable):,} pairs in {files.pairs} have no score or lack an "
-            "embedding. Check that both files name the images alike."
+            f"{(~usable).sum():,} of the {len(usable):,} pairs in {files.pairs} have no score or "
+            "lack an embedding. Check that both files name the images alike."
         )
     if not usable.all():
         print(

@@ -83,7 +83,8 @@ def _weights(steps: Sequence[Step]) -> Iterator[Finding]:
             else:
                 yield (
                     "note",
-                    f"{settings['addresses'][0]} will be downloaded, unless you save it as {settings['by_hand']}.",
+                    f"{settings['addresses'][0]} will be downloaded, unless you save it as "
+                    f"{settings['by_hand']}.",
                 )
         elif "weights" in settings:
             files[settings["weights"]] = settings["sha256"]

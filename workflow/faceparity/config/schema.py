@@ -76,7 +76,8 @@ class Dataset(Section):
 
 class Model(Section):
     kind: str
-    """`facenet`, `onnx`, `debface`, `precomputed`, `scores`, or a torch network as `package.module:Class`."""
+    """`facenet`, `onnx`, `debface`, `precomputed`, `scores`, or a torch network as
+    `package.module:Class`."""
     weights: Names | None = None
     """A path, or addresses to try in turn."""
     sha256: Sha256 | None = None
@@ -92,7 +93,8 @@ class Model(Section):
     channels: Literal["rgb", "bgr"] | None = None
     """For `onnx`: the channel order. By default the protocol's `arcface_channels`."""
     mean: float = 0
-    """For `onnx` and torch: the network is given (pixel - mean) / std, with pixels from 0 to 255."""
+    """For `onnx` and torch: the network is given (pixel - mean) / std, with pixels from 0 to
+    255."""
     std: PositiveFloat = 1
     size: PositiveInt = 112
     """For a torch network: the size of the aligned face."""

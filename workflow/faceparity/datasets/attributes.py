@@ -39,7 +39,8 @@ def with_attributes(dataset: Dataset, source: Source) -> Dataset:
             new_pairs[prefix + name] = groups = _joined(columns, source)
             if len(groups.cat.categories) > MAX_GROUPS:
                 raise FaceparityError(
-                    f"The attribute {name} has over {MAX_GROUPS:,} groups. Merge some, or choose another."
+                    f"The attribute {name} has over {MAX_GROUPS:,} groups. Merge some, or choose "
+                    "another."
                 )
     return replace(dataset, images=new_images, pairs=new_pairs)
 

@@ -24,8 +24,8 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
     dataset = with_attributes(dataset, source)
     if "label" not in dataset.pairs:
         raise FaceparityError(
-            f"{source.pairs} has no column `label`, nor `id1` and `id2` to tell it by. Add one, with 1 for a "
-            "genuine pair and 0 for an impostor."
+            f"{source.pairs} has no column `label`, nor `id1` and `id2` to tell it by. Add one, "
+            "with 1 for a genuine pair and 0 for an impostor."
         )
     pairs = dataset.pairs.astype(
         {c: np.int32 for c in ("first", "second", "fold", "block") if c in dataset.pairs}

@@ -95,7 +95,8 @@ class Dataset:
     """The end of the folder's path to prefer, where several folders hold these images."""
     places: pd.DataFrame | None = None
     """By `image`, what the format knows of where a face is: the `file`, `offset` and `length` in a
-    pack; the `name` of a picture and a `region` in it; or its `faces`, as the detector gives them."""
+    pack; the `name` of a picture and a `region` in it; or its `faces`, as the detector gives
+    them."""
     scores: Mapping[str, Floats] = field(default_factory=dict)
     has_images: bool = True
     """Otherwise the rows of `images` only stand in for people."""

@@ -31,7 +31,7 @@ def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
         sizes = np.bincount(component[np.r_[first, second]], minlength=components)
         order = random.permutation(components)
         order = order[np.argsort(-sizes[order], kind="stable")]
-        # The large ones go to the lightest fold. The rest are too small to matter, and are dealt out.
+        # The large ones go to the lightest fold. The rest are small enough to deal out.
         load, fold = [0] * FOLDS, np.empty(components, np.int32)
         fold[order] = np.arange(components) % FOLDS
         for index in order[:BALANCED_COMPONENTS]:

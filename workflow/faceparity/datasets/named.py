@@ -90,8 +90,9 @@ def read_cacd_vs(source: Source) -> Dataset:
     count = int(fields.pair.astype(int).max()) + 1
     if count % (2 * CACD_VS_FOLDS) or len(fields) != 2 * count:
         raise FaceparityError(
-            f"{source.root} holds {len(fields):,} images, not two for each pair of ten equal folds "
-            "(8,000 in the real set). Labels follow from the numbering, so restore the missing files."
+            f"{source.root} holds {len(fields):,} images, not two for each pair of ten equal "
+            "folds (8,000 in the real set). Labels follow from the numbering, so restore the "
+            "missing files."
         )
     rows = np.arange(count)
     fold, place = np.divmod(rows, count // CACD_VS_FOLDS)

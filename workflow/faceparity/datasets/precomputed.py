@@ -14,7 +14,8 @@ from faceparity.errors import FaceparityError
 
 
 def read_precomputed(path: Path) -> tuple[pd.DataFrame, Floats]:
-    """The images with their problems, and the vectors. An empty embedding is a failure to acquire."""
+    """The images with their problems, and the vectors. An empty embedding is a failure to
+    acquire."""
     table, lists = _read_parquet(path) if table_files.is_parquet(path) else _read_csv(path)
     names = table.image_names("image").astype("str")
     table.refuse("image", names.duplicated(), "is listed twice. Keep one row for it.")

@@ -51,8 +51,8 @@ def from_sides(
         identity, disputed = per_image(identities)
         if disputed.any():
             raise FaceparityError(
-                f"{sources[0]}: the image {images.image[disputed].iloc[0]!r} is given two identities. "
-                "Correct its rows."
+                f"{sources[0]}: the image {images.image[disputed].iloc[0]!r} is given two "
+                "identities. Correct its rows."
             )
         images["identity"] = identity.astype("str")
     for attribute, sides in groups.items():

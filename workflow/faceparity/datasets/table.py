@@ -123,7 +123,8 @@ def labels_and_folds(pairs: UserTable) -> pd.DataFrame:
 def side_attributes(
     pairs: UserTable, attributes: Sequence[str] | None, optional: bool
 ) -> dict[str, Sides]:
-    """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken unasked."""
+    """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken
+    unasked."""
     if attributes is None:
         stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
         attributes = [

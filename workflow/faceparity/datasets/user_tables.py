@@ -58,7 +58,8 @@ class UserTable:
         required: bool = True,
         tidy: Callable[[pd.Series], pd.Series] = lambda v: v,
     ) -> pd.Series:
-        """A column as categories of text, missing where it is empty. Each distinct value is tidied once."""
+        """A column as categories of text, missing where it is empty. Each distinct value is tidied
+        once."""
         given = self.column(name).astype("category").cat
         values = pd.Series(given.categories)
         if pd.api.types.is_float_dtype(values) and (values % 1 == 0).all():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats
+from faceparity.arrays import Bools, Floats, Ints
 from faceparity.metrics.bootstrap import Bootstrap, OperatingPoint, Rates, estimate
 from faceparity.metrics.fairness import MEASURES, fairness_measures
 from faceparity.metrics.intervals import Rate, SharedPeople
@@ -63,7 +63,9 @@ class Auditor:
     def __init__(self, pairs: pd.DataFrame, images: pd.DataFrame, seed: int) -> None:
         self.labels: Bools = pairs.label.to_numpy()
         self.first, self.second, self.unit = units_of(pairs, images)
-        self.groups = {"": (np.zeros(len(pairs), np.int8), [EVERYBODY])}
+        self.groups: dict[str, tuple[Ints, list[str]]] = {
+            "": (np.zeros(len(pairs), np.int8), [EVERYBODY])
+        }
         self.groups |= {
             attribute: pair_groups(pairs, attribute) for attribute in attributes_of(pairs)
         }
@@ -158,7 +160,8 @@ def fairness_table(replicates: Mapping[tuple[str, str, str], Mapping[str, Floats
 def gains_table(
     replicates: Mapping[tuple[str, str, str], Mapping[str, Floats]], references: Sequence[str]
 ) -> pd.DataFrame:
-    """How much lower a method's FNMR and its AAD of FMR are than a reference's, in the same replicates."""
+    """How much lower a method's FNMR and its AAD of FMR are than a reference's, in the same
+    replicates."""
     rows = []
     for (method, attribute, point), values in replicates.items():
         for reference in references:

@@ -69,6 +69,7 @@ def biasness(values: Floats | pd.Series) -> float:
 
 
 def effective_rank(unit: Floats) -> float:
-    """(sum of e)^2 / (sum of e^2) over the covariance's eigenvalues. Near 1 for a collapsed model."""
+    """(sum of e)^2 / (sum of e^2) over the covariance's eigenvalues. Near 1 for a collapsed
+    model."""
     covariance = np.cov(unit, rowvar=False)
     return float(np.trace(covariance) ** 2 / (covariance**2).sum())

@@ -68,7 +68,7 @@ class Bootstrap:
             yield from ((byte >> bit & 1).view(bool) for bit in range(8))
 
     def grouping(self, codes: Ints, groups: int) -> Grouping:
-        slot = np.where(codes < 0, groups, codes).astype(np.int16 if groups < 2**15 else np.int32)
+        slot = np.where(codes < 0, groups, codes.astype(np.int16)).astype(np.int16)
         totals = [
             [self._count(np.flatnonzero(kind & (slot == group))) for group in range(groups + 1)]
             for kind in (~self.labels, self.labels)
@@ -78,10 +78,11 @@ class Bootstrap:
     def rates(
         self, scores: Floats, point: OperatingPoint, groupings: Mapping[str, Grouping]
     ) -> dict[str, Rates]:
-        """Only the highest impostors and lowest genuine pairs can be errors, so only they are visited."""
+        """Only the highest impostors and lowest genuine pairs can be errors, so only they are
+        visited."""
         impostors, genuine = np.flatnonzero(~self.labels), np.flatnonzero(self.labels)
         if point.threshold is not None:
-            tail = impostors[scores[impostors] >= point.threshold]
+            tail: Ints = impostors[scores[impostors] >= point.threshold]
             cuts = np.full(REPLICATES, np.nextafter(point.threshold, -np.inf))
         else:
             assert point.target is not None

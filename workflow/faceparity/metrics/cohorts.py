@@ -68,8 +68,8 @@ def impostor_analysis(
         pool.person.factorize()[0], 0, MAX_PAIRS, np.random.default_rng(seed)
     )
     coded = {attribute: pool[attribute].factorize(sort=True) for attribute in attributes}
-    known = np.all(
-        [codes[side] >= 0 for codes, _ in coded.values() for side in (first, second)], axis=0
+    known = np.logical_and.reduce(
+        [codes[side] >= 0 for codes, _ in coded.values() for side in (first, second)]
     )
     same = np.array([codes[first] == codes[second] for codes, _ in coded.values()])
     accepts: list[tuple[Any, ...]] = []
@@ -87,7 +87,7 @@ def impostor_analysis(
                 rates = 100 * count / (total or NAN), 100 * count / (cell.sum() or NAN)
                 accepts.append((model, attribute, names[a], names[b], cell.sum(), count, *rates))
         for shared in product((True, False), repeat=len(attributes)):
-            rows = known & (shared == same.T).all(axis=1)
+            rows = known & np.equal(shared, same.T).all(axis=1)
             name = ", ".join(
                 a for a, is_shared in zip(attributes, shared, strict=True) if is_shared
             )
@@ -105,7 +105,8 @@ def impostor_analysis(
 def estimation_cells(
     pool: pd.DataFrame, attributes: Sequence[str], target: str, predicted: pd.Series
 ) -> pd.DataFrame:
-    """The accuracy in percent of one attribute's estimates, in the cells of the other attributes."""
+    """The accuracy in percent of one attribute's estimates, in the cells of the other
+    attributes."""
     known = pool[target].notna() & predicted.notna()
     marked = pool[known].assign(right=100.0 * (pool[target] == predicted), target=target)
     cells = marked.groupby(["target", *(a for a in attributes if a != target)]).right

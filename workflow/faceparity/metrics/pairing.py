@@ -8,7 +8,8 @@ from faceparity.arrays import Ints
 def _sample(
     starts: Ints, counts: Ints, limit: int, random: np.random.Generator
 ) -> tuple[Ints, Ints]:
-    """Position i pairs with the `counts[i]` positions from `starts[i]`: all, or a uniform sample."""
+    """Position i pairs with the `counts[i]` positions from `starts[i]`: all, or a uniform
+    sample."""
     ends = np.cumsum(counts, dtype=np.int64)
     total = int(counts.sum())
     chosen = (

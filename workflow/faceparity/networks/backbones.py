@@ -43,7 +43,8 @@ class _Unit(nn.Module):
 
 
 def fifty_layers(outputs: int, *, standard: bool) -> nn.Module:
-    """ArcFace's IR-50, or DebFace's variant, which pools in the stem and activates after each sum."""
+    """ArcFace's IR-50, or DebFace's variant, which pools in the stem and activates after each
+    sum."""
     layers: list[nn.Module] = [
         nn.Conv2d(3, 64, 3, 1, 1, bias=False),
         nn.BatchNorm2d(64),

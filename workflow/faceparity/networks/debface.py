@@ -108,7 +108,8 @@ class DebFaceObjective(nn.Module):
         return functional.cross_entropy(logits, person)
 
     def _mean_gaps(self, unit: Tensor, labels: Terms) -> Tensor:
-        """This project's extension: how far each group's mean identity vector is from the batch's."""
+        """This project's extension: how far each group's mean identity vector is from the
+        batch's."""
         gaps = []
         for name, classes in self.model.architecture.classes.items():
             members = (

@@ -144,7 +144,10 @@ def warnings_of(results: Results) -> Iterator[str]:
         yield from (f"{where}: {warning}" for warning in result["warnings"])
     yield from (f"{reason}: {', '.join(distinct(titles))}." for reason, titles in left_out.items())
     if unasked := results.about["unasked"]:
-        yield f"Left out, as they need embeddings and train for minutes to hours, unless named: {', '.join(unasked)}."
+        yield (
+            "Left out, as they need embeddings and train for minutes to hours, unless named: "
+            f"{', '.join(unasked)}."
+        )
 
 
 def facts_of(results: Results) -> Iterator[Fact]:

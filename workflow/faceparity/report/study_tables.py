@@ -216,8 +216,8 @@ def fits_table(results: Results) -> Table:
         Column("", label, "Held-out images") for label in ("Clusters used", "In the fullest (%)")
     ]
     caption = (
-        "Counts over all folds. A separable cluster or group is fitted to smoothed targets; one that "
-        "lacks a class falls back to the global fit. A sentinel is an FSN threshold set above every "
-        "score. Occupancy is that of the worst fold."
+        "Counts over all folds. A separable cluster or group is fitted to smoothed targets; one "
+        "that lacks a class falls back to the global fit. A sentinel is an FSN threshold set "
+        "above every score. Occupancy is that of the worst fold."
     )
     return Table("Clusters and groups.", caption, headings, rows)

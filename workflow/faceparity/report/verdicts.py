@@ -52,13 +52,14 @@ CLAIMS = {
     ),
 }
 RULE = (
-    "A gain is the mean difference over folds, positive where the method is better, with a 95% t "
-    "interval. A claim is supported if FairCal clearly gains on the baseline in one of its metrics "
-    "and clearly loses in none; contradicted if it clearly loses and never clearly gains; and mixed "
-    "if it does both. For accuracy and calibration, a clear loss to FSN or AGENDA counts too. The "
-    "GMM is supported if every interval excludes a loss larger than FairCal's deviation between "
-    "folds, and contradicted if it clearly loses in any metric. Folds share calibration data and "
-    "several metrics are tested, so take a narrow result as a guide."
+    "A gain is the mean difference over folds, positive where the method is better, with a 95% "
+    "t interval. A claim is supported if FairCal clearly gains on the baseline in one of its "
+    "metrics and clearly loses in none; contradicted if it clearly loses and never clearly "
+    "gains; and mixed if it does both. For accuracy and calibration, a clear loss to FSN or "
+    "AGENDA counts too. The GMM is supported if every interval excludes a loss larger than "
+    "FairCal's deviation between folds, and contradicted if it clearly loses in any metric. "
+    "Folds share calibration data and several metrics are tested, so take a narrow result as a "
+    "guide."
 )
 
 

@@ -11,7 +11,9 @@ def run(job: Job) -> None:
     settings = job.settings
     figure = notice(settings["lacks"]) if "lacks" in settings else job.plugin()(job)
     if settings.get("synthetic") and "lacks" not in settings:
-        figure.suptitle(f"{figure.get_suptitle()} (synthetic)".strip())
+        figure.suptitle(
+            f"{title} (synthetic)" if (title := figure.get_suptitle()) else "Synthetic data"
+        )
     with atomic_folder(job.outputs["folder"]) as folder:
         save_figure(figure, folder / settings["name"])
         block = picture(as_png(figure), *read_caption(settings["paper"], settings["name"]))

@@ -28,8 +28,9 @@ def run(job: Job) -> None:
     )
     if 1 - usable.mean() > settings["max_lost_share"]:
         raise FaceparityError(
-            f"{(~usable).sum():,} of {len(usable):,} training images have no face or cannot be read. "
-            "If they are aligned already, set the data set's `aligned`; or raise `max_lost_share`."
+            f"{(~usable).sum():,} of {len(usable):,} training images have no face or cannot be "
+            "read. If they are aligned already, set the data set's `aligned`; or raise "
+            "`max_lost_share`."
         )
     if settings["processes"] > 1 and not processes.is_worker():
         del tables, parts, inputs

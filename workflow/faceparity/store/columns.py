@@ -29,7 +29,8 @@ def pair_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, list[str]]:
 
 
 def units_of(scored: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, str]:
-    """What makes pairs depend on each other, as far as the data tells: people, images or nothing."""
+    """What makes pairs depend on each other, as far as the data tells: people, images or
+    nothing."""
     first, second = scored["first"].to_numpy(), scored["second"].to_numpy()
     if images.identity.notna().all():
         person = images.identity.factorize()[0].astype(np.int32)

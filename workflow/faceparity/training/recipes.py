@@ -91,7 +91,8 @@ def _with_aggregator(base: FaceModel) -> FaceModel:
 def class_report(
     recipe: Recipe, trained: Bools, tested: Bools, device: torch.device
 ) -> list[dict[str, Any]]:
-    """For a classifier: each class's images in training and in the test, and how many were right."""
+    """For a classifier: each class's images in training and in the test, and how many were
+    right."""
     ((attribute, classes),) = recipe.model.architecture.classes.items()
     labels = recipe.samples.labels[attribute]
     rows = np.flatnonzero(tested & (labels >= 0))

@@ -89,7 +89,8 @@ class CohortCal(Method):
 def _choose_ridge(
     features: Features, values: Floats, labels: Bools, people: tuple[Ints, Ints], seed: int
 ) -> tuple[float, Floats | None]:
-    """The ridge with the least log loss on people left out of the fit, and weights to start from."""
+    """The ridge with the least log loss on people left out of the fit, and weights to start
+    from."""
     random = np.random.default_rng(seed)
     part = random.integers(INNER_FOLDS, size=int(np.max(people)) + 1)
     losses, weights = np.zeros(len(REGION_RIDGES)), None

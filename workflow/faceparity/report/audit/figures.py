@@ -1,6 +1,7 @@
 """An audit's figures, for one attribute."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
@@ -15,7 +16,7 @@ from faceparity.report.results import run_title
 MOST_GROUPS = 16
 
 
-def _lines(axes: Axes, curves: pd.DataFrame, groups: list[str], **look: object) -> None:
+def _lines(axes: Axes, curves: pd.DataFrame, groups: list[str], **look: Any) -> None:
     for group, line in zip(groups, style.line_styles(), strict=False):
         own = curves[curves.group == group]
         axes.plot(own.x, own.y, label=group, **line | look)
@@ -69,10 +70,13 @@ def figures(audit: Audit, attribute: str) -> Iterator[Markup]:
     title = run_title(audit.run) + (f", by {attribute}." if attribute else ".")
     cut = f" Only the {MOST_GROUPS} largest groups are drawn." if len(rows) > MOST_GROUPS else ""
     caption = (
-        f"Above: error rates at {audit.point_title(audit.point)}, with 95% intervals. Below: DET curves, and the "
-        f"distributions of impostor and genuine scores with the threshold.{cut}"
+        f"Above: error rates at {audit.point_title(audit.point)}, with 95% intervals. Below: DET "
+        f"curves, and the distributions of impostor and genuine scores with the threshold.{cut}"
     )
     yield picture(style.as_png(_rates_and_scores(audit, attribute, curves, groups)), title, caption)
     if len(reliability := curves[curves.curve == "reliability"]):
-        caption = "Reliability on held-out pairs, in bins of ten or more. A calibrated group follows the diagonal."
+        caption = (
+            "Reliability on held-out pairs, in bins of ten or more. A calibrated group follows "
+            "the diagonal."
+        )
         yield picture(style.as_png(_reliability(audit, reliability, groups)), title, caption)

@@ -53,7 +53,11 @@ def group_table(audit: Audit, point: str) -> Table:
     ]
     headings += [Column("", label, "Failures") for label in ("To acquire", "To compare")]
     threshold = audit.rows("", point).threshold.iloc[0]
-    rule = f"A pair matches at a {'distance of at most' if audit.run['distance'] else 'score of at least'} {threshold:.6g}."
+    rule = (
+        "A pair matches at a "
+        f"{'distance of at most' if audit.run['distance'] else 'score of at least'} "
+        f"{threshold:.6g}."
+    )
     return Table(
         f"{run_title(audit.run)}, at {audit.point_title(point)}.",
         rule,
@@ -85,8 +89,9 @@ def fairness_table(audit: Audit) -> Table:
                 Row(f"By {attribute}, at {audit.point_title(point)}", _title(audit, method), cells)
             )
     caption = (
-        "With 95% intervals from a bootstrap over people. Equal groups give 1 for FDR, inequity, WERM and SER, and 0 "
-        "for GARBE. Chance alone moves every measure away from that, most where a group has few errors."
+        "With 95% intervals from a bootstrap over people. Equal groups give 1 for FDR, "
+        "inequity, WERM and SER, and 0 for GARBE. Chance alone moves every measure away from "
+        "that, most where a group has few errors."
     )
     headings = columns(*MEASURE_TITLES.values()) + [
         Column("", n, "Fewest in a group") for n in ("FM", "FNM")
@@ -111,8 +116,9 @@ def gain_tables(audit: Audit) -> Iterator[Table]:
         ]
         headings = columns(*(f"FMR gap by {a}" if a else "FNMR" for a in gains.attribute.unique()))
         caption = (
-            "How many points lower each is, with a 95% interval from the same replicates for both. The gap is the "
-            "groups' mean absolute deviation. ✓ is a clear gain and ✗ a clear loss."
+            "How many points lower each is, with a 95% interval from the same replicates for "
+            "both. The gap is the groups' mean absolute deviation. ✓ is a clear gain and ✗ a "
+            "clear loss."
         )
         yield Table(
             f"{run_title(audit.run)}: gain over {_title(audit, against).lower()}.",

@@ -98,4 +98,7 @@ class Findings:
         if extended := [
             name for name, path in trainings.items() if read_settings(path)["mean_matching"]
         ]:
-            yield f"Trained with mean matching, this project's extension to DebFace: {', '.join(extended)}."
+            yield (
+                "Trained with mean matching, this project's extension to DebFace: "
+                f"{', '.join(extended)}."
+            )

@@ -86,9 +86,8 @@ def false_accepts(job: Job) -> Figure:
     cells = read_table(job.input("false_accepts"))
     shown = cells[cells.attribute != "gender"] if cells.attribute.nunique() > 2 else cells
     grids = {
-        f"{TITLES[model]}: {100 - rows.share[rows.group1 == rows.group2].sum(min_count=1):.0f}% cross {attribute}": (
-            _grid(rows, rows, ["group1", "group2"], "share")
-        )
+        f"{TITLES[model]}: {100 - rows.share[rows.group1 == rows.group2].sum(min_count=1):.0f}% "
+        f"cross {attribute}": (_grid(rows, rows, ["group1", "group2"], "share"))
         for (attribute, model), rows in shown.groupby(["attribute", "model"])
     }
     return _heatmaps(grids, 2, "Share of false accepts (%)")

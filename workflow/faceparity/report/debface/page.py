@@ -48,11 +48,15 @@ def _comparisons(found: Findings) -> Iterator[str]:
         ]
     for title, (base, debface) in measures.items():
         if not is_missing(base + debface):
-            yield f"{title} is {debface:.2f} for DebFace and {base:.2f} for BaseFace ({debface - base:+.2f})."
+            yield (
+                f"{title} is {debface:.2f} for DebFace and {base:.2f} for BaseFace "
+                f"({debface - base:+.2f})."
+            )
     if found.rank("debface") < COLLAPSED_RANK_SHARE * found.rank("baseface"):
         yield (
-            f"Warning: DebFace's features may have collapsed. Their effective rank is {found.rank('debface'):.1f} "
-            f"against BaseFace's {found.rank('baseface'):.1f}, so weak probes are no sign of success."
+            "Warning: DebFace's features may have collapsed. Their effective rank is "
+            f"{found.rank('debface'):.1f} against BaseFace's {found.rank('baseface'):.1f}, so "
+            "weak probes are no sign of success."
         )
     yield "Each model was trained once, so a small difference may be chance."
 
@@ -61,14 +65,20 @@ def _test_set(found: Findings) -> Iterator[str]:
     if not (test := found.notes("test")):
         return
     yield (
-        f"The test set pools {', '.join(test['datasets'])}: {test['images']:,} images of {test['people']:,} "
-        f"people, of which {found.notes('aucs')['lost_images']:,} images have no embedding. "
-        f"{test['repeated_people']:,} repeats of a person in a later data set were left out."
+        f"The test set pools {', '.join(test['datasets'])}: {test['images']:,} images of "
+        f"{test['people']:,} people, of which {found.notes('aucs')['lost_images']:,} images have "
+        f"no embedding. {test['repeated_people']:,} repeats of a person in a later data set were "
+        "left out."
     )
     if test["in_training"] is None:
-        yield "Its overlap with the training set cannot be checked, since both would need people's names."
+        yield (
+            "Its overlap with the training set cannot be checked, since both would need "
+            "people's names."
+        )
     else:
-        yield f"{test['in_training']:,} of its people are in the training set, going by their names."
+        yield (
+            f"{test['in_training']:,} of its people are in the training set, going by their names."
+        )
     for attribute, count in test["unknown"].items():
         if count:
             yield f"{count:,} test images have no {attribute}, and are in no cohort of it."

@@ -153,7 +153,8 @@ def _probes(found: Findings) -> Table:
 def _lost(found: Findings, *benchmarks: str) -> list[str]:
     rows = found.tables["benchmarks"].query("benchmark in @benchmarks and lost_images > 0")
     return [
-        f"{row.benchmark}: {row.lost_images:,} of {row.images:,} images have no embedding, and count as failures."
+        f"{row.benchmark}: {row.lost_images:,} of {row.images:,} images have no embedding, and "
+        "count as failures."
         for row in rows.itertuples()
     ] + found.lacks(*benchmarks)
 
@@ -175,7 +176,10 @@ def _rfw(found: Findings) -> Table:
         dict.fromkeys(g for row in (rival, *measured.values()) for g in row if g != "biasness")
     )
     columns = [*(Column(group, group) for group in groups), Column("biasness", "Biasness")]
-    flag = "† The printed biasness does not follow from its row, which gives the value in brackets: less than DebFace's."
+    flag = (
+        "† The printed biasness does not follow from its row, which gives the value in "
+        "brackets: less than DebFace's."
+    )
     return _table(
         found, "table_3", columns, measured, [flag, *_lost(found, "rfw")], printed=printed
     )
