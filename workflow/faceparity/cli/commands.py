@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from faceparity.config.home import HOME
+from faceparity.cli.process import prepare_process
+from faceparity.config.home import CONFIG, HOME
 from faceparity.errors import FaceparityError
 
-CONFIG = Path("config.yaml")
 ConfigFile = Annotated[Path, typer.Option("--configfile", help="The settings to use.")]
 app = typer.Typer(
     help="Measure and reduce the differences in face verification errors between groups.",
@@ -114,6 +114,7 @@ def audit(
 
     With a limit, the exit status is 0 for pass, 1 for fail and 3 for undecided.
     """
+    prepare_process(threads=1)  # as in the workflow, so that both give the same numbers
     from faceparity.cli import audit as command
 
     if clusters and clusters_from:

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
+from faceparity.config.home import CONFIG
 from faceparity.config.load import read_yaml
 from faceparity.config.plan import Plan, make_plan
 from faceparity.config.session import begin
 from faceparity.config.stages import STAGES
 from faceparity.errors import FaceparityError
 from faceparity.store.atomic import remove
-
-CONFIG = Path("config.yaml")
 
 
 def plan_from(configfile: Path) -> Plan:

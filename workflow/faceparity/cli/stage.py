@@ -1,24 +1,17 @@
 """`faceparity stage NAME < JOB`: run one job, as a rule does. It needs no Snakemake."""
 
 import argparse
-import atexit
-import ctypes
 import errno
-import gc
 import logging
-import os
-import platform
 import sys
 from importlib import import_module
 from pathlib import Path
 
+from faceparity.cli.process import prepare_process
 from faceparity.errors import FaceparityError
 from faceparity.progress import NOTICE
 from faceparity.store.files import MISTAKE_FILE, RESULTS_MARKER
 from faceparity.store.job import Job
-
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def run_stage(arguments: list[str]) -> None:
@@ -32,12 +25,7 @@ def run_stage(arguments: list[str]) -> None:
     parser.add_argument("--log", type=Path)
     parser.add_argument("--job", type=Path, help="read the job from this file instead")
     given = parser.parse_args(arguments)
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(given.threads)))
-    keep_freed_memory()
-    # Importing torch makes a million lasting objects. Searching them for garbage, on the way and
-    # at exit, takes longer than many a job.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    prepare_process(given.threads)
     job = Job.from_json(
         given.job.read_text("utf-8") if given.job else sys.stdin.read(),
         device=given.device,
@@ -62,15 +50,6 @@ def run_stage(arguments: list[str]) -> None:
                 (given.results / MISTAKE_FILE).write_text(f"{where}: {error}", encoding="utf-8")
             raise FaceparityError(f"{where}: {error}") from error
         raise
-
-
-def keep_freed_memory() -> None:
-    """glibc hands each large array back to the kernel when it is freed, and then pays for its
-    pages again. That took a third of the time of detection."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_TRIM_THRESHOLD, 2**28)
-        mallopt(M_MMAP_THRESHOLD, 2**25)
 
 
 def _start_logging(where: str, file: Path | None) -> None:

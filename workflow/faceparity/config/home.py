@@ -7,3 +7,4 @@ HOME = _PACKAGE / "_workflow" if (_PACKAGE / "_workflow").is_dir() else _PACKAGE
 PYCAVE_SCRIPT = HOME / "workflow" / "scripts" / "cluster_pycave.py"
 PYCAVE_ENVIRONMENT = HOME / "envs" / "pycave.yaml"
 CAPTIONS = _PACKAGE / "report" / "captions"
+CONFIG = Path("config.yaml")

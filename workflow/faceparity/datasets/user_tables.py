@@ -1,5 +1,6 @@
 """The columns of a user's table, with errors that name the file, the line and the value."""
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,11 @@ from faceparity.errors import FaceparityError
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
 GENUINE = ("1", "1.0", "1,0", "true", "genuine", "same", "yes")
 IMPOSTOR = ("0", "0.0", "0,0", "false", "impostor", "imposter", "different", "no")
+
+
+def spelling(group: str) -> str:
+    """Two names with the same spelling are probably one group typed in two ways."""
+    return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class UserTable:
     def groups(self, name: str) -> pd.Series:
         values = self.coded(name, required=False)
         names = values.cat.categories
-        clashing = names[names.str.casefold().duplicated(keep=False)]
+        clashing = names[names.map(spelling).duplicated(keep=False)]
         spellings = " and ".join(map(repr, clashing[:2]))
         self.refuse(name, values.isin(clashing), f"is spelt as both {spellings}. Use one spelling.")
         return values

@@ -115,7 +115,10 @@ def conclusions(audit: Audit) -> Iterator[str]:
                 f"{_worst(name, audit.rates(name, attribute, point))}"
             )
     if not run["attributes"]:
-        yield "The data has no attribute, so no groups can be compared."
+        yield (
+            "No attribute was found, so no groups are compared. Name a column of groups with "
+            "--attributes."
+        )
     fmr, fnmr = (next(iter(audit.rates(name, "", point).values())) for name in ERRORS)
     yield (
         f"Over all pairs, at {audit.point_title(point)}, the FMR is {_counted(fmr)} and the FNMR "

@@ -1,0 +1,24 @@
+"""Settings of the whole process, to be made before any numerical library is imported."""
+
+import atexit
+import ctypes
+import gc
+import os
+import platform
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def prepare_process(threads: int) -> None:
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
+    # Importing torch makes a great many lasting objects. Searching them for garbage, on the way
+    # and at exit, can take longer than the job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # glibc hands each large array back to the kernel when it is freed, and then pays for its pages
+    # again, which slows detection by half.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**28)
+        mallopt(M_MMAP_THRESHOLD, 2**25)
