@@ -7,6 +7,7 @@ import pytest
 
 from faceparity.config.load import load_config
 from faceparity.config.plan import make_plan
+from faceparity.config.planning.graph import upstream_of
 from faceparity.config.schema import Config
 from faceparity.errors import FaceparityError
 from helpers import REPOSITORY
@@ -69,6 +70,7 @@ def test_entries_merge_by_field_and_null_removes():
         ),
         ({"studies": {"embed": {"runs": {"lfw": "webface"}}}}, "a rule or folder has this name"),
         ({"studies": {"a;b": {"runs": {"lfw": "webface"}}}}, "a name holds"),
+        ({"datasets": {"rfw": {"pairs": "p.csv"}}}, "the format rfw finds its own"),
         ({"datasets": {"bfw": {"root": "nowhere"}}}, "there is no folder nowhere"),
         ({"models": {"webface": {"weights": "https://example.org/w.pt"}}}, "need their `sha256`"),
     ],
@@ -89,6 +91,14 @@ def test_default_studies_follow_the_data_on_disk(tmp_path, monkeypatch):
     assert (
         plan.studies["faircal"].skipped[0].startswith("There is no rfw in data/rfw: ask for it at")
     )
+
+
+def test_lfw_is_not_downloaded_for_precomputed_embeddings_of_local_pairs(tmp_path):
+    for name in ("pairs.txt", "e.parquet"):
+        (tmp_path / name).touch()
+    model = {"kind": "precomputed", "embeddings": str(tmp_path / "e.parquet")}
+    plan = make_plan({"datasets": {"lfw": {"root": str(tmp_path)}}, "models": {"webface": model}})
+    assert "download" not in {step.stage for step in upstream_of(plan.study("lfw").sources)}
 
 
 def test_the_shipped_json_schema_is_current():

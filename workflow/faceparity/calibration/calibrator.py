@@ -93,6 +93,8 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
                 "The labels must be one 1 (genuine) or 0 (impostor) per pair, with some of each."
             )
         labels, entry = labels == 1, method_entry(self.method)
+        if data.identities is not None and data.identities.isna().any():
+            raise FaceparityError("Some identities are missing. Give them all, or none.")
         self.dimensions_ = None if data.embeddings is None else data.embeddings.shape[1]
         self.from_embeddings_ = data.from_embeddings
         self.people_: list[str] = (

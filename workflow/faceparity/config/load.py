@@ -144,6 +144,10 @@ def _check_names(config: Config) -> None:
     _require("keep", config.keep, STAGES)
     for name, dataset in config.datasets.items():
         _require(f"datasets.{name}.format", [dataset.format], FORMATS)
+        for key in ("images", "pairs"):
+            if getattr(dataset, key) and key not in FORMATS[dataset.format].files:
+                problem = f"the format {dataset.format} finds its own. Remove it, or use `table`."
+                raise _mistake(f"datasets.{name}.{key}", problem)
     for name, model in config.models.items():
         _require(
             f"models.{name}.kind",

@@ -25,6 +25,8 @@ class Format:
     from_names: bool = False
     """Its tables come from the names of its images."""
     has_pairs: bool = True
+    files: tuple[str, ...] = ()
+    """Which of `images` and `pairs` a data set may name."""
     has_landmarks: bool = False
     has_templates: bool = False
 
@@ -48,6 +50,7 @@ FORMATS = {
         "ask for it at https://github.com/visionjo/facerec-bias-bfw",
         usual_size=(108, 124),
         ece_bins=25,
+        files=("images", "pairs"),
         labels=("gender", "race"),
     ),
     "rfw": Format(
@@ -56,9 +59,9 @@ FORMATS = {
         usual_size=(400, 400),
         labels=("race",),
     ),
-    "lfw": Format("faceparity.datasets.lfw:read"),
-    "table": Format("faceparity.datasets.table:read"),
-    "scores": Format("faceparity.datasets.score_files:read"),
+    "lfw": Format("faceparity.datasets.lfw:read", files=("pairs",)),
+    "table": Format("faceparity.datasets.table:read", files=("images", "pairs")),
+    "scores": Format("faceparity.datasets.score_files:read", files=("images", "pairs")),
     "folders": Format(_NAMED + "folders", from_names=True, has_pairs=False),
     "bupt": Format(_NAMED + "bupt", labels=("race",), from_names=True, has_pairs=False),
     "fgnet": Format(_NAMED + "fgnet", labels=("age",), from_names=True, has_pairs=False),
@@ -68,7 +71,7 @@ FORMATS = {
     ),
     "cacd-vs": Format(_NAMED + "cacd_vs", from_names=True),
     "recordio": Format("faceparity.datasets.recordio:read", packed=True, has_pairs=False),
-    "bin": Format("faceparity.datasets.insightface_bin:read", packed=True),
+    "bin": Format("faceparity.datasets.insightface_bin:read", files=("pairs",), packed=True),
     "ijba": Format("faceparity.datasets.ijb:read_ijba", has_templates=True),
     "ijbc": Format("faceparity.datasets.ijb:read_ijbc", has_landmarks=True, has_templates=True),
 }

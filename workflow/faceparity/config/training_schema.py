@@ -57,6 +57,8 @@ class Training(Section):
     """For a `classifier`: the share of people to test on."""
     test_dataset: str | None = None
     """For a `classifier`: a data set to test on."""
+    max_lost_share: float = Field(default=0.2, ge=0, le=1)
+    """Its own, so that changing the top-level one retrains nothing."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` mixes in bfloat16 on a GPU that has it."""
     processes: PositiveInt = 1

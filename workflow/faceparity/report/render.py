@@ -10,6 +10,7 @@ from faceparity.report.table import BLANK, Table
 from faceparity.store.spreadsheet import write_csv
 
 ASSETS = ["templates/table.html"]
+WIDE_CHARACTERS = 115
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -70,12 +71,20 @@ def as_latex(table: Table) -> str:
     """A float that needs only the booktabs package."""
 
     def line(cells: list[str]) -> str:
-        return " & ".join(cell.replace(" ± ", "±").translate(LATEX) for cell in cells) + r" \\"
+        return (
+            " & ".join(
+                re.sub(r" ?(±) ?| ([✓✗†])", r"\1\2", cell).translate(LATEX) for cell in cells
+            )
+            + r" \\"
+        )
 
     title = re.sub(r"^Table \w+\. ", "", table.title)
     alignment = "l" + "".join("r" if column.numeric else "l" for column in table.columns)
     lines = [r"\begin{table}[htbp]", rf"\caption{{{f'{title} {table.caption}'.translate(LATEX)}}}"]
-    lines.append(r"\centering\scriptsize\setlength{\tabcolsep}{3pt}")
+    texts = ([row.label, *(cell.marked for cell in row.cells)] for row in table.rows)
+    characters = sum(max(map(len, column)) for column in zip(*texts, strict=True))
+    size, gap = (r"\tiny", 2) if characters > WIDE_CHARACTERS else (r"\scriptsize", 3)
+    lines.append(rf"\centering{size}\setlength{{\tabcolsep}}{{{gap}pt}}")
     if len(table.rows) > 40:
         lines.append(r"\renewcommand{\arraystretch}{0.85}")
     lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]

@@ -29,8 +29,8 @@ def run(job: Job) -> None:
     if 1 - usable.mean() > settings["max_lost_share"]:
         raise FaceparityError(
             f"{(~usable).sum():,} of {len(usable):,} training images have no face or cannot be "
-            "read. If they are aligned already, set the data set's `aligned`; or raise "
-            "`max_lost_share`."
+            "read. If they are aligned already, set the data set's `aligned`; or raise the "
+            "training's `max_lost_share`."
         )
     if settings["processes"] > 1 and not processes.is_worker():
         del tables, parts, inputs

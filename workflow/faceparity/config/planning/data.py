@@ -9,7 +9,7 @@ from faceparity.config.planning.listing import Listing, find_file, list_folder, 
 from faceparity.config.registry import FORMATS
 from faceparity.config.schema import Config, Dataset, Study
 from faceparity.errors import FaceparityError, suggest
-from faceparity.store.files import PACKS
+from faceparity.store.files import PACKS, TABLES
 
 Entry = TypeVar("Entry")
 
@@ -87,7 +87,7 @@ class DataPlanner:
                 settings["source"]["rename"] = rename
             if FORMATS[self.entry(name).format].from_names and not self.entry(name).drawn:
                 settings["pictures"] = self.listing(name).pictures
-            folder = None if self._names_its_tables(name) else self._generated_folder(name)
+            folder = self._generated_folder(name) if self._tables_may_be_packed(name) else None
             self._tables[name] = self.graph.add("read_dataset", name, settings, folder=folder)
         return self._tables[name]
 
@@ -133,6 +133,13 @@ class DataPlanner:
                 f"Given clusters are a column of a table of images, but {name} has no such table."
             )
         return {key: value for key, value in wanted.items() if value}
+
+    def _tables_may_be_packed(self, name: str) -> bool:
+        """Not if they are named, nor if the root has those that would be downloaded."""
+        if self._names_its_tables(name):
+            return False
+        tables = [file for file in self.entry(name).downloads if file.endswith(TABLES)]
+        return not tables or not set(tables) <= set(self.listing(name).tables)
 
     def _names_its_tables(self, name: str) -> bool:
         """Otherwise the reader looks for them under the root."""

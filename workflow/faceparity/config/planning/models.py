@@ -126,7 +126,6 @@ class ModelPlanner:
             "datasets": datasets,
             "takes_embeddings": training.takes_embeddings,
             "seed": config.seed,
-            "max_lost_share": config.max_lost_share,
         }
         return self.data.graph.add("train", name, settings, **inputs)
 
