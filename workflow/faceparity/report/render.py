@@ -10,7 +10,7 @@ from faceparity.report.table import BLANK, Table
 from faceparity.store.spreadsheet import write_csv
 
 ASSETS = ["templates/table.html"]
-WIDE_CHARACTERS = 115
+WIDE_CHARACTERS = 125
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -81,7 +81,8 @@ def as_latex(table: Table) -> str:
     title = re.sub(r"^Table \w+\. ", "", table.title)
     alignment = "l" + "".join("r" if column.numeric else "l" for column in table.columns)
     lines = [r"\begin{table}[htbp]", rf"\caption{{{f'{title} {table.caption}'.translate(LATEX)}}}"]
-    texts = ([row.label, *(cell.marked for cell in row.cells)] for row in table.rows)
+    texts = [[row.label, *(cell.marked for cell in row.cells)] for row in table.rows]
+    texts.append([table.stub, *(column.label for column in table.columns)])
     characters = sum(max(map(len, column)) for column in zip(*texts, strict=True))
     size, gap = (r"\tiny", 2) if characters > WIDE_CHARACTERS else (r"\scriptsize", 3)
     lines.append(rf"\centering{size}\setlength{{\tabcolsep}}{{{gap}pt}}")

@@ -33,6 +33,7 @@ def run(job: Job) -> None:
         for chunk in chunks_of(shard):
             pictures = list(pool.map(load_row, chunk.itertuples()))
             faces = iter(detector.detect([p for p in pictures if not isinstance(p, Unreadable)]))
+            # As lists: small arrays that stay would pin the heap between the large ones.
             rows += [
                 {"problem": p.reason, "width": 0, "height": 0, "faces": []}
                 if isinstance(p, Unreadable)
@@ -40,7 +41,7 @@ def run(job: Job) -> None:
                     "problem": "",
                     "width": p.width,
                     "height": p.height,
-                    "faces": next(faces).ravel(),
+                    "faces": next(faces).ravel().tolist(),
                 }
                 for p in pictures
             ]
