@@ -70,7 +70,7 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, text):
         (CLEAN.replace("c.jpg", ""), "line 3: image2 '' is empty"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "is empty"),
-        ("label,score,a1,a2\n1,1,north,north\n0,0,North,north\n", "both 'north' and 'North'"),
+        ("label,score,a1,a2\n1,1,north,north\n0,0,North,north\n", "both 'North' and 'north'"),
         ("label,score,a1,a2\n1,1,north,north.\n", "both 'north' and 'north.'"),
     ],
 )

@@ -8,6 +8,7 @@ import pandas as pd
 from faceparity.datasets.dataset import INTERSECTION, Dataset, Source
 from faceparity.datasets.table import with_people
 from faceparity.datasets.table_files import read_user_table
+from faceparity.datasets.user_tables import spelling
 from faceparity.errors import FaceparityError, suggest
 from faceparity.store.columns import GROUP, SIDES, attributes_of
 
@@ -42,7 +43,18 @@ def with_attributes(dataset: Dataset, source: Source) -> Dataset:
                     f"The attribute {name} has over {MAX_GROUPS:,} groups. Merge some, or choose "
                     "another."
                 )
+        _refuse_two_spellings(name, [new_pairs[prefix + name] for prefix in SIDES], source)
     return replace(dataset, images=new_images, pairs=new_pairs)
+
+
+def _refuse_two_spellings(attribute: str, sides: list[pd.Series], source: Source) -> None:
+    spelt: dict[str, str] = {}
+    for name in (name for side in sides for name in side.cat.categories):
+        if (other := spelt.setdefault(spelling(name), name)) != name:
+            raise FaceparityError(
+                f"{source.pairs or source.root}: {attribute} is spelt as both {other!r} and "
+                f"{name!r}. Use one spelling."
+            )
 
 
 def _joined(columns: list[pd.Series], source: Source) -> pd.Series:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from faceparity.arrays import Ints
 from faceparity.datasets.dataset import Dataset
-from faceparity.datasets.user_tables import spelling
 from faceparity.errors import FaceparityError
 from faceparity.store.columns import GROUP, SIDES
 
@@ -57,12 +56,6 @@ def from_sides(
             )
         images["identity"] = identity.astype("str")
     for attribute, sides in groups.items():
-        spelt = {spelling(name): name for name in sides[0].dropna().unique()}
-        for name in sides[1].dropna().unique():
-            if (other := spelt.get(spelling(name), name)) != name:
-                raise FaceparityError(
-                    f"{sources[0]}: {attribute} is spelt as both {other!r} and {name!r}. Use one."
-                )
         group, disputed = per_image(sides)
         images[GROUP + attribute] = group.mask(disputed)
         for prefix, side in zip(SIDES, sides, strict=True):
