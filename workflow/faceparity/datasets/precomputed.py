@@ -18,7 +18,7 @@ def read_precomputed(path: Path) -> tuple[pd.DataFrame, Floats]:
     acquire."""
     table, lists = _read_parquet(path) if table_files.is_parquet(path) else _read_csv(path)
     names = table.image_names("image").astype("str")
-    table.refuse("image", names.duplicated(), "is listed twice. Keep one row for it.")
+    table.refuse_repeats("image", names)
     sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
     present = sizes > 0
     if not present.any():

@@ -52,7 +52,7 @@ def with_images(
     images: UserTable, pairs: UserTable | None, source: Source, optional: bool = False
 ) -> Dataset:
     names = images.image_names("image").astype("str")
-    images.refuse("image", names.duplicated(), "is listed twice. Keep one row for it.")
+    images.refuse_repeats("image", names)
     identity = images.text("identity") if images.has("identity") else pd.Series(dtype="str")
     groups = attribute_columns(images, source.attributes, optional, source.clusters)
     frame = pd.DataFrame({"image": names, "identity": identity, **groups})
@@ -74,7 +74,7 @@ def with_images(
 def with_people(dataset: Dataset, people: UserTable, attributes: Sequence[str] | None) -> Dataset:
     """Attributes by identity, which replace any of the same name."""
     images, identity = dataset.images, people.text("identity")
-    people.refuse("identity", identity.duplicated(), "is listed twice. Keep one row for it.")
+    people.refuse_repeats("identity", identity)
     rows = pd.Index(identity).get_indexer(images.identity)
     if (rows < 0).all():
         raise FaceparityError(

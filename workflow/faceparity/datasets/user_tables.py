@@ -54,6 +54,9 @@ class UserTable:
             value = self.column(name).iloc[rows[0]]
             self.fail(rows[0], f"{name} {str(value)[:200]!r} {problem}{more}")
 
+    def refuse_repeats(self, name: str, ids: pd.Series) -> None:
+        self.refuse(name, ids.duplicated(), "is listed twice. Keep one row for it.")
+
     def fail(self, row: int, problem: str) -> NoReturn:
         raise FaceparityError(f"{self.path}, {self.unit} {self.frame.index[row]}: {problem}")
 
