@@ -4,20 +4,19 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from faceparity.arrays import Bools, Floats, Ints
+from faceparity.arrays import Bools, Floats
 from faceparity.calibration import mixture
 from faceparity.calibration.beta import COSINE, are_cosines, range_of
-from faceparity.calibration.clustering import automatic_count
+from faceparity.calibration.clustering import Clustering, assign, fit_clusters
 from faceparity.calibration.cohort import STRANGER_SHARE
 from faceparity.calibration.given import GivenPairs
-from faceparity.calibration.kmeans import fit_centres, nearest_centre
 from faceparity.calibration.maps import MapFitter, has_both_classes
 from faceparity.calibration.method import NotApplicable, Options, Pairs
 from faceparity.calibration.saving import load_state, save_state
@@ -162,29 +161,21 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "threshold_"):
             raise FaceparityError("The calibrator is not fitted. Call `fit` or `load` first.")
 
-    def _cluster(self, points: Floats, algorithm: str) -> None:
-        count = self.clusters or automatic_count(len(points))
-        if not 0 < count <= len(points):
+    def _cluster(self, points: Floats, algorithm: Literal["kmeans", "gmm"]) -> None:
+        if self.clusters and not 0 < self.clusters <= len(points):
             raise FaceparityError(
-                f"{count} clusters cannot be made of {len(points)} images. Ask for fewer."
+                f"{self.clusters} clusters cannot be made of {len(points)} images. Ask for fewer."
             )
-        self.centres_ = fit_centres(points, count, self.random_state)
-        if algorithm == "gmm":
-            start = nearest_centre(points, self.centres_)
-            self.components_ = mixture.fit_mixture(points, start, count, STRICT.gmm_regularisation)[
-                0
-            ]
+        how = Clustering(
+            algorithm, self.clusters or "auto", self.random_state, True, STRICT.gmm_regularisation
+        )
+        self.centres_, self.components_, _ = fit_clusters(points, how)
 
     def _pairs(self, data: GivenPairs) -> Pairs:
         pairs = data.coded(self.people_, self.groups_)
         if self.centres_ is None or data.embeddings is None:
             return pairs
-        points = unit_length(data.embeddings)
-        clusters: Ints = (
-            mixture.likeliest_component(points, self.components_)
-            if self.components_
-            else nearest_centre(points, self.centres_)
-        )
+        clusters = assign(unit_length(data.embeddings), self.centres_, self.components_)
         return replace(
             pairs, images=replace(pairs.images, cluster=clusters, clusters=len(self.centres_))
         )

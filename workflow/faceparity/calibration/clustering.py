@@ -1,6 +1,7 @@
 """Cluster each fold's calibration images, and assign every image."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,9 +10,11 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.calibration.kmeans import fit_centres, nearest_centre
+from faceparity.calibration.mixture import Component, fit_mixture, likeliest_component
 from faceparity.calibration.splits import images_in, splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.similarity import unit_length
+from faceparity.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,38 @@ def calibration_images(
         yield split.fold, seen
 
 
-def cluster_folds(scored: pd.DataFrame, embeddings: Floats, how: Clustering) -> dict[int, Ints]:
-    """Each image's cluster, by test fold."""
-    points = unit_length(embeddings) if how.normalise_embeddings else embeddings
-    assigned: dict[int, Ints] = {}
-    for fold, seen in calibration_images(scored, len(points), how.clusters):
-        count = automatic_count(int(seen.sum())) if how.clusters == "auto" else how.clusters
-        labels = nearest_centre(points, fit_centres(points[seen], count, how.seed))
-        if how.algorithm == "gmm":
-            from faceparity.calibration import mixture  # SciPy is slow to import
+def fit_clusters(points: Floats, how: Clustering) -> tuple[Floats, list[Component], Ints]:
+    """The k-means centres, the mixture that starts from them if one is wanted, and each point's
+    cluster."""
+    count = automatic_count(len(points)) if how.clusters == "auto" else how.clusters
+    centres = fit_centres(points, count, how.seed)
+    labels = nearest_centre(points, centres)
+    if how.algorithm == "kmeans":
+        return centres, [], labels
+    return centres, *fit_mixture(points, labels, count, how.gmm_regularisation)
 
-            components, labels[seen] = mixture.fit_mixture(
-                points[seen], labels[seen], count, how.gmm_regularisation
-            )
-            labels[~seen] = mixture.likeliest_component(points[~seen], components)
-        assigned[fold] = labels.astype(np.int32)
-    return assigned
+
+def assign(points: Floats, centres: Floats, mixture: Sequence[Component]) -> Ints:
+    return likeliest_component(points, mixture) if mixture else nearest_centre(points, centres)
+
+
+def cluster_folds(
+    scored: pd.DataFrame, embeddings: Floats, how: Clustering, threads: int = 1
+) -> dict[int, Ints]:
+    """Each image's cluster, by test fold. Threads take whole folds."""
+    points = unit_length(embeddings) if how.normalise_embeddings else embeddings
+    folds = dict(calibration_images(scored, len(points), how.clusters))
+    progress = Progress(len(folds), "folds")
+
+    def labels_from(seen: Bools) -> Ints:
+        labels = np.empty(len(points), np.int32)
+        centres, mixture, labels[seen] = fit_clusters(points[seen], how)
+        labels[~seen] = assign(points[~seen], centres, mixture)
+        progress.advance()
+        return labels
+
+    with ThreadPoolExecutor(threads) as pool:
+        return dict(zip(folds, pool.map(labels_from, folds.values()), strict=True))
 
 
 def clusters_table(assigned: Mapping[int, Ints]) -> pd.DataFrame:

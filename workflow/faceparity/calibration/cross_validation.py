@@ -13,6 +13,7 @@ from faceparity.calibration.splits import has_one_fold, splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.predictions import TARGETS, HeldOut, Prediction, Variant
 from faceparity.metrics.roc import Roc
+from faceparity.progress import Progress
 from faceparity.store.columns import GROUP, attributes_of, pair_groups
 
 
@@ -56,21 +57,24 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
     if has_one_fold(data.scored):
         return _uncalibrated(method, data.scored)
     labels, tested = data.scored.label.to_numpy(), data.scored.tested.to_numpy()
-    held_out = HeldOut({}, {})
-    for variant in _variants(method, data, options):
+    held_out, variants = HeldOut({}, {}), _variants(method, data, options)
+    progress = Progress(len(variants) * data.scored.fold[tested].nunique(), "folds")
+    for variant in variants:
         pairs = data.pairs(variant.attribute)
         fitting = replace(options, target_fpr=variant.target_fpr or options.target_fpr)
         score, probability = np.full((2, len(labels)), np.nan)
-        for fold, calibration, test in splits(data.scored):
+        for fold, *masks in splits(data.scored):
+            calibration, test = map(np.flatnonzero, masks)
             pairs = replace(pairs, images=replace(pairs.images, cluster=data.clusters.get(fold)))
-            seen = pairs.take(calibration)
+            seen, known = pairs.take(calibration), labels[calibration]
             if not data.cosines:
                 fitting = replace(fitting, maps=replace(options.maps, bounds=range_of(seen.score)))
-            fitted = method.fit(seen, labels[calibration], fitting)
+            fitted = method.fit(seen, known, fitting)
             score[test], probability[test] = fitted.predict(pairs.take(test))
             held_out.thresholds[variant, fold] = operating_thresholds(
-                fitted.predict(seen).score, labels[calibration]
+                fitted.predict(seen).score, known
             )
+            progress.advance()
         prediction = Prediction(score[tested], probability[tested])
         valid = (prediction.probability >= 0) & (prediction.probability <= 1)
         if not (valid.all() and np.isfinite(prediction.score).all()):

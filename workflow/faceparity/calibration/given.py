@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from faceparity.arrays import Floats, Ints
 from faceparity.calibration.method import Images, Pairs
 from faceparity.errors import FaceparityError
-from faceparity.metrics.similarity import cosines
+from faceparity.metrics.similarity import exact_cosines
 from faceparity.store.columns import MIXED, UNKNOWN
 
 
@@ -79,7 +79,7 @@ class GivenPairs:
             _require(
                 not distance, "`distance` is for given scores, but these are cosines of embeddings."
             )
-            score = cosines(vectors.astype(np.float64), first, second)
+            score = exact_cosines(vectors, first, second)
         else:
             score = np.asarray(scores, np.float64) * (-1 if distance else 1)
             _require(

@@ -5,8 +5,10 @@ import numpy as np
 from faceparity.arrays import Floats
 
 MAX_STEPS = 100
-TOLERANCE = 1e-11
+TOLERANCE = 1e-8
+"""On the share of the loss that a step would save. That step is still taken, which squares it."""
 NEGLIGIBLE_RIDGE = 1e-11
+SAMPLES_AT_ONCE = 8192  # so that a pass stays in the processor's cache
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -14,50 +16,70 @@ def sigmoid(logits: Floats) -> Floats:
         return 1 / (1 + np.exp(-logits))
 
 
+def _softplus_sums(
+    design: Floats, weights: Floats, counts: Floats | None
+) -> tuple[float, Floats, Floats]:
+    """The sum of log(1 + exp(logit)) over the samples, with its gradient and its Hessian."""
+    total, gradient, hessian = 0.0, np.zeros(len(weights)), np.zeros((len(weights),) * 2)
+    for start in range(0, design.shape[1], SAMPLES_AT_ONCE):
+        part = slice(start, start + SAMPLES_AT_ONCE)
+        block = design[:, part]
+        logits = weights @ block
+        tail = np.exp(-np.abs(logits))
+        larger = 1 / (1 + tail)
+        softplus = np.maximum(logits, 0) - np.log(larger)
+        counted = block if counts is None else block * counts[part]
+        total += counted[-1] @ softplus
+        gradient += counted @ (np.maximum(tail, logits > 0) * larger)
+        hessian += (counted * (tail * larger * larger)) @ block.T
+    return total, gradient, hessian
+
+
 def fit_logistic(
     features: Floats,
     targets: Floats,
     ridge: float | Floats = NEGLIGIBLE_RIDGE,
     start: Floats | None = None,
+    counts: Floats | None = None,
 ) -> Floats:
     """The slopes and then the intercept, for features of shape (count, samples).
 
     Minimises the summed cross-entropy plus ridge / 2 times the squared slopes. Targets may be
-    fractions.
+    fractions, and each sample may stand for `counts` alike.
     """
     count, samples = features.shape
     # Centring keeps the steps well conditioned when the scores span a narrow range.
     mean = features.mean(axis=1)
-    design = np.ones((count + 1, samples))
+    design = np.empty((count + 1, samples))
     np.subtract(features, mean[:, None], out=design[:-1])
-    penalty = np.r_[np.broadcast_to(ridge, count), 0]
-    observed = design @ targets
+    design[-1] = 1
+    penalty = np.append(np.broadcast_to(ridge, count), 0)
+    observed = design @ (targets if counts is None else targets * counts)
 
-    def assess(weights: Floats) -> tuple[float, Floats]:
-        logits = weights @ design
-        tail = np.exp(-np.abs(logits))
-        total = 1 + tail
-        loss = np.maximum(logits, 0).sum() + np.log(total).sum() - weights @ observed
-        return loss + penalty @ weights**2 / 2, np.where(logits > 0, 1, tail) / total
+    def assess(weights: Floats) -> tuple[float, Floats, Floats]:
+        total, gradient, hessian = _softplus_sums(design, weights, counts)
+        pull = penalty * weights
+        loss = total + weights @ (pull / 2 - observed)
+        return loss, gradient - observed + pull, hessian + np.diag(penalty)
 
-    weights = np.zeros(count + 1) if start is None else np.r_[start[:-1], start @ np.r_[mean, 1]]
-    loss, fitted = assess(weights)
-    if loss > samples * np.log(2):
+    weights = np.zeros(count + 1)
+    if start is not None:
+        weights = np.append(start[:-1], start[:-1] @ mean + start[-1])
+    loss, gradient, hessian = assess(weights)
+    if start is not None and loss > np.log(2) * (samples if counts is None else counts.sum()):
         weights = np.zeros(count + 1)
-        loss, fitted = assess(weights)
+        loss, gradient, hessian = assess(weights)
     for _ in range(MAX_STEPS):
-        gradient = design @ fitted - observed + penalty * weights
-        hessian = (design * (fitted * (1 - fitted))) @ design.T + np.diag(penalty)
         step = np.linalg.lstsq(hessian, gradient, rcond=1e-15)[0]
         gain = gradient @ step
         if gain < TOLERANCE * (1 + loss):
             weights -= step
             break
-        for length in 0.5 ** np.arange(40):
-            trial, trial_fitted = assess(weights - length * step)
-            if trial < loss - 1e-4 * length * gain:
-                weights, loss, fitted = weights - length * step, trial, trial_fitted
+        for length in (0.5**halvings for halvings in range(40)):
+            trial = assess(weights - length * step)
+            if trial[0] < loss - 1e-4 * length * gain:
+                weights, (loss, gradient, hessian) = weights - length * step, trial
                 break
         else:
             break  # no step helps: rounding has the last word
-    return np.r_[weights[:-1], weights[-1] - weights[:-1] @ mean]
+    return np.append(weights[:-1], weights[-1] - weights[:-1] @ mean)

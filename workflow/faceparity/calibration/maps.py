@@ -1,13 +1,13 @@
 """Fitting maps from scores to probabilities, and what to do where a fit is impossible."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.calibration.beta import COSINE, BetaMap, Bounds, fit_beta
+from faceparity.calibration.beta import COSINE, BetaMap, Bounds, apply_betas, fit_beta
 from faceparity.calibration.other_maps import OTHER_CALIBRATORS
 
 CalibrationMap = Callable[[Floats], Floats]
@@ -19,10 +19,22 @@ def has_both_classes(labels: Bools) -> bool:
 
 def members_of(codes: Ints, count: int) -> Iterator[Ints]:
     """For each code from 0 to count - 1, the positions that hold it."""
-    small = codes.astype(np.int16 if count < 2**15 else np.int32)  # 16 bits sort in linear time
+    small = codes.astype(np.int16 if count < 2**15 - 1 else np.int32)  # 16 bits sort in linear time
     order = np.argsort(small, kind="stable")
-    edges = np.searchsorted(small[order], np.arange(count + 1))
+    edges = np.searchsorted(small, np.arange(count + 1, dtype=small.dtype), sorter=order)
     return (order[edges[code] : edges[code + 1]] for code in range(count))
+
+
+def apply_each(maps: Sequence[CalibrationMap], scores: Floats, *choices: Ints) -> Floats:
+    """For each array of choices, every score through the map that it chooses."""
+    betas = [fitted for fitted in maps if isinstance(fitted, BetaMap)]
+    if len(betas) == len(maps) and len({tuple(beta.bounds) for beta in betas}) == 1:
+        return apply_betas(betas, scores, choices)
+    probabilities = np.empty((len(choices), len(scores)))
+    for found, choice in zip(probabilities, choices, strict=True):
+        for fitted, rows in zip(maps, members_of(choice, len(maps)), strict=True):
+            found[rows] = fitted(scores[rows])
+    return probabilities
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class MapFitter:
     def fit(
         self, scores: Floats, labels: Bools, start: CalibrationMap | None = None
     ) -> CalibrationMap:
-        genuine, impostor = scores[labels], scores[~labels]
+        genuine, impostor = scores.compress(labels), scores.compress(~labels)
         targets: Floats = labels.astype(np.float64)
         if impostor.max() <= genuine.min() or genuine.max() <= impostor.min():
             # The likelihood has no maximum, so aim at Platt's smoothed targets.

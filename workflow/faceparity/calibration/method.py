@@ -45,6 +45,7 @@ class Pairs:
     """A group's index, or `columns.UNKNOWN` or `columns.MIXED`."""
 
     def take(self, rows: Bools | Ints) -> Self:
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         group = None if self.group is None else self.group[rows]
         return replace(
             self,
@@ -65,19 +66,19 @@ class Pairs:
     def clusters(self) -> tuple[Ints, Ints]:
         if self.images.cluster is None:
             raise NotApplicable("it needs embeddings or given clusters")
-        return self.images.cluster[self.first], self.images.cluster[self.second]
+        return self.images.cluster.take(self.first), self.images.cluster.take(self.second)
 
     def by_cluster(self) -> list[Ints]:
         """For each cluster, the pairs with an image in it: once, even if both are."""
         first, second = self.clusters()
         assert self.images.cluster is not None
         across = np.flatnonzero(first != second)
-        rows = np.r_[np.arange(len(first)), across]
+        rows = np.concatenate([np.arange(len(first)), across], dtype=np.int32)
         members = members_of(
             np.r_[first, second[across]],
             max(self.images.clusters, int(self.images.cluster.max()) + 1),
         )
-        return [rows[positions] for positions in members]
+        return [rows.take(positions).astype(np.intp) for positions in members]
 
 
 @dataclass(frozen=True)

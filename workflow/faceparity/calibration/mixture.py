@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import blas, cholesky, lapack, solve_triangular
-from scipy.special import logsumexp
+import scipy  # loads its slow submodules on first use, which k-means never makes
 
 from faceparity.arrays import Floats, Ints
 
@@ -42,11 +41,11 @@ class Component:
         # one is a triangle and does not, which makes it the cheaper from a quarter of the rank up.
         low_rank = 4 * len(rows) < dimensions
         gram = spread @ spread.T if low_rank else spread.T @ spread
-        lower = cholesky(gram + ridge * np.eye(len(gram)), lower=True)
+        lower = scipy.linalg.cholesky(gram + ridge * np.eye(len(gram)), lower=True)
         if low_rank:
-            factor = solve_triangular(lower, spread, lower=True)
+            factor = scipy.linalg.solve_triangular(lower, spread, lower=True)
         else:
-            factor = np.asfortranarray(lapack.dtrtri(lower, lower=True)[0], np.float32)
+            factor = np.asfortranarray(scipy.linalg.lapack.dtrtri(lower, lower=True)[0], np.float32)
         log_determinant = 2 * np.log(lower.diagonal()).sum() + (dimensions - len(gram)) * np.log(
             ridge
         )
@@ -58,7 +57,9 @@ class Component:
         lengths."""
         if len(self.factor) == len(self.mean):
             offsets = single - self.mean.astype(np.float32)
-            white = blas.strmm(1.0, self.factor, offsets.T, lower=True, overwrite_b=True).T
+            white = scipy.linalg.blas.strmm(
+                1.0, self.factor, offsets.T, lower=True, overwrite_b=True
+            ).T
             return np.vecdot(white, white)
         inside = double @ self.factor.T - self.factor @ self.mean
         apart = lengths - 2 * (double @ self.mean) + self.mean @ self.mean
@@ -85,7 +86,7 @@ def fit_mixture(
     densities = log_densities(points, components)
     likelihood = -np.inf
     for _ in range(MAX_STEPS):
-        totals = logsumexp(densities, axis=0)
+        totals = scipy.special.logsumexp(densities, axis=0)
         updated = np.exp(densities - totals)
         changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
         for index in changed:

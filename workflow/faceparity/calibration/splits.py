@@ -18,7 +18,7 @@ class Split(NamedTuple):
 
 
 def has_one_fold(scored: pd.DataFrame) -> bool:
-    return scored.fold[scored.fold != NO_FOLD].nunique() < 2
+    return len(set(scored.fold.unique()) - {NO_FOLD}) < 2
 
 
 def splits(scored: pd.DataFrame) -> Iterator[Split]:
@@ -51,5 +51,5 @@ def with_usable_folds(scored: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 def images_in(scored: pd.DataFrame, pairs: Bools, count: int) -> Bools:
     present = np.zeros(count, bool)
     for side in ("first", "second"):
-        present[scored[side].to_numpy()[pairs]] = True
+        present[scored[side].to_numpy().compress(pairs)] = True
     return present

@@ -105,8 +105,9 @@ def evaluate(
         metrics += [(None, name, number, 100 * v, None) for name, v in fold.global_metrics()]
         values: dict[tuple[str, str], list[float]] = {}
         for attribute, (codes, names) in groups.items():
+            own = codes[fold.rows]
             for code, group in enumerate(names):
-                for name, v in fold.group_metrics(attribute, fold.rows[codes[fold.rows] == code]):
+                for name, v in fold.group_metrics(attribute, fold.rows.compress(own == code)):
                     by_group.append((attribute, group, name, number, 100 * v))
                     values.setdefault((attribute, name), []).append(100 * v)
         if conventions.calibration_groups == "overlapping" and len(groups) > 1:

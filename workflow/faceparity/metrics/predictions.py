@@ -1,12 +1,15 @@
 """A method's held-out predictions, which may differ by attribute or by target FPR."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats
+from faceparity.store.tables import read_numbers, read_table
 
 TARGETS = (0.001, 0.01)
 POOLED = "all-attributes"
@@ -45,36 +48,41 @@ class HeldOut:
             ),
         )
 
-    def to_tables(self, tested: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-        variants, rows = list(self.predictions), len(tested)
-        attributes = pd.Categorical(pd.array([v.attribute for v in variants], "str"))
-        predictions = pd.DataFrame(
-            {name: np.tile(tested[name], len(variants)) for name in ("row", "fold")}
-            | {
-                name: np.concatenate([np.empty(0), *(p[i] for p in self.predictions.values())])
-                for i, name in enumerate(Prediction._fields)
-            }
-            | {"attribute": attributes.repeat(rows)}
-            | {"target_fpr": np.array([v.target_fpr for v in variants], float).repeat(rows)}
+    def prediction_parts(self, tested: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        """The table of predictions, one variant at a time. Without any, an empty table."""
+        attributes = pd.Categorical(pd.array([v.attribute for v in self.predictions], "str"))
+        nothing = {Variant(): Prediction(np.empty(0), np.empty(0))}
+        for place, (variant, prediction) in enumerate((self.predictions or nothing).items()):
+            rows = len(prediction.score)
+            yield pd.DataFrame(
+                {name: tested[name].to_numpy()[:rows] for name in ("row", "fold")}
+                | prediction._asdict()
+                | {"attribute": attributes[place : place + 1].repeat(rows)}
+                | {"target_fpr": np.full(rows, variant.target_fpr, float)},
+                copy=False,
+            )
+
+    def threshold_table(self) -> pd.DataFrame:
+        rows = [
+            (*variant, fold, point, threshold)
+            for (variant, fold), points in self.thresholds.items()
+            for point, threshold in points.items()
+        ]
+        table = pd.DataFrame(
+            rows, columns=[*Variant._fields, "fold", "operating_point", "threshold"]
         )
-        thresholds = pd.DataFrame(
-            [
-                (*variant, fold, point, threshold)
-                for (variant, fold), points in self.thresholds.items()
-                for point, threshold in points.items()
-            ],
-            columns=[*Variant._fields, "fold", "operating_point", "threshold"],
-        )
-        return predictions, thresholds.astype({"attribute": "str", "target_fpr": float})
+        return table.astype({"attribute": "str", "target_fpr": float})
 
     @classmethod
-    def from_tables(cls, predictions: pd.DataFrame, thresholds: pd.DataFrame) -> Self:
+    def read(cls, predictions: Path, thresholds: Path) -> Self:
         points: dict[tuple[Variant, int], dict[str, float]] = {}
-        for row in thresholds.itertuples():
+        for row in read_table(thresholds).itertuples():
             variant = Variant(*(None if pd.isna(v) else v for v in (row.attribute, row.target_fpr)))
             points.setdefault((variant, row.fold), {})[row.operating_point] = row.threshold
         variants = list(dict.fromkeys(variant for variant, _ in points))
         if not variants:
             return cls({}, {})
-        columns = [np.split(predictions[n].to_numpy(), len(variants)) for n in Prediction._fields]
+        columns = [
+            np.split(read_numbers(predictions, n), len(variants)) for n in Prediction._fields
+        ]
         return cls(dict(zip(variants, map(Prediction, *columns), strict=True)), points)

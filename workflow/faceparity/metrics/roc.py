@@ -1,5 +1,6 @@
 """The ROC curve and the thresholds read from it. A pair is accepted when score >= threshold."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -23,14 +24,16 @@ class Roc:
     def of(cls, scores: Floats, labels: Bools) -> Self:
         scores = scores.astype(np.float64, copy=False)
         ordered = np.sort(scores)
-        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)])
-        distinct = ordered[starts]
-        genuine = np.sort(scores[labels])
+        is_new = np.ones(len(ordered), bool)
+        np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+        starts = np.flatnonzero(is_new)
+        distinct = np.append(ordered[starts], np.inf)
+        if len(ordered):
+            distinct[-1] = np.nextafter(ordered[-1], np.inf)
+        genuine = np.sort(scores.compress(labels))
         true = np.bincount(np.searchsorted(distinct, genuine), minlength=len(distinct))
-        true = np.r_[0, np.cumsum(true[::-1])]
-        accepted = np.r_[0, len(scores) - starts[::-1]]
-        above_all = np.nextafter(distinct[-1], np.inf) if len(distinct) else np.inf
-        return cls(np.r_[above_all, distinct[::-1]], accepted - true, true)
+        true = np.cumsum(true[::-1])
+        return cls(distinct[::-1], np.append(len(scores) - starts, 0)[::-1] - true, true)
 
     @property
     def impostors(self) -> int:
@@ -58,14 +61,17 @@ class Roc:
         """The lowest threshold whose FPR is at most the target."""
         if not self.impostors:
             return NAN
-        return float(self.thresholds[np.searchsorted(self.fpr, target, "right") - 1])
+        total = self.impostors
+        point = bisect_right(self.false_accepts, target, key=lambda n: n / total)
+        return float(self.thresholds[point - 1])
 
     def threshold_for_fnr(self, target: float) -> float:
         """The highest threshold whose FNR is at most the target."""
         if not self.genuine:
             return NAN
-        fnr = (self.genuine - self.true_accepts) / self.genuine
-        return float(self.thresholds[np.argmax(fnr <= target)])
+        total = self.genuine
+        point = bisect_left(self.true_accepts, True, key=lambda n: (total - n) / total <= target)
+        return float(self.thresholds[point])
 
     def most_accurate_threshold(self) -> float:
         """Halfway between the two scores that the best cut separates."""
@@ -107,7 +113,7 @@ class InterpolatedRoc:
     def thresholds(self) -> Floats:
         if not self.capped:
             return self.roc.thresholds
-        return np.r_[1.0, np.minimum(self.roc.thresholds[1:], 1.0)]
+        return np.append(1.0, np.minimum(self.roc.thresholds[1:], 1.0))
 
     def threshold_for_fpr(self, target: float) -> float:
         return (

@@ -1,16 +1,22 @@
 """Cosine scores of pairs of embeddings."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from faceparity.arrays import Floats, Ints
 
-PAIRS_AT_ONCE = 256  # so that both sides stay in the processor's cache
+PAIRS_AT_ONCE = 64
+ROWS_AT_ONCE = 256
+
+
+def _lengths(vectors: Floats) -> Floats:
+    """1 for a row of zeros, which stands for a lost image."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return np.where(lengths > 0, lengths, 1)
 
 
 def unit_length(vectors: Floats) -> Floats:
-    """Rows scaled to length 1. Rows of zeros, which stand for lost images, stay as they are."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return vectors / np.where(lengths > 0, lengths, 1).astype(vectors.dtype)[:, None]
+    return vectors / _lengths(vectors).astype(vectors.dtype)[:, None]
 
 
 def cosines(vectors: Floats, first: Ints, second: Ints) -> Floats:
@@ -18,9 +24,24 @@ def cosines(vectors: Floats, first: Ints, second: Ints) -> Floats:
     return dot_products(unit_length(vectors), first, second)
 
 
-def dot_products(vectors: Floats, first: Ints, second: Ints) -> Floats:
-    scores = np.empty(len(first), vectors.dtype)
+def exact_cosines(vectors: Floats, first: Ints, second: Ints) -> Floats:
+    """In double precision, without a copy of the vectors in it."""
+    lengths = _lengths(vectors)
+    return dot_products(vectors, first, second, np.float64) / (lengths[first] * lengths[second])
+
+
+def dot_products(
+    vectors: Floats, first: Ints, second: Ints, dtype: DTypeLike | None = None
+) -> Floats:
+    scores = np.empty(len(first), dtype or vectors.dtype)
+    # Pairs between the same two stretches of rows go together, so their rows stay in the cache.
+    stretch = max(ROWS_AT_ONCE, -(-len(vectors) // 256))
+    order = np.argsort(
+        (first // stretch * 256 + second // stretch).astype(np.uint16), kind="stable"
+    )
     for start in range(0, len(first), PAIRS_AT_ONCE):
-        part = slice(start, start + PAIRS_AT_ONCE)
-        scores[part] = np.vecdot(vectors[first[part]], vectors[second[part]])
+        part = order[start : start + PAIRS_AT_ONCE]
+        scores[part] = np.vecdot(
+            vectors.take(first[part], 0), vectors.take(second[part], 0), dtype=dtype
+        )
     return scores

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from faceparity.report.results import KEYS, Results
 from faceparity.store.columns import attributes_of, pair_groups
 from faceparity.store.spreadsheet import write_csv
-from faceparity.store.tables import FORMAT_VERSION, METADATA_KEY
+from faceparity.store.tables import FORMAT_VERSION, METADATA_KEY, read_batches
 
 PREDICTIONS = pa.schema(
     dict.fromkeys(KEYS, pa.string())
@@ -33,15 +33,17 @@ def describe_scores(scored: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def write_predictions(folder: Path, parts: Iterable[pd.DataFrame]) -> None:
-    """One method at a time, since all of them together can outgrow the memory."""
+def write_predictions(folder: Path, parts: Iterable[tuple[Mapping[str, str], Path]]) -> None:
+    """Each method's table under its keys, a batch at a time, as they can outgrow the memory."""
     coded = [*KEYS, "fold", "attribute", "target_fpr"]
     with pq.ParquetWriter(
-        folder / "predictions.parquet", PREDICTIONS, use_dictionary=coded
+        folder / "predictions.parquet", PREDICTIONS, use_dictionary=coded, write_statistics=KEYS
     ) as file:
-        for part in parts:
-            table = pa.Table.from_pandas(part, preserve_index=False)
-            file.write_table(table.select(PREDICTIONS.names).cast(PREDICTIONS))
+        for keys, path in parts:
+            for batch in read_batches(path):
+                for key in KEYS:
+                    batch = batch.append_column(key, pa.repeat(keys[key], len(batch)))
+                file.write_batch(batch.select(PREDICTIONS.names).cast(PREDICTIONS))
 
 
 def write_summaries(folder: Path, results: Results, others: Mapping[str, pd.DataFrame]) -> None:

@@ -42,12 +42,12 @@ def run(job: Job) -> None:
     for warning in (warnings := warnings + collapse_warnings(occupied)):
         logging.warning(warning)
     logging.info("Fits: %s", dict(options.maps.counts))
-    predictions, thresholds = held_out.to_tables(scored.loc[scored.tested, ["row", "fold"]])
+    tested = scored.loc[scored.tested, ["row", "fold"]]
     notes = {
         "left_out": left_out,
         "maps": options.maps.counts,
         "occupancy": occupied,
         "warnings": warnings,
     }
-    write_output(job, "predictions", predictions)
-    write_output(job, "thresholds", thresholds, **options.notes | notes)
+    write_output(job, "predictions", held_out.prediction_parts(tested))
+    write_output(job, "thresholds", held_out.threshold_table(), **options.notes | notes)

@@ -8,8 +8,7 @@ from faceparity.store.tables import read_notes, read_table, write_output
 
 def run(job: Job) -> None:
     scored = read_table(job.input("scores"))
-    predictions = read_table(job.input("predictions"), ["score", "probability"])
-    held_out = HeldOut.from_tables(predictions, read_table(job.input("thresholds")))
+    held_out = HeldOut.read(job.input("predictions"), job.input("thresholds"))
     metrics, groups = evaluate(
         scored[scored.tested],
         held_out,

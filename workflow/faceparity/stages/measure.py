@@ -29,13 +29,8 @@ def run(job: Job) -> None:
     points = list(TARGET_POINTS)
     if settings["threshold"] is not None:
         points.append(OperatingPoint("threshold", threshold=sign * settings["threshold"]))
-    files = zip(
-        settings["methods"], job.inputs["predictions"], job.inputs["thresholds"], strict=True
-    )
-    loaded = {
-        m: HeldOut.from_tables(read_table(p, ["score", "probability"]), read_table(t))
-        for m, p, t in files
-    }
+    results = map(HeldOut.read, job.inputs["predictions"], job.inputs["thresholds"])
+    loaded = dict(zip(settings["methods"], results, strict=True))
     held_out = {method: result for method, result in loaded.items() if result.predictions}
 
     # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains

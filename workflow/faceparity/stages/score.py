@@ -14,7 +14,7 @@ from faceparity.calibration.selection import (
     select_pairs,
 )
 from faceparity.calibration.splits import with_usable_folds
-from faceparity.metrics.similarity import cosines
+from faceparity.metrics.similarity import exact_cosines
 from faceparity.store.columns import NO_FOLD, SCORE
 from faceparity.store.embeddings import read_embeddings
 from faceparity.store.job import Job
@@ -30,8 +30,8 @@ def run(job: Job) -> None:
     if given is None:
         about, vectors = read_embeddings(job.inputs["embeddings"], images.image)
         scored, losses = select_pairs(images, pairs, about, selection)
-        scored["score"] = cosines(
-            vectors.astype(np.float64), scored["first"].to_numpy(), scored["second"].to_numpy()
+        scored["score"] = exact_cosines(
+            vectors, scored["first"].to_numpy(), scored["second"].to_numpy()
         )
     else:
         scored, losses = select_pairs(images, pairs.assign(score=given), None, selection)

@@ -56,7 +56,7 @@ def run(job: Job) -> None:
             write_table(folder / f"{name}.parquet", table, job.settings)
         write_table(folder / "all_folds.parquet", folds, job.settings, **about)
         write_table(folder / "losses.parquet", losses, job.settings)
-        write_predictions(folder, tables("predictions", main_places, KEYS))
+        write_predictions(folder, ((entries[p], job.inputs["predictions"][p]) for p in main_places))
         others = {name: audit[name] for name in ("groups", "fairness", "gains")} | {
             "pooled": pd.DataFrame(
                 {"dataset": r["dataset"], "model": r["model"], **r["pooled"]} for r in available

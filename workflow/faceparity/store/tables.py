@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,29 +19,41 @@ from faceparity.store.job import Job
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"faceparity"
+ROWS_AT_ONCE = 2**20
+
+Table: TypeAlias = pd.DataFrame | pa.Table
 
 
 def write_table(
-    path: Path, table: pd.DataFrame | pa.Table, settings: Mapping[str, Any], **notes: Any
+    path: Path, table: Table | Iterator[Table], settings: Mapping[str, Any], **notes: Any
 ) -> None:
-    if isinstance(table, pd.DataFrame):
-        table = pa.Table.from_pandas(table, preserve_index=False)
+    """A table too large to hold twice may come as one or more parts."""
+    given = table if isinstance(table, Iterator) else iter([table])
+    parts = (
+        pa.Table.from_pandas(part, preserve_index=False) if isinstance(part, pd.DataFrame) else part
+        for part in given
+    )
+    first = next(parts)
     about = {"version": FORMAT_VERSION, "settings": settings, "notes": notes}
-    table = table.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
-    # Dictionaries of real numbers only cost time.
-    coded = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
-    with atomic(path) as scratch:
-        pq.write_table(table, scratch, use_dictionary=coded, write_page_checksum=True)
+    schema = first.schema.with_metadata({METADATA_KEY: json.dumps(about)})
+    # Dictionaries of numbers cost more time than they save space.
+    coded = [f.name for f in schema if not (pa.types.is_primitive(f.type) or f.type.num_fields)]
+    with (
+        atomic(path) as scratch,
+        pq.ParquetWriter(scratch, schema, use_dictionary=coded, write_page_checksum=True) as file,
+    ):
+        for part in chain([first], parts):
+            file.write_table(part)
 
 
-def write_output(job: Job, name: str, table: pd.DataFrame | pa.Table, **notes: Any) -> None:
+def write_output(job: Job, name: str, table: Table | Iterator[Table], **notes: Any) -> None:
     write_table(job.outputs[name], table, job.settings, **notes)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
             about = json.loads(file.schema_arrow.metadata[METADATA_KEY])
             if about["version"] > FORMAT_VERSION:
                 raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
@@ -58,6 +71,21 @@ def read_arrow(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
     return read_arrow(path, columns).to_pandas()
+
+
+def read_batches(path: Path, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    with _opened(path) as (file, _):
+        yield from file.iter_batches(ROWS_AT_ONCE, columns=columns, use_threads=False)
+
+
+def read_numbers(path: Path, column: str) -> Floats:
+    """One column, without the second copy that a whole table would need."""
+    with _opened(path) as (file, _):
+        numbers, start = np.empty(file.metadata.num_rows), 0
+    for batch in read_batches(path, [column]):
+        numbers[start : start + len(batch)] = batch[column].to_numpy(zero_copy_only=False)
+        start += len(batch)
+    return numbers
 
 
 def read_notes(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from faceparity.arrays import Bools, Ints
-from faceparity.calibration.maps import CalibrationMap
+from faceparity.calibration.maps import CalibrationMap, apply_each
 from faceparity.calibration.method import Method, Options, Pairs
 from faceparity.metrics.predictions import Prediction
 
@@ -30,11 +30,10 @@ class FairCal(Method):
         return cls(overall, maps, np.array([len(rows) for rows in members]))
 
     def predict(self, pairs: Pairs) -> Prediction:
-        weighted, weights = np.zeros((2, len(pairs.score)))
-        for cluster, rows in enumerate(pairs.by_cluster()):
-            weighted[rows] += self.sizes[cluster] * self.maps[cluster](pairs.score[rows])
-            weights[rows] += self.sizes[cluster]
-        probability = weighted / np.maximum(weights, 1)
-        unseen = weights == 0
+        first, second = pairs.clusters()
+        near, far = self.sizes.take(first), self.sizes.take(second)
+        by_first, by_second = apply_each(self.maps, pairs.score, first, second)
+        probability = (near * by_first + far * by_second) / np.maximum(near + far, 1)
+        unseen = np.flatnonzero(near + far == 0)
         probability[unseen] = self.overall(pairs.score[unseen])
         return Prediction(probability, probability)

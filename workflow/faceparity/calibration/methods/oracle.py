@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from faceparity.arrays import Bools
 from faceparity.calibration.maps import CalibrationMap, members_of
 from faceparity.calibration.method import Method, Options, Pairs
@@ -29,9 +31,10 @@ class Oracle(Method):
         return cls(overall, maps, options.protocol["oracle_mixed_pairs"] == "zero")
 
     def predict(self, pairs: Pairs) -> Prediction:
-        probability = self.overall(pairs.score)
-        for group, rows in enumerate(members_of(pairs.groups(), len(self.maps))):
-            probability[rows] = self.maps[group](pairs.score[rows])
-        if self.rejects_mixed_pairs:
-            probability[pairs.groups() == MIXED] = 0
+        groups, probability = pairs.groups(), np.zeros(len(pairs.score))
+        outside = (groups < 0) | (groups >= len(self.maps))
+        rest = np.flatnonzero(outside & (groups != MIXED) if self.rejects_mixed_pairs else outside)
+        probability[rest] = self.overall(pairs.score[rest])
+        for local, rows in zip(self.maps, members_of(groups, len(self.maps)), strict=True):
+            probability[rows] = local(pairs.score[rows])
         return Prediction(probability, probability)

@@ -35,7 +35,7 @@ class FoldScores:
         panels = {RAW: tested.score.to_numpy()[rows]}
         files = zip(job.inputs["predictions"], job.inputs["thresholds"], strict=True)
         for title, paths in zip(job.settings["methods"].values(), files, strict=True):
-            held_out = HeldOut.from_tables(*map(read_table, paths))
+            held_out = HeldOut.read(*paths)
             if held_out.predictions:
                 panels[title] = held_out.predictions[held_out.variant()].probability[rows]
         groups = {"all": np.ones(rows.sum(), bool)}
