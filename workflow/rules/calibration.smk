@@ -29,7 +29,7 @@ rule cluster:
         LOGS / "cluster/{job}.log",
     benchmark:
         BENCHMARKS / "cluster/{job}.tsv"
-    threads: 1
+    threads: FOLD_THREADS
     resources:
         mem_mb=3000,
         runtime=240,

@@ -4,7 +4,8 @@ import sys
 from snakemake.settings.types import DeploymentMethod
 
 from faceparity.config import home, session
-from faceparity.config.plan import make_plan, training_threads
+from faceparity.config.plan import make_plan
+from faceparity.config.threads import fold_threads, image_threads, training_threads
 
 with session.mistakes_exit():
     plan = make_plan(config)
@@ -20,9 +21,8 @@ LOGS = RESULTS / "logs"
 BENCHMARKS = RESULTS / "benchmarks"
 PYTHON = shlex.quote(sys.executable)
 OPTIONS = shlex.join(["--results", str(RESULTS), "--device", plan.config.device])
-# Image stages take the cores that their shards leave over. The rest keep to one thread, which
-# makes their results the same on any number of cores.
-IMAGE_THREADS = max(1, (workflow._cores or 1) // plan.config.shards)
+IMAGE_THREADS = image_threads(plan.config, workflow._cores or 1)
+FOLD_THREADS = fold_threads(workflow._cores or 1)
 GPUS = int(plan.config.device == "cuda")
 
 

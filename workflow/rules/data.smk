@@ -8,6 +8,7 @@ rule download:
         LOGS / "download/{job}.log",
     benchmark:
         BENCHMARKS / "download/{job}.tsv"
+    localrule: True  # compute nodes often have no network
     threads: 1
     resources:
         mem_mb=500,

@@ -98,6 +98,10 @@ for publication in plan.publications:
         log:
             LOGS / f"publish/{publication.name}.log",
         localrule: True
+        threads: 1
+        resources:
+            mem_mb=500,
+            runtime=15,
         params:
             job=lambda wildcards, publication=publication: publication.as_json(),
         shell:

@@ -1,31 +1,31 @@
-"""`faceparity audit`: a one-study workflow, run in this process through the workflow's own
-stages."""
+"""`faceparity audit`: a one-study plan, run through the workflow's own stages."""
 
-import logging
 import re
 import tempfile
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from faceparity.cli.runner import build, usable_cores
 from faceparity.config.plan import make_plan
-from faceparity.config.planning.graph import Step
+from faceparity.config.planning.graph import upstream_of
 from faceparity.config.planning.publication import Publication
 from faceparity.config.registry import METHODS
 from faceparity.datasets.score_files import score_columns
 from faceparity.errors import FaceparityError
 from faceparity.metrics.release import overall
-from faceparity.progress import NOTICE
 from faceparity.report.audit.view import read_audits
 from faceparity.report.audit.words import conclusions
 from faceparity.report.results import Results, run_title
 from faceparity.report.study_page import warnings_of
 from faceparity.stages import publish
 from faceparity.store.job import Job
+from faceparity.store.tables import read_notes
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 STUDY = "audit"
+MAX_WORKERS = 4
+PAIRS_AT_ONCE = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -77,32 +77,23 @@ def audit_config(inputs: Inputs, study: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _run(step: Step, done: set[Step]) -> None:
-    if step not in done:
-        for files in step.inputs.values():
-            for file in files:
-                _run(file.step, done)
-        import_module(f"faceparity.stages.{step.stage}").run(
-            Job.from_json(step.as_json(), device="auto", threads=1)
-        )
-        done.add(step)
+def _workers(study: Publication) -> int:
+    """Each job holds all the pairs in memory, so a large audit runs one at a time."""
+    (read,) = (step for step in upstream_of(study.sources) if step.stage == "read_dataset")
+    build([read["pairs"]], 1)
+    pairs = read_notes(read["pairs"].path)["pairs"]
+    return max(1, min(usable_cores(), MAX_WORKERS, PAIRS_AT_ONCE // pairs))
 
 
 def audit(config: dict[str, Any], out: Path) -> int:
     """Write the outputs, print the conclusions, and return the exit status."""
-    logging.basicConfig(level=NOTICE, format="%(message)s")
-    logging.root.addFilter(
-        lambda record: record.levelno == NOTICE
-    )  # warnings are listed at the end
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FaceparityError(f"--out {out} cannot be made a folder: {error.strerror}.") from error
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch:
         study: Publication = make_plan(config | {"results": scratch}, alone=True).study(STUDY)
-        done: set[Step] = set()
-        for source in study.sources:
-            _run(source.step, done)
+        build(study.sources, _workers(study))
         public = replace(study, folder=out, stamps=out / ".faceparity-stamps")
         publish.run(Job.from_json(public.as_json(), device="auto", threads=1))
         folder = study.copies["summary.csv"][0].path

@@ -8,10 +8,26 @@ from importlib import import_module
 from pathlib import Path
 
 from faceparity.cli.process import prepare_process
+from faceparity.config.stages import STAGES, Stage
 from faceparity.errors import FaceparityError
 from faceparity.progress import NOTICE
 from faceparity.store.files import MISTAKE_FILE, RESULTS_MARKER
 from faceparity.store.job import Job
+
+
+def _about(stage: str) -> Stage:
+    return STAGES.get(stage, Stage())
+
+
+def run_job(stage: str, job: Job) -> None:
+    module = import_module(f"faceparity.stages.{stage}")
+    if job.device == "cpu" or not _about(stage).gpu:
+        module.run(job)
+        return
+    from faceparity.cli.cards import own_cards
+
+    with own_cards(job.settings.get("processes", 1)):
+        module.run(job)
 
 
 def run_stage(arguments: list[str]) -> None:
@@ -25,7 +41,7 @@ def run_stage(arguments: list[str]) -> None:
     parser.add_argument("--log", type=Path)
     parser.add_argument("--job", type=Path, help="read the job from this file instead")
     given = parser.parse_args(arguments)
-    prepare_process(given.threads)
+    prepare_process(1 if _about(given.stage).by_fold else given.threads)
     job = Job.from_json(
         given.job.read_text("utf-8") if given.job else sys.stdin.read(),
         device=given.device,
@@ -38,7 +54,7 @@ def run_stage(arguments: list[str]) -> None:
         if given.results:
             (given.results / RESULTS_MARKER).touch()
         _start_logging(where, given.log)
-        import_module(f"faceparity.stages.{given.stage}").run(job)
+        run_job(given.stage, job)
     except Exception as error:
         logging.info("Failed", exc_info=True)
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -83,10 +83,3 @@ def _plan_study(models: ModelPlanner, name: str) -> Publication:
     if isinstance(study, Study):
         return plan_calibration_study(models, name, study)
     return plan_debface_study(models, name, study)
-
-
-def training_threads(step: Step) -> int:
-    """A deep network on a GPU needs further cores to decode its images."""
-    settings = step.settings
-    is_light = settings["takes_embeddings"] or settings["backbone"] == "small"
-    return settings["processes"] * max(settings["threads"], 1 if is_light else 8)

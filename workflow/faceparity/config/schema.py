@@ -100,6 +100,9 @@ class Model(Section):
     """For a torch network: the size of the aligned face."""
     arguments: dict[str, Any] = {}
     """For a torch network: the keyword arguments of its class."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """For `facenet`, `debface` and torch: `bfloat16` is quicker where the hardware has it, and
+    changes the embeddings slightly."""
     column: str = "score"
     """For `scores`: the column of the pair file."""
     distance: bool = False
@@ -112,7 +115,9 @@ class Model(Section):
         return [w for w in self.weights or [] if w.startswith(("http://", "https://"))]
 
     @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
+    def _is_consistent(self) -> Self:
+        if self.precision != "float32" and self.kind in ("onnx", "precomputed", "scores"):
+            raise ValueError(f"`precision` does not apply to a model of kind `{self.kind}`")
         if self.kind in ("precomputed", "scores"):
             if self.embeddings is None and self.kind == "precomputed":
                 raise ValueError("a precomputed model needs `embeddings`")

@@ -13,6 +13,10 @@ class Stage:
     costly: bool = False
     """Whether a run says why it is out of date."""
     keyed_by_code: bool = True
+    by_fold: bool = False
+    """Its threads each take a fold, and the libraries under them keep to one."""
+    gpu: bool = False
+    """Whether it takes a GPU where there is one."""
 
 
 def _tables(main: str, *others: str) -> dict[str, str]:
@@ -26,21 +30,21 @@ STAGES = {
     "draw": Stage(_FOLDER),
     "read_dataset": Stage(_tables("pairs", "images")),
     "list_pictures": Stage(),
-    "detect": Stage(costly=True),
+    "detect": Stage(costly=True, gpu=True),
     "take_faces": Stage(),
     "label": Stage(),
     "pack": Stage({"table": TABLE, "crops": ".pack"}, costly=True),
-    "train": Stage({"weights": ".safetensors", "history": TABLE}, costly=True),
+    "train": Stage({"weights": ".safetensors", "history": TABLE}, costly=True, gpu=True),
     "export_onnx": Stage({"weights": ".onnx"}),
-    "embed": Stage(costly=True),
+    "embed": Stage(costly=True, gpu=True),
     "project": Stage(),
     "import_embeddings": Stage(),
     "score": Stage(_tables("scores", "losses")),
-    "cluster": Stage(),
+    "cluster": Stage(by_fold=True),
     "prepare_pycave": Stage(),
     "cluster_pycave": Stage(keyed_by_code=False),
     "calibrate": Stage(_tables("predictions", "thresholds")),
-    "learn": Stage(_tables("predictions", "thresholds"), costly=True),
+    "learn": Stage(_tables("predictions", "thresholds"), costly=True, gpu=True),
     "evaluate": Stage(_tables("metrics", "groups")),
     "measure": Stage(_tables("groups", "fairness", "gains", "curves")),
     "assemble": Stage(),
@@ -48,7 +52,7 @@ STAGES = {
     "estimate": Stage(),
     "probe": Stage(),
     "run_benchmark": Stage(),
-    "decode": Stage(costly=True),
+    "decode": Stage(costly=True, gpu=True),
     "summarise": Stage(_FOLDER),
     "tabulate": Stage(_FOLDER),
     "plot": Stage(_FOLDER),

@@ -1,9 +1,12 @@
 """Decode pictures as people really have them, into upright 8-bit RGB."""
 
 import warnings
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +17,7 @@ from PIL import Image, ImageOps
 from faceparity.datasets.records import read_record
 
 MAX_PIXELS = 64_000_000
+PIXELS_AT_ONCE = 32_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
 CHUNK = 64
 """Images are processed in chunks, and shards hold whole chunks. So an image is in the same batch,
@@ -74,3 +78,23 @@ def shard_of(pictures: pd.DataFrame, shard: int, shards: int) -> pd.DataFrame:
 
 def chunks_of(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
     return (table.iloc[start : start + CHUNK] for start in range(0, len(table), CHUNK))
+
+
+def load_ahead(table: pd.DataFrame, threads: int) -> Iterator[list[Image.Image | Unreadable]]:
+    """A table's pictures in batches, while threads decode the next ones.
+
+    A batch ends with its chunk, or sooner if its pictures are large, which bounds the memory.
+    """
+    rows, pixels, ahead = table.itertuples(), 0, threads
+    coming: deque[Future[Image.Image | Unreadable]] = deque()
+    batch: list[Image.Image | Unreadable] = []
+    with ThreadPoolExecutor(threads) as pool:
+        for number in range(1, len(table) + 1):
+            coming += (pool.submit(load_row, r) for r in islice(rows, max(0, ahead - len(coming))))
+            batch.append(picture := coming.popleft().result())
+            if not isinstance(picture, Unreadable):
+                pixels += (size := picture.width * picture.height)
+                ahead = max(threads, min(CHUNK, PIXELS_AT_ONCE // size))
+            if pixels >= PIXELS_AT_ONCE or number % CHUNK == 0 or number == len(table):
+                yield batch
+                batch, pixels = [], 0

@@ -8,7 +8,7 @@ import torch
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import Choice, Crop, LandmarkWarp
-from faceparity.models.device import choose_device, describe, in_batches
+from faceparity.models.device import Inference, Precision
 from faceparity.models.weights import load_model
 
 
@@ -21,13 +21,13 @@ class DebFace:
         threads: int,
         face: Choice = "centre",
         output: str | None = None,
+        precision: Precision = "float32",
     ) -> None:
-        torch.set_num_threads(threads)
-        self._weights, self._device = weights, choose_device(device)
-        self._model = load_model(weights).to(self._device)
+        self._weights, self._inference = weights, Inference.start(device, threads, precision)
+        self._model = load_model(weights).to(self._inference.device)
         self._model.choose_output(output)
         self.crop: Crop = LandmarkWarp(face)
-        self.device = describe(self._device)
+        self.device = str(self._inference)
         self.notes = {"architecture": asdict(self._model.architecture)}
 
     def embed(self, crops: Pixels) -> Floats:
@@ -35,9 +35,7 @@ class DebFace:
             raise FaceparityError(
                 f"{self._weights} was trained on a frozen embedder. Name that model as its `base`."
             )
-        return in_batches(
-            self._model, torch.from_numpy(crops).permute(0, 3, 1, 2), self._device, 64
-        )
+        return self._inference.run(self._model, torch.from_numpy(crops).permute(0, 3, 1, 2), 64)
 
     def project(self, embeddings: Floats) -> Floats:
         """For the `frozen` backbone."""
@@ -48,4 +46,4 @@ class DebFace:
                 f"{self._weights} takes {takes}, but its `base` gives size {embeddings.shape[1]}. "
                 "Name the model that it was trained on, if any."
             )
-        return in_batches(self._model, torch.tensor(embeddings), self._device, 4096)
+        return self._inference.run(self._model, torch.tensor(embeddings), 4096)

@@ -3,11 +3,16 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Self
 
 import torch
+from torch import Tensor
 
 from faceparity.arrays import Floats
 from faceparity.errors import FaceparityError
+
+Precision = Literal["float32", "bfloat16"]
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +24,9 @@ def choose_device(wanted: str) -> torch.device:
         raise FaceparityError("`device` is cuda, but torch finds no GPU. Set it to auto or cpu.")
     # TF32 keeps 10 bits of each number, which would make results depend on the card.
     torch.backends.cudnn.allow_tf32 = False
-    torch.cuda.set_device(card := int(os.environ.get("LOCAL_RANK", 0)))
+    # A job has taken its own card already; under torchrun, each process takes one of the job's.
+    card = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    torch.cuda.set_device(card)
     return torch.device("cuda", card)
 
 
@@ -27,22 +34,37 @@ def describe(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
 
 
-@torch.inference_mode()
-def in_batches(
-    network: Callable[[torch.Tensor], torch.Tensor],
-    inputs: torch.Tensor,
-    device: torch.device,
-    size: int,
-) -> Floats:
-    """Run a network over its inputs, halving the batch whenever the GPU runs out of memory."""
-    if device.type == "cuda":
-        inputs = inputs.pin_memory()
-    while True:
-        try:
-            outputs = [network(batch.to(device, non_blocking=True)) for batch in inputs.split(size)]
-            return torch.cat(outputs).float().cpu().numpy()
-        except torch.OutOfMemoryError:
-            if size == 1:
-                raise
-            size //= 2
-            log.warning("Out of GPU memory: trying batches of %d", size)
+@dataclass
+class Inference:
+    """Where a network runs, and in what precision."""
+
+    device: torch.device
+    precision: Precision = "float32"
+    largest_batch: int | None = None
+    """Learnt by running out of memory."""
+
+    @classmethod
+    def start(cls, wanted: str, threads: int, precision: Precision) -> Self:
+        torch.set_num_threads(threads)
+        return cls(choose_device(wanted), precision)
+
+    def __str__(self) -> str:
+        return describe(self.device) + " in bfloat16" * (self.precision == "bfloat16")
+
+    @torch.inference_mode()
+    def run(self, network: Callable[[Tensor], Tensor], inputs: Tensor, size: int) -> Floats:
+        """In batches, which are halved for good whenever the GPU runs out of memory."""
+        device, reduced = self.device, self.precision == "bfloat16"
+        if device.type == "cuda":
+            inputs = inputs.pin_memory()  # so that copies are queued without waiting for them
+        while True:
+            batches = inputs.split(min(size, self.largest_batch or size))
+            try:
+                with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+                    outputs = [network(batch.to(device, non_blocking=True)) for batch in batches]
+                return torch.cat(outputs).float().cpu().numpy()
+            except torch.OutOfMemoryError:
+                if len(batches[0]) == 1:
+                    raise
+                self.largest_batch = len(batches[0]) // 2
+                log.warning("Out of GPU memory: trying batches of %d", self.largest_batch)

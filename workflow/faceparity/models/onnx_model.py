@@ -1,6 +1,7 @@
 """ArcFace, or any other ONNX network that takes aligned faces."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,8 +12,10 @@ import onnxruntime
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import TEMPLATE_SIZE, Choice, Crop, LandmarkWarp
+from faceparity.faces.pictures import CHUNK
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
 INPUT_TYPES = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
@@ -30,7 +33,7 @@ def open_session(model: bytes, device: str, threads: int) -> onnxruntime.Inferen
         import torch  # loads the CUDA libraries that came with it, which onnxruntime then finds
 
         if torch.cuda.is_available():
-            providers.insert(0, (CUDA, {"use_tf32": 0}))
+            providers.insert(0, (CUDA, {"use_tf32": 0, "device_id": torch.cuda.current_device()}))
     session = onnxruntime.InferenceSession(model, options, providers)
     session.disable_fallback()
     return session
@@ -71,6 +74,7 @@ class OnnxModel:
         std: float,
     ) -> None:
         self._weights, self._channels, self._mean, self._std = weights, channels, mean, std
+        self._largest_batch = CHUNK
         try:
             model = onnx.load(weights, format="protobuf")
             self._refuse_old_batch_norm(model)
@@ -87,12 +91,25 @@ class OnnxModel:
     def embed(self, crops: Pixels) -> Floats:
         step = self.fixed_batch
         if not step:
-            return self._run(self._session, crops)
+            return self._in_batches(crops)
         padded = crops[np.arange(-(-len(crops) // step) * step) % len(crops)]
         parts = [
             self._run(self._session, padded[i : i + step]) for i in range(0, len(padded), step)
         ]
         return np.concatenate(parts)[: len(crops)]
+
+    def _in_batches(self, crops: Pixels) -> Floats:
+        """They are halved for good whenever memory runs out."""
+        while True:
+            size = min(self._largest_batch, len(crops))
+            try:
+                batches = np.split(crops, range(size, len(crops), size))
+                return np.concatenate([self._run(self._session, batch) for batch in batches])
+            except FaceparityError as error:
+                if size == 1 or not OUT_OF_MEMORY.search(str(error.__cause__)):
+                    raise
+                self._largest_batch = size // 2
+                log.warning("Out of memory: trying batches of %d", self._largest_batch)
 
     def _refuse_old_batch_norm(self, model: onnx.ModelProto) -> None:
         norms = (node for node in model.graph.node if node.op_type == "BatchNormalization")

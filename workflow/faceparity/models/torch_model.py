@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import Choice, Crop, LandmarkWarp
-from faceparity.models.device import choose_device, describe, in_batches
+from faceparity.models.device import Inference, Precision
 from faceparity.store.job import load_plugin
 
 
@@ -28,14 +28,10 @@ class TorchModel:
         channels: Literal["rgb", "bgr"],
         mean: float,
         std: float,
+        precision: Precision = "float32",
     ) -> None:
-        torch.set_num_threads(threads)
-        self._device, self._channels, self._mean, self._std = (
-            choose_device(device),
-            channels,
-            mean,
-            std,
-        )
+        self._inference = Inference.start(device, threads, precision)
+        self._channels, self._mean, self._std = channels, mean, std
         self._network = load_plugin(network)(**arguments)
         try:
             is_safetensors = weights.suffix == ".safetensors"
@@ -49,16 +45,15 @@ class TorchModel:
             raise FaceparityError(
                 f"{weights} is not a state dict of {network}: {str(error)[:500]}"
             ) from error
-        self._network.to(self._device).eval()
+        self._network.to(self._inference.device).eval()
         self.crop: Crop = LandmarkWarp(face, size)
-        self.device = describe(self._device)
+        self.device = str(self._inference)
 
     def embed(self, crops: Pixels) -> Floats:
         pixels = torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
         pixels = pixels.flip(1) if self._channels == "bgr" else pixels
-        return in_batches(
+        return self._inference.run(
             lambda batch: self._network((batch - self._mean) / self._std).flatten(1),
             pixels,
-            self._device,
             32,
         )

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from faceparity.arrays import Floats
-from faceparity.models.device import choose_device, describe, in_batches
+from faceparity.models.device import Inference, choose_device, describe
 from faceparity.networks.heads import decoder
 from faceparity.networks.objectives import ReconstructionObjective
 from faceparity.store.job import Job
@@ -69,7 +69,7 @@ def run(job: Job) -> None:
             device,
             workers=job.threads - 1,
         )
-        drawn[name] = (in_batches(network, inputs[shown], device, SHOWN) + 1) * 127.5
+        drawn[name] = (Inference(device).run(network, inputs[shown], SHOWN) + 1) * 127.5
     rows = [
         (*name, f.transpose(2, 0, 3, 1).astype(np.uint8).tobytes()) for name, f in drawn.items()
     ]

@@ -22,10 +22,6 @@ def is_worker() -> bool:
 
 def launch(job: Job, processes: int) -> None:
     """Run the job's `train` stage again under torchrun."""
-    if job.device != "cpu" and 0 < torch.cuda.device_count() < processes:
-        raise FaceparityError(
-            f"`processes` is {processes}, but there are {torch.cuda.device_count()} GPUs. Lower it."
-        )
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "job.json")).write_text(job.to_json(), encoding="utf-8")
         torchrun = [

@@ -12,7 +12,7 @@ from torch import nn
 
 from faceparity.arrays import Bools
 from faceparity.errors import FaceparityError
-from faceparity.models.device import in_batches
+from faceparity.models.device import Inference
 from faceparity.models.weights import load_model
 from faceparity.networks.debface import DebFaceObjective, LossSettings
 from faceparity.networks.face_model import IDENTITY, Architecture, FaceModel
@@ -99,8 +99,8 @@ def class_report(
     right = np.zeros(len(labels), bool)
     for start in range(0, len(rows), EVALUATED_AT_ONCE):
         batch = rows[start : start + EVALUATED_AT_ONCE]
-        logits = in_batches(
-            recipe.model, recipe.samples.inputs.load(batch), device, EVALUATED_AT_ONCE
+        logits = Inference(device).run(
+            recipe.model, recipe.samples.inputs.load(batch), EVALUATED_AT_ONCE
         )
         right[batch] = logits.argmax(axis=1) == labels[batch]
     counted = {"training": trained, "testing": tested, "right": right}

@@ -38,6 +38,7 @@ class FairCalPaper:
             "a method's settings differ": any(study.method_settings.values()),
             "the attributes differ": run.models.data.entry(run.dataset).attributes is not None,
             "the model's input differs": (model.channels, model.mean, model.std) != (None, 0, 1),
+            "the model runs in bfloat16": model.precision != "float32",
         }
         return {
             "paper_model": role,

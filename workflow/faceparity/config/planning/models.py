@@ -144,6 +144,8 @@ class ModelPlanner:
         weights, source = self._weights(name)
         label, output = f"{dataset}-{name}" + f"-{output}" * bool(output), output or model.output
         if base := self._frozen_base(model):
+            if model.precision != "float32":
+                raise FaceparityError(f"In the config, models.{name}: set `precision` on {base}.")
             # Always cropped as in training, whatever the study's protocol.
             return [
                 graph.add(
@@ -157,7 +159,8 @@ class ModelPlanner:
             ]
         settings = {
             "plugin": EMBEDDERS.get(model.kind, TORCH_EMBEDDER),
-            "options": _options(model, protocol, output),
+            "options": _options(model, protocol, output)
+            | model.model_dump(include={"precision"}, exclude_defaults=True),
         } | source
         settings |= {"network": model.kind} if is_plugin(model.kind) else {}
         return [

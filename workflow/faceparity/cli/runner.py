@@ -1,0 +1,64 @@
+"""Run planned jobs without Snakemake, in workers that import each library only once."""
+
+import gc
+import logging
+import os
+from collections.abc import Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from functools import cache
+
+from faceparity.cli.stage import run_job
+from faceparity.config.planning.graph import File, Step, upstream_of
+from faceparity.config.stages import STAGES
+from faceparity.errors import FaceparityError
+from faceparity.progress import NOTICE
+from faceparity.store.job import Job
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _show_only_progress() -> None:
+    """Warnings are kept in the results, and are listed from there."""
+    logging.basicConfig(level=NOTICE, format="%(message)s")
+    logging.root.addFilter(lambda record: record.levelno == NOTICE)
+
+
+def _run_and_tidy(stage: str, job: Job) -> None:
+    """The next job in this worker should not start on top of this one's memory."""
+    import pyarrow  # only after the process has been given its number of threads
+
+    run_job(stage, job)
+    gc.collect()
+    pyarrow.default_memory_pool().release_unused()
+
+
+def build(files: Iterable[File], workers: int, device: str = "auto") -> None:
+    """Run every job behind these files that is not done."""
+    steps = upstream_of(files, only_missing=True)
+    needs = {step: {f.step for given in step.inputs.values() for f in given} for step in steps}
+
+    @cache
+    def chain_after(step: Step) -> int:
+        return max((1 + chain_after(later) for later in steps if step in needs[later]), default=0)
+
+    waiting = sorted(steps, key=lambda step: (-chain_after(step), step.stage, step.name))
+    running: dict[Future[None], Step] = {}
+    with ProcessPoolExecutor(workers, initializer=_show_only_progress) as pool:
+        while waiting or running:
+            unfinished = {*waiting, *running.values()}
+            for step in [s for s in waiting if not needs[s] & unfinished][: workers - len(running)]:
+                waiting.remove(step)
+                threads = workers if STAGES[step.stage].by_fold else 1
+                job = Job.from_json(step.as_json(), device=device, threads=threads)
+                running[pool.submit(_run_and_tidy, step.stage, job)] = step
+            for finished in wait(running, return_when=FIRST_COMPLETED).done:
+                step = running.pop(finished)
+                try:
+                    finished.result()
+                except BrokenProcessPool:
+                    raise FaceparityError(
+                        f"The job {step.stage} was killed, probably for lack of memory."
+                    ) from None
