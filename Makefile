@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: all setup test lint
+.PHONY: all setup test lint bench
 
 all: $(READY)
 	$(BIN)/snakemake --cores all --rerun-incomplete
@@ -18,6 +18,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PATH="$(abspath $(BIN)):$$PATH" snakefmt --check Snakefile workflow/rules
+
+# Without LFW it draws faces, and without WEIGHTS it makes a random FaceNet.
+LFW ?= $(firstword $(wildcard data/lfw ../shared/data/lfw))
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ONLY) $(if $(LFW),--lfw "$(LFW)") $(if $(WEIGHTS),--weights "$(WEIGHTS)")
 
 # The pins are constraints, so each platform installs only the packages that it needs.
 $(READY): pyproject.toml envs/pins.txt

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import yaml
 
@@ -66,20 +67,24 @@ def bfw(pair_count: int = BFW_PAIRS) -> tuple[pd.DataFrame, pd.DataFrame]:
     return images, pd.DataFrame(pairs)
 
 
+def datatable(images: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
+    table = pairs[["fold", "label"]].copy()
+    columns = {"p": "image", "id": "person", "att": "att", "g": "g", "e": "e"}
+    for number, side in enumerate(("first", "second"), 1):
+        for name, column in columns.items():
+            table[f"{name}{number}"] = images[column].astype("category").array[pairs[side]]
+    return table
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    options = pyarrow.csv.WriteOptions(quoting_style="none")
+    pyarrow.csv.write_csv(pa.Table.from_pandas(table), path, options)
+
+
 def write_bfw(folder: Path, pair_count: int = BFW_PAIRS) -> pd.DataFrame:
     images, pairs = bfw(pair_count)
-    table = pairs[["fold", "label"]].copy()
-    for number, side in enumerate(("first", "second"), 1):
-        for name, column in {
-            "p": "image",
-            "id": "person",
-            "att": "att",
-            "g": "g",
-            "e": "e",
-        }.items():
-            table[f"{name}{number}"] = images[column].array[pairs[side]]
-    folder.mkdir(parents=True, exist_ok=True)
-    table.to_csv(folder / "bfw.csv", index=False)
+    write_csv(folder / "bfw.csv", datatable(images, pairs))
     return images
 
 

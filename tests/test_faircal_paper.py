@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-import reference
+from benchmarks.plain import metrics as reference
 from faceparity.config.load import defaults
 from faceparity.report.faircal import published
 from faceparity.report.faircal.group_curves import fit_line, fpr_curves
@@ -53,7 +53,7 @@ def expected(study):
             }
             main = attributes[0]
             errors = [reference.calibration(g, bins) for a in attributes for g in groups[a]]
-            rates = [reference.group_rates(views[main], g) for g in groups[main]]
+            rates = [reference.group_rates(reference.curve(views[main]), g) for g in groups[main]]
             folds.append(
                 reference.accuracy(views[main]) | reference.spread(errors) | reference.spread(rates)
             )

@@ -1,0 +1,1 @@
+"""Speed and memory, beside plain code that does the same work. See docs/performance.md."""

@@ -1,0 +1,43 @@
+"""What a benchmark reports."""
+
+from dataclasses import dataclass
+
+from benchmarks.processes import Cost
+
+
+@dataclass(frozen=True)
+class Timing:
+    work: str
+    ours: Cost
+    reference: Cost | None = None
+    aim: str = ""
+    slower: bool = False
+    """Whether the ratio is ours over the reference's, as where the work is ten times as large."""
+
+    def __str__(self) -> str:
+        ratio = ""
+        if self.reference:
+            gain = self.reference.seconds / self.ours.seconds
+            ratio = f"{1 / gain:.1f} times as long" if self.slower else f"{gain:.1f} times faster"
+        return f"| {self.work} | {self.ours} | {self.reference or ''} | {ratio} | {self.aim} |"
+
+
+@dataclass(frozen=True)
+class Check:
+    """A failed check fails the benchmark. A missed aim does not."""
+
+    what: str
+    found: float
+    limit: float
+
+    @property
+    def holds(self) -> bool:
+        return bool(self.found <= self.limit)
+
+    def __str__(self) -> str:
+        outcome = "ok" if self.holds else "FAILED"
+        return f"{outcome:8}{self.what}: {self.found:.2g} (limit {self.limit:g})"
+
+
+Finding = Timing | Check | str
+HEADER = "| Work | faceparity | Reference | Ratio | Aim |\n|---|---|---|---|---|"

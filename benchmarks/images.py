@@ -1,0 +1,102 @@
+"""Benchmarks of detection, embedding and planning."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from benchmarks.findings import Check, Finding, Timing
+from benchmarks.material import Material
+from benchmarks.processes import Cost, python
+from benchmarks.study import Study
+from faceparity.cli.runner import usable_cores
+from faceparity.config.home import HOME
+from faceparity.store.embeddings import read_embeddings
+
+PICTURES, PLANNED = 500, 60_000
+PLANNING_RUNS = 5
+
+
+def _copy(pictures: Sequence[Path], folder: Path) -> pd.Series:
+    names = [f"{n // 10:05d}/{n:06d}.jpg" for n in range(len(pictures))]
+    for picture, name in zip(pictures, names, strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(picture, folder / name)
+    return pd.Series(names)
+
+
+def _study(folder: Path, weights: Sequence[Path], precision: str = "float32") -> Study:
+    models = {
+        f"net{number}": {"kind": "facenet", "weights": str(file), "precision": precision}
+        for number, file in enumerate(weights)
+    }
+    dataset = {"format": "folders", "root": str(folder / "pictures"), "shards": usable_cores()}
+    return Study.write(folder, dataset, models, methods=["baseline"])
+
+
+def _vectors(study: Study, model: int, names: pd.Series) -> np.ndarray:
+    shards = [path for label, path in study.outputs("embed").items() if f"-net{model}-" in label]
+    return read_embeddings(shards, names)[1]
+
+
+def _cosines(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """1 where neither found a face."""
+    return np.where(ours.any(axis=1) | theirs.any(axis=1), np.vecdot(ours, theirs), 1)
+
+
+def faces(folder: Path, material: Material) -> Iterator[Finding]:
+    names = _copy(material.pictures(PICTURES), folder / "pictures")
+    for count, title, aim in ((1, "one FaceNet", 2), (2, "two FaceNets", 3)):
+        weights = material.facenets[:count]
+        plain = python(folder, "benchmarks.plain.faces", "pictures", "plain.npy", *weights)
+        study, work = _study(folder, weights), f"{PICTURES} {material.kind}, {title}"
+        yield Timing(work, study.direct("embed"), plain, f"{aim} times faster")
+        yield Timing(f"{work}, through Snakemake", study.through_snakemake("embed"), plain)
+        theirs = np.load(folder / "plain.npy")[-1]
+        cosines = _cosines(_vectors(study, count - 1, names), theirs)
+        yield Check(f"With {title}, 1 - the mean cosine", 1 - cosines.mean(), 1e-4)
+        low = (cosines < 0.9999).sum()
+        yield f"{low} cosines are under 0.9999; the lowest is {cosines.min():.6f}."
+
+
+def precision(folder: Path, material: Material) -> Iterator[Finding]:
+    names, costs, vectors = _copy(material.pictures(64), folder / "pictures"), [], []
+    for name in ("bfloat16", "float32"):
+        study = _study(folder, material.facenets[:1], name)
+        costs.append(study.direct("embed"))
+        vectors.append(_vectors(study, 0, names))
+    yield Timing(f"64 {material.kind} in bfloat16, against float32", costs[0], costs[1])
+    yield Check("bfloat16, 1 - the mean cosine with float32", 1 - _cosines(*vectors).mean(), 1e-3)
+
+
+def more_images(folder: Path, material: Material) -> Iterator[Finding]:
+    costs = []
+    for times in (1, 10):
+        _copy(material.pictures(PICTURES) * times, folder / "pictures")
+        costs.append(_study(folder, material.facenets[:1]).direct("embed"))
+    aim = "at most 12, in flat memory"
+    yield Timing("One FaceNet, ten times the images", costs[1], costs[0], aim, slower=True)
+
+
+def planning(folder: Path) -> Iterator[Finding]:
+    """The paper's study, with 20,000 of the images in BFW's place and the rest in RFW's."""
+    Image.new("RGB", (8, 8)).save(picture := folder / "picture.jpg")
+    for name, count, per_person in (("bfw", PLANNED // 3, 25), ("rfw", PLANNED * 2 // 3, 4)):
+        for number in range(count):
+            person = folder / "data" / name / str(number // per_person)
+            person.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(picture, person / f"{number}.jpg")
+    (folder / "empty.smk").touch()
+    os.sync()
+
+    def median(*command: str) -> Cost:
+        costs = [python(folder, *command, "--dry-run") for _ in range(PLANNING_RUNS)]
+        return sorted(costs, key=lambda cost: cost.seconds)[PLANNING_RUNS // 2]
+
+    empty = median("snakemake", "--snakefile", "empty.smk")
+    ours = median("snakemake", "faircal", "--snakefile", str(HOME / "Snakefile"))
+    yield Timing(f"`snakemake -n` with {PLANNED:,} images", ours, empty, "at most 3", slower=True)

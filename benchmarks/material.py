@@ -1,0 +1,65 @@
+"""Pictures and weights for the benchmarks: real ones if they are given, or else made up."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from faceparity.datasets.drawn.faces import draw_face, new_person
+from faceparity.datasets.fetch import unpack
+from faceparity.store.files import ARCHIVES, list_files
+
+LFW_SIZE = (250, 250)
+
+
+@dataclass
+class Material:
+    folder: Path
+    lfw: Path | None
+    weights: Path | None
+
+    @property
+    def kind(self) -> str:
+        return "LFW images" if self.lfw else "drawn faces"
+
+    @cached_property
+    def _real_pictures(self) -> list[Path]:
+        assert self.lfw
+        top = self.lfw
+        if not list_files(top, (".jpg",)):
+            top = self.folder / "lfw"
+            for archive in list_files(self.lfw, ARCHIVES):
+                unpack(self.lfw / archive, archive, top)
+        return [top / name for name in list_files(top, (".jpg",))]
+
+    def pictures(self, count: int) -> list[Path]:
+        if self.lfw:
+            return self._real_pictures[:count]
+        random, files = np.random.default_rng(0), [self.folder / f"{n}.jpg" for n in range(count)]
+        for n, file in enumerate(files):
+            draw_face(new_person(n % 4, n % 2, random), 30, LFW_SIZE, random).save(file)
+        return files
+
+    @cached_property
+    def facenets(self) -> list[Path]:
+        """Two files of weights. The second is the first with its outputs in reverse order."""
+        import torch
+        from facenet_pytorch import MTCNN, InceptionResnetV1
+        from PIL import Image
+
+        if self.weights:
+            state = torch.load(self.weights, weights_only=True)
+        else:
+            torch.manual_seed(0)
+            network, detector = InceptionResnetV1(), MTCNN()
+            crops = [detector(Image.open(file).convert("RGB")) for file in self.pictures(16)]
+            # Without statistics of its own, a random network gives every face the same vector.
+            batch = torch.stack([crop for crop in crops if crop is not None])
+            torch.optim.swa_utils.update_bn([batch], network)
+            state = network.state_dict()
+        flipped = {k: v.flip(0) for k, v in state.items() if k.startswith("last_") and v.ndim}
+        files = [self.folder / "first.pt", self.folder / "second.pt"]
+        torch.save(state, files[0])
+        torch.save(state | flipped, files[1])
+        return files

@@ -1,0 +1,101 @@
+"""Benchmarks on synthetic pairs and embeddings of BFW's size."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import synthetic
+from benchmarks.findings import Check, Finding, Timing
+from benchmarks.processes import python
+from benchmarks.study import Study
+from faceparity.calibration.kmeans import fit_centres, nearest_centre
+from faceparity.metrics.similarity import cosines
+
+METHODS = ["baseline", "oracle", "fsn", "faircal"]
+BETACAL_POINTS = 0.5
+"""How far betacal's early stop may move a metric, in points."""
+AUDITED_PAIRS = 10_000_000
+
+
+def _study(folder: Path, pair_count: int) -> Study:
+    images = synthetic.write_bfw(folder / "bfw", pair_count)
+    synthetic.write_embeddings(folder / "embeddings.parquet", images, seed=0)
+    return Study.write(
+        folder,
+        {"format": "bfw", "root": str(folder / "bfw")},
+        {"model": {"kind": "precomputed", "embeddings": str(folder / "embeddings.parquet")}},
+        methods=METHODS,
+    )
+
+
+def _largest_gap(study: Study, plain: Path, methods: list[str]) -> float:
+    files = study.outputs("evaluate")
+    ours = pd.concat(pd.read_parquet(files[f"data-model-{m}"]).assign(method=m) for m in methods)
+    both = (
+        pd.read_parquet(plain)
+        .query("method in @methods")
+        .merge(ours.fillna({"attribute": ""}), "left", ["method", "attribute", "metric", "fold"])
+    )
+    return float((both.value_x - both.value_y).abs().max(skipna=False))
+
+
+def calibration(folder: Path) -> Iterator[Finding]:
+    study, out = _study(folder, synthetic.BFW_PAIRS), folder / "plain.parquet"
+    command = "benchmarks.plain.calibration", "bfw/bfw.csv", "embeddings.parquet", out
+    plain = python(folder, *command)
+    work = "Four methods, five folds"
+    yield Timing(work, study.direct("evaluate"), plain, "8 times faster, under 1 GB")
+    yield Timing(f"{work}, through Snakemake", study.through_snakemake("evaluate"), plain)
+    gap = _largest_gap(study, out, METHODS[:2])
+    yield Check(
+        "Baseline and Oracle, the largest gap in any metric, in points", gap, BETACAL_POINTS
+    )
+
+    # The two k-means start differently, so the other methods are compared on the same clusters.
+    (tables,), (clusters,) = (study.outputs(s).values() for s in ("read_dataset", "cluster"))
+    images = pd.read_parquet(tables.with_suffix(".images.parquet"))
+    given = images.assign(cluster=pd.read_parquet(clusters)["1"]).set_index("image")
+    given[["cluster"]].to_parquet(folder / "clusters.parquet")
+    python(folder, *command, "clusters.parquet")
+    gap = _largest_gap(study, out, METHODS[2:])
+    yield Check("FSN and FairCal on the same clusters, fold 1", gap, BETACAL_POINTS)
+
+
+def mixture(folder: Path) -> Iterator[Finding]:
+    images, _ = synthetic.bfw(1)
+    vectors = synthetic.embeddings(images.person.to_numpy(), images.group.to_numpy(), seed=0)
+    seen, unseen = vectors[images.fold != 1], vectors[images.fold == 1]
+    start = nearest_centre(seen, fit_centres(seen, 100, seed=0))
+    np.savez(folder / "input.npz", seen=seen, unseen=unseen, start=start)
+    plain = python(folder, "benchmarks.plain.mixture", "input.npz", "plain.npy")
+    ours = python(folder, "benchmarks.mixture", "input.npz", "ours.npy")
+    yield Timing("FairCal-GMM's mixture, one fold", ours, plain, "10 times faster")
+    differing = np.count_nonzero(np.load(folder / "ours.npy") != np.load(folder / "plain.npy"))
+    yield Check(f"Mixture, labels that differ among {len(images):,}", int(differing), 0)
+
+
+def more_pairs(folder: Path) -> Iterator[Finding]:
+    usual, large = (_study(folder, n * synthetic.BFW_PAIRS).direct("evaluate") for n in (1, 10))
+    yield Timing("Four methods, ten times the pairs", large, usual, "at most 12", slower=True)
+
+
+def large_audit(folder: Path) -> Iterator[Finding]:
+    images, pairs = synthetic.bfw(AUDITED_PAIRS)
+    vectors = synthetic.embeddings(images.person.to_numpy(), images.group.to_numpy(), seed=0)
+    table = synthetic.datatable(images, pairs).assign(
+        score=cosines(vectors, pairs["first"].to_numpy(), pairs["second"].to_numpy())
+    )
+    synthetic.write_csv(folder / "scores.csv", table)
+    cost = python(folder, "faceparity", "audit", "scores.csv", "--out", "audit")
+    yield Timing("An audit of ten million scored pairs", cost, aim="under 4 GB")
+
+    found = pd.read_csv(folder / "audit/groups.csv").query(
+        "method == 'baseline' and group == 'all'"
+    )
+    impostors = table.score[table.label == 0].astype(str).astype(float)
+    gaps = [
+        abs((impostors >= row.threshold).sum() - row.false_matches) for row in found.itertuples()
+    ]
+    yield Check("Audit, false matches against a plain count", max(gaps), 0)

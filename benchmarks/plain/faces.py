@@ -1,0 +1,32 @@
+"""facenet-pytorch's own route from pictures to embeddings, once for each file of weights.
+
+python -m benchmarks.plain.faces PICTURES OUT WEIGHTS...
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from facenet_pytorch import MTCNN, InceptionResnetV1
+from PIL import Image
+
+BATCH = 32
+
+
+@torch.inference_mode()
+def embed(files: list[Path], weights: str) -> np.ndarray:
+    """A row of zeros for a picture without a face."""
+    detector, network = MTCNN(), InceptionResnetV1().eval()
+    network.load_state_dict(torch.load(weights, weights_only=True), strict=False)
+    vectors = np.zeros((len(files), 512), np.float32)
+    for start in range(0, len(files), BATCH):
+        crops = detector([Image.open(file).convert("RGB") for file in files[start : start + BATCH]])
+        found = {start + n: crop for n, crop in enumerate(crops) if crop is not None}
+        vectors[list(found)] = network(torch.stack(list(found.values()))).numpy()
+    return vectors
+
+
+if __name__ == "__main__":
+    pictures, out, *models = sys.argv[1:]
+    np.save(out, [embed(sorted(Path(pictures).rglob("*.jpg")), weights) for weights in models])

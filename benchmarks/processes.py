@@ -1,0 +1,61 @@
+"""The time and memory of a whole process and its children."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+REPOSITORY = Path(__file__).parents[1]
+SECONDS_BETWEEN_SAMPLES = 0.25
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    gigabytes: float
+    """The peak of the processes' summed memory, where pages that they share count once."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+
+
+def _memory(process: psutil.Process) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.Error):
+                usage = member.memory_full_info()
+                total += getattr(usage, "pss", usage.rss)
+    return total
+
+
+def python(folder: Path, module: str, *arguments: object) -> Cost:
+    """Run `python -m MODULE` in a folder."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    paths = os.pathsep.join(map(str, (REPOSITORY, REPOSITORY / "workflow")))
+    with (folder / "output.txt").open("w+") as output:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | {"PYTHONPATH": paths},
+            stdout=output,
+            stderr=output,
+        )
+        while True:
+            try:
+                status = process.wait(SECONDS_BETWEEN_SAMPLES)
+                break
+            except psutil.TimeoutExpired:
+                peak = max(peak, _memory(process))
+        seconds = time.perf_counter() - started
+        if status:
+            output.seek(0)
+            print(output.read()[-3000:], file=sys.stderr)
+            raise subprocess.CalledProcessError(status, command)
+    return Cost(seconds, peak / 1e9)
