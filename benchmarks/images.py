@@ -13,8 +13,8 @@ from benchmarks.findings import Check, Finding, Timing
 from benchmarks.material import Material
 from benchmarks.processes import Cost, python
 from benchmarks.study import Study
+from faceparity import SNAKEFILE
 from faceparity.cli.runner import usable_cores
-from faceparity.config.home import HOME
 from faceparity.store.embeddings import read_embeddings
 
 PICTURES, PLANNED = 500, 60_000
@@ -98,5 +98,5 @@ def planning(folder: Path) -> Iterator[Finding]:
         return sorted(costs, key=lambda cost: cost.seconds)[PLANNING_RUNS // 2]
 
     empty = median("snakemake", "--snakefile", "empty.smk")
-    ours = median("snakemake", "faircal", "--snakefile", str(HOME / "Snakefile"))
+    ours = median("snakemake", "faircal", "--snakefile", str(SNAKEFILE))
     yield Timing(f"`snakemake -n` with {PLANNED:,} images", ours, empty, "at most 3", slower=True)

@@ -94,7 +94,8 @@ def large_audit(folder: Path) -> Iterator[Finding]:
     found = pd.read_csv(folder / "audit/groups.csv").query(
         "method == 'baseline' and group == 'all'"
     )
-    impostors = table.score[table.label == 0].astype(str).astype(float)
+    written = pd.read_csv(folder / "scores.csv", usecols=["label", "score"], engine="pyarrow")
+    impostors = written.score[written.label == 0]
     gaps = [
         abs((impostors >= row.threshold).sum() - row.false_matches) for row in found.itertuples()
     ]

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from faceparity.calibration.calibrator import Calibrator
     from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+    from faceparity.config.home import SNAKEFILE
     from faceparity.errors import FaceparityError
     from faceparity.metrics.predictions import Prediction
 
 __all__ = [
+    "SNAKEFILE",
     "Calibrator",
     "FaceparityError",
     "Method",
@@ -23,6 +25,7 @@ __all__ = [
     "Prediction",
 ]
 _HOMES = {
+    "SNAKEFILE": "config.home",
     "Calibrator": "calibration.calibrator",
     "FaceparityError": "errors",
     "Prediction": "metrics.predictions",

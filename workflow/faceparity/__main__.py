@@ -2,11 +2,11 @@
 
 import sys
 
-from faceparity.errors import FaceparityError
+from faceparity.errors import mistakes_exit
 
 
 def main() -> None:
-    try:
+    with mistakes_exit():
         # A run starts hundreds of stages, so they skip the import of the other commands.
         if sys.argv[1:2] == ["stage"]:
             from faceparity.cli.stage import run_stage
@@ -16,9 +16,6 @@ def main() -> None:
             from faceparity.cli.commands import app
 
             app(prog_name="faceparity")
-    except FaceparityError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,13 @@
 """The project's own errors."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+DISK_FULL = "The disk is full. Free some space and run again."
+WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 
 
 class FaceparityError(Exception):
@@ -15,3 +21,29 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
+
+
+@contextmanager
+def mistakes_exit() -> Iterator[None]:
+    """End on one message and status 2, instead of a traceback."""
+    try:
+        with refusals_explained():
+            yield
+    except FaceparityError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+@contextmanager
+def refusals_explained() -> Iterator[None]:
+    """Turn a full disk or a forbidden path into a `FaceparityError`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise FaceparityError(DISK_FULL) from error
+        if error.errno in WRONG_PLACE and (path := error.filename2 or error.filename):
+            raise FaceparityError(
+                f"{path} cannot be used: {error.strerror}. Mend that, or choose another place."
+            ) from error
+        raise

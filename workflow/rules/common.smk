@@ -6,8 +6,9 @@ from snakemake.settings.types import DeploymentMethod
 from faceparity.config import home, session
 from faceparity.config.plan import make_plan
 from faceparity.config.threads import fold_threads, image_threads, training_threads
+from faceparity.errors import mistakes_exit
 
-with session.mistakes_exit():
+with mistakes_exit():
     plan = make_plan(config)
 
 targets = session.Targets(
@@ -39,7 +40,7 @@ wildcard_constraints:
 
 
 onstart:
-    with session.mistakes_exit():
+    with mistakes_exit():
         session.begin(plan)
     if workflow.local_exec:
         # The limit is for clusters. Its timers multiply with each job, and come to take up a core.
@@ -47,5 +48,5 @@ onstart:
 
 
 onerror:
-    with session.mistakes_exit():
+    with mistakes_exit():
         session.repeat_mistake(plan)

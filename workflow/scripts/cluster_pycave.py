@@ -70,7 +70,8 @@ def main() -> None:
     about = {"version": 1, "settings": settings, "notes": {"warnings": warnings}}
     target = Path(job["outputs"]["table"])
     scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
-    pq.write_table(pa.table(clusters, metadata={"faceparity": json.dumps(about)}), scratch)
+    result = pa.table(clusters, metadata={"faceparity": json.dumps(about)})
+    pq.write_table(result, scratch, write_page_checksum=True)
     scratch.replace(target)
 
 

@@ -131,16 +131,16 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
 
     def decision_function(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
         """The scores that `threshold_` applies to. Higher means more alike."""
-        return self._predict(X, given).score
+        return self._predict(X, **given).score
 
     def predict_proba(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
         """For each pair, the probability of an impostor and then of a match, at the fitted mix of
         the two."""
-        probability = self._predict(X, given).probability
+        probability = self._predict(X, **given).probability
         return np.c_[1 - probability, probability]
 
     def predict(self, X: ArrayLike, **given: ArrayLike | None) -> Bools:
-        return self._predict(X, given).score >= self.threshold_
+        return self._predict(X, **given).score >= self.threshold_
 
     def save(self, path: str | Path) -> None:
         self._require_fit()
@@ -180,7 +180,7 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
             pairs, images=replace(pairs.images, cluster=clusters, clusters=len(self.centres_))
         )
 
-    def _predict(self, X: ArrayLike, given: Mapping[str, ArrayLike | None]) -> Prediction:
+    def _predict(self, X: ArrayLike, **given: ArrayLike | None) -> Prediction:
         self._require_fit()
         data = GivenPairs.of(X, distance=self.distance, **given)
         if data.embeddings is not None and self.dimensions_ not in (None, data.embeddings.shape[1]):

@@ -12,7 +12,7 @@ from faceparity.arrays import Floats, Ints
 from faceparity.calibration.method import Images, Pairs
 from faceparity.errors import FaceparityError
 from faceparity.metrics.similarity import exact_cosines
-from faceparity.store.columns import MIXED, UNKNOWN
+from faceparity.store.columns import UNKNOWN, shared_group
 
 
 def _require(holds: object, message: str) -> None:
@@ -109,9 +109,7 @@ class GivenPairs:
             first, second = (
                 pd.Index(groups, dtype="str").get_indexer(side) for side in self.groups
             )
-            pair_group = np.where(
-                (first < 0) | (second < 0), UNKNOWN, np.where(first == second, first, MIXED)
-            )
+            pair_group = shared_group(first, second)
             image_group = np.full(1 if vectors is None else len(vectors), UNKNOWN)
             image_group[self.first], image_group[self.second] = first, second
         images = Images(None if vectors is None else lambda: vectors, identity, image_group)

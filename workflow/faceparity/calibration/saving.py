@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from faceparity.errors import FaceparityError
 from faceparity.store.atomic import atomic
@@ -67,7 +67,7 @@ def save_state(path: Path, state: dict[str, Any]) -> None:
 
     about = json.dumps({"version": FORMAT_VERSION, "calibrator": encode(state)})
     with atomic(path) as scratch:
-        save_file(arrays, scratch, {"faceparity": about})
+        scratch.write_bytes(save(arrays, {"faceparity": about}))
 
 
 def load_state(path: Path) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from faceparity.report.audit.words import conclusions
 from faceparity.report.results import Results, run_title
 from faceparity.report.study_page import warnings_of
 from faceparity.stages import publish
+from faceparity.store.atomic import PARTIAL, remove_partial
 from faceparity.store.job import Job
 from faceparity.store.tables import read_notes
 
@@ -87,11 +88,9 @@ def _workers(study: Publication) -> int:
 
 def audit(config: dict[str, Any], out: Path) -> int:
     """Write the outputs, print the conclusions, and return the exit status."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FaceparityError(f"--out {out} cannot be made a folder: {error.strerror}.") from error
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch:
+    out.mkdir(parents=True, exist_ok=True)
+    remove_partial(out)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out) as scratch:
         study: Publication = make_plan(config | {"results": scratch}, alone=True).study(STUDY)
         build(study.sources, _workers(study))
         public = replace(study, folder=out, stamps=out / ".faceparity-stamps")

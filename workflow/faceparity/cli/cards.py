@@ -16,6 +16,7 @@ from faceparity.progress import NOTICE
 from faceparity.training.processes import is_worker
 
 SECONDS_BETWEEN_TRIES = 0.5
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,8 @@ def own_cards(count: int) -> Iterator[None]:
         if count == 1:
             torch.cuda.set_device(places[0])
         else:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(f"GPU-{cards[n]}" for n in places)
+            visible = os.environ.get(VISIBLE, ",".join(map(str, range(len(cards))))).split(",")
+            os.environ[VISIBLE] = ",".join(visible[place] for place in places)
         try:
             yield
         finally:

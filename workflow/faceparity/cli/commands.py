@@ -1,6 +1,7 @@
 """The commands that people type."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 
 from faceparity.cli.process import prepare_process
-from faceparity.config.home import CONFIG, HOME
+from faceparity.config.home import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
 
 ConfigFile = Annotated[Path, typer.Option("--configfile", help="The settings to use.")]
@@ -23,8 +24,11 @@ app = typer.Typer(
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def run(context: typer.Context) -> None:
     """Run the workflow in this folder. Arguments go to Snakemake: name studies before flags."""
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(HOME / "Snakefile")]
-    os.execv(sys.executable, [*command, "--cores", "all", "--rerun-incomplete", *context.args])
+    command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
+    # On a cluster, `--cores all` would limit all the jobs together to this machine's cores.
+    on_slurm = re.search(r"--(workflow-profile|executor)[ =]slurm\b", " ".join(context.args))
+    cores = [] if on_slurm else ["--cores", "all"]
+    os.execv(sys.executable, [*command, *cores, "--rerun-incomplete", *context.args])
 
 
 @app.command()

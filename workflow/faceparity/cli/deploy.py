@@ -109,8 +109,8 @@ def apply(saved: Path, files: Files, out: Path) -> None:
     pairs, usable, given = _read(files, labelled=False)
     table = pairs.filter(["image1", "image2"]).assign(score=np.nan, probability=np.nan, match=0)
     with _plain_warnings():
-        table.loc[usable, "score"] = calibrator.decision_function(**given)
-        table.loc[usable, "probability"] = calibrator.predict_proba(**given)[:, 1]
+        # Both at once, where the public methods would each do all the work.
+        table.loc[usable, ["score", "probability"]] = np.c_[*calibrator._predict(**given)]
     table["match"] = (table.score >= calibrator.threshold_).astype(int)
     table = table.rename_axis("row").reset_index()
     if is_parquet(out):

@@ -1,15 +1,15 @@
 """`faceparity stage NAME < JOB`: run one job, as a rule does. It needs no Snakemake."""
 
 import argparse
-import errno
 import logging
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
 from faceparity.cli.process import prepare_process
 from faceparity.config.stages import STAGES, Stage
-from faceparity.errors import FaceparityError
+from faceparity.errors import FaceparityError, refusals_explained
 from faceparity.progress import NOTICE
 from faceparity.store.files import MISTAKE_FILE, RESULTS_MARKER
 from faceparity.store.job import Job
@@ -49,22 +49,21 @@ def run_stage(arguments: list[str]) -> None:
     )
     where = f"{given.stage} {job.name.rpartition('-')[0]}"
     try:
-        for path in job.outputs.values():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        if given.results:
-            (given.results / RESULTS_MARKER).touch()
-        _start_logging(where, given.log)
-        run_job(given.stage, job)
-    except Exception as error:
-        logging.info("Failed", exc_info=True)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise FaceparityError(
-                f"{where}: the disk is full. Free some space and run again."
-            ) from error
-        if isinstance(error, FaceparityError):
+        with refusals_explained():
+            for path in job.outputs.values():
+                path.parent.mkdir(parents=True, exist_ok=True)
             if given.results:
+                (given.results / RESULTS_MARKER).touch()
+            _start_logging(where, given.log)
+            run_job(given.stage, job)
+    except FaceparityError as error:
+        logging.info("Failed", exc_info=True)
+        if given.results:
+            with suppress(OSError):  # the disk may be what failed
                 (given.results / MISTAKE_FILE).write_text(f"{where}: {error}", encoding="utf-8")
-            raise FaceparityError(f"{where}: {error}") from error
+        raise FaceparityError(f"{where}: {error}") from error
+    except Exception:
+        logging.info("Failed", exc_info=True)
         raise
 
 
@@ -76,4 +75,5 @@ def _start_logging(where: str, file: Path | None) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         terminal.setLevel(NOTICE)
         handlers.append(logging.FileHandler(file, "w", encoding="utf-8"))
+    logging.raiseExceptions = False  # a log on a full disk must not bury the message about it
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", handlers=handlers)

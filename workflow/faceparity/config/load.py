@@ -142,6 +142,8 @@ def _check_names(config: Config) -> None:
     """Check what the schema cannot. References between entries are checked when planned, so that
     removing an entry breaks only the studies that use it."""
     _require("keep", config.keep, STAGES)
+    if re.search("[{}]", config.results):
+        raise _mistake("results", "Snakemake takes braces for wildcards. Choose another folder.")
     for name, dataset in config.datasets.items():
         _require(f"datasets.{name}.format", [dataset.format], FORMATS)
         for key in ("images", "pairs"):

@@ -1,8 +1,7 @@
 """The start and end of a Snakemake run: what it says, and what stops it."""
 
-import sys
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,21 +9,14 @@ from faceparity.config.plan import PAPERS, Plan
 from faceparity.config.planning.graph import upstream_of, why_out_of_date
 from faceparity.config.planning.publication import Publication
 from faceparity.config.stages import STAGES
-from faceparity.errors import FaceparityError
-from faceparity.store.atomic import remove
+from faceparity.errors import DISK_FULL, FaceparityError, mistakes_exit
+from faceparity.store.atomic import remove, remove_partial
 from faceparity.store.files import MISTAKE_FILE
 
+FULL_BELOW = 2**20
+"""With fewer bytes free, a job may have had no room for its message."""
+
 _held_locks: list[object] = []
-
-
-@contextmanager
-def mistakes_exit() -> Iterator[None]:
-    """End on one message and status 2, where Snakemake would show a traceback."""
-    try:
-        yield
-    except FaceparityError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
 
 
 @dataclass
@@ -99,12 +91,16 @@ def begin(plan: Plan) -> None:
     except Timeout:
         raise FaceparityError(f"Another run is using {results}. Wait for it, or stop it.") from None
     _held_locks.append(lock)
-    for leftover in [results / MISTAKE_FILE, *plan.graph.cache.glob("*/.partial-*")]:
-        remove(leftover)
+    remove(results / MISTAKE_FILE)
+    published = {Path(path).parent for study in plan.publications for path in study.outputs}
+    for folder in [*plan.graph.cache.glob("*/"), *published]:
+        remove_partial(folder)
 
 
 def repeat_mistake(plan: Plan) -> None:
     """Raise a failed job's message again, so that it is the last thing on the screen."""
     message = Path(plan.config.results, MISTAKE_FILE)
-    if message.exists():
-        raise FaceparityError(message.read_text(encoding="utf-8"))
+    if message.exists() and (text := message.read_text(encoding="utf-8")):
+        raise FaceparityError(text)
+    if shutil.disk_usage(plan.config.results).free < FULL_BELOW:
+        raise FaceparityError(DISK_FULL)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pooch
 
-from faceparity.errors import FaceparityError
-from faceparity.store.atomic import atomic, sha256
+from faceparity.errors import FaceparityError, refusals_explained
+from faceparity.store.atomic import PARTIAL, atomic, sha256
 
 MAX_UNPACKED_BYTES = 500 * 2**30
 MAX_MEMBERS = 20_000_000
@@ -34,9 +34,10 @@ def download(addresses: Sequence[str], expected: str, by_hand: Path, target: Pat
         for address in addresses:
             log.info("Downloading %s", address)
             fetch = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=60)
-            with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+            with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as folder:
                 try:
-                    fetch(address, str(file := Path(folder, "file")), None)
+                    with refusals_explained():
+                        fetch(address, str(file := Path(folder, "file")), None)
                 except OSError as error:
                     failures.append(f"  {address}: {error}")
                     continue
@@ -68,6 +69,8 @@ def unpack(archive: Path, name: str, folder: Path) -> None:
                 tar.extract(member, folder, filter="data")
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise FaceparityError(f"{name} cannot be unpacked: {error}. Fetch it again.") from error
+    except RuntimeError as error:  # a password, or a compression that Python lacks
+        raise FaceparityError(f"{name} cannot be unpacked: {error}. Unpack it yourself.") from error
 
 
 def _check_size(name: str, members: int, size: int) -> None:

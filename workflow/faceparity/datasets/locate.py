@@ -1,5 +1,7 @@
 """Find the file of each image that a data set names."""
 
+import posixpath
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,10 +10,22 @@ from pathlib import Path, PurePosixPath
 from faceparity.errors import FaceparityError
 from faceparity.store.files import PICTURES, list_files
 
+WINDOWS_DRIVE = re.compile("[A-Za-z]:/")
+
 
 def _comparable(name: str) -> str:
     stem, dot, ending = unicodedata.normalize("NFC", name).rpartition(".")
     return stem + dot + ending.lower()
+
+
+def _below(names: Sequence[str], root: Path) -> list[str]:
+    """Full paths as relative ones. Those from a Windows drive lose the folder that they share."""
+    inside = root.absolute().as_posix() + "/"
+    relative = [name.removeprefix(inside) for name in names]
+    if not all(map(WINDOWS_DRIVE.match, relative)):
+        return relative
+    shared = posixpath.commonpath([posixpath.dirname(name) for name in relative])
+    return [name.removeprefix(shared + "/") for name in relative]
 
 
 def locate(names: Sequence[str], root: Path, preferred: str = "") -> list[str]:
@@ -19,9 +33,10 @@ def locate(names: Sequence[str], root: Path, preferred: str = "") -> list[str]:
 
     The images may all lie in one folder anywhere below the root, as archives unpack that way.
     """
-    files = {_comparable(name): name for name in list_files(root, PICTURES)}
-    inside = root.absolute().as_posix() + "/"
-    wanted = [_comparable(name.removeprefix(inside)) for name in names]
+    listed = list_files(root, PICTURES)
+    files = {_comparable(name): name for name in listed}
+    below = _below(names, root)
+    wanted = [_comparable(name) for name in below]
     by_file_name = defaultdict(list)
     for name in set(wanted):
         by_file_name[name.rpartition("/")[2]].append(name)
@@ -46,5 +61,9 @@ def locate(names: Sequence[str], root: Path, preferred: str = "") -> list[str]:
             f"Both {root / folders[0]} and {root / folders[1]} hold the images. Keep one under "
             "the root, or make it the root."
         )
-    paths = (files.get(folders[0] + name) for name in wanted)
+    exact = {unicodedata.normalize("NFC", name): name for name in listed}
+    paths = (
+        exact.get(folders[0] + name) or files.get(folders[0] + loose)
+        for name, loose in zip(below, wanted, strict=True)
+    )
     return [str(root / path) if path else "" for path in paths]

@@ -18,7 +18,7 @@ from faceparity.datasets.records import read_record
 
 MAX_PIXELS = 64_000_000
 PIXELS_AT_ONCE = 32_000_000
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "AVIF")
 CHUNK = 64
 """Images are processed in chunks, and shards hold whole chunks. So an image is in the same batch,
 and gets the same result to the last bit, whatever the number of shards."""

@@ -15,4 +15,8 @@ def checked_weights(job: Job) -> tuple[Path, str]:
         raise FaceparityError(
             f"{weights} has the sha256 {found}, not {expected}. Replace the file."
         )
+    # A download is labelled with the start of the hash that it had when it arrived.
+    is_download = "weights" in job.inputs and weights.suffix == ".download"
+    if is_download and not found.startswith(weights.name.partition("-")[0]):
+        raise FaceparityError(f"The cache file {weights} is damaged. Delete it and run again.")
     return weights, found

@@ -14,26 +14,9 @@ from faceparity.report.page import preformatted, table_block
 from faceparity.report.table import Row, Table, columns, words
 
 PACKAGES = (
-    *(
-        "faceparity",
-        "snakemake",
-        "numpy",
-        "scipy",
-        "pandas",
-        "pyarrow",
-        "scikit-learn",
-        "faiss-cpu",
-    ),
-    *(
-        "torch",
-        "facenet-pytorch",
-        "onnxruntime",
-        "onnxruntime-gpu",
-        "betacal",
-        "pillow",
-        "matplotlib",
-    ),
-)
+    "faceparity", "snakemake", "numpy", "scipy", "pandas", "pyarrow", "scikit-learn", "faiss-cpu",
+    "torch", "facenet-pytorch", "onnxruntime", "onnxruntime-gpu", "betacal", "pillow", "matplotlib",
+)  # fmt: skip
 Fact = tuple[str, str, str]
 """A section, a name and a value."""
 

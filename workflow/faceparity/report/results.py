@@ -53,6 +53,11 @@ class Results:
     def is_synthetic(self) -> bool:
         return any(run["synthetic"] for run in self.available_runs)
 
+    def main_results(self, run: Run) -> list[dict[str, Any]]:
+        """What each method's jobs noted, under the first protocol, seed and K."""
+        wanted = {"main": True, "dataset": run["dataset"], "model": run["model"]}
+        return [result for result in self.about["results"] if wanted.items() <= result.items()]
+
     def varying(self, *free: str) -> pd.DataFrame:
         """The folds of the main results, and of those that differ only in the `free` settings."""
         main = {

@@ -1,16 +1,14 @@
 """A calibration study's report.html: verdicts first, provenance last."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
-import pandas as pd
 from markupsafe import Markup
 
 from faceparity.report import study_tables
 from faceparity.report.audit import tables as audit_tables
 from faceparity.report.audit.view import Audit, read_audits
 from faceparity.report.audit.words import conclusions, impostor_mix
-from faceparity.report.faircal.published import SOURCES, printed_pairs, why_not_judged
+from faceparity.report.faircal.comparison import PAPER_TABLES, pair_counts, reproduction
 from faceparity.report.page import (
     bullets,
     paragraph,
@@ -21,11 +19,9 @@ from faceparity.report.page import (
 )
 from faceparity.report.provenance import Fact, kept_banners, provenance_blocks
 from faceparity.report.results import Results, run_title
-from faceparity.report.table import SYNTHETIC, Row, Table, columns, distinct, number
+from faceparity.report.table import SYNTHETIC, Table, distinct
 from faceparity.report.verdicts import verdicts
 from faceparity.store.job import Job
-
-PAPER_TABLES = range(1, 11)
 
 
 def blocks(*tables: Table) -> list[Markup]:
@@ -48,7 +44,7 @@ def build(job: Job) -> str:
     noted = {"Warnings": [bullets(warnings)] if warnings else []}
     if paper:
         opening = {
-            "Verdicts": _reproduction(results, paper) + claims,
+            "Verdicts": reproduction(results, paper) + claims,
             **noted,
             "Tables": [rendered(paper / f"table_{number}.html") for number in PAPER_TABLES],
             "Figures": [rendered(folder / "figure.html") for folder in job.inputs["figures"]],
@@ -64,10 +60,11 @@ def build(job: Job) -> str:
             "By fold": claims + blocks(*summaries),
         }
     compared = len(about["protocols"]) > 1
+    counts = [pair_counts(results)] if paper else []
     sections = opening | {
         "Seeds": blocks(study_tables.seeds_table(results)),
         "Protocols": blocks(*study_tables.protocol_tables(results)) if compared else [],
-        "Dropped images": blocks(study_tables.losses_table(results), *_pair_counts(results, paper)),
+        "Dropped images": blocks(study_tables.losses_table(results), *counts),
         "Details": blocks(evidence, study_tables.fits_table(results)),
         "Provenance": provenance_blocks(job.settings, facts_of(results)),
     }
@@ -96,37 +93,6 @@ def _audit_sections(audits: list[Audit]) -> dict[str, list[Markup]]:
         ],
         "Gains": blocks(*(table for audit in audits for table in audit_tables.gain_tables(audit))),
     }
-
-
-def _reproduction(results: Results, paper: Path) -> list[Markup]:
-    """Counts each printed value once: Tables 5 to 7 repeat Tables 2 to 4."""
-    marks = pd.concat(
-        pd.read_csv(paper / f"table_{number}.csv", dtype=str, keep_default_na=False)
-        .filter(regex=r"^(dataset|model|method|global_.*|.*_verdict)$")
-        .pipe(lambda table: table.melt([c for c in table if not c.endswith("_verdict")]))
-        .assign(table=number - 3 if number in (5, 6, 7) else number)
-        for number in PAPER_TABLES[1:]
-    )
-    marks = marks[marks.value != ""].drop_duplicates()
-    lines = []
-    for run in results.runs:
-        own = marks[(marks.dataset == run["dataset"]) & (marks.model == run["model"])].value
-        reason = why_not_judged(run, results.protocol)
-        outcome = f"{(own == 'reproduced').sum()} of {len(own)} judged values are reproduced"
-        lines.append(f"{run_title(run)}: {f'not judged, as {reason}' if reason else outcome}.")
-    return [paragraph("Against the values that the paper prints:"), bullets(lines)]
-
-
-def _pair_counts(results: Results, paper: Path | None) -> list[Table]:
-    if not paper:
-        return []
-    rows = [
-        Row("", run_title(run), [number(n, digits=0) for n in counts])
-        for run in results.runs
-        if (counts := [*(printed_pairs(run, source) for source in SOURCES), run.get("kept_pairs")])
-    ]
-    headings = columns(*SOURCES.values(), "This run")
-    return [Table("Pairs left after preprocessing.", "", headings, rows, stub="Data set, model")]
 
 
 def warnings_of(results: Results) -> Iterator[str]:
@@ -160,10 +126,6 @@ def facts_of(results: Results) -> Iterator[Fact]:
         yield from (
             (section, f"{step} ran on", where) for step, where in run["devices"].items() if where
         )
-        for result in results.about["results"]:
-            if (
-                result["main"]
-                and "device" in result
-                and all(result[k] == run[k] for k in ("dataset", "model"))
-            ):
+        for result in results.main_results(run):
+            if "device" in result:
                 yield section, f"{result['method']} ran on", result["device"]

@@ -194,12 +194,8 @@ def losses_table(results: Results) -> Table:
 def fits_table(results: Results) -> Table:
     rows = []
     for run in results.available_runs:
-        for result in results.about["results"]:
-            if (
-                result["main"]
-                and result["maps"]
-                and all(result[k] == run[k] for k in ("dataset", "model"))
-            ):
+        for result in results.main_results(run):
+            if result["maps"]:
                 kinds = ("fitted", "separable", "global", "sentinel")
                 cells = [number(result["maps"].get(kind, 0), digits=0) for kind in kinds]
                 folds = result["occupancy"]

@@ -18,14 +18,19 @@ def attributes_of(table: pd.DataFrame) -> list[str]:
     return [name.partition(":")[2] for name in table if name.startswith((GROUP, SIDES[0]))]
 
 
+def shared_group(first: Ints, second: Ints) -> Ints:
+    """The group of both sides: UNKNOWN if a side's is, and MIXED if they differ."""
+    codes = np.where(first == second, first, MIXED)
+    codes[(first == UNKNOWN) | (second == UNKNOWN)] = UNKNOWN
+    return codes
+
+
 def pair_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, list[str]]:
-    """Each pair's group as an index into the names: UNKNOWN if a side is, MIXED if they differ."""
+    """Each pair's shared group, as an index into the names."""
     sides = [pairs[side + attribute].astype("category") for side in SIDES]
     names = sorted({name for side in sides for name in side.cat.categories})
     first, second = (side.cat.set_categories(names).cat.codes.to_numpy() for side in sides)
-    codes = np.where(first == second, first, MIXED)
-    codes[(first == UNKNOWN) | (second == UNKNOWN)] = UNKNOWN
-    return codes, names
+    return shared_group(first, second), names
 
 
 def units_of(scored: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, str]:

@@ -4,7 +4,20 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif")
+PICTURES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".gif",
+)
+# HEIC cannot be decoded, but is listed so that such a picture is counted as lost.
+PICTURES += (".jfif", ".jpe", ".avif", ".heic", ".heif")
 ARCHIVES = (".tar", ".tgz", ".tar.gz", ".zip")
 PACKS = (".rec", ".bin")
 TABLES = (".csv", ".txt", ".idx", *PACKS)

@@ -51,9 +51,7 @@ def _grid(rows: pd.DataFrame, everyone: pd.DataFrame, keys: list[str], value: st
     levels = {
         key: sorted(everyone[key].dropna().unique()) if key else [""] for key in (across, down)
     }
-    cells = rows.assign(**{"": ""}).groupby(
-        [rows.get(key, pd.Series("", rows.index)) for key in (down, across)]
-    )
+    cells = rows.groupby([rows.get(key, pd.Series("", rows.index)) for key in (down, across)])
     return cells[value].first().unstack().reindex(index=levels[down], columns=levels[across])
 
 
