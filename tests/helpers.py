@@ -18,12 +18,16 @@ SHARED = REPOSITORY.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared material is absent")
 
 
+def environment(home=REPOSITORY):
+    return os.environ | {"PYTHONPATH": str(home / "workflow")}
+
+
 def faceparity(folder, *arguments, home=REPOSITORY, status=0):
     """Run the command in a folder, with the library and the workflow under `home`."""
     done = subprocess.run(
         [sys.executable, "-m", "faceparity", *map(str, arguments)],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(home / "workflow")},
+        env=environment(home),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -53,6 +53,8 @@ def test_entries_merge_by_field_and_null_removes():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"models": {"arcface": {"precision": "bfloat16"}}}, "`precision` does not apply"),
+        ({"results": "out{1}"}, "results: Snakemake takes braces"),
         ({"sead": 1}, "sead: no such setting. Did you mean 'seed'"),
         ({"studies": {"x": {"run": {}}}}, "studies.x.run: no such setting. Did you mean 'runs'"),
         (
@@ -138,3 +140,16 @@ def test_light_layers_stay_light(modules, unwanted):
     assert not unwanted & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
+
+
+def test_bfloat16_has_embeddings_of_its_own_and_shares_the_detection(tmp_path):
+    (tmp_path / "face.jpg").touch()
+    keys = {}
+    for precision in (None, "float32", "bfloat16"):
+        config = {"datasets": {"lfw": {"root": str(tmp_path)}}}
+        plan = make_plan(config | {"models": {"webface": {"precision": precision}}})
+        steps = plan.graph.steps.values()
+        keys[precision] = {s.stage: s for s in steps if s.label in ("lfw-0", "lfw-webface-0")}
+    assert keys[None]["embed"].key == keys["float32"]["embed"].key != keys["bfloat16"]["embed"].key
+    assert keys["bfloat16"]["embed"].settings["options"]["precision"] == "bfloat16"
+    assert keys["bfloat16"]["detect"].key == keys[None]["detect"].key

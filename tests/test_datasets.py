@@ -171,6 +171,12 @@ def test_images_are_found_below_the_root_among_litter(tmp_path):
     ]
 
 
+def test_full_windows_paths_and_names_that_differ_only_in_their_ending(tmp_path):
+    files = [write(tmp_path / name) for name in ("a/1.jpg", "a/1.JPG", "b/1.jpg")]
+    names = ["C:/Users/me/faces/a/1.jpg", "C:/Users/me/faces/a/1.JPG", "C:/Users/me/faces/b/1.jpg"]
+    assert locate(names, tmp_path) == list(map(str, files))
+
+
 def test_two_copies_of_the_images_need_a_preference(tmp_path):
     for folder in ("bfw-cropped-aligned", "face-samples"):
         write(tmp_path / folder / "g/n/1.jpg")

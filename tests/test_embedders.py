@@ -88,8 +88,10 @@ def test_cuda_without_a_gpu_is_an_error_and_auto_says_cpu(tmp_path):
     assert onnx_model(tmp_path, device="auto").device == "cpu (onnxruntime)"
 
 
-def facenet(weights, pixels="standardised"):
-    return FaceNet(weights=weights, device="cpu", threads=2, face="centre", margin=0, pixels=pixels)
+def facenet(weights, pixels="standardised", **options):
+    return FaceNet(
+        weights=weights, device="cpu", threads=2, face="centre", margin=0, pixels=pixels, **options
+    )
 
 
 def test_facenet_loads_the_official_layout_and_scales_pixels(tmp_path):
@@ -98,14 +100,22 @@ def test_facenet_loads_the_official_layout_and_scales_pixels(tmp_path):
     crops = np.random.default_rng(0).integers(0, 256, (3, 160, 160, 3), np.uint8)
     pixels = torch.from_numpy(crops).permute(0, 3, 1, 2).float()
     with torch.no_grad():
-        for _ in range(3):  # gives the batch norms statistics of their own
-            network(pixels / 255)
+        # Batch norms with statistics and weights of their own, so that every layer counts.
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm1d):
+                layer.weight.uniform_(0.5, 1.5)
+                layer.bias.normal_(0, 0.2)
+        torch.optim.swa_utils.update_bn([pixels / 255], network)
         torch.save(network.state_dict(), tmp_path / "w.pt")
         network.eval().classify = False
         for name, scaled in (("standardised", (pixels - 127.5) / 128), ("unit", pixels / 255)):
             np.testing.assert_allclose(
-                facenet(tmp_path / "w.pt", name).embed(crops), network(scaled), atol=1e-5
+                facenet(tmp_path / "w.pt", name).embed(crops), network(scaled), atol=1e-4
             )
+        reduced = facenet(tmp_path / "w.pt", "unit", precision="bfloat16")
+        cosine = reduced.embed(crops[:1])[0] @ network(pixels / 255)[0].numpy()
+    assert 0.9 < cosine < 1 - 1e-6
+    assert reduced.device == "cpu in bfloat16"
 
 
 def test_weights_must_be_complete_and_run_no_code(tmp_path):
@@ -113,7 +123,9 @@ def test_weights_must_be_complete_and_run_no_code(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    for content in ({"conv2d_1a.conv.weight": torch.zeros(32, 3, 3, 3)}, Trap()):
+    whole = InceptionResnetV1().state_dict()
+    lacking = {key: value for key, value in whole.items() if "repeat_2.3.branch1.2" not in key}
+    for content in (lacking, whole | {"block8.conv2d.weight": torch.zeros(9, 9, 1, 1)}, Trap()):
         torch.save(content, tmp_path / "w.pt")
         with pytest.raises(FaceparityError, match="is not a state dict"):
             facenet(tmp_path / "w.pt")

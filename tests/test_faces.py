@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from facenet_pytorch import MTCNN, extract_face
@@ -8,7 +9,7 @@ from scipy.ndimage import map_coordinates
 from faceparity.datasets.drawn.faces import draw_face, new_person
 from faceparity.faces.align import TEMPLATE, BoxCrop, LandmarkWarp, choose_face
 from faceparity.faces.detect import Detector
-from faceparity.faces.pictures import Unreadable, load_picture
+from faceparity.faces.pictures import Unreadable, load_ahead, load_picture
 
 
 def face(seed, size=(108, 124)):
@@ -91,3 +92,16 @@ def test_unusable_files_give_their_reason(tmp_path):
     Image.new("1", (9000, 9000)).save(huge := tmp_path / "huge.png")
     found = [load_picture(name) for name in (str(cut), str(huge), "")]
     assert found == [*map(Unreadable, ("unreadable file", "too many pixels", "missing file"))]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_batches_end_with_their_chunk_or_their_pixels(tmp_path, monkeypatch, threads):
+    files = [str(tmp_path / f"{n}.png") for n in range(70)]
+    for number, file in enumerate(files[:-1]):
+        Image.new("L", (100, 100) if number in (3, 5) else (2, 2), number).save(file)
+    monkeypatch.setattr("faceparity.faces.pictures.PIXELS_AT_ONCE", 15_000)
+    batches = list(load_ahead(pd.DataFrame({"file": files, "offset": 0, "length": 0}), threads))
+    assert [len(batch) for batch in batches] == [6, 58, 6]
+    *pictures, absent = (picture for batch in batches for picture in batch)
+    assert [picture.getpixel((0, 0))[0] for picture in pictures] == list(range(69))
+    assert isinstance(absent, Unreadable)

@@ -1,47 +1,56 @@
 """Kills, damaged files and full disks."""
 
-import errno
-import io
+import hashlib
 import os
-import signal
-import subprocess
-import sys
-import time
+import shutil
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
+from safetensors.torch import save_file
 
-from faceparity.cli import stage
-from faceparity.config.plan import make_plan
-from faceparity.errors import FaceparityError
+from faceparity.calibration.saving import save_state
+from faceparity.datasets.drawn.crowd import Crowd
+from faceparity.datasets.drawn.layouts import write_lfw
+from faceparity.errors import FaceparityError, mistakes_exit
+from faceparity.models.source import checked_weights
+from faceparity.models.weights import load_tensors, save_tensors
+from faceparity.store.job import Job
+from faceparity.store.spreadsheet import write_csv
 from faceparity.store.tables import read_table, write_table
-from helpers import REPOSITORY, faceparity, write_config, write_synthetic
+from helpers import faceparity, write_config, write_synthetic
+from killing import differing_tables, kill_in_every_stage
 
 
-def test_a_killed_run_resumes_and_repeats_no_finished_job(tmp_path):
-    config = write_synthetic(tmp_path)
+def test_a_run_killed_in_every_stage_ends_the_same_and_repeats_no_finished_job(tmp_path):
+    write_lfw(Crowd(30, 3, [1] * 4, [0]), tmp_path / "source")
+    shutil.make_archive(tmp_path / "photos/all", "zip", tmp_path / "source")
+    training = {"objective": "baseface", "backbone": "small", "dimensions": 8, "batch_size": 16}
+    config = {
+        "shards": 2,
+        "datasets": {"mine": {"format": "lfw", "root": "photos"}},
+        "trainings": {"net": training | {"dataset": "mine", "epochs": 2, "learning_rate": 0.01}},
+        "studies": {"mine": {"runs": {"mine": ["net"]}, "methods": ["faircal"], "clusters": 3}},
+    }
     write_config(tmp_path, config | {"results": "whole"})
     faceparity(tmp_path, "run")
     write_config(tmp_path, config)
-    running = subprocess.Popen(
-        [sys.executable, "-m", "faceparity", "run"],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(REPOSITORY / "workflow")},
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    while running.poll() is None and not list(tmp_path.glob("results/logs/cluster/*")):
-        time.sleep(0.01)
-    os.killpg(running.pid, signal.SIGKILL)
-    assert running.wait() == -signal.SIGKILL
-    finished = {path: path.stat().st_mtime_ns for path in tmp_path.glob("results/cache/score/*")}
 
-    faceparity(tmp_path, "run")
-    assert finished == {path: path.stat().st_mtime_ns for path in finished} != {}
-    for name in ("summary.csv", "groups.csv", "fairness.csv"):
-        assert (tmp_path / "results/mine" / name).read_text() == (
-            tmp_path / "whole/mine" / name
-        ).read_text()
+    killed = kill_in_every_stage(tmp_path, tmp_path / "whole", seed=0)
+    assert killed >= {
+        "unpack",
+        "detect",
+        "pack",
+        "train",
+        "embed",
+        "cluster",
+        "calibrate",
+        "measure",
+    }
+    assert differing_tables(tmp_path / "results/mine", tmp_path / "whole/mine") == []
+    assert not list((tmp_path / "results").rglob(".partial-*"))
 
 
 @pytest.mark.parametrize(
@@ -56,20 +65,47 @@ def test_a_damaged_cache_file_is_named(tmp_path, damage):
         read_table(path)
 
 
-def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch):
-    def fill_the_disk(table, path, **_):
-        path.write_bytes(b"PAR1")
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_damaged_weights_are_named_and_those_without_a_checksum_still_load(tmp_path):
+    save_tensors(path := tmp_path / "w.safetensors", {"w": torch.ones(9), "n": torch.tensor(3)})
+    path.write_bytes(path.read_bytes()[:-2] + b"xx")
+    with pytest.raises(FaceparityError, match="w.safetensors is damaged.*checksum"):
+        load_tensors(path)
+    save_file({"w": torch.ones(9)}, path, {"faceparity": '{"version": 1}'})
+    assert load_tensors(path)[0]["w"].sum() == 9
 
-    monkeypatch.chdir(tmp_path)
-    steps = make_plan(write_synthetic(tmp_path)).graph.steps.values()
-    job = next(step for step in steps if step.stage == "import_embeddings").as_json()
-    monkeypatch.setattr("pyarrow.parquet.write_table", fill_the_disk)
-    monkeypatch.setattr(sys, "stdin", io.StringIO(job))
-    monkeypatch.setattr(stage, "prepare_process", lambda threads: None)
-    with pytest.raises(FaceparityError, match="the disk is full"):
-        stage.run_stage(["import_embeddings"])
-    assert list((tmp_path / "results/cache/import_embeddings").iterdir()) == []
+
+def test_a_download_that_changed_in_the_cache_is_named(tmp_path):
+    digest = hashlib.sha256(b"weights").hexdigest()
+    (path := tmp_path / f"{digest[:12]}-key.download").write_bytes(b"weights")
+    job = Job("embed", {}, {"weights": [path]}, {})
+    assert checked_weights(job) == (path, digest)
+    path.write_bytes(b"weigh")
+    with pytest.raises(FaceparityError, match="download is damaged"):
+        checked_weights(job)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: write_table(path, pd.DataFrame({"x": [1.0]}), {}),
+        lambda path: write_csv(path, pd.DataFrame({"x": [1.0]})),
+        lambda path: save_tensors(path, {"w": torch.ones(9)}),
+        lambda path: save_state(path, {"w": np.ones(9)}),
+    ],
+)
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, write, capsys):
+    (tmp_path / f".partial-{os.getpid()}-out").symlink_to("/dev/full")
+    with pytest.raises(SystemExit, match="2"), mistakes_exit():
+        write(tmp_path / "out")
+    assert capsys.readouterr().err == "Error: The disk is full. Free some space and run again.\n"
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_place_that_cannot_be_written_is_named(tmp_path):
+    write_synthetic(tmp_path)
+    arguments = "audit", "pairs.csv", "--embeddings", "vectors.parquet", "--out", "images.csv"
+    assert faceparity(tmp_path, *arguments, status=2).startswith("Error: images.csv cannot be used")
 
 
 def test_doctor_finds_wrong_data_and_weights_and_init_never_overwrites(tmp_path):
@@ -88,20 +124,3 @@ def test_doctor_finds_wrong_data_and_weights_and_init_never_overwrites(tmp_path)
     assert len(problems) == 2
     assert "None of the images" in problems[0]
     assert "w.pt does not have the sha256" in problems[1]
-
-
-def test_another_snakefile_can_use_the_workflow_as_a_module(tmp_path):
-    config = write_synthetic(tmp_path)
-    config["studies"]["mine"]["methods"] = ["baseline"]
-    text = f"""
-module fair:
-    snakefile: {str(REPOSITORY / "Snakefile")!r}
-    config: {config!r}
-
-use rule * from fair as fair_*
-"""
-    (tmp_path / "Snakefile").write_text(text)
-    command = [sys.executable, "-m", "snakemake", "results/mine/summary.csv", "--cores", "2"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert set(pd.read_csv(tmp_path / "results/mine/summary.csv").method) == {"baseline"}

@@ -68,10 +68,22 @@ def test_archives_stay_in_their_folder_and_under_the_limit(tmp_path, monkeypatch
         tar.addfile(tarfile.TarInfo("../outside"))
     with pytest.raises(FaceparityError, match="cannot be unpacked"):
         fetch.unpack(tmp_path / "a.tar", "a.tar", folder)
+    link = tarfile.TarInfo("link")
+    link.type, link.linkname = tarfile.SYMTYPE, ".."
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.addfile(link)
+        tar.addfile(tarfile.TarInfo("link/outside"))
+    with pytest.raises(FaceparityError, match="cannot be unpacked"):
+        fetch.unpack(tmp_path / "a.tar", "a.tar", folder)
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped:
         zipped.writestr("../outside", "text")
     fetch.unpack(tmp_path / "a.zip", "a.zip", folder)
     assert not (tmp_path / "outside").exists()
+    locked = bytearray((tmp_path / "a.zip").read_bytes())
+    locked[locked.index(b"PK\x01\x02") + 8] |= 1
+    (tmp_path / "locked.zip").write_bytes(locked)
+    with pytest.raises(FaceparityError, match="encrypted.*Unpack it yourself"):
+        fetch.unpack(tmp_path / "locked.zip", "locked.zip", folder)
     monkeypatch.setattr(fetch, "MAX_UNPACKED_BYTES", 3)
     with pytest.raises(FaceparityError, match="over the limit"):
         fetch.unpack(tmp_path / "a.zip", "a.zip", folder)

@@ -1,0 +1,154 @@
+"""Sharing GPUs and cores. The cards and their memory errors are stand-ins."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from faceparity.cli import cards
+from faceparity.config import threads
+from faceparity.config.schema import Config
+from faceparity.config.stages import STAGES
+from faceparity.errors import FaceparityError
+from faceparity.faces.detect import Detector
+from faceparity.models.device import Inference, choose_device
+from helpers import REPOSITORY, faceparity, write_config
+from test_embedders import CROPS, onnx_model
+from test_faces import face
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def three_cards(monkeypatch, tmp_path):
+    current = [0]
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(cards, "SECONDS_BETWEEN_TRIES", 0.01)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    for name, stand_in in {
+        "is_available": lambda: True,
+        "device_count": lambda: 3,
+        "get_device_properties": lambda number: SimpleNamespace(uuid="abc"[number]),
+        "set_device": current.append,
+        "current_device": lambda: current[-1],
+        "empty_cache": lambda: None,
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+
+
+def test_jobs_take_different_cards_and_the_next_waits_for_one(three_cards, monkeypatch):
+    taken, waiting = [], threading.Event()
+    monkeypatch.setattr(cards.log, "log", lambda *_: waiting.set())
+
+    def last():
+        with cards.own_cards(1):
+            taken.append(choose_device("auto").index)
+
+    with cards.own_cards(1), cards.own_cards(1):
+        taken.append(choose_device("auto").index)
+        with cards.own_cards(1):
+            taken.append(choose_device("auto").index)
+            (thread := threading.Thread(target=last)).start()
+            assert waiting.wait(60)
+            assert taken == [1, 2]
+        thread.join()
+    assert taken == [1, 2, 2]
+
+
+def test_a_training_shows_its_processes_only_its_own_cards(three_cards):
+    with cards.own_cards(1), cards.own_cards(2):
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,7"
+    with pytest.raises(FaceparityError, match="there are 3 GPUs"), cards.own_cards(4):
+        pass
+
+
+def test_a_killed_job_frees_its_card(tmp_path):
+    script = (
+        "import sys, pathlib; from faceparity.cli.cards import take_cards\n"
+        "with take_cards('ab', 1, pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        ExitStack() as held,
+        subprocess.Popen([sys.executable, "-c", script, tmp_path], **pipes) as job,
+    ):
+        job.stdout.readline()
+        assert held.enter_context(cards.take_cards("ab", 1, tmp_path)) == [1]
+        job.kill()
+        assert held.enter_context(cards.take_cards("ab", 1, tmp_path)) == [0]
+
+
+def test_torch_batches_shrink_for_good():
+    sizes = []
+
+    def doubled(batch):
+        sizes.append(len(batch))
+        if len(batch) > 3:
+            raise torch.OutOfMemoryError
+        return 2 * batch
+
+    inference = Inference(CPU)
+    for _ in range(2):
+        assert inference.run(doubled, torch.arange(8), 64).tolist() == list(range(0, 16, 2))
+    assert sizes == [8, 4] + [2] * 8
+
+
+def test_onnx_batches_shrink(tmp_path):
+    model = onnx_model(tmp_path, ("n", 3, 8, 8))
+    expected, session = model.embed(CROPS), model._session
+
+    def run(outputs, feed):
+        if len(feed["data"]) > 2:
+            raise RuntimeError("Failed to allocate memory for requested buffer of size 9")
+        return session.run(outputs, feed)
+
+    model._session = SimpleNamespace(run=run)
+    np.testing.assert_allclose(model.embed(CROPS), expected, atol=0.01)
+
+
+def test_detection_batches_shrink():
+    pictures, detector = [face(n) for n in range(3)], Detector(CPU)
+    expected, cascade = detector.detect(pictures), detector._cascade
+
+    def one_at_most(pixels):
+        if len(pixels) > 1:
+            raise torch.OutOfMemoryError
+        return cascade(pixels)
+
+    detector._cascade = one_at_most
+    np.testing.assert_allclose(detector.detect(pictures), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("device", "count", "each"), [("auto", 0, 4), ("auto", 2, 16), ("cpu", 2, 4)]
+)
+def test_the_cores_go_to_the_shards_that_can_run(monkeypatch, device, count, each):
+    monkeypatch.setattr(threads, "_likely_cards", lambda: count)
+    assert threads.image_threads(Config(device=device, shards=8), 32) == each
+
+
+def test_every_job_declares_its_needs_and_asks_for_a_gpu_if_it_takes_one(tmp_path):
+    write_config(tmp_path, {"device": "cuda"})
+    jobs = faceparity(tmp_path, "run", "--dry-run").split("rule ")[1:]
+    needs = {
+        job.partition(":")[0]: job.partition("resources: ")[2].partition("\n")[0] for job in jobs
+    }
+    stages = needs.keys() & STAGES.keys()
+    assert all("mem_mb=" in needs[stage] and "runtime=" in needs[stage] for stage in stages)
+    assert {s for s in stages if "gpu=1" in needs[s]} == {s for s in STAGES if STAGES[s].gpu}
+
+
+def test_the_slurm_profile_keeps_the_default_ones_settings():
+    usual, slurm = (
+        yaml.safe_load((REPOSITORY / "profiles" / name / "config.yaml").read_text())
+        for name in ("default", "slurm")
+    )
+    assert usual.items() <= slurm.items()
+    assert slurm["set-threads"].keys() <= STAGES.keys()
