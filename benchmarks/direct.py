@@ -23,6 +23,6 @@ def outputs_of(stage: str, config: Path) -> list[File]:
 
 
 if __name__ == "__main__":
-    prepare_process(threads=1)
+    prepare_process()
     import_module(f"faceparity.stages.{sys.argv[1]}")  # so that the workers share its libraries
     build(outputs_of(sys.argv[1], Path("config.yaml")), usable_cores(), "cpu")

@@ -15,7 +15,6 @@ from benchmarks.findings import Check, Finding
 from benchmarks.material import Material
 from faceparity.calibration.adversarial import TRAINING_SHARE, Recipe, learn_projection
 from faceparity.calibration.methods.agenda import Agenda
-from faceparity.cli.runner import usable_cores
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import resized
 from faceparity.faces.detect import Detector
@@ -78,7 +77,7 @@ def _embedders(folder: Path, material: Material) -> dict[str, Callable[..., Embe
 def _embedding(
     name: str, make: Callable[..., Embedder], pictures: Sequence[Image.Image], device: str
 ) -> Iterator[Finding]:
-    make = partial(make, threads=usable_cores(), face="centre")
+    make = partial(make, face="centre")
     on_cpu = make(device="cpu")
     crops = np.stack([resized(picture, on_cpu.crop.size) for picture in pictures])
     expected = on_cpu.embed(crops[:CHUNK])

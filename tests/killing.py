@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,9 +23,8 @@ def _finished_outputs(said):
 def _await_moment(running, results, reference, spared, chance):
     """Wait for a job of a stage not yet killed, and then for a random time or for its first write.
     None if the run ends first."""
-    earlier = set(results.glob("logs/*/*"))
     while running.poll() is None:
-        for log in set(results.glob("logs/*/*")) - earlier:
+        for log in results.glob("logs/*/*"):
             if (stage := log.parent.name) in spared:
                 continue
             records = list((reference / "benchmarks" / stage).glob("*.tsv"))
@@ -45,6 +45,7 @@ def kill_in_every_stage(folder, reference, seed):
     same study's results, which tell how long its jobs take."""
     chance, killed, finished = random.Random(seed), set(), {}
     while True:
+        shutil.rmtree(folder / "results/logs", ignore_errors=True)
         with (folder / "output.txt").open("w") as output:
             running = subprocess.Popen(
                 [sys.executable, "-m", "faceparity", "run"],

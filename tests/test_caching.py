@@ -145,10 +145,10 @@ def test_any_stage_can_be_forced(folder, rule):
 
 def test_shards_and_cores_do_not_change_the_numbers(folder):
     before = pd.read_parquet(folder / "results/mine/predictions.parquet")
-    change(folder, shards=3)
-    faceparity(folder, "run")
-    after = pd.read_parquet(folder / "results/mine/predictions.parquet")
-    pd.testing.assert_frame_equal(before, after, check_exact=True)
+    for arguments in (["--cores", "10", "-R", "detect"], ["--config", "shards=3"]):
+        faceparity(folder, "run", *arguments)
+        after = pd.read_parquet(folder / "results/mine/predictions.parquet")
+        pd.testing.assert_frame_equal(before, after, check_exact=True)
 
 
 def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):

@@ -45,7 +45,6 @@ def onnx_model(tmp_path, shape=(1, 3, 8, 8), flatten=(0, -1), spatial=None, **op
     )
     usual = {
         "device": "cpu",
-        "threads": 1,
         "face": "centre",
         "channels": "rgb",
         "mean": 0,
@@ -89,9 +88,7 @@ def test_cuda_without_a_gpu_is_an_error_and_auto_says_cpu(tmp_path):
 
 
 def facenet(weights, pixels="standardised", **options):
-    return FaceNet(
-        weights=weights, device="cpu", threads=2, face="centre", margin=0, pixels=pixels, **options
-    )
+    return FaceNet(weights=weights, device="cpu", face="centre", margin=0, pixels=pixels, **options)
 
 
 def test_facenet_loads_the_official_layout_and_scales_pixels(tmp_path):

@@ -10,7 +10,7 @@ rule detect:
         BENCHMARKS / "detect/{job}.tsv"
     threads: IMAGE_THREADS
     resources:
-        mem_mb=3000,
+        mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
         runtime=720,
         gpu=GPUS,
     params:
@@ -31,7 +31,7 @@ rule embed:
         BENCHMARKS / "embed/{job}.tsv"
     threads: IMAGE_THREADS
     resources:
-        mem_mb=3000,
+        mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
         runtime=720,
         gpu=GPUS,
     params:

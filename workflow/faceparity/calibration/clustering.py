@@ -1,7 +1,6 @@
 """Cluster each fold's calibration images, and assign every image."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +13,7 @@ from faceparity.calibration.mixture import Component, fit_mixture, likeliest_com
 from faceparity.calibration.splits import images_in, splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.similarity import unit_length
+from faceparity.parallel import in_order
 from faceparity.progress import Progress
 
 
@@ -62,7 +62,7 @@ def assign(points: Floats, centres: Floats, mixture: Sequence[Component]) -> Int
 def cluster_folds(
     scored: pd.DataFrame, embeddings: Floats, how: Clustering, threads: int = 1
 ) -> dict[int, Ints]:
-    """Each image's cluster, by test fold. Threads take whole folds."""
+    """Each image's cluster, by test fold."""
     points = unit_length(embeddings) if how.normalise_embeddings else embeddings
     folds = dict(calibration_images(scored, len(points), how.clusters))
     progress = Progress(len(folds), "folds")
@@ -74,8 +74,7 @@ def cluster_folds(
         progress.advance()
         return labels
 
-    with ThreadPoolExecutor(threads) as pool:
-        return dict(zip(folds, pool.map(labels_from, folds.values()), strict=True))
+    return dict(zip(folds, in_order(labels_from, folds.values(), threads), strict=True))
 
 
 def clusters_table(assigned: Mapping[int, Ints]) -> pd.DataFrame:

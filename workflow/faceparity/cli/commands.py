@@ -118,7 +118,7 @@ def audit(
 
     With a limit, the exit status is 0 for pass, 1 for fail and 3 for undecided.
     """
-    prepare_process(threads=1)  # as in the workflow, so that both give the same numbers
+    prepare_process()  # as in the workflow, so that both give the same numbers
     from faceparity.cli import audit as command
 
     if clusters and clusters_from:

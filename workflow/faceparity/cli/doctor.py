@@ -120,9 +120,7 @@ def _gpu(wanted: str) -> Iterator[Finding]:
     try:
         yield (
             "ok",
-            device_of(
-                open_session(to_onnx(torch.nn.Conv2d(3, 1, 1), (3, 2, 2)), "cuda", 1), "cuda"
-            ),
+            device_of(open_session(to_onnx(torch.nn.Conv2d(3, 1, 1), (3, 2, 2)), "cuda"), "cuda"),
         )
     except FaceparityError:
         yield (

@@ -10,8 +10,9 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-def prepare_process(threads: int) -> None:
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
+def prepare_process() -> None:
+    # faceparity.parallel says why. Only training asks for more, by its own settings.
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     # Importing torch makes a great many lasting objects. Searching them for garbage, on the way
     # and at exit, can take longer than the job.
     gc.set_threshold(200_000)

@@ -12,7 +12,6 @@ from functools import cache
 
 from faceparity.cli.stage import run_job
 from faceparity.config.planning.graph import File, Step, upstream_of
-from faceparity.config.stages import STAGES
 from faceparity.errors import FaceparityError
 from faceparity.progress import NOTICE
 from faceparity.store.job import Job
@@ -57,7 +56,7 @@ def build(files: Iterable[File], workers: int, device: str = "auto") -> None:
         return max((1 + chain_after(later) for later in steps if step in needs[later]), default=0)
 
     def job_of(step: Step) -> Job:
-        threads = workers if STAGES[step.stage].by_fold else 1
+        threads = workers if step.stage == "cluster" else 1  # most of the others wait for it
         return Job.from_json(step.as_json(), device=device, threads=threads)
 
     waiting = sorted(steps, key=lambda step: (-chain_after(step), step.stage, step.name))

@@ -15,13 +15,9 @@ from faceparity.store.files import MISTAKE_FILE, RESULTS_MARKER
 from faceparity.store.job import Job
 
 
-def _about(stage: str) -> Stage:
-    return STAGES.get(stage, Stage())
-
-
 def run_job(stage: str, job: Job) -> None:
     module = import_module(f"faceparity.stages.{stage}")
-    if job.device == "cpu" or not _about(stage).gpu:
+    if job.device == "cpu" or not STAGES.get(stage, Stage()).gpu:
         module.run(job)
         return
     from faceparity.cli.cards import own_cards
@@ -41,7 +37,7 @@ def run_stage(arguments: list[str]) -> None:
     parser.add_argument("--log", type=Path)
     parser.add_argument("--job", type=Path, help="read the job from this file instead")
     given = parser.parse_args(arguments)
-    prepare_process(1 if _about(given.stage).by_fold else given.threads)
+    prepare_process()
     job = Job.from_json(
         given.job.read_text("utf-8") if given.job else sys.stdin.read(),
         device=given.device,

@@ -13,8 +13,6 @@ class Stage:
     costly: bool = False
     """Whether a run says why it is out of date."""
     keyed_by_code: bool = True
-    by_fold: bool = False
-    """Its threads each take a fold, and the libraries under them keep to one."""
     gpu: bool = False
     """Whether it takes a GPU where there is one."""
 
@@ -40,7 +38,7 @@ STAGES = {
     "project": Stage(),
     "import_embeddings": Stage(),
     "score": Stage(_tables("scores", "losses")),
-    "cluster": Stage(by_fold=True),
+    "cluster": Stage(),
     "prepare_pycave": Stage(),
     "cluster_pycave": Stage(keyed_by_code=False),
     "calibrate": Stage(_tables("predictions", "thresholds")),

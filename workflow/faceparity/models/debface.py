@@ -8,7 +8,7 @@ import torch
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import Choice, Crop, LandmarkWarp
-from faceparity.models.device import Inference, Precision
+from faceparity.models.device import Inference, Precision, choose_device
 from faceparity.models.weights import load_model
 
 
@@ -18,12 +18,11 @@ class DebFace:
         *,
         weights: Path,
         device: str,
-        threads: int,
         face: Choice = "centre",
         output: str | None = None,
         precision: Precision = "float32",
     ) -> None:
-        self._weights, self._inference = weights, Inference.start(device, threads, precision)
+        self._weights, self._inference = weights, Inference(choose_device(device), precision)
         self._model = load_model(weights).to(self._inference.device)
         self._model.choose_output(output)
         self.crop: Crop = LandmarkWarp(face)

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -42,11 +42,6 @@ class Inference:
     precision: Precision = "float32"
     largest_batch: int | None = None
     """Learnt by running out of memory."""
-
-    @classmethod
-    def start(cls, wanted: str, threads: int, precision: Precision) -> Self:
-        torch.set_num_threads(threads)
-        return cls(choose_device(wanted), precision)
 
     def __str__(self) -> str:
         return describe(self.device) + " in bfloat16" * (self.precision == "bfloat16")

@@ -8,7 +8,7 @@ import torch
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import BoxCrop, Choice, Crop
-from faceparity.models.device import Inference, Precision
+from faceparity.models.device import Inference, Precision, choose_device
 from faceparity.networks.inception import InceptionResnet
 
 PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
@@ -33,13 +33,12 @@ class FaceNet:
         *,
         weights: Path,
         device: str,
-        threads: int,
         face: Choice,
         margin: int,
         pixels: Literal["standardised", "unit"],
         precision: Precision = "float32",
     ) -> None:
-        self._inference = Inference.start(device, threads, precision)
+        self._inference = Inference(choose_device(device), precision)
         self._network = load_facenet(weights, self._inference.device)
         self._mean, self._std = PIXEL_SCALES[pixels]
         self.crop: Crop = BoxCrop(face, margin)

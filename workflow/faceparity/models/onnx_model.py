@@ -24,9 +24,9 @@ INPUT_TYPES = {
 log = logging.getLogger(__name__)
 
 
-def open_session(model: bytes, device: str, threads: int) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = 1
     options.log_severity_level = 4
     providers: list[Any] = [CPU]
     if device != "cpu" and CUDA in onnxruntime.get_available_providers():
@@ -67,7 +67,6 @@ class OnnxModel:
         *,
         weights: Path,
         device: str,
-        threads: int,
         face: Choice,
         channels: Literal["rgb", "bgr"],
         mean: float,
@@ -78,7 +77,7 @@ class OnnxModel:
         try:
             model = onnx.load(weights, format="protobuf")
             self._refuse_old_batch_norm(model)
-            self._session = open_session(model.SerializeToString(), device, threads)
+            self._session = open_session(model.SerializeToString(), device)
         except FaceparityError:
             raise
         except Exception as error:  # onnxruntime's errors share no base class
@@ -86,7 +85,7 @@ class OnnxModel:
         self.device = device_of(self._session, device)
         self.crop: Crop = LandmarkWarp(face, self._read_input())
         if self.fixed_batch:
-            self._try_batching(model, device, threads)
+            self._try_batching(model, device)
 
     def embed(self, crops: Pixels) -> Floats:
         step = self.fixed_batch
@@ -135,13 +134,13 @@ class OnnxModel:
             "images, such as [N, 3, 112, 112]."
         )
 
-    def _try_batching(self, model: onnx.ModelProto, device: str, threads: int) -> None:
+    def _try_batching(self, model: onnx.ModelProto, device: str) -> None:
         """Free the batch size, if the network then gives the same results as before."""
         size = self.crop.size
         probe = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)
         expected = self.embed(probe)
         try:
-            session = open_session(with_free_batch(model), device, threads)
+            session = open_session(with_free_batch(model), device)
             agrees = (
                 np.abs(self._run(session, probe) - expected).max() <= 1e-4 * np.abs(expected).max()
             )

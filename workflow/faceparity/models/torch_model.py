@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import Choice, Crop, LandmarkWarp
-from faceparity.models.device import Inference, Precision
+from faceparity.models.device import Inference, Precision, choose_device
 from faceparity.store.job import load_plugin
 
 
@@ -20,7 +20,6 @@ class TorchModel:
         *,
         weights: Path,
         device: str,
-        threads: int,
         face: Choice,
         network: str,
         arguments: Mapping[str, Any],
@@ -30,7 +29,7 @@ class TorchModel:
         std: float,
         precision: Precision = "float32",
     ) -> None:
-        self._inference = Inference.start(device, threads, precision)
+        self._inference = Inference(choose_device(device), precision)
         self._channels, self._mean, self._std = channels, mean, std
         self._network = load_plugin(network)(**arguments)
         try:

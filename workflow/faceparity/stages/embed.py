@@ -1,13 +1,10 @@
 """Crop and embed one shard of a data set's faces with one model."""
 
 import logging
-from collections.abc import Iterator
 
-from faceparity.arrays import Pixels
 from faceparity.faces.crops import cut_chunks
 from faceparity.models.embedder import embed_chunks
 from faceparity.models.source import checked_weights
-from faceparity.progress import Progress
 from faceparity.store.embeddings import embeddings_table
 from faceparity.store.job import Job
 from faceparity.store.tables import read_notes, read_table, write_output
@@ -15,19 +12,12 @@ from faceparity.store.tables import read_notes, read_table, write_output
 
 def run(job: Job) -> None:
     weights, sha256 = checked_weights(job)
-    embedder = job.plugin()(
-        weights=weights, device=job.device, threads=job.threads, **job.settings["options"]
-    )
+    embedder = job.plugin()(weights=weights, device=job.device, **job.settings["options"])
     logging.info("Device: %s", embedder.device)
     faces = read_table(job.input("faces"))
-    progress = Progress(len(faces), "images")
-
-    def chunks() -> Iterator[list[Pixels | str]]:
-        for chunk in cut_chunks(faces, embedder.crop, job.threads):
-            yield chunk
-            progress.advance(len(chunk))
-
-    problems, vectors = embed_chunks(embedder, chunks(), len(faces))
+    chunks = cut_chunks(faces, embedder.crop, job.threads)
+    threads = job.threads if embedder.device.startswith("cpu") else 1
+    problems, vectors = embed_chunks(embedder, chunks, len(faces), threads)
     write_output(
         job,
         "table",

@@ -12,9 +12,7 @@ from faceparity.store.tables import column_vectors, read_arrow, read_notes, writ
 def run(job: Job) -> None:
     weights, sha256 = checked_weights(job)
     # One linear layer is not worth a wait for a GPU.
-    model = DebFace(
-        weights=weights, device="cpu", threads=job.threads, output=job.settings["output"]
-    )
+    model = DebFace(weights=weights, device="cpu", output=job.settings["output"])
     logging.info("Device: %s", model.device)
     table = read_arrow(job.input("embeddings"))
     about = table.drop_columns("embedding").to_pandas()
