@@ -64,12 +64,12 @@ def faces(folder: Path, material: Material) -> Iterator[Finding]:
 
 
 def precision(folder: Path, material: Material) -> Iterator[Finding]:
-    names, costs, vectors = _copy(material.pictures(64), folder / "pictures"), [], []
+    names, costs, vectors = _copy(material.pictures(PICTURES), folder / "pictures"), [], []
     for name in ("bfloat16", "float32"):
         study = _study(folder, material.facenets[:1], name)
         costs.append(study.direct("embed"))
         vectors.append(_vectors(study, 0, names))
-    yield Timing(f"64 {material.kind} in bfloat16, against float32", costs[0], costs[1])
+    yield Timing(f"{PICTURES} {material.kind} in bfloat16, against float32", *costs)
     yield Check("bfloat16, 1 - the mean cosine with float32", 1 - _cosines(*vectors).mean(), 1e-3)
 
 
