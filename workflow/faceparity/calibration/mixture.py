@@ -1,22 +1,25 @@
 """A full-covariance Gaussian mixture, fitted by EM.
 
-It takes the same steps as scikit-learn's, but saves work in two exact ways. A component with few
-points is a low-rank update of the ridge, so the Woodbury identity applies. And in high dimensions
-most components stop changing at once, so their densities are not computed again.
+It takes the same steps as scikit-learn's, but saves work in three exact ways. A component with few
+points is a low-rank update of the ridge, so the Woodbury identity applies. Most points are shown to
+be far from a component by their first coordinates alone. And in high dimensions most components
+stop changing at once, so their densities are not computed again.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import scipy  # loads its slow submodules on first use, which k-means never makes
 
-from faceparity.arrays import Floats, Ints
+from faceparity.arrays import Bools, Floats, Ints
 
 MAX_STEPS = 100
 TOLERANCE = 1e-3
 NEGLIGIBLE_SHARE = 1e-12
+NEGLIGIBLE_GAP = 40
+"""Between log densities: a share far under the negligible one, even after rounding."""
 EMPTY_MASS = 10 * np.finfo(np.float64).eps
 POINTS_AT_ONCE = 1024
 
@@ -77,26 +80,51 @@ def log_densities(points: Floats, components: Sequence[Component]) -> Floats:
     return densities
 
 
+class _Densities:
+    """Log densities by component and point. Where one is negligible, it may be an upper bound."""
+
+    def __init__(self, points: Floats, count: int, ridge: float) -> None:
+        self.points, self.ridge = points, ridge
+        self.leading = points[:, : -(-points.shape[1] // 4)].copy()
+        self.components: dict[int, Component] = {}
+        self.values = np.empty((count, len(points)))
+        self.exact = np.zeros(self.values.shape, bool)
+
+    def refit(self, shares: Floats, changed: Ints) -> None:
+        marginals = []
+        for index in changed.tolist():
+            whole = self.components[index] = Component.fit(self.points, shares[index], self.ridge)
+            # No Mahalanobis distance is shorter than its part in the leading coordinates.
+            marginal = Component.fit(self.leading, shares[index], self.ridge)
+            marginals.append(replace(marginal, log_scale=whole.log_scale))
+        self.values[changed], self.exact[changed] = log_densities(self.leading, marginals), False
+        self._make_exact(shares == shares.max(axis=0))
+        floor = self.values.max(axis=0, where=self.exact, initial=-np.inf) - NEGLIGIBLE_GAP
+        self._make_exact(self.values > floor)
+
+    def _make_exact(self, wanted: Bools) -> None:
+        for index, lacking in enumerate(wanted & ~self.exact):
+            (found,) = log_densities(self.points[lacking], [self.components[index]])
+            self.values[index, lacking], self.exact[index, lacking] = found, True
+
+
 def fit_mixture(
     points: Floats, start: Ints, count: int, ridge: float
 ) -> tuple[list[Component], Ints]:
     """The components, from the hard assignment `start`, and each point's likeliest one."""
     shares: Floats = (start == np.arange(count)[:, None]).astype(np.float64)
-    components = [Component.fit(points, row, ridge) for row in shares]
-    densities = log_densities(points, components)
-    likelihood = -np.inf
+    densities, likelihood = _Densities(points, count, ridge), -np.inf
+    densities.refit(shares, np.arange(count))
     for _ in range(MAX_STEPS):
-        totals = scipy.special.logsumexp(densities, axis=0)
-        updated = np.exp(densities - totals)
+        totals = scipy.special.logsumexp(densities.values, axis=0)
+        updated = np.exp(densities.values - totals)
         changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
-        for index in changed:
-            shares[index] = updated[index]
-            components[index] = Component.fit(points, shares[index], ridge)
-        densities[changed] = log_densities(points, [components[index] for index in changed])
+        shares[changed] = updated[changed]
+        densities.refit(shares, changed)
         gain, likelihood = totals.mean() - likelihood, totals.mean()
         if abs(gain) < TOLERANCE:
             break
-    return components, densities.argmax(axis=0)
+    return list(densities.components.values()), densities.values.argmax(axis=0)
 
 
 def likeliest_component(points: Floats, components: Sequence[Component]) -> Ints:
