@@ -60,6 +60,7 @@ def build(files: Iterable[File], workers: int, device: str = "auto") -> None:
         return Job.from_json(step.as_json(), device=device, threads=threads)
 
     waiting = sorted(steps, key=lambda step: (-chain_after(step), step.stage, step.name))
+    gc.freeze()  # so that the search after each job skips the libraries that are loaded by now
     if workers == 1:
         _show_only_progress()
         for step in waiting:

@@ -12,7 +12,7 @@ from faceparity.models.device import Inference, Precision, choose_device
 from faceparity.networks.inception import InceptionResnet
 
 PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
-BATCH = {"cpu": 32, "cuda": 64}
+BATCH = {"cpu": 16, "cuda": 64}
 
 
 def load_facenet(weights: Path, device: torch.device) -> InceptionResnet:
