@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import save_file
 
-from faceparity.calibration.saving import save_state
+from faceparity.calibration.saving import load_state, save_state
 from faceparity.datasets.drawn.crowd import Crowd
 from faceparity.datasets.drawn.layouts import write_lfw
 from faceparity.errors import FaceparityError, mistakes_exit
 from faceparity.models.source import checked_weights
 from faceparity.models.weights import load_tensors, save_tensors
+from faceparity.store.atomic import remove
 from faceparity.store.job import Job
 from faceparity.store.spreadsheet import write_csv
 from faceparity.store.tables import read_table, write_table
@@ -72,6 +74,41 @@ def test_damaged_weights_are_named_and_those_without_a_checksum_still_load(tmp_p
         load_tensors(path)
     save_file({"w": torch.ones(9)}, path, {"faceparity": '{"version": 1}'})
     assert load_tensors(path)[0]["w"].sum() == 9
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"0.25", b"0.75"), (b"\xf0\x3f", b"\xf1\x3f")])
+def test_a_calibrator_with_one_changed_number_is_named(tmp_path, old, new):
+    save_state(path := tmp_path / "c.safetensors", {"threshold": 0.25, "centres": np.ones(1)})
+    assert load_state(path) == {"threshold": 0.25, "centres": [1]}
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(FaceparityError, match="c.safetensors is missing or damaged.*checksum"):
+        load_state(path)
+
+
+def test_a_calibrator_without_a_checksum_still_loads(tmp_path):
+    about = '{"version": 1, "calibrator": {"fields": {"centres": {"array": "0"}}}}'
+    save_arrays({"0": np.ones(1)}, tmp_path / "c", {"faceparity": about})
+    assert load_state(tmp_path / "c") == {"centres": [1]}
+
+
+def test_a_damaged_table_or_page_in_the_cache_is_not_published(tmp_path):
+    config = write_synthetic(tmp_path)
+    config["studies"]["mine"]["methods"] = ["baseline"]
+    write_config(tmp_path, config)
+    faceparity(tmp_path, "run")
+    public = tmp_path / "results/mine/summary.csv"
+    expected = public.read_bytes()
+    (table,) = tmp_path.glob("results/cache/summarise/*/summary.csv")
+    (page,) = tmp_path.glob("results/cache/write_page/*.html")
+    for file, result in ((table, table.parent), (page, page)):
+        file.write_bytes(file.read_bytes()[:200])
+        public.unlink()
+        said = faceparity(tmp_path, "run", status=2)
+        assert f"{result.name} is damaged ({file.name} has changed)" in said
+        assert not public.exists()
+        remove(result)
+        faceparity(tmp_path, "run")
+        assert public.read_bytes() == expected
 
 
 def test_a_download_that_changed_in_the_cache_is_named(tmp_path):

@@ -91,6 +91,7 @@ def test_chunks_join_up_and_too_many_rows_are_refused(tmp_path, monkeypatch):
         frame.x.tolist(),
     )
     monkeypatch.setattr(table_files, "MAX_ROWS", 1000)
+    monkeypatch.delattr(table_files.pyarrow.csv, "open_csv")  # it is refused before any parsing
     with pytest.raises(FaceparityError, match="over the limit of 1,000 rows"):
         table_files.read_user_table(tmp_path / "t.csv")
 

@@ -5,6 +5,8 @@ fields are part of the format.
 """
 
 import json
+import zlib
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +43,13 @@ CLASSES = {
 }
 
 
+def _checksum(layout: Any, arrays: Mapping[str, np.ndarray]) -> int:
+    total = zlib.crc32(json.dumps(layout).encode())
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].tobytes(), total)
+    return total
+
+
 def save_state(path: Path, state: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
 
@@ -65,29 +74,32 @@ def save_state(path: Path, state: dict[str, Any]) -> None:
             return value.item() if isinstance(value, np.generic) else value
         raise FaceparityError(f"A {kind.__name__} cannot be saved: only the built-in methods can.")
 
-    about = json.dumps({"version": FORMAT_VERSION, "calibrator": encode(state)})
+    layout = encode(state)
+    about = {"version": FORMAT_VERSION, "calibrator": layout, "crc32": _checksum(layout, arrays)}
     with atomic(path) as scratch:
-        scratch.write_bytes(save(arrays, {"faceparity": about}))
+        scratch.write_bytes(save(arrays, {"faceparity": json.dumps(about)}))
 
 
 def load_state(path: Path) -> dict[str, Any]:
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decode(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "array" in value:
+            return arrays[value["array"]]
+        given = {name: decode(item) for name, item in value["fields"].items()}
+        return load_plugin(CLASSES[value["class"]])(**given) if "class" in value else given
+
     try:
         with safe_open(path, "np") as file:
-
-            def decode(value: Any) -> Any:
-                if isinstance(value, list):
-                    return [decode(item) for item in value]
-                if not isinstance(value, dict):
-                    return value
-                if "array" in value:
-                    return file.get_tensor(value["array"])
-                given = {name: decode(item) for name, item in value["fields"].items()}
-                return load_plugin(CLASSES[value["class"]])(**given) if "class" in value else given
-
-            about = json.loads(file.metadata()["faceparity"])
-            if about["version"] > FORMAT_VERSION:
-                raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
-            return decode(about["calibrator"])
+            about, names = json.loads(file.metadata()["faceparity"]), file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+        if about["version"] > FORMAT_VERSION:
+            raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
+        if "crc32" in about and about["crc32"] != _checksum(about["calibrator"], arrays):
+            raise ValueError("its checksum differs")
+        return decode(about["calibrator"])
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise FaceparityError(
             f"{path} is missing or damaged, or is not a calibrator ({error})."

@@ -3,8 +3,9 @@
 import argparse
 import logging
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 from faceparity.cli.process import prepare_process
@@ -13,17 +14,28 @@ from faceparity.errors import FaceparityError, refusals_explained
 from faceparity.progress import NOTICE
 from faceparity.store.files import MISTAKE_FILE, RESULTS_MARKER
 from faceparity.store.job import Job
+from faceparity.store.seals import check_seal, seal, seal_of
 
 
-def run_job(stage: str, job: Job) -> None:
-    module = import_module(f"faceparity.stages.{stage}")
-    if job.device == "cpu" or not STAGES.get(stage, Stage()).gpu:
-        module.run(job)
-        return
+def _cards(stage: Stage, job: Job) -> AbstractContextManager[object]:
+    if job.device == "cpu" or not stage.gpu:
+        return nullcontext()
     from faceparity.cli.cards import own_cards
 
-    with own_cards(job.settings.get("processes", 1)):
+    return own_cards(job.settings.get("processes", 1))
+
+
+def run_job(name: str, job: Job) -> None:
+    module, stage = import_module(f"faceparity.stages.{name}"), STAGES.get(name, Stage())
+    for path in chain.from_iterable(job.inputs.values()):
+        check_seal(path)
+    sealed = list(job.outputs.values()) if stage.sealed else []
+    for path in sealed:
+        seal_of(path).unlink(missing_ok=True)
+    with _cards(stage, job):
         module.run(job)
+    for path in sealed:
+        seal(path)
 
 
 def run_stage(arguments: list[str]) -> None:

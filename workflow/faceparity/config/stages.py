@@ -15,6 +15,8 @@ class Stage:
     keyed_by_code: bool = True
     gpu: bool = False
     """Whether it takes a GPU where there is one."""
+    sealed: bool = False
+    """Whether its outputs need checksums beside them, having none of their own."""
 
 
 def _tables(main: str, *others: str) -> dict[str, str]:
@@ -33,7 +35,7 @@ STAGES = {
     "label": Stage(),
     "pack": Stage({"table": TABLE, "crops": ".pack"}, costly=True),
     "train": Stage({"weights": ".safetensors", "history": TABLE}, costly=True, gpu=True),
-    "export_onnx": Stage({"weights": ".onnx"}),
+    "export_onnx": Stage({"weights": ".onnx"}, sealed=True),
     "embed": Stage(costly=True, gpu=True),
     "project": Stage(),
     "import_embeddings": Stage(),
@@ -51,9 +53,9 @@ STAGES = {
     "probe": Stage(),
     "run_benchmark": Stage(),
     "decode": Stage(costly=True, gpu=True),
-    "summarise": Stage(_FOLDER),
-    "tabulate": Stage(_FOLDER),
-    "plot": Stage(_FOLDER),
-    "write_page": Stage({"file": ".html"}),
-    "write_pairs": Stage({"file": ".csv"}),
+    "summarise": Stage(_FOLDER, sealed=True),
+    "tabulate": Stage(_FOLDER, sealed=True),
+    "plot": Stage(_FOLDER, sealed=True),
+    "write_page": Stage({"file": ".html"}, sealed=True),
+    "write_pairs": Stage({"file": ".csv"}, sealed=True),
 }

@@ -112,9 +112,13 @@ def _read_csv(path: Path) -> pd.DataFrame:
         skipped.append(row)
         return "skip" if _is_blank(row.text) else "error"
 
-    chunks, count = [], 0
+    if path.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
+        with path.open("rb") as file:
+            blocks = iter(lambda: file.read(CHUNK_BYTES), b"")
+            _limit_rows(path, sum(block.count(b"\n") for block in blocks) - header_line)
+    chunks = []
     try:
-        for chunk in pyarrow.csv.open_csv(
+        reader = pyarrow.csv.open_csv(
             path,
             pyarrow.csv.ReadOptions(
                 use_threads=False,
@@ -129,9 +133,8 @@ def _read_csv(path: Path) -> pd.DataFrame:
                 invalid_row_handler=on_odd_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED)),
-        ):
-            chunks.append(chunk)
-            _limit_rows(path, count := count + len(chunk))
+        )
+        chunks = list(reader)
     except pa.ArrowInvalid as error:
         if skipped and not _is_blank((row := skipped[-1]).text):
             raise FaceparityError(
@@ -141,6 +144,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
             ) from error
         if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
             raise
+    _limit_rows(path, count := sum(map(len, chunks)))
     if not count:
         return pd.DataFrame(columns=names)
     table = pa.Table.from_batches(chunks)

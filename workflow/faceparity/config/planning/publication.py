@@ -78,7 +78,8 @@ class Publication:
     def as_json(self) -> str:
         copies = {name: str(path) for name, (_, path) in self.copies.items()}
         settings = {"folder": str(self.folder), "copies": copies}
-        job = {"name": f"{self.name}-", "settings": settings, "inputs": {}}
+        inputs = {"sources": [str(file.path) for file in self.sources]}
+        job = {"name": f"{self.name}-", "settings": settings, "inputs": inputs}
         return json.dumps(job | {"outputs": {"stamp": str(self.stamp)}})
 
 
