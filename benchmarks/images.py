@@ -69,7 +69,7 @@ def precision(folder: Path, material: Material) -> Iterator[Finding]:
         study = _study(folder, material.facenets[:1], name)
         costs.append(study.direct("embed"))
         vectors.append(_vectors(study, 0, names))
-    yield Timing(f"{PICTURES} {material.kind} in bfloat16, against float32", *costs)
+    yield Timing(f"{PICTURES} {material.kind} in bfloat16, against float32", costs[0], costs[1])
     yield Check("bfloat16, 1 - the mean cosine with float32", 1 - _cosines(*vectors).mean(), 1e-3)
 
 
