@@ -161,3 +161,20 @@ def test_doctor_finds_wrong_data_and_weights_and_init_never_overwrites(tmp_path)
     assert len(problems) == 2
     assert "None of the images" in problems[0]
     assert "w.pt does not have the sha256" in problems[1]
+
+
+@pytest.mark.parametrize("pairs", [None, "pairs.txt"])
+def test_doctor_checks_an_archive_once_it_is_unpacked(tmp_path, pairs):
+    write_lfw(Crowd(30, 3, [1] * 4, [0]), source := tmp_path / "source")
+    shutil.copy(next(source.rglob("pairs.txt")), tmp_path)
+    name, number, _ = (tmp_path / "pairs.txt").read_text().splitlines()[1].split()
+    next(source.rglob(f"{name}_{int(number):04d}.jpg")).unlink()
+    shutil.make_archive(tmp_path / "photos/all", "zip", source)
+    config = {
+        "datasets": {"mine": {"format": "lfw", "root": "photos", "pairs": pairs}},
+        "studies": {"mine": {"runs": {"mine": ["webface"]}}},
+    }
+    write_config(tmp_path, config)
+    assert "not checked, as a run has yet to unpack" in faceparity(tmp_path, "doctor")
+    faceparity(tmp_path, "run", "--until", "unpack")
+    assert "mine: 1 images have no file." in faceparity(tmp_path, "doctor")

@@ -7,6 +7,7 @@ from pathlib import Path
 from faceparity.cli.prune import plan_from
 from faceparity.config.plan import PAPERS, Plan
 from faceparity.config.planning.graph import Step, upstream_of
+from faceparity.config.schema import Config
 from faceparity.datasets.complete import complete
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
@@ -51,26 +52,41 @@ def _studies(plan: Plan) -> Iterator[Finding]:
 
 
 def _data(plan: Plan, steps: Sequence[Step]) -> Iterator[Finding]:
-    with_pictures = {step.label for step in steps if step.stage == "list_pictures"}
-    for step in (step for step in steps if step.stage == "read_dataset" and not step.inputs):
+    listings = {step.label: step for step in steps if step.stage == "list_pictures"}
+    for step in (step for step in steps if step.stage == "read_dataset"):
         try:
-            source = Source.from_settings(step.settings["source"])
-            read = load_plugin(step.settings["plugin"])(source)
-            dataset, warnings = complete(read, source)
-            yield (
-                "ok",
-                f"{step.label}: {len(dataset.images):,} images and {len(dataset.pairs):,} pairs.",
-            )
-            yield from (("note", f"{step.label}: {warning}") for warning in warnings)
-            if step.label in with_pictures and read.places is None:
-                files = locate(dataset.images.image.tolist(), source.root, read.picture_folder)
-                if missing := files.count(""):
-                    level = (
-                        "problem" if missing > plan.config.max_lost_share * len(files) else "note"
-                    )
-                    yield level, f"{step.label}: {missing:,} images have no file."
+            for level, message in _dataset(step, listings.get(step.label), plan.config):
+                yield level, f"{step.label}: {message}"
         except FaceparityError as error:
             yield "problem", f"{step.label}: {error}"
+
+
+def _source(step: Step) -> Source | None:
+    """None if the step's files are yet to be drawn, downloaded or unpacked."""
+    folders = [file.path for file in step.inputs.get("folder", ())]
+    is_there = all(folder.exists() for folder in folders)
+    return Source.from_settings(step.settings["source"], folders) if is_there else None
+
+
+def _dataset(reading: Step, listing: Step | None, config: Config) -> Iterator[Finding]:
+    if config.datasets[reading.label].drawn:
+        return
+    if (source := _source(reading)) is None:
+        yield "note", "not checked, as a run has yet to unpack it."
+        return
+    read = load_plugin(reading.settings["plugin"])(source)
+    dataset, warnings = complete(read, source)
+    yield "ok", f"{len(dataset.images):,} images and {len(dataset.pairs):,} pairs."
+    yield from (("note", warning) for warning in warnings)
+    if listing is None or read.places is not None:
+        return
+    if (source := _source(listing)) is None:
+        yield "note", "its images are not checked, as a run has yet to unpack them."
+        return
+    files = locate(dataset.images.image.tolist(), source.folder or source.root, read.picture_folder)
+    if missing := files.count(""):
+        level = "problem" if missing > config.max_lost_share * len(files) else "note"
+        yield level, f"{missing:,} images have no file."
 
 
 def _weights(steps: Sequence[Step]) -> Iterator[Finding]:
