@@ -15,6 +15,7 @@ from helpers import REPOSITORY
 LAYERS = [
     "arrays",
     "errors",
+    "parallel",
     "progress",
     "store",
     "config",
