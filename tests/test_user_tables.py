@@ -96,6 +96,14 @@ def test_chunks_join_up_and_too_many_rows_are_refused(tmp_path, monkeypatch):
         table_files.read_user_table(tmp_path / "t.csv")
 
 
+def test_a_long_file_with_bare_carriage_returns_is_refused_before_its_end(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_bytes(b"a,b\r" + b"1,2\r" * 30_000 + b"a row,that,is never reached")
+    monkeypatch.setattr(table_files, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(table_files, "MAX_ROWS", 1000)
+    with pytest.raises(FaceparityError, match="over the limit of 1,000 rows"):
+        table_files.read_user_table(tmp_path / "t.csv")
+
+
 SAMPLES = {
     "scores": ("pairs.csv", CLEAN),
     "lfw": ("pairs.txt", "2\t1\nA\t1\t2\nA\t1\tB\t1\nC\t1\t2\nC\t1\tD\t1\n"),

@@ -116,9 +116,9 @@ def _read_csv(path: Path) -> pd.DataFrame:
         with path.open("rb") as file:
             blocks = iter(lambda: file.read(CHUNK_BYTES), b"")
             _limit_rows(path, sum(block.count(b"\n") for block in blocks) - header_line)
-    chunks = []
+    chunks, count = [], 0
     try:
-        reader = pyarrow.csv.open_csv(
+        for chunk in pyarrow.csv.open_csv(
             path,
             pyarrow.csv.ReadOptions(
                 use_threads=False,
@@ -133,8 +133,9 @@ def _read_csv(path: Path) -> pd.DataFrame:
                 invalid_row_handler=on_odd_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED)),
-        )
-        chunks = list(reader)
+        ):
+            chunks.append(chunk)
+            _limit_rows(path, count := count + len(chunk))  # lines may end in a bare CR
     except pa.ArrowInvalid as error:
         if skipped and not _is_blank((row := skipped[-1]).text):
             raise FaceparityError(
@@ -144,7 +145,6 @@ def _read_csv(path: Path) -> pd.DataFrame:
             ) from error
         if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
             raise
-    _limit_rows(path, count := sum(map(len, chunks)))
     if not count:
         return pd.DataFrame(columns=names)
     table = pa.Table.from_batches(chunks)
