@@ -83,7 +83,7 @@ def _dataset(reading: Step, listing: Step | None, config: Config) -> Iterator[Fi
     if (source := _source(listing)) is None:
         yield "note", "its images are not checked, as a run has yet to unpack them."
         return
-    files = locate(dataset.images.image.tolist(), source.folder or source.root, read.picture_folder)
+    files = locate(dataset.images.image.tolist(), source.picture_root, read.picture_folder)
     if missing := files.count(""):
         level = "problem" if missing > config.max_lost_share * len(files) else "note"
         yield level, f"{missing:,} images have no file."

@@ -43,6 +43,10 @@ class Source:
             fields |= {"reported": reported, "attributes": list(dict.fromkeys(parts))}
         return cls(**fields, folder=folder[0] if folder else None)
 
+    @property
+    def picture_root(self) -> Path:
+        return self.folder or self.root
+
     def find(self, *patterns: str) -> list[Path]:
         """The files that match, under the generated folder or else the root, at any depth."""
         for top in (self.folder, self.root):

@@ -18,7 +18,7 @@ CACD_VS_FOLDS = 10
 
 def _parse(source: Source, pattern: str, example: str) -> pd.DataFrame:
     """Each picture's path, and the pattern's named groups in the end of that path."""
-    top = source.folder or source.root
+    top = source.picture_root
     names = pd.Series(list_files(top, PICTURES), dtype="str")
     if names.empty:
         raise FaceparityError(f"{top} holds no images. Unpack them there.")

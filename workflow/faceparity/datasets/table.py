@@ -18,7 +18,7 @@ NOT_ATTRIBUTES = ("image", "identity", "index", "id")
 
 def read(source: Source) -> Dataset:
     if not (source.images or source.pairs):
-        top = source.folder or source.root
+        top = source.picture_root
         found = {key: path for key in ("images", "pairs") if (path := top / f"{key}.csv").exists()}
         source = replace(source, images=found.get("images"), pairs=found.get("pairs"))
     pairs = read_user_table(source.pairs) if source.pairs else None

@@ -14,6 +14,6 @@ def run(job: Job) -> None:
     places = dataset.images[["image"]] if dataset.places is None else dataset.places
     if "file" not in places:
         names = places.get("name", places.image).tolist()
-        files = locate(names, source.folder or source.root, dataset.picture_folder)
+        files = locate(names, source.picture_root, dataset.picture_folder)
         places = places.drop(columns="name", errors="ignore").assign(file=files, offset=0, length=0)
     write_output(job, "table", places)
