@@ -8,42 +8,72 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from helpers import environment
 
 
-def _finished_outputs(said):
-    jobs = re.findall(r"output: (.*)\n(?:    .*\n)*?    jobid: (\d+)", said)
+class LoggedJob(NamedTuple):
+    stage: str
+    log: Path
+    outputs: list[Path]
+    finished: bool
+
+
+def _jobs(folder):
+    """The jobs that Snakemake says it has started."""
+    said = (folder / "output.txt").read_text()
     finished = re.findall(r"Finished jobid: (\d+)", said)
-    return [path for paths, job in jobs if job in finished for path in paths.split(", ")]
+    started = re.findall(r"output: (.*)\n    log: (.*)\n    jobid: (\d+)\n", said)
+    return [
+        LoggedJob(
+            Path(log).parent.name,
+            folder / log,
+            [folder / path for path in outputs.split(", ")],
+            number in finished,
+        )
+        for outputs, log, number in started
+    ]
 
 
-def _await_moment(running, results, reference, spared, chance):
-    """Wait for a job of a stage not yet killed, and then for a random time or for its first write.
-    None if the run ends first."""
+def _deadline(stage, reference, seed):
+    """A random time within the stage's usual length, or None for its first write."""
+    chance = random.Random(f"{seed} {stage}")
+    records = list((reference / "benchmarks" / stage).glob("*.tsv"))
+    if not records or chance.random() < 0.5:
+        return None
+    return time.monotonic() + pd.read_csv(records[0], sep="\t").s[0] * chance.random()
+
+
+def _await_moment(running, folder, reference, spared, seed):
+    """Wait until a job of a stage not yet killed is due, and return it. None if the run ends first.
+
+    All running jobs are watched, and one is due at its first output at the latest: the reference
+    may have been slower, and a stage must not slip by during the wait."""
+    deadlines = {}
     while running.poll() is None:
-        for log in results.glob("logs/*/*"):
-            if (stage := log.parent.name) in spared:
+        for job in _jobs(folder):
+            if job.stage in spared or job.finished or not job.log.exists():
                 continue
-            records = list((reference / "benchmarks" / stage).glob("*.tsv"))
-            usual = pd.read_csv(records[0], sep="\t").s[0] if records else 0.01
-            in_a_write = chance.random() < 0.5
-            deadline = time.monotonic() + usual * (2 if in_a_write else chance.random())
-            while time.monotonic() < deadline:
-                if in_a_write and any((results / "cache" / stage).glob(".partial-*")):
-                    break
-                time.sleep(0.001)
-            return stage
-        time.sleep(0.02)
+            if job.stage not in deadlines:
+                deadlines[job.stage] = _deadline(job.stage, reference, seed)
+            if (deadline := deadlines[job.stage]) is None:
+                due = any(job.outputs[0].parent.glob(".partial-*"))
+            else:
+                due = time.monotonic() >= deadline
+            if due or any(path.exists() for path in job.outputs):
+                return job
+        time.sleep(0.001)
     return None
 
 
 def kill_in_every_stage(folder, reference, seed):
-    """Restart until a run succeeds, and return the stages that were killed. `reference` holds the
-    same study's results, which tell how long its jobs take."""
-    chance, killed, finished = random.Random(seed), set(), {}
+    """Restart until a run succeeds, and return the stages in which an unfinished job was killed.
+    `reference` holds the same study's results, which tell how long its jobs take."""
+    killed, finished = set(), {}
     while True:
         shutil.rmtree(folder / "results/logs", ignore_errors=True)
         with (folder / "output.txt").open("w") as output:
@@ -55,17 +85,19 @@ def kill_in_every_stage(folder, reference, seed):
                 stderr=output,
                 start_new_session=True,
             )
-        stage = _await_moment(running, folder / "results", reference, killed, chance)
+        target = _await_moment(running, folder, reference, killed, seed)
         if running.poll() is None:
             os.killpg(running.pid, signal.SIGKILL)
-        status, said = running.wait(), (folder / "output.txt").read_text()
-        assert status in (0, -signal.SIGKILL), said[-3000:]
-        assert finished == {path: (folder / path).stat().st_mtime_ns for path in finished}
-        finished |= {path: (folder / path).stat().st_mtime_ns for path in _finished_outputs(said)}
+        status, jobs = running.wait(), _jobs(folder)
+        assert status in (0, -signal.SIGKILL), (folder / "output.txt").read_text()[-3000:]
+        assert finished == {path: path.stat().st_mtime_ns for path in finished}
+        outputs = [path for job in jobs if job.finished for path in job.outputs]
+        finished |= {path: path.stat().st_mtime_ns for path in outputs}
         if status == 0:
             assert finished
             return killed
-        killed.add(stage)
+        if target in jobs:  # so it is still unfinished
+            killed.add(target.stage)
 
 
 def differing_tables(folder, other):

@@ -41,6 +41,7 @@ def test_a_run_killed_in_every_stage_ends_the_same_and_repeats_no_finished_job(t
     write_config(tmp_path, config)
 
     killed = kill_in_every_stage(tmp_path, tmp_path / "whole", seed=0)
+    assert killed == {path.name for path in (tmp_path / "whole/logs").iterdir()}
     assert killed >= {
         "unpack",
         "detect",
