@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from faceparity.config.registry import FORMATS
+from faceparity.datasets.dataset import Source
 from faceparity.datasets.demographics import given_labels
 from faceparity.datasets.pooling import pool_datasets
 from faceparity.datasets.records import read_record
 from faceparity.errors import FaceparityError
 from faceparity.metrics import benchmarks
 from faceparity.metrics.pairing import draw_pairs
+from faceparity.store.job import load_plugin
 from test_datasets import read, write
 
 MAGIC = bytes.fromhex("0a23d7ce")
@@ -131,6 +134,21 @@ def test_cacd_vs_labels_follow_from_the_numbering(tmp_path):
     assert dataset.pairs.label.tolist() == [i % 400 < 200 for i in range(4000)]
     assert dataset.pairs.fold.tolist() == [i // 400 + 1 for i in range(4000)]
     assert dataset.images.image[dataset.pairs["second"][17]] == "CACD_VS/0017_1.jpg"
+
+
+@pytest.mark.parametrize(
+    ("form", "files", "named"),
+    [
+        ("fgnet", ["a/001A02.JPG", "b/001A05.JPG"], ["unpacked/a and", "unpacked/b hold"]),
+        ("cacd-vs", ["0000_0.jpg"], ["unpacked holds 1 images"]),
+    ],
+)
+def test_a_message_names_the_folder_that_an_archive_was_unpacked_to(tmp_path, form, files, named):
+    for file in files:
+        write(tmp_path / "unpacked" / file)
+    source = Source(tmp_path / "archives", folder=tmp_path / "unpacked")
+    with pytest.raises(FaceparityError, match=".*".join(named)):
+        load_plugin(FORMATS[form].reader)(source)
 
 
 def test_ijba_labels_follow_from_the_subjects(tmp_path):

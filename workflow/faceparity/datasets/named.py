@@ -34,9 +34,9 @@ def _parse(source: Source, pattern: str, example: str) -> pd.DataFrame:
 def _in_one_folder(source: Source, fields: pd.DataFrame) -> pd.DataFrame:
     folders = fields.prefix.unique()
     if len(folders) > 1:
+        first, second = (source.picture_root / folder for folder in folders[:2])
         raise FaceparityError(
-            f"Both {source.root / folders[0]} and {source.root / folders[1]} hold this format's "
-            "images. Make one of them the root."
+            f"Both {first} and {second} hold this format's images. Make one of them the root."
         )
     return fields
 
@@ -90,9 +90,9 @@ def read_cacd_vs(source: Source) -> Dataset:
     count = int(fields.pair.astype(int).max()) + 1
     if count % (2 * CACD_VS_FOLDS) or len(fields) != 2 * count:
         raise FaceparityError(
-            f"{source.root} holds {len(fields):,} images, not two for each pair of ten equal "
-            "folds (8,000 in the real set). Labels follow from the numbering, so restore the "
-            "missing files."
+            f"{source.picture_root} holds {len(fields):,} images, not two for each pair of ten "
+            "equal folds (8,000 in the real set). Labels follow from the numbering, so restore "
+            "the missing files."
         )
     rows = np.arange(count)
     fold, place = np.divmod(rows, count // CACD_VS_FOLDS)
