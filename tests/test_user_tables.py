@@ -79,7 +79,7 @@ def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, message):
         opened(tmp_path, content)
 
 
-def test_chunks_join_up_and_too_many_rows_are_refused(tmp_path, monkeypatch):
+def test_chunks_join_up(tmp_path, monkeypatch):
     frame = pd.DataFrame(
         {"name": [f"n{n % 7 + n // 500}" for n in range(3000)], "x": np.arange(3000) / 7}
     )
@@ -90,18 +90,23 @@ def test_chunks_join_up_and_too_many_rows_are_refused(tmp_path, monkeypatch):
         frame.name.tolist(),
         frame.x.tolist(),
     )
-    monkeypatch.setattr(table_files, "MAX_ROWS", 1000)
-    monkeypatch.delattr(table_files.pyarrow.csv, "open_csv")  # it is refused before any parsing
-    with pytest.raises(FaceparityError, match="over the limit of 1,000 rows"):
-        table_files.read_user_table(tmp_path / "t.csv")
 
 
-def test_a_long_file_with_bare_carriage_returns_is_refused_before_its_end(tmp_path, monkeypatch):
-    (tmp_path / "t.csv").write_bytes(b"a,b\r" + b"1,2\r" * 30_000 + b"a row,that,is never reached")
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_the_row_limit_is_exact_and_needs_no_parsing(tmp_path, monkeypatch, end):
     monkeypatch.setattr(table_files, "CHUNK_BYTES", 4096)
-    monkeypatch.setattr(table_files, "MAX_ROWS", 1000)
-    with pytest.raises(FaceparityError, match="over the limit of 1,000 rows"):
-        table_files.read_user_table(tmp_path / "t.csv")
+    monkeypatch.setattr(table_files, "MAX_ROWS", 2000)
+
+    def table(last):
+        (tmp_path / "t.csv").write_bytes(b"a,b" + end + (b"1,2" + end) * 2000 + last)
+        return table_files.read_user_table(tmp_path / "t.csv")
+
+    assert len(table(b"").frame) == 2000
+    with pytest.raises(FaceparityError, match="over the limit of 2,000 rows"):
+        table(b"1,2")
+    monkeypatch.delattr(table_files.pyarrow.csv, "open_csv")
+    with pytest.raises(FaceparityError, match="over the limit of 2,000 rows"):
+        table(b"1,2" + end)
 
 
 SAMPLES = {

@@ -113,9 +113,9 @@ def _read_csv(path: Path) -> pd.DataFrame:
         return "skip" if _is_blank(row.text) else "error"
 
     if path.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
-        with path.open("rb") as file:
-            blocks = iter(lambda: file.read(CHUNK_BYTES), b"")
-            _limit_rows(path, sum(block.count(b"\n") for block in blocks) - header_line)
+        with path.open(encoding="utf-8") as file:
+            blocks = iter(lambda: file.read(CHUNK_BYTES), "")
+            _limit_rows(path, sum(block.count("\n") for block in blocks) - header_line)
     chunks, count = [], 0
     try:
         for chunk in pyarrow.csv.open_csv(
@@ -135,7 +135,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED)),
         ):
             chunks.append(chunk)
-            _limit_rows(path, count := count + len(chunk))  # lines may end in a bare CR
+            _limit_rows(path, count := count + len(chunk))  # the last line may have no end
     except pa.ArrowInvalid as error:
         if skipped and not _is_blank((row := skipped[-1]).text):
             raise FaceparityError(
