@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,7 +26,7 @@ def two_faces():
     return picture
 
 
-def test_detection_equals_facenet_pytorchs_on_a_mixed_batch():
+def test_detection_equals_facenet_pytorchs_on_a_mixed_batch(monkeypatch):
     pictures = [
         face(0),
         Image.new("RGB", (108, 124)),
@@ -35,6 +37,8 @@ def test_detection_equals_facenet_pytorchs_on_a_mixed_batch():
     tiny = [Image.new("RGB", (10, 200)), Image.new("RGB", (20, 20))]
     found = Detector(torch.device("cpu")).detect(pictures + tiny)
     assert [len(faces) for faces in found] == [1, 0, 1, 2, 1, 0, 0]
+    # The library's own route needs this from torch 2.16 on. The files are those of its wheel.
+    monkeypatch.setattr(torch, "load", partial(torch.load, weights_only=False))
     for picture, faces in zip(pictures, found, strict=False):
         boxes, confidence, points = MTCNN(select_largest=False).detect(picture, landmarks=True)
         if len(faces):

@@ -1,51 +1,55 @@
-"""MTCNN's three networks, with the weights in facenet-pytorch's wheel.
+"""facenet-pytorch's three MTCNN networks, on batches whose channels come last."""
 
-That package is not imported: it pulls in torchvision and the compiler, which take longer to load
-than a small shard takes to detect.
-"""
-
-from collections.abc import Mapping
-from importlib.util import find_spec
+from importlib.resources import files
 from pathlib import Path
 
 import torch
+from facenet_pytorch import ONet, PNet, RNet
 from torch import Tensor
-from torch.nn import functional
 
-# The size of the max-pool after each convolution; 0 for none.
-POOLS = {"pnet": (2, 0, 0), "rnet": (3, 3, 0), "onet": (3, 3, 2, 0)}
+from faceparity.networks.state_dicts import read_state_dict
+
+CLASSES = {"pnet": PNet, "rnet": RNet, "onet": ONet}
+
+
+class _ChannelsLast(torch.nn.Module):
+    """Applies a function to the channels of each pixel."""
+
+    def __init__(self, function: torch.nn.Module) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x.movedim(1, -1)).movedim(-1, 1)
+
+
+def _as_linear(convolution: torch.nn.Conv2d) -> torch.nn.Linear:
+    linear = torch.nn.Linear(convolution.in_channels, convolution.out_channels)
+    state = {"weight": convolution.weight.flatten(1).contiguous(), "bias": convolution.bias}
+    linear.load_state_dict(state, assign=True)
+    return linear
 
 
 class Network:
     """Gives the confidence, the box's correction and, for ONet, the landmarks."""
 
     def __init__(self, name: str, device: torch.device) -> None:
-        package = find_spec("facenet_pytorch")
-        assert package and package.origin
-        path = Path(package.origin).with_name("data") / f"{name}.pt"
-        self.pools = POOLS[name]
-        self.weights: Mapping[str, Tensor] = {
-            key: value.contiguous(memory_format=torch.channels_last) if value.ndim == 4 else value
-            for key, value in torch.load(path, map_location=device, weights_only=True).items()
-        }
-
-    def _linear(self, x: Tensor, layer: str) -> Tensor:
-        weight = self.weights[f"{layer}.weight"]
-        return functional.linear(x, weight.flatten(1), self.weights[f"{layer}.bias"])
+        # The classes' own way to load the weights in their wheel fails from torch 2.16 on.
+        self.module = CLASSES[name](pretrained=False)
+        weights = Path(str(files("facenet_pytorch")), "data", f"{name}.pt")
+        # Assigned, not copied: how the weights lie in memory decides how sums are rounded.
+        self.module.load_state_dict(read_state_dict(weights), assign=True)
+        if name == "pnet":
+            # The same sums as its 1x1 heads, in the order that earlier results were rounded in.
+            # A change in the last bit moves a few crops, and with them every trained number.
+            self.module.conv4_1 = _ChannelsLast(_as_linear(self.module.conv4_1))
+            self.module.conv4_2 = _ChannelsLast(_as_linear(self.module.conv4_2))
+            self.module.softmax4_1 = _ChannelsLast(torch.nn.Softmax(-1))
+        self.module.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """For pixels of shape (count, height, width, 3), scaled to [-1, 1]."""
-        x, weights = pixels.permute(0, 3, 1, 2), self.weights
-        for n, pool in enumerate(self.pools, 1):
-            x = functional.conv2d(x, weights[f"conv{n}.weight"], weights[f"conv{n}.bias"])
-            x = functional.prelu(x, weights[f"prelu{n}.weight"])
-            if pool:
-                x = functional.max_pool2d(x, pool, 2, ceil_mode=True)
-        n = len(self.pools) + 1
-        if f"dense{n}.weight" in weights:
-            x = self._linear(x.permute(0, 3, 2, 1).flatten(1), f"dense{n}")
-            x, head = functional.prelu(x, weights[f"prelu{n}.weight"]), f"dense{n + 1}"
-        else:
-            x, head = x.permute(0, 2, 3, 1), f"conv{n}"
-        heads = [self._linear(x, f"{head}_{k}") for k in (1, 2, 3) if f"{head}_{k}.bias" in weights]
-        return [heads[0].softmax(-1)[..., 1], *heads[1:]]
+        if not len(pixels):  # RNet and ONet cannot flatten an empty batch
+            return [output[:0] for output in self(pixels.new_zeros(1, *pixels.shape[1:]))]
+        *regressions, classes = self.module(pixels.permute(0, 3, 1, 2))
+        return [classes[:, 1], *(values.movedim(1, -1) for values in regressions)]

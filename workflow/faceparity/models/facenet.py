@@ -4,27 +4,40 @@ from pathlib import Path
 from typing import Literal
 
 import torch
+from facenet_pytorch import InceptionResnetV1
+from facenet_pytorch.models.inception_resnet_v1 import BasicConv2d
+from torch.nn.utils import fuse_conv_bn_eval
 
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import BoxCrop, Choice, Crop
 from faceparity.models.device import Inference, Precision, choose_device
-from faceparity.networks.inception import InceptionResnet
+from faceparity.networks.state_dicts import read_state_dict
 
 PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
 BATCH = {"cpu": 16, "cuda": 64}
 
 
-def load_facenet(weights: Path, device: torch.device) -> InceptionResnet:
+def load_facenet(weights: Path, device: torch.device) -> torch.nn.Module:
+    network = InceptionResnetV1().eval().requires_grad_(False)
     try:
-        return InceptionResnet(torch.load(weights, map_location="cpu", weights_only=True), device)
-    except torch.OutOfMemoryError:
-        raise
+        # Not strict, as the official files also hold the classifier that they were trained with.
+        missing = network.load_state_dict(read_state_dict(weights), strict=False).missing_keys
+        if missing:
+            raise ValueError(f"it lacks {missing[0]}")
     except Exception as error:  # a file of another kind can fail in many ways
         raise FaceparityError(
             f"{weights} is not a state dict of facenet-pytorch's InceptionResnetV1 "
-            f"({type(error).__name__}). Use one of its weight files."
+            f"({str(error)[:200]}). Use one of its weight files."
         ) from error
+    for block in list(network.modules()):
+        if isinstance(block, BasicConv2d):  # the same function, in fewer passes over memory
+            block.conv = fuse_conv_bn_eval(block.conv, block.bn)
+            block.bn = torch.nn.Identity()
+            block.relu.inplace = True
+    # Scaled to unit length in bfloat16, an embedding would miss it by up to 0.4%.
+    network.last_bn.register_forward_hook(lambda _layer, _inputs, output: output.float())
+    return network.to(device, memory_format=torch.channels_last)
 
 
 class FaceNet:
