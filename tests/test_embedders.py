@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,13 +16,16 @@ from faceparity.errors import FaceparityError
 from faceparity.models.device import choose_device
 from faceparity.models.facenet import FaceNet
 from faceparity.models.onnx_model import OnnxModel
+from faceparity.models.torch_model import TorchModel
+from faceparity.store.onnx_files import files_of
+from legacy_weights import as_views, write_legacy
 
 CROPS = np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), np.uint8)
 MATRIX = np.random.default_rng(1).normal(size=(192, 4)).astype(np.float32)
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 
 
-def onnx_model(tmp_path, shape=(1, 3, 8, 8), flatten=(0, -1), spatial=None, **options):
+def onnx_model(tmp_path, shape=(1, 3, 8, 8), flatten=(0, -1), spatial=None, data=None, **options):
     """A linear network. A `flatten` of (1, -1) ties it to batches of one."""
     constants = {"shape": np.array(flatten), "matrix": MATRIX, "ones": np.ones(3, np.float32)}
     nodes = [
@@ -40,9 +46,8 @@ def onnx_model(tmp_path, shape=(1, 3, 8, 8), flatten=(0, -1), spatial=None, **op
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
     path = tmp_path / "net.onnx"
-    onnx.save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 8)], ir_version=7), path
-    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 8)], ir_version=7)
+    onnx.save(model, path, save_as_external_data=bool(data), location=data, size_threshold=0)
     usual = {
         "device": "cpu",
         "face": "centre",
@@ -70,6 +75,75 @@ def test_channel_order_scale_and_channels_last(tmp_path):
     np.testing.assert_allclose(
         model.embed(CROPS), (CROPS[..., ::-1] / 127.5 - 1).reshape(5, -1) @ MATRIX, atol=1e-4
     )
+
+
+def torch_model(tmp_path, **options):
+    state = {"weight": torch.tensor(MATRIX.T).reshape(4, 3, 8, 8)}
+    return TorchModel(
+        weights=write_legacy(tmp_path / "w.pt", as_views(state)),
+        device="cpu",
+        face="centre",
+        network="torch.nn:Conv2d",
+        arguments={"in_channels": 3, "out_channels": 4, "kernel_size": 8, "bias": False},
+        size=8,
+        **options,
+    )
+
+
+@pytest.mark.parametrize("make", [onnx_model, torch_model])
+def test_mean_and_std_follow_the_networks_order_of_channels(tmp_path, make):
+    model = make(tmp_path, channels="bgr", mean=[10, 100, 200], std=(2, 50, 80))
+    red, green, blue = CROPS.transpose(3, 0, 1, 2).astype(float)
+    planes = np.stack([(blue - 10) / 2, (green - 100) / 50, (red - 200) / 80], axis=1)
+    np.testing.assert_allclose(model.embed(CROPS), planes.reshape(5, -1) @ MATRIX, atol=0.01)
+    with pytest.raises(FaceparityError, match="`std` is .*one per channel"):
+        make(tmp_path, channels="rgb", mean=0, std=[1, 2])
+
+
+@pytest.mark.parametrize(("flatten", "fixed"), [((0, -1), None), ((1, -1), 1)])
+def test_weights_in_a_second_file(tmp_path, monkeypatch, flatten, fixed):
+    monkeypatch.chdir(tmp_path)
+    (folder := Path("models")).mkdir()
+    model = onnx_model(folder, flatten=flatten, data="net.data")
+    expected = CROPS.transpose(0, 3, 1, 2).reshape(5, -1) @ MATRIX
+    np.testing.assert_allclose(model.embed(CROPS), expected, atol=0.01)
+    assert (model.fixed_batch, files_of(folder / "net.onnx")) == (fixed, [folder / "net.data"])
+    options = {"device": "cpu", "face": "centre", "channels": "rgb", "mean": 0, "std": 1}
+    os.truncate(folder / "net.data", 1000)
+    with pytest.raises(FaceparityError, match="not a usable ONNX model"):
+        OnnxModel(weights=folder / "net.onnx", **options)
+    (folder / "net.data").unlink()
+    with pytest.raises(FaceparityError, match="weights in models/net.data, which is missing"):
+        OnnxModel(weights=folder / "net.onnx", **options)
+
+
+def test_external_files_are_found_at_any_depth(tmp_path):
+    def outside(file):
+        tensor = TensorProto(data_location=TensorProto.EXTERNAL)
+        tensor.external_data.add(key="location", value=file)
+        return tensor
+
+    branch = helper.make_graph([], "branch", [], [], [outside("sub/a")])
+    nodes = [
+        helper.make_node("Constant", [], ["x"], value=outside("c")),
+        helper.make_node("If", ["x"], ["y"], then_branch=branch),
+    ]
+    graph = helper.make_graph(nodes, "net", [], [], [outside("b"), outside("b")])
+    (path := tmp_path / "net.onnx").write_bytes(helper.make_model(graph).SerializeToString())
+    assert files_of(path) == [tmp_path / name for name in ("b", "c", "sub/a")]
+    for content in (b"", b"PK\x03\x04 \x0a\x08location"):
+        path.write_bytes(content)
+        assert files_of(path) == []
+
+
+def test_a_model_in_one_file_is_listed_without_numerical_libraries(tmp_path):
+    onnx_model(tmp_path)
+    script = (
+        "import sys, pathlib; from faceparity.store.onnx_files import files_of\n"
+        "print(files_of(pathlib.Path(sys.argv[1])), 'numpy' in sys.modules)"
+    )
+    command = [sys.executable, "-c", script, tmp_path / "net.onnx"]
+    assert subprocess.check_output(command, text=True) == "[] False\n"
 
 
 def test_unusable_onnx_files_are_named(tmp_path):
@@ -103,7 +177,7 @@ def test_facenet_loads_the_official_layout_and_scales_pixels(tmp_path):
                 layer.weight.uniform_(0.5, 1.5)
                 layer.bias.normal_(0, 0.2)
         torch.optim.swa_utils.update_bn([pixels / 255], network)
-        torch.save(network.state_dict(), tmp_path / "w.pt")
+        write_legacy(tmp_path / "w.pt", as_views(network.state_dict()), "cuda:0")
         network.eval().classify = False
         for name, scaled in (("standardised", (pixels - 127.5) / 128), ("unit", pixels / 255)):
             np.testing.assert_allclose(

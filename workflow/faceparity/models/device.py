@@ -22,12 +22,12 @@ def choose_device(wanted: str) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise FaceparityError("`device` is cuda, but torch finds no GPU. Set it to auto or cpu.")
-    # TF32 keeps 10 bits of each number, which would make results depend on the card.
+    # TF32 keeps 10 bits of each number, which would make results depend on the GPU.
     torch.backends.cudnn.allow_tf32 = False
-    # A job has taken its own card already; under torchrun, each process takes one of the job's.
-    card = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-    torch.cuda.set_device(card)
-    return torch.device("cuda", card)
+    # A job has taken its own GPU already; under torchrun, each process takes one of the job's.
+    gpu = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    torch.cuda.set_device(gpu)
+    return torch.device("cuda", gpu)
 
 
 def describe(device: torch.device) -> str:

@@ -13,6 +13,8 @@ from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import TEMPLATE_SIZE, Choice, Crop, LandmarkWarp
 from faceparity.faces.pictures import CHUNK
+from faceparity.models.pixel_scale import PerChannel, per_channel
+from faceparity.store.onnx_files import files_of
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
@@ -30,9 +32,10 @@ def open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
     options.log_severity_level = 4
     providers: list[Any] = [CPU]
     if device != "cpu" and CUDA in onnxruntime.get_available_providers():
-        import torch  # loads the CUDA libraries that came with it, which onnxruntime then finds
+        import torch  # first, so that both use the versions of the libraries that torch needs
 
         if torch.cuda.is_available():
+            onnxruntime.preload_dlls()  # torch does not load all that onnxruntime needs
             providers.insert(0, (CUDA, {"use_tf32": 0, "device_id": torch.cuda.current_device()}))
     session = onnxruntime.InferenceSession(model, options, providers)
     session.disable_fallback()
@@ -46,7 +49,7 @@ def device_of(session: onnxruntime.InferenceSession, wanted: str) -> str:
     if wanted == "cuda":
         raise FaceparityError(
             "`device` is cuda, but onnxruntime cannot use a GPU here. Set it to auto or cpu, or "
-            "install the CUDA libraries that onnxruntime-gpu needs."
+            "install its CUDA libraries: pip install 'onnxruntime-gpu[cuda,cudnn]'"
         )
     return "cpu (onnxruntime)"
 
@@ -69,11 +72,18 @@ class OnnxModel:
         device: str,
         face: Choice,
         channels: Literal["rgb", "bgr"],
-        mean: float,
-        std: float,
+        mean: PerChannel,
+        std: PerChannel,
     ) -> None:
-        self._weights, self._channels, self._mean, self._std = weights, channels, mean, std
+        self._weights, self._channels = weights, channels
+        self._mean, self._std = per_channel("mean", mean), per_channel("std", std)
         self._largest_batch = CHUNK
+        for file in files_of(weights):
+            if not file.is_file():
+                raise FaceparityError(
+                    f"{weights} keeps its weights in {file}, which is missing. Put it there, "
+                    "under that name."
+                )
         try:
             model = onnx.load(weights, format="protobuf")
             self._refuse_old_batch_norm(model)
@@ -153,8 +163,8 @@ class OnnxModel:
 
     def _run(self, session: onnxruntime.InferenceSession, crops: Pixels) -> Floats:
         pixels = crops[..., ::-1] if self._channels == "bgr" else crops
-        pixels = pixels.transpose(0, 3, 1, 2) if self._channels_first else pixels
         scaled = (pixels.astype(np.float32) - self._mean) / self._std
+        scaled = scaled.transpose(0, 3, 1, 2) if self._channels_first else scaled
         feed = {self._input.name: np.ascontiguousarray(scaled, INPUT_TYPES[self._input.type])}
         try:
             output = session.run(None, feed)[0]

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from safetensors.torch import load_file
 
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import Choice, Crop, LandmarkWarp
 from faceparity.models.device import Inference, Precision, choose_device
+from faceparity.models.pixel_scale import PerChannel, per_channel
+from faceparity.networks.state_dicts import read_state_dict
 from faceparity.store.job import load_plugin
 
 
@@ -25,21 +26,18 @@ class TorchModel:
         arguments: Mapping[str, Any],
         size: int,
         channels: Literal["rgb", "bgr"],
-        mean: float,
-        std: float,
+        mean: PerChannel,
+        std: PerChannel,
         precision: Precision = "float32",
     ) -> None:
         self._inference = Inference(choose_device(device), precision)
-        self._channels, self._mean, self._std = channels, mean, std
+        self._channels = channels
+        place = self._inference.device
+        self._mean = torch.tensor(per_channel("mean", mean)).view(3, 1, 1).to(place)
+        self._std = torch.tensor(per_channel("std", std)).view(3, 1, 1).to(place)
         self._network = load_plugin(network)(**arguments)
         try:
-            is_safetensors = weights.suffix == ".safetensors"
-            state = (
-                load_file(weights)
-                if is_safetensors
-                else torch.load(weights, "cpu", weights_only=True)
-            )
-            self._network.load_state_dict(state)
+            self._network.load_state_dict(read_state_dict(weights))
         except Exception as error:  # a file of another kind can fail in many ways
             raise FaceparityError(
                 f"{weights} is not a state dict of {network}: {str(error)[:500]}"
