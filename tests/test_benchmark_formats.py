@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import struct
 
 import numpy as np
@@ -17,7 +18,7 @@ from faceparity.errors import FaceparityError
 from faceparity.metrics import benchmarks
 from faceparity.metrics.pairing import draw_pairs
 from faceparity.store.job import load_plugin
-from test_datasets import read, write
+from test_datasets import names, read, write
 
 MAGIC = bytes.fromhex("0a23d7ce")
 
@@ -136,6 +137,18 @@ def test_cacd_vs_labels_follow_from_the_numbering(tmp_path):
     assert dataset.images.image[dataset.pairs["second"][17]] == "CACD_VS/0017_1.jpg"
 
 
+def test_cacd_vs_converted_to_another_format(tmp_path):
+    for number in range(40):
+        write(tmp_path / f"{number // 2:04d}_{number % 2}.png")
+    write(tmp_path / "0003_0.jpg")
+    dataset, _ = read("cacd-vs", tmp_path)
+    assert names(dataset, 3) == ["0003_0.jpg", "0003_1.png"]
+    assert names(dataset, 19) == ["0019_0.png", "0019_1.png"]
+    write(tmp_path / "0004_0.bmp")
+    with pytest.raises(FaceparityError, match="Both .*0004_0.bmp and .*0004_0.png"):
+        read("cacd-vs", tmp_path)
+
+
 @pytest.mark.parametrize(
     ("form", "files", "named"),
     [
@@ -173,6 +186,10 @@ def test_ijba_labels_follow_from_the_subjects(tmp_path):
         [-10, -10, 80, 80],
         [180, -10, 270, 80],
     ]
+    assert set(dataset.sources) == set(tmp_path.rglob("*.csv"))
+    shutil.copytree(folder, tmp_path / "backup")
+    with pytest.raises(FaceparityError, match="Both .*verify_metadata_10.csv"):
+        read("ijba", tmp_path)
 
 
 def test_a_template_counts_a_video_once():

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -195,3 +197,130 @@ def test_real_rows_of_bfw_and_lfw():
     assert (len(pair_groups(bfw.pairs, "intersection")[1]), warnings) == (8, [])
     lfw, _ = read("lfw", SHARED / "data/lfw")
     assert (len(lfw.images), len(lfw.pairs), lfw.pairs.label.sum()) == (3811, 3000, 1500)
+
+
+LFW_PAIRS = "A_B\t1\t2\nA_B\t1\tC\t1\nD\t1\t2\nD\t1\tE\t10\n"
+LFW = "2\t1\n" + LFW_PAIRS
+LFW_SHEET = "A_B,1,2,\nA_B,1,C,1\nD,1,2,\nD,1,E,10\n"
+LFW_HEADER = "name,imagenum1,imagenum2,\n"
+
+
+def write_funneled(top):
+    write(top / "lfw_funneled/pairs.txt", LFW.replace("E", "Other"))
+    for fold in range(1, 11):
+        write(top / f"lfw_funneled/pairs_{fold:02d}.txt", "A_B/A_B_0001.jpg\nA_B/A_B_0002.jpg\n\n")
+
+
+def read_with_folder(form, root, folder):
+    return load_plugin(FORMATS[form].reader)(Source(Path(root), folder=folder))
+
+
+@pytest.mark.parametrize(
+    ("images", "lists"),
+    [
+        ("folder", ["folder/pairs.txt"]),
+        ("folder", ["root/pairs.txt"]),
+        ("root", ["root/pairs.txt"]),
+        ("root", ["root/lists/pairs.csv"]),
+        ("root", ["folder/pairs.txt"]),
+        ("folder", ["root/pairs.csv", "folder/pairs.txt"]),
+        ("root", ["root/pairs.txt", "root/pairs.csv", "root/pairsDevTest.txt"]),
+        ("root", ["root/a/pairs.txt", "root/b/pairs.txt"]),
+        ("folder", []),
+    ],
+)
+def test_lfws_list_is_found_beside_the_archives_own(tmp_path, images, lists):
+    write_funneled(tmp_path / images)
+    paths = [write(tmp_path / name, LFW) for name in lists]
+    dataset = read_with_folder("lfw", tmp_path / "root", tmp_path / "folder")
+    assert dataset.sources == (paths[:1] or [tmp_path / "folder/lfw_funneled/pairs.txt"])
+
+
+@pytest.mark.parametrize(
+    "files", [("a/pairs.txt", "b/pairs.txt"), ("pairsDevTest.txt", "pairsDevTrain.txt")]
+)
+def test_two_different_lists_need_a_choice(tmp_path, files):
+    write(tmp_path / files[0], LFW)
+    write(tmp_path / files[1], LFW.replace("10", "11"))
+    with pytest.raises(FaceparityError, match="Both .* Name one as `pairs`"):
+        read("lfw", tmp_path)
+
+
+def test_the_root_wins_over_the_folder_unless_it_is_the_default(tmp_path, monkeypatch):
+    ours = write(tmp_path / "root/data/bfw-datatable.csv", BFW)
+    packed = write(tmp_path / "folder/bfw-datatable.csv", BFW.replace("0010", "0011"))
+    assert read_with_folder("bfw", tmp_path / "root", packed.parent).sources == [ours]
+    monkeypatch.chdir(tmp_path / "root")
+    assert read_with_folder("bfw", ".", packed.parent).sources == [packed]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LFW_HEADER + LFW_SHEET,
+        LFW_HEADER + "2,1,,\n" + LFW_SHEET,
+        LFW_PAIRS,
+        LFW.replace("\t", "  "),
+        "\ufeff2;1;;\r\n" + LFW_SHEET.replace(",", ";").replace("\n", "\r\n") + ";;;\r\n",
+        "2\t1\t\t\n" + LFW_SHEET.replace(",", "\t"),
+        "2, 1\n" + LFW_SHEET.replace(",", " , ").replace("A_B ", '"A_B"'),
+        "name,imagenum1,imagenum2,Unnamed: 3\n" + LFW_SHEET.replace("10", "10.0"),
+    ],
+)
+def test_lfws_list_as_people_save_it(tmp_path, text):
+    dataset, _ = read("lfw", tmp_path, pairs=write(tmp_path / "my list.csv", text))
+    assert dataset.pairs[["label", "fold"]].to_numpy().tolist() == [[1, 1], [0, 1], [1, 2], [0, 2]]
+    assert names(dataset, 0) == ["A_B/A_B_0001.jpg", "A_B/A_B_0002.jpg"]
+    assert names(dataset, 3) == ["D/D_0001.jpg", "E/E_0010.jpg"]
+
+
+@pytest.mark.parametrize("lost", range(4))
+def test_a_list_without_counts_must_be_regular(tmp_path, lost):
+    lines = LFW_SHEET.splitlines(keepends=True)
+    del lines[lost]
+    write(tmp_path / "pairs.csv", LFW_HEADER + "".join(lines))
+    with pytest.raises(FaceparityError, match="has no line of counts"):
+        read("lfw", tmp_path)
+
+
+def test_a_pair_without_a_name_is_refused(tmp_path):
+    write(tmp_path / "pairs.csv", LFW_HEADER + LFW_SHEET.replace("D,1,2", ",1,2"))
+    with pytest.raises(FaceparityError, match="line 4: .* is not a pair"):
+        read("lfw", tmp_path)
+
+
+def test_lfws_development_list_has_no_folds(tmp_path):
+    path = write(tmp_path / "pairsDevTest.txt", "2\nA\t1\t2\nB\t1\t2\nA\t1\tC\t1\nB\t1\tD\t1\n")
+    pairs = read_with_folder("lfw", tmp_path, None).pairs
+    assert (pairs.label.tolist(), "fold" in pairs) == ([True, True, False, False], False)
+    write(path, "2\nA\t1\t2\n")
+    with pytest.raises(FaceparityError, match="announces 4 pairs but holds 1"):
+        read("lfw", tmp_path)
+
+
+def test_rfw_with_one_list_saved_as_a_spreadsheet(tmp_path):
+    write_rfw(tmp_path)
+    expected, _ = read("rfw", tmp_path)
+    path = tmp_path / "test/txts/Asian/Asian_pairs.txt"
+    write(path.with_suffix(".csv"), LFW_HEADER + path.read_text().replace("\t", ","))
+    path.unlink()
+    write(tmp_path / "all_pairs.csv", "image1,image2\n")
+    pd.testing.assert_frame_equal(read("rfw", tmp_path)[0].pairs, expected.pairs)
+
+
+def test_a_name_finds_its_file_under_another_image_ending(tmp_path):
+    files = ["img/1.png", "img/2.JPEG", "img/3.jpg", "img/3.png", "img/4.jpg", "img/5.x.png"]
+    for name in files:
+        write(tmp_path / "deep" / name)
+    wanted = ["img/1.jpg", "img/2.jpg", "img/3.png", "img/4.jpg", "img/4.png", "img/5.jpg"]
+    found = [path.removeprefix(f"{tmp_path}/deep/") for path in locate(wanted, tmp_path)]
+    assert found == ["img/1.png", "img/2.JPEG", "img/3.png", "img/4.jpg", "", ""]
+    with pytest.raises(FaceparityError, match="no .*3.bmp, and both .*3.jpg and .*3.png"):
+        locate(["img/3.bmp"], tmp_path)
+
+
+def test_the_original_images_come_before_a_converted_copy(tmp_path):
+    converted = write(tmp_path / "aligned/A/1.png")
+    assert locate(["A/1.jpg"], tmp_path) == [str(converted)]
+    original = write(tmp_path / "lfw/A/1.jpg")
+    assert locate(["A/1.jpg"], tmp_path) == [str(original)]

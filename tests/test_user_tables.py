@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from faceparity.datasets import table_files
 from faceparity.errors import FaceparityError
+from faceparity.store.spreadsheet import write_csv
 from test_datasets import read
 
 CLEAN = (
@@ -138,3 +139,23 @@ def test_damaged_files_raise_only_the_projects_own_error(
             **({"pairs": folder / name, "scores": ["score"]} if form == "scores" else {}),
         )
         assert dataset.images.image.is_unique
+
+
+def test_a_guarded_file_reads_back_as_written(tmp_path):
+    texts = ["-a", "'-a", "''=b", "+1", "@c", "'d", "e-'-"] * 3
+    written = pd.DataFrame({"-x": texts, "'@y": [f"={n}" for n in range(len(texts))]})
+    write_csv(path := tmp_path / "t.csv", written)
+    assert path.read_text().splitlines()[:3] == ["'-x,''@y", "'-a,'=0", "''-a,'=1"]
+    written.to_parquet(tmp_path / "t.parquet")
+    for file in (path, tmp_path / "t.parquet"):
+        table = table_files.read_user_table(file)
+        assert table_files.column_names(file) == list(written)
+        assert {name: table.text(name).tolist() for name in written} == written.to_dict("list")
+
+
+def test_a_guarded_name_matches_a_plain_one(tmp_path):
+    (tmp_path / "images.csv").write_text("image,identity\n-a,-p\nb,'-p\n")
+    (tmp_path / "pairs.csv").write_text("image1,image2,label\n'-a,b,1\nb,-a,1\n")
+    dataset, _ = read("table", tmp_path)
+    assert dataset.pairs[["first", "second"]].to_numpy().tolist() == [[0, 1], [1, 0]]
+    assert dataset.images.identity.tolist() == ["-p", "-p"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import pandas as pd
 
@@ -9,14 +10,30 @@ from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.sides import from_sides
 from faceparity.datasets.table_files import read_user_table
 from faceparity.datasets.user_tables import UserTable
+from faceparity.errors import FaceparityError
+from faceparity.store.files import ARCHIVES, list_files
 
+CROPS_ARCHIVE = "bfw-faces-cropped.zip"
 ATTRIBUTE_COLUMNS = {"intersection": "att", "ethnicity": "e", "gender": "g"}
 
 
 def read(source: Source) -> Dataset:
+    _refuse_packed_crops(source)
     table = read_user_table(source.pair_file("bfw.csv", "bfw*datatable*.csv", "datatable*.csv"))
     preferred = source.images.name if source.images else "bfw-cropped-aligned"
     return replace(from_table(table, source.attributes), picture_folder=preferred)
+
+
+def _refuse_packed_crops(source: Source) -> None:
+    """The release has other images of the same names, which would be taken in their place."""
+    if source.folder is None or source.images:
+        return
+    for name in list_files(source.folder, ARCHIVES):
+        if PurePosixPath(name).name == CROPS_ARCHIVE:
+            raise FaceparityError(
+                f"{CROPS_ARCHIVE}, inside BFW's archive, could not be unpacked. Fetch BFW again, "
+                f"or unpack it yourself into {source.root}."
+            )
 
 
 def from_table(table: UserTable, attributes: Sequence[str] | None) -> Dataset:

@@ -1,5 +1,7 @@
 """What a format's reader is given, and what it returns."""
 
+import filecmp
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -8,6 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from faceparity.arrays import Floats
+from faceparity.datasets.nesting import outermost
 from faceparity.errors import FaceparityError
 from faceparity.store.files import TABLES, list_files
 
@@ -47,14 +50,33 @@ class Source:
     def picture_root(self) -> Path:
         return self.folder or self.root
 
+    @property
+    def has_own_root(self) -> bool:
+        """The default root is the working folder, which also holds other data sets' tables."""
+        return self.root != Path()
+
+    @property
+    def places(self) -> list[Path]:
+        """The folders that may hold tables, the one that wins first."""
+        tops = (self.root, self.folder) if self.has_own_root else (self.folder, self.root)
+        return [top for top in tops if top and top.is_dir()]
+
     def find(self, *patterns: str) -> list[Path]:
-        """The files that match, under the generated folder or else the root, at any depth."""
-        for top in (self.folder, self.root):
-            names = list_files(top, TABLES) if top and top.is_dir() else []
-            found = [n for n in names if any(map(PurePosixPath(n.lower()).match, patterns))]
-            if top and found:
-                return [top / name for name in found]
-        return []
+        """The files that match a lower-case pattern, at any depth. One under the root hides those
+        of its name in the generated folder."""
+        found: list[Path] = []
+        for top in self.places:
+            hidden = {path.name.lower() for path in found}
+            by_name = defaultdict(list)
+            for name in list_files(top, TABLES):
+                path = PurePosixPath(name.lower())
+                if path.name not in hidden and any(map(path.match, patterns)):
+                    by_name[path.name].append(name)
+            for names in by_name.values():
+                found += [top / name for name in outermost(names)]
+            if found and not self.has_own_root:
+                break
+        return sorted(found)
 
     def one_file(self, pattern: str) -> Path:
         found = self.find(pattern)
@@ -72,11 +94,16 @@ class Source:
             raise FaceparityError(
                 f"{self.root} holds no {usual_name}. Put it there, or name the file as `pairs`."
             )
-        if len(found) > 1:
-            raise FaceparityError(
-                f"Both {found[0]} and {found[1]} could be the pair file. Name one as `pairs`."
-            )
-        return found[0]
+        return only_pair_file(found)
+
+
+def only_pair_file(found: Sequence[Path], remedy: str = "Name one as `pairs`.") -> Path:
+    """Copies of one file are no rivals."""
+    first, *others = found
+    for other in others:
+        if not filecmp.cmp(first, other, shallow=False):
+            raise FaceparityError(f"Both {first} and {other} could be the pair file. {remedy}")
+    return first
 
 
 def no_pairs() -> pd.DataFrame:

@@ -75,9 +75,10 @@ def read_ijba(source: Source) -> Dataset:
         raise FaceparityError(
             f"{source.root} holds no IJB-A_11_sets/split<k>/verify_metadata_<k>.csv."
         )
-    uses, count = [], 0
+    uses, count, sources = [], 0, []
     pairs: list[pd.DataFrame] = []
     for path in files:
+        source.one_file(path.name.lower())  # a second copy would count its split twice
         table = read_user_table(path)
         template, templates = pd.factorize(pd.Series(table.whole_numbers("TEMPLATE_ID")))
         boxes = np.stack([table.numbers(column) for column in BOX_COLUMNS], axis=1)
@@ -91,7 +92,8 @@ def read_ijba(source: Source) -> Dataset:
                 {"image": image, "identity": subject, "template": template + count}
             ).assign(medium=table.whole_numbers("MEDIA_ID"), name=name, region=list(regions))
         )
-        listed = path.with_name(path.name.replace("metadata", "comparisons"))
+        listed = source.one_file(path.name.lower().replace("metadata", "comparisons"))
+        sources += [path, listed]
         compared = _read_plain(listed, ",", [np.int64, np.int64])
         first, second = (_rows(templates, compared[side], listed) for side in (0, 1))
         person = subject.groupby(template).first().to_numpy()
@@ -103,6 +105,6 @@ def read_ijba(source: Source) -> Dataset:
     return Dataset(
         images[["image", "identity", "template", "medium"]],
         pd.concat(pairs, ignore_index=True),
-        files,
+        sources,
         places=images[["image", "name", "region"]].drop_duplicates("image"),
     )

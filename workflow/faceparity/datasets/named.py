@@ -7,6 +7,7 @@ import pandas as pd
 
 from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.demographics import age_groups
+from faceparity.datasets.nesting import outermost
 from faceparity.errors import FaceparityError
 from faceparity.store.columns import GROUP
 from faceparity.store.files import PICTURES, list_files
@@ -19,7 +20,7 @@ CACD_VS_FOLDS = 10
 def _parse(source: Source, pattern: str, example: str) -> pd.DataFrame:
     """Each picture's path, and the pattern's named groups in the end of that path."""
     top = source.picture_root
-    names = pd.Series(list_files(top, PICTURES), dtype="str")
+    names = pd.Series(outermost(list_files(top, PICTURES)), dtype="str")
     if names.empty:
         raise FaceparityError(f"{top} holds no images. Unpack them there.")
     fields = names.str.extract(f"^(?P<prefix>|.*/){pattern}$", flags=re.IGNORECASE)
@@ -84,9 +85,21 @@ def read_utkface(source: Source) -> Dataset:
     return _dataset(fields, gender=gender, age=age_groups(fields.age), race=race)
 
 
+def _one_file_each(source: Source, fields: pd.DataFrame) -> pd.DataFrame:
+    """The original .jpg of each image, or else its one copy in another format."""
+    is_original = fields.ending.str.lower() == "jpg"
+    fields = fields[is_original | ~fields.stem.isin(fields.stem[is_original])]
+    rivals = fields.image[fields.stem.duplicated(keep=False)]
+    if len(rivals):
+        first, second = (source.picture_root / name for name in rivals.iloc[:2])
+        raise FaceparityError(f"Both {first} and {second} could be the same image. Remove one.")
+    return fields.reset_index(drop=True)
+
+
 def read_cacd_vs(source: Source) -> Dataset:
     """Ten consecutive folds, each with its genuine pairs and then as many impostors."""
-    fields = _in_one_folder(source, _parse(source, r"(?P<pair>[0-9]{4})_[01]\.jpg", "0000_0.jpg"))
+    pattern = r"(?P<stem>(?P<pair>[0-9]{4})_[01])\.(?P<ending>\w+)"
+    fields = _one_file_each(source, _in_one_folder(source, _parse(source, pattern, "0000_0.jpg")))
     count = int(fields.pair.astype(int).max()) + 1
     if count % (2 * CACD_VS_FOLDS) or len(fields) != 2 * count:
         raise FaceparityError(

@@ -1,5 +1,6 @@
 """The pair lines of LFW and RFW: `person n1 n2` is genuine, `person1 n1 person2 n2` an impostor."""
 
+import csv
 import re
 import unicodedata
 from pathlib import Path
@@ -11,18 +12,36 @@ from faceparity.errors import FaceparityError
 
 Line = tuple[int, list[str]]
 NUMBER = re.compile("[0-9]{1,9}")
+SEPARATORS = "\t;,|"
 
 
 def split_lines(path: Path) -> list[Line]:
-    """The fields of each line that is not blank, with its number."""
+    """The fields of each line, with its number, less blank lines and a spreadsheet's header."""
+    lines: list[Line] = []
     with reading(path):
         text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
-    lines = enumerate(text.splitlines(), 1)
-    return [(n, _fields(line)) for n, line in lines if line.strip()]
+        for number, line in enumerate(text.splitlines(), 1):
+            fields = _fields(line)
+            is_header = len(lines) < 2 and _is_header(fields)  # the counts may come first
+            if fields and not is_header:
+                lines.append((number, fields))
+    return lines
 
 
 def _fields(line: str) -> list[str]:
-    return [field.strip() for field in line.strip().split("\t" if "\t" in line.strip() else None)]
+    line = line.strip()
+    separator = next((mark for mark in SEPARATORS if mark in line), " ")
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    # pandas saves a column of whole numbers that has gaps as decimals.
+    fields = [re.sub(r"^([0-9]+)\.0$", r"\1", cell.strip()) for cell in cells]
+    while fields and not fields[-1]:  # a spreadsheet pads each row to the longest
+        fields.pop()
+    return fields
+
+
+def _is_header(fields: list[str]) -> bool:
+    """Such as `name,imagenum1,imagenum2`. Every pair holds a number."""
+    return len(fields) >= 3 and not any(map(NUMBER.fullmatch, fields))
 
 
 def parse_pairs(path: Path, lines: list[Line]) -> pd.DataFrame:
@@ -31,10 +50,10 @@ def parse_pairs(path: Path, lines: list[Line]) -> pd.DataFrame:
     for number, fields in lines:
         genuine = len(fields) == 3
         both = [*fields[:2], fields[0], fields[2]] if genuine else fields
-        if len(both) != 4 or not (NUMBER.fullmatch(both[1]) and NUMBER.fullmatch(both[3])):
+        if len(both) != 4 or not all(both) or not all(map(NUMBER.fullmatch, both[1::2])):
             raise FaceparityError(
                 f"{path}, line {number}: {' '.join(fields)[:200]!r} is not a pair. Write "
-                "`person n1 n2` or `person1 n1 person2 n2`, separated by tabs."
+                "`person n1 n2` or `person1 n1 person2 n2`, separated by tabs or commas."
             )
         names = [f"{person}/{person}_{int(n):04d}.jpg" for person, n in (both[:2], both[2:])]
         rows.append((*names, both[0], both[2], genuine))

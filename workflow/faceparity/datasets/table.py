@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 
@@ -18,8 +19,11 @@ NOT_ATTRIBUTES = ("image", "identity", "index", "id")
 
 def read(source: Source) -> Dataset:
     if not (source.images or source.pairs):
-        top = source.picture_root
-        found = {key: path for key in ("images", "pairs") if (path := top / f"{key}.csv").exists()}
+        found: dict[str, Path] = {}
+        for top in source.places if source.has_own_root else [source.picture_root]:
+            for key in ("images", "pairs"):
+                if (top / f"{key}.csv").exists():
+                    found.setdefault(key, top / f"{key}.csv")
         source = replace(source, images=found.get("images"), pairs=found.get("pairs"))
     pairs = read_user_table(source.pairs) if source.pairs else None
     # Attributes that the table of people may supply are checked once it has been read.

@@ -1,6 +1,7 @@
 """Open users' CSV and Parquet files. Text is read in chunks, as integer codes."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from faceparity.datasets.user_tables import UserTable
 from faceparity.errors import FaceparityError
+from faceparity.store.spreadsheet import GUARDED
 
 MAX_ROWS = 100_000_000
 MAX_BYTES = 16 * 2**30
@@ -100,7 +103,8 @@ def _header(path: Path) -> tuple[list[str], str, int]:
     if not header:
         raise FaceparityError(f"{path} is empty.")
     delimiter = max(DELIMITERS, key=header.count)
-    return next(csv.reader([header], delimiter=delimiter, skipinitialspace=True)), delimiter, number
+    names = next(csv.reader([header], delimiter=delimiter, skipinitialspace=True))
+    return [re.sub(GUARDED, r"\1", name) for name in names], delimiter, number
 
 
 def _read_csv(path: Path) -> pd.DataFrame:
@@ -148,9 +152,9 @@ def _read_csv(path: Path) -> pd.DataFrame:
     if not count:
         return pd.DataFrame(columns=names)
     table = pa.Table.from_batches(chunks)
-    frame = pd.DataFrame({place: _as_column(table[place]) for place in places}).set_axis(
-        names, axis=1
-    )
+    frame = pd.DataFrame(
+        {place: _as_column(_unguarded(table[place])) for place in places}
+    ).set_axis(names, axis=1)
     lines = pd.RangeIndex(header_line + 1, header_line + 1 + count + len(skipped))
     frame.index = lines.drop([row.number for row in skipped]) if skipped else lines
     blank = np.arange(count)
@@ -158,6 +162,14 @@ def _read_csv(path: Path) -> pd.DataFrame:
         if len(blank):
             blank = blank[(column.iloc[blank].str.strip() == "").to_numpy(bool)]
     return frame.drop(frame.index[blank]) if len(blank) else frame
+
+
+def _unguarded(coded: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
+    if not any(pc.any(pc.starts_with(chunk.dictionary, "'")).as_py() for chunk in coded.chunks):
+        return coded
+    texts = pc.replace_substring_regex(coded.cast(pa.string()), GUARDED, r"\1")
+    return texts.dictionary_encode()
 
 
 def _as_column(coded: pa.ChunkedArray) -> pd.Series:

@@ -6,7 +6,10 @@ import pandas as pd
 
 from faceparity.store.atomic import atomic
 
-FORMULA_START = r"^([=+\-@\t\r])"
+# Text that already looks guarded is guarded again, so that reading can always take one off.
+FORMULA_START = r"^('*[=+\-@\t\r])"
+GUARDED = r"^'('*[=+\-@\t\r])"
+"""Its group is the text as it was before `write_csv`."""
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
