@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from faceparity.datasets.archives import unpack_all
 from faceparity.datasets.drawn.faces import draw_face, new_person
-from faceparity.datasets.fetch import unpack
 from faceparity.store.files import ARCHIVES, list_files
 
 LFW_SIZE = (250, 250)
@@ -30,7 +30,7 @@ class Material:
         if not list_files(top, (".jpg",)):
             top = self.folder / "lfw"
             for archive in list_files(self.lfw, ARCHIVES):
-                unpack(self.lfw / archive, archive, top)
+                unpack_all({archive: self.lfw / archive}, top)
         return [top / name for name in list_files(top, (".jpg",))]
 
     def pictures(self, count: int) -> list[Path]:

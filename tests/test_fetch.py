@@ -2,7 +2,6 @@ import hashlib
 import io
 import tarfile
 import threading
-import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
@@ -35,6 +34,7 @@ def server(monkeypatch):
         def log_message(self, *_):
             pass
 
+    monkeypatch.setattr(fetch, "WAITS", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
@@ -62,33 +62,6 @@ def test_a_failure_leaves_nothing_and_says_where_to_put_the_file(server, tmp_pat
     assert (tmp_path / "out").read_bytes() == CONTENT
 
 
-def test_archives_stay_in_their_folder_and_under_the_limit(tmp_path, monkeypatch):
-    (folder := tmp_path / "inside").mkdir()
-    with tarfile.open(tmp_path / "a.tar", "w") as tar:
-        tar.addfile(tarfile.TarInfo("../outside"))
-    with pytest.raises(FaceparityError, match="cannot be unpacked"):
-        fetch.unpack(tmp_path / "a.tar", "a.tar", folder)
-    link = tarfile.TarInfo("link")
-    link.type, link.linkname = tarfile.SYMTYPE, ".."
-    with tarfile.open(tmp_path / "a.tar", "w") as tar:
-        tar.addfile(link)
-        tar.addfile(tarfile.TarInfo("link/outside"))
-    with pytest.raises(FaceparityError, match="cannot be unpacked"):
-        fetch.unpack(tmp_path / "a.tar", "a.tar", folder)
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped:
-        zipped.writestr("../outside", "text")
-    fetch.unpack(tmp_path / "a.zip", "a.zip", folder)
-    assert not (tmp_path / "outside").exists()
-    locked = bytearray((tmp_path / "a.zip").read_bytes())
-    locked[locked.index(b"PK\x01\x02") + 8] |= 1
-    (tmp_path / "locked.zip").write_bytes(locked)
-    with pytest.raises(FaceparityError, match="encrypted.*Unpack it yourself"):
-        fetch.unpack(tmp_path / "locked.zip", "locked.zip", folder)
-    monkeypatch.setattr(fetch, "MAX_UNPACKED_BYTES", 3)
-    with pytest.raises(FaceparityError, match="over the limit"):
-        fetch.unpack(tmp_path / "a.zip", "a.zip", folder)
-
-
 def test_the_lfw_study_downloads_its_data_and_weights(server, tmp_path):
     from faceparity.datasets.drawn.crowd import Crowd
     from faceparity.datasets.drawn.layouts import write_lfw
@@ -97,6 +70,8 @@ def test_the_lfw_study_downloads_its_data_and_weights(server, tmp_path):
 
     address, files = server
     write_lfw(Crowd(20, 2, [1] * 4, [0]), tmp_path / "source")
+    for name in ("pairs.txt", "pairs_01.txt"):  # as in the real archive
+        (tmp_path / "source/lfw" / name).write_text("another list\n")
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w:gz") as tar:
         tar.add(tmp_path / "source/lfw", "lfw_funneled")
     files["/lfw.tgz"], files["/net.onnx"] = archive.getvalue(), to_onnx(small(8), (3, 112, 112))
