@@ -1,10 +1,12 @@
-"""Sharing GPUs and cores. The cards and their memory errors are stand-ins."""
+"""Sharing GPUs and cores. The GPUs and their memory errors are stand-ins."""
 
 import os
 import subprocess
 import sys
+import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +14,7 @@ import pytest
 import torch
 import yaml
 
-from faceparity.cli import cards
+from faceparity.cli import gpu_locks
 from faceparity.config import threads
 from faceparity.config.schema import Config
 from faceparity.config.stages import STAGES
@@ -27,10 +29,10 @@ CPU = torch.device("cpu")
 
 
 @pytest.fixture
-def three_cards(monkeypatch, tmp_path):
+def three_gpus(monkeypatch, tmp_path):
     current = [0]
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(cards, "SECONDS_BETWEEN_TRIES", 0.01)
+    monkeypatch.setattr(gpu_locks, "SECONDS_BETWEEN_TRIES", 0.01)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
     for name, stand_in in {
         "is_available": lambda: True,
@@ -43,17 +45,17 @@ def three_cards(monkeypatch, tmp_path):
         monkeypatch.setattr(torch.cuda, name, stand_in)
 
 
-def test_jobs_take_different_cards_and_the_next_waits_for_one(three_cards, monkeypatch):
+def test_jobs_take_different_gpus_and_the_next_waits_for_one(three_gpus, monkeypatch):
     taken, waiting = [], threading.Event()
-    monkeypatch.setattr(cards.log, "log", lambda *_: waiting.set())
+    monkeypatch.setattr(gpu_locks.log, "log", lambda *_: waiting.set())
 
     def last():
-        with cards.own_cards(1):
+        with gpu_locks.own_gpus(1):
             taken.append(choose_device("auto").index)
 
-    with cards.own_cards(1), cards.own_cards(1):
+    with gpu_locks.own_gpus(1), gpu_locks.own_gpus(1):
         taken.append(choose_device("auto").index)
-        with cards.own_cards(1):
+        with gpu_locks.own_gpus(1):
             taken.append(choose_device("auto").index)
             (thread := threading.Thread(target=last)).start()
             assert waiting.wait(60)
@@ -62,17 +64,17 @@ def test_jobs_take_different_cards_and_the_next_waits_for_one(three_cards, monke
     assert taken == [1, 2, 2]
 
 
-def test_a_training_shows_its_processes_only_its_own_cards(three_cards):
-    with cards.own_cards(1), cards.own_cards(2):
+def test_a_training_shows_its_processes_only_its_own_gpus(three_gpus):
+    with gpu_locks.own_gpus(1), gpu_locks.own_gpus(2):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,7"
-    with pytest.raises(FaceparityError, match="there are 3 GPUs"), cards.own_cards(4):
+    with pytest.raises(FaceparityError, match="there are 3 GPUs"), gpu_locks.own_gpus(4):
         pass
 
 
-def test_a_killed_job_frees_its_card(tmp_path):
+def test_a_killed_job_frees_its_gpu(tmp_path):
     script = (
-        "import sys, pathlib; from faceparity.cli.cards import take_cards\n"
-        "with take_cards('ab', 1, pathlib.Path(sys.argv[1])): print(flush=True); input()"
+        "import sys, pathlib; from faceparity.cli.gpu_locks import take_gpus\n"
+        "with take_gpus('ab', 1, pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
@@ -80,9 +82,39 @@ def test_a_killed_job_frees_its_card(tmp_path):
         subprocess.Popen([sys.executable, "-c", script, tmp_path], **pipes) as job,
     ):
         job.stdout.readline()
-        assert held.enter_context(cards.take_cards("ab", 1, tmp_path)) == [1]
+        assert held.enter_context(gpu_locks.take_gpus("ab", 1, tmp_path)) == [1]
         job.kill()
-        assert held.enter_context(cards.take_cards("ab", 1, tmp_path)) == [0]
+        assert held.enter_context(gpu_locks.take_gpus("ab", 1, tmp_path)) == [0]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
+@pytest.mark.parametrize("older_mode", [None, 0o644])
+def test_two_users_share_the_gpus(older_mode):
+    @contextmanager
+    def as_user(uid):
+        os.seteuid(uid)
+        umask = os.umask(0o077)
+        try:
+            yield
+        finally:
+            os.umask(umask)
+            os.seteuid(0)
+
+    # Not tmp_path, which only its owner can enter.
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as name,
+        ExitStack() as first,
+        ExitStack() as second,
+    ):
+        (folder := Path(name)).chmod(0o1777)
+        with as_user(60001):
+            assert first.enter_context(gpu_locks.take_gpus("ab", 1, folder)) == [0]
+            if older_mode:
+                (folder / "faceparity-gpu-a.lock").chmod(older_mode)
+        with as_user(60002):
+            assert second.enter_context(gpu_locks.take_gpus("ab", 1, folder)) == [1]
+            first.close()
+            assert second.enter_context(gpu_locks.take_gpus("ab", 1, folder)) == [0]
 
 
 def test_torch_batches_shrink_for_good():

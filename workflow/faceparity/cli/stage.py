@@ -20,9 +20,9 @@ from faceparity.store.seals import check_seal, seal, seal_of
 def _cards(stage: Stage, job: Job) -> AbstractContextManager[object]:
     if job.device == "cpu" or not stage.gpu:
         return nullcontext()
-    from faceparity.cli.cards import own_cards
+    from faceparity.cli.gpu_locks import own_gpus
 
-    return own_cards(job.settings.get("processes", 1))
+    return own_gpus(job.settings.get("processes", 1))
 
 
 def run_job(name: str, job: Job) -> None:

@@ -1,0 +1,63 @@
+"""The GPU is a stand-in, and the kernels run on the CPU."""
+
+import re
+
+import onnxruntime
+import pytest
+import torch
+
+from faceparity.cli import gpu_check
+from faceparity.cli.gpu_check import check_gpu
+from faceparity.models import onnx_model
+from test_embedders import no_gpu
+
+cuda_builds = pytest.mark.skipif(
+    not torch.version.cuda or onnx_model.CUDA not in onnxruntime.get_available_providers(),
+    reason="the builds have no CUDA",
+)
+
+
+@no_gpu
+@pytest.mark.parametrize(
+    ("wanted", "level"), [("cpu", "ok"), ("auto", "note"), ("cuda", "problem")]
+)
+def test_without_a_gpu_the_kernels_run_on_the_cpu(wanted, level):
+    assert [found for found, _ in check_gpu(wanted)] == ["ok", "ok", level, "ok", "ok"]
+
+
+@cuda_builds
+def test_the_needs_of_both_builds_are_named():
+    for_torch, for_onnx, *_ = (message for _, message in check_gpu("cpu"))
+    oldest = min(map(int, re.findall(r"sm_(\d+)", torch._C._cuda_getArchFlags())))
+    assert f"compute capability {oldest // 10}.{oldest % 10} or higher" in for_torch
+    assert re.search(r"driver \d{3} or newer and compute capability \d+\.\d", for_onnx)
+
+
+def test_a_wrong_result_and_a_crash_are_problems(monkeypatch):
+    def crash(*_):
+        raise RuntimeError("no kernel image is available")
+
+    convolve = torch.conv2d
+    monkeypatch.setattr(torch, "conv2d", lambda image, kernel: convolve(image, kernel.flip(1)))
+    monkeypatch.setattr(gpu_check, "open_session", crash)
+    assert list(check_gpu("cpu"))[-2:] == [
+        ("problem", "torch gives a wrong result for a convolution on cpu."),
+        ("problem", "onnxruntime cannot run a convolution on cpu: no kernel image is available"),
+    ]
+
+
+@cuda_builds
+def test_libraries_are_preloaded_and_a_quiet_fall_back_to_the_cpu_is_seen(monkeypatch):
+    calls, session = [], onnxruntime.InferenceSession
+
+    def on_the_cpu(model, options, providers):
+        calls.append(providers[0][0])
+        return session(model, options, [onnx_model.CPU])
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload"))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
+    level, message = list(check_gpu("cuda"))[-1]
+    assert (level, calls) == ("problem", ["preload", onnx_model.CUDA])
+    assert "would run on the CPU" in message
