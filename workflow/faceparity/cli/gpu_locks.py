@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 def _open_shared(path: Path) -> int:
     """Open a lock file that any user may have made. It is never changed or removed.
 
-    filelock will not do: it needs to write to the file, and its older versions open it with
-    O_CREAT, which Linux refuses for another user's file in a sticky folder.
+    filelock will not do: it refuses a file that another user owns. Nor may O_CREAT be used, which
+    Linux can refuse for another user's file in a sticky folder.
     """
     try:
         if not path.exists():
