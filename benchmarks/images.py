@@ -14,7 +14,7 @@ from benchmarks.material import Material
 from benchmarks.processes import Cost, python
 from benchmarks.study import Study
 from faceparity import SNAKEFILE
-from faceparity.cli.runner import usable_cores
+from faceparity.cli.process import usable_cores
 from faceparity.store.embeddings import read_embeddings
 
 PICTURES, PLANNED = 500, 60_000
@@ -39,8 +39,7 @@ def _study(folder: Path, weights: Sequence[Path], precision: str = "float32") ->
 
 
 def _vectors(study: Study, model: int, names: pd.Series) -> np.ndarray:
-    shards = [path for label, path in study.outputs("embed").items() if f"-net{model}-" in label]
-    return read_embeddings(shards, names)[1]
+    return read_embeddings(study.cached(f"data/embeddings/net{model}/*/*.parquet"), names)[1]
 
 
 def _cosines(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -54,8 +53,7 @@ def faces(folder: Path, material: Material) -> Iterator[Finding]:
         weights = material.facenets[:count]
         plain = python(folder, "benchmarks.plain.faces", "pictures", "plain.npy", *weights)
         study, work = _study(folder, weights), f"{PICTURES} {material.kind}, {title}"
-        yield Timing(work, study.direct("embed"), plain, f"{aim} times faster")
-        yield Timing(f"{work}, through Snakemake", study.through_snakemake("embed"), plain)
+        yield Timing(work, study.run("embed"), plain, f"{aim} times faster")
         theirs = np.load(folder / "plain.npy")[-1]
         cosines = _cosines(_vectors(study, count - 1, names), theirs)
         yield Check(f"With {title}, 1 - the mean cosine", 1 - cosines.mean(), 1e-4)
@@ -67,7 +65,7 @@ def precision(folder: Path, material: Material) -> Iterator[Finding]:
     names, costs, vectors = _copy(material.pictures(PICTURES), folder / "pictures"), [], []
     for name in ("bfloat16", "float32"):
         study = _study(folder, material.facenets[:1], name)
-        costs.append(study.direct("embed"))
+        costs.append(study.run("embed"))
         vectors.append(_vectors(study, 0, names))
     yield Timing(f"{PICTURES} {material.kind} in bfloat16, against float32", costs[0], costs[1])
     yield Check("bfloat16, 1 - the mean cosine with float32", 1 - _cosines(*vectors).mean(), 1e-3)
@@ -77,7 +75,7 @@ def more_images(folder: Path, material: Material) -> Iterator[Finding]:
     costs = []
     for times in (1, 10):
         _copy(material.pictures(PICTURES) * times, folder / "pictures")
-        costs.append(_study(folder, material.facenets[:1]).direct("embed"))
+        costs.append(_study(folder, material.facenets[:1]).run("embed"))
     aim = "at most 12, in flat memory"
     yield Timing("One FaceNet, ten times the images", costs[1], costs[0], aim, slower=True)
 

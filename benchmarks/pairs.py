@@ -31,8 +31,8 @@ def _study(folder: Path, pair_count: int) -> Study:
 
 
 def _largest_gap(study: Study, plain: Path, methods: list[str]) -> float:
-    files = study.outputs("evaluate")
-    ours = pd.concat(pd.read_parquet(files[f"data-model-{m}"]).assign(method=m) for m in methods)
+    files = {m: study.cached(f"studies/**/{m}/*/metrics.parquet")[0] for m in methods}
+    ours = pd.concat(pd.read_parquet(file).assign(method=m) for m, file in files.items())
     both = (
         pd.read_parquet(plain)
         .query("method in @methods")
@@ -46,16 +46,15 @@ def calibration(folder: Path) -> Iterator[Finding]:
     command = "benchmarks.plain.calibration", "bfw/bfw.csv", "embeddings.parquet", out
     plain = python(folder, *command)
     work = "Four methods, five folds"
-    yield Timing(work, study.direct("evaluate"), plain, "8 times faster, under 1 GB")
-    yield Timing(f"{work}, through Snakemake", study.through_snakemake("evaluate"), plain)
+    yield Timing(work, study.run("evaluate"), plain, "8 times faster, under 1 GB")
     gap = _largest_gap(study, out, METHODS[:2])
     yield Check(
         "Baseline and Oracle, the largest gap in any metric, in points", gap, BETACAL_POINTS
     )
 
     # The two k-means start differently, so the other methods are compared on the same clusters.
-    (tables,), (clusters,) = (study.outputs(s).values() for s in ("read_dataset", "cluster"))
-    images = pd.read_parquet(tables.with_suffix(".images.parquet"))
+    (clusters,) = study.cached("studies/**/clusters/*.parquet")
+    images = pd.read_parquet(study.cached("data/images.parquet")[0])
     given = images.assign(cluster=pd.read_parquet(clusters)["1"]).set_index("image")
     given[["cluster"]].to_parquet(folder / "clusters.parquet")
     python(folder, *command, "clusters.parquet")
@@ -77,7 +76,7 @@ def mixture(folder: Path) -> Iterator[Finding]:
 
 
 def more_pairs(folder: Path) -> Iterator[Finding]:
-    usual, large = (_study(folder, n * synthetic.BFW_PAIRS).direct("evaluate") for n in (1, 10))
+    usual, large = (_study(folder, n * synthetic.BFW_PAIRS).run("evaluate") for n in (1, 10))
     yield Timing("Four methods, ten times the pairs", large, usual, "at most 12", slower=True)
 
 

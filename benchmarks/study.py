@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import yaml
 
-from benchmarks.direct import STUDY, outputs_of
 from benchmarks.processes import Cost, python
+
+STUDY = "bench"
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,10 @@ class Study:
         (folder / "config.yaml").write_text(yaml.safe_dump(config | place))
         return cls(folder)
 
-    def outputs(self, stage: str) -> dict[str, Path]:
-        return {f.step.label: f.path for f in outputs_of(stage, self.folder / "config.yaml")}
-
-    def direct(self, stage: str) -> Cost:
-        self._clear()
-        return python(self.folder, "benchmarks.direct", stage)
-
-    def through_snakemake(self, stage: str) -> Cost:
-        self._clear()
-        return python(self.folder, "faceparity", "run", *self.outputs(stage).values())
-
-    def _clear(self) -> None:
+    def run(self, last_stage: str) -> Cost:
+        """As a user would, through Snakemake."""
         shutil.rmtree(self.folder / "results", ignore_errors=True)
+        return python(self.folder, "faceparity", "run", STUDY, "--until", last_stage)
+
+    def cached(self, pattern: str) -> list[Path]:
+        return sorted((self.folder / "results/cache").glob(pattern))

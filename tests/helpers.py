@@ -133,7 +133,7 @@ def held_out(method, data, protocol="strict", calibrator="beta", seed=0, **setti
     from faceparity.calibration.method import Options
     from faceparity.config.protocols import PRESETS
     from faceparity.config.registry import METHODS, method_options
-    from faceparity.store.job import load_plugin
+    from faceparity.plugins import load_plugin
 
     options = Options(
         MapFitter(calibrator), **method_options(method, PRESETS[protocol], settings, seed)

@@ -17,7 +17,7 @@ from faceparity.datasets.records import read_record
 from faceparity.errors import FaceparityError
 from faceparity.metrics import benchmarks
 from faceparity.metrics.pairing import draw_pairs
-from faceparity.store.job import load_plugin
+from faceparity.plugins import load_plugin
 from test_datasets import names, read, write
 
 MAGIC = bytes.fromhex("0a23d7ce")

@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
-
-from faceparity.config.load import load_config
 from faceparity.config.plan import make_plan
 from faceparity.config.planning.graph import upstream_of
+
+from faceparity.config.load import load_config
 from faceparity.config.schema import Config
 from faceparity.errors import FaceparityError
 from helpers import REPOSITORY

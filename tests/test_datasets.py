@@ -10,8 +10,8 @@ from faceparity.datasets.complete import complete
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
 from faceparity.errors import FaceparityError
+from faceparity.plugins import load_plugin
 from faceparity.store.columns import MIXED, UNKNOWN, pair_groups
-from faceparity.store.job import load_plugin
 from helpers import SHARED, needs_shared, synthetic_people
 
 BFW = """\

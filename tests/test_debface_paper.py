@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from faceparity.config.plan import make_plan
 from PIL import Image
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from faceparity.config.plan import make_plan
 from faceparity.report.debface.findings import published
 from helpers import SHARED, needs_shared
 

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from faceparity.config.stages import STAGES
 
 from faceparity.cli import gpu_locks
 from faceparity.config import threads
 from faceparity.config.schema import Config
-from faceparity.config.stages import STAGES
 from faceparity.errors import FaceparityError
 from faceparity.faces.detect import Detector
 from faceparity.models.device import Inference, choose_device

@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 import yaml
+from faceparity.config.stages import STAGES
 
 from faceparity.config.load import load_config
-from faceparity.config.stages import STAGES
 from helpers import REPOSITORY, faceparity, synthetic_people, write_synthetic
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

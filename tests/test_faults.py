@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from faceparity.models.source import checked_weights
+from faceparity.store.job import Job
 from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import save_file
 
@@ -16,10 +18,8 @@ from faceparity.calibration.saving import load_state, save_state
 from faceparity.datasets.drawn.crowd import Crowd
 from faceparity.datasets.drawn.layouts import write_lfw
 from faceparity.errors import FaceparityError, mistakes_exit
-from faceparity.models.source import checked_weights
 from faceparity.models.weights import load_tensors, save_tensors
 from faceparity.store.atomic import remove
-from faceparity.store.job import Job
 from faceparity.store.spreadsheet import write_csv
 from faceparity.store.tables import read_table, write_table
 from helpers import faceparity, write_config, write_synthetic

@@ -3,7 +3,6 @@ executor: slurm
 jobs: 100
 # Outputs can take a while to show on a shared file system.
 latency-wait: 60
-rerun-triggers: mtime
 rerun-incomplete: true
 nolock: true
 scheduler: greedy

@@ -2,11 +2,11 @@
 
 import sys
 
-from faceparity.errors import mistakes_exit
+from faceparity.errors import exit_on_error
 
 
 def main() -> None:
-    with mistakes_exit():
+    with exit_on_error():
         # A run starts hundreds of stages, so they skip the import of the other commands.
         if sys.argv[1:2] == ["stage"]:
             from faceparity.cli.stage import run_stage

@@ -24,7 +24,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 @contextmanager
-def mistakes_exit() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
     """End on one message and status 2, instead of a traceback."""
     try:
         with refusals_explained():

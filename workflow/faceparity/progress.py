@@ -7,7 +7,8 @@ from tqdm import tqdm
 
 NOTICE = 25
 """The log level from which a line also reaches the terminal."""
-SECONDS_BETWEEN_LINES = 30
+FIRST_WAIT, LONGEST_WAIT = 30, 900
+"""Seconds between lines. The wait grows, so that a long job does not fill the screen."""
 log = logging.getLogger(__name__)
 
 
@@ -23,7 +24,9 @@ class Progress:
     def advance(self, count: int = 1, detail: str = "") -> None:
         self.done += count
         now = time.monotonic()
-        due = now - self.reported >= SECONDS_BETWEEN_LINES
+        due = now - self.reported >= min(
+            max(FIRST_WAIT, self.reported - self.started), LONGEST_WAIT
+        )
         if due or self.done == self.total:
             self.reported = now
             line = tqdm.format_meter(

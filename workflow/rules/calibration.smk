@@ -1,169 +1,214 @@
 rule score:
     """The cosine of each pair that the protocol keeps, and the count of those it drops."""
     input:
-        unpack(plan.inputs("score")),
+        images=rules.read_dataset.output.images,
+        pairs=rules.read_dataset.output.pairs,
+        embeddings=embeddings_of_run,
+        changed=when_changed("score"),
     output:
-        scores=CACHE / "score/{job}.parquet",
-        losses=CACHE / "score/{job}.losses.parquet",
+        scores=STUDIES / RUN / "scores.parquet",
+        losses=STUDIES / RUN / "losses.parquet",
     log:
-        LOGS / "score/{job}.log",
+        LOGS / f"score/{RUN}.log",
     benchmark:
-        BENCHMARKS / "score/{job}.tsv"
-    threads: 1
+        BENCHMARKS / f"score/{RUN}.tsv"
     resources:
         mem_mb=2000,
         runtime=15,
     params:
-        job=plan.as_json("score"),
+        command=command_of("score"),
+        settings=settings_of("score"),
     shell:
-        stage("score")
+        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
+        " --embeddings {input.embeddings:q} --out-scores {output.scores:q}"
+        " --out-losses {output.losses:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule cluster:
     """k-means or a Gaussian mixture on each fold's calibration images."""
     input:
-        unpack(plan.inputs("cluster")),
+        images=rules.read_dataset.output.images,
+        embeddings=embeddings_of_run,
+        scores=rules.score.output.scores,
+        changed=when_changed("cluster"),
     output:
-        table=CACHE / "cluster/{job}.parquet",
+        clusters=STUDIES / RUN / "clusters/{algorithm}-{clusters}-seed{seed}.parquet",
     log:
-        LOGS / "cluster/{job}.log",
+        LOGS / f"cluster/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.log",
     benchmark:
-        BENCHMARKS / "cluster/{job}.tsv"
-    threads: FOLD_THREADS
+        BENCHMARKS / f"cluster/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.tsv"
+    wildcard_constraints:
+        algorithm="kmeans|gmm",
+    threads: thread_counts.fold_threads(CORES)
     resources:
         mem_mb=3000,
         runtime=240,
     params:
-        job=plan.as_json("cluster"),
+        command=command_of("cluster"),
+        settings=settings_of("cluster"),
     shell:
-        stage("cluster")
+        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
+        " --scores {input.scores:q} --out {output.clusters:q} --threads {threads} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule prepare_pycave:
-    """The points and folds for PyCave."""
+    """The points to cluster, and which of them each fold fits on."""
     input:
-        unpack(plan.inputs("prepare_pycave")),
+        images=rules.read_dataset.output.images,
+        embeddings=embeddings_of_run,
+        scores=rules.score.output.scores,
+        changed=when_changed("prepare_pycave"),
     output:
-        table=CACHE / "prepare_pycave/{job}.parquet",
+        points=STUDIES / RUN / "pycave/points-{clusters}.parquet",
     log:
-        LOGS / "prepare_pycave/{job}.log",
-    benchmark:
-        BENCHMARKS / "prepare_pycave/{job}.tsv"
-    threads: 1
+        LOGS / f"prepare_pycave/{RUN}/{{clusters}}.log",
     resources:
         mem_mb=2000,
         runtime=15,
     params:
-        job=plan.as_json("prepare_pycave"),
+        command=command_of("prepare_pycave"),
+        settings=settings_of("prepare_pycave"),
     shell:
-        stage("prepare_pycave")
+        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
+        " --scores {input.scores:q} --out {output.points:q} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule cluster_pycave:
     """The same clusters by PyCave, in its own environment."""
     input:
-        unpack(plan.inputs("cluster_pycave")),
+        points=points_for_pycave,
+        changed=when_changed("cluster_pycave"),
     output:
-        table=CACHE / "cluster_pycave/{job}.parquet",
+        clusters=STUDIES / RUN / "pycave/{algorithm}-{clusters}-seed{seed}.parquet",
     log:
-        LOGS / "cluster_pycave/{job}.log",
+        LOGS / f"cluster_pycave/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.log",
     benchmark:
-        BENCHMARKS / "cluster_pycave/{job}.tsv"
+        BENCHMARKS / f"cluster_pycave/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.tsv"
+    wildcard_constraints:
+        algorithm="kmeans|gmm",
     conda:
         str(home.PYCAVE_ENVIRONMENT)
-    threads: 1
     resources:
         mem_mb=8000,
         runtime=720,
     params:
-        script=home.PYCAVE_SCRIPT,
-        job=plan.as_json("cluster_pycave"),
+        command=command_of("cluster_pycave"),
+        settings=settings_of("cluster_pycave"),
+        script=untracked(lambda wildcards: home.PYCAVE_SCRIPT),
     shell:
-        "python {params.script:q} <<< {params.job:q} > {log:q} 2>&1"
+        "{params.command} --script {params.script:q} --points {input.points:q}"
+        " --out {output.clusters:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule calibrate:
     """Held-out probabilities and thresholds of one method, for every fold."""
     input:
-        unpack(plan.inputs("calibrate")),
+        images=rules.read_dataset.output.images,
+        embeddings=embeddings_of_run,
+        scores=rules.score.output.scores,
+        clusters=clusters_of_fit,
+        changed=when_changed("calibrate"),
     output:
-        predictions=CACHE / "calibrate/{job}.parquet",
-        thresholds=CACHE / "calibrate/{job}.thresholds.parquet",
+        predictions=STUDIES / FIT / "predictions.parquet",
+        thresholds=STUDIES / FIT / "thresholds.parquet",
     log:
-        LOGS / "calibrate/{job}.log",
+        LOGS / f"calibrate/{FIT}.log",
     benchmark:
-        BENCHMARKS / "calibrate/{job}.tsv"
-    threads: 1
+        BENCHMARKS / f"calibrate/{FIT}.tsv"
+    wildcard_constraints:
+        method=rf"(?!(?:{LEARNED})/)[\w.-]+",
     resources:
         mem_mb=2000,
         runtime=60,
     params:
-        job=plan.as_json("calibrate"),
+        command=command_of("calibrate"),
+        settings=settings_of("calibrate"),
     shell:
-        stage("calibrate")
+        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
+        " --scores {input.scores:q} --clusters {input.clusters:q}"
+        " --out-predictions {output.predictions:q} --out-thresholds {output.thresholds:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule learn:
-    """The same for a method that trains a network."""
+    """The same for a method that trains a network, on a GPU if there is one."""
     input:
-        unpack(plan.inputs("learn")),
+        images=rules.read_dataset.output.images,
+        embeddings=embeddings_of_run,
+        scores=scores_to_learn_from,
+        clusters=clusters_of_fit,
+        changed=when_changed("learn"),
     output:
-        predictions=CACHE / "learn/{job}.parquet",
-        thresholds=CACHE / "learn/{job}.thresholds.parquet",
+        predictions=STUDIES / FIT / "predictions.parquet",
+        thresholds=STUDIES / FIT / "thresholds.parquet",
     log:
-        LOGS / "learn/{job}.log",
+        LOGS / f"learn/{FIT}.log",
     benchmark:
-        BENCHMARKS / "learn/{job}.tsv"
-    threads: 1
+        BENCHMARKS / f"learn/{FIT}.tsv"
+    wildcard_constraints:
+        method=LEARNED,
     resources:
         mem_mb=3000,
         runtime=1440,
         gpu=GPUS,
     params:
-        job=plan.as_json("learn"),
+        command=command_of("learn"),
+        settings=settings_of("learn"),
+        device=ON_DEVICE,
     shell:
-        stage("learn")
+        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
+        " --scores {input.scores:q} --clusters {input.clusters:q}"
+        " --out-predictions {output.predictions:q} --out-thresholds {output.thresholds:q}"
+        " --device {params.device} --log {log:q} --settings {params.settings:q}"
 
 
 rule evaluate:
     """Every metric of one method, on each test fold."""
     input:
-        unpack(plan.inputs("evaluate")),
+        scores=rules.score.output.scores,
+        predictions=of_fit("predictions"),
+        thresholds=of_fit("thresholds"),
+        changed=when_changed("evaluate"),
     output:
-        metrics=CACHE / "evaluate/{job}.parquet",
-        groups=CACHE / "evaluate/{job}.groups.parquet",
+        metrics=STUDIES / FIT / "metrics.parquet",
+        groups=STUDIES / FIT / "groups.parquet",
     log:
-        LOGS / "evaluate/{job}.log",
+        LOGS / f"evaluate/{FIT}.log",
     benchmark:
-        BENCHMARKS / "evaluate/{job}.tsv"
-    threads: 1
+        BENCHMARKS / f"evaluate/{FIT}.tsv"
     resources:
         mem_mb=2000,
         runtime=15,
     params:
-        job=plan.as_json("evaluate"),
+        command=command_of("evaluate"),
+        settings=settings_of("evaluate"),
     shell:
-        stage("evaluate")
+        "{params.command} --scores {input.scores:q} --predictions {input.predictions:q}"
+        " --thresholds {input.thresholds:q} --out-metrics {output.metrics:q}"
+        " --out-groups {output.groups:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule measure:
     """Rates by group, fairness measures and gains, with intervals that respect identity."""
     input:
-        unpack(plan.inputs("measure")),
+        images=rules.read_dataset.output.images,
+        scores=rules.score.output.scores,
+        predictions=of_each_method("predictions"),
+        thresholds=of_each_method("thresholds"),
+        changed=when_changed("measure"),
     output:
-        groups=CACHE / "measure/{job}.parquet",
-        fairness=CACHE / "measure/{job}.fairness.parquet",
-        gains=CACHE / "measure/{job}.gains.parquet",
-        curves=CACHE / "measure/{job}.curves.parquet",
+        folder=directory(STUDIES / RUN / "measures.files"),
     log:
-        LOGS / "measure/{job}.log",
-    benchmark:
-        BENCHMARKS / "measure/{job}.tsv"
-    threads: 1
+        LOGS / f"measure/{RUN}.log",
     resources:
         mem_mb=4000,
         runtime=60,
     params:
-        job=plan.as_json("measure"),
+        command=command_of("measure"),
+        settings=settings_of("measure"),
     shell:
-        stage("measure")
+        "{params.command} --images {input.images:q} --scores {input.scores:q}"
+        " --predictions {input.predictions:q} --thresholds {input.thresholds:q}"
+        " --out {output.folder:q} --log {log:q} --settings {params.settings:q}"

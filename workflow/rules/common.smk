@@ -1,52 +1,132 @@
+"""What every rule shares: its command, its settings, and the check of whether it must run again."""
+
+import json
+import os
+import re
 import shlex
 import sys
 
 from snakemake.settings.types import DeploymentMethod
 
-from faceparity.config import home, session
-from faceparity.config.plan import make_plan
-from faceparity.config.threads import fold_threads, image_threads, training_threads
-from faceparity.errors import mistakes_exit
+from faceparity.config import console, home, outputs, threads as thread_counts
+from faceparity.config.code import stage_digest
+from faceparity.config.fingerprints import one_spelling
+from faceparity.config.load import load_config
+from faceparity.config.project import Project
+from faceparity.config.registry import METHODS
+from faceparity.config.reruns import CLOCK, Reruns
+from faceparity.config.settings import StageSettings
+from faceparity.errors import FaceparityError, exit_on_error
+from faceparity.store.versions import TRAIN_AGAIN
 
-with mistakes_exit():
-    plan = make_plan(config)
-
-targets = session.Targets(
-    plan,
-    say=logger.info,
-    has_conda=DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method,
-)
-RESULTS = Path(plan.config.results)
-CACHE = RESULTS / "cache"
-LOGS = RESULTS / "logs"
-BENCHMARKS = RESULTS / "benchmarks"
-PYTHON = shlex.quote(sys.executable)
-OPTIONS = shlex.join(["--results", str(RESULTS), "--device", plan.config.device])
-IMAGE_THREADS = image_threads(plan.config, workflow._cores or 1)
-FOLD_THREADS = fold_threads(workflow._cores or 1)
-GPUS = int(plan.config.device == "cuda")
+with_prefix = workflow.modifier.path_modifier.modify
+said = set()
 
 
-def stage(name):
-    """The command that runs a stage. Its job arrives on standard input, which has no size limit."""
-    return (
-        f"{PYTHON} -m faceparity stage {name} {OPTIONS}"
-        " --threads {threads} --log {log:q} <<< {params.job:q}"
-    )
+def say(line):
+    if line and line not in said and workflow.is_main_process:
+        said.add(line)
+        logger.info(line)
+
+
+with exit_on_error():
+    loaded = load_config(config)
+    RESULTS = Path(loaded.config.results)
+    has_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+    project = Project(loaded, Path(with_prefix(str(RESULTS))), has_conda=has_conda)
+    data, models, settings = project.data, project.models, StageSettings(project)
+    reruns = Reruns(project, say)
+    if workflow.is_main_process:
+        reruns.set_clock()
+
+CACHE, LOGS, BENCHMARKS = (RESULTS / name for name in ("cache", "logs", "benchmarks"))
+STUDIES = CACHE / "studies"
+RUN = "{study}/{dataset}/{model}/{protocol}"
+FIT = "{study}/{dataset}/{model}/{protocol}/{method}/{variant}"
+CORES = workflow.resource_settings.cores or 1
+GPUS = int(project.config.device == "cuda")
+
+
+def one_of(names):
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+LEARNED = one_of(name for name, method in METHODS.items() if method.learned)
 
 
 wildcard_constraints:
-    job=plan.job_pattern,
+    dataset=one_of(project.config.datasets),
+    study=one_of(project.config.studies),
+    training=one_of(project.config.trainings),
+    model=r"[\w-]+",
+    crop=r"[\w-]+",
+    shard=r"\d+",
+    protocol="[a-z]+",
+    method=r"[\w.-]+",
+    variant=r"[\w-]+",
 
 
-onstart:
-    with mistakes_exit():
-        session.begin(plan)
-    if workflow.local_exec:
-        # The limit is for clusters. Its timers multiply with each job, and come to take up a core.
-        workflow.scheduler.job_rate_limiter = None
+def file_of(pattern, wildcards=(), **others):
+    return expand(pattern, **dict(wildcards), **others)[0]
 
 
-onerror:
-    with mistakes_exit():
-        session.repeat_mistake(plan)
+def real_path(path):
+    """Where one of the workflow's files is, under a module's prefix."""
+    is_placed = Path(path).is_relative_to(project.results)
+    return Path(path if is_placed else with_prefix(str(path)))
+
+
+def outputs_of(stage, wildcards):
+    return [real_path(file_of(pattern, wildcards)) for pattern in getattr(rules, stage).output]
+
+
+def users_file(path):
+    """A file that the config names. Its content is in the settings, so its time does not count."""
+    if path is None:
+        return []
+    path = one_spelling(path)
+    return ancient(str(path if project.results == RESULTS else path.absolute()))
+
+
+def untracked(value_of):
+    """A param that decides no number. Snakemake does not compare those that take `output`."""
+    return lambda wildcards, output: value_of(wildcards)
+
+
+ON_DEVICE = untracked(lambda wildcards: project.config.device)
+
+
+def settings_as_dict(stage, wildcards):
+    with exit_on_error():
+        return settings.of(stage, dict(wildcards))
+
+
+def settings_of(stage):
+    return lambda wildcards: json.dumps(settings_as_dict(stage, wildcards))
+
+
+def command_of(stage):
+    def command(wildcards):
+        code = stage_digest(stage, settings_as_dict(stage, wildcards))
+        flags = [f"--label={'/'.join(wildcards)}", f"--results={project.results}", f"--code={code}"]
+        return shlex.join([sys.executable, "-m", "faceparity", "stage", stage, *flags])
+
+    return untracked(command)
+
+
+def is_current(stage, wildcards):
+    label = "/".join(value for name, value in wildcards.items() if name != "shard")
+    result = outputs_of(stage, wildcards)[0]
+    with exit_on_error():
+        return reruns.is_current(stage, settings_as_dict(stage, wildcards), result, label)
+
+
+def when_changed(stage):
+    """An input that is newer than the job's result if its settings, data or code have changed."""
+    clock = str(CACHE / CLOCK)
+    return lambda wildcards: ancient(clock) if is_current(stage, wildcards) else clock
+
+
+def study_of(name):
+    with exit_on_error():
+        return project.study(name)

@@ -1,120 +1,133 @@
 rule download:
     """One file from the network, checked against its sha256."""
     input:
-        unpack(plan.inputs("download")),
+        changed=when_changed("download"),
     output:
-        file=CACHE / "download/{job}.download",
+        file=CACHE / "downloads/{source}/{file}",
     log:
-        LOGS / "download/{job}.log",
-    benchmark:
-        BENCHMARKS / "download/{job}.tsv"
+        LOGS / "download/{source}/{file}.log",
+    wildcard_constraints:
+        source=one_of({source for source, _ in project.downloads()}),
+        file="[^/]+",
     localrule: True  # compute nodes often have no network
-    threads: 1
     resources:
         mem_mb=500,
         runtime=120,
     params:
-        job=plan.as_json("download"),
+        command=command_of("download"),
+        settings=settings_of("download"),
+        addresses=untracked(lambda wildcards: download_of(wildcards)["addresses"]),
+        by_hand=untracked(lambda wildcards: download_of(wildcards)["by_hand"]),
     shell:
-        stage("download")
+        "{params.command} --addresses {params.addresses:q} --by-hand {params.by_hand:q}"
+        " --out {output.file:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule unpack:
     """A data set's archives and downloads, in one folder."""
     input:
-        unpack(plan.inputs("unpack")),
+        downloads=downloads_of_dataset,
+        changed=when_changed("unpack"),
     output:
-        folder=directory(CACHE / "unpack/{job}"),
+        folder=directory(CACHE / "{dataset}/unpacked"),
     log:
-        LOGS / "unpack/{job}.log",
-    benchmark:
-        BENCHMARKS / "unpack/{job}.tsv"
-    threads: 1
+        LOGS / "unpack/{dataset}.log",
     resources:
         mem_mb=500,
         runtime=120,
     params:
-        job=plan.as_json("unpack"),
+        command=command_of("unpack"),
+        settings=settings_of("unpack"),
+        root=root_of_tables,
     shell:
-        stage("unpack")
+        "{params.command} --downloads {input.downloads:q} --root {params.root:q}"
+        " --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule draw:
     """Synthetic faces in a real data set's layout."""
     input:
-        unpack(plan.inputs("draw")),
+        changed=when_changed("draw"),
     output:
-        folder=directory(CACHE / "draw/{job}"),
+        folder=directory(CACHE / "{dataset}/drawn"),
     log:
-        LOGS / "draw/{job}.log",
-    benchmark:
-        BENCHMARKS / "draw/{job}.tsv"
-    threads: 1
+        LOGS / "draw/{dataset}.log",
     resources:
         mem_mb=1000,
         runtime=30,
     params:
-        job=plan.as_json("draw"),
+        command=command_of("draw"),
+        settings=settings_of("draw"),
     shell:
-        stage("draw")
+        "{params.command} --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule read_dataset:
     """A data set's image and pair tables."""
     input:
-        unpack(plan.inputs("read_dataset")),
+        folder=folder_of_tables,
+        images=named_table("images"),
+        pairs=named_table("pairs"),
+        people=named_table("people"),
+        changed=when_changed("read_dataset"),
     output:
-        pairs=CACHE / "read_dataset/{job}.parquet",
-        images=CACHE / "read_dataset/{job}.images.parquet",
+        images=CACHE / "{dataset}/images.parquet",
+        pairs=CACHE / "{dataset}/pairs.parquet",
     log:
-        LOGS / "read_dataset/{job}.log",
-    benchmark:
-        BENCHMARKS / "read_dataset/{job}.tsv"
-    threads: 1
+        LOGS / "read_dataset/{dataset}.log",
     resources:
         mem_mb=3000,
         runtime=30,
     params:
-        job=plan.as_json("read_dataset"),
+        command=command_of("read_dataset"),
+        settings=settings_of("read_dataset"),
+        root=root_of_tables,
     shell:
-        stage("read_dataset")
+        "{params.command} --root {params.root:q} --folder {input.folder:q}"
+        " --images {input.images:q} --pairs {input.pairs:q} --people {input.people:q}"
+        " --out-images {output.images:q} --out-pairs {output.pairs:q} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule list_pictures:
-    """Where each image of a data set is."""
+    """The file of each image. It is apart from the tables, so new attributes repeat no detection."""
     input:
-        unpack(plan.inputs("list_pictures")),
+        folder=folder_of_images,
+        changed=when_changed("list_pictures"),
     output:
-        table=CACHE / "list_pictures/{job}.parquet",
+        locations=CACHE / "{dataset}/locations.parquet",
     log:
-        LOGS / "list_pictures/{job}.log",
-    benchmark:
-        BENCHMARKS / "list_pictures/{job}.tsv"
-    threads: 1
+        LOGS / "list_pictures/{dataset}.log",
     resources:
         mem_mb=3000,
         runtime=30,
     params:
-        job=plan.as_json("list_pictures"),
+        command=command_of("list_pictures"),
+        settings=settings_of("list_pictures"),
+        root=root_of_tables,
+        images=image_table("images"),
+        pairs=image_table("pairs"),
     shell:
-        stage("list_pictures")
+        "{params.command} --root {params.root:q} --folder {input.folder:q}"
+        " --images {params.images:q} --pairs {params.pairs:q} --out {output.locations:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule write_pairs:
-    """A data set's pairs as CSV."""
+    """A data set's pairs as CSV, in the generic format."""
     input:
-        unpack(plan.inputs("write_pairs")),
+        images=rules.read_dataset.output.images,
+        pairs=rules.read_dataset.output.pairs,
+        changed=when_changed("write_pairs"),
     output:
-        file=CACHE / "write_pairs/{job}.csv",
+        file=RESULTS / "pairs/{dataset}.csv",
     log:
-        LOGS / "write_pairs/{job}.log",
-    benchmark:
-        BENCHMARKS / "write_pairs/{job}.tsv"
-    threads: 1
+        LOGS / "write_pairs/{dataset}.log",
     resources:
         mem_mb=3000,
         runtime=30,
     params:
-        job=plan.as_json("write_pairs"),
+        command=command_of("write_pairs"),
     shell:
-        stage("write_pairs")
+        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
+        " --out {output.file:q} --log {log:q}"

@@ -1,121 +1,140 @@
 rule assemble:
     """Labelled data sets, pooled into one test set."""
     input:
-        unpack(plan.inputs("assemble")),
+        labels=labels_of_part,
+        trained_on=images_trained_on,
+        changed=when_changed("assemble"),
     output:
-        table=CACHE / "assemble/{job}.parquet",
+        pool=STUDIES / "{study}/pools/{part}.parquet",
     log:
-        LOGS / "assemble/{job}.log",
-    benchmark:
-        BENCHMARKS / "assemble/{job}.tsv"
-    threads: 1
+        LOGS / "assemble/{study}/{part}.log",
+    wildcard_constraints:
+        part="[a-z]+",
     resources:
         mem_mb=6000,
         runtime=30,
     params:
-        job=plan.as_json("assemble"),
+        command=command_of("assemble"),
+        settings=settings_of("assemble"),
     shell:
-        stage("assemble")
+        "{params.command} --labels {input.labels:q} --trained-on {input.trained_on:q}"
+        " --out {output.pool:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule compare_cohorts:
     """Each model's AUC by cohort, and its false accepts between groups."""
     input:
-        unpack(plan.inputs("compare_cohorts")),
+        pool=pool_of("test"),
+        embeddings=embeddings_of_part("test"),
+        changed=when_changed("compare_cohorts"),
     output:
-        aucs=CACHE / "compare_cohorts/{job}.parquet",
-        false_accepts=CACHE / "compare_cohorts/{job}.false_accepts.parquet",
-        impostors=CACHE / "compare_cohorts/{job}.impostors.parquet",
+        cohorts=STUDIES / "{study}/cohorts.parquet",
+        false_accepts=STUDIES / "{study}/false_accepts.parquet",
+        impostors=STUDIES / "{study}/impostors.parquet",
     log:
-        LOGS / "compare_cohorts/{job}.log",
-    benchmark:
-        BENCHMARKS / "compare_cohorts/{job}.tsv"
-    threads: 1
+        LOGS / "compare_cohorts/{study}.log",
     resources:
         mem_mb=8000,
         runtime=120,
     params:
-        job=plan.as_json("compare_cohorts"),
+        command=command_of("compare_cohorts"),
+        settings=settings_of("compare_cohorts"),
     shell:
-        stage("compare_cohorts")
+        "{params.command} --pool {input.pool:q} --embeddings {input.embeddings:q}"
+        " --out-cohorts {output.cohorts:q} --out-false-accepts {output.false_accepts:q}"
+        " --out-impostors {output.impostors:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule estimate:
     """The accuracy of demographic estimates by cohort."""
     input:
-        unpack(plan.inputs("estimate")),
+        pool=pool_of("estimation"),
+        logits=embeddings_of_part("estimation"),
+        changed=when_changed("estimate"),
     output:
-        table=CACHE / "estimate/{job}.parquet",
+        table=STUDIES / "{study}/estimation.parquet",
     log:
-        LOGS / "estimate/{job}.log",
-    benchmark:
-        BENCHMARKS / "estimate/{job}.tsv"
-    threads: 1
+        LOGS / "estimate/{study}.log",
     resources:
         mem_mb=4000,
         runtime=30,
     params:
-        job=plan.as_json("estimate"),
+        command=command_of("estimate"),
+        settings=settings_of("estimate"),
     shell:
-        stage("estimate")
+        "{params.command} --pool {input.pool:q} --logits {input.logits:q} --out {output.table:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule probe:
-    """Fresh probes on each model's identity features."""
+    """Fresh probes for each attribute, on each model's identity features."""
     input:
-        unpack(plan.inputs("probe")),
+        pool=pool_of("probes"),
+        embeddings=embeddings_of_part("probes"),
+        changed=when_changed("probe"),
     output:
-        table=CACHE / "probe/{job}.parquet",
+        table=STUDIES / "{study}/probes.parquet",
     log:
-        LOGS / "probe/{job}.log",
-    benchmark:
-        BENCHMARKS / "probe/{job}.tsv"
-    threads: 1
+        LOGS / "probe/{study}.log",
     resources:
         mem_mb=32000,
         runtime=720,
     params:
-        job=plan.as_json("probe"),
+        command=command_of("probe"),
+        settings=settings_of("probe"),
     shell:
-        stage("probe")
+        "{params.command} --pool {input.pool:q} --embeddings {input.embeddings:q}"
+        " --out {output.table:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule run_benchmark:
     """One benchmark's protocol, for each model."""
     input:
-        unpack(plan.inputs("run_benchmark")),
+        images=table_of_benchmark(rules.read_dataset.output.images),
+        pairs=table_of_benchmark(rules.read_dataset.output.pairs),
+        embeddings=embeddings_of_benchmark,
+        changed=when_changed("run_benchmark"),
     output:
-        table=CACHE / "run_benchmark/{job}.parquet",
+        table=STUDIES / "{study}/benchmarks/{benchmark}.parquet",
     log:
-        LOGS / "run_benchmark/{job}.log",
-    benchmark:
-        BENCHMARKS / "run_benchmark/{job}.tsv"
-    threads: 1
+        LOGS / "run_benchmark/{study}/{benchmark}.log",
+    wildcard_constraints:
+        benchmark="[a-z_]+",
     resources:
         mem_mb=8000,
         runtime=60,
     params:
-        job=plan.as_json("run_benchmark"),
+        command=command_of("run_benchmark"),
+        settings=settings_of("run_benchmark"),
     shell:
-        stage("run_benchmark")
+        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
+        " --embeddings {input.embeddings:q} --out {output.table:q} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule decode:
-    """Faces reconstructed from each block."""
+    """A decoder for each block, and its reconstructions of people it has not seen."""
     input:
-        unpack(plan.inputs("decode")),
+        unpack(lambda wildcards: aligned_faces(decoded_datasets(wildcards))),
+        pool=pool_of("test"),
+        features=embeddings_of_part("decoders"),
+        changed=when_changed("decode"),
     output:
-        table=CACHE / "decode/{job}.parquet",
+        table=STUDIES / "{study}/decoded.parquet",
     log:
-        LOGS / "decode/{job}.log",
-    benchmark:
-        BENCHMARKS / "decode/{job}.tsv"
+        LOGS / "decode/{study}.log",
     threads: 1
     resources:
         mem_mb=16000,
         runtime=720,
         gpu=GPUS,
     params:
-        job=plan.as_json("decode"),
+        command=command_of("decode"),
+        settings=settings_of("decode"),
+        roots=untracked(lambda wildcards: list(map(root_of, decoded_datasets(wildcards)))),
+        device=ON_DEVICE,
     shell:
-        stage("decode")
+        "{params.command} --pool {input.pool:q} --features {input.features:q}"
+        " --samples {input.samples:q} --crops {input.crops:q} --roots {params.roots:q}"
+        " --out {output.table:q} --device {params.device} --threads {threads} --log {log:q}"
+        " --settings {params.settings:q}"

@@ -1,100 +1,126 @@
 rule detect:
     """Every face in one shard of images, by MTCNN."""
     input:
-        unpack(plan.inputs("detect")),
+        locations=rules.list_pictures.output.locations,
+        changed=when_changed("detect"),
     output:
-        table=CACHE / "detect/{job}.parquet",
+        faces=CACHE / "{dataset}/faces/{shard}.parquet",
     log:
-        LOGS / "detect/{job}.log",
+        LOGS / "detect/{dataset}/{shard}.log",
     benchmark:
-        BENCHMARKS / "detect/{job}.tsv"
-    threads: IMAGE_THREADS
+        BENCHMARKS / "detect/{dataset}/{shard}.tsv"
+    wildcard_constraints:
+        dataset=one_of(filter(data.needs_detection, project.config.datasets)),
+    threads: image_threads
     resources:
         mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
         runtime=720,
         gpu=GPUS,
     params:
-        job=plan.as_json("detect"),
+        command=command_of("detect"),
+        settings=settings_of("detect"),
+        root=root_of_images,
+        device=ON_DEVICE,
     shell:
-        stage("detect")
-
-
-rule embed:
-    """One model's embeddings of one shard of faces."""
-    input:
-        unpack(plan.inputs("embed")),
-    output:
-        table=CACHE / "embed/{job}.parquet",
-    log:
-        LOGS / "embed/{job}.log",
-    benchmark:
-        BENCHMARKS / "embed/{job}.tsv"
-    threads: IMAGE_THREADS
-    resources:
-        mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
-        runtime=720,
-        gpu=GPUS,
-    params:
-        job=plan.as_json("embed"),
-    shell:
-        stage("embed")
-
-
-rule import_embeddings:
-    """A user's own table of embeddings, checked."""
-    input:
-        unpack(plan.inputs("import_embeddings")),
-    output:
-        table=CACHE / "import_embeddings/{job}.parquet",
-    log:
-        LOGS / "import_embeddings/{job}.log",
-    benchmark:
-        BENCHMARKS / "import_embeddings/{job}.tsv"
-    threads: 1
-    resources:
-        mem_mb=3000,
-        runtime=30,
-    params:
-        job=plan.as_json("import_embeddings"),
-    shell:
-        stage("import_embeddings")
+        "{params.command} --locations {input.locations:q} --root {params.root:q}"
+        " --out {output.faces:q} --device {params.device} --threads {threads} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule take_faces:
     """One shard of a data set that is aligned already, or gives its own landmarks."""
     input:
-        unpack(plan.inputs("take_faces")),
+        locations=rules.list_pictures.output.locations,
+        changed=when_changed("take_faces"),
     output:
-        table=CACHE / "take_faces/{job}.parquet",
+        faces=CACHE / "{dataset}/faces/{shard}.parquet",
     log:
-        LOGS / "take_faces/{job}.log",
-    benchmark:
-        BENCHMARKS / "take_faces/{job}.tsv"
-    threads: 1
+        LOGS / "take_faces/{dataset}/{shard}.log",
+    wildcard_constraints:
+        dataset=one_of(name for name in project.config.datasets if not data.needs_detection(name)),
     resources:
         mem_mb=3000,
         runtime=15,
     params:
-        job=plan.as_json("take_faces"),
+        command=command_of("take_faces"),
+        settings=settings_of("take_faces"),
+        root=root_of_images,
     shell:
-        stage("take_faces")
+        "{params.command} --locations {input.locations:q} --root {params.root:q}"
+        " --out {output.faces:q} --log {log:q} --settings {params.settings:q}"
+
+
+rule embed:
+    """One embedding per face, on a GPU if there is one."""
+    input:
+        faces=faces_of_shard,
+        weights=weights_of_model,
+        folder=folder_of_images,
+        changed=when_changed("embed"),
+    output:
+        embeddings=CACHE / "{dataset}/embeddings/{model}/{crop}/{shard}.parquet",
+    log:
+        LOGS / "embed/{dataset}/{model}/{crop}/{shard}.log",
+    benchmark:
+        BENCHMARKS / "embed/{dataset}/{model}/{crop}/{shard}.tsv"
+    wildcard_constraints:
+        crop=r"(?!projected|imported)[\w-]+",
+    threads: image_threads
+    resources:
+        mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
+        runtime=720,
+        gpu=GPUS,
+    params:
+        command=command_of("embed"),
+        settings=settings_of("embed"),
+        root=root_of_images,
+        device=ON_DEVICE,
+    shell:
+        "{params.command} --faces {input.faces:q} --weights {input.weights:q}"
+        " --root {params.root:q} --out {output.embeddings:q} --device {params.device}"
+        " --threads {threads} --log {log:q} --settings {params.settings:q}"
 
 
 rule project:
     """Another model's embeddings, through a network trained on them."""
     input:
-        unpack(plan.inputs("project")),
+        embeddings=shard_of_base,
+        weights=weights_of_model,
+        changed=when_changed("project"),
     output:
-        table=CACHE / "project/{job}.parquet",
+        embeddings=CACHE / "{dataset}/embeddings/{model}/{crop}/{shard}.parquet",
     log:
-        LOGS / "project/{job}.log",
+        LOGS / "project/{dataset}/{model}/{crop}/{shard}.log",
     benchmark:
-        BENCHMARKS / "project/{job}.tsv"
-    threads: 1
+        BENCHMARKS / "project/{dataset}/{model}/{crop}/{shard}.tsv"
+    wildcard_constraints:
+        crop=r"projected[\w-]*",
     resources:
         mem_mb=3000,
         runtime=60,
     params:
-        job=plan.as_json("project"),
+        command=command_of("project"),
+        settings=settings_of("project"),
     shell:
-        stage("project")
+        "{params.command} --embeddings {input.embeddings:q} --weights {input.weights:q}"
+        " --out {output.embeddings:q} --log {log:q} --settings {params.settings:q}"
+
+
+rule import_embeddings:
+    """A user's own table of embeddings, checked."""
+    input:
+        embeddings=own_file_of_model,
+        changed=when_changed("import_embeddings"),
+    output:
+        embeddings=CACHE / "{dataset}/embeddings/{model}/imported/0.parquet",
+    log:
+        LOGS / "import_embeddings/{dataset}/{model}.log",
+    resources:
+        mem_mb=3000,
+        runtime=30,
+    params:
+        command=command_of("import_embeddings"),
+        settings=settings_of("import_embeddings"),
+    shell:
+        "{params.command} --embeddings {input.embeddings:q} --out {output.embeddings:q}"
+        " --log {log:q} --settings {params.settings:q}"

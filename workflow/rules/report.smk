@@ -1,117 +1,109 @@
 rule summarise:
-    """A study's results, gathered into its CSV files and predictions."""
+    """A calibration study's results, gathered into its CSV files and predictions."""
     input:
-        unpack(plan.inputs("summarise")),
+        scores=of_each_run(rules.score.output.scores),
+        losses=of_each_run(rules.score.output.losses),
+        measures=of_each_run(rules.measure.output.folder),
+        metrics=of_each_fit("metrics"),
+        thresholds=of_each_fit("thresholds"),
+        predictions=of_each_fit("predictions"),
+        changed=when_changed("summarise"),
     output:
-        folder=directory(CACHE / "summarise/{job}"),
+        folder=directory(STUDIES / "{study}/summary.files"),
     log:
-        LOGS / "summarise/{job}.log",
-    benchmark:
-        BENCHMARKS / "summarise/{job}.tsv"
-    threads: 1
+        LOGS / "summarise/{study}.log",
     resources:
         mem_mb=3000,
         runtime=15,
     params:
-        job=plan.as_json("summarise"),
+        command=command_of("summarise"),
+        settings=settings_of("summarise"),
     shell:
-        stage("summarise")
+        "{params.command} --scores {input.scores:q} --losses {input.losses:q}"
+        " --measures {input.measures:q} --metrics {input.metrics:q}"
+        " --thresholds {input.thresholds:q} --predictions {input.predictions:q}"
+        " --out {output.folder:q} --log {log:q} --settings - <<< {params.settings:q}"
 
 
 rule tabulate:
     """A paper's tables, beside the published values."""
     input:
-        unpack(plan.inputs("tabulate")),
+        unpack(results_of_study),
+        changed=when_changed("tabulate"),
     output:
-        folder=directory(CACHE / "tabulate/{job}"),
+        folder=directory(STUDIES / "{study}/tables.files"),
     log:
-        LOGS / "tabulate/{job}.log",
-    benchmark:
-        BENCHMARKS / "tabulate/{job}.tsv"
-    threads: 1
+        LOGS / "tabulate/{study}.log",
     resources:
-        mem_mb=1000,
+        mem_mb=2000,
         runtime=15,
     params:
-        job=plan.as_json("tabulate"),
+        command=command_of("tabulate"),
+        settings=settings_of("tabulate"),
+        files=results_as_flags,
+        timings=untracked(timings_of_study),
     shell:
-        stage("tabulate")
+        "{params.command} {params.files:q} --timings {params.timings:q} --out {output.folder:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule plot:
-    """One figure."""
+    """One of a paper's figures, and a block that shows it on the page."""
     input:
-        unpack(plan.inputs("plot")),
+        sources=sources_of_figure,
+        changed=when_changed("plot"),
     output:
-        folder=directory(CACHE / "plot/{job}"),
+        block=STUDIES / "{study}/figures/{figure}.html",
+        pdf=RESULTS / "{study}/figures/{figure}.pdf",
+        png=report(
+            RESULTS / "{study}/figures/{figure}.png",
+            caption=str(home.CAPTIONS / "outputs/figure.rst"),
+            category="{study}",
+            labels={"file": "{figure}.png"},
+        ),
     log:
-        LOGS / "plot/{job}.log",
-    benchmark:
-        BENCHMARKS / "plot/{job}.tsv"
-    threads: 1
+        LOGS / "plot/{study}/{figure}.log",
+    wildcard_constraints:
+        figure=r"figure_\w+",
     resources:
         mem_mb=2000,
         runtime=30,
     params:
-        job=plan.as_json("plot"),
+        command=command_of("plot"),
+        settings=settings_of("plot"),
+        root=untracked(root_of_figure),
+        caption=untracked(caption_of_figure),
     shell:
-        stage("plot")
+        "{params.command} --sources {input.sources:q} --root {params.root:q}"
+        " --out-block {output.block:q} --out-pdf {output.pdf:q} --out-png {output.png:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule write_page:
-    """A study's report.html."""
+    """A study's report, and the verdict that a run ends on."""
     input:
-        unpack(plan.inputs("write_page")),
+        unpack(results_of_study),
+        figures=lambda wildcards: figures_of(rules.plot.output.block, wildcards.study),
+        changed=when_changed("write_page"),
     output:
-        file=CACHE / "write_page/{job}.html",
+        verdict=STUDIES / "{study}/verdict.txt",
+        page=report(
+            RESULTS / "{study}/report.html",
+            caption=str(home.CAPTIONS / "outputs/report.rst"),
+            category="{study}",
+            labels={"file": "report.html"},
+        ),
     log:
-        LOGS / "write_page/{job}.log",
-    benchmark:
-        BENCHMARKS / "write_page/{job}.tsv"
-    threads: 1
+        LOGS / "write_page/{study}.log",
     resources:
         mem_mb=2000,
         runtime=15,
     params:
-        job=plan.as_json("write_page"),
+        command=command_of("write_page"),
+        settings=settings_of("write_page"),
+        files=results_as_flags,
+        timings=untracked(timings_of_study),
     shell:
-        stage("write_page")
-
-
-def with_caption(publication, path):
-    caption = publication.caption(path)
-    if caption is None:
-        return path
-    labels = {"file": Path(path).name}
-    return report(path, caption=str(caption), category=publication.name, labels=labels)
-
-
-for publication in plan.publications:
-
-    rule:
-        name:
-            publication.name
-        input:
-            lambda wildcards, publication=publication: targets.inputs(publication),
-        output:
-            [with_caption(publication, path) for path in publication.outputs],
-        log:
-            LOGS / f"publish/{publication.name}.log",
-        localrule: True
-        threads: 1
-        resources:
-            mem_mb=500,
-            runtime=15,
-        params:
-            job=lambda wildcards, publication=publication: publication.as_json(),
-        shell:
-            stage("publish")
-
-
-for unbuildable in plan.obstacles:
-
-    rule:
-        name:
-            unbuildable
-        input:
-            lambda wildcards, name=unbuildable: targets.refuse(name),
+        "{params.command} {params.files:q} --timings {params.timings:q}"
+        " --out-verdict {output.verdict:q} --out-page {output.page:q} --log {log:q}"
+        " --settings {params.settings:q}"

@@ -1,81 +1,93 @@
-rule pack:
-    """One shard of a training set, aligned once and for all."""
+rule label:
+    """A data set's demographic labels. Those of an `attribute@model` are model-labelled."""
     input:
-        unpack(plan.inputs("pack")),
+        images=rules.read_dataset.output.images,
+        logits=logits_of_labellers,
+        changed=when_changed("label"),
     output:
-        table=CACHE / "pack/{job}.parquet",
-        crops=CACHE / "pack/{job}.pack",
+        labels=CACHE / "{dataset}/labels/{attributes}.parquet",
     log:
-        LOGS / "pack/{job}.log",
-    benchmark:
-        BENCHMARKS / "pack/{job}.tsv"
-    threads: IMAGE_THREADS
+        LOGS / "label/{dataset}/{attributes}.log",
+    wildcard_constraints:
+        attributes="identity[^/]*",
+    resources:
+        mem_mb=6000,
+        runtime=30,
+    params:
+        command=command_of("label"),
+        settings=settings_of("label"),
+    shell:
+        "{params.command} --images {input.images:q} --logits {input.logits:q}"
+        " --out {output.labels:q} --log {log:q} --settings {params.settings:q}"
+
+
+rule pack:
+    """One shard of a training set, aligned once into a file that training reads at random."""
+    input:
+        faces=faces_of_shard,
+        folder=folder_of_images,
+        changed=when_changed("pack"),
+    output:
+        table=CACHE / "{dataset}/packs/{shard}.parquet",
+        crops=CACHE / "{dataset}/packs/{shard}.pack",
+    log:
+        LOGS / "pack/{dataset}/{shard}.log",
+    threads: image_threads
     resources:
         mem_mb=2000,
         runtime=720,
     params:
-        job=plan.as_json("pack"),
+        command=command_of("pack"),
+        settings=settings_of("pack"),
+        root=root_of_images,
     shell:
-        stage("pack")
+        "{params.command} --faces {input.faces:q} --root {params.root:q}"
+        " --out-table {output.table:q} --out-crops {output.crops:q} --threads {threads}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule train:
     """One network. A killed job resumes from its last checkpoint."""
     input:
-        unpack(plan.inputs("train")),
+        unpack(inputs_of_training),
     output:
-        weights=CACHE / "train/{job}.safetensors",
-        history=CACHE / "train/{job}.parquet",
+        weights=CACHE / "trainings/{training}/weights.safetensors",
+        history=CACHE / "trainings/{training}/history.parquet",
     log:
-        LOGS / "train/{job}.log",
+        LOGS / "train/{training}.log",
     benchmark:
-        BENCHMARKS / "train/{job}.tsv"
-    threads: plan.per_job("train", training_threads)
+        BENCHMARKS / "train/{training}.tsv"
+    threads: lambda wildcards: thread_counts.training_threads(models.training(wildcards.training))
     resources:
         mem_mb=16000,
         runtime=2880,
-        gpu=plan.per_job("train", lambda step: GPUS * step.settings["processes"]),
+        gpu=lambda wildcards: GPUS * models.training(wildcards.training).processes,
     params:
-        job=plan.as_json("train"),
+        command=command_of("train"),
+        settings=settings_of("train"),
+        roots=untracked(roots_of_training),
+        device=ON_DEVICE,
     shell:
-        stage("train")
+        "{params.command} --labels {input.labels:q} --samples {input.samples:q}"
+        " --crops {input.crops:q} --base {input.base:q} --roots {params.roots:q}"
+        " --out-weights {output.weights:q} --out-history {output.history:q}"
+        " --device {params.device} --threads {threads} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule export_onnx:
     """A trained network as ONNX."""
     input:
-        unpack(plan.inputs("export_onnx")),
+        weights=trained_weights,
+        changed=when_changed("export_onnx"),
     output:
-        weights=CACHE / "export_onnx/{job}.onnx",
+        weights=CACHE / "trainings/{training}/weights.onnx",
     log:
-        LOGS / "export_onnx/{job}.log",
-    benchmark:
-        BENCHMARKS / "export_onnx/{job}.tsv"
-    threads: 1
+        LOGS / "export_onnx/{training}.log",
     resources:
         mem_mb=3000,
         runtime=15,
     params:
-        job=plan.as_json("export_onnx"),
+        command=command_of("export_onnx"),
     shell:
-        stage("export_onnx")
-
-
-rule label:
-    """A data set's demographic labels, with the missing ones model-labelled."""
-    input:
-        unpack(plan.inputs("label")),
-    output:
-        table=CACHE / "label/{job}.parquet",
-    log:
-        LOGS / "label/{job}.log",
-    benchmark:
-        BENCHMARKS / "label/{job}.tsv"
-    threads: 1
-    resources:
-        mem_mb=6000,
-        runtime=30,
-    params:
-        job=plan.as_json("label"),
-    shell:
-        stage("label")
+        "{params.command} --weights {input.weights:q} --out {output.weights:q} --log {log:q}"

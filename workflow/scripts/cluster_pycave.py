@@ -1,13 +1,11 @@
 """Cluster each fold's calibration images with PyCave, as the FairCal reproduction does.
 
-This runs in envs/pycave.yaml, whose Python 3.10 cannot import the library. It reads its job from
-standard input, and writes the same table as the `cluster` stage.
+This runs in envs/pycave.yaml, whose Python 3.10 cannot import the library. Its arguments are the
+points, the settings as JSON, and where to write the same table as the `cluster` stage.
 """
 
 import json
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -50,8 +48,8 @@ def scikit_learn_mixture(points: torch.Tensor, seen: torch.Tensor, settings: dic
 
 
 def main() -> None:
-    job = json.load(sys.stdin)
-    settings, table = job["settings"], pq.read_table(job["inputs"]["points"][0])
+    source, settings, target = sys.argv[1], json.loads(sys.argv[2]), sys.argv[3]
+    table = pq.read_table(source)
     points = torch.tensor(table["point"].combine_chunks().flatten().to_numpy()).view(len(table), -1)
     clusters, warnings = {}, []
     for fold in table.column_names[1:]:
@@ -68,11 +66,8 @@ def main() -> None:
             print(warnings[-1], file=sys.stderr)
         clusters[fold] = labels.astype("int32")
     about = {"version": 1, "settings": settings, "notes": {"warnings": warnings}}
-    target = Path(job["outputs"]["table"])
-    scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
     result = pa.table(clusters, metadata={"faceparity": json.dumps(about)})
-    pq.write_table(result, scratch, write_page_checksum=True)
-    scratch.replace(target)
+    pq.write_table(result, target, write_page_checksum=True)
 
 
 if __name__ == "__main__":

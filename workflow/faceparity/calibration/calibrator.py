@@ -27,7 +27,7 @@ from faceparity.errors import FaceparityError
 from faceparity.metrics.predictions import Prediction
 from faceparity.metrics.roc import Roc
 from faceparity.metrics.similarity import unit_length
-from faceparity.store.job import load_plugin
+from faceparity.plugins import load_plugin
 
 STRICT = PRESETS["strict"]
 FITTED = (

@@ -65,12 +65,17 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
         score, probability = np.full((2, len(labels)), np.nan)
         for fold, *masks in splits(data.scored):
             calibration, test = map(np.flatnonzero, masks)
-            pairs = replace(pairs, images=replace(pairs.images, cluster=data.clusters.get(fold)))
             seen, known = pairs.take(calibration), labels[calibration]
+            images = replace(
+                pairs.images, cluster=data.clusters.get(fold), identity=_known_identities(seen)
+            )
+            seen = replace(seen, images=images)
             if not data.cosines:
                 fitting = replace(fitting, maps=replace(options.maps, bounds=range_of(seen.score)))
             fitted = method.fit(seen, known, fitting)
-            score[test], probability[test] = fitted.predict(pairs.take(test))
+            score[test], probability[test] = fitted.predict(
+                replace(pairs.take(test), images=images)
+            )
             held_out.thresholds[variant, fold] = operating_thresholds(
                 fitted.predict(seen).score, known
             )
@@ -84,6 +89,16 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
             )
         held_out.predictions[variant] = prediction
     return held_out
+
+
+def _known_identities(seen: Pairs) -> Ints | None:
+    """Each image of someone outside these pairs gets a code of its own, since two equal codes
+    would give away a test pair's label."""
+    identity = seen.images.identity
+    if identity is None:
+        return None
+    is_known = np.isin(identity, identity[seen.distinct_images()])
+    return np.where(is_known, identity, identity.max() + 1 + np.arange(len(identity)))
 
 
 def _variants(method: type[Method], data: Comparisons, options: Options) -> list[Variant]:

@@ -21,6 +21,7 @@ class Images:
 
     load_embeddings: Callable[[], Floats] | None = None
     identity: Ints | None = None
+    """Only the calibration people's images share a code."""
     group: Ints | None = None
     cluster: Ints | None = None
     clusters: int = 0

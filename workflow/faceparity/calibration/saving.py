@@ -16,8 +16,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from faceparity.errors import FaceparityError
+from faceparity.plugins import load_plugin
 from faceparity.store.atomic import atomic
-from faceparity.store.job import load_plugin
 
 FORMAT_VERSION = 1
 MODULES = {

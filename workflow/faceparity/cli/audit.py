@@ -1,32 +1,59 @@
-"""`faceparity audit`: a one-study plan, run through the workflow's own stages."""
+"""`faceparity audit`: one study of a score file, by the calls that the workflow's stages make."""
 
 import re
-import tempfile
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from faceparity.cli.runner import build, usable_cores
-from faceparity.config.plan import make_plan
-from faceparity.config.planning.graph import upstream_of
-from faceparity.config.planning.publication import Publication
-from faceparity.config.registry import METHODS
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from faceparity.arrays import Ints
+from faceparity.auditing.fitting import fit_method, given_clusters
+from faceparity.auditing.measuring import measure_model
+from faceparity.auditing.scoring import score_pairs
+from faceparity.calibration.clustering import Clustering, cluster_folds
+from faceparity.calibration.cross_validation import Comparisons
+from faceparity.calibration.maps import MapFitter
+from faceparity.calibration.method import Options
+from faceparity.calibration.selection import Selection
+from faceparity.cli.process import usable_cores
+from faceparity.config.calibration_study import CalibrationStudy, Fit, Run
+from faceparity.config.load import load_config
+from faceparity.config.outputs import outdated_files, table_files
+from faceparity.config.project import Project
+from faceparity.config.registry import METHODS, is_plugin, method_entry
+from faceparity.datasets.complete import read_complete
+from faceparity.datasets.dataset import Dataset, Source
+from faceparity.datasets.precomputed import read_precomputed
 from faceparity.datasets.score_files import score_columns
 from faceparity.errors import FaceparityError
+from faceparity.metrics.evaluate import Conventions, evaluate
+from faceparity.metrics.predictions import HeldOut
 from faceparity.metrics.release import overall
-from faceparity.report.audit.view import read_audits
+from faceparity.parallel import in_order
+from faceparity.report import study_page
 from faceparity.report.audit.words import conclusions
-from faceparity.report.results import Results, run_title
-from faceparity.report.study_page import warnings_of
-from faceparity.stages import publish
-from faceparity.store.atomic import PARTIAL, remove_partial
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes
+from faceparity.report.provenance import Provenance
+from faceparity.report.results import run_title
+from faceparity.report.summary import (
+    Evaluated,
+    Measured,
+    Summary,
+    add_predictions,
+    open_predictions,
+)
+from faceparity.store.atomic import PARTIAL, remove, sha256
+from faceparity.store.embeddings import embeddings_table, in_image_order
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 STUDY = "audit"
-MAX_WORKERS = 4
+MAX_THREADS = 4
 PAIRS_AT_ONCE = 8_000_000
+"""Each method in progress holds several arrays of the pairs' length."""
 
 
 @dataclass(frozen=True)
@@ -78,27 +105,111 @@ def audit_config(inputs: Inputs, study: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _workers(study: Publication) -> int:
-    """Each job holds all the pairs in memory, so a large audit runs one at a time."""
-    (read,) = (step for step in upstream_of(study.sources) if step.stage == "read_dataset")
-    build([read["pairs"]], 1)
-    pairs = read_notes(read["pairs"].path)["pairs"]
-    return max(1, min(usable_cores(), MAX_WORKERS, PAIRS_AT_ONCE // pairs))
-
-
 def audit(config: dict[str, Any], out: Path) -> int:
     """Write the outputs, print the conclusions, and return the exit status."""
+    project = Project(load_config(config, alone=True))
+    study = project.study(STUDY)
+    assert isinstance(study, CalibrationStudy)
     out.mkdir(parents=True, exist_ok=True)
-    remove_partial(out)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out) as scratch:
-        study: Publication = make_plan(config | {"results": scratch}, alone=True).study(STUDY)
-        build(study.sources, _workers(study))
-        public = replace(study, folder=out, stamps=out / ".faceparity-stamps")
-        publish.run(Job.from_json(public.as_json(), device="auto", threads=1))
-        folder = study.copies["summary.csv"][0].path
-        results = Results.read(folder)
-        audits = read_audits(results, folder)
-    for found in audits:
-        print(f"{run_title(found.run)}:", *(f"  {line}" for line in conclusions(found)), sep="\n")
-    print(*warnings_of(results), f"Wrote {out / 'report.html'}", sep="\n")
-    return EXIT_STATUS[overall([check.outcome for found in audits for *_, check in found.checks()])]
+    remove(scratch := out / f"{PARTIAL}audit")
+    scratch.mkdir()
+    try:
+        with open_predictions(scratch) as predictions, _gpu_for(study):
+            summary = _summary(study, predictions)
+        summary.write_csv_files(scratch)
+        page = study_page.build(summary, Provenance(project.config_used_by(study)))
+        (scratch / "report.html").write_text(page, encoding="utf-8")
+        for name in outdated_files(study.settings):
+            (out / name).unlink(missing_ok=True)
+        for name in [*table_files(study.settings), "report.html"]:
+            (scratch / name).replace(out / name)
+    finally:
+        remove(scratch)
+    print(*_report_lines(summary), f"Wrote {out / 'report.html'}", sep="\n")
+    checks = [check for found in summary.audits for *_, check in found.checks()]
+    return EXIT_STATUS[overall([check.outcome for check in checks])]
+
+
+def _report_lines(summary: Summary) -> Iterator[str]:
+    yield from study_page.alarms_of(summary.results)
+    for found in summary.audits:
+        yield f"{run_title(found.run)}:"
+        yield from (f"  {line}" for line in conclusions(found))
+    yield from study_page.warnings_of(summary.results)
+
+
+def _gpu_for(study: CalibrationStudy) -> AbstractContextManager[object]:
+    if not any(method_entry(method).learned for method in study.settings.methods):
+        return nullcontext()
+    from faceparity.cli.gpu_locks import own_gpus
+
+    return own_gpus(1)
+
+
+def _summary(study: CalibrationStudy, predictions: pq.ParquetWriter) -> Summary:
+    (name,), data = study.datasets, study.data
+    files = {"root": data.root(name), **data.named_files(name)}
+    source = Source.from_settings(files | data.reader_options(name))
+    dataset, read = read_complete(data.format(name).reader, source)
+    runs, methods = [], []
+    for run in study.runs:
+        measured, evaluated = _audit_model(study, run, dataset, read, predictions)
+        runs.append(measured)
+        methods += evaluated
+    return Summary.of(study.about, runs, methods)
+
+
+def _audit_model(
+    study: CalibrationStudy,
+    run: Run,
+    dataset: Dataset,
+    read: dict[str, Any],
+    predictions: pq.ParquetWriter,
+) -> tuple[Measured, list[Evaluated]]:
+    images, scoring = dataset.images, study.scoring(run)
+    file = study.models.own_file(run.model, run.dataset) if study.embeddings_of(run) else None
+    embedded = None
+    if file:
+        embedded = in_image_order([embeddings_table(*read_precomputed(file))], images.image)
+    selection = Selection(**scoring.pop("selection"))
+    scored = score_pairs(images, dataset.pairs, embedded, selection, **scoring)
+    pairs, tested = scored.pairs, scored.pairs[scored.pairs.tested]
+    load_embeddings = (lambda: embedded[1]) if embedded else None
+    threads = max(1, min(usable_cores(), MAX_THREADS, PAIRS_AT_ONCE // len(pairs)))
+
+    @cache
+    def clusters_by(algorithm: str) -> dict[int, Ints]:
+        assert embedded
+        how = study.clustering(run, algorithm, str(study.settings.clusters), study.seed)
+        return cluster_folds(pairs, embedded[1], Clustering(**how), threads)
+
+    def clusters_for(fit: Fit) -> dict[int, Ints]:
+        if algorithm := study.algorithm(fit):
+            return clusters_by(algorithm)
+        return given_clusters(pairs, images) if study.has_given_clusters(fit) else {}
+
+    fits = {fit: clusters_for(fit) for fit in study.fits if fit.run == run}
+    conventions = Conventions(**study.conventions(run), cosines=scored.cosines)
+
+    def cross_validate(fit: Fit) -> tuple[HeldOut, Evaluated]:
+        settings = study.fitting(fit)
+        data = Comparisons(pairs, images, load_embeddings, fits[fit], scored.cosines)
+        options = Options(MapFitter(settings["calibrator"]), **settings["options"])
+        held_out, notes = fit_method(settings["plugin"], data, options)
+        metrics, _ = evaluate(tested, held_out, conventions)
+        return held_out, Evaluated(study.describe(fit) | notes, metrics, held_out.threshold_table())
+
+    # torch has one random generator for the whole process, and a user's method may have too.
+    shares_state = any(is_plugin(f.method) or method_entry(f.method).learned for f in fits)
+    fitted, methods = {}, []
+    for held_out, evaluated in in_order(cross_validate, fits, 1 if shares_state else threads):
+        fitted[evaluated.about["method"]] = held_out
+        methods.append(evaluated)
+        for part in held_out.prediction_parts(tested):
+            batches = pa.Table.from_pandas(part, preserve_index=False).to_batches(2**20)
+            add_predictions(predictions, evaluated.about, batches)
+    distance = scoring["distance"]
+    tables, notes = measure_model(pairs, images, fitted, distance=distance, **study.measuring())
+    notes |= read | scored.notes | {"warnings": read["warnings"] + scored.notes["warnings"]}
+    notes |= {"weights_sha256": file and sha256(file), "devices": {}}
+    return Measured(notes, tables | {"losses": scored.losses}), methods

@@ -1,5 +1,6 @@
 """The commands that people type."""
 
+import logging
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ import typer
 from faceparity.cli.process import prepare_process
 from faceparity.config.home import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
+from faceparity.progress import NOTICE
 
 ConfigFile = Annotated[Path, typer.Option("--configfile", help="The settings to use.")]
 app = typer.Typer(
@@ -42,13 +44,18 @@ def init() -> None:
 
 @app.command()
 def prune(
-    configfile: ConfigFile = CONFIG,
+    configfile: Annotated[
+        list[Path] | None, typer.Option(help="Further settings whose results to keep.")
+    ] = None,
+    weights: Annotated[
+        list[str] | None, typer.Option(help="A training whose unused weights to remove too.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
 ) -> None:
-    """Remove the cache files that no study in the config uses."""
+    """Remove the cache files that no study uses, in config.yaml or in a --configfile."""
     from faceparity.cli.prune import prune_cache
 
-    prune_cache(configfile, dry_run=dry_run)
+    prune_cache(configfile or [], weights or [], dry_run=dry_run)
 
 
 @app.command()
@@ -119,6 +126,7 @@ def audit(
     With a limit, the exit status is 0 for pass, 1 for fail and 3 for undecided.
     """
     prepare_process()  # as in the workflow, so that both give the same numbers
+    logging.basicConfig(level=NOTICE, format="%(message)s")
     from faceparity.cli import audit as command
 
     if clusters and clusters_from:

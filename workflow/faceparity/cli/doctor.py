@@ -4,16 +4,17 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from faceparity.cli.prune import plan_from
-from faceparity.config.plan import PAPERS, Plan
-from faceparity.config.planning.graph import Step, upstream_of
-from faceparity.config.schema import Config
+from faceparity.cli.gpu_check import check_gpu
+from faceparity.config.calibration_study import CalibrationStudy
+from faceparity.config.load import load_config, read_configs
+from faceparity.config.models import Embeddings
+from faceparity.config.project import PAPERS, AnyStudy, Project
 from faceparity.datasets.complete import complete
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
 from faceparity.errors import FaceparityError
+from faceparity.plugins import load_plugin
 from faceparity.store.atomic import sha256
-from faceparity.store.job import load_plugin
 
 Finding = tuple[str, str]
 """`ok`, `note` or `problem`, and what was found."""
@@ -22,19 +23,14 @@ LOW_DISK = 5 * GIB
 
 
 def examine(configfile: Path) -> None:
-    plan = plan_from(configfile)
-    steps = upstream_of(
-        file
-        for name in plan.defaults
-        if name in plan.studies
-        for file in plan.studies[name].sources
-    )
+    project = Project(load_config(read_configs(configfile)))
+    defaults = project.default_studies()
+    studies = [project.study(name) for name in defaults if not project.obstacle(name)]
     findings = [
-        *_studies(plan),
-        *_data(plan, steps),
-        *_weights(steps),
-        *_gpu(plan.config.device),
-        _disk(plan),
+        *_studies(project, defaults),
+        *_inputs(project, studies),
+        *check_gpu(project.config.device),
+        _disk(project.results),
     ]
     for level, message in dict.fromkeys(findings):
         print(f"{level:8}{message}")
@@ -42,115 +38,93 @@ def examine(configfile: Path) -> None:
         raise FaceparityError(f"{problems} of these would stop a run.")
 
 
-def _studies(plan: Plan) -> Iterator[Finding]:
-    for name in dict.fromkeys([*plan.defaults, *PAPERS]):
-        if name in plan.obstacles:
-            yield "problem" if name in plan.defaults else "note", f"{name}: {plan.obstacles[name]}"
-        elif name in plan.studies:
-            yield "ok", f"{name} can be planned."
-            yield from (("note", f"{name}: {reason}") for reason in plan.studies[name].skipped)
+def _studies(project: Project, defaults: list[str]) -> Iterator[Finding]:
+    for name in dict.fromkeys([*defaults, *(p for p in PAPERS if p in project.config.studies)]):
+        if obstacle := project.obstacle(name):
+            yield "problem" if name in defaults else "note", str(obstacle)
+            continue
+        study = project.study(name)
+        yield "ok", f"{name} can be built."
+        yield from (("note", f"{name}: {reason}") for reason in study.skipped)
+        needs_conda = isinstance(study, CalibrationStudy) and study.settings.clustering == "pycave"
+        if needs_conda and not shutil.which("conda"):
+            yield "problem", "`clustering: pycave` needs conda on the PATH."
 
 
-def _data(plan: Plan, steps: Sequence[Step]) -> Iterator[Finding]:
-    listings = {step.label: step for step in steps if step.stage == "list_pictures"}
-    for step in (step for step in steps if step.stage == "read_dataset"):
+def _inputs(project: Project, studies: Sequence[AnyStudy]) -> Iterator[Finding]:
+    models = project.models
+    embeddings = [table for study in studies for table in study.embeddings]
+    trainings = models.trainings_behind(list(dict.fromkeys(e.model for e in embeddings)))
+    embeddings += [table for name in trainings for table in models.training_embeddings(name)]
+    embeddings += [models.base_of(table) for table in embeddings if table.stage == "project"]
+    trained_on = [
+        d for t in trainings if not models.training(t).base for d in models.training_sets(t)
+    ]
+    with_images = [*(table.dataset for table in embeddings if table.stage == "embed"), *trained_on]
+    for name in dict.fromkeys([*(d for study in studies for d in study.datasets), *trained_on]):
         try:
-            for level, message in _dataset(step, listings.get(step.label), plan.config):
-                yield level, f"{step.label}: {message}"
+            for level, message in _dataset(project, name, needs_images=name in with_images):
+                yield level, f"{name}: {message}"
         except FaceparityError as error:
-            yield "problem", f"{step.label}: {error}"
+            yield "problem", f"{name}: {error}"
+        if name in with_images and project.data.origin(name) == "downloads":
+            for file in project.data.downloads(name):
+                yield from _download(project, name, file)
+    for table in {table.model: table for table in embeddings}.values():
+        yield from _weights(project, table)
 
 
-def _source(step: Step) -> Source | None:
-    """None if the step's files are yet to be drawn, downloaded or unpacked."""
-    folders = [file.path for file in step.inputs.get("folder", ())]
-    is_there = all(folder.exists() for folder in folders)
-    return Source.from_settings(step.settings["source"], folders) if is_there else None
-
-
-def _dataset(reading: Step, listing: Step | None, config: Config) -> Iterator[Finding]:
-    if config.datasets[reading.label].drawn:
+def _dataset(project: Project, name: str, *, needs_images: bool) -> Iterator[Finding]:
+    data, unpacked = project.data, project.cache / name / "unpacked"
+    if data.entry(name).drawn:
         return
-    if (source := _source(reading)) is None:
+    is_generated = data.origin(name) in ("archives", "downloads")
+    if data.has_generated_tables(name) and not unpacked.exists():
         yield "note", "not checked, as a run has yet to unpack it."
         return
-    read = load_plugin(reading.settings["plugin"])(source)
+    given = {"root": data.root(name), **data.named_files(name), **data.reader_options(name)}
+    source = Source.from_settings(given, [unpacked] if is_generated and unpacked.exists() else [])
+    read = load_plugin(data.format(name).reader)(source)
     dataset, warnings = complete(read, source)
     yield "ok", f"{len(dataset.images):,} images and {len(dataset.pairs):,} pairs."
     yield from (("note", warning) for warning in warnings)
-    if listing is None or read.places is not None:
+    if not needs_images or read.places is not None:
         return
-    if (source := _source(listing)) is None:
+    if is_generated and not unpacked.exists():
         yield "note", "its images are not checked, as a run has yet to unpack them."
         return
     files = locate(dataset.images.image.tolist(), source.picture_root, read.picture_folder)
     if missing := files.count(""):
-        level = "problem" if missing > config.max_lost_share * len(files) else "note"
+        level = "problem" if missing > project.config.max_lost_share * len(files) else "note"
         yield level, f"{missing:,} images have no file."
 
 
-def _weights(steps: Sequence[Step]) -> Iterator[Finding]:
-    files = {}
-    for step in steps:
-        settings = step.settings
-        if step.stage == "download" and not step.is_done():
-            if Path(settings["by_hand"]).exists():
-                files[settings["by_hand"]] = settings["sha256"]
-            else:
-                yield (
-                    "note",
-                    f"{settings['addresses'][0]} will be downloaded, unless you save it as "
-                    f"{settings['by_hand']}.",
-                )
-        elif "weights" in settings:
-            files[settings["weights"]] = settings["sha256"]
-        elif step.stage == "cluster_pycave" and not shutil.which("conda"):
-            yield "problem", "`clustering: pycave` needs conda on the PATH."
-    for path, expected in files.items():
-        if expected and sha256(Path(path)) != expected:
-            yield "problem", f"{path} does not have the sha256 {expected}. Replace the file."
-        else:
-            yield "ok", f"{path} is there."
+def _weights(project: Project, embeddings: Embeddings) -> Iterator[Finding]:
+    model = project.models.entry(embeddings.model)
+    if model.addresses:
+        yield from _download(project, **project.models.download(embeddings.model))
+    elif file := project.models.own_file(embeddings.model, embeddings.dataset):
+        yield _checked(file, model.sha256)
 
 
-def _gpu(wanted: str) -> Iterator[Finding]:
-    import torch
-
-    from faceparity.models.export import to_onnx
-    from faceparity.models.onnx_model import device_of, open_session
-
-    missing = "problem" if wanted == "cuda" else "note"
-    if wanted == "cpu" or not torch.cuda.is_available():
-        driver = (
-            " An NVIDIA driver is there, so check that it suits torch's CUDA."
-            if shutil.which("nvidia-smi")
-            else ""
-        )
-        yield (
-            ("ok", "`device` is cpu.")
-            if wanted == "cpu"
-            else (missing, f"torch finds no GPU.{driver}")
-        )
+def _download(project: Project, source: str, file: str) -> Iterator[Finding]:
+    download = project.downloads()[source, file]
+    if (project.cache / "downloads" / source / file).exists():
         return
-    yield "ok", f"torch finds {torch.cuda.device_count()} GPUs."
-    try:
-        yield (
-            "ok",
-            device_of(open_session(to_onnx(torch.nn.Conv2d(3, 1, 1), (3, 2, 2)), "cuda"), "cuda"),
-        )
-    except FaceparityError:
-        yield (
-            missing,
-            "onnxruntime cannot load its CUDA libraries, so ONNX models would run on the CPU.",
-        )
+    if (by_hand := download["by_hand"]).exists():
+        yield _checked(by_hand, download["sha256"])
+    else:
+        address = download["addresses"][0]
+        yield "note", f"{address} will be downloaded, unless you save it as {by_hand}."
 
 
-def _disk(plan: Plan) -> Finding:
-    results = Path(plan.config.results).absolute()
-    free = shutil.disk_usage(
-        next(path for path in (results, *results.parents) if path.exists())
-    ).free
-    return (
-        "ok" if free > LOW_DISK else "note",
-        f"{free / GIB:.1f} GiB are free for {plan.config.results}.",
-    )
+def _checked(path: Path, expected: str | None) -> Finding:
+    if expected and sha256(path) != expected:
+        return "problem", f"{path} does not have the sha256 {expected}. Replace the file."
+    return "ok", f"{path} is there."
+
+
+def _disk(results: Path) -> Finding:
+    nearest = next(path for path in (results, *results.absolute().parents) if path.exists())
+    free = shutil.disk_usage(nearest).free
+    return "ok" if free > LOW_DISK else "note", f"{free / GIB:.1f} GiB are free for {results}."

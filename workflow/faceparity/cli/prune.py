@@ -1,40 +1,99 @@
-"""`faceparity prune`."""
+"""`faceparity prune`: remove what no config uses. Snakemake says which files each one needs."""
 
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from faceparity.config.home import CONFIG
-from faceparity.config.load import read_yaml
-from faceparity.config.plan import Plan, make_plan
+from faceparity.config.home import CONFIG, SNAKEFILE
+from faceparity.config.load import load_config, read_configs
+from faceparity.config.project import Project
 from faceparity.config.session import begin
-from faceparity.config.stages import STAGES
-from faceparity.errors import FaceparityError
-from faceparity.store.atomic import remove
+from faceparity.config.settings import StageSettings
+from faceparity.errors import FaceparityError, suggest
+from faceparity.store.atomic import PARTIAL, remove
+from faceparity.store.records import OLD_KEY, read_record, record_path, recorded_results
+from faceparity.store.versions import FOLDER
 
 
-def plan_from(configfile: Path) -> Plan:
-    """Without a config.yaml, the defaults apply."""
-    return make_plan({} if configfile == CONFIG and not CONFIG.exists() else read_yaml(configfile))
-
-
-def prune_cache(configfile: Path, *, dry_run: bool) -> None:
-    plan = plan_from(configfile)
-    for name, obstacle in plan.obstacles.items():
-        # Its results may only look unused, because a disk is not mounted or a file has moved.
-        if (plan.graph.cache / "publish" / name).exists():
-            raise FaceparityError(
-                f"Nothing was removed, since the study {name} has results but cannot be planned. "
-                f"{obstacle} Mend that, or remove the study from the config."
-            )
-    begin(plan)
-    used = {(step.stage, step.name) for step in plan.graph.steps.values()}
-    unused = [
-        path
-        for stage in STAGES
-        for path in sorted((plan.graph.cache / stage).glob("[!.]*"))
-        if (stage, path.name.partition(".")[0]) not in used
-    ]
+def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run: bool) -> None:
+    """Each file is laid over config.yaml, as in a run, and config.yaml alone also counts."""
+    configs = [read_configs(file) for file in dict.fromkeys([CONFIG, *configfiles])]
+    projects = [Project(load_config(config), has_conda=True) for config in configs]
+    cache = projects[-1].cache
+    used: set[Path] = set()
+    for config, project in zip(configs, projects, strict=True):
+        if project.cache.resolve() == cache.resolve():
+            used |= {path.resolve() for path in _files_used(config, project)}
+    begin(projects[-1].results)
+    trained = {path: name for path, name in _results(cache) if path.resolve() not in used}
+    for name in weights:
+        if name not in trained.values():
+            known = sorted(set(filter(None, trained.values())))
+            raise FaceparityError(f"{name} has no unused weights. {suggest(name, known)}")
+    unused = [path for path, name in trained.items() if name in ("", *weights)]
     for path in unused:
         print(path)
         if not dry_run:
             remove(path)
+            remove(record_path(path))
     print(f"{len(unused)} unused cache files{'' if dry_run else ' removed'}.")
+    if spared := sorted(set(trained.values()) - {"", *weights}):
+        print(f"Unused weights stay until you name them with --weights: {', '.join(spared)}.")
+
+
+def _results(cache: Path) -> Iterator[tuple[Path, str]]:
+    """Each result with the name of its training, or "" unless it holds trained weights."""
+    for path in recorded_results(cache):
+        if path.exists():
+            yield path, path.parent.name if read_record(path).stage == "train" else ""
+    for path in sorted(cache.glob(f"trainings/*/{FOLDER}/*")):
+        yield path, path.parents[1].name
+    for path in sorted(cache.glob("*/*")):
+        if key := OLD_KEY.search(path.name):
+            is_trained = path.parent.name == "train" and not path.name.startswith(PARTIAL)
+            yield path, path.name[: key.start()] if is_trained else ""
+
+
+def _files_used(config: dict[str, Any], project: Project) -> Iterator[Path]:
+    targets = []
+    for name in project.config.studies:
+        if not (obstacle := project.obstacle(name)):
+            targets.append(name)
+        elif (project.results / name).exists() or (project.cache / "studies" / name).exists():
+            # Its results may only look unused, because a disk is not mounted or a file has moved.
+            raise FaceparityError(
+                f"Nothing was removed, since the study {name} has results. {obstacle} Mend that, "
+                "or remove the study from the config."
+            )
+    for name in project.config.trainings:
+        try:
+            version = StageSettings(project).train(name)["version"]
+        except FaceparityError:
+            continue
+        targets.append(f"model.{name}")
+        yield project.cache / "trainings" / name / FOLDER / version
+    for path in recorded_results(project.cache):
+        parts = path.relative_to(project.cache).parts
+        is_absent = parts[0] in project.config.datasets and not project.data.is_available(parts[0])
+        # PyCave's results only look unused, because the summary is made without conda.
+        if is_absent or (parts[0] == "studies" and parts[1] in targets and "pycave" in str(path)):
+            yield path
+    yield from _summary(config, targets) if targets else ()
+
+
+def _summary(config: dict[str, Any], targets: list[str]) -> list[Path]:
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump(config, file, default=str)
+        file.flush()
+        command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", str(SNAKEFILE)]
+        flags = ["--summary", "--cores", "1", "--configfile", file.name]
+        done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise FaceparityError(
+            f"Nothing was removed, since Snakemake failed:\n{done.stderr[-2000:]}"
+        )
+    return [Path(line.partition("\t")[0]) for line in done.stdout.splitlines() if "\t" in line]

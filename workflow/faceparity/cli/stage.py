@@ -1,87 +1,142 @@
-"""`faceparity stage NAME < JOB`: run one job, as a rule does. It needs no Snakemake."""
+"""`faceparity stage NAME --FLAG ...`: run one job, as a rule does. It needs no Snakemake."""
 
 import argparse
+import json
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import is_dataclass, replace
 from importlib import import_module
-from itertools import chain
 from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
 
 from faceparity.cli.process import prepare_process
-from faceparity.config.stages import STAGES, Stage
 from faceparity.errors import FaceparityError, refusals_explained
 from faceparity.progress import NOTICE
-from faceparity.store.files import MISTAKE_FILE, RESULTS_MARKER
-from faceparity.store.job import Job
-from faceparity.store.seals import check_seal, seal, seal_of
+from faceparity.stages import CheckedOutput, Output
+from faceparity.store.atomic import remove_partial
+from faceparity.store.files import ERROR_FILE
+from faceparity.store.records import Record, checksums_of, record_path, verify, write_record
+
+SHARED_FLAGS = ("settings", "device", "threads", "code")
+NOT_FOR_THE_STAGE = ("fingerprints", "modules")
 
 
-def _cards(stage: Stage, job: Job) -> AbstractContextManager[object]:
-    if job.device == "cpu" or not stage.gpu:
-        return nullcontext()
-    from faceparity.cli.gpu_locks import own_gpus
-
-    return own_gpus(job.settings.get("processes", 1))
+def _parameters(function: Any) -> dict[str, Any]:
+    hints = get_type_hints(function, include_extras=True)
+    return {name: hint for name, hint in hints.items() if name != "return"}
 
 
-def run_job(name: str, job: Job) -> None:
-    module, stage = import_module(f"faceparity.stages.{name}"), STAGES.get(name, Stage())
-    for path in chain.from_iterable(job.inputs.values()):
-        check_seal(path)
-    sealed = list(job.outputs.values()) if stage.sealed else []
-    for path in sealed:
-        seal_of(path).unlink(missing_ok=True)
-    with _cards(stage, job):
-        module.run(job)
-    for path in sealed:
-        seal(path)
+def _parser(stage: str, flags: dict[str, Any]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"faceparity stage {stage}", allow_abbrev=False)
+    parser.add_argument("--settings", default="{}", help="JSON, or - to read it from the input")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--code", default="", help="the code's digest, for the record")
+    parser.add_argument("--label", default="", help="what to call the job in messages")
+    parser.add_argument("--results", type=Path, help="where to leave the message of an error")
+    parser.add_argument("--log", type=Path)
+    for name, hint in flags.items():
+        flag = "--" + name.replace("_", "-")
+        if get_origin(hint) is list:
+            parser.add_argument(flag, nargs="*", type=get_args(hint)[0], default=[])
+        elif hint == Path | None:
+            parser.add_argument(flag, nargs="?", type=lambda text: Path(text) if text else None)
+        else:
+            parser.add_argument(flag, type=Path, required=True)
+    return parser
 
 
 def run_stage(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="faceparity stage", description=__doc__)
-    parser.add_argument("stage")
-    parser.add_argument(
-        "--results", type=Path, help="the results folder, for the workflow's own marks"
-    )
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--log", type=Path)
-    parser.add_argument("--job", type=Path, help="read the job from this file instead")
-    given = parser.parse_args(arguments)
+    is_worker = arguments[0].startswith("@")  # of a training, whose parent keeps the records
+    if is_worker:
+        arguments = json.loads(Path(arguments[0][1:]).read_bytes())
+    stage = arguments[0]
     prepare_process()
-    job = Job.from_json(
-        given.job.read_text("utf-8") if given.job else sys.stdin.read(),
-        device=given.device,
-        threads=given.threads,
-    )
-    where = f"{given.stage} {job.name.rpartition('-')[0]}"
+    function = getattr(import_module(f"faceparity.stages.{stage}"), stage)
+    flags: dict[str, Any] = {}
+    for name, hint in _parameters(function).items():
+        if name not in SHARED_FLAGS:
+            flags |= _parameters(hint) if is_dataclass(hint) else {name: hint}
+    given = _parser(stage, flags).parse_args(arguments[1:])
+    given.settings = json.loads(sys.stdin.read() if given.settings == "-" else given.settings)
+    where = f"{stage} {given.label}".strip()
     try:
         with refusals_explained():
-            for path in job.outputs.values():
-                path.parent.mkdir(parents=True, exist_ok=True)
-            if given.results:
-                (given.results / RESULTS_MARKER).touch()
-            _start_logging(where, given.log)
-            run_job(given.stage, job)
+            _start_logging(where, given.log, "a" if is_worker else "w")
+            if is_worker:
+                _call(function, given)
+            else:
+                _call_and_record(stage, function, flags, given)
     except FaceparityError as error:
         logging.info("Failed", exc_info=True)
         if given.results:
             with suppress(OSError):  # the disk may be what failed
-                (given.results / MISTAKE_FILE).write_text(f"{where}: {error}", encoding="utf-8")
+                (given.results / ERROR_FILE).write_text(f"{where}: {error}", encoding="utf-8")
         raise FaceparityError(f"{where}: {error}") from error
     except Exception:
         logging.info("Failed", exc_info=True)
         raise
 
 
-def _start_logging(where: str, file: Path | None) -> None:
+def _call(function: Callable[..., str | None], given: argparse.Namespace) -> str | None:
+    values = {}
+    for name, hint in _parameters(function).items():
+        if name == "settings":
+            own = {k: v for k, v in given.settings.items() if k not in NOT_FOR_THE_STAGE}
+            values[name] = hint(**own)
+        elif is_dataclass(hint) and isinstance(hint, type):
+            values[name] = hint(**{field: getattr(given, field) for field in _parameters(hint)})
+        else:
+            values[name] = getattr(given, name)
+    with _gpus(values):
+        return function(**values)
+
+
+def _gpus(values: dict[str, Any]) -> AbstractContextManager[object]:
+    if values.get("device", "cpu") == "cpu":
+        return nullcontext()
+    from faceparity.cli.gpu_locks import own_gpus
+
+    return own_gpus(getattr(values.get("settings"), "processes", 1))
+
+
+def _call_and_record(
+    stage: str, function: Any, flags: dict[str, Any], given: argparse.Namespace
+) -> None:
+    inputs: list[Path] = []
+    outputs: dict[Path, Any] = {}
+    for name, hint in flags.items():
+        value = getattr(given, name)
+        paths = [p for p in (value if isinstance(value, list) else [value]) if isinstance(p, Path)]
+        if name.partition("_")[0] == "out":
+            outputs |= dict.fromkeys(paths, hint)
+        else:
+            inputs += paths
+    inputs = [path for path in inputs if path.name and record_path(path).exists()]
+    recorded = [path for path, hint in outputs.items() if hint in (Output, CheckedOutput)]
+    for path in inputs:
+        verify(path)
+    for path in outputs:
+        remove_partial(path)
+    for path in recorded:
+        remove_partial(record_path(path))
+        write_record(path, Record())
+    code = _call(function, given) or given.code
+    record = Record(stage, given.settings, code, list(map(str, inputs)))
+    for path in reversed(recorded):
+        checksums = checksums_of(path) if outputs[path] == CheckedOutput else {}
+        write_record(path, replace(record, checksums=checksums))
+
+
+def _start_logging(where: str, file: Path | None, mode: str) -> None:
     terminal = logging.StreamHandler()
-    terminal.setFormatter(logging.Formatter(f"{where}: %(message)s"))
+    terminal.setFormatter(logging.Formatter(f"{where.replace('%', '%%')}: %(message)s"))
     handlers: list[logging.Handler] = [terminal]
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         terminal.setLevel(NOTICE)
-        handlers.append(logging.FileHandler(file, "w", encoding="utf-8"))
+        handlers.append(logging.FileHandler(file, mode, encoding="utf-8"))
     logging.raiseExceptions = False  # a log on a full disk must not bury the message about it
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", handlers=handlers)

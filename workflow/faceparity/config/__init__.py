@@ -1,1 +1,1 @@
-"""Settings, protocol presets and the plan of jobs. Imports no numerical library."""
+"""The settings, and what follows from them for each job. Imports no numerical library."""

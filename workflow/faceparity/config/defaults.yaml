@@ -1,7 +1,12 @@
 # The packaged defaults. A user's config.yaml is laid over them; see docs/config.md.
 
 datasets:
-  bfw: {format: bfw, root: data/bfw}
+  bfw:
+    format: bfw
+    root: data/bfw
+    downloads: # only with `accept_terms: true`; its authors publish no hash
+      BFW-Release.zip:
+        url: https://www.dropbox.com/scl/fi/5gindh41lrw8j7bgyv9mq/BFW-Release.zip?rlkey=k7kf4knhm18qi3be661m8qmo4&dl=1
   rfw: {format: rfw, root: data/rfw}
   lfw:
     format: lfw

@@ -9,3 +9,5 @@ PYCAVE_SCRIPT = HOME / "workflow" / "scripts" / "cluster_pycave.py"
 PYCAVE_ENVIRONMENT = HOME / "envs" / "pycave.yaml"
 CAPTIONS = _PACKAGE / "report" / "captions"
 CONFIG = Path("config.yaml")
+STAGES = sorted({path.stem for path in _PACKAGE.glob("stages/[!_]*.py")} - {"publish", "conclude"})
+"""The stages that have a rule of their name."""

@@ -11,10 +11,10 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from faceparity.config import schema
+from faceparity.config.home import CONFIG, STAGES
 from faceparity.config.protocols import PRESETS, Protocol
 from faceparity.config.registry import EMBEDDERS, FORMATS, METHODS, is_plugin, method_entry
 from faceparity.config.schema import Config
-from faceparity.config.stages import STAGES
 from faceparity.config.training_schema import DebFaceStudy, Decoders, Training
 from faceparity.errors import FaceparityError, suggest
 
@@ -56,6 +56,18 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return settings or {}
 
 
+def read_configs(configfile: Path) -> dict[str, Any]:
+    """The file laid over config.yaml at every depth, as Snakemake does with `--configfile`."""
+    usual = read_yaml(CONFIG) if CONFIG.exists() else {}
+    return usual if configfile == CONFIG else _updated(usual, read_yaml(configfile))
+
+
+def _updated(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _updated(old.get(key), value) for key, value in new.items()}
+
+
 @cache
 def defaults() -> dict[str, Any]:
     return read_yaml(Path(__file__).with_name("defaults.yaml"))
@@ -71,7 +83,7 @@ def load_config(user: Mapping[str, Any], *, alone: bool = False) -> Loaded:
     for name, entry in (user.get("datasets") or {}).items():
         root = (entry or {}).get("root")
         if root is not None and not Path(str(root)).expanduser().is_dir():
-            raise _mistake(f"datasets.{name}.root", f"there is no folder {root}. Correct the path.")
+            raise _error(f"datasets.{name}.root", f"there is no folder {root}. Correct the path.")
     own = tuple(name for name in config.studies if name not in defaults()["studies"])
     return Loaded(config, own)
 
@@ -101,7 +113,7 @@ def _merge_entry(default: Mapping[str, Any] | None, entry: Any) -> Any:
     return {key: value for key, value in (inherited | dict(entry)).items() if value is not None}
 
 
-def _mistake(place: str, problem: str) -> FaceparityError:
+def _error(place: str, problem: str) -> FaceparityError:
     return FaceparityError(f"In the config, {place}: {problem}")
 
 
@@ -116,18 +128,20 @@ def _explained(error: ValidationError, model: type[BaseModel], within: str = "")
         problem = f"no such setting. {suggest(path[-1], model.model_fields)}"
     elif first["loc"][-1] == "[key]" and len(path) == 2:
         problem = "a name holds up to 48 letters, digits, `-` and `_`."
+    elif path[-1] in ("mean", "std") or path[-2:-1] in (["mean"], ["std"]):
+        path, problem = path[:3], "give one number, or a list of three. `std` must be above 0."
     else:
         problem = first["msg"].removeprefix("Value error, ") + "."
-    return _mistake(within + ".".join(path), problem)
+    return _error(within + ".".join(path), problem)
 
 
 def _require(place: str, names: Iterable[str], known: Iterable[str]) -> None:
     choices, given = list(known), list(names)
     for name in given:
         if name not in choices:
-            raise _mistake(place, f"{name!r} is unknown. {suggest(name, choices)}")
+            raise _error(place, f"{name!r} is unknown. {suggest(name, choices)}")
         if given.count(name) > 1:
-            raise _mistake(place, f"{name!r} is listed twice.")
+            raise _error(place, f"{name!r} is listed twice.")
 
 
 def check_method(name: str, settings: Mapping[str, Any], within: str) -> None:
@@ -139,17 +153,17 @@ def check_method(name: str, settings: Mapping[str, Any], within: str) -> None:
 
 
 def _check_names(config: Config) -> None:
-    """Check what the schema cannot. References between entries are checked when planned, so that
-    removing an entry breaks only the studies that use it."""
+    """Check what the schema cannot. References between entries are checked when a study is
+    wanted, so that removing an entry breaks only the studies that use it."""
     _require("keep", config.keep, STAGES)
     if re.search("[{}]", config.results):
-        raise _mistake("results", "Snakemake takes braces for wildcards. Choose another folder.")
+        raise _error("results", "Snakemake takes braces for wildcards. Choose another folder.")
     for name, dataset in config.datasets.items():
         _require(f"datasets.{name}.format", [dataset.format], FORMATS)
         for key in ("images", "pairs"):
             if getattr(dataset, key) and key not in FORMATS[dataset.format].files:
                 problem = f"the format {dataset.format} finds its own. Remove it, or use `table`."
-                raise _mistake(f"datasets.{name}.{key}", problem)
+                raise _error(f"datasets.{name}.{key}", problem)
     for name, model in config.models.items():
         _require(
             f"models.{name}.kind",
@@ -158,7 +172,7 @@ def _check_names(config: Config) -> None:
         )
     for name, study in config.studies.items():
         if name in RESERVED_NAMES:
-            raise _mistake(f"studies.{name}", "a rule or folder has this name. Choose another.")
+            raise _error(f"studies.{name}", "a rule or folder has this name. Choose another.")
         if isinstance(study, DebFaceStudy):
             continue
         _require(f"studies.{name}.protocol", study.protocol, PRESETS)

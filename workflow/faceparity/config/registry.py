@@ -1,5 +1,5 @@
-"""Every data set format, embedder and method. Each is named, not imported, so that planning is
-quick and only the chosen one's code enters a job's key."""
+"""Every data set format, embedder and method. Each is named, not imported, so that the Snakefile
+loads quickly and only the chosen one's code is in a job's digest."""
 
 import re
 from collections.abc import Mapping
@@ -16,6 +16,15 @@ class Format:
     reader: str
     source: str = ""
     """How to get the data."""
+    terms: str = ""
+    """What its authors ask of those who download it."""
+    tables: tuple[tuple[str, ...], ...] = ()
+    """Patterns of the tables that its reader looks for. The first set that matches is used."""
+    image_names: str = ""
+    """A pattern that tells its images from stray ones."""
+    images: int = 0
+    images_per_person: float = 4
+    """The size of the real data set, for estimates of time."""
     usual_size: tuple[int, int] | None = None
     ece_bins: int = 10
     labels: tuple[str, ...] = ()
@@ -43,11 +52,17 @@ class Method:
     seeded: bool = False
 
 
+NUMBERED = r"_\d{4}\.\w+$"
 _NAMED = "faceparity.datasets.named:read_"
 FORMATS = {
     "bfw": Format(
         "faceparity.datasets.bfw:read",
-        "ask for it at https://github.com/visionjo/facerec-bias-bfw",
+        terms="It is for non-commercial research only, on the terms at "
+        "https://github.com/visionjo/facerec-bias-bfw.",
+        tables=(("bfw.csv", "bfw*datatable*.csv", "datatable*.csv"),),
+        image_names=r"[^/]+/[^/]+/\d+_\d+\.\w+$",
+        images=20_000,
+        images_per_person=25,
         usual_size=(108, 124),
         ece_bins=25,
         files=("images", "pairs"),
@@ -56,11 +71,25 @@ FORMATS = {
     "rfw": Format(
         "faceparity.datasets.rfw:read",
         "ask for it at http://www.whdeng.cn/RFW/",
+        tables=(("*_pairs.txt", "*_pairs.csv"),),
+        image_names=NUMBERED,
+        images=40_607,
         usual_size=(400, 400),
         labels=("race",),
     ),
-    "lfw": Format("faceparity.datasets.lfw:read", files=("pairs",)),
-    "table": Format("faceparity.datasets.table:read", files=("images", "pairs")),
+    "lfw": Format(
+        "faceparity.datasets.lfw:read",
+        tables=(("pairs.txt", "pairs.csv"), ("pairsdev*.txt", "pairsdev*.csv")),
+        image_names=NUMBERED,
+        images=7_701,
+        images_per_person=1.8,
+        files=("pairs",),
+    ),
+    "table": Format(
+        "faceparity.datasets.table:read",
+        tables=(("/images.csv", "/pairs.csv"),),
+        files=("images", "pairs"),
+    ),
     "scores": Format("faceparity.datasets.score_files:read", files=("images", "pairs")),
     "folders": Format(_NAMED + "folders", from_names=True, has_pairs=False),
     "bupt": Format(_NAMED + "bupt", labels=("race",), from_names=True, has_pairs=False),
@@ -70,10 +99,29 @@ FORMATS = {
         _NAMED + "utkface", labels=("gender", "age", "race"), from_names=True, has_pairs=False
     ),
     "cacd-vs": Format(_NAMED + "cacd_vs", from_names=True),
-    "recordio": Format("faceparity.datasets.recordio:read", packed=True, has_pairs=False),
-    "bin": Format("faceparity.datasets.insightface_bin:read", files=("pairs",), packed=True),
-    "ijba": Format("faceparity.datasets.ijb:read_ijba", has_templates=True),
-    "ijbc": Format("faceparity.datasets.ijb:read_ijbc", has_landmarks=True, has_templates=True),
+    "recordio": Format(
+        "faceparity.datasets.recordio:read",
+        tables=(("train.rec", "train.idx"),),
+        packed=True,
+        has_pairs=False,
+    ),
+    "bin": Format(
+        "faceparity.datasets.insightface_bin:read",
+        tables=(("*.bin",),),
+        files=("pairs",),
+        packed=True,
+    ),
+    "ijba": Format(
+        "faceparity.datasets.ijb:read_ijba",
+        tables=(("verify_metadata_*.csv", "verify_comparisons_*.csv"),),
+        has_templates=True,
+    ),
+    "ijbc": Format(
+        "faceparity.datasets.ijb:read_ijbc",
+        tables=(("*_face_tid_mid.txt", "*_template_pair_label.txt", "*_name_5pts_score.txt"),),
+        has_landmarks=True,
+        has_templates=True,
+    ),
 }
 
 TORCH_EMBEDDER = "faceparity.models.torch_model:TorchModel"

@@ -21,13 +21,19 @@ from faceparity.config.training_schema import DebFaceStudy, Training
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{64}$", to_lower=True)]
+PER_CHANNEL = Field(min_length=3, max_length=3)
 ProtocolName = Literal["strict", "reproduction", "original"]
+ProtocolNames = Annotated[
+    list[ProtocolName],
+    BeforeValidator(as_list, json_schema_input_type=ProtocolName | list[ProtocolName]),
+]
 
 
 class Download(Section):
     url: Names
     """One address, or several to try in turn."""
-    sha256: Sha256
+    sha256: Sha256 | None = None
+    """Without it, the sha256 of what arrives is only recorded."""
 
 
 class Drawn(Section):
@@ -62,6 +68,8 @@ class Dataset(Section):
     """The images are already five-point aligned faces, so nothing is detected."""
     downloads: dict[str, Download] = {}
     """Files to fetch when the root holds no images, by file name."""
+    accept_terms: bool = False
+    """You accept its authors' terms of use, which BFW needs before it is downloaded."""
     drawn: Drawn | None = None
     """Draw synthetic faces instead of reading the root."""
     synthetic: bool = False
@@ -92,10 +100,10 @@ class Model(Section):
     """For `precomputed`, and optionally `scores`: one table, or one per data set."""
     channels: Literal["rgb", "bgr"] | None = None
     """For `onnx`: the channel order. By default the protocol's `arcface_channels`."""
-    mean: float = 0
+    mean: FiniteFloat | Annotated[list[FiniteFloat], PER_CHANNEL] = 0
     """For `onnx` and torch: the network is given (pixel - mean) / std, with pixels from 0 to
-    255."""
-    std: PositiveFloat = 1
+    255. Each is one number, or one for each channel in the order of `channels`."""
+    std: PositiveFloat | Annotated[list[PositiveFloat], PER_CHANNEL] = 1
     size: PositiveInt = 112
     """For a torch network: the size of the aligned face."""
     arguments: dict[str, Any] = {}
@@ -135,9 +143,7 @@ class Model(Section):
 class Study(Section):
     kind: Literal["calibration", "faircal"] = "calibration"
     """`faircal` adds the paper's tables and figures."""
-    protocol: Annotated[list[ProtocolName], BeforeValidator(as_list), Field(min_length=1)] = [
-        "strict"
-    ]
+    protocol: ProtocolNames = Field(default=["strict"], min_length=1)
     """One protocol, or several to compare. The tables follow the first."""
     overrides: dict[str, Any] = {}
     """Single settings of the protocol to change."""
@@ -158,6 +164,9 @@ class Study(Section):
     """`beta` is run to convergence; `betacal` is the library that the papers used."""
     clustering: Literal["builtin", "pycave"] = "builtin"
     """`pycave` is the reproduction's library, and needs `--sdm conda`."""
+    libraries: list[Literal["betacal", "pycave"]] = ["betacal", "pycave"]
+    """For `faircal`: the paper's libraries to compare the defaults with. PyCave runs only with
+    `--sdm conda`."""
     method_settings: dict[str, dict[str, Any]] = {}
     """Settings of single methods, such as AGENDA's schedule."""
     stands_for: dict[str, str] = {}
@@ -211,11 +220,13 @@ class Config(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU where there is one."""
     shards: PositiveInt = 8
-    """Jobs per image stage and data set."""
+    """Jobs per image stage and data set. Unless it is set, a small data set gets fewer."""
     results: str = "results"
     """The folder for everything generated."""
     keep: Names = []
     """Stages whose last result is reused across a change to the code."""
+    full_log: bool = False
+    """Show all of Snakemake's log, with every job."""
     max_lost_share: float = Field(default=0.2, ge=0, le=1)
     """Losing a larger share of a data set's images is an error."""
     datasets: dict[Name, Dataset] = {}

@@ -3,25 +3,25 @@
 import os
 from pathlib import Path
 
-from faceparity.config.planning.graph import Step
 from faceparity.config.schema import Config
+from faceparity.config.training_schema import Training
 
 FOLDS = 5
 
 
-def _likely_cards() -> int:
+def likely_gpus() -> int:
     """A guess that needs no torch. The jobs themselves find and lock the real ones."""
     present = len(list(Path("/dev").glob("nvidia[0-9]*")))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return present
-    return min(present, sum(card not in ("", "-1") for card in visible.split(",")))
+    return min(present, sum(gpu not in ("", "-1") for gpu in visible.split(",")))
 
 
-def image_threads(config: Config, cores: int) -> int:
-    """The cores, divided between the shards that can run at once: on GPUs, one for each card."""
-    cards = 0 if config.device == "cpu" else _likely_cards()
-    return max(1, cores // min(config.shards, cards or config.shards))
+def image_threads(config: Config, shards: int, cores: int) -> int:
+    """The cores, divided between the shards that can run at once: on GPUs, one for each."""
+    gpus = 0 if config.device == "cpu" else likely_gpus()
+    return max(1, cores // min(shards, gpus or shards))
 
 
 def fold_threads(cores: int) -> int:
@@ -29,8 +29,7 @@ def fold_threads(cores: int) -> int:
     return FOLDS if cores >= 2 * FOLDS else 1
 
 
-def training_threads(step: Step) -> int:
+def training_threads(training: Training) -> int:
     """A deep network on a GPU needs further cores to decode its images."""
-    settings = step.settings
-    is_light = settings["takes_embeddings"] or settings["backbone"] == "small"
-    return settings["processes"] * max(settings["threads"], 1 if is_light else 8)
+    is_light = training.takes_embeddings or training.backbone == "small"
+    return training.processes * max(training.threads, 1 if is_light else 8)

@@ -1,6 +1,7 @@
 """What every format's tables go through: attributes, folds and checks."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,21 @@ from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.drawn_pairs import pairs_from_identities
 from faceparity.datasets.folds import make_folds
 from faceparity.errors import FaceparityError
+from faceparity.plugins import load_plugin
+from faceparity.store.atomic import sha256
 from faceparity.store.columns import NO_FOLD, SCORE, units_of
+
+
+def read_complete(reader: str, source: Source) -> tuple[Dataset, dict[str, Any]]:
+    """The finished tables, and what the report says of them."""
+    read = load_plugin(reader)(source)
+    dataset, warnings = complete(read, source)
+    return dataset, {
+        "warnings": warnings,
+        "pairs": len(dataset.pairs),
+        "drawn": read.pairs.empty,
+        "sha256": {path.name: sha256(path) for path in dataset.sources},
+    }
 
 
 def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:

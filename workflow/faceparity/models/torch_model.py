@@ -12,7 +12,7 @@ from faceparity.faces.align import Choice, Crop, LandmarkWarp
 from faceparity.models.device import Inference, Precision, choose_device
 from faceparity.models.pixel_scale import PerChannel, per_channel
 from faceparity.networks.state_dicts import read_state_dict
-from faceparity.store.job import load_plugin
+from faceparity.plugins import load_plugin
 
 
 class TorchModel:

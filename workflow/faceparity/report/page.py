@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from markupsafe import Markup
 
@@ -32,11 +31,6 @@ def preformatted(text: str) -> Markup:
 
 def table_block(table: Table) -> Markup:
     return Markup(as_html(table))
-
-
-def rendered(path: Path) -> Markup:
-    """A block that an earlier job wrote."""
-    return Markup(path.read_text(encoding="utf-8"))
 
 
 def picture(png: bytes, title: str, caption: str) -> Markup:

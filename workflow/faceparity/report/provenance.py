@@ -2,7 +2,8 @@
 
 import platform
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -48,22 +49,37 @@ def _software() -> Iterable[Fact]:
             break
 
 
-def provenance_blocks(settings: Mapping[str, Any], facts: Iterable[Fact]) -> list[Markup]:
-    listings = settings.get("listings", {}).items()
-    listed = [("Names, sizes and times of the images (sha256)", *listing) for listing in listings]
-    rows = [Row(section, name, [words(v)]) for section, name, v in (*facts, *listed, *_software())]
-    table = Table(
-        "Inputs, devices and software.", "", columns("Value", numeric=False), rows, stub="Item"
-    )
-    config = yaml.safe_dump(
-        settings["config"], sort_keys=False, default_flow_style=None, allow_unicode=True
-    )
-    return [table_block(table), preformatted(config)]
+@dataclass(frozen=True)
+class Provenance:
+    config: dict[str, Any]
+    listings: dict[str, str] = field(default_factory=dict)
+    """By data set, a digest of the files that its reader uses."""
+    kept: Sequence[str] = ()
+    """The stages whose results were made by earlier code."""
 
-
-def kept_banners(settings: Mapping[str, Any]) -> list[str]:
-    if kept := settings.get("kept"):
-        return [
-            f"Kept from an earlier version of the code, by the `keep` setting: {', '.join(kept)}."
+    def blocks(self, facts: Iterable[Fact]) -> list[Markup]:
+        listed = [("Digest of the data set's files", *listing) for listing in self.listings.items()]
+        rows = [
+            Row(section, name, [words(value)])
+            for section, name, value in (*facts, *listed, *_software())
         ]
-    return []
+        headings = columns("Value", numeric=False)
+        table = Table("Inputs, devices and software.", "", headings, rows, stub="Item")
+        config = yaml.safe_dump(
+            self.config, sort_keys=False, default_flow_style=None, allow_unicode=True
+        )
+        return [table_block(table), preformatted(config)]
+
+    @property
+    def banner(self) -> str:
+        sentences = []
+        if stages := ", ".join(stage for stage in self.kept if stage != "train"):
+            sentences.append(
+                f"Kept from an earlier version of the code, by the `keep` setting: {stages}."
+            )
+        if "train" in self.kept:
+            sentences.append(
+                "Some weights were trained by an earlier version of the code. To train them "
+                "again, run with `-R train`."
+            )
+        return " ".join(sentences)

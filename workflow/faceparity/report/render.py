@@ -114,5 +114,5 @@ def as_html(table: Table) -> str:
 
 def write_formats(table: Table, stem: Path) -> None:
     write_csv(stem.with_suffix(".csv"), as_frame(table))
-    for ending, render in ((".md", as_markdown), (".tex", as_latex), (".html", as_html)):
+    for ending, render in ((".md", as_markdown), (".tex", as_latex)):
         stem.with_suffix(ending).write_text(render(table), encoding="utf-8")

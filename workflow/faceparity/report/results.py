@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -11,11 +10,12 @@ from faceparity.metrics.calibration_error import MEASURES
 from faceparity.metrics.evaluate import summarise
 from faceparity.metrics.predictions import POOLED
 from faceparity.metrics.roc import NAN
-from faceparity.store.tables import read_notes, read_table
 
 KEYS = ["dataset", "model", "method"]
+SETTINGS = ["protocol", "clusters", "seed", "library"]
+"""In which the results of one method on one run can differ."""
 Run = dict[str, Any]
-"""One model on one data set: its names, and whatever its jobs noted."""
+"""One model on one data set: its names, and the notes on its results."""
 
 
 class Value(NamedTuple):
@@ -31,11 +31,6 @@ class Results:
     all_folds: pd.DataFrame
     """Every metric of every fold, for every protocol, seed and number of clusters."""
     losses: pd.DataFrame
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        folds = folder / "all_folds.parquet"
-        return cls(read_notes(folds), read_table(folds), read_table(folder / "losses.parquet"))
 
     @property
     def runs(self) -> list[Run]:
@@ -54,7 +49,7 @@ class Results:
         return any(run["synthetic"] for run in self.available_runs)
 
     def main_results(self, run: Run) -> list[dict[str, Any]]:
-        """What each method's jobs noted, under the first protocol, seed and K."""
+        """The notes on each method's fits, under the first protocol, seed and K."""
         wanted = {"main": True, "dataset": run["dataset"], "model": run["model"]}
         return [result for result in self.about["results"] if wanted.items() <= result.items()]
 
@@ -64,6 +59,7 @@ class Results:
             "protocol": self.protocol,
             "seed": self.about["seed"],
             "clusters": self.about["clusters"],
+            "library": "",
         }
         folds = self.all_folds
         for setting in main.keys() - set(free):

@@ -1,38 +1,42 @@
 """A calibration study's report.html: verdicts first, provenance last."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
 from faceparity.report import study_tables
 from faceparity.report.audit import tables as audit_tables
-from faceparity.report.audit.view import Audit, read_audits
+from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import conclusions, impostor_mix
-from faceparity.report.faircal.comparison import PAPER_TABLES, pair_counts, reproduction
+from faceparity.report.faircal.comparison import pair_counts, reproduction
+from faceparity.report.libraries import libraries_table
 from faceparity.report.page import (
     bullets,
     paragraph,
     render_page,
-    rendered,
     subheading,
     table_block,
 )
-from faceparity.report.provenance import Fact, kept_banners, provenance_blocks
+from faceparity.report.provenance import Fact, Provenance
 from faceparity.report.results import Results, run_title
+from faceparity.report.summary import Summary
 from faceparity.report.table import SYNTHETIC, Table, distinct
 from faceparity.report.verdicts import verdicts
-from faceparity.store.job import Job
 
 
 def blocks(*tables: Table) -> list[Markup]:
     return [table_block(table) for table in tables if table.rows]
 
 
-def build(job: Job) -> str:
+def build(
+    summary: Summary,
+    provenance: Provenance,
+    paper: Mapping[str, Table] | None = None,
+    figures: Sequence[Markup] = (),
+) -> str:
     """A paper's page opens with its verdicts, and any other with the audit's conclusions."""
-    results = Results.read(job.input("summary"))
-    audits = read_audits(results, job.input("summary"))
-    about, paper = results.about, job.input("tables") if "tables" in job.inputs else None
+    results, audits = summary.results, summary.audits
+    about = results.about
     overview, evidence = study_tables.verdict_tables(results, verdicts(results))
     claims = blocks(overview) if evidence.rows or paper else []
     warnings = distinct(warnings_of(results))
@@ -46,8 +50,9 @@ def build(job: Job) -> str:
         opening = {
             "Verdicts": reproduction(results, paper) + claims,
             **noted,
-            "Tables": [rendered(paper / f"table_{number}.html") for number in PAPER_TABLES],
-            "Figures": [rendered(folder / "figure.html") for folder in job.inputs["figures"]],
+            "Tables": [table_block(table) for table in paper.values()],
+            "Figures": list(figures),
+            "Libraries": blocks(libraries_table(results)),
             "Audit": findings
             + blocks(*(audit_tables.group_table(audit, audit.point) for audit in audits)),
         }
@@ -66,9 +71,9 @@ def build(job: Job) -> str:
         "Protocols": blocks(*study_tables.protocol_tables(results)) if compared else [],
         "Dropped images": blocks(study_tables.losses_table(results), *counts),
         "Details": blocks(evidence, study_tables.fits_table(results)),
-        "Provenance": provenance_blocks(job.settings, facts_of(results)),
+        "Provenance": provenance.blocks(facts_of(results)),
     }
-    banners = distinct([SYNTHETIC * results.is_synthetic, *kept_banners(job.settings)])
+    banners = distinct([*alarms_of(results), SYNTHETIC * results.is_synthetic, provenance.banner])
     return render_page(f"{about['name']} ({results.protocol} protocol)", banners, sections)
 
 
@@ -93,6 +98,23 @@ def _audit_sections(audits: list[Audit]) -> dict[str, list[Markup]]:
         ],
         "Gains": blocks(*(table for audit in audits for table in audit_tables.gain_tables(audit))),
     }
+
+
+def alarms_of(results: Results) -> list[str]:
+    """About the models that cannot tell people apart. They come before everything else."""
+    runs = [run for run in results.available_runs if run["alarm"]]
+    return [f"Warning: for {run_title(run)}, {run['alarm']}" for run in runs]
+
+
+def verdict_lines(summary: Summary) -> list[str]:
+    """What a run ends on in the terminal."""
+    results, lines = summary.results, alarms_of(summary.results)
+    for audit in summary.audits:
+        accuracy = results.value(audit.run, "baseline", "accuracy")
+        line = f"{run_title(audit.run)}: the AUROC is {audit.run['pooled']['auroc']:.4f}"
+        line += f", and the baseline is {accuracy.mean:.2f}% accurate." if accuracy.folds else "."
+        lines.append(f"{line} {next(conclusions(audit))}" if any(audit.checks()) else line)
+    return lines
 
 
 def warnings_of(results: Results) -> Iterator[str]:

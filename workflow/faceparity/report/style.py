@@ -10,6 +10,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from faceparity.store.atomic import atomic
+
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     "#0072B2",
@@ -77,6 +79,7 @@ def as_png(figure: Figure, dpi: int = 150) -> bytes:
     return file.getvalue()
 
 
-def save_figure(figure: Figure, stem: Path) -> None:
-    figure.savefig(stem.with_suffix(".pdf"), dpi=300, metadata={"CreationDate": None})
-    figure.savefig(stem.with_suffix(".png"), dpi=300)
+def save_figure(figure: Figure, path: Path) -> None:
+    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
+    with atomic(path) as scratch:
+        figure.savefig(scratch, dpi=300, metadata=metadata)

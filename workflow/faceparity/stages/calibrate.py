@@ -1,53 +1,49 @@
-"""Held-out predictions and thresholds of one method, for every fold."""
-
-import logging
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from typing import Any
 
-from faceparity.calibration.cross_validation import Comparisons, cross_validate
+from faceparity.auditing.fitting import fit_method, given_clusters
+from faceparity.calibration.cross_validation import Comparisons
 from faceparity.calibration.maps import MapFitter
-from faceparity.calibration.method import NotApplicable, Options
-from faceparity.calibration.occupancy import collapse_warnings, occupancy
-from faceparity.metrics.predictions import HeldOut
+from faceparity.calibration.method import Options
+from faceparity.stages import Output
 from faceparity.store.embeddings import read_embeddings
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes, read_table, write_output
+from faceparity.store.tables import read_notes, read_table, write_table
 
 
-def run(job: Job) -> None:
-    scored, images = read_table(job.input("scores")), read_table(job.input("images"))
-    clusters, warnings = {}, []
-    if "clusters" in job.inputs:
-        clusters = {
-            int(fold): labels.to_numpy()
-            for fold, labels in read_table(job.input("clusters")).items()
-        }
-        warnings = read_notes(job.input("clusters")).get("warnings", [])
-    elif job.settings["given_clusters"]:
-        clusters = dict.fromkeys(scored.fold.unique().tolist(), images.cluster.to_numpy())
-    shards = job.inputs.get("embeddings")
-    embeddings = cache(lambda: read_embeddings(shards, images.image)[1]) if shards else None
-    data = Comparisons(
-        scored, images, embeddings, clusters, read_notes(job.input("scores"))["cosines"]
+@dataclass(frozen=True)
+class Settings:
+    plugin: str
+    calibrator: str
+    options: dict[str, Any]
+    given_clusters: bool
+
+
+def calibrate(
+    *,
+    images: Path,
+    embeddings: list[Path],
+    scores: Path,
+    clusters: Path | None,
+    settings: Settings,
+    device: str = "auto",
+    out_predictions: Output,
+    out_thresholds: Output,
+) -> None:
+    scored, described = read_table(scores), read_table(images)
+    by_fold, warnings = {}, []
+    if clusters:
+        by_fold = {int(fold): labels.to_numpy() for fold, labels in read_table(clusters).items()}
+        warnings = read_notes(clusters).get("warnings", [])
+    elif settings.given_clusters:
+        by_fold = given_clusters(scored, described)
+    load = cache(lambda: read_embeddings(embeddings, described.image)[1]) if embeddings else None
+    data = Comparisons(scored, described, load, by_fold, read_notes(scores)["cosines"])
+    options = Options(MapFitter(settings.calibrator), device=device, **settings.options)
+    held_out, notes = fit_method(settings.plugin, data, options)
+    notes["warnings"] = warnings + notes["warnings"]
+    write_table(
+        out_predictions, held_out.prediction_parts(scored.loc[scored.tested, ["row", "fold"]])
     )
-    options = Options(
-        MapFitter(job.settings["calibrator"]), device=job.device, **job.settings["options"]
-    )
-    left_out = None
-    try:
-        held_out = cross_validate(job.plugin(), data, options)
-    except NotApplicable as reason:
-        held_out, left_out = HeldOut({}, {}), str(reason)
-        logging.warning("Left out, as %s.", reason)
-    occupied = occupancy(scored, clusters)
-    for warning in (warnings := warnings + collapse_warnings(occupied)):
-        logging.warning(warning)
-    logging.info("Fits: %s", dict(options.maps.counts))
-    tested = scored.loc[scored.tested, ["row", "fold"]]
-    notes = {
-        "left_out": left_out,
-        "maps": options.maps.counts,
-        "occupancy": occupied,
-        "warnings": warnings,
-    }
-    write_output(job, "predictions", held_out.prediction_parts(tested))
-    write_output(job, "thresholds", held_out.threshold_table(), **options.notes | notes)
+    write_table(out_thresholds, held_out.threshold_table(), **notes)

@@ -1,29 +1,55 @@
-"""Each model's AUC by cohort, and its false accepts between groups, on the pooled test set."""
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from faceparity.auditing.separation import alarm
 from faceparity.errors import FaceparityError
 from faceparity.metrics.benchmarks import effective_rank
 from faceparity.metrics.cohorts import cohort_aucs, impostor_analysis
 from faceparity.metrics.similarity import unit_length
-from faceparity.store.job import Job
-from faceparity.store.pool import pool_vectors
-from faceparity.store.tables import read_table, write_output
+from faceparity.stages import Output
+from faceparity.store.pool import pool_vectors, read_pool
+from faceparity.store.tables import write_table
 
 
-def run(job: Job) -> None:
-    settings, pool = job.settings, read_table(job.input("pool"))
-    models = {role: unit_length(pool_vectors(job, role, pool)) for role in settings["models"]}
+@dataclass(frozen=True)
+class Settings:
+    roles: list[str]
+    attributes: list[str]
+    seed: int
+    max_lost_share: float
+
+
+def compare_cohorts(
+    *,
+    pool: Path,
+    embeddings: list[Path],
+    settings: Settings,
+    out_cohorts: Output,
+    out_false_accepts: Output,
+    out_impostors: Output,
+) -> None:
+    images, shards = read_pool(pool, embeddings, settings.roles)
+    models = {role: unit_length(pool_vectors(images, shards[role])) for role in shards}
     found = np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)
-    if 1 - found.mean() > settings["max_lost_share"] or pool.person.isna().any():
+    if 1 - found.mean() > settings.max_lost_share or images.person.isna().any():
         raise FaceparityError(
-            f"Of the {len(pool):,} test images, {(~found).sum():,} have no embedding and "
-            f"{pool.person.isna().sum():,} no identity. Check the data, or raise `max_lost_share`."
+            f"Of the {len(images):,} test images, {(~found).sum():,} have no embedding and "
+            f"{images.person.isna().sum():,} no identity. Check the data, or raise "
+            "`max_lost_share`."
         )
     models = {role: vectors[found] for role, vectors in models.items()}
-    arguments = pool[found].reset_index(drop=True), settings["attributes"], models, settings["seed"]
+    arguments = images[found].reset_index(drop=True), settings.attributes, models, settings.seed
     false_accepts, impostors = impostor_analysis(*arguments)
-    ranks = {role: effective_rank(vectors) for role, vectors in models.items()}
-    write_output(job, "false_accepts", false_accepts)
-    write_output(job, "impostors", impostors)
-    write_output(job, "aucs", cohort_aucs(*arguments), ranks=ranks, lost_images=int((~found).sum()))
+    cohorts = cohort_aucs(*arguments)
+    overall = cohorts[cohorts.scope == "everybody"]
+    write_table(out_false_accepts, false_accepts)
+    write_table(out_impostors, impostors)
+    write_table(
+        out_cohorts,
+        cohorts,
+        ranks={role: effective_rank(vectors) for role, vectors in models.items()},
+        alarms={row.model: alarm(row.auc / 100, models[row.model]) for row in overall.itertuples()},
+        lost_images=int((~found).sum()),
+    )

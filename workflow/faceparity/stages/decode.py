@@ -1,7 +1,6 @@
-"""Train a decoder for each block, and reconstruct the faces of people it has not seen."""
-
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,10 @@ from faceparity.arrays import Floats
 from faceparity.models.device import Inference, choose_device, describe
 from faceparity.networks.heads import decoder
 from faceparity.networks.objectives import ReconstructionObjective
-from faceparity.store.job import Job
-from faceparity.store.pool import pool_vectors
-from faceparity.store.tables import read_notes, read_table, write_output
+from faceparity.stages import Output
+from faceparity.store.locations import aligned_faces
+from faceparity.store.pool import pool_vectors, read_pool, sets_of_shards
+from faceparity.store.tables import read_notes, write_table
 from faceparity.training.loop import Schedule, train
 from faceparity.training.orders import Shuffled
 from faceparity.training.samples import Samples, packed_faces
@@ -23,59 +23,58 @@ SHOWN = 8
 HELD_OUT = 0.2
 
 
-def run(job: Job) -> None:
-    settings, pool = job.settings, read_table(job.input("pool"))
-    device = choose_device(job.device)
-    logging.info("Device: %s", describe(device))
-    by_dataset = pool.groupby("dataset", sort=False)
-    faces, usable = packed_faces(
-        [(rows.image, job.inputs[f"faces:{name}"]) for name, rows in by_dataset]
-    )
-    blocks: dict[tuple[str, str], Floats] = {}
-    for role in settings["models"]:
-        features = pool_vectors(job, role, pool)
-        names = read_notes(job.inputs[f"{role}:{pool.dataset[0]}"][0])["architecture"]["blocks"]
-        blocks |= dict(
-            zip(((role, n) for n in names), np.split(features, len(names), axis=1), strict=True)
-        )
-        usable = usable & features.any(axis=1)
+@dataclass(frozen=True)
+class Settings:
+    roles: list[str]
+    seed: int
+    width: int
+    steps: int
+    batch_size: int
+    learning_rate: float
 
-    unseen = held_out_people(pool.person, HELD_OUT, settings["seed"])
-    people = (
-        pool[usable & unseen]
-        .sample(frac=1, random_state=settings["seed"])
-        .drop_duplicates("person")
-    )
-    shown = people.index[:SHOWN].to_numpy()
+
+def decode(
+    *,
+    pool: Path,
+    features: list[Path],
+    samples: list[Path],
+    crops: list[Path],
+    roots: list[Path],
+    settings: Settings,
+    device: str,
+    threads: int,
+    out: Output,
+) -> None:
+    images, shards = read_pool(pool, features, settings.roles)
+    where, seed = choose_device(device), settings.seed
+    logging.info("Device: %s", describe(where))
+    names = [images.image[images.dataset == name] for name in read_notes(pool)["datasets"]]
+    faces, usable = packed_faces(names, aligned_faces(sets_of_shards(samples), crops, roots))
+    blocks: dict[tuple[str, str], Floats] = {}
+    for role in settings.roles:
+        vectors = pool_vectors(images, shards[role])
+        parts = read_notes(shards[role][images.dataset[0]][0])["architecture"]["blocks"]
+        for part, block in zip(parts, np.split(vectors, len(parts), axis=1), strict=True):
+            blocks[role, part] = block
+        usable = usable & vectors.any(axis=1)
+
+    unseen = held_out_people(images.person, HELD_OUT, seed)
+    people = images[usable & unseen].sample(frac=1, random_state=seed).drop_duplicates("person")
+    shown = people.index[:SHOWN].to_numpy(copy=True)
     order = Shuffled(np.flatnonzero(usable & ~unseen))
-    samples = Samples(replace(faces, mirrors=False), {"row": np.arange(len(pool))}, order)
+    seen = Samples(replace(faces, mirrors=False), {"row": np.arange(len(images))}, order)
     schedule = Schedule(
-        1,
-        settings["batch_size"],
-        settings["learning_rate"],
-        settings["seed"],
-        optimiser="adam",
-        steps=settings["steps"],
+        1, settings.batch_size, settings.learning_rate, seed, optimiser="adam", steps=settings.steps
     )
     drawn = {("", "original"): faces.load(shown).numpy()}
-    for name, features in blocks.items():
-        torch.manual_seed(settings["seed"])
-        inputs = torch.tensor(features)
-        network = decoder(inputs.shape[1], settings["width"])
-        train(
-            ReconstructionObjective(network, inputs),
-            samples,
-            schedule,
-            device,
-            workers=job.threads - 1,
-        )
-        drawn[name] = (Inference(device).run(network, inputs[shown], SHOWN) + 1) * 127.5
+    for name, block in blocks.items():
+        torch.manual_seed(seed)
+        inputs = torch.tensor(block)
+        network = decoder(inputs.shape[1], settings.width)
+        train(ReconstructionObjective(network, inputs), seen, schedule, where, workers=threads - 1)
+        drawn[name] = (Inference(where).run(network, inputs[shown], SHOWN) + 1) * 127.5
     rows = [
         (*name, f.transpose(2, 0, 3, 1).astype(np.uint8).tobytes()) for name, f in drawn.items()
     ]
-    write_output(
-        job,
-        "table",
-        pd.DataFrame(rows, columns=["model", "block", "pixels"]),
-        device=describe(device),
-    )
+    table = pd.DataFrame(rows, columns=["model", "block", "pixels"])
+    write_table(out, table, device=describe(where))

@@ -1,7 +1,7 @@
-"""Find every face in one shard of a data set's images."""
-
 import logging
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +12,9 @@ from faceparity.faces.pictures import Unreadable, load_ahead, shard_of
 from faceparity.models.device import choose_device, describe
 from faceparity.parallel import in_order
 from faceparity.progress import Progress
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table, write_output
+from faceparity.stages import Output
+from faceparity.store.locations import below, read_locations
+from faceparity.store.tables import write_table
 
 FOUND = pa.schema(
     {
@@ -23,6 +24,12 @@ FOUND = pa.schema(
         "faces": pa.list_(pa.float32()),
     }
 )
+
+
+@dataclass(frozen=True)
+class Settings:
+    shard: int
+    shards: int
 
 
 def _rows(detector: Detector, pictures: list[Image.Image | Unreadable]) -> list[tuple[Any, ...]]:
@@ -36,16 +43,18 @@ def _rows(detector: Detector, pictures: list[Image.Image | Unreadable]) -> list[
     ]
 
 
-def run(job: Job) -> None:
-    device = choose_device(job.device)
-    logging.info("Device: %s", describe(device))
-    shard = shard_of(read_table(job.input("pictures")), job.settings["shard"], job.settings["of"])
+def detect(
+    *, locations: Path, root: Path, settings: Settings, device: str, threads: int, out: Output
+) -> None:
+    where = choose_device(device)
+    logging.info("Device: %s", describe(where))
+    shard = shard_of(read_locations(locations, root), settings.shard, settings.shards)
     progress, rows = Progress(len(shard), "images"), []
-    batches, threads = load_ahead(shard, job.threads), job.threads if device.type == "cpu" else 1
-    for found in in_order(partial(_rows, Detector(device)), batches, threads):
+    at_once = threads if where.type == "cpu" else 1
+    for found in in_order(partial(_rows, Detector(where)), load_ahead(shard, threads), at_once):
         rows += found
         progress.advance(len(found))
-    table = pa.Table.from_pandas(shard, preserve_index=False)
+    table = pa.Table.from_pandas(below(shard, root), preserve_index=False)
     for place, field in enumerate(FOUND):
         table = table.append_column(field, pa.array([row[place] for row in rows], field.type))
-    write_output(job, "table", table, device=describe(device))
+    write_table(out, table, device=describe(where))

@@ -1,13 +1,16 @@
-"""Fetch one file and check its hash."""
-
+from dataclasses import dataclass
 from pathlib import Path
 
-from faceparity.datasets.fetch import download
-from faceparity.store.job import Job
+from faceparity.datasets import fetch
+from faceparity.stages import CheckedOutput
 
 
-def run(job: Job) -> None:
-    settings = job.settings
-    download(
-        settings["addresses"], settings["sha256"], Path(settings["by_hand"]), job.outputs["file"]
-    )
+@dataclass(frozen=True)
+class Settings:
+    sha256: str | None
+
+
+def download(
+    *, addresses: list[str], by_hand: Path, settings: Settings, out: CheckedOutput
+) -> None:
+    fetch.download(addresses, settings.sha256, by_hand, out)

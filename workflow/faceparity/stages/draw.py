@@ -1,13 +1,21 @@
-"""Draw a synthetic data set in a real one's layout."""
+from dataclasses import dataclass
 
 from faceparity.datasets.drawn.crowd import Crowd
 from faceparity.datasets.drawn.layouts import LAYOUTS
+from faceparity.stages import Output
 from faceparity.store.atomic import atomic_folder
-from faceparity.store.job import Job
 
 
-def run(job: Job) -> None:
-    settings = job.settings
-    crowd = Crowd(settings["people"], settings["images"], settings["shares"], settings["seed"])
-    with atomic_folder(job.outputs["folder"]) as folder:
-        LAYOUTS[settings["format"]](crowd, folder)
+@dataclass(frozen=True)
+class Settings:
+    format: str
+    seed: list[int]
+    people: int
+    images: int
+    shares: list[float]
+
+
+def draw(*, settings: Settings, out: Output) -> None:
+    crowd = Crowd(settings.people, settings.images, settings.shares, settings.seed)
+    with atomic_folder(out) as folder:
+        LAYOUTS[settings.format](crowd, folder)

@@ -1,29 +1,50 @@
-"""Crop and embed one shard of a data set's faces with one model."""
-
 import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from faceparity.faces.crops import cut_chunks
 from faceparity.models.embedder import embed_chunks
-from faceparity.models.source import checked_weights
+from faceparity.plugins import load_plugin
+from faceparity.stages import Output
+from faceparity.store.atomic import checked_sha256, sha256
 from faceparity.store.embeddings import embeddings_table
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes, read_table, write_output
+from faceparity.store.locations import read_locations
+from faceparity.store.onnx_files import files_of
+from faceparity.store.tables import read_notes, write_table
 
 
-def run(job: Job) -> None:
-    weights, sha256 = checked_weights(job)
-    embedder = job.plugin()(weights=weights, device=job.device, **job.settings["options"])
+@dataclass(frozen=True)
+class Settings:
+    plugin: str
+    options: dict[str, Any]
+    """The embedder's keyword arguments."""
+    sha256: str | None
+
+
+def embed(
+    *,
+    faces: Path,
+    weights: Path,
+    root: Path,
+    settings: Settings,
+    device: str,
+    threads: int,
+    out: Output,
+) -> None:
+    hashes = [checked_sha256(weights, settings.sha256)]
+    embedder = load_plugin(settings.plugin)(weights=weights, device=device, **settings.options)
+    hashes += map(sha256, files_of(weights))
     logging.info("Device: %s", embedder.device)
-    faces = read_table(job.input("faces"))
-    chunks = cut_chunks(faces, embedder.crop, job.threads)
-    threads = job.threads if embedder.device.startswith("cpu") else 1
-    problems, vectors = embed_chunks(embedder, chunks, len(faces), threads)
-    write_output(
-        job,
-        "table",
-        embeddings_table(faces.assign(problem=problems), vectors),
-        sha256=sha256,
+    table = read_locations(faces, root)
+    chunks = cut_chunks(table, embedder.crop, threads)
+    at_once = threads if embedder.device.startswith("cpu") else 1
+    problems, vectors = embed_chunks(embedder, chunks, len(table), at_once)
+    write_table(
+        out,
+        embeddings_table(table.assign(problem=problems), vectors),
+        sha256=", ".join(hashes),
         device=embedder.device,
-        detection_device=read_notes(job.input("faces")).get("device"),
+        detection_device=read_notes(faces).get("device"),
         **getattr(embedder, "notes", {}),
     )

@@ -1,22 +1,29 @@
-"""How accurately each model estimates each attribute, by cohort."""
+from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
 from faceparity.metrics.cohorts import estimation_cells
-from faceparity.store.job import Job
+from faceparity.stages import Output
 from faceparity.store.logits import predicted_labels
-from faceparity.store.pool import pool_vectors
-from faceparity.store.tables import read_table, write_output
+from faceparity.store.pool import pool_vectors, read_pool
+from faceparity.store.tables import write_table
 
 
-def run(job: Job) -> None:
-    pool, attributes, cells = read_table(job.input("pool")), job.settings["attributes"], []
-    for role, targets in job.settings["targets"].items():
-        logits, shard = pool_vectors(job, role, pool), job.inputs[f"{role}:{pool.dataset[0]}"][0]
-        for target in targets:
-            found = estimation_cells(
-                pool, attributes, target, predicted_labels(logits, shard, target)
-            )
+@dataclass(frozen=True)
+class Settings:
+    roles: list[str]
+    attributes: list[str]
+
+
+def estimate(*, pool: Path, logits: list[Path], settings: Settings, out: Output) -> None:
+    images, shards = read_pool(pool, logits, settings.roles)
+    attributes, cells = settings.attributes, []
+    for role in settings.roles:
+        values, shard = pool_vectors(images, shards[role]), shards[role][images.dataset[0]][0]
+        for target in attributes if role == "debface" else [role.removeprefix("base_")]:
+            predicted = predicted_labels(values, shard, target)
+            found = estimation_cells(images, attributes, target, predicted)
             cells.append(found.assign(model="debface" if role == "debface" else "baseface"))
     columns = ["model", "target", *attributes, "images", "accuracy"]
-    write_output(job, "table", pd.concat(cells, ignore_index=True).reindex(columns=columns))
+    write_table(out, pd.concat(cells, ignore_index=True).reindex(columns=columns))

@@ -1,18 +1,24 @@
-"""Every metric of one method, on each test fold."""
+from dataclasses import replace
+from pathlib import Path
 
-from faceparity.metrics.evaluate import Conventions, evaluate
+from faceparity.metrics.evaluate import Conventions
+from faceparity.metrics.evaluate import evaluate as evaluate_folds
 from faceparity.metrics.predictions import HeldOut
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes, read_table, write_output
+from faceparity.stages import Output
+from faceparity.store.tables import read_notes, read_table, write_table
 
 
-def run(job: Job) -> None:
-    scored = read_table(job.input("scores"))
-    held_out = HeldOut.read(job.input("predictions"), job.input("thresholds"))
-    metrics, groups = evaluate(
-        scored[scored.tested],
-        held_out,
-        Conventions(**job.settings, cosines=read_notes(job.input("scores"))["cosines"]),
-    )
-    write_output(job, "groups", groups)
-    write_output(job, "metrics", metrics, **read_notes(job.input("thresholds")))
+def evaluate(
+    *,
+    scores: Path,
+    predictions: Path,
+    thresholds: Path,
+    settings: Conventions,
+    out_metrics: Output,
+    out_groups: Output,
+) -> None:
+    scored, held_out = read_table(scores), HeldOut.read(predictions, thresholds)
+    conventions = replace(settings, cosines=read_notes(scores)["cosines"])
+    metrics, groups = evaluate_folds(scored[scored.tested], held_out, conventions)
+    write_table(out_groups, groups)
+    write_table(out_metrics, metrics)

@@ -1,20 +1,29 @@
-"""A data set's demographic labels, with the missing ones filled in by the labellers."""
+from dataclasses import dataclass
+from pathlib import Path
 
 from faceparity.datasets.demographics import given_labels
+from faceparity.stages import Output
 from faceparity.store.embeddings import read_embeddings
-from faceparity.store.job import Job
 from faceparity.store.logits import predicted_labels
-from faceparity.store.pool import BY_MODEL
-from faceparity.store.tables import read_table, write_output
+from faceparity.store.pool import BY_MODEL, sets_of_shards
+from faceparity.store.tables import read_table, write_table
 
 
-def run(job: Job) -> None:
-    images = read_table(job.input("images"))
-    table = images[["image", "identity"]].astype("str")
-    for attribute in job.settings["attributes"]:
-        table[attribute] = given = given_labels(images, attribute)
-        if shards := job.inputs.get(f"logits:{attribute}"):
-            logits = read_embeddings(shards, images.image)[1]
-            table[attribute] = given.fillna(predicted_labels(logits, shards[0], attribute))
+@dataclass(frozen=True)
+class Settings:
+    attributes: list[str]
+    model_labelled: list[str]
+    """The attributes that there are logits for, in their order."""
+
+
+def label(*, images: Path, logits: list[Path], settings: Settings, out: Output) -> None:
+    described = read_table(images)
+    table = described[["image", "identity"]].astype("str")
+    labellers = dict(zip(settings.model_labelled, sets_of_shards(logits), strict=True))
+    for attribute in settings.attributes:
+        table[attribute] = given = given_labels(described, attribute)
+        if shards := labellers.get(attribute):
+            _, values = read_embeddings(shards, described.image)
+            table[attribute] = given.fillna(predicted_labels(values, shards[0], attribute))
         table[attribute + BY_MODEL] = given.isna() & table[attribute].notna()
-    write_output(job, "table", table)
+    write_table(out, table)

@@ -1,19 +1,41 @@
-"""Find the file of each image in a data set."""
-
-from dataclasses import replace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
-from faceparity.store.job import Job
-from faceparity.store.tables import write_output
+from faceparity.plugins import load_plugin
+from faceparity.stages import Output
+from faceparity.store.locations import below
+from faceparity.store.tables import write_table
+from faceparity.store.used_images import note_used_images
 
 
-def run(job: Job) -> None:
-    source = Source.from_settings(job.settings["source"], job.inputs.get("folder", ()))
-    dataset = job.plugin()(replace(source, attributes=[]))
+@dataclass(frozen=True)
+class Settings:
+    plugin: str
+    has_generated_tables: bool
+    listing: dict[str, Any] | None
+    """Given where the root may hold images that the tables do not name."""
+
+
+def list_pictures(
+    *,
+    root: Path,
+    folder: Path | None,
+    images: Path | None,
+    pairs: Path | None,
+    settings: Settings,
+    out: Output,
+) -> None:
+    tables_in = folder if settings.has_generated_tables else None
+    source = Source(root, images, pairs, attributes=[], folder=tables_in)
+    dataset = load_plugin(settings.plugin)(source)
     places = dataset.images[["image"]] if dataset.places is None else dataset.places
     if "file" not in places:
         names = places.get("name", places.image).tolist()
-        files = locate(names, source.picture_root, dataset.picture_folder)
+        files = locate(names, folder or root, dataset.picture_folder)
         places = places.drop(columns="name", errors="ignore").assign(file=files, offset=0, length=0)
-    write_output(job, "table", places)
+        if settings.listing:
+            note_used_images(out.parent, root, names, settings.listing)
+    write_table(out, below(places, folder or root))

@@ -1,6 +1,5 @@
-"""Align one shard of a training set once, into a file that training reads at random."""
-
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,25 +8,22 @@ from PIL import Image
 from faceparity.faces.align import LandmarkWarp
 from faceparity.faces.crops import cut_chunks
 from faceparity.progress import Progress
+from faceparity.stages import Output
 from faceparity.store.atomic import atomic
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table, write_output
+from faceparity.store.locations import read_locations
+from faceparity.store.tables import write_table
 
 
-def run(job: Job) -> None:
-    faces = read_table(job.input("faces"))
-    progress = Progress(len(faces), "images")
+def pack(*, faces: Path, root: Path, threads: int, out_table: Output, out_crops: Output) -> None:
+    table = read_locations(faces, root)
+    progress = Progress(len(table), "images")
     files, ends = [], [0]
-    with atomic(job.outputs["crops"]) as scratch, scratch.open("wb") as file:
-        for crop in chain.from_iterable(cut_chunks(faces, LandmarkWarp("centre"), job.threads)):
-            files.append("" if isinstance(crop, str) else str(job.outputs["crops"]))
+    with atomic(out_crops) as scratch, scratch.open("wb") as file:
+        for crop in chain.from_iterable(cut_chunks(table, LandmarkWarp("centre"), threads)):
+            files.append("" if isinstance(crop, str) else out_crops.name)
             if not isinstance(crop, str):
                 Image.fromarray(crop).save(file, "JPEG", quality=95, subsampling=0)
             ends.append(file.tell())
             progress.advance()
-    places = {
-        "file": pd.array(files, "str"),
-        "offset": np.array(ends)[:-1],
-        "length": np.diff(ends),
-    }
-    write_output(job, "table", faces[["image"]].assign(**places))
+    places = {"file": pd.array(files, "str"), "offset": ends[:-1], "length": np.diff(ends)}
+    write_table(out_table, table[["image"]].assign(**places))

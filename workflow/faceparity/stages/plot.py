@@ -1,20 +1,100 @@
-"""One figure as PDF and PNG, and as a block for the page."""
+from dataclasses import dataclass
+from pathlib import Path
 
+import pandas as pd
+from matplotlib.figure import Figure
+
+from faceparity.metrics.predictions import HeldOut
+from faceparity.report.debface import charts, heatmaps
+from faceparity.report.faircal import group_curves, montage, sweep, violins
+from faceparity.report.faircal.fold_scores import FoldScores
 from faceparity.report.page import picture
 from faceparity.report.style import as_png, notice, save_figure
+from faceparity.report.summary import Summary
 from faceparity.report.titles import read_caption
-from faceparity.store.atomic import atomic_folder
-from faceparity.store.job import Job
+from faceparity.stages import Output
+from faceparity.store.atomic import atomic
+from faceparity.store.locations import read_locations
+from faceparity.store.pool import pool_vectors, read_pool
+from faceparity.store.tables import read_notes, read_table
 
 
-def run(job: Job) -> None:
-    settings = job.settings
-    figure = notice(settings["lacks"]) if "lacks" in settings else job.plugin()(job)
-    if settings.get("synthetic") and "lacks" not in settings:
-        figure.suptitle(
-            f"{title} (synthetic)" if (title := figure.get_suptitle()) else "Synthetic data"
-        )
-    with atomic_folder(job.outputs["folder"]) as folder:
-        save_figure(figure, folder / settings["name"])
-        block = picture(as_png(figure), *read_caption(settings["paper"], settings["name"]))
-        (folder / "figure.html").write_text(block, encoding="utf-8")
+@dataclass(frozen=True)
+class Settings:
+    paper: str
+    figure: str
+    kind: str
+    synthetic: bool = False
+    lacks: str = ""
+    """Why it cannot be drawn."""
+    subject: str = ""
+    fold: int = 0
+    names: tuple[str, ...] = ()
+    """Of the methods, models or labellers that it shows."""
+    attributes: tuple[str, ...] = ()
+    seed: int = 0
+
+
+def plot(
+    *,
+    sources: list[Path],
+    root: Path | None,
+    settings: Settings,
+    out_pdf: Path,
+    out_png: Path,
+    out_block: Output,
+) -> None:
+    figure = notice(settings.lacks) if settings.lacks else _draw(sources, root, settings)
+    if settings.synthetic and not settings.lacks:
+        title = figure.get_suptitle()
+        figure.suptitle(f"{title} (synthetic)" if title else "Synthetic data")
+    for path in (out_pdf, out_png):
+        save_figure(figure, path)
+    block = picture(as_png(figure), *read_caption(settings.paper, settings.figure))
+    with atomic(out_block) as scratch:
+        scratch.write_text(block, encoding="utf-8")
+
+
+def _draw(sources: list[Path], root: Path | None, settings: Settings) -> Figure:
+    first, *others = sources
+    attributes, names = list(settings.attributes), list(settings.names)
+    match settings.kind:
+        case "violins" | "group_curves":
+            fitted = map(HeldOut.read, others[: len(names)], others[len(names) :])
+            methods = dict(zip(names, fitted, strict=True))
+            fold = FoldScores.of(settings.subject, read_table(first), methods, settings.fold)
+            return violins.draw(fold) if settings.kind == "violins" else group_curves.draw(fold)
+        case "montage":
+            assert root
+            clusters, images, locations = others
+            return montage.draw(
+                settings.subject,
+                settings.fold,
+                scored=read_table(first),
+                clusters=read_table(clusters),
+                images=read_table(images),
+                locations=read_locations(locations, root),
+            )
+        case "sweep":
+            return sweep.draw(Summary.load(first).results)
+        case "projection":
+            from faceparity.report.debface import projection  # scikit-learn is slow to import
+
+            pool, shards = read_pool(first, others, names)
+            features = {role: pool_vectors(pool, shards[role]) for role in names}
+            return projection.draw(pool, features, attributes, settings.seed)
+        case "labellers":
+            counts = (pd.DataFrame(read_notes(history)["classes"]) for history in sources)
+            return charts.labellers(dict(zip(names, counts, strict=True)))
+        case "cohort_aucs":
+            return heatmaps.cohort_aucs(read_table(first), attributes)
+        case "group_aucs":
+            return charts.group_aucs(read_table(first), attributes)
+        case "estimation":
+            return heatmaps.estimation(read_table(first), attributes)
+        case "false_accepts":
+            return heatmaps.false_accepts(read_table(first))
+        case "reconstructions":
+            return charts.reconstructions(read_table(first))
+        case _:
+            return charts.impostors(read_table(first))

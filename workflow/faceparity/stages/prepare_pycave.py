@@ -1,19 +1,26 @@
-"""Write the points to cluster, and which of them each fold fits on, for the PyCave script."""
+from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
 from faceparity.calibration.clustering import calibration_images
 from faceparity.metrics.similarity import unit_length
+from faceparity.stages import Output
 from faceparity.store.embeddings import read_embeddings
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table, vector_column, write_output
+from faceparity.store.tables import read_table, vector_column, write_table
 
 
-def run(job: Job) -> None:
-    _, vectors = read_embeddings(job.inputs["embeddings"], read_table(job.input("images")).image)
-    points = unit_length(vectors) if job.settings["normalise_embeddings"] else vectors
-    folds = calibration_images(
-        read_table(job.input("scores")), len(points), job.settings["clusters"]
-    )
+@dataclass(frozen=True)
+class Settings:
+    clusters: int
+    normalise_embeddings: bool
+
+
+def prepare_pycave(
+    *, images: Path, embeddings: list[Path], scores: Path, settings: Settings, out: Output
+) -> None:
+    _, vectors = read_embeddings(embeddings, read_table(images).image)
+    points = unit_length(vectors) if settings.normalise_embeddings else vectors
+    folds = calibration_images(read_table(scores), len(points), settings.clusters)
     columns = {str(fold): seen for fold, seen in folds}
-    write_output(job, "table", pa.table({"point": vector_column(points)} | columns))
+    write_table(out, pa.table({"point": vector_column(points)} | columns))

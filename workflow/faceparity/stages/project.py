@@ -1,26 +1,28 @@
-"""Pass another model's embeddings through a network that was trained on them."""
-
-import logging
+from dataclasses import dataclass
+from pathlib import Path
 
 from faceparity.models.debface import DebFace
-from faceparity.models.source import checked_weights
+from faceparity.stages import Output
+from faceparity.store.atomic import checked_sha256
 from faceparity.store.embeddings import embeddings_table
-from faceparity.store.job import Job
-from faceparity.store.tables import column_vectors, read_arrow, read_notes, write_output
+from faceparity.store.tables import column_vectors, read_arrow, read_notes, write_table
 
 
-def run(job: Job) -> None:
-    weights, sha256 = checked_weights(job)
+@dataclass(frozen=True)
+class Settings:
+    output: str | None
+    sha256: str | None
+
+
+def project(*, embeddings: Path, weights: Path, settings: Settings, out: Output) -> None:
+    sha256 = checked_sha256(weights, settings.sha256)
     # One linear layer is not worth a wait for a GPU.
-    model = DebFace(weights=weights, device="cpu", output=job.settings["output"])
-    logging.info("Device: %s", model.device)
-    table = read_arrow(job.input("embeddings"))
+    model = DebFace(weights=weights, device="cpu", output=settings.output)
+    table = read_arrow(embeddings)
     about = table.drop_columns("embedding").to_pandas()
     vectors = model.project(column_vectors(table["embedding"]))
     vectors[about.problem != ""] = 0
-    notes = (
-        read_notes(job.input("embeddings"))
-        | model.notes
-        | {"sha256": sha256, "device": model.device}
-    )
-    write_output(job, "table", embeddings_table(about, vectors), **notes)
+    notes = read_notes(embeddings)
+    notes |= model.notes
+    notes |= {"sha256": sha256, "device": model.device}
+    write_table(out, embeddings_table(about, vectors), **notes)

@@ -1,25 +1,14 @@
-"""Copy finished files from the cache to their public names.
-
-A stamp named by their key is written last and lists them. So the files follow the config even when
-a setting returns to an earlier value, and files that a study no longer makes are removed.
-"""
-
-import shutil
 from pathlib import Path
 
-from faceparity.store.atomic import atomic
-from faceparity.store.job import Job
+from faceparity.store.atomic import copy
 
 
-def run(job: Job) -> None:
-    stamp, copies = job.outputs["stamp"], job.settings["copies"]
-    for earlier in stamp.parent.glob("*.stamp"):
-        listed = earlier.read_text(encoding="utf-8").splitlines()
-        earlier.unlink()
-        for name in listed:
-            Path(job.settings["folder"], name).unlink(missing_ok=True)
-    for name, source in copies.items():
-        with atomic(Path(job.settings["folder"], name)) as scratch:
-            shutil.copyfile(source, scratch)
-    with atomic(stamp) as scratch:
-        scratch.write_text("\n".join(copies), encoding="utf-8")
+def publish(*, sources: list[Path], outdated: list[Path], out_files: list[Path]) -> None:
+    """The sources are one file for each output, or folders that hold files of their names."""
+    for path in outdated:
+        path.unlink(missing_ok=True)
+    if sources[0].is_dir():
+        offered = {file.name: file for folder in sources for file in folder.rglob("*")}
+        sources = [offered[target.name] for target in out_files]
+    for source, target in zip(sources, out_files, strict=True):
+        copy(source, target)

@@ -1,21 +1,41 @@
-"""Read a data set's own files into an image table and a pair table."""
-
+import json
 import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from faceparity.datasets.complete import complete
+from faceparity.datasets.complete import read_complete
 from faceparity.datasets.dataset import Source
-from faceparity.store.atomic import sha256
-from faceparity.store.job import Job
-from faceparity.store.tables import write_output
+from faceparity.stages import Output
+from faceparity.store.files import UNPACKED_FROM
+from faceparity.store.tables import write_table
 
 
-def run(job: Job) -> None:
-    source = Source.from_settings(job.settings["source"], job.inputs.get("folder", ()))
-    dataset, warnings = complete(job.plugin()(source), source)
-    hashes = {path.name: sha256(path) for path in dataset.sources}
-    for warning in warnings:
+@dataclass(frozen=True)
+class Settings:
+    plugin: str
+    options: dict[str, Any]
+    """The fields of `Source` that are not files."""
+
+
+def read_dataset(
+    *,
+    root: Path,
+    folder: Path | None,
+    images: Path | None,
+    pairs: Path | None,
+    people: Path | None,
+    settings: Settings,
+    out_images: Output,
+    out_pairs: Output,
+) -> None:
+    named = {"images": images, "pairs": pairs, "people": people}
+    files = {"root": root} | {key: path for key, path in named.items() if path}
+    source = Source.from_settings(files | settings.options, [folder] if folder else [])
+    dataset, notes = read_complete(settings.plugin, source)
+    for warning in notes["warnings"]:
         logging.warning(warning)
-    write_output(job, "images", dataset.images)
-    write_output(
-        job, "pairs", dataset.pairs, warnings=warnings, pairs=len(dataset.pairs), sha256=hashes
-    )
+    if folder and (folder / UNPACKED_FROM).exists():
+        notes["sha256"] |= json.loads((folder / UNPACKED_FROM).read_bytes())
+    write_table(out_images, dataset.images)
+    write_table(out_pairs, dataset.pairs, **notes)

@@ -1,37 +1,43 @@
-"""One benchmark's protocol, for each model."""
+from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
 from faceparity.errors import FaceparityError
 from faceparity.metrics.benchmark_protocols import COLUMNS, measure
 from faceparity.metrics.similarity import unit_length
+from faceparity.stages import Output
 from faceparity.store.embeddings import read_embeddings
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table, write_output
+from faceparity.store.pool import sets_of_shards
+from faceparity.store.tables import read_notes, read_table, write_table
 
 
-def run(job: Job) -> None:
-    images, pairs = read_table(job.input("images")), read_table(job.input("pairs"))
-    uses, names = images.image.factorize()
+@dataclass(frozen=True)
+class Settings:
+    benchmark: str
+    roles: list[str]
+    pooling: str
+    max_lost_share: float
+
+
+def run_benchmark(
+    *, images: Path, pairs: Path, embeddings: list[Path], settings: Settings, out: Output
+) -> None:
+    used, compared = read_table(images), read_table(pairs)
+    if read_notes(pairs)["drawn"]:  # for a calibration study, and no part of the benchmark
+        compared = compared[:0]
+    uses, names = used.image.factorize()
     tables = []
-    for role in job.settings["models"]:
-        about, vectors = read_embeddings(job.inputs[role], names)
+    for role, shards in zip(settings.roles, sets_of_shards(embeddings), strict=True):
+        about, vectors = read_embeddings(shards, names)
         lost = int((about.problem != "").sum())
-        if lost > job.settings["max_lost_share"] * len(names):
+        if lost > settings.max_lost_share * len(names):
             raise FaceparityError(
                 f"{lost:,} of {len(names):,} images have no embedding. Check the data, or raise "
                 "`max_lost_share`."
             )
-        found = measure(
-            images, pairs, unit_length(vectors)[uses], by_medium=job.settings["pooling"] == "media"
-        )
-        tables.append(
-            pd.DataFrame(found, columns=COLUMNS).assign(
-                model=role, images=len(names), lost_images=lost
-            )
-        )
-    write_output(
-        job,
-        "table",
-        pd.concat(tables, ignore_index=True).assign(benchmark=job.settings["benchmark"]),
-    )
+        by_medium = settings.pooling == "media"
+        found = measure(used, compared, unit_length(vectors)[uses], by_medium=by_medium)
+        table = pd.DataFrame(found, columns=COLUMNS)
+        tables.append(table.assign(model=role, images=len(names), lost_images=lost))
+    write_table(out, pd.concat(tables, ignore_index=True).assign(benchmark=settings.benchmark))

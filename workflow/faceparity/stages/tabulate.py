@@ -1,16 +1,88 @@
-"""A paper's tables, in every format, and the numbers behind them as CSV."""
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from faceparity.report.debface import tables as debface_tables
+from faceparity.report.debface.findings import EMPTY, Findings, Trained
+from faceparity.report.faircal import tables as faircal_tables
 from faceparity.report.render import write_formats
+from faceparity.report.summary import Summary
 from faceparity.report.table import Table
+from faceparity.stages import CheckedOutput
 from faceparity.store.atomic import atomic_folder
-from faceparity.store.job import Job
 from faceparity.store.spreadsheet import write_csv
+from faceparity.store.tables import read_notes, read_settings, read_table
 
 
-def run(job: Job) -> None:
-    with atomic_folder(job.outputs["folder"]) as folder:
-        for name, table in job.plugin()(job).items():
-            if isinstance(table, Table):
-                write_formats(table, folder / name)
-            else:
+@dataclass(frozen=True)
+class StudyFiles:
+    """A calibration study has the first two, and a DebFace study the others."""
+
+    summary: Path | None
+    timings: list[str]
+    """For each step in Table 1, JSON of its data set, model, name and benchmark files."""
+    test: Path | None
+    cohorts: Path | None
+    false_accepts: Path | None
+    estimation: Path | None
+    probes: Path | None
+    benchmarks: list[Path]
+    datasets: list[Path]
+    histories: list[Path]
+
+
+@dataclass(frozen=True)
+class Settings:
+    debface: dict[str, Any] | None
+    """What the study is made of."""
+
+
+def tabulate(*, files: StudyFiles, settings: Settings, out: CheckedOutput) -> None:
+    with atomic_folder(out) as folder:
+        if settings.debface:
+            found = read_findings(files, settings.debface)
+            tables = debface_tables.build(found)
+            for name, table in debface_tables.data_files(found).items():
                 write_csv(folder / f"{name}.csv", table)
+        else:
+            assert files.summary
+            tables = paper_tables(Summary.load(files.summary), files.timings)
+        (folder / "tables").mkdir()
+        for name, table in tables.items():
+            write_formats(table, folder / "tables" / name)
+
+
+def paper_tables(summary: Summary, timings: list[str]) -> dict[str, Table]:
+    seconds = {}
+    for dataset, model, step, benchmarks in map(json.loads, timings):
+        if all(Path(path).exists() for path in benchmarks):
+            times = [pd.read_csv(path, sep="\t").s.mean() for path in benchmarks]
+            seconds[dataset, model, step] = float(sum(times))
+    return faircal_tables.build(summary.results, seconds)
+
+
+def read_findings(files: StudyFiles, about: dict[str, Any]) -> Findings:
+    tables = {}
+    for name, columns in EMPTY.items():
+        given = getattr(files, name)
+        parts = [read_table(path) for path in ([given] if isinstance(given, Path) else given or [])]
+        tables[name] = pd.concat(parts or [pd.DataFrame(columns=columns)], ignore_index=True)
+    trainings = {
+        name: Trained(read_table(path), read_notes(path), read_settings(path)["mean_matching"] > 0)
+        for name, path in zip(about["trainings"], files.histories, strict=True)
+    }
+    return Findings(
+        about["name"],
+        about["attributes"],
+        about["synthetic"],
+        about["lacking"],
+        tables,
+        test=read_notes(files.test) if files.test else {},
+        cohorts=read_notes(files.cohorts) if files.cohorts else {},
+        datasets=dict(zip(about["datasets"], map(read_table, files.datasets), strict=True)),
+        trainings=trainings,
+        labellers={a: trainings[name].notes["classes"] for a, name in about["labellers"].items()},
+    )

@@ -1,13 +1,21 @@
-"""One shard of a data set that needs no detection: it is aligned, or gives its own landmarks."""
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from faceparity.faces.pictures import shard_of
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table, write_output
+from faceparity.stages import Output
+from faceparity.store.locations import below, read_locations
+from faceparity.store.tables import write_table
 
 
-def run(job: Job) -> None:
-    shard = shard_of(read_table(job.input("pictures")), job.settings["shard"], job.settings["of"])
+@dataclass(frozen=True)
+class Settings:
+    shard: int
+    shards: int
+
+
+def take_faces(*, locations: Path, root: Path, settings: Settings, out: Output) -> None:
+    shard = shard_of(read_locations(locations, root), settings.shard, settings.shards)
     problem = np.where(shard.file == "", "missing file", "")
-    write_output(job, "table", shard.assign(problem=problem, width=0, height=0))
+    write_table(out, below(shard, root).assign(problem=problem, width=0, height=0))

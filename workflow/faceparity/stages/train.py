@@ -1,79 +1,136 @@
-"""Train one network. A checkpoint beside its outputs lets a killed job resume."""
-
 import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 
+from faceparity.arrays import Bools
 from faceparity.errors import FaceparityError
 from faceparity.models.device import describe
 from faceparity.models.weights import save_model
-from faceparity.store.job import Job
-from faceparity.store.pool import BY_MODEL, people_of
-from faceparity.store.tables import read_table, write_output
+from faceparity.progress import NOTICE
+from faceparity.stages import Output
+from faceparity.store.atomic import link
+from faceparity.store.locations import aligned_faces
+from faceparity.store.pool import BY_MODEL, people_of, sets_of_shards
+from faceparity.store.tables import read_table, write_table
+from faceparity.store.versions import TRAIN_AGAIN, Version
 from faceparity.training import processes
-from faceparity.training.loop import Schedule, train
+from faceparity.training.loop import Schedule
+from faceparity.training.loop import train as run_loop
 from faceparity.training.recipes import class_report, make_recipe, subset
-from faceparity.training.samples import mapped_vectors, packed_faces
+from faceparity.training.samples import Inputs, mapped_vectors, packed_faces
 from faceparity.training.split import held_out_people
 
 
-def run(job: Job) -> None:
-    settings, weights = job.settings, job.outputs["weights"]
-    checkpoint, scratch = weights.with_suffix(".resume"), weights.with_suffix(".npy")
-    tables = {name: read_table(job.input(f"labels:{name}")) for name in settings["datasets"]}
-    parts = [(table.image, job.inputs[f"inputs:{name}"]) for name, table in tables.items()]
-    inputs, usable = (
-        mapped_vectors(parts, scratch) if settings["takes_embeddings"] else packed_faces(parts)
-    )
-    if 1 - usable.mean() > settings["max_lost_share"]:
+@dataclass(frozen=True)
+class Settings:
+    version: str
+    """A digest of these settings and of the data."""
+    datasets: list[str]
+    takes_embeddings: bool
+    training: dict[str, Any]
+    """The fields of the config's `Training`, and `seed`."""
+
+    @property
+    def processes(self) -> int:
+        return self.training["processes"]
+
+
+def train(
+    *,
+    labels: list[Path],
+    samples: list[Path],
+    crops: list[Path],
+    roots: list[Path],
+    base: Path | None,
+    settings: Settings,
+    device: str,
+    threads: int,
+    code: str,
+    out_weights: Output,
+    out_history: Output,
+) -> str:
+    """Returns the digest of the code that trained the weights, which may be an earlier run's."""
+    version = Version.of(out_weights, settings.version)
+    if os.environ.get(TRAIN_AGAIN) and not processes.is_worker():
+        version.finished.unlink(missing_ok=True)
+    if version.finished.exists():
+        logging.log(NOTICE, "Using the weights that these settings gave. `-R train` trains again.")
+    else:
+        tables = dict(zip(settings.datasets, map(read_table, labels), strict=True))
+        names, shards = [table.image for table in tables.values()], sets_of_shards(samples)
+        inputs: Inputs
+        if settings.takes_embeddings:
+            inputs, usable = mapped_vectors(list(zip(names, shards, strict=True)), version.scratch)
+        else:
+            inputs, usable = packed_faces(names, aligned_faces(shards, crops, roots))
+        _refuse_heavy_loss(usable, settings.training["max_lost_share"])
+        if settings.processes > 1 and not processes.is_worker():
+            del tables, names, inputs
+            processes.launch(settings.processes, threads)
+        else:
+            table = pd.concat([t.assign(dataset=n) for n, t in tables.items()], ignore_index=True)
+            _fit(table, inputs, usable, base, settings, device, threads, version)
+        if processes.is_worker():
+            return code
+        version.finish(code)
+    link(version.weights, out_weights)
+    link(version.history, out_history)
+    return version.finished.read_text(encoding="utf-8")
+
+
+def _refuse_heavy_loss(usable: Bools, max_share: float) -> None:
+    if 1 - usable.mean() > max_share:
         raise FaceparityError(
             f"{(~usable).sum():,} of {len(usable):,} training images have no face or cannot be "
             "read. If they are aligned already, set the data set's `aligned`; or raise the "
             "training's `max_lost_share`."
         )
-    if settings["processes"] > 1 and not processes.is_worker():
-        del tables, parts, inputs
-        processes.launch(job, settings["processes"])
-        return
 
-    table = pd.concat([t.assign(dataset=name) for name, t in tables.items()], ignore_index=True)
+
+def _fit(
+    table: pd.DataFrame,
+    inputs: Inputs,
+    usable: Bools,
+    base: Path | None,
+    settings: Settings,
+    wanted_device: str,
+    threads: int,
+    version: Version,
+) -> None:
+    training = settings.training
     table["identity"] = people_of(table)
-    tested = (table.dataset == settings["test_dataset"]).to_numpy()
-    tested = usable & (
-        tested | held_out_people(table.identity, settings["holdout"], settings["seed"])
-    )
+    held_out = held_out_people(table.identity, training["holdout"], training["seed"])
+    tested = usable & ((table.dataset == training["test_dataset"]).to_numpy() | held_out)
     trained = usable & ~tested
     # Sums in the backward pass depend on the number of threads, so it is the settings' own.
-    torch.set_num_threads(settings["threads"])
-    with processes.joined(job.device) as (device, is_first):
+    torch.set_num_threads(training["threads"])
+    with processes.joined(wanted_device) as (device, is_first):
         logging.info("Device: %s", describe(device))
-        torch.manual_seed(settings["seed"])
-        base = job.input("base") if "base" in job.inputs else None
-        recipe = make_recipe(settings, table, inputs, trained, base)
-        workers = (
-            job.threads - 1 if device.type == "cuda" and not settings["takes_embeddings"] else 0
-        )
-        schedule = subset(Schedule, settings)
-        history = train(
+        torch.manual_seed(training["seed"])
+        recipe = make_recipe(training, table, inputs, trained, base)
+        decodes = device.type == "cuda" and not settings.takes_embeddings
+        history = run_loop(
             recipe.objective,
             recipe.samples,
-            schedule,
+            subset(Schedule, training),
             device,
-            checkpoint=checkpoint,
-            workers=workers,
+            checkpoint=version.checkpoint,
+            workers=threads - 1 if decodes else 0,
         )
         if not is_first:
             return
-        is_classifier = settings["objective"] == "classifier"
+        is_classifier = training["objective"] == "classifier"
         notes = {
             "device": describe(device),
             "images": int(trained.sum()),
             "lost_images": int((~usable).sum()),
-            "model_labelled": [a for a in settings["attributes"] if table[a + BY_MODEL].any()],
+            "model_labelled": [a for a in training["attributes"] if table[a + BY_MODEL].any()],
             "classes": class_report(recipe, trained, tested, device) if is_classifier else [],
         }
-    save_model(weights, recipe.model, model_labelled=notes["model_labelled"])
-    write_output(job, "history", pd.DataFrame(history), **notes)
-    checkpoint.unlink(missing_ok=True)
-    scratch.unlink(missing_ok=True)
+    save_model(version.weights, recipe.model, model_labelled=notes["model_labelled"])
+    write_table(version.history, pd.DataFrame(history), training, **notes)

@@ -1,14 +1,23 @@
-"""Put a data set's archives and downloads into one folder."""
-
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
 from faceparity.datasets.archives import unpack_all
-from faceparity.store.atomic import atomic_folder
-from faceparity.store.job import Job
+from faceparity.stages import Output
+from faceparity.store.atomic import atomic_folder, sha256
+from faceparity.store.files import UNPACKED_FROM
 
 
-def run(job: Job) -> None:
-    files = {name: Path(name) for name in job.settings.get("archives", ())}
-    files.update(zip(job.settings.get("names", ()), job.inputs.get("downloads", ()), strict=True))
-    with atomic_folder(job.outputs["folder"]) as folder:
+@dataclass(frozen=True)
+class Settings:
+    archives: list[str]
+    """Their names below the root."""
+
+
+def unpack(*, root: Path, downloads: list[Path], settings: Settings, out: Output) -> None:
+    files = {name: root / name for name in settings.archives}
+    files |= {path.name: path for path in downloads}
+    with atomic_folder(out) as folder:
         unpack_all(files, folder)
+        hashes = {name: sha256(path) for name, path in files.items()}
+        (folder / UNPACKED_FROM).write_text(json.dumps(hashes), encoding="utf-8")

@@ -1,22 +1,22 @@
-"""A data set's pairs as CSV, in the generic `table` format."""
+from pathlib import Path
 
+from faceparity.stages import Output
 from faceparity.store.columns import NO_FOLD, SIDES, attributes_of
-from faceparity.store.job import Job
 from faceparity.store.spreadsheet import write_csv
 from faceparity.store.tables import read_table
 
 
-def run(job: Job) -> None:
-    images, pairs = read_table(job.input("images")), read_table(job.input("pairs"))
-    table = pairs[["label"]].astype(int)
-    table["fold"] = pairs.fold.astype("Int32").mask(pairs.fold == NO_FOLD)
-    if "block" in pairs:
-        table["block"] = pairs.block
+def write_pairs(*, images: Path, pairs: Path, out: Output) -> None:
+    named, listed = read_table(images), read_table(pairs)
+    table = listed[["label"]].astype(int)
+    table["fold"] = listed.fold.astype("Int32").mask(listed.fold == NO_FOLD)
+    if "block" in listed:
+        table["block"] = listed.block
     for number, side in enumerate(("first", "second"), 1):
-        table.insert(number - 1, f"image{number}", images.image.array[pairs[side]])
-        if images.identity.notna().all():
-            table[f"id{number}"] = images.identity.array[pairs[side]]
-    for attribute in attributes_of(pairs):
+        table.insert(number - 1, f"image{number}", named.image.array[listed[side]])
+        if named.identity.notna().all():
+            table[f"id{number}"] = named.identity.array[listed[side]]
+    for attribute in attributes_of(listed):
         for number, prefix in enumerate(SIDES, 1):
-            table[f"{attribute}{number}"] = pairs[prefix + attribute]
-    write_csv(job.outputs["file"], table)
+            table[f"{attribute}{number}"] = listed[prefix + attribute]
+    write_csv(out, table)

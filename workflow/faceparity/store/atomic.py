@@ -1,11 +1,14 @@
 """Writes that leave either the whole result or nothing."""
 
+import glob
 import hashlib
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from faceparity.errors import FaceparityError
 
 PARTIAL = ".partial-"
 
@@ -18,9 +21,9 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def remove_partial(folder: Path) -> None:
-    """Clear what a killed process left of its writes."""
-    for leftover in folder.glob(PARTIAL + "*"):
+def remove_partial(path: Path) -> None:
+    """Clear what a killed process left of its writes to a path."""
+    for leftover in path.parent.glob(f"{PARTIAL}*-{glob.escape(path.name)}"):
         remove(leftover)
 
 
@@ -46,6 +49,27 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         yield scratch
 
 
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def link(source: Path | str, target: Path | str) -> None:
+    """Give a cached file a second name: a hard link where the disk allows one, or else a copy."""
+    with atomic(Path(target)) as scratch:
+        try:
+            scratch.hardlink_to(source)
+        except OSError:
+            shutil.copy2(source, scratch)
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checked_sha256(path: Path, expected: str | None) -> str:
+    found = sha256(path)
+    if expected and found != expected:
+        raise FaceparityError(f"{path} has the sha256 {found}, not {expected}. Replace the file.")
+    return found

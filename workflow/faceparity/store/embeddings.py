@@ -1,6 +1,6 @@
 """Embedding tables: one row per image, with a vector or the reason there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +23,15 @@ def embeddings_table(about: pd.DataFrame, vectors: Floats) -> pa.Table:
 
 
 def read_embeddings(shards: Sequence[Path], images: pd.Series) -> tuple[pd.DataFrame, Floats]:
+    return in_image_order(map(read_arrow, shards), images)
+
+
+def in_image_order(shards: Iterable[pa.Table], images: pd.Series) -> tuple[pd.DataFrame, Floats]:
     """The shards' rows in the order of `images`. An image with a problem has a zero vector."""
     index = pd.Index(images)
     about = pd.DataFrame({"problem": NO_EMBEDDING, "width": 0, "height": 0}, range(len(index)))
     vectors: Floats | None = None
-    for shard in shards:
-        table = read_arrow(shard)
+    for table in shards:
         found = column_vectors(table["embedding"])
         if vectors is None:
             vectors = np.zeros((len(index), found.shape[1]), np.float32)

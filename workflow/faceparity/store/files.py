@@ -1,7 +1,9 @@
 """Which files under a data set's root count."""
 
+import hashlib
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 PICTURES: tuple[str, ...] = (
@@ -21,9 +23,22 @@ PICTURES += (".jfif", ".jpe", ".avif", ".heic", ".heif")
 ARCHIVES = (".tar", ".tgz", ".tar.gz", ".zip")
 PACKS = (".rec", ".bin")
 TABLES = (".csv", ".txt", ".idx", *PACKS)
+UNPACKED_FROM = ".unpacked-from"
+"""In an unpacked folder: the sha256 of each file that it came from."""
 RESULTS_MARKER = ".faceparity"
-MISTAKE_FILE = ".mistake"
+ERROR_FILE = ".error"
 """Where a failed job leaves its message, for the workflow to end on."""
+
+
+Stamps = dict[str, str]
+"""The size and time of each file, by its name below a root."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    images: Stamps
+    tables: Stamps
+    archives: Stamps
 
 
 def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -52,3 +67,25 @@ def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 def list_files(root: Path, endings: tuple[str, ...]) -> list[str]:
     return sorted(name for name, _ in walk(root) if name.lower().endswith(endings))
+
+
+def stamp(file: Path | os.DirEntry[str]) -> str:
+    status = file.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def list_folder(root: Path) -> Listing:
+    listing = Listing({}, {}, {})
+    for name, entry in walk(root) if root.is_dir() else ():
+        if name.lower().endswith(PICTURES):
+            listing.images[name] = stamp(entry)
+        elif name.lower().endswith(TABLES):
+            listing.tables[name] = stamp(entry)
+        elif name.lower().endswith(ARCHIVES):
+            listing.archives[name] = stamp(entry)
+    return listing
+
+
+def stamps_digest(stamps: Stamps) -> str:
+    lines = "".join(f"{name}:{value}\n" for name, value in stamps.items())
+    return hashlib.sha256(os.fsencode(lines)).hexdigest()

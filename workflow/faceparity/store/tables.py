@@ -1,4 +1,4 @@
-"""Cached Parquet tables. Each carries its format version, its settings and notes on its making."""
+"""Cached Parquet tables. Each carries its format version, and notes on its making."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from faceparity.arrays import Floats
 from faceparity.errors import FaceparityError
 from faceparity.store.atomic import atomic
-from faceparity.store.job import Job
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"faceparity"
@@ -25,7 +24,10 @@ Table: TypeAlias = pd.DataFrame | pa.Table
 
 
 def write_table(
-    path: Path, table: Table | Iterator[Table], settings: Mapping[str, Any], **notes: Any
+    path: Path,
+    table: Table | Iterator[Table],
+    settings: Mapping[str, Any] | None = None,
+    **notes: Any,
 ) -> None:
     """A table too large to hold twice may come as one or more parts."""
     given = table if isinstance(table, Iterator) else iter([table])
@@ -34,7 +36,7 @@ def write_table(
         for part in given
     )
     first = next(parts)
-    about = {"version": FORMAT_VERSION, "settings": settings, "notes": notes}
+    about = {"version": FORMAT_VERSION, "settings": settings or {}, "notes": notes}
     schema = first.schema.with_metadata({METADATA_KEY: json.dumps(about)})
     # Dictionaries of numbers cost more time than they save space.
     coded = [f.name for f in schema if not (pa.types.is_primitive(f.type) or f.type.num_fields)]
@@ -44,10 +46,6 @@ def write_table(
     ):
         for part in chain([first], parts):
             file.write_table(part)
-
-
-def write_output(job: Job, name: str, table: Table | Iterator[Table], **notes: Any) -> None:
-    write_table(job.outputs[name], table, job.settings, **notes)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Training on several GPUs, as one process each."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,29 +14,22 @@ from torch import distributed
 
 from faceparity.errors import FaceparityError
 from faceparity.models.device import choose_device
-from faceparity.store.job import Job
 
 
 def is_worker() -> bool:
     return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
-def launch(job: Job, processes: int) -> None:
-    """Run the job's `train` stage again under torchrun."""
+def launch(processes: int, threads: int) -> None:
+    """Run this process's own stage again under torchrun."""
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "job.json")).write_text(job.to_json(), encoding="utf-8")
-        torchrun = [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            "--local-addr=127.0.0.1",
-        ]
-        stage = ["-m", "faceparity", "stage", "train", f"--job={file}", f"--device={job.device}"]
-        threads = f"--threads={max(1, job.threads // processes)}"
-        if subprocess.run(
-            [*torchrun, f"--nproc-per-node={processes}", *stage, threads], check=False
-        ).returncode:
+        # In a file, since torchrun takes some of a stage's flags for its own.
+        file = Path(folder, "arguments.json")
+        arguments = [*sys.argv[2:], f"--threads={max(1, threads // processes)}"]
+        file.write_text(json.dumps(arguments), encoding="utf-8")
+        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+        stage = [f"--nproc-per-node={processes}", "-m", "faceparity", "stage", f"@{file}"]
+        if subprocess.run([sys.executable, *torchrun, *stage], check=False).returncode:
             raise FaceparityError("A training process failed, for the reason printed above.")
 
 

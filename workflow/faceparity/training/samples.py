@@ -1,6 +1,6 @@
 """Training inputs that stay on disk, and are read a batch at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -15,7 +15,7 @@ from faceparity.errors import FaceparityError
 from faceparity.faces.align import TEMPLATE_SIZE, resized
 from faceparity.faces.pictures import Unreadable, load_picture
 from faceparity.store.atomic import atomic
-from faceparity.store.tables import column_vectors, read_arrow, read_table
+from faceparity.store.tables import column_vectors, read_arrow
 from faceparity.training.orders import Order
 
 KEPT_DECODED = 10_000
@@ -69,14 +69,12 @@ class PackedFaces:
         return pixels
 
 
-def packed_faces(parts: Parts) -> tuple[PackedFaces, Bools]:
-    """The faces of all the parts in order, and which of them exist."""
-    places = pd.concat(
-        pd.concat(read_table(path, ["image", "file", "offset", "length"]) for path in shards)
-        .set_index("image")
-        .reindex(names)
-        for names, shards in parts
-    )
+def packed_faces(
+    names: Sequence[pd.Series], locations: Iterable[pd.DataFrame]
+) -> tuple[PackedFaces, Bools]:
+    """The named faces of several data sets in order, and which of them exist."""
+    parts = zip(names, locations, strict=True)
+    places = pd.concat(table.set_index("image").reindex(wanted) for wanted, table in parts)
     file, files = places.file.factorize()
     faces = PackedFaces(files, file, places.offset.to_numpy(), places.length.to_numpy())
     return faces, (places.file.fillna("") != "").to_numpy()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -12,7 +11,6 @@ from faceparity.metrics.intervals import Rate
 from faceparity.metrics.release import Check, check
 from faceparity.report.metric_names import percent
 from faceparity.report.results import Results, Run
-from faceparity.store.tables import read_table
 
 TABLES = ("groups", "fairness", "gains", "curves")
 LIMITS: tuple[Literal["max_fmr", "max_ratio"], ...] = ("max_fmr", "max_ratio")
@@ -76,10 +74,6 @@ def audits_of(results: Results, tables: dict[str, pd.DataFrame]) -> list[Audit]:
         Audit(run, results.about, *(own(tables[name], run) for name in TABLES))
         for run in results.available_runs
     ]
-
-
-def read_audits(results: Results, folder: Path) -> list[Audit]:
-    return audits_of(results, {name: read_table(folder / f"{name}.parquet") for name in TABLES})
 
 
 def checks_table(audits: list[Audit]) -> pd.DataFrame:

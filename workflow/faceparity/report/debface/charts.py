@@ -7,12 +7,9 @@ from matplotlib.figure import Figure
 from faceparity.faces.align import TEMPLATE_SIZE
 from faceparity.report import style
 from faceparity.report.debface.findings import TITLES
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes, read_table
 
 
-def group_aucs(job: Job) -> Figure:
-    aucs, attributes = read_table(job.input("aucs")), job.settings["attributes"]
+def group_aucs(aucs: pd.DataFrame, attributes: list[str]) -> Figure:
     widths = [max(2, aucs[attribute].nunique()) for attribute in attributes]
     figure, panels = style.panels(len(attributes), 3, 2.2, sharey=True, width_ratios=widths)
     for axes, attribute in zip(panels, attributes, strict=True):
@@ -34,8 +31,7 @@ def group_aucs(job: Job) -> Figure:
     return figure
 
 
-def reconstructions(job: Job) -> Figure:
-    rows = read_table(job.input("decoded"))
+def reconstructions(rows: pd.DataFrame) -> Figure:
     first = {"original": 0, "identity": 1}
     rows = rows.sort_values("block", key=lambda blocks: blocks.map(first).fillna(2), kind="stable")
     strips = [
@@ -53,11 +49,7 @@ def reconstructions(job: Job) -> Figure:
     return figure
 
 
-def labellers(job: Job) -> Figure:
-    reports = {
-        key.partition(":")[2]: pd.DataFrame(read_notes(p[0])["classes"])
-        for key, p in job.inputs.items()
-    }
+def labellers(reports: dict[str, pd.DataFrame]) -> Figure:
     widths = [len(classes) for classes in reports.values()]
     figure, panels = style.panels(len(reports), 3, 2.0, sharey=True, width_ratios=widths)
     for axes, (attribute, classes) in zip(panels, reports.items(), strict=True):
@@ -69,8 +61,8 @@ def labellers(job: Job) -> Figure:
     return figure
 
 
-def impostors(job: Job) -> Figure:
-    models = read_table(job.input("impostors")).groupby("model")
+def impostors(counts: pd.DataFrame) -> Figure:
+    models = counts.groupby("model")
     figure, panels = style.panels(len(models), 2, 2.5, sharey=True)
     for axes, (model, histograms) in zip(panels, models, strict=True):
         for (shared, rows), look in zip(

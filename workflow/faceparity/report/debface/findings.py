@@ -11,8 +11,7 @@ import yaml
 
 from faceparity.metrics.benchmarks import biasness
 from faceparity.metrics.roc import NAN
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes, read_settings, read_table
+from faceparity.report.table import distinct
 
 ASSETS = ["../published/debface.yaml"]
 TITLES = {
@@ -23,7 +22,7 @@ TITLES = {
 }
 COMPARED = ("baseface", "debface")
 EMPTY = {
-    "aucs": ["model", "scope", "auc"],
+    "cohorts": ["model", "scope", "auc"],
     "false_accepts": ["model", "attribute", "group1", "group2", "share"],
     "estimation": ["model", "target", "accuracy"],
     "probes": ["model", "attribute", "probe", "accuracy", "balanced", "majority", "chance"],
@@ -41,18 +40,30 @@ def published(table: str) -> dict[str, dict[str, Any]]:
     return {row: dict(zip(columns, values, strict=True)) for row, values in rows.items()}
 
 
-@dataclass
-class Findings:
-    job: Job
+@dataclass(frozen=True)
+class Trained:
+    history: pd.DataFrame
+    notes: dict[str, Any]
+    mean_matching: bool
 
-    def __post_init__(self) -> None:
-        self.attributes: list[str] = self.job.settings["attributes"]
-        self.tables = {
-            name: pd.concat(map(read_table, paths), ignore_index=True)
-            if (paths := self.job.inputs.get(name))
-            else pd.DataFrame(columns=columns)
-            for name, columns in EMPTY.items()
-        }
+
+@dataclass(frozen=True)
+class Findings:
+    name: str
+    attributes: list[str]
+    synthetic: bool
+    lacking: dict[str, list[str]]
+    """For each part of the study, what it goes without."""
+    tables: dict[str, pd.DataFrame]
+    """Those of `EMPTY`."""
+    test: dict[str, Any]
+    """The notes on the test set."""
+    cohorts: dict[str, Any]
+    """The notes on the comparison of its cohorts."""
+    datasets: dict[str, pd.DataFrame]
+    trainings: dict[str, Trained]
+    labellers: dict[str, list[dict[str, Any]]]
+    """By attribute, the labeller's counts for each class."""
 
     def select(self, table: str, **equal: str) -> pd.DataFrame:
         rows = self.tables[table]
@@ -61,43 +72,31 @@ class Findings:
     def one(self, table: str, column: str, **equal: str) -> float:
         return next(iter(self.select(table, **equal)[column]), NAN)
 
-    def notes(self, name: str) -> dict[str, Any]:
-        return read_notes(self.job.input(name)) if name in self.job.inputs else {}
-
-    def named(self, prefix: str) -> dict[str, Path]:
-        inputs = self.job.inputs.items()
-        return {
-            key.partition(":")[2]: paths[0] for key, paths in inputs if key.startswith(prefix + ":")
-        }
-
     def auc(self, model: str) -> float:
-        return self.one("aucs", "auc", model=model, scope="everybody")
+        return self.one("cohorts", "auc", model=model, scope="everybody")
 
     def rank(self, model: str) -> float:
-        return self.notes("aucs").get("ranks", {}).get(model, NAN)
+        return self.cohorts.get("ranks", {}).get(model, NAN)
 
     def biasness(self, model: str, scope: str) -> float:
-        return biasness(self.select("aucs", model=model, scope=scope).auc)
+        return biasness(self.select("cohorts", model=model, scope=scope).auc)
 
     def lacks(self, *parts: str) -> list[str]:
-        lacking = self.job.settings["lacks"]
-        found = list(dict.fromkeys(message for part in parts for message in lacking.get(part, ())))
+        found = distinct(message for part in parts for message in self.lacking.get(part, ()))
         return ["Lacking: " + " ".join(found)] if found else []
+
+    def alarms(self) -> list[str]:
+        alarms = self.cohorts.get("alarms", {}).items()
+        return [f"Warning: for {TITLES[model]}, {alarm}" for model, alarm in alarms if alarm]
 
     def caveats(self) -> Iterator[str]:
         """Where labels came from, and what is not the paper's."""
-        tested = [a for a, count in self.notes("test").get("model_labelled", {}).items() if count]
-        if tested:
+        if tested := [a for a, count in self.test.get("model_labelled", {}).items() if count]:
             yield f"Model-labelled in the test set, wholly or in part: {', '.join(tested)}."
-        trainings = self.named("training")
-        trained = {
-            a: None for path in trainings.values() for a in read_notes(path)["model_labelled"]
-        }
-        if trained:
+        trainings = self.trainings
+        if trained := distinct(a for t in trainings.values() for a in t.notes["model_labelled"]):
             yield f"Model-labelled in training: {', '.join(trained)}."
-        if extended := [
-            name for name, path in trainings.items() if read_settings(path)["mean_matching"]
-        ]:
+        if extended := [name for name, training in trainings.items() if training.mean_matching]:
             yield (
                 "Trained with mean matching, this project's extension to DebFace: "
                 f"{', '.join(extended)}."

@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 
 from faceparity.report import style
 from faceparity.report.debface.findings import TITLES
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table
 
 COLOURS = matplotlib.colormaps["cividis"].with_extremes(bad="#dddddd")
 
@@ -55,9 +53,8 @@ def _grid(rows: pd.DataFrame, everyone: pd.DataFrame, keys: list[str], value: st
     return cells[value].first().unstack().reindex(index=levels[down], columns=levels[across])
 
 
-def cohort_aucs(job: Job) -> Figure:
-    attributes = job.settings["attributes"]
-    cells = read_table(job.input("aucs")).query("scope == 'cell'")
+def cohort_aucs(aucs: pd.DataFrame, attributes: list[str]) -> Figure:
+    cells = aucs.query("scope == 'cell'")
     split, shown = attributes[:-2], attributes[-2:]
     grids = {
         ", ".join([TITLES[model], *others]): _grid(rows, cells, shown, "auc")
@@ -66,8 +63,7 @@ def cohort_aucs(job: Job) -> Figure:
     return _heatmaps(grids, 2, "AUC (%)")
 
 
-def estimation(job: Job) -> Figure:
-    attributes, cells = job.settings["attributes"], read_table(job.input("estimation"))
+def estimation(cells: pd.DataFrame, attributes: list[str]) -> Figure:
     grids = {
         f"{'DebFace' if model == 'debface' else 'Base' + target.capitalize()}: {target}": _grid(
             rows,
@@ -80,8 +76,7 @@ def estimation(job: Job) -> Figure:
     return _heatmaps(grids, 2, "Accuracy (%)", digits=0)
 
 
-def false_accepts(job: Job) -> Figure:
-    cells = read_table(job.input("false_accepts"))
+def false_accepts(cells: pd.DataFrame) -> Figure:
     shown = cells[cells.attribute != "gender"] if cells.attribute.nunique() > 2 else cells
     grids = {
         f"{TITLES[model]}: {100 - rows.share[rows.group1 == rows.group2].sum(min_count=1):.0f}% "

@@ -1,10 +1,13 @@
 """The DebFace study's report.html."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from markupsafe import Markup
+
+from faceparity.report.debface import tables
 from faceparity.report.debface.findings import COMPARED, Findings
-from faceparity.report.page import bullets, render_page, rendered, table_block
-from faceparity.report.provenance import Fact, kept_banners, provenance_blocks
+from faceparity.report.page import bullets, render_page, table_block
+from faceparity.report.provenance import Fact, Provenance
 from faceparity.report.table import (
     SYNTHETIC,
     Row,
@@ -15,27 +18,30 @@ from faceparity.report.table import (
     number,
     words,
 )
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes, read_table
 
 COLLAPSED_RANK_SHARE = 0.5
 
 
-def build(job: Job) -> str:
-    found = Findings(job)
-    lacks = distinct(
-        m for part, messages in job.settings["lacks"].items() if part for m in messages
-    )
+def build(
+    found: Findings, provenance: Provenance, figures: Sequence[Markup], facts: Iterable[Fact]
+) -> str:
+    lacks = distinct(message for messages in found.lacking.values() for message in messages)
     sections = {
         "Findings": [bullets([*_comparisons(found), *_test_set(found), *found.caveats()])],
-        "Tables": [rendered(path) for path in sorted(job.input("tables").glob("table_*.html"))],
-        "Figures": [rendered(folder / "figure.html") for folder in job.inputs["figures"]],
-        "Training": [table_block(_trainings(found))] if found.named("training") else [],
+        "Tables": [table_block(table) for table in tables.build(found).values()],
+        "Figures": figures,
+        "Training": [table_block(_trainings(found))] if found.trainings else [],
         "Lacking": [bullets(lacks)] if lacks else [],
-        "Provenance": provenance_blocks(job.settings, _facts(job)),
+        "Provenance": provenance.blocks(facts),
     }
-    banners = distinct([SYNTHETIC * job.settings["synthetic"], *kept_banners(job.settings)])
-    return render_page(job.settings["name"], banners, sections)
+    banners = distinct([*found.alarms(), SYNTHETIC * found.synthetic, provenance.banner])
+    return render_page(found.name, banners, sections)
+
+
+def verdict_lines(found: Findings) -> list[str]:
+    """What a run ends on in the terminal."""
+    name = found.name + (" (synthetic)" if found.synthetic else "")
+    return [*found.alarms(), f"{name}: {next(_comparisons(found))}"]
 
 
 def _comparisons(found: Findings) -> Iterator[str]:
@@ -62,11 +68,11 @@ def _comparisons(found: Findings) -> Iterator[str]:
 
 
 def _test_set(found: Findings) -> Iterator[str]:
-    if not (test := found.notes("test")):
+    if not (test := found.test):
         return
     yield (
         f"The test set pools {', '.join(test['datasets'])}: {test['images']:,} images of "
-        f"{test['people']:,} people, of which {found.notes('aucs')['lost_images']:,} images have "
+        f"{test['people']:,} people, of which {found.cohorts['lost_images']:,} images have "
         f"no embedding. {test['repeated_people']:,} repeats of a person in a later data set were "
         "left out."
     )
@@ -86,8 +92,8 @@ def _test_set(found: Findings) -> Iterator[str]:
 
 def _trainings(found: Findings) -> Table:
     rows = []
-    for name, path in found.named("training").items():
-        notes, history = read_notes(path), read_table(path)
+    for name, training in found.trainings.items():
+        notes, history = training.notes, training.history
         counts = (
             notes["images"],
             notes["lost_images"],
@@ -102,13 +108,3 @@ def _trainings(found: Findings) -> Table:
     return Table(
         "Trainings.", "", headings + columns("Device", numeric=False), rows, stub="Training"
     )
-
-
-def _facts(job: Job) -> Iterator[Fact]:
-    for path in job.inputs["embeddings"]:
-        notes = read_notes(path)
-        yield (
-            "Embeddings: device, and sha256 of the weights",
-            path.name.rsplit("-", 2)[0],
-            f"{notes['device']}, {notes['sha256']}",
-        )

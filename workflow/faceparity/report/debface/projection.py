@@ -1,29 +1,25 @@
 """Figure 6: identity features by t-SNE."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
+from faceparity.arrays import Floats
 from faceparity.metrics.similarity import unit_length
 from faceparity.report import style
-from faceparity.report.debface.findings import COMPARED, TITLES
-from faceparity.store.job import Job
-from faceparity.store.pool import pool_vectors
-from faceparity.store.tables import read_table
+from faceparity.report.debface.findings import TITLES
 
 PEOPLE_PER_GROUP = 50
 PERPLEXITY = 30
 MIN_PEOPLE = 5
 
 
-def draw(job: Job) -> Figure:
-    pool, attributes, seed = (
-        read_table(job.input("pool")),
-        job.settings["attributes"],
-        job.settings["seed"],
-    )
-    roles = [role for role in COMPARED if f"{role}:{pool.dataset[0]}" in job.inputs]
-    models = {role: unit_length(pool_vectors(job, role, pool)) for role in roles}
+def draw(
+    pool: pd.DataFrame, features: dict[str, Floats], attributes: list[str], seed: int
+) -> Figure:
+    roles = list(features)
+    models = {role: unit_length(vectors) for role, vectors in features.items()}
     found = pool[np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)]
     figure, panels = style.panels(len(roles) * len(attributes), len(attributes), 2.4)
     for column, attribute in enumerate(attributes):

@@ -20,21 +20,19 @@ from faceparity.report.table import (
     words,
 )
 from faceparity.report.titles import read_caption
-from faceparity.store.job import Job
-from faceparity.store.tables import read_notes, read_table
 
 PUBLISHED, THIS_RUN = "Published", "This run"
 LABELLER_TABLES = {"gender": "table_s2", "race": "table_s3", "age": "table_s4"}
 
 
-def build(job: Job) -> dict[str, Table | pd.DataFrame]:
-    found = Findings(job)
-    note = "synthetic" * job.settings["synthetic"]
-    data = {
-        name.replace("aucs", "cohorts"): table.assign(note=note)
-        for name, table in found.tables.items()
-    }
-    return data | {
+def data_files(found: Findings) -> dict[str, pd.DataFrame]:
+    """The numbers behind the tables."""
+    note = "synthetic" if found.synthetic else ""
+    return {name: table.assign(note=note) for name, table in found.tables.items()}
+
+
+def build(found: Findings) -> dict[str, Table]:
+    return {
         "table_1": _biasness(found),
         "table_2": _probes(found),
         "table_3": _rfw(found),
@@ -69,7 +67,7 @@ def _table(
     stub: str = "Method",
 ) -> Table:
     """The printed rows and then this run's, under the same columns."""
-    synthetic = found.job.settings["synthetic"]
+    synthetic = found.synthetic
     rows = [
         Row(
             source + " (synthetic)" * is_synthetic,
@@ -106,7 +104,7 @@ def _biasness(found: Findings) -> Table:
         for model in COMPARED
     }
     notes = [*found.caveats(), *found.lacks("compared", "test", "estimation")]
-    cells = found.select("aucs", scope="cell").groupby("model").auc.agg(["count", "size"])
+    cells = found.select("cohorts", scope="cell").groupby("model").auc.agg(["count", "size"])
     notes += [
         f"All uses the {used} of {total} occupied cells that are large enough."
         for used, total in cells.to_numpy()
@@ -220,8 +218,7 @@ def _cross_age(found: Findings) -> Table:
 
 def _datasets(found: Findings) -> Table:
     measured = {}
-    for name, path in found.named("dataset").items():
-        images = read_table(path)
+    for name, images in found.datasets.items():
         labels = [a for a in found.attributes if given_labels(images, a).notna().any()]
         people = images.identity.nunique() or None
         measured[name] = {
@@ -242,17 +239,14 @@ def _datasets(found: Findings) -> Table:
 
 
 def _labeller(found: Findings, attribute: str) -> Table:
-    name, path = LABELLER_TABLES[attribute], found.named("labeller").get(attribute)
-    classes = read_notes(path)["classes"] if path else []
+    name, classes = LABELLER_TABLES[attribute], found.labellers.get(attribute, [])
     measured = {
         part: {row["class"]: row[part] for row in classes} for part in ("training", "testing")
     }
     columns = [
         Column(c, c) for c in dict.fromkeys([*published(name)["training"], *measured["training"]])
     ]
-    notes = (
-        []
-        if path
-        else found.lacks("labellers") or ["Lacking: this study does not train that labeller."]
-    )
+    notes = []
+    if attribute not in found.labellers:
+        notes = found.lacks("labellers") or ["Lacking: this study does not train that labeller."]
     return _table(found, name, columns, measured, notes, digits=0, stub="Part")

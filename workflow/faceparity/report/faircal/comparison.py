@@ -1,6 +1,6 @@
 """The page's comparison of a run with the paper."""
 
-from pathlib import Path
+from collections.abc import Mapping
 
 import pandas as pd
 from markupsafe import Markup
@@ -10,22 +10,20 @@ from faceparity.report.page import (
     bullets,
     paragraph,
 )
+from faceparity.report.render import as_frame
 from faceparity.report.results import Results, run_title
 from faceparity.report.table import Row, Table, columns, number
 
-PAPER_TABLES = range(1, 11)
 
-
-def reproduction(results: Results, paper: Path) -> list[Markup]:
+def reproduction(results: Results, paper: Mapping[str, Table]) -> list[Markup]:
     """Counts each printed value once: Tables 5 to 7 repeat Tables 2 to 4."""
-    marks = pd.concat(
-        pd.read_csv(paper / f"table_{number}.csv", dtype=str, keep_default_na=False)
-        .filter(regex=r"^(dataset|model|method|global_.*|.*_verdict)$")
-        .pipe(lambda table: table.melt([c for c in table if not c.endswith("_verdict")]))
-        .assign(table=number - 3 if number in (5, 6, 7) else number)
-        for number in PAPER_TABLES[1:]
-    )
-    marks = marks[marks.value != ""].drop_duplicates()
+    parts = []
+    for place in range(2, 11):
+        table = as_frame(paper[f"table_{place}"])
+        keys = list(table.filter(regex="^(dataset|model|method|global_.*)$"))
+        judged = table.melt(keys, list(table.filter(like="_verdict")))
+        parts.append(judged.assign(table=place - 3 if place in (5, 6, 7) else place))
+    marks = pd.concat(parts).query("value != ''").drop_duplicates()
     lines = []
     for run in results.runs:
         own = marks[(marks.dataset == run["dataset"]) & (marks.model == run["model"])].value

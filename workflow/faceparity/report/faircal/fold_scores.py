@@ -1,16 +1,15 @@
 """One test fold's scores under each method, as Figures 1 and 2 show them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from faceparity.arrays import Bools, Floats
 from faceparity.metrics.predictions import HeldOut
 from faceparity.store.columns import attributes_of, pair_groups
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table
 
 RAW = "Cosine"
 
@@ -28,20 +27,19 @@ class FoldScores:
     """The cosine, and then each method's probability."""
 
     @classmethod
-    def read(cls, job: Job) -> Self:
-        tested = read_table(job.input("scores")).query("tested")
-        fold = nearest_fold(tested.fold.unique(), job.settings["fold"])
+    def of(
+        cls, subject: str, scored: pd.DataFrame, methods: Mapping[str, HeldOut], wanted: int
+    ) -> Self:
+        """For methods by their titles, in the fold nearest the wanted one."""
+        tested = scored[scored.tested]
+        fold = nearest_fold(tested.fold.unique(), wanted)
         rows = (tested.fold == fold).to_numpy()
         panels = {RAW: tested.score.to_numpy()[rows]}
-        files = zip(job.inputs["predictions"], job.inputs["thresholds"], strict=True)
-        for title, paths in zip(job.settings["methods"].values(), files, strict=True):
-            held_out = HeldOut.read(*paths)
+        for title, held_out in methods.items():
             if held_out.predictions:
                 panels[title] = held_out.predictions[held_out.variant()].probability[rows]
         groups = {"all": np.ones(rows.sum(), bool)}
         if attributes := attributes_of(tested):
             codes, names = pair_groups(tested[rows], attributes[0])
             groups = {name: codes == code for code, name in enumerate(names) if code in codes}
-        return cls(
-            f"{job.settings['subject']}, fold {fold}", tested.label.to_numpy()[rows], groups, panels
-        )
+        return cls(f"{subject}, fold {fold}", tested.label.to_numpy()[rows], groups, panels)

@@ -9,7 +9,6 @@ from faceparity.arrays import Bools, Floats
 from faceparity.metrics.roc import InterpolatedRoc, Roc
 from faceparity.report import style
 from faceparity.report.faircal.fold_scores import FoldScores
-from faceparity.store.job import Job
 
 GLOBAL_LIMIT, GROUP_LIMIT = 0.1, 0.18
 
@@ -32,8 +31,7 @@ def fit_line(curves: Mapping[str, Floats]) -> tuple[float, float, float]:
     return slope, intercept, ((y - slope * x - intercept) ** 2).sum() if len(x) else np.nan
 
 
-def draw(job: Job) -> Figure:
-    fold = FoldScores.read(job)
+def draw(fold: FoldScores) -> Figure:
     figure, panels = style.panels(len(fold.panels), 3, 2.2, sharey=True)
     top = GROUP_LIMIT
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):

@@ -7,8 +7,6 @@ from PIL import Image, ImageOps
 from faceparity.faces.pictures import Unreadable, load_row
 from faceparity.report import style
 from faceparity.report.faircal.fold_scores import nearest_fold
-from faceparity.store.job import Job
-from faceparity.store.tables import read_table
 
 CLUSTERS, SIDE, TILE = 5, 10, 64
 
@@ -24,17 +22,24 @@ def _sheet(pictures: pd.DataFrame) -> Image.Image:
     return sheet
 
 
-def draw(job: Job) -> Figure:
-    clusters, scored = read_table(job.input("clusters")), read_table(job.input("scores"))
-    fold = nearest_fold([int(name) for name in clusters], job.settings["fold"])
-    images = read_table(job.input("images"), ["image"]).assign(cluster=clusters[str(fold)])
+def draw(
+    subject: str,
+    wanted_fold: int,
+    *,
+    clusters: pd.DataFrame,
+    scored: pd.DataFrame,
+    images: pd.DataFrame,
+    locations: pd.DataFrame,
+) -> Figure:
+    fold = nearest_fold([int(name) for name in clusters], wanted_fold)
+    images = images[["image"]].assign(cluster=clusters[str(fold)])
     used = images[images.index.isin(scored["first"]) | images.index.isin(scored["second"])]
-    pictures = used.merge(read_table(job.input("pictures"))).sort_values("image")
+    pictures = used.merge(locations).sort_values("image")
     first = list(pictures.groupby("cluster"))[:CLUSTERS]
     figure, panels = style.panels(len(first), 3, 2.45)
     for axes, (cluster, members) in zip(panels, first, strict=True):
         axes.imshow(_sheet(members))
         axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
         axes.set_axis_off()
-    figure.suptitle(f"{job.settings['subject']}, fold {fold}")
+    figure.suptitle(f"{subject}, fold {fold}")
     return figure

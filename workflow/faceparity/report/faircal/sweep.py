@@ -5,13 +5,11 @@ from matplotlib.figure import Figure
 from faceparity.report import style
 from faceparity.report.metric_names import metric_title
 from faceparity.report.results import Results, run_title
-from faceparity.store.job import Job
 
 METRICS = ("auroc", "tpr@0.01", "tpr@0.001")
 
 
-def draw(job: Job) -> Figure:
-    results = Results.read(job.input("summary"))
+def draw(results: Results) -> Figure:
     summary = results.summary("clusters").sort_values("clusters")
     curves = dict(iter(summary.groupby(["dataset", "model", "metric", "method"])))
     swept = {key[:2] for key, rows in curves.items() if len(rows) > 1}

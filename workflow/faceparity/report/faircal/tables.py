@@ -1,11 +1,7 @@
 """Tables 1 to 10, with this run beside the printed values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from faceparity.report.faircal import published
 from faceparity.report.faircal.published import SOURCES, printed, printed_cell, why_not_judged
@@ -13,12 +9,14 @@ from faceparity.report.metric_names import ACCURACY, STATISTICS, metric_title, p
 from faceparity.report.results import Results, Run, coverage_note, row_keys, run_title
 from faceparity.report.table import SYNTHETIC, Cell, Column, Row, Table, distinct, number
 from faceparity.report.titles import read_caption
-from faceparity.store.job import Job
 
 MAIN = ("baseline", "fsn", "faircal", "faircal-gmm")
 SHORT = ("baseline", "faircal", "faircal-gmm")
 FULL = ("agenda", "baseline", "faircal", "fsn", "oracle", "faircal-gmm")
 NO_DATA = Cell("no data", {"": None})
+NOT_RUN = "not run"
+Seconds = Mapping[tuple[str, str, str], float]
+"""The time that a step took, by data set, model and step."""
 STEPS = {"embeddings": "Embeddings", "scores": "Cosine scores"}
 
 
@@ -58,17 +56,14 @@ LAYOUTS = {
 }
 
 
-def build(job: Job) -> dict[str, Table]:
-    results = Results.read(job.input("summary"))
-    tables = {number: metric_table(results, number) for number in LAYOUTS}
-    return {
-        f"table_{n}": t
-        for n, t in ({1: time_table(results, job.settings["timings"])} | tables).items()
-    }
+def build(results: Results, seconds: Seconds) -> dict[str, Table]:
+    tables = {f"table_{number}": metric_table(results, number) for number in LAYOUTS}
+    return {"table_1": time_table(results, seconds)} | tables
 
 
 def metric_table(results: Results, table: int) -> Table:
-    layout, titles = LAYOUTS[table], results.about["methods"]
+    # AGENDA keeps its rows where it is left out for its cost.
+    layout, titles = LAYOUTS[table], {"agenda": "AGENDA"} | results.about["methods"]
     methods = [m for m in layout.methods or dict.fromkeys([*FULL, *titles]) if m in titles]
     columns = [
         column
@@ -92,6 +87,8 @@ def metric_table(results: Results, table: int) -> Table:
                         attribute = results.attribute_for(run, metric)
                         notes.append(coverage_note(run, attribute, metric, value))
                 keys = row_keys(run) | {"method": method}
+                if run["available"] and method not in results.about["methods"]:
+                    keys["note"] = ", ".join(filter(None, [keys["note"], NOT_RUN]))
                 keys |= {f"global_{layout.measure}": str(target)} if target else {}
                 rows.append(Row(block + run_title(run), titles[method], cells, keys))
     notes = _notes(results, table, rows) + notes
@@ -102,7 +99,11 @@ def _cells(results: Results, table: int, run: Run, method: str, metric: str) -> 
     layout = LAYOUTS[table]
     values = {source: printed(table, run, method, metric, source) for source in layout.sources}
     found = results.value(run, method, metric)
-    cell = number(found.mean, None if layout.measure else found.sd) if run["available"] else NO_DATA
+    cell = number(found.mean, None if layout.measure else found.sd)
+    if not run["available"]:
+        cell = NO_DATA
+    elif method not in results.about["methods"]:
+        cell = replace(cell, text=NOT_RUN)
     against = values.get(published.SOURCE_OF_PROTOCOL.get(results.protocol, ""))
     mark = (
         against.judge(found.mean) if against and not why_not_judged(run, results.protocol) else ""
@@ -132,23 +133,15 @@ def _notes(results: Results, table: int, rows: Sequence[Row]) -> list[str]:
     return notes + [f"Not judged, as {why}: {', '.join(runs)}." for why, runs in unjudged.items()]
 
 
-def _seconds(benchmarks: Sequence[str]) -> float | None:
-    """None unless every job's time is on record."""
-    if not benchmarks or not all(Path(path).exists() for path in benchmarks):
-        return None
-    return float(sum(pd.read_csv(path, sep="\t").s.mean() for path in benchmarks))
-
-
-def time_table(results: Results, timings: Sequence[dict[str, Any]]) -> Table:
-    benchmarks = {(t["dataset"], t["model"], t["step"]): t["benchmarks"] for t in timings}
+def time_table(results: Results, seconds: Seconds) -> Table:
     titles = results.about["methods"]
     rows = []
     for run in results.runs:
         for step, title in (STEPS | {m: titles[m] for m in MAIN if m in titles}).items():
-            seconds = _seconds(benchmarks.get((run["dataset"], run["model"], step), ()))
+            took = seconds.get((run["dataset"], run["model"], step))
             cells = [
                 printed_cell(printed(1, run, step, "seconds", "ours"), digits=0),
-                number(seconds, digits=1) if run["available"] else NO_DATA,
+                number(took, digits=1) if run["available"] else NO_DATA,
             ]
             rows.append(Row(run_title(run), title, cells, row_keys(run) | {"step": step}))
     columns = [Column("seconds_ours", SOURCES["ours"]), Column("seconds", "This run")]

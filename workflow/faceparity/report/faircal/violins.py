@@ -11,7 +11,6 @@ from faceparity.arrays import Bools, Floats
 from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 from faceparity.report import style
 from faceparity.report.faircal.fold_scores import RAW, FoldScores
-from faceparity.store.job import Job
 
 TARGET = 0.05
 BINS = 256
@@ -40,8 +39,7 @@ def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: A
         axes.plot([place, end], [quartile] * 2, dashes, color="0.15", linewidth=0.5)
 
 
-def draw(job: Job) -> Figure:
-    fold = FoldScores.read(job)
+def draw(fold: FoldScores) -> Figure:
     crowded = len(fold.groups) > 5
     figure, panels = style.panels(len(fold.panels), 2 if crowded else 3, 2.3)
     sides = (("Impostor", ~fold.labels, -1, style.ORANGE), ("Genuine", fold.labels, 1, style.SKY))

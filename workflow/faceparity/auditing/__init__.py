@@ -1,0 +1,1 @@
+"""Tables in, findings out. A study's jobs and `faceparity audit` make the same calls."""

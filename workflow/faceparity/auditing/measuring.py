@@ -1,0 +1,77 @@
+"""An auditor's measures of one model, raw and after each method, with their intervals."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from faceparity.metrics.audit import (
+    RAW,
+    TARGET_POINTS,
+    Auditor,
+    Scores,
+    fairness_table,
+    gains_table,
+)
+from faceparity.metrics.bootstrap import OperatingPoint
+from faceparity.metrics.curves import curves
+from faceparity.metrics.predictions import HeldOut
+from faceparity.metrics.roc import Roc
+from faceparity.store.columns import MIXED, UNKNOWN
+
+
+def measure_model(
+    scored: pd.DataFrame,
+    images: pd.DataFrame,
+    fitted: Mapping[str, HeldOut],
+    *,
+    compare_with: Sequence[str],
+    threshold: float | None,
+    distance: bool,
+    seed: int,
+) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """The tables `groups`, `fairness`, `gains` and `curves`, and notes for the report."""
+    sign = -1 if distance else 1
+    points = list(TARGET_POINTS)
+    if threshold is not None:
+        points.append(OperatingPoint("threshold", threshold=sign * threshold))
+    held_out = {method: result for method, result in fitted.items() if result.predictions}
+
+    # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains
+    # need the raw scores on those too.
+    raw = {RAW: Scores(scored.score.to_numpy())}
+    methods = {method: Scores(result) for method, result in held_out.items() if method != RAW}
+    auditor = Auditor(scored, images, seed)
+    all_tested = scored.tested.all()
+    groups = auditor.group_rates(raw | methods if all_tested else raw, points)
+    replicates = paired = auditor.replicates(raw | methods if all_tested else raw, points)
+    if methods and not all_tested:
+        tested = scored[scored.tested]
+        partial = Auditor(tested, images, seed)
+        groups += partial.group_rates(methods, points)
+        paired = partial.replicates({RAW: Scores(tested.score.to_numpy())} | methods, TARGET_POINTS)
+        replicates = replicates | {key: values for key, values in paired.items() if key[0] != RAW}
+
+    rates = pd.DataFrame(groups)
+    rates.loc[rates.method == RAW, "threshold"] *= sign
+    roc = Roc.of(scored.score.to_numpy(), auditor.labels)
+    pooled = {"genuine": roc.genuine, "impostors": roc.impostors, "auroc": roc.auroc()}
+    tables = {
+        "groups": rates,
+        "fairness": fairness_table(replicates),
+        "gains": gains_table(paired, compare_with),
+        "curves": curves(scored, held_out),
+    }
+    return tables, {"unit": auditor.unit, "impostor_mix": _impostor_mix(auditor), "pooled": pooled}
+
+
+def _impostor_mix(auditor: Auditor) -> dict[str, dict[str, float]]:
+    mix = {}
+    for attribute, (codes, _) in auditor.groups.items():
+        if attribute:
+            impostors = codes[~auditor.labels]
+            mix[attribute] = {
+                "across": float((impostors == MIXED).mean()),
+                "unknown": float((impostors == UNKNOWN).mean()),
+            }
+    return mix

@@ -1,0 +1,80 @@
+"""Score a data set's pairs with one model, less those that the protocol drops."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from faceparity.arrays import Floats
+from faceparity.auditing.separation import separation_alarm
+from faceparity.calibration.beta import are_cosines
+from faceparity.calibration.selection import (
+    Selection,
+    check_direction,
+    refuse_heavy_loss,
+    select_pairs,
+)
+from faceparity.calibration.splits import with_usable_folds
+from faceparity.metrics.similarity import exact_cosines
+from faceparity.store.columns import NO_FOLD, SCORE, attributes_of, pair_groups
+
+
+@dataclass(frozen=True)
+class Scored:
+    pairs: pd.DataFrame
+    losses: pd.DataFrame
+    cosines: bool
+    notes: dict[str, Any]
+    """What the report says of these pairs."""
+
+
+def score_pairs(
+    images: pd.DataFrame,
+    pairs: pd.DataFrame,
+    embedded: tuple[pd.DataFrame, Floats] | None,
+    selection: Selection,
+    column: str | None = None,
+    distance: bool = False,
+) -> Scored:
+    """The scores are those of the pairs' `column`, or else the cosines of the embeddings."""
+    warnings, vectors = [], None
+    given = pairs[SCORE + column] * (-1 if distance else 1) if column else None
+    pairs = pairs.drop(columns=[name for name in pairs if name.startswith(SCORE)])
+    if given is None:
+        assert embedded
+        about, vectors = embedded
+        scored, losses = select_pairs(images, pairs, about, selection)
+        first, second = scored["first"].to_numpy(), scored["second"].to_numpy()
+        scored["score"] = exact_cosines(vectors, first, second)
+    else:
+        scored, losses = select_pairs(images, pairs.assign(score=given), None, selection)
+        check_direction(scored.score.to_numpy(), scored.label.to_numpy(), distance=distance)
+        if embedded:
+            warnings = _leave_out_unembedded(scored, images, embedded[0].problem, selection)
+    scored, too_few = with_usable_folds(scored)
+    scores, tested = scored.score.to_numpy(), scored[scored.tested]
+    attributes = attributes_of(scored)
+    notes = {
+        "warnings": warnings + too_few,
+        "alarm": separation_alarm(scores, scored.label.to_numpy(), vectors),
+        "distance": distance,
+        "attributes": attributes,
+        "groups": {attribute: len(pair_groups(tested, attribute)[1]) for attribute in attributes},
+        "folds": int(tested.fold.nunique()),
+        "kept_pairs": len(scored),
+    }
+    return Scored(scored, losses, not distance and are_cosines(scores), notes)
+
+
+def _leave_out_unembedded(
+    scored: pd.DataFrame, images: pd.DataFrame, problem: pd.Series, selection: Selection
+) -> list[str]:
+    """A pair with a given score is measured even without embeddings, but is in no fold."""
+    sides = scored[["first", "second"]].to_numpy()
+    refuse_heavy_loss(problem.iloc[np.unique(sides)], images.image, selection.max_lost_share)
+    lacking = (problem != "").to_numpy()[sides].any(axis=1)
+    if not lacking.any():
+        return []
+    scored.loc[lacking, ["fold", "tested"]] = NO_FOLD, False
+    return [f"{lacking.sum():,} pairs lack an embedding, and are left out of cross-validation."]

@@ -1,1 +1,0 @@
-"""Turns a config into jobs whose files are named by what makes them."""

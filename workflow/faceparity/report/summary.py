@@ -1,0 +1,140 @@
+"""A calibration study's results, gathered into the files of numbers that its user gets."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from faceparity.report.audit import view
+from faceparity.report.libraries import library_differences
+from faceparity.report.results import KEYS, SETTINGS, Results, Run
+from faceparity.report.verdicts import verdicts
+from faceparity.store.spreadsheet import write_csv
+from faceparity.store.tables import (
+    FORMAT_VERSION,
+    METADATA_KEY,
+    read_notes,
+    read_table,
+    write_table,
+)
+
+PREDICTIONS = pa.schema(
+    dict.fromkeys(KEYS, pa.string())
+    | {"row": pa.int64(), "fold": pa.int64(), "score": pa.float64(), "probability": pa.float64()}
+    | {"attribute": pa.string(), "target_fpr": pa.float64()},
+    {METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "settings": {}, "notes": {}})},
+)
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """One method on one run. `about` has the `KEYS`, the `SETTINGS` and the notes on its fits."""
+
+    about: dict[str, Any]
+    metrics: pd.DataFrame
+    thresholds: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One model on one data set. The tables are `losses` and those of `view.TABLES`."""
+
+    notes: Run
+    tables: Mapping[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Summary:
+    results: Results
+    tables: dict[str, pd.DataFrame]
+    """Those of `view.TABLES`, and `thresholds`."""
+
+    @classmethod
+    def of(
+        cls, about: dict[str, Any], runs: Sequence[Measured], methods: Sequence[Evaluated]
+    ) -> Self:
+        """`about` describes the study, and `runs` follow its available runs."""
+        available = [run for run in about["runs"] if run["available"]]
+        for run, measured in zip(available, runs, strict=True):
+            run |= measured.notes
+
+        def of_runs(name: str) -> pd.DataFrame:
+            parts = zip((run.tables[name] for run in runs), available, strict=True)
+            return _stacked(parts, KEYS[:2])
+
+        folds = _stacked(((m.metrics, m.about) for m in methods), [*KEYS, *SETTINGS])
+        results = Results(about | {"results": [m.about for m in methods]}, folds, of_runs("losses"))
+        tables = {name: of_runs(name) for name in view.TABLES}
+        tables["groups"] = view.with_failures(tables["groups"], results.losses)
+        main = ((m.thresholds, m.about) for m in methods if m.about["main"])
+        return cls(results, tables | {"thresholds": _stacked(main, KEYS)})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        folds = folder / "all_folds.parquet"
+        tables = {name: read_table(folder / f"{name}.parquet") for name in view.TABLES}
+        losses = read_table(folder / "losses.parquet")
+        return cls(Results(read_notes(folds), read_table(folds), losses), tables)
+
+    def save(self, folder: Path) -> None:
+        """What the tables, figures and page need."""
+        write_table(folder / "all_folds.parquet", self.results.all_folds, **self.results.about)
+        write_table(folder / "losses.parquet", self.results.losses)
+        for name in view.TABLES:
+            write_table(folder / f"{name}.parquet", self.tables[name])
+
+    @property
+    def audits(self) -> list[view.Audit]:
+        return view.audits_of(self.results, self.tables)
+
+    def write_csv_files(self, folder: Path) -> None:
+        results = self.results
+        pooled = [{k: run[k] for k in KEYS[:2]} | run["pooled"] for run in results.available_runs]
+        tables = {
+            "summary": results.summary(),
+            "folds": results.varying()[[*KEYS, "attribute", "metric", "fold", "value", "groups"]],
+            "losses": results.losses,
+            **{name: self.tables[name] for name in ("groups", "fairness", "gains", "thresholds")},
+            "pooled": pd.DataFrame(pooled),
+            "checks": view.checks_table(self.audits),
+            "verdicts": verdicts(results),
+            "seeds": results.between_seeds(),
+            "protocols": results.summary("protocol"),
+            "sweep": results.summary("clusters").query("method in ['faircal', 'faircal-gmm']"),
+            "libraries": library_differences(results),
+        }
+        notes = {run["dataset"]: "synthetic" if run["synthetic"] else "" for run in results.runs}
+        for name, table in tables.items():
+            write_csv(folder / f"{name}.csv", table.assign(note=table.dataset.map(notes)))
+
+
+def _stacked(
+    parts: Iterable[tuple[pd.DataFrame, Mapping[str, Any]]], keys: Sequence[str]
+) -> pd.DataFrame:
+    """One table, whose first columns say which part each row is from."""
+    keyed = [
+        table.assign(**{key: about[key] for key in keys})[[*keys, *table]] for table, about in parts
+    ]
+    return pd.concat(keyed, ignore_index=True)
+
+
+def open_predictions(folder: Path) -> pq.ParquetWriter:
+    """Predictions are written a part at a time, as they can outgrow the memory."""
+    coded = [*KEYS, "fold", "attribute", "target_fpr"]
+    return pq.ParquetWriter(
+        folder / "predictions.parquet", PREDICTIONS, use_dictionary=coded, write_statistics=KEYS
+    )
+
+
+def add_predictions(
+    file: pq.ParquetWriter, about: Mapping[str, Any], batches: Iterable[pa.RecordBatch]
+) -> None:
+    for batch in batches:
+        for key in KEYS:
+            batch = batch.append_column(key, pa.repeat(about[key], len(batch)))
+        file.write_batch(batch.select(PREDICTIONS.names).cast(PREDICTIONS))
