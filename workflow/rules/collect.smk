@@ -1,4 +1,4 @@
-"""The targets that people type."""
+# The targets that people type.
 
 for name in project.config.studies:
 

@@ -1,4 +1,4 @@
-"""What every rule shares: its command, its settings, and the check of whether it must run again."""
+# What every rule shares: its command, its settings, and the check of whether it must run again.
 
 import json
 import os

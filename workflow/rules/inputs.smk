@@ -1,4 +1,4 @@
-"""Input functions: which rule's output a job takes, where that depends on the config."""
+# Input functions: which rule's output a job takes, where that depends on the config.
 
 from faceparity.config.calibration_study import Run
 from faceparity.config.debface_study import DebFaceStudy
@@ -130,7 +130,9 @@ def is_forced(*stages):
 
 def inputs_of_training(wildcards):
     name, clock = wildcards.training, str(CACHE / CLOCK)
-    is_done = is_current("train", wildcards) and all(map(Path.exists, outputs_of("train", wildcards)))
+    is_done = is_current("train", wildcards) and all(
+        map(Path.exists, outputs_of("train", wildcards))
+    )
     is_a_run = workflow.execution_settings is not None  # and not a graph, summary or report
     if is_done and is_a_run and not is_forced("train", "pack", "label"):
         # Snakemake takes a file as given if its job lacks an input, so nothing upstream can redo
@@ -274,7 +276,9 @@ def results_of_study(wildcards):
     if not isinstance(study, DebFaceStudy):
         return {"summary": file_of(rules.summarise.output.folder, study=name)}
     files = {
-        "benchmarks": expand(rules.run_benchmark.output.table, study=name, benchmark=study.benchmarks),
+        "benchmarks": expand(
+            rules.run_benchmark.output.table, study=name, benchmark=study.benchmarks
+        ),
         "datasets": expand(rules.read_dataset.output.images, dataset=study.datasets),
         "histories": expand(rules.train.output.history, training=study.trainings),
     }
@@ -293,7 +297,10 @@ def results_as_flags(wildcards, input):
     flags = []
     for name, files in input.items():
         if name != "changed":
-            flags += ["--" + name.replace("_", "-"), *([files] if isinstance(files, str) else files)]
+            flags += [
+                "--" + name.replace("_", "-"),
+                *([files] if isinstance(files, str) else files),
+            ]
     return flags
 
 
@@ -310,13 +317,17 @@ def timings_of_study(wildcards):
                     steps["embeddings"] += expand(rules.detect.benchmark, **own)
         for fit in study.timed_fits(run):
             own = study.wildcards(fit)
-            steps[fit.method] = [file_of(r.benchmark, own) for r in (rules.calibrate, rules.evaluate)]
+            steps[fit.method] = [
+                file_of(r.benchmark, own) for r in (rules.calibrate, rules.evaluate)
+            ]
             if algorithm := study.algorithm(fit):
                 maker = rules.cluster_pycave if study.uses_pycave(fit) else rules.cluster
                 how = {"algorithm": algorithm, "clusters": fit.clusters, "seed": fit.seed}
                 steps[fit.method] += expand(maker.benchmark, **own, **how)
         for step, files in steps.items():
-            rows.append(json.dumps([run.dataset, run.model, step, [str(real_path(f)) for f in files]]))
+            rows.append(
+                json.dumps([run.dataset, run.model, step, [str(real_path(f)) for f in files]])
+            )
     return rows
 
 
@@ -343,7 +354,10 @@ def sources_of_debface_figure(wildcards, kind):
     if kind == "projection":
         return [pool_of("test")(wildcards), *embeddings_of_part("test")(wildcards)]
     compared = rules.compare_cohorts.output
-    tables = {"estimation": rules.estimate.output.table, "reconstructions": rules.decode.output.table}
+    tables = {
+        "estimation": rules.estimate.output.table,
+        "reconstructions": rules.decode.output.table,
+    }
     return expand(tables.get(kind) or compared.get(kind) or compared.cohorts, **wildcards)
 
 
@@ -369,11 +383,15 @@ def folders_of_tables(study):
         "faircal": [rules.summarise.output.folder, rules.tabulate.output.folder],
         "debface": [rules.tabulate.output.folder],
     }
-    return [file_of(pattern, study=study) for pattern in patterns[project.config.studies[study].kind]]
+    return [
+        file_of(pattern, study=study) for pattern in patterns[project.config.studies[study].kind]
+    ]
 
 
 def public_tables(study):
-    return [str(RESULTS / study / name) for name in outputs.table_files(project.config.studies[study])]
+    return [
+        str(RESULTS / study / name) for name in outputs.table_files(project.config.studies[study])
+    ]
 
 
 def outdated_files_of(study):
@@ -418,10 +436,14 @@ def files_until(stage, names):
         elif stage == "predictions":
             files += files_of_fits("predictions", study.fits)
         elif stage == "tables":
-            pairs = expand(rules.write_pairs.output.file, dataset=[] if is_debface else study.datasets)
+            pairs = expand(
+                rules.write_pairs.output.file, dataset=[] if is_debface else study.datasets
+            )
             files += public_tables(name) + pairs
         else:
-            files += figures_of(rules.plot.output.png, name) + figures_of(rules.plot.output.pdf, name)
+            files += figures_of(rules.plot.output.png, name) + figures_of(
+                rules.plot.output.pdf, name
+            )
     return list(dict.fromkeys(files))
 
 
