@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: all setup test lint bench
+.PHONY: all setup test test-pycave lint schema bench
 
 all: $(READY)
 	$(BIN)/snakemake --cores all --rerun-incomplete
@@ -12,6 +12,13 @@ setup: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+# Needs conda on the PATH.
+test-pycave: $(READY)
+	$(BIN)/pytest -m pycave tests/test_pycave.py
+
+schema: $(READY)
+	$(BIN)/python -m faceparity.config.json_schema > workflow/schemas/config.schema.json
 
 lint: $(READY)
 	$(BIN)/ruff check .

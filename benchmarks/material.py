@@ -45,14 +45,17 @@ class Material:
     def facenets(self) -> list[Path]:
         """Two files of weights. The second is the first with its outputs in reverse order."""
         import torch
-        from facenet_pytorch import MTCNN, InceptionResnetV1
+        from facenet_pytorch import InceptionResnetV1
         from PIL import Image
 
+        from benchmarks.plain.faces import library_mtcnn
+        from faceparity.store.state_dicts import read_state_dict
+
         if self.weights:
-            state = torch.load(self.weights, weights_only=True)
+            state = read_state_dict(self.weights)
         else:
             torch.manual_seed(0)
-            network, detector = InceptionResnetV1(), MTCNN()
+            network, detector = InceptionResnetV1(), library_mtcnn()
             crops = [detector(Image.open(file).convert("RGB")) for file in self.pictures(16)]
             # Without statistics of its own, a random network gives every face the same vector.
             batch = torch.stack([crop for crop in crops if crop is not None])

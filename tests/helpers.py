@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from snakemake.utils import update_config
 
 REPOSITORY = Path(__file__).parents[1]
 CONFORMANCE = REPOSITORY / "tests" / "data" / "conformance"
@@ -38,9 +39,24 @@ def faceparity(folder, *arguments, home=REPOSITORY, status=0):
 
 
 def pending(folder, *arguments, home=REPOSITORY):
-    """How many jobs of each rule a run would start."""
+    """How many jobs of each rule a run would start, less the targets that only print."""
     output = faceparity(folder, "run", *arguments, "--dry-run", home=home)
-    return Counter(re.findall(r"^(?:local)?rule (\S+):", output, re.MULTILINE))
+    jobs = re.findall(r"^(?:local)?rule (\S+):\n(?:    input: .*\n)?    output:", output, re.M)
+    return Counter(jobs)
+
+
+def change_config(folder, **changes):
+    """Lay settings over the folder's config.yaml, at every depth."""
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    update_config(config, changes)
+    write_config(folder, config)
+
+
+def edit_code(checkout, module, old="", new="\nEDITED = True\n"):
+    path = checkout / "workflow/faceparity" / module
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new) if old else text + new)
 
 
 def write_config(folder, config):

@@ -30,7 +30,7 @@ def _jobs(folder):
     started = re.findall(r"output: (.*)\n    log: (.*)\n    jobid: (\d+)\n", said)
     return [
         LoggedJob(
-            Path(log).parent.name,
+            Path(log).parts[2],
             folder / log,
             [folder / path for path in outputs.split(", ")],
             number in finished,
@@ -42,7 +42,7 @@ def _jobs(folder):
 def _deadline(stage, reference, seed):
     """A random time within the stage's usual length, or None for its first write."""
     chance = random.Random(f"{seed} {stage}")
-    records = list((reference / "benchmarks" / stage).glob("*.tsv"))
+    records = list((reference / "benchmarks" / stage).rglob("*.tsv"))
     if not records or chance.random() < 0.5:
         return None
     return time.monotonic() + pd.read_csv(records[0], sep="\t").s[0] * chance.random()

@@ -1,17 +1,18 @@
 """What reruns, and what does not, in the real workflow."""
 
+import os
 import shutil
+from importlib import metadata
 
 import pandas as pd
 import pytest
 import torch
-import yaml
 
 from faceparity.datasets.drawn.crowd import Crowd
 from faceparity.datasets.drawn.layouts import write_lfw
 from faceparity.models.export import to_onnx
 from faceparity.networks.backbones import small
-from helpers import faceparity, pending, write_config, write_synthetic
+from helpers import change_config, edit_code, faceparity, pending, write_config, write_synthetic
 
 IMAGE_STAGES = {"list_pictures", "detect", "embed"}
 
@@ -47,14 +48,7 @@ def folder(built, tmp_path):
 
 
 def change(folder, study=None, **top):
-    config = yaml.safe_load((folder / "config.yaml").read_text()) | top
-    config["studies"]["mine"] |= study or {}
-    write_config(folder, config)
-
-
-def edit(checkout, module, addition="\nEDITED = True\n"):
-    with (checkout / "workflow/faceparity" / module).open("a") as file:
-        file.write(addition)
+    change_config(folder, studies={"mine": study or {}}, **top)
 
 
 def summary(folder, study="mine"):
@@ -76,7 +70,7 @@ def test_lost_images_are_recorded_with_their_reasons(built):
         "unreadable file": 1,
     }
     assert (
-        "Device: cpu" in next((built / "results/logs/embed").iterdir()).read_text()
+        "Device: cpu" in next((built / "results/logs/embed").rglob("*.log")).read_text()
         or torch.cuda.is_available()
     )
 
@@ -85,44 +79,49 @@ def test_changing_k_reruns_clustering_onwards_and_going_back_restores_the_files(
     before = summary(folder)
     change(folder, {"clusters": 2})
     jobs = pending(folder)
-    assert [jobs[rule] for rule in ("cluster", "calibrate", "evaluate", "summarise", "mine")] == [
-        1
-    ] * 5
+    assert [
+        jobs[rule] for rule in ("cluster", "calibrate", "evaluate", "summarise", "write_page")
+    ] == [1] * 5
     assert not jobs.keys() & {*IMAGE_STAGES, "score"}
     faceparity(folder, "run")
     assert summary(folder) != before
     change(folder, {"clusters": 3})
-    assert pending(folder).keys() == {"mine", "all"}
+    assert not pending(folder).keys() & {"cluster", "calibrate", "evaluate"}
     faceparity(folder, "run")
     assert summary(folder) == before
 
     removed = faceparity(folder, "prune")
-    assert removed.count("cache/cluster/") == 1
-    assert "cache/embed" not in removed
+    assert removed.count("/clusters/") == 1
+    assert "/embeddings/" not in removed
     assert not pending(folder)
 
 
 def test_editing_the_metrics_reruns_no_embedding(folder, checkout):
-    edit(checkout, "metrics/calibration_error.py")
+    edit_code(checkout, "metrics/calibration_error.py")
     jobs = pending(folder, home=checkout)
     assert jobs["evaluate"] == 2
     assert not jobs.keys() & {*IMAGE_STAGES, "cluster", "calibrate"}
 
 
 def test_comments_and_docstrings_rerun_nothing(folder, checkout):
-    edit(checkout, "faces/align.py", '\n\n# A remark.\n"""More words."""\n')
+    edit_code(checkout, "faces/align.py", new='\n\n# A remark.\n"""More words."""\n')
     assert not pending(folder, home=checkout)
 
 
 def test_editing_the_aligner_reruns_embedding_unless_it_is_kept(folder, checkout):
-    edit(checkout, "faces/align.py")
+    edit_code(checkout, "faces/align.py")
     assert pending(folder, home=checkout)["embed"] == 1
     said = faceparity(folder, "run", "--dry-run", home=checkout)
-    assert "embed is out of date (mine-net-0): its code or code upstream changed" in said
+    assert (
+        "embed is out of date (mine/net/landmarks-centre-rgb): its code or code upstream changed"
+        in said
+    )
     change(folder, keep=["embed"])
     assert not pending(folder, home=checkout).keys() & IMAGE_STAGES
     faceparity(folder, "run", home=checkout)
-    assert "by the `keep` setting: embed" in (folder / "results/mine/report.html").read_text()
+    assert (
+        "by the `keep` setting: detect, embed" in (folder / "results/mine/report.html").read_text()
+    )
 
 
 def test_replacing_an_image_reruns_embedding_but_new_attributes_do_not(folder):
@@ -139,7 +138,7 @@ def test_replacing_an_image_reruns_embedding_but_new_attributes_do_not(folder):
 def test_any_stage_can_be_forced(folder, rule):
     jobs = pending(folder, "-R", rule)
     assert jobs[rule] >= 1
-    assert jobs["mine"] == 1
+    assert jobs["write_page"] == 1
     assert "read_dataset" not in jobs
 
 
@@ -149,6 +148,89 @@ def test_shards_and_cores_do_not_change_the_numbers(folder):
         faceparity(folder, "run", *arguments)
         after = pd.read_parquet(folder / "results/mine/predictions.parquet")
         pd.testing.assert_frame_equal(before, after, check_exact=True)
+
+
+def test_what_changes_no_number_reruns_nothing_under_snakemakes_own_triggers(built, tmp_path):
+    folder = shutil.copytree(built, tmp_path / "with its records")
+    (folder / "my photos/NOTES.txt").write_text("Taken in May.")
+    shutil.copy(next((folder / "my photos").rglob("*_0002.jpg")), folder / "my photos/cover.jpg")
+    for name in ("net.onnx", "my photos/pairs.txt", "my photos/people.csv"):
+        (folder / name).touch()
+    assert not pending(folder)
+    (folder / "link").symlink_to("my photos")
+    for root in (folder / "my photos", "./link/"):
+        change_config(
+            folder,
+            datasets={"mine": {"root": str(root)}},
+            models={"net": {"weights": str(folder / "net.onnx")}},
+        )
+        assert pending(folder).keys() <= {"write_page"}  # which shows the config
+
+
+def test_a_data_set_that_has_moved_keeps_its_faces_for_a_new_model(folder):
+    before = summary(folder)
+    (folder / "my photos").rename(folder / "elsewhere")
+    change_config(folder, datasets={"mine": {"root": "elsewhere"}})
+    assert not pending(folder).keys() & IMAGE_STAGES
+    faceparity(folder, "run", "-R", "embed")
+    assert summary(folder) == before
+
+
+def test_an_image_that_was_missing_is_noticed_when_it_comes(folder):
+    first, *_, last = sorted((folder / "my photos").rglob("*.jpg"))
+    shutil.copy(last, first.with_name(first.name.replace("0001.jpg", "0002.png")))
+    assert pending(folder).keys() >= IMAGE_STAGES
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "rule"),
+    [("my photos/people.csv", b",b", b",c", "score"), ("net.onnx", b"data", b"date", "embed")],
+)
+def test_an_edit_that_keeps_the_size_and_time_is_noticed(folder, name, old, new, rule):
+    status = (folder / name).stat()
+    (folder / name).write_bytes((folder / name).read_bytes().replace(old, new))
+    os.utime(folder / name, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert pending(folder, "--rerun-triggers", "mtime")[rule] == 1
+
+
+def test_a_result_from_the_future_does_not_hide_a_change(folder):
+    (scores,) = folder.glob("results/cache/studies/**/scores.parquet")
+    for path in scores.parent.glob("*.parquet"):
+        os.utime(path, (2**32, 2**32))
+    change(folder, max_lost_share=0.3)
+    assert pending(folder, "--rerun-triggers", "mtime")["score"] == 1
+
+
+@pytest.mark.parametrize(("version", "reruns"), [("99.0.0", 1), (None, 0)])
+def test_a_new_minor_version_of_a_library_reruns_what_uses_it(folder, checkout, version, reruns):
+    version = version or ".".join([*metadata.version("faiss-cpu").split(".")[:2], "99"])
+    (info := checkout / f"workflow/faiss_cpu-{version}.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: faiss-cpu\nVersion: {version}\n")
+    jobs = pending(folder, home=checkout)
+    assert (jobs["cluster"], jobs["embed"]) == (reruns, 0)
+
+
+def test_rewording_messages_reruns_nothing(folder, checkout):
+    for module, old in (
+        ("models/embedder.py", "Check its weights"),
+        ("datasets/locate.py", "None of the images"),
+        ("datasets/user_tables.py", "Keep one row for it"),
+        ("datasets/user_tables.py", "is not a label"),
+        ("stages/detect.py", "Device: "),
+        ("errors.py", "The disk is full"),
+    ):
+        edit_code(checkout, module, old, "Other words")
+    assert not pending(folder, home=checkout)
+
+
+def test_prune_spares_what_either_config_uses(folder):
+    (folder / "other.yaml").write_text("studies: {mine: {clusters: 2}}")
+    faceparity(folder, "run", "--configfile", "other.yaml")
+    assert "\n0 unused" in "\n" + faceparity(folder, "prune", "--configfile", "other.yaml")
+    (folder / "other.yaml").write_text("studies: {mine: null}")
+    removed = faceparity(folder, "prune", "--configfile", "other.yaml")
+    assert "kmeans-2-" in removed
+    assert not pending(folder).keys() & {*IMAGE_STAGES, "score", "cluster", "calibrate"}
 
 
 def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):

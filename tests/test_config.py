@@ -4,19 +4,24 @@ import subprocess
 import sys
 
 import pytest
-from faceparity.config.plan import make_plan
-from faceparity.config.planning.graph import upstream_of
 
+from faceparity.config.json_schema import user_schema
 from faceparity.config.load import load_config
-from faceparity.config.schema import Config
+from faceparity.config.project import Project
+from faceparity.config.registry import FORMATS
+from faceparity.datasets.dataset import Source
+from faceparity.datasets.drawn.crowd import Crowd
+from faceparity.datasets.drawn.layouts import LAYOUTS
 from faceparity.errors import FaceparityError
-from helpers import REPOSITORY
+from faceparity.plugins import load_plugin
+from helpers import REPOSITORY, pending, write_config
 
 LAYERS = [
     "arrays",
     "errors",
     "parallel",
     "progress",
+    "plugins",
     "store",
     "config",
     "metrics",
@@ -26,6 +31,7 @@ LAYERS = [
     "models",
     "training",
     "calibration",
+    "auditing",
     "report",
     "stages",
     "cli",
@@ -56,6 +62,11 @@ def test_entries_merge_by_field_and_null_removes():
     [
         ({"models": {"arcface": {"precision": "bfloat16"}}}, "`precision` does not apply"),
         ({"results": "out{1}"}, "results: Snakemake takes braces"),
+        (
+            {"models": {"arcface": {"mean": [1, 2]}}},
+            "arcface.mean: give one number, or a list of three",
+        ),
+        ({"models": {"arcface": {"std": [1, 0, 1]}}}, "arcface.std: give one number"),
         ({"sead": 1}, "sead: no such setting. Did you mean 'seed'"),
         ({"studies": {"x": {"run": {}}}}, "studies.x.run: no such setting. Did you mean 'runs'"),
         (
@@ -83,30 +94,59 @@ def test_mistakes_name_the_place_and_the_fix(settings, message):
         load_config(settings)
 
 
+def project_of(config):
+    return Project(load_config(config))
+
+
 def test_default_studies_follow_the_data_on_disk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert all(name.startswith("demo-") for name in make_plan({}).defaults)
+    assert project_of({}).default_studies() == ["demo-faircal", "demo-debface"]
+    assert project_of({"datasets": {"bfw": {"accept_terms": True}}}).default_studies() == [
+        "faircal"
+    ]
     (tmp_path / "data/bfw").mkdir(parents=True)
     for name in ("bfw.csv", "1.jpg"):
         (tmp_path / "data/bfw" / name).touch()
-    plan = make_plan({"studies": {"mine": {"runs": {"bfw": ["webface"]}}}})
-    assert plan.defaults == ["mine", "faircal"]
+    project = project_of({"studies": {"mine": {"runs": {"bfw": ["webface"]}}}})
+    assert project.default_studies() == ["mine", "faircal"]
+    (skipped,) = project.study("faircal").skipped
+    assert skipped.startswith("There is no rfw in data/rfw: ask for it at")
+
+
+def test_a_users_own_mirror_of_bfw_needs_no_terms(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mirror = {"bfw.zip": {"url": "https://example.org/bfw.zip", "sha256": "a" * 64}}
     assert (
-        plan.studies["faircal"].skipped[0].startswith("There is no rfw in data/rfw: ask for it at")
+        project_of({"datasets": {"bfw": {"downloads": mirror}}}).data.origin("bfw") == "downloads"
     )
+    assert project_of({}).data.origin("bfw") is None
 
 
 def test_lfw_is_not_downloaded_for_precomputed_embeddings_of_local_pairs(tmp_path):
     for name in ("pairs.txt", "e.parquet"):
         (tmp_path / name).touch()
-    model = {"kind": "precomputed", "embeddings": str(tmp_path / "e.parquet")}
-    plan = make_plan({"datasets": {"lfw": {"root": str(tmp_path)}}, "models": {"webface": model}})
-    assert "download" not in {step.stage for step in upstream_of(plan.study("lfw").sources)}
+    model = {"kind": "precomputed", "embeddings": "e.parquet"}
+    write_config(tmp_path, {"datasets": {"lfw": {"root": "."}}, "models": {"webface": model}})
+    jobs = pending(tmp_path, "lfw")
+    assert (jobs["read_dataset"], jobs["download"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "trainings",
+    [
+        {"a": {"dataset": "demo-bupt", "labellers": {"age": "a"}}},
+        {"a": {"dataset": "demo-bupt", "objective": "demoid", "base": "a"}},
+        {n: {"dataset": "demo-bupt", "backbone": "frozen", "base": b} for n, b in ("ab", "ba")},
+    ],
+)
+def test_a_model_that_depends_on_itself_is_named(trainings):
+    project = project_of({"trainings": trainings, "studies": {"s": {"runs": {"demo-bfw": "a"}}}})
+    assert "depends on itself" in str(project.obstacle("s"))
 
 
 def test_the_shipped_json_schema_is_current():
     shipped = json.loads((REPOSITORY / "workflow/schemas/config.schema.json").read_text())
-    assert shipped == Config.model_json_schema()
+    assert shipped == user_schema()
 
 
 def test_a_package_imports_only_the_layers_below_it():
@@ -125,10 +165,13 @@ def test_a_package_imports_only_the_layers_below_it():
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("config.session", {"numpy", "pandas", "pyarrow", "torch"}),
+        (
+            "config.adoption config.console config.outputs config.reruns config.session",
+            {"numpy", "pandas", "pyarrow", "torch"},
+        ),
         (
             "stages.calibrate stages.evaluate stages.summarise report.study_page "
-            "calibration.methods.agenda",
+            "calibration.methods.agenda cli.audit",
             {"torch"},
         ),
     ],
@@ -143,14 +186,24 @@ def test_light_layers_stay_light(modules, unwanted):
     )
 
 
-def test_bfloat16_has_embeddings_of_its_own_and_shares_the_detection(tmp_path):
+def test_bfloat16_has_embeddings_of_its_own(tmp_path):
     (tmp_path / "face.jpg").touch()
-    keys = {}
+    settings = {}
     for precision in (None, "float32", "bfloat16"):
         config = {"datasets": {"lfw": {"root": str(tmp_path)}}}
-        plan = make_plan(config | {"models": {"webface": {"precision": precision}}})
-        steps = plan.graph.steps.values()
-        keys[precision] = {s.stage: s for s in steps if s.label in ("lfw-0", "lfw-webface-0")}
-    assert keys[None]["embed"].key == keys["float32"]["embed"].key != keys["bfloat16"]["embed"].key
-    assert keys["bfloat16"]["embed"].settings["options"]["precision"] == "bfloat16"
-    assert keys["bfloat16"]["detect"].key == keys[None]["detect"].key
+        project = project_of(config | {"models": {"webface": {"precision": precision}}})
+        settings[precision] = project.models.job_settings(*project.study("lfw").embeddings)
+    assert settings[None] == settings["float32"] != settings["bfloat16"]
+    assert settings["bfloat16"]["options"]["precision"] == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    "form", [name for name in LAYOUTS if FORMATS[name].tables or not FORMATS[name].from_names]
+)
+def test_every_table_that_a_reader_opens_is_in_the_fingerprint(tmp_path, form):
+    LAYOUTS[form](Crowd(80, 2, [1] * 4, [0]), tmp_path)
+    (tmp_path / "NOTES.txt").touch()
+    data = project_of({"datasets": {"mine": {"format": form, "root": str(tmp_path)}}}).data
+    opened = set(load_plugin(data.format("mine").reader)(Source(tmp_path)).sources)
+    counted = {tmp_path / name for name in data.found_tables("mine")}
+    assert counted - set(tmp_path.rglob("*.rec")) == opened

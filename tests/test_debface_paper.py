@@ -5,23 +5,26 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from faceparity.config.plan import make_plan
 from PIL import Image
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from faceparity.config.load import load_config
+from faceparity.config.project import Project
 from faceparity.report.debface.findings import published
 from helpers import SHARED, needs_shared
 
 
-def cached(smoke, stage, label, ending=""):
-    (path,) = (smoke / "results/cache" / stage).glob(f"{label}-{'?' * 24}{ending}.parquet")
-    return pd.read_parquet(path)
+def cached(smoke, name):
+    return pd.read_parquet(smoke / f"results/cache/{name}.parquet")
+
+
+def embeddings(smoke, dataset, model, names, crop="landmarks-centre"):
+    table = cached(smoke, f"{dataset}/embeddings/{model}/{crop}/0")
+    return np.stack(table.set_index("image").embedding[names])
 
 
 def unit(smoke, dataset, model, names):
-    vectors = np.stack(
-        cached(smoke, "embed", f"{dataset}-{model}-0").set_index("image").embedding[names]
-    )
+    vectors = embeddings(smoke, dataset, model, names)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
 
 
@@ -47,7 +50,7 @@ def test_everything_is_built_and_labelled(smoke):
 
 
 def test_table_1(smoke):
-    pool = cached(smoke, "assemble", "demo-debface-test")
+    pool = cached(smoke, "studies/demo-debface/pools/test")
     vectors, person = (
         unit(smoke, "demo-agedb", "demo-debface", pool.image),
         pool.identity.to_numpy(),
@@ -60,11 +63,7 @@ def test_table_1(smoke):
             if same.sum() >= 50 and not same.all():
                 yield 100 * roc_auc_score(same, (vectors[first] * vectors[second]).sum(axis=1))
 
-    logits = np.stack(
-        cached(smoke, "embed", "demo-agedb-demo-debface-logits-0")
-        .set_index("image")
-        .embedding[pool.image]
-    )
+    logits = embeddings(smoke, "demo-agedb", "demo-debface", pool.image, "landmarks-centre-logits")
     right = (pool.gender == np.array(["X", "Y"])[logits[:, :2].argmax(axis=1)]).groupby(pool.race)
     row = this_run(smoke, 1).loc["debface"]
     assert [row["all"], row.gender] == pytest.approx(
@@ -77,7 +76,7 @@ def test_table_1(smoke):
 
 
 def scored(smoke, dataset, model):
-    images, pairs = (cached(smoke, "read_dataset", dataset, ending) for ending in (".images", ""))
+    images, pairs = (cached(smoke, f"{dataset}/{name}") for name in ("images", "pairs"))
     vectors = unit(smoke, dataset, model, images.image)
     if "template" in images:
         pooled = (
@@ -123,7 +122,7 @@ def test_tables_4_and_s5(smoke):
     )
     assert np.isnan(table["ijbc_0.0001"]["demoid"])
 
-    images = cached(smoke, "read_dataset", "demo-fgnet", ".images")
+    images = cached(smoke, "demo-fgnet/images")
     vectors, person = (
         unit(smoke, "demo-fgnet", "demo-debface", images.image),
         images.identity.to_numpy(),
@@ -157,9 +156,9 @@ def test_the_real_study_builds_what_its_data_allows(tmp_path, monkeypatch):
     ):
         (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    plan = make_plan({})
-    assert plan.defaults == ["faircal", "debface"]
-    assert "There is no ijbc in data/ijbc." in plan.studies["debface"].skipped
+    project = Project(load_config({}))
+    assert project.default_studies() == ["faircal", "debface"]
+    assert "There is no ijbc in data/ijbc." in project.study("debface").skipped
 
 
 @needs_shared
@@ -178,6 +177,7 @@ def test_each_published_row_is_a_line_of_the_paper(table):
             if value and not isinstance(value, str)
             for n in np.ravel(value)
         ]
+        assert numbers
         assert any(
             [n for n in line if n in numbers][-len(numbers) :] == numbers for line in lines
         ), name

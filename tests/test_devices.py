@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from faceparity.config.stages import STAGES
 
 from faceparity.cli import gpu_locks
 from faceparity.config import threads
+from faceparity.config.home import STAGES
 from faceparity.config.schema import Config
 from faceparity.errors import FaceparityError
 from faceparity.faces.detect import Detector
@@ -162,8 +162,8 @@ def test_detection_batches_shrink():
     ("device", "count", "each"), [("auto", 0, 4), ("auto", 2, 16), ("cpu", 2, 4)]
 )
 def test_the_cores_go_to_the_shards_that_can_run(monkeypatch, device, count, each):
-    monkeypatch.setattr(threads, "_likely_cards", lambda: count)
-    assert threads.image_threads(Config(device=device, shards=8), 32) == each
+    monkeypatch.setattr(threads, "likely_gpus", lambda: count)
+    assert threads.image_threads(Config(device=device, shards=8), 8, 32) == each
 
 
 def test_every_job_declares_its_needs_and_asks_for_a_gpu_if_it_takes_one(tmp_path):
@@ -172,9 +172,15 @@ def test_every_job_declares_its_needs_and_asks_for_a_gpu_if_it_takes_one(tmp_pat
     needs = {
         job.partition(":")[0]: job.partition("resources: ")[2].partition("\n")[0] for job in jobs
     }
-    stages = needs.keys() & STAGES.keys()
+    stages = needs.keys() & STAGES
     assert all("mem_mb=" in needs[stage] and "runtime=" in needs[stage] for stage in stages)
-    assert {s for s in stages if "gpu=1" in needs[s]} == {s for s in STAGES if STAGES[s].gpu}
+    assert {s for s in stages if "gpu=1" in needs[s]} == {
+        "detect",
+        "embed",
+        "train",
+        "learn",
+        "decode",
+    }
 
 
 def test_the_slurm_profile_keeps_the_default_ones_settings():
@@ -183,4 +189,4 @@ def test_the_slurm_profile_keeps_the_default_ones_settings():
         for name in ("default", "slurm")
     )
     assert usual.items() <= slurm.items()
-    assert slurm["set-threads"].keys() <= STAGES.keys()
+    assert slurm["set-threads"].keys() <= set(STAGES)

@@ -1,16 +1,22 @@
 """The manual's examples and links."""
 
+import json
 import re
 import shlex
+import subprocess
+import sys
 
+import jsonschema
+import numpy as np
 import pytest
 import yaml
-from faceparity.config.stages import STAGES
 
-from faceparity.config.load import load_config
-from helpers import REPOSITORY, faceparity, synthetic_people, write_synthetic
+from faceparity.config.home import STAGES
+from faceparity.config.load import defaults, load_config
+from helpers import REPOSITORY, environment, faceparity, synthetic_people, write_synthetic
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+SCHEMA = json.loads((REPOSITORY / "workflow/schemas/config.schema.json").read_text())
 
 
 def blocks(page, language):
@@ -29,7 +35,27 @@ def test_links_lead_somewhere_and_configs_are_valid(page, tmp_path, monkeypatch)
     (tmp_path / "photos").mkdir()
     for block in blocks(page, "yaml"):
         given = yaml.safe_load(block)
-        assert given.keys() <= load_config(given).config.model_fields_set
+        load_config(given)
+        jsonschema.validate(given, SCHEMA)
+
+
+def test_the_schema_accepts_the_shipped_configs_and_their_commented_examples():
+    template = (REPOSITORY / "config.yaml").read_text()
+    examples = re.sub(r"^# (?=\w+:$|  )", "", template, flags=re.MULTILINE)
+    smoke = (REPOSITORY / "tests/smoke.yaml").read_text()
+    assert "studies" in yaml.safe_load(examples)
+    for config in (defaults(), *map(yaml.safe_load, (template, examples, smoke))):
+        jsonschema.validate(config, SCHEMA)
+    jsonschema.validate({"studies": {"lfw": None}, "models": {"webface": {"sha256": None}}}, SCHEMA)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{"sead": 1}, {"studies": {"lfw": {"cluster": 2}}}, {"models": {"arcface": {"mean": [1, 2]}}}],
+)
+def test_the_schema_rejects_wrong_settings(config):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(config, SCHEMA)
 
 
 def test_saving_and_applying_a_calibrator_work_as_written(tmp_path, monkeypatch):
@@ -51,11 +77,16 @@ def test_saving_and_applying_a_calibrator_work_as_written(tmp_path, monkeypatch)
     with pytest.warns(UserWarning, match="too few|match a person"):
         exec(blocks(page, "python")[0], names)
     for matches in (decisions, names["matches"]):
-        assert (matches == pairs.label).mean() > 0.8
+        accepted = np.array(matches)
+        assert accepted[pairs.label == 0].mean() <= 0.002
+        assert accepted[pairs.label == 1].mean() > 0.1
 
 
-def test_the_architecture_page_names_every_stage_and_package():
+def test_the_architecture_page_has_the_rules_graph_and_every_package():
     page = REPOSITORY / "docs/architecture.md"
-    assert set(re.findall(r"\w+", blocks(page, "mermaid")[0])) - {"graph", "LR"} == set(STAGES)
+    script = REPOSITORY / "docs/draw_graph.py"
+    drawn = subprocess.check_output([sys.executable, script], text=True, env=environment())
+    assert blocks(page, "mermaid") == [drawn]
+    assert set(re.findall(r"\w+", drawn)) - {"graph", "LR"} == set(STAGES)
     packages = {path.parent.name for path in REPOSITORY.glob("workflow/faceparity/*/__init__.py")}
     assert set(re.findall(r"^  (\w+)/", page.read_text(), re.MULTILINE)) == packages

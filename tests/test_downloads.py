@@ -153,7 +153,7 @@ def test_a_whole_tar_file_of_unknown_length_is_kept(plan, name, mode):
 
 
 def test_progress_reaches_the_terminal(plan, monkeypatch, caplog):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(progress, "LONGEST_WAIT", 0)
     with caplog.at_level(progress.NOTICE):
         plan.download()
     assert all(f" {done}/3 " in caplog.text for done in (1, 2, 3))

@@ -19,6 +19,7 @@ from faceparity.report.faircal.violins import nearest_threshold
 from faceparity.report.render import as_frame, as_html, as_latex, as_markdown, write_formats
 from faceparity.report.results import Results
 from faceparity.report.table import Row, Table, columns, words
+from faceparity.report.titles import read_caption
 from faceparity.report.verdicts import verdicts
 from helpers import SHARED, faceparity, needs_shared, pending, write_config, write_synthetic
 
@@ -102,10 +103,10 @@ def test_table_1_sums_snakemakes_benchmarks(study):
         return sum(pd.read_csv(file, sep="\t").s.sum() for file in files)
 
     assert seconds["demo-bfw", "embeddings"] == pytest.approx(
-        total("detect/demo-bfw-*", "embed/demo-bfw-demo-c-*")
+        total("detect/demo-bfw/*", "embed/demo-bfw/demo-c/*/*")
     )
     assert seconds["demo-rfw", "fsn"] == pytest.approx(
-        total("*/demo-rfw-demo-b-fsn-*", "cluster/demo-rfw-demo-b-kmeans-*")
+        total("*/*/demo-rfw/demo-b/*/fsn/*", "cluster/*/demo-rfw/demo-b/*/kmeans-*")
     )
 
 
@@ -129,12 +130,31 @@ def test_one_cluster_in_the_sweep_is_the_baseline(study):
     baseline = pd.read_csv(study / "summary.csv").query(
         "dataset == 'demo-bfw' and model == 'demo-c' and method == 'baseline' and metric == 'auroc'"
     )
+    assert len(sweep) == 2
     assert sweep["mean"].tolist() == pytest.approx(2 * baseline["mean"].tolist())
 
 
 def test_snakemakes_own_report_has_the_captions(smoke):
     faceparity(smoke, "run", "--report", "snakemake.html")
-    assert "Kolmogorov-Smirnov" in (smoke / "snakemake.html").read_text()
+    page = (smoke / "snakemake.html").read_text()
+    assert "Kolmogorov-Smirnov" in page
+    assert read_caption("faircal", "figure_3")[1][:30] in page
+
+
+def test_betacal_is_compared_with_the_default_fit(study):
+    found = pd.read_csv(study / "libraries.csv").set_index(["dataset", "method"])
+    assert (len(found), set(found.library)) == (4, {"betacal"})
+    fits = study.parent / "cache/studies/demo-faircal/demo-bfw/demo-c/reproduction/faircal"
+    default, library = (
+        pd.read_parquet(fits / f"k3-seed0-{name}/metrics.parquet")
+        .groupby(["attribute", "metric"], dropna=False)
+        .value.mean()
+        for name in ("beta", "betacal")
+    )
+    largest = (library - default).abs().max()
+    assert abs(found.difference["demo-bfw", "faircal"]) == pytest.approx(largest)
+    assert largest > 0
+    assert "PyCave was not run" in (study / "report.html").read_text()
 
 
 def compile_latex(folder, tables):
@@ -182,6 +202,11 @@ def test_with_one_data_set_the_other_half_is_marked_as_having_no_data(tmp_path):
     assert table.loc["rfw", ["note", "auroc_ours"]].tolist() == ["no data", 84.46]
     assert np.isnan(table.auroc["rfw"])
     assert table.auroc["mine"] > 80
+    agenda = pd.read_csv(tmp_path / "results/faircal/tables/table_5.csv").query(
+        "method == 'agenda'"
+    )
+    assert (agenda.note.tolist(), agenda.auroc.count()) == (["no data", "not run"], 0)
+    assert "| not run |" in (tmp_path / "results/faircal/tables/table_5.md").read_text()
 
 
 def results_of(values, protocol="reproduction", **run):
@@ -222,7 +247,7 @@ def results_of(values, protocol="reproduction", **run):
             for fold, value in enumerate(np.broadcast_to(by_fold, 5))
         )
         .astype({"attribute": "str"})
-        .assign(dataset="rfw", model="webface", protocol=protocol, seed=0, clusters=100)
+        .assign(dataset="rfw", model="webface", protocol=protocol, seed=0, clusters=100, library="")
     )
     about = {"runs": [real | run], "seed": 0, "clusters": 100, "methods": {m: m for m, _ in values}}
     about["protocols"] = {protocol: {"fold_ddof": 1, "calibration_groups": "main"}}

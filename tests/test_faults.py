@@ -1,6 +1,5 @@
 """Kills, damaged files and full disks."""
 
-import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -9,15 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from faceparity.models.source import checked_weights
-from faceparity.store.job import Job
 from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import save_file
 
 from faceparity.calibration.saving import load_state, save_state
 from faceparity.datasets.drawn.crowd import Crowd
 from faceparity.datasets.drawn.layouts import write_lfw
-from faceparity.errors import FaceparityError, mistakes_exit
+from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.models.weights import load_tensors, save_tensors
 from faceparity.store.atomic import remove
 from faceparity.store.spreadsheet import write_csv
@@ -32,6 +29,7 @@ def test_a_run_killed_in_every_stage_ends_the_same_and_repeats_no_finished_job(t
     training = {"objective": "baseface", "backbone": "small", "dimensions": 8, "batch_size": 16}
     config = {
         "shards": 2,
+        "full_log": True,
         "datasets": {"mine": {"format": "lfw", "root": "photos"}},
         "trainings": {"net": training | {"dataset": "mine", "epochs": 2, "learning_rate": 0.01}},
         "studies": {"mine": {"runs": {"mine": ["net"]}, "methods": ["faircal"], "clusters": 3}},
@@ -41,7 +39,7 @@ def test_a_run_killed_in_every_stage_ends_the_same_and_repeats_no_finished_job(t
     write_config(tmp_path, config)
 
     killed = kill_in_every_stage(tmp_path, tmp_path / "whole", seed=0)
-    assert killed == {path.name for path in (tmp_path / "whole/logs").iterdir()}
+    assert killed == {path.name for path in (tmp_path / "whole/logs").iterdir()} - {"conclude"}
     assert killed >= {
         "unpack",
         "detect",
@@ -92,34 +90,22 @@ def test_a_calibrator_without_a_checksum_still_loads(tmp_path):
     assert load_state(tmp_path / "c") == {"centres": [1]}
 
 
-def test_a_damaged_table_or_page_in_the_cache_is_not_published(tmp_path):
+def test_a_damaged_table_in_the_cache_is_not_published(tmp_path):
     config = write_synthetic(tmp_path)
     config["studies"]["mine"]["methods"] = ["baseline"]
     write_config(tmp_path, config)
     faceparity(tmp_path, "run")
     public = tmp_path / "results/mine/summary.csv"
     expected = public.read_bytes()
-    (table,) = tmp_path.glob("results/cache/summarise/*/summary.csv")
-    (page,) = tmp_path.glob("results/cache/write_page/*.html")
-    for file, result in ((table, table.parent), (page, page)):
-        file.write_bytes(file.read_bytes()[:200])
-        public.unlink()
-        said = faceparity(tmp_path, "run", status=2)
-        assert f"{result.name} is damaged ({file.name} has changed)" in said
-        assert not public.exists()
-        remove(result)
-        faceparity(tmp_path, "run")
-        assert public.read_bytes() == expected
-
-
-def test_a_download_that_changed_in_the_cache_is_named(tmp_path):
-    digest = hashlib.sha256(b"weights").hexdigest()
-    (path := tmp_path / f"{digest[:12]}-key.download").write_bytes(b"weights")
-    job = Job("embed", {}, {"weights": [path]}, {})
-    assert checked_weights(job) == (path, digest)
-    path.write_bytes(b"weigh")
-    with pytest.raises(FaceparityError, match="download is damaged"):
-        checked_weights(job)
+    table = tmp_path / "results/cache/studies/mine/summary.files/summary.csv"
+    table.write_bytes(expected[:200])
+    public.unlink()
+    said = faceparity(tmp_path, "run", status=2)
+    assert "summary.files is damaged (summary.csv has changed)" in said
+    assert not public.exists()
+    remove(table.parent)
+    faceparity(tmp_path, "run")
+    assert public.read_bytes() == expected
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
@@ -134,7 +120,7 @@ def test_a_download_that_changed_in_the_cache_is_named(tmp_path):
 )
 def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, write, capsys):
     (tmp_path / f".partial-{os.getpid()}-out").symlink_to("/dev/full")
-    with pytest.raises(SystemExit, match="2"), mistakes_exit():
+    with pytest.raises(SystemExit, match="2"), exit_on_error():
         write(tmp_path / "out")
     assert capsys.readouterr().err == "Error: The disk is full. Free some space and run again.\n"
     assert list(tmp_path.iterdir()) == []

@@ -4,11 +4,12 @@ import torch
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from faceparity.calibration.comparator import fairness_penalty
-from faceparity.calibration.method import Options
+from faceparity.calibration.cross_validation import cross_validate
+from faceparity.calibration.method import Method, Options
 from faceparity.calibration.methods.fsn import nearest_threshold
 from faceparity.calibration.methods.gst import Gst
 from faceparity.config.registry import METHODS
-from faceparity.metrics.predictions import Variant
+from faceparity.metrics.predictions import Prediction, Variant
 from helpers import comparisons, held_out, metrics_of, synthetic_people
 
 IMAGES, VECTORS, PAIRS = synthetic_people()
@@ -156,3 +157,22 @@ def test_ftcs_penalty_is_the_double_sum():
         if labels[i] == labels[j] and min(groups[i], groups[j]) >= 0
     )
     torch.testing.assert_close(fairness_penalty(logits, labels, groups), expected)
+
+
+def test_a_method_cannot_tell_a_test_pairs_label_from_the_identities():
+    class Cheat(Method):
+        @classmethod
+        def fit(cls, pairs, labels, options):
+            fitted, person = cls(), pairs.images.identity
+            assert ((person[pairs.first] == person[pairs.second]) == labels).all()
+            fitted.remembered = person
+            return fitted
+
+        def predict(self, pairs):
+            same = [
+                p[pairs.first] == p[pairs.second] for p in (self.remembered, pairs.images.identity)
+            ]
+            return Prediction(np.any(same, axis=0) * 1.0, np.full(len(pairs.score), 0.5))
+
+    result = cross_validate(Cheat, comparisons(IMAGES, PAIRS, VECTORS), Options())
+    assert roc_auc_score(PAIRS.label, result.predictions[Variant()].score) == 0.5

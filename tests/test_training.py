@@ -265,7 +265,7 @@ def test_a_frozen_model_trains_on_two_processes_and_its_published_weights_embed_
     (exported,) = onnxruntime.InferenceSession(
         tmp_path / "results/models/head.onnx", providers=["CPUExecutionProvider"]
     ).run(None, {"data": vectors})
-    embedded = pd.read_parquet(next((tmp_path / "results/cache/project").glob("*.parquet")))
+    embedded = pd.read_parquet(tmp_path / "results/cache/mine/embeddings/head/projected/0.parquet")
     np.testing.assert_allclose(exported, np.stack(embedded.embedding), atol=1e-4)
     assert load_model(tmp_path / "results/models/head.safetensors").architecture.blocks == [
         "site",
@@ -329,6 +329,6 @@ def test_probes_find_an_attribute_and_are_not_fooled_by_identity():
     vectors, table = people(300, 0)
     test = held_out_people(table.identity, 0.2, 0)
     assert (test.sum(), set(table.identity[test]) & set(table.identity[~test])) == (360, set())
-    assert all(found["accuracy"] > 90 for found in probe(vectors, table.race, test, 0))
+    assert [found["accuracy"] > 90 for found in probe(vectors, table.race, test, 0)] == [True] * 2
     arbitrary = pd.Series(np.random.default_rng(9).integers(2, size=300)[table.identity])
-    assert all(found["balanced"] < 68 for found in probe(vectors, arbitrary, test, 0))
+    assert [found["balanced"] < 68 for found in probe(vectors, arbitrary, test, 0)] == [True] * 2

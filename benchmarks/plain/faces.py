@@ -4,21 +4,31 @@ python -m benchmarks.plain.faces PICTURES OUT WEIGHTS...
 """
 
 import sys
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from facenet_pytorch import MTCNN, InceptionResnetV1
 from PIL import Image
 
+from faceparity.store.state_dicts import read_state_dict
+
 BATCH = 32
+
+
+def library_mtcnn() -> MTCNN:
+    """From torch 2.16 on, it can only load the files in its own wheel as trusted ones."""
+    with patch("torch.load", partial(torch.load, weights_only=False)):
+        return MTCNN()
 
 
 @torch.inference_mode()
 def embed(files: list[Path], weights: str) -> np.ndarray:
     """A row of zeros for a picture without a face."""
-    detector, network = MTCNN(), InceptionResnetV1().eval()
-    network.load_state_dict(torch.load(weights, weights_only=True), strict=False)
+    detector, network = library_mtcnn(), InceptionResnetV1().eval()
+    network.load_state_dict(read_state_dict(Path(weights)), strict=False)
     vectors = np.zeros((len(files), 512), np.float32)
     for start in range(0, len(files), BATCH):
         crops = detector([Image.open(file).convert("RGB") for file in files[start : start + BATCH]])

@@ -13,9 +13,14 @@ log = logging.getLogger(__name__)
 
 
 class Progress:
+    _first_started = _last_line = 0.0
+    """Of the whole process, whose folds each have a `Progress` of their own."""
+
     def __init__(self, total: int, unit: str, done: int = 0) -> None:
         self.total, self.unit, self.done, self.initial = total, unit, done, done
-        self.started = self.reported = time.monotonic()
+        self.started = time.monotonic()
+        if not Progress._first_started:
+            Progress._first_started = Progress._last_line = self.started
 
     @property
     def rate(self) -> float:
@@ -24,11 +29,11 @@ class Progress:
     def advance(self, count: int = 1, detail: str = "") -> None:
         self.done += count
         now = time.monotonic()
-        due = now - self.reported >= min(
-            max(FIRST_WAIT, self.reported - self.started), LONGEST_WAIT
-        )
+        wait = min(max(FIRST_WAIT, self._last_line - self._first_started), LONGEST_WAIT)
+        due = now - self._last_line >= wait
+        if due:
+            Progress._last_line = now
         if due or self.done == self.total:
-            self.reported = now
             line = tqdm.format_meter(
                 self.done,
                 self.total,

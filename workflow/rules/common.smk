@@ -1,4 +1,4 @@
-# What every rule shares: its command, its settings, and the check of whether it must run again.
+# What all jobs share: a command, settings, and the check of whether they must run again.
 
 import json
 import os
@@ -10,7 +10,7 @@ from snakemake.settings.types import DeploymentMethod
 
 from faceparity.config import console, home, outputs, threads as thread_counts
 from faceparity.config.code import stage_digest
-from faceparity.config.fingerprints import one_spelling
+from faceparity.config.fingerprints import one_spelling, without_braces
 from faceparity.config.load import load_config
 from faceparity.config.project import Project
 from faceparity.config.registry import METHODS
@@ -84,7 +84,7 @@ def users_file(path):
     """A file that the config names. Its content is in the settings, so its time does not count."""
     if path is None:
         return []
-    path = one_spelling(path)
+    path = without_braces(one_spelling(path), project.cache)
     return ancient(str(path if project.results == RESULTS else path.absolute()))
 
 
@@ -108,14 +108,14 @@ def settings_of(stage):
 def command_of(stage):
     def command(wildcards):
         code = stage_digest(stage, settings_as_dict(stage, wildcards))
-        flags = [f"--label={'/'.join(wildcards)}", f"--results={project.results}", f"--code={code}"]
+        flags = [f"--label={os.sep.join(wildcards)}", f"--results={project.results}", f"--code={code}"]
         return shlex.join([sys.executable, "-m", "faceparity", "stage", stage, *flags])
 
     return untracked(command)
 
 
 def is_current(stage, wildcards):
-    label = "/".join(value for name, value in wildcards.items() if name != "shard")
+    label = str(Path(*(value for name, value in wildcards.items() if name != "shard")))
     result = outputs_of(stage, wildcards)[0]
     with exit_on_error():
         return reruns.is_current(stage, settings_as_dict(stage, wildcards), result, label)
@@ -125,6 +125,11 @@ def when_changed(stage):
     """An input that is newer than the job's result if its settings, data or code have changed."""
     clock = str(CACHE / CLOCK)
     return lambda wildcards: ancient(clock) if is_current(stage, wildcards) else clock
+
+
+def is_a_run():
+    """Or a dry run, as against a graph, a summary or a report."""
+    return workflow.execution_settings is not None
 
 
 def study_of(name):

@@ -1,4 +1,4 @@
-# Input functions: which rule's output a job takes, where that depends on the config.
+# Input functions, for where the config decides which output a job takes.
 
 from faceparity.config.calibration_study import Run
 from faceparity.config.debface_study import DebFaceStudy
@@ -133,8 +133,7 @@ def inputs_of_training(wildcards):
     is_done = is_current("train", wildcards) and all(
         map(Path.exists, outputs_of("train", wildcards))
     )
-    is_a_run = workflow.execution_settings is not None  # and not a graph, summary or report
-    if is_done and is_a_run and not is_forced("train", "pack", "label"):
+    if is_done and is_a_run() and not is_forced("train", "pack", "label"):
         # Snakemake takes a file as given if its job lacks an input, so nothing upstream can redo
         # days of work. With `ancient` inputs it would overlook changes downstream of the job.
         return {"nothing": str(CACHE / f"trainings/{name}/is-already-trained")}
@@ -186,7 +185,7 @@ def clusters_of_fit(wildcards):
 
 
 def points_for_pycave(wildcards):
-    if not (has_conda or is_current("cluster_pycave", wildcards)):
+    if is_a_run() and not (has_conda or is_current("cluster_pycave", wildcards)):
         with exit_on_error():
             raise FaceparityError(
                 "`clustering: pycave` runs in an environment of its own. Install conda and add "
@@ -298,7 +297,7 @@ def results_as_flags(wildcards, input):
     for name, files in input.items():
         if name != "changed":
             flags += [
-                "--" + name.replace("_", "-"),
+                f"--{name.replace('_', '-')}",
                 *([files] if isinstance(files, str) else files),
             ]
     return flags

@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import deepcopy
 from dataclasses import is_dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +17,7 @@ from faceparity.errors import FaceparityError, refusals_explained
 from faceparity.progress import NOTICE
 from faceparity.stages import CheckedOutput, Output
 from faceparity.store.atomic import remove_partial
-from faceparity.store.files import ERROR_FILE
+from faceparity.store.files import ERROR_FILE, LINKS
 from faceparity.store.records import Record, checksums_of, record_path, verify, write_record
 
 SHARED_FLAGS = ("settings", "device", "threads", "code")
@@ -26,6 +27,11 @@ NOT_FOR_THE_STAGE = ("fingerprints", "modules")
 def _parameters(function: Any) -> dict[str, Any]:
     hints = get_type_hints(function, include_extras=True)
     return {name: hint for name, hint in hints.items() if name != "return"}
+
+
+def _path(text: str) -> Path:
+    path = Path(text)
+    return path.parent / path.readlink() if path.parent.name == LINKS else path
 
 
 def _parser(stage: str, flags: dict[str, Any]) -> argparse.ArgumentParser:
@@ -42,9 +48,9 @@ def _parser(stage: str, flags: dict[str, Any]) -> argparse.ArgumentParser:
         if get_origin(hint) is list:
             parser.add_argument(flag, nargs="*", type=get_args(hint)[0], default=[])
         elif hint == Path | None:
-            parser.add_argument(flag, nargs="?", type=lambda text: Path(text) if text else None)
+            parser.add_argument(flag, nargs="?", type=lambda text: _path(text) if text else None)
         else:
-            parser.add_argument(flag, type=Path, required=True)
+            parser.add_argument(flag, type=_path, required=True)
     return parser
 
 
@@ -85,7 +91,7 @@ def _call(function: Callable[..., str | None], given: argparse.Namespace) -> str
     for name, hint in _parameters(function).items():
         if name == "settings":
             own = {k: v for k, v in given.settings.items() if k not in NOT_FOR_THE_STAGE}
-            values[name] = hint(**own)
+            values[name] = hint(**deepcopy(own))  # the record must hold them as they came
         elif is_dataclass(hint) and isinstance(hint, type):
             values[name] = hint(**{field: getattr(given, field) for field in _parameters(hint)})
         else:

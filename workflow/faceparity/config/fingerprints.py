@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from faceparity.errors import FaceparityError
 from faceparity.store.atomic import sha256
-from faceparity.store.files import PACKS, stamp
+from faceparity.store.files import LINKS, PACKS, stamp
 
 
 def digest(value: Any) -> str:
@@ -25,6 +26,17 @@ def one_spelling(path: Path) -> Path:
     """The same text however the config spells the folder, since Snakemake compares it."""
     whole, here = path.parent.resolve() / path.name, Path.cwd().resolve()
     return whole.relative_to(here) if whole.is_relative_to(here) else whole
+
+
+def without_braces(path: Path, cache: Path) -> Path:
+    """Snakemake takes braces for wildcards, so such a file gets a link that the stage follows."""
+    if "{" not in str(path):
+        return path
+    link = (cache / LINKS / digest(str(path))).absolute()
+    link.parent.mkdir(parents=True, exist_ok=True)
+    if not link.is_symlink():
+        link.symlink_to(os.path.relpath(path.parent.resolve() / path.name, link.parent.resolve()))
+    return one_spelling(link)
 
 
 def find_file(name: str, place: str, root: Path = Path()) -> Path:

@@ -1,6 +1,7 @@
-"""The JSON schema of a user's config.yaml. `make docs` writes it to workflow/schemas/."""
+"""The JSON schema of a user's config.yaml. `make schema` writes it to workflow/schemas/."""
 
 import json
+import re
 from typing import Any
 
 from faceparity.config.schema import Config
@@ -36,4 +37,6 @@ def user_schema() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(user_schema(), indent=2))
+    # A list of plain values reads best on one line.
+    text = json.dumps(user_schema(), indent=2)
+    print(re.sub(r"\[\n[^][{}]*\]", lambda found: json.dumps(json.loads(found[0])), text))

@@ -15,7 +15,6 @@ from typing import Any
 
 from faceparity.config.code import stage_digest
 from faceparity.config.project import Project
-from faceparity.store.atomic import atomic
 from faceparity.store.files import RESULTS_MARKER
 from faceparity.store.records import Record, read_record, recorded_results, records_behind
 
@@ -30,8 +29,8 @@ class Reruns:
 
     def set_clock(self) -> None:
         # With new content each time: Snakemake ignores a newer file that has its old checksum.
-        with atomic(self.clock) as scratch:
-            scratch.write_text(str(time.time_ns()))
+        self.clock.parent.mkdir(parents=True, exist_ok=True)
+        self.clock.write_text(str(time.time_ns()))
         (self.project.results / RESULTS_MARKER).touch()
 
     @cached_property

@@ -7,7 +7,7 @@ import torch
 from facenet_pytorch import ONet, PNet, RNet
 from torch import Tensor
 
-from faceparity.networks.state_dicts import read_state_dict
+from faceparity.store.state_dicts import read_state_dict
 
 CLASSES = {"pnet": PNet, "rnet": RNet, "onet": ONet}
 

@@ -12,7 +12,7 @@ from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import BoxCrop, Choice, Crop
 from faceparity.models.device import Inference, Precision, choose_device
-from faceparity.networks.state_dicts import read_state_dict
+from faceparity.store.state_dicts import read_state_dict
 
 PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
 BATCH = {"cpu": 16, "cuda": 64}

@@ -11,8 +11,8 @@ from faceparity.errors import FaceparityError
 from faceparity.faces.align import Choice, Crop, LandmarkWarp
 from faceparity.models.device import Inference, Precision, choose_device
 from faceparity.models.pixel_scale import PerChannel, per_channel
-from faceparity.networks.state_dicts import read_state_dict
 from faceparity.plugins import load_plugin
+from faceparity.store.state_dicts import read_state_dict
 
 
 class TorchModel:

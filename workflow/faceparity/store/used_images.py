@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from faceparity.store.atomic import atomic
+from faceparity.store.atomic import atomic, remove_partial
 from faceparity.store.files import Stamps, list_folder, stamps_digest
 
 NOTE = ".used-images"
@@ -26,6 +26,7 @@ def note_used_images(
 ) -> None:
     stems = {stem for name in names for stem in (_stem(name), _stem(f"{name}.ending"))}
     used = _digest_of_used(list_folder(root).images, stems)
+    remove_partial(folder / NOTE)
     with atomic(folder / NOTE) as scratch:
         scratch.write_text(json.dumps([listing, sorted(stems), used]), encoding="utf-8")
 

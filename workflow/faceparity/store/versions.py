@@ -6,7 +6,7 @@ Snakemake deletes a job's outputs before it reruns it, so those are only links t
 from pathlib import Path
 from typing import Self
 
-from faceparity.store.atomic import atomic
+from faceparity.store.atomic import atomic, remove_partial
 
 TRAIN_AGAIN = "FACEPARITY_TRAIN_AGAIN"
 """Set by `-R train`, in the environment, which also reaches the jobs on a cluster."""
@@ -28,5 +28,8 @@ class Version:
     def finish(self, code: str) -> None:
         with atomic(self.finished) as scratch:
             scratch.write_text(code, encoding="utf-8")
+        remove_partial(self.finished)
+        for file in (self.weights, self.history, self.checkpoint, self.scratch):
+            remove_partial(file)
         self.checkpoint.unlink(missing_ok=True)
         self.scratch.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from faceparity.networks.legacy_format import read_legacy
+from faceparity.store.legacy_format import read_legacy
 
 ZIP_START = b"PK\x03\x04"
 

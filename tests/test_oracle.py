@@ -1,0 +1,40 @@
+"""The smoke run against the tables of version 1."""
+
+import re
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from helpers import REPOSITORY
+
+MADE_WITH = {"processor": ["AuthenticAMD", "25", "1"], "torch": "2.14.1", "numpy": "2.4.6"}
+
+
+def this_machine():
+    about = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    processor = re.findall(r"^(?:vendor_id|cpu family|model)\s*: (.*)", about, re.MULTILINE)[:3]
+    return {"processor": processor} | {name: metadata.version(name) for name in ("torch", "numpy")}
+
+
+@pytest.fixture(scope="module")
+def tables(smoke):
+    with zipfile.ZipFile(REPOSITORY / "tests/data/smoke-tables.zip") as stored:
+        return {
+            name: (pd.read_csv(stored.open(name)), pd.read_csv(smoke / "results" / name))
+            for name in stored.namelist()
+        }
+
+
+def test_every_table_keeps_its_columns_in_their_order(tables):
+    assert len(tables) == 32
+    for name, (old, new) in tables.items():
+        assert [column for column in new if column in old] == list(old), name
+
+
+@pytest.mark.skipif(this_machine() != MADE_WITH, reason="training rounds differently here")
+def test_every_number_is_the_same(tables):
+    for name, (old, new) in tables.items():
+        pd.testing.assert_frame_equal(new[list(old)], old, check_exact=True, obj=name)

@@ -1,0 +1,103 @@
+"""Only a change of its settings or data, or `-R train`, trains a network again."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from faceparity.datasets.drawn.crowd import Crowd
+from faceparity.datasets.drawn.layouts import LAYOUTS
+from helpers import change_config, edit_code, faceparity, pending, write_config
+
+WEIGHTS = "results/cache/trainings/net/weights.safetensors"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    LAYOUTS["folders"](Crowd(12, 3, [1] * 4, [0]), folder / "people")
+    LAYOUTS["lfw"](Crowd(20, 2, [1] * 4, [1]), folder / "test")
+    training = {"objective": "baseface", "backbone": "small", "dimensions": 8, "batch_size": 16}
+    config = {
+        "datasets": {
+            "people": {"format": "folders", "root": "people"},
+            "test": {"format": "lfw", "root": "test", "aligned": True},
+        },
+        "trainings": {"net": training | {"dataset": "people", "steps": 2, "learning_rate": 0.01}},
+        "studies": {"mine": {"runs": {"test": ["net"]}, "methods": ["baseline"]}},
+    }
+    write_config(folder, config)
+    faceparity(folder, "run")
+    return folder
+
+
+@pytest.fixture
+def folder(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "copy")
+
+
+def test_a_note_another_spelling_another_study_and_other_shards_train_nothing(folder):
+    (folder / "people/NOTES.txt").write_text("Taken in May.")
+    change_config(
+        folder,
+        datasets={"people": {"root": str(folder / "people")}},
+        studies={"other": {"runs": {"people": ["net"]}, "methods": ["baseline"]}},
+    )
+    jobs = pending(folder)
+    assert (jobs["read_dataset"], jobs["embed"]) == (1, 1)
+    assert not jobs.keys() & {"train", "pack", "detect"}
+    assert "train" not in pending(folder, "--config", "shards=2")
+
+
+def test_a_change_of_code_keeps_the_weights_says_so_and_still_reaches_what_follows(
+    folder, checkout
+):
+    for module in ("training/loop.py", "stages/pack.py", "metrics/calibration_error.py"):
+        edit_code(checkout, module)
+    jobs = pending(folder, home=checkout)
+    assert jobs["evaluate"] == 1
+    assert not jobs.keys() & {"train", "pack", "embed"}
+    assert "earlier code trained" in faceparity(folder, "run", home=checkout)
+    page = (folder / "results/mine/report.html").read_text()
+    assert "trained by an earlier version of the code" in page
+    assert "`keep` setting" not in page
+    assert not pending(folder, home=checkout)
+
+
+def test_new_data_trains_again_and_says_why(folder):
+    shutil.copyfile(*sorted((folder / "people").rglob("*.jpg"))[:2])
+    said = faceparity(folder, "run", "--dry-run", "--rerun-triggers", "mtime")
+    assert "train is out of date (net): its data changed." in said
+    assert "rule train:" in said
+
+
+def test_earlier_settings_give_their_weights_back_until_they_are_pruned_by_name(folder):
+    first = (folder / WEIGHTS).read_bytes()
+    change_config(folder, trainings={"net": {"steps": 3}})
+    faceparity(folder, "run", "--until", "train")
+    assert (folder / WEIGHTS).read_bytes() != first
+    change_config(folder, trainings={"net": {"steps": 2}})
+    assert "Using the weights that these settings gave" in faceparity(
+        folder, "run", "--until", "train"
+    )
+    assert (folder / WEIGHTS).read_bytes() == first
+
+    versions = (folder / WEIGHTS).with_name("versions")
+    assert "until you name them with --weights: net" in faceparity(folder, "prune")
+    assert len(list(versions.iterdir())) == 2
+    faceparity(folder, "prune", "--weights", "net")
+    assert [path.read_bytes() for path in versions.glob("*/weights.safetensors")] == [first]
+
+
+def test_forcing_the_rule_really_trains(folder):
+    history = (folder / WEIGHTS).with_name("history.parquet")
+    before = pd.read_parquet(history)
+    faceparity(folder, "run", "--until", "train", "-R", "train")
+    after = pd.read_parquet(history)
+    assert after.loss.equals(before.loss)
+    assert not after.images_per_second.equals(before.images_per_second)
+
+
+def test_a_finished_training_is_still_in_the_summary(trained):
+    lines = faceparity(trained, "run", "--summary").splitlines()
+    assert [line.split("\t")[-1] for line in lines if line.startswith(WEIGHTS)] == ["no update"]

@@ -1,0 +1,137 @@
+"""What a Snakemake user expects: targets, its own flags, use as a module, and a short log."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from helpers import (
+    REPOSITORY,
+    change_config,
+    environment,
+    faceparity,
+    pending,
+    write_config,
+    write_synthetic,
+)
+
+MODULE = """
+import faceparity
+
+configfile: "config.yaml"
+
+module fair:
+    snakefile: str(faceparity.SNAKEFILE)
+    config: config["faceparity"]
+    prefix: "audit"
+
+use rule * from fair as fair_*
+{override}
+rule first_line:
+    input: "audit/results/mine/summary.csv"
+    output: "mine.txt"
+    shell: "grep ,auroc, {{input}} > {{output}}"
+"""
+OVERRIDE = """
+use rule import_embeddings from fair as fair_import_embeddings with:
+    input: embeddings="other.parquet"
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    write_config(folder, write_synthetic(folder))
+    (folder / "output.txt").write_text(faceparity(folder, "run"))
+    return folder
+
+
+def test_the_log_is_short_and_ends_on_what_to_open(built):
+    for said in ((built / "output.txt").read_text(), faceparity(built, "run")):
+        lines = said.splitlines()
+        assert len(lines) < 45
+        assert lines[-1] == "Open results/mine/report.html"
+        assert re.fullmatch(r"mine, vendor: the AUROC is 0\.\d+, .* accurate\.", lines[-2])
+    assert "calibrate 2" in (built / "output.txt").read_text()
+    assert "rule calibrate:" in min((built / ".snakemake/log").iterdir()).read_text()
+
+
+def test_one_key_brings_the_full_log_back_and_a_dry_run_keeps_its_table(built):
+    assert "localrule all:" in faceparity(built, "run", "--config", "full_log=true")
+    assert re.search(r"^calibrate +2$", faceparity(built, "run", "-n", "-R", "score"), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("target", "last", "beyond"),
+    [
+        ("faces", "detect", "embed"),
+        ("embeddings", "embed", "score"),
+        ("scores", "score", "calibrate"),
+        ("predictions", "calibrate", "evaluate"),
+        ("tables", "tabulate", "plot"),
+        ("figures", "plot", "write_page"),
+    ],
+)
+def test_a_target_stops_at_its_stage(tmp_path, target, last, beyond):
+    shutil.copy(REPOSITORY / "tests/smoke.yaml", tmp_path / "config.yaml")
+    jobs = pending(tmp_path, target)
+    assert jobs[last] > 0
+    assert jobs[beyond] == 0
+
+
+def test_a_study_keeps_the_name_of_such_a_target(tmp_path):
+    config = write_synthetic(tmp_path)
+    write_config(tmp_path, config | {"studies": {"scores": config["studies"]["mine"]}})
+    assert pending(tmp_path, "scores")["write_page"] == 1
+
+
+def test_a_file_that_the_study_no_longer_makes_is_removed(built, tmp_path):
+    folder = shutil.copytree(built, tmp_path / "copy")
+    for seeds in (2, 1):
+        change_config(folder, studies={"mine": {"seeds": seeds}})
+        faceparity(folder, "run", "tables")
+        assert (folder / "results/mine/seeds.csv").exists() == (seeds == 2)
+
+
+def test_lint_asks_only_for_conda_environments(tmp_path):
+    said = faceparity(tmp_path, "run", "--lint", status=1)
+    lints = set(re.findall(r"^ +\* (.*):$", said, re.MULTILINE))
+    assert lints == {"Specify a conda environment or container for each rule."}
+
+
+def test_as_a_module_with_a_prefix_a_replaced_input_and_a_rule_downstream(tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "snakemake", "mine.txt", "--cores", "2", *arguments]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment(), capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done.stdout + done.stderr
+
+    def auroc():
+        return float((tmp_path / "mine.txt").read_text().split(",")[5])
+
+    config = write_synthetic(tmp_path)
+    config["studies"]["mine"]["methods"] = ["baseline"]
+    write_config(tmp_path, {"faceparity": config})
+    (tmp_path / "Snakefile").write_text(MODULE.format(override=""))
+    assert "rule fair_score:" in run()
+    assert not (tmp_path / "results").exists()
+    assert auroc() > 90
+    assert "Nothing to be done" in run("--dry-run")
+
+    change_config(tmp_path, faceparity={"studies": {"mine": {"ece_bins": 7}}})
+    for triggers in ([], ["--rerun-triggers", "mtime"]):
+        jobs = re.findall(r"^(?:local)?rule (\S+):", run("--dry-run", *triggers), re.MULTILINE)
+        assert jobs == ["fair_evaluate", "fair_summarise", "fair_tables.mine", "first_line"]
+
+    table = pd.read_parquet(tmp_path / "vectors.parquet")
+    shuffled = table.embedding.sample(frac=1, random_state=0).to_numpy()
+    table.assign(embedding=shuffled).to_parquet(tmp_path / "other.parquet")
+    (tmp_path / "Snakefile").write_text(MODULE.format(override=OVERRIDE))
+    run()
+    assert auroc() < 60
+    assert "Nothing to be done" in run("--dry-run")
