@@ -53,6 +53,7 @@ onerror:
 if workflow.is_main_process:
     with exit_on_error():
         Adoption(project, outputs_of).run()
+        reruns.set_clock()
 
 shown = workflow.output_settings
 if not (

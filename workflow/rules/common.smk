@@ -36,8 +36,6 @@ with exit_on_error():
     project = Project(loaded, Path(with_prefix(str(RESULTS))), has_conda=has_conda)
     data, models, settings = project.data, project.models, StageSettings(project)
     reruns = Reruns(project, say)
-    if workflow.is_main_process:
-        reruns.set_clock()
 
 CACHE, LOGS, BENCHMARKS = (RESULTS / name for name in ("cache", "logs", "benchmarks"))
 STUDIES = CACHE / "studies"

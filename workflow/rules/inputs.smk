@@ -1,5 +1,6 @@
 # Input functions, for where the config decides which output a job takes.
 
+from faceparity.config.agenda_time import agenda_notice
 from faceparity.config.calibration_study import Run
 from faceparity.config.debface_study import DebFaceStudy
 from faceparity.config.models import Embeddings, Labels
@@ -196,7 +197,7 @@ def points_for_pycave(wildcards):
 
 def scores_to_learn_from(wildcards):
     if wildcards.method == "agenda" and not is_current("learn", wildcards):
-        say(console.agenda_notice(study_of(wildcards.study)))
+        say(agenda_notice(study_of(wildcards.study)))
     return file_of(rules.score.output.scores, wildcards)
 
 

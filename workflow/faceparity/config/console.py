@@ -3,10 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 
-from faceparity.config.calibration_study import CalibrationStudy
-from faceparity.config.method_settings import Agenda
 from faceparity.config.project import PAPERS, Project
-from faceparity.config.threads import likely_gpus
 
 EVENTS = ("job_info", "job_started", "job_finished", "resources_info", "shellcmd", "group_info")
 CHATTER = (
@@ -18,9 +15,6 @@ CHATTER = (
     "Elapsed time",
     "Touching output",
 )
-SECONDS_PER_EPOCH = 2.6e-5
-SECONDS_PER_EPOCH_AND_CLASS = 2.4e-8
-"""AGENDA's time for one image on one core, as docs/performance.md measured it."""
 
 
 class ShortLog(logging.Filter):
@@ -60,35 +54,3 @@ def default_outlook(project: Project) -> Iterator[str]:
     for name in PAPERS:
         if name in project.config.studies and name not in names:
             yield f"Skipping {name}." + str(project.obstacle(name)).partition("built.")[2]
-
-
-def agenda_notice(study: CalibrationStudy) -> str:
-    """For a study that is about to train AGENDA: how long that takes without a GPU."""
-    data, config = study.data, study.models.config
-    if config.device == "cuda" or (config.device == "auto" and likely_gpus()):
-        return ""
-    schedule = Agenda(**study.settings.method_settings.get("agenda", {}))
-    epochs = schedule.identity_epochs + schedule.episodes * schedule.episode_epochs
-    seconds = []
-    for fit in study.fits:
-        name, form = fit.run.dataset, data.format(fit.run.dataset)
-        if fit.method != "agenda" or data.entry(name).drawn:
-            continue
-        images = (data.origin(name) == "root" and len(data.listing(name).images)) or form.images
-        by_image = study.fitting(fit)["options"]["protocol"]["agenda_bfw_identity"] == "image"
-        seen = 0.8 * images
-        classes = seen if by_image else seen / form.images_per_person
-        each_fold = epochs * seen * (SECONDS_PER_EPOCH + SECONDS_PER_EPOCH_AND_CLASS * classes)
-        seconds.append(5 * each_fold)
-    if not seconds:
-        return ""
-    hours = sum(seconds) / 3600
-    estimate = f"{hours:.0f} CPU hours" if hours >= 2 else f"{max(1, 60 * hours):.0f} CPU minutes"
-    if not all(seconds):
-        estimate = "an hour for 10,000 images"
-    others = ", ".join(method for method in study.settings.methods if method != "agenda")
-    return (
-        f"{study.name}: there is no GPU, so AGENDA will take roughly {estimate}, in "
-        f"{len(seconds)} jobs of one core each. To leave it out, set `studies: {{{study.name}: "
-        f'{{methods: [{others}]}}}}`. Its cells then read "not run".'
-    )

@@ -56,9 +56,16 @@ class Reruns:
         is_current = matches and not self._has_old_code(result, record)
         if stage in COSTLY and record.stage and (why := self._why(result, record, settings)):
             self.say(f"{stage} is out of date ({label}): {why}.")
-        if not is_current and result.exists() and result.stat().st_mtime > time.time():
-            os.utime(result, (0, 0))  # from a machine whose time is ahead of the clock's
+        if not is_current and result.exists():
+            self._put_before_clock(result)
         return is_current
+
+    def _put_before_clock(self, result: Path) -> None:
+        """A result can be as new as the clock, or come from a machine whose time is ahead."""
+        now = self.clock.stat().st_mtime
+        for path in (result, result / ".snakemake_timestamp"):
+            if path.exists() and path.stat().st_mtime >= now:
+                os.utime(path, (now - 1, now - 1))
 
     def _why(self, result: Path, record: Record, settings: Mapping[str, Any]) -> str:
         if record.settings != settings:
