@@ -6,7 +6,7 @@ device: auto # or cpu, or cuda
 
 # Where the papers' data sets are, if not in data/bfw and data/rfw, and your own.
 # datasets:
-#   bfw: {root: /path/to/bfw}
+#   bfw: {root: /path/to/bfw} # or {accept_terms: true} to download it; see docs/data.md
 #   rfw: {root: /path/to/rfw}
 #   mine: {format: table, root: photos, images: images.csv, pairs: pairs.csv, attributes: [race, gender]}
 
