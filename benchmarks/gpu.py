@@ -18,7 +18,7 @@ from faceparity.calibration.methods.agenda import Agenda
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import resized
 from faceparity.faces.detect import Detector
-from faceparity.faces.pictures import CHUNK
+from faceparity.faces.images import CHUNK
 from faceparity.metrics.similarity import unit_length
 from faceparity.models.debface import DebFace
 from faceparity.models.device import choose_device, describe
@@ -49,11 +49,11 @@ def _gap(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(1 - np.vecdot(unit_length(ours), unit_length(theirs)).min())
 
 
-def _detection(pictures: Sequence[Image.Image], device: str) -> Iterator[Finding]:
-    expected = Detector(choose_device("cpu")).detect(pictures)
+def _detection(images: Sequence[Image.Image], device: str) -> Iterator[Finding]:
+    expected = Detector(choose_device("cpu")).detect(images)
     detector = Detector(choose_device(device))
-    found, seconds = _timed(lambda: detector.detect(pictures))
-    yield f"Detection: {len(pictures) / seconds:.0f} images/s"
+    found, seconds = _timed(lambda: detector.detect(images))
+    yield f"Detection: {len(images) / seconds:.0f} images/s"
     alike = [
         a.shape == b.shape and np.allclose(a, b, atol=0.5)
         for a, b in zip(found, expected, strict=True)
@@ -75,11 +75,11 @@ def _embedders(folder: Path, material: Material) -> dict[str, Callable[..., Embe
 
 
 def _embedding(
-    name: str, make: Callable[..., Embedder], pictures: Sequence[Image.Image], device: str
+    name: str, make: Callable[..., Embedder], images: Sequence[Image.Image], device: str
 ) -> Iterator[Finding]:
     make = partial(make, face="centre")
     on_cpu = make(device="cpu")
-    crops = np.stack([resized(picture, on_cpu.crop.size) for picture in pictures])
+    crops = np.stack([resized(image, on_cpu.crop.size) for image in images])
     expected = on_cpu.embed(crops[:CHUNK])
     variants: list[tuple[dict[str, str], float]] = [({}, 1e-4)]
     variants += [({"precision": "bfloat16"}, 1e-2)] * (name != "ONNX")
@@ -142,9 +142,9 @@ def gpu(folder: Path, material: Material, *, rehearse: bool) -> Iterator[Finding
         return
     device, count, batch, steps = ("cpu", 2, 2, 1) if rehearse else ("cuda", 512, 256, 200)
     yield f"On {describe(choose_device(device))}:"
-    pictures = [Image.open(file).convert("RGB") for file in material.pictures(count)]
-    yield from _detection(pictures, device)
+    images = [Image.open(file).convert("RGB") for file in material.images(count)]
+    yield from _detection(images, device)
     for name, make in _embedders(folder, material).items():
-        yield from _embedding(name, make, pictures, device)
+        yield from _embedding(name, make, images, device)
     yield from _agenda(32 * count, device)
     yield from _training(batch, steps, device)

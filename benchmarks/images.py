@@ -17,15 +17,15 @@ from faceparity import SNAKEFILE
 from faceparity.cli.process import usable_cores
 from faceparity.store.embeddings import read_embeddings
 
-PICTURES, PLANNED = 500, 60_000
+IMAGES, PLANNED = 500, 60_000
 PLANNING_RUNS = 5
 
 
-def _copy(pictures: Sequence[Path], folder: Path) -> pd.Series:
-    names = [f"{n // 10:05d}/{n:06d}.jpg" for n in range(len(pictures))]
-    for picture, name in zip(pictures, names, strict=True):
+def _copy(images: Sequence[Path], folder: Path) -> pd.Series:
+    names = [f"{n // 10:05d}/{n:06d}.jpg" for n in range(len(images))]
+    for image, name in zip(images, names, strict=True):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(picture, folder / name)
+        shutil.copyfile(image, folder / name)
     return pd.Series(names)
 
 
@@ -34,7 +34,7 @@ def _study(folder: Path, weights: Sequence[Path], precision: str = "float32") ->
         f"net{number}": {"kind": "facenet", "weights": str(file), "precision": precision}
         for number, file in enumerate(weights)
     }
-    dataset = {"format": "folders", "root": str(folder / "pictures"), "shards": usable_cores()}
+    dataset = {"format": "folders", "root": str(folder / "images"), "shards": usable_cores()}
     return Study.write(folder, dataset, models, methods=["baseline"])
 
 
@@ -48,11 +48,11 @@ def _cosines(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def faces(folder: Path, material: Material) -> Iterator[Finding]:
-    names = _copy(material.pictures(PICTURES), folder / "pictures")
+    names = _copy(material.images(IMAGES), folder / "images")
     for count, title, aim in ((1, "one FaceNet", 2), (2, "two FaceNets", 3)):
         weights = material.facenets[:count]
-        plain = python(folder, "benchmarks.plain.faces", "pictures", "plain.npy", *weights)
-        study, work = _study(folder, weights), f"{PICTURES} {material.kind}, {title}"
+        plain = python(folder, "benchmarks.plain.faces", "images", "plain.npy", *weights)
+        study, work = _study(folder, weights), f"{IMAGES} {material.kind}, {title}"
         yield Timing(work, study.run("embed"), plain, f"{aim} times faster")
         theirs = np.load(folder / "plain.npy")[-1]
         cosines = _cosines(_vectors(study, count - 1, names), theirs)
@@ -62,19 +62,19 @@ def faces(folder: Path, material: Material) -> Iterator[Finding]:
 
 
 def precision(folder: Path, material: Material) -> Iterator[Finding]:
-    names, costs, vectors = _copy(material.pictures(PICTURES), folder / "pictures"), [], []
+    names, costs, vectors = _copy(material.images(IMAGES), folder / "images"), [], []
     for name in ("bfloat16", "float32"):
         study = _study(folder, material.facenets[:1], name)
         costs.append(study.run("embed"))
         vectors.append(_vectors(study, 0, names))
-    yield Timing(f"{PICTURES} {material.kind} in bfloat16, against float32", costs[0], costs[1])
+    yield Timing(f"{IMAGES} {material.kind} in bfloat16, against float32", costs[0], costs[1])
     yield Check("bfloat16, 1 - the mean cosine with float32", 1 - _cosines(*vectors).mean(), 1e-3)
 
 
 def more_images(folder: Path, material: Material) -> Iterator[Finding]:
     costs = []
     for times in (1, 10):
-        _copy(material.pictures(PICTURES) * times, folder / "pictures")
+        _copy(material.images(IMAGES) * times, folder / "images")
         costs.append(_study(folder, material.facenets[:1]).run("embed"))
     aim = "at most 12, in flat memory"
     yield Timing("One FaceNet, ten times the images", costs[1], costs[0], aim, slower=True)
@@ -82,12 +82,12 @@ def more_images(folder: Path, material: Material) -> Iterator[Finding]:
 
 def planning(folder: Path) -> Iterator[Finding]:
     """The paper's study, with 20,000 of the images in BFW's place and the rest in RFW's."""
-    Image.new("RGB", (8, 8)).save(picture := folder / "picture.jpg")
+    Image.new("RGB", (8, 8)).save(image := folder / "image.jpg")
     for name, count, per_person in (("bfw", PLANNED // 3, 25), ("rfw", PLANNED * 2 // 3, 4)):
         for number in range(count):
             person = folder / "data" / name / str(number // per_person)
             person.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(picture, person / f"{number}.jpg")
+            shutil.copyfile(image, person / f"{number}.jpg")
     (folder / "empty.smk").touch()
     os.sync()
 

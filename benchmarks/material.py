@@ -1,4 +1,4 @@
-"""Pictures and weights for the benchmarks: real ones if they are given, or else made up."""
+"""Images and weights for the benchmarks: real ones if they are given, or else made up."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ class Material:
         return "LFW images" if self.lfw else "drawn faces"
 
     @cached_property
-    def _real_pictures(self) -> list[Path]:
+    def _real_images(self) -> list[Path]:
         assert self.lfw
         top = self.lfw
         if not list_files(top, (".jpg",)):
@@ -33,9 +33,9 @@ class Material:
                 unpack_all({archive: self.lfw / archive}, top)
         return [top / name for name in list_files(top, (".jpg",))]
 
-    def pictures(self, count: int) -> list[Path]:
+    def images(self, count: int) -> list[Path]:
         if self.lfw:
-            return self._real_pictures[:count]
+            return self._real_images[:count]
         random, files = np.random.default_rng(0), [self.folder / f"{n}.jpg" for n in range(count)]
         for n, file in enumerate(files):
             draw_face(new_person(n % 4, n % 2, random), 30, LFW_SIZE, random).save(file)
@@ -56,7 +56,7 @@ class Material:
         else:
             torch.manual_seed(0)
             network, detector = InceptionResnetV1(), library_mtcnn()
-            crops = [detector(Image.open(file).convert("RGB")) for file in self.pictures(16)]
+            crops = [detector(Image.open(file).convert("RGB")) for file in self.images(16)]
             # Without statistics of its own, a random network gives every face the same vector.
             batch = torch.stack([crop for crop in crops if crop is not None])
             torch.optim.swa_utils.update_bn([batch], network)
@@ -64,5 +64,5 @@ class Material:
         flipped = {k: v.flip(0) for k, v in state.items() if k.startswith("last_") and v.ndim}
         files = [self.folder / "first.pt", self.folder / "second.pt"]
         torch.save(state, files[0])
-        torch.save(state | flipped, files[1])
+        torch.save({**state, **flipped}, files[1])
         return files

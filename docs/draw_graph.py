@@ -21,7 +21,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.yaml").write_text(json.dumps(CONFIG))
         targets = ["lfw", "demo-faircal", "demo-debface", "other"]
-        command = [sys.executable, "-m", "snakemake", *targets, "-s", SNAKEFILE, "--rulegraph"]
+        command = [sys.executable, "-m", "snakemake", *targets, "-s", str(SNAKEFILE), "--rulegraph"]
         dot = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
     names = dict(re.findall(r'(\d+)\[label = "([^"]+)"', dot))
     edges = {

@@ -11,7 +11,7 @@ from faceparity.datasets.archives import unpack_all
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
 from faceparity.errors import FaceparityError
-from faceparity.store.files import PICTURES, list_files
+from faceparity.store.files import IMAGE_ENDINGS, list_files
 from test_datasets import BFW, read, write
 
 IMAGES = ["red_x/n000009/0010_01.jpg", "red_y/n000010/0001_01.jpg", "blue_y/n000011/0002_01.jpg"]
@@ -63,7 +63,7 @@ RELEASE = {
 def test_bfw_is_read_as_its_authors_ship_it(tmp_path, caplog):
     folder = unpacked(tmp_path, {"BFW-Release.zip": zipped(RELEASE)})
     dataset = bfw.read(Source(tmp_path / "absent", folder=folder))
-    files = locate(dataset.images.image.tolist(), folder, dataset.picture_folder)
+    files = locate(dataset.images.image.tolist(), folder, dataset.image_folder)
     assert [Path(file).read_text() for file in files] == ["crop"] * 3
     assert "features.tar.gz cannot be unpacked" in caplog.text
 
@@ -95,7 +95,7 @@ def test_an_md5_beside_an_archive_is_checked(tmp_path, place, name, form):
             (top / name).write_bytes(files.pop(name))
         return unpacked(top, {"outer.zip": zipped(files)} if place == "inside" else files)
 
-    assert len(list_files(unpack(tmp_path / "good", md5(CROPS).upper()), PICTURES)) == 3
+    assert len(list_files(unpack(tmp_path / "good", md5(CROPS).upper()), IMAGE_ENDINGS)) == 3
     with pytest.raises(FaceparityError, match=f"a.zip has the md5 {md5(CROPS)}, but {name} says"):
         unpack(tmp_path / "bad", md5(b"other"))
 

@@ -277,7 +277,7 @@ def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):
         ({}, "faircal", "There is no rfw in data/rfw"),
     ],
 )
-def test_a_mistake_ends_on_one_message_and_status_2(tmp_path, study, target, message):
+def test_bad_input_ends_on_one_message_and_status_2(tmp_path, study, target, message):
     write_config(tmp_path, write_synthetic(tmp_path))
     change(tmp_path, study)
     output = faceparity(tmp_path, "run", target, status=2)

@@ -89,7 +89,7 @@ def test_entries_merge_by_field_and_null_removes():
         ({"models": {"webface": {"weights": "https://example.org/w.pt"}}}, "need their `sha256`"),
     ],
 )
-def test_mistakes_name_the_place_and_the_fix(settings, message):
+def test_config_errors_name_the_place_and_the_fix(settings, message):
     with pytest.raises(FaceparityError, match=message):
         load_config(settings)
 

@@ -11,7 +11,7 @@ from scipy.ndimage import map_coordinates
 from faceparity.datasets.drawn.faces import draw_face, new_person
 from faceparity.faces.align import TEMPLATE, BoxCrop, LandmarkWarp, choose_face
 from faceparity.faces.detect import Detector
-from faceparity.faces.pictures import Unreadable, load_ahead, load_picture
+from faceparity.faces.images import Unreadable, load_ahead, load_image
 
 
 def face(seed, size=(108, 124)):
@@ -87,14 +87,14 @@ def test_pictures_of_every_kind_load_as_upright_rgb(tmp_path, kind):
         Image.fromarray(np.asarray(original.convert("L")).astype(np.uint16) * 257).save(path, "PNG")
     else:
         (original.quantize() if kind == "P" else original.convert(kind)).save(path, "TIFF")
-    assert np.abs(np.asarray(load_picture(str(path)), float) - np.asarray(expected)).mean() < 3
+    assert np.abs(np.asarray(load_image(str(path)), float) - np.asarray(expected)).mean() < 3
 
 
 def test_unusable_files_give_their_reason(tmp_path):
     face(0).save(cut := tmp_path / "cut.jpg")
     cut.write_bytes(cut.read_bytes()[:1500])
     Image.new("1", (9000, 9000)).save(huge := tmp_path / "huge.png")
-    found = [load_picture(name) for name in (str(cut), str(huge), "")]
+    found = [load_image(name) for name in (str(cut), str(huge), "")]
     assert found == [*map(Unreadable, ("unreadable file", "too many pixels", "missing file"))]
 
 
@@ -103,7 +103,7 @@ def test_batches_end_with_their_chunk_or_their_pixels(tmp_path, monkeypatch, thr
     files = [str(tmp_path / f"{n}.png") for n in range(70)]
     for number, file in enumerate(files[:-1]):
         Image.new("L", (100, 100) if number in (3, 5) else (2, 2), number).save(file)
-    monkeypatch.setattr("faceparity.faces.pictures.PIXELS_AT_ONCE", 15_000)
+    monkeypatch.setattr("faceparity.faces.images.PIXELS_AT_ONCE", 15_000)
     batches = list(load_ahead(pd.DataFrame({"file": files, "offset": 0, "length": 0}), threads))
     assert [len(batch) for batch in batches] == [6, 58, 6]
     *pictures, absent = (picture for batch in batches for picture in batch)

@@ -1,6 +1,6 @@
-"""facenet-pytorch's own route from pictures to embeddings, once for each file of weights.
+"""facenet-pytorch's own route from images to embeddings, once for each file of weights.
 
-python -m benchmarks.plain.faces PICTURES OUT WEIGHTS...
+python -m benchmarks.plain.faces IMAGES OUT WEIGHTS...
 """
 
 import sys
@@ -26,7 +26,7 @@ def library_mtcnn() -> MTCNN:
 
 @torch.inference_mode()
 def embed(files: list[Path], weights: str) -> np.ndarray:
-    """A row of zeros for a picture without a face."""
+    """A row of zeros for an image without a face."""
     detector, network = library_mtcnn(), InceptionResnetV1().eval()
     network.load_state_dict(read_state_dict(Path(weights)), strict=False)
     vectors = np.zeros((len(files), 512), np.float32)
@@ -38,5 +38,5 @@ def embed(files: list[Path], weights: str) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    pictures, out, *models = sys.argv[1:]
-    np.save(out, [embed(sorted(Path(pictures).rglob("*.jpg")), weights) for weights in models])
+    images, out, *models = sys.argv[1:]
+    np.save(out, [embed(sorted(Path(images).rglob("*.jpg")), weights) for weights in models])

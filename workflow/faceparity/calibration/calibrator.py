@@ -47,6 +47,14 @@ ENOUGH_FALSE_MATCHES = 10
 class Calibrator(BaseEstimator):  # type: ignore[misc]
     """Turns comparisons into probabilities and decisions, under the `strict` protocol.
 
+    Args:
+        method: A calibration method's name, as in a study's `methods`.
+        target_fmr: The false match rate that `threshold_` is set for.
+        clusters: How many clusters the method uses. `None` sizes them to the data.
+        distance: Whether lower scores mean more alike.
+        settings: The method's own settings, as under a config's `methods`.
+        random_state: The seed of the clustering and of any training.
+
     `X` is either one score per pair, or an array of shape (pairs, 2) of rows of `embeddings`.
     Every method takes the same keywords beside it:
 
@@ -77,6 +85,13 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, **given: ArrayLike | None) -> Self:
+        """Fit the method, and then its threshold.
+
+        Args:
+            X: The calibration pairs' scores, or their rows of `embeddings`.
+            y: For each pair, 1 if it is genuine and 0 if it is an impostor.
+            **given: `embeddings`, `scores`, `identities` and `groups`.
+        """
         check_method(self.method, self.settings or {}, "")
         if not 0 < self.target_fmr < 1:
             raise FaceparityError(
@@ -130,19 +145,26 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def decision_function(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
-        """The scores that `threshold_` applies to. Higher means more alike."""
+        """The scores that `threshold_` applies to, for `X` and `given` as in `fit`.
+
+        Higher means more alike.
+        """
         return self._predict(X, **given).score
 
     def predict_proba(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
-        """For each pair, the probability of an impostor and then of a match, at the fitted mix of
-        the two."""
+        """For each pair of `X`, as in `fit`: the probability of an impostor, then of a match.
+
+        They hold at the mix of genuine and impostor pairs that was fitted on.
+        """
         probability = self._predict(X, **given).probability
         return np.c_[1 - probability, probability]
 
     def predict(self, X: ArrayLike, **given: ArrayLike | None) -> Bools:
+        """Whether each pair of `X`, as in `fit`, is accepted at `threshold_`."""
         return self._predict(X, **given).score >= self.threshold_
 
     def save(self, path: str | Path) -> None:
+        """Write the fitted calibrator to the file `path`."""
         self._require_fit()
         save_state(
             Path(path),
@@ -151,6 +173,7 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """The calibrator that `save` wrote to the file `path`."""
         state = load_state(Path(path))
         calibrator = cls(**state["parameters"])
         for name in FITTED:

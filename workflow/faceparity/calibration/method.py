@@ -46,6 +46,7 @@ class Pairs:
     """A group's index, or `columns.UNKNOWN` or `columns.MIXED`."""
 
     def take(self, rows: Bools | Ints) -> Self:
+        """The pairs at `rows`, which is a mask or a list of positions."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         group = None if self.group is None else self.group[rows]
         return replace(
@@ -57,14 +58,17 @@ class Pairs:
         )
 
     def distinct_images(self) -> Ints:
+        """The rows of `images` that any pair uses."""
         return np.flatnonzero(np.bincount(np.r_[self.first, self.second]))
 
     def groups(self) -> Ints:
+        """Each pair's group. Raises `NotApplicable` without an attribute."""
         if self.group is None:
             raise NotApplicable("it needs an attribute")
         return self.group
 
     def clusters(self) -> tuple[Ints, Ints]:
+        """The clusters of the first images, and of the second."""
         if self.images.cluster is None:
             raise NotApplicable("it needs embeddings or given clusters")
         return self.images.cluster.take(self.first), self.images.cluster.take(self.second)
@@ -84,6 +88,8 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Options:
+    """What `Method.fit` is given beside the pairs."""
+
     maps: MapFitter = field(default_factory=MapFitter)
     protocol: Mapping[str, Any] = field(default_factory=dict)
     """The protocol's settings that the method's registry entry names."""
@@ -107,11 +113,20 @@ class Method:
 
     @classmethod
     def targets(cls, options: Options) -> tuple[float, ...]:
+        """The target FPRs to fit for, given `options`, if the method varies by target."""
         return TARGETS
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        """A fitted method. Raise `NotApplicable` if the data lacks what it needs.
+
+        Args:
+            pairs: The calibration pairs.
+            labels: For each pair, whether it is genuine.
+            options: The method's settings, and the protocol's.
+        """
         raise NotImplementedError
 
     def predict(self, pairs: Pairs) -> Prediction:
+        """A score and a probability for each of `pairs`."""
         raise NotImplementedError

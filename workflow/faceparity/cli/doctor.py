@@ -93,7 +93,7 @@ def _dataset(project: Project, name: str, *, needs_images: bool) -> Iterator[Fin
     if is_generated and not unpacked.exists():
         yield "note", "its images are not checked, as a run has yet to unpack them."
         return
-    files = locate(dataset.images.image.tolist(), source.picture_root, read.picture_folder)
+    files = locate(dataset.images.image.tolist(), source.image_root, read.image_folder)
     if missing := files.count(""):
         level = "problem" if missing > project.config.max_lost_share * len(files) else "note"
         yield level, f"{missing:,} images have no file."

@@ -21,7 +21,7 @@ def read(source: Source) -> Dataset:
     _refuse_packed_crops(source)
     table = read_user_table(source.pair_file("bfw.csv", "bfw*datatable*.csv", "datatable*.csv"))
     preferred = source.images.name if source.images else "bfw-cropped-aligned"
-    return replace(from_table(table, source.attributes), picture_folder=preferred)
+    return replace(from_table(table, source.attributes), image_folder=preferred)
 
 
 def _refuse_packed_crops(source: Source) -> None:

@@ -47,7 +47,7 @@ class Source:
         return cls(**fields, folder=folder[0] if folder else None)
 
     @property
-    def picture_root(self) -> Path:
+    def image_root(self) -> Path:
         return self.folder or self.root
 
     @property
@@ -122,11 +122,11 @@ class Dataset:
     pairs: pd.DataFrame = field(default_factory=no_pairs)
     sources: Sequence[Path] = ()
     """The files that it was read from."""
-    picture_folder: str = ""
+    image_folder: str = ""
     """The end of the folder's path to prefer, where several folders hold these images."""
     places: pd.DataFrame | None = None
     """By `image`, what the format knows of where a face is: the `file`, `offset` and `length` in a
-    pack; the `name` of a picture and a `region` in it; or its `faces`, as the detector gives
+    pack; the `name` of an image and a `region` in it; or its `faces`, as the detector gives
     them."""
     scores: Mapping[str, Floats] = field(default_factory=dict)
     has_images: bool = True

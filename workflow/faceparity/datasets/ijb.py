@@ -63,13 +63,13 @@ def read_ijbc(source: Source) -> Dataset:
         images.assign(identity=pd.Series(dtype="str")),
         pd.DataFrame(sides | {"label": compared[2] == 1, "fold": np.int32(1)}),
         files,
-        picture_folder="loose_crop",
+        image_folder="loose_crop",
         places=pd.DataFrame({"image": marks.index, "faces": list(faces)}),
     )
 
 
 def read_ijba(source: Source) -> Dataset:
-    """Each split is a fold. A picture can show several people, so a face is a file and a box."""
+    """Each split is a fold. An image can show several people, so a face is a file and a box."""
     files = source.find("verify_metadata_*.csv")
     if not files:
         raise FaceparityError(

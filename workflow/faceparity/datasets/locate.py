@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from faceparity.datasets.nesting import outermost
 from faceparity.errors import FaceparityError
-from faceparity.store.files import PICTURES, list_files
+from faceparity.store.files import IMAGE_ENDINGS, list_files
 
 WINDOWS_DRIVE = re.compile("[A-Za-z]:/")
 
@@ -21,7 +21,7 @@ def _comparable(name: str) -> str:
 
 def _stem(name: str) -> str:
     """A comparable name without its image ending."""
-    return name.rpartition(".")[0] + "." if name.endswith(PICTURES) else name
+    return name.rpartition(".")[0] + "." if name.endswith(IMAGE_ENDINGS) else name
 
 
 def _below(names: Sequence[str], root: Path) -> list[str]:
@@ -40,7 +40,7 @@ def locate(names: Sequence[str], root: Path, preferred: str = "") -> list[str]:
     The images may all lie in one folder anywhere below the root, as archives unpack that way.
     A name that no file has finds the one that differs only in its image ending.
     """
-    listed = list_files(root, PICTURES)
+    listed = list_files(root, IMAGE_ENDINGS)
     below = _below(names, root)
     folders = _likely_folders(below, listed, preferred)
     if not folders:

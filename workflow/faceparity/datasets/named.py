@@ -10,7 +10,7 @@ from faceparity.datasets.demographics import age_groups
 from faceparity.datasets.nesting import outermost
 from faceparity.errors import FaceparityError
 from faceparity.store.columns import GROUP
-from faceparity.store.files import PICTURES, list_files
+from faceparity.store.files import IMAGE_ENDINGS, list_files
 
 GENDERS = {"0": "male", "1": "female", "m": "male", "f": "female"}
 UTKFACE_RACES = {"0": "White", "1": "Black", "2": "East Asian", "3": "Indian"}
@@ -18,9 +18,9 @@ CACD_VS_FOLDS = 10
 
 
 def _parse(source: Source, pattern: str, example: str) -> pd.DataFrame:
-    """Each picture's path, and the pattern's named groups in the end of that path."""
-    top = source.picture_root
-    names = pd.Series(outermost(list_files(top, PICTURES)), dtype="str")
+    """Each image's path, and the pattern's named groups in the end of that path."""
+    top = source.image_root
+    names = pd.Series(outermost(list_files(top, IMAGE_ENDINGS)), dtype="str")
     if names.empty:
         raise FaceparityError(f"{top} holds no images. Unpack them there.")
     fields = names.str.extract(f"^(?P<prefix>|.*/){pattern}$", flags=re.IGNORECASE)
@@ -35,7 +35,7 @@ def _parse(source: Source, pattern: str, example: str) -> pd.DataFrame:
 def _in_one_folder(source: Source, fields: pd.DataFrame) -> pd.DataFrame:
     folders = fields.prefix.unique()
     if len(folders) > 1:
-        first, second = (source.picture_root / folder for folder in folders[:2])
+        first, second = (source.image_root / folder for folder in folders[:2])
         raise FaceparityError(
             f"Both {first} and {second} hold this format's images. Make one of them the root."
         )
@@ -91,7 +91,7 @@ def _one_file_each(source: Source, fields: pd.DataFrame) -> pd.DataFrame:
     fields = fields[is_original | ~fields.stem.isin(fields.stem[is_original])]
     rivals = fields.image[fields.stem.duplicated(keep=False)]
     if len(rivals):
-        first, second = (source.picture_root / name for name in rivals.iloc[:2])
+        first, second = (source.image_root / name for name in rivals.iloc[:2])
         raise FaceparityError(f"Both {first} and {second} could be the same image. Remove one.")
     return fields.reset_index(drop=True)
 
@@ -103,7 +103,7 @@ def read_cacd_vs(source: Source) -> Dataset:
     count = int(fields.pair.astype(int).max()) + 1
     if count % (2 * CACD_VS_FOLDS) or len(fields) != 2 * count:
         raise FaceparityError(
-            f"{source.picture_root} holds {len(fields):,} images, not two for each pair of ten "
+            f"{source.image_root} holds {len(fields):,} images, not two for each pair of ten "
             "equal folds (8,000 in the real set). Labels follow from the numbering, so restore "
             "the missing files."
         )

@@ -20,7 +20,7 @@ NOT_ATTRIBUTES = ("image", "identity", "index", "id")
 def read(source: Source) -> Dataset:
     if not (source.images or source.pairs):
         found: dict[str, Path] = {}
-        for top in source.places if source.has_own_root else [source.picture_root]:
+        for top in source.places if source.has_own_root else [source.image_root]:
             for key in ("images", "pairs"):
                 if (top / f"{key}.csv").exists():
                     found.setdefault(key, top / f"{key}.csv")

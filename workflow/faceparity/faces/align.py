@@ -45,12 +45,12 @@ class BoxCrop:
     size: int = 160
     min_confidence: float = 0.7
 
-    def cut(self, picture: Image.Image, face: Floats) -> Pixels:
+    def cut(self, image: Image.Image, face: Floats) -> Pixels:
         box = face[:4].astype(np.float64)
         pad = (box[2:] - box[:2]) * self.margin / (self.size - self.margin) / 2
         left, top = np.maximum(box[:2] - pad, 0).astype(int).tolist()
-        right, bottom = np.minimum(box[2:] + pad, picture.size).astype(int).tolist()
-        region = picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+        right, bottom = np.minimum(box[2:] + pad, image.size).astype(int).tolist()
+        region = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
         return np.asarray(region.resize((self.size, self.size), Image.Resampling.BILINEAR))
 
 
@@ -62,7 +62,7 @@ class LandmarkWarp:
     size: int = TEMPLATE_SIZE
     min_confidence: float = 0.8
 
-    def cut(self, picture: Image.Image, face: Floats) -> Pixels:
+    def cut(self, image: Image.Image, face: Floats) -> Pixels:
         scale, shift = similarity(face[5:].reshape(5, 2), TEMPLATE * self.size / TEMPLATE_SIZE)
         # Pillow maps the result back to the source, and counts from pixel corners, not centres.
         half = 0.5 + 0.5j
@@ -71,7 +71,7 @@ class LandmarkWarp:
         matrix = (back.real, -back.imag, origin.real, back.imag, back.real, origin.imag)
         size = (self.size, self.size)
         return np.asarray(
-            picture.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
+            image.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
         )
 
 

@@ -19,7 +19,7 @@ def suppress(
         low, high = boxes[rows, :2], boxes[rows, 2:] + nested
         areas = (high - low).prod(axis=1)
         alive = np.ones(len(rows), bool)
-        # In slices, since a crowded picture has too many candidates to compare all at once.
+        # In slices, since a crowded image has too many candidates to compare all at once.
         for start in range(0, len(rows), 256):
             part = slice(start, start + 256)
             sides = [

@@ -9,7 +9,7 @@ import pandas as pd
 
 from faceparity.arrays import Pixels
 from faceparity.faces.align import FIELDS, Crop, choose_face, resized
-from faceparity.faces.pictures import Unreadable, chunks_of, load_row
+from faceparity.faces.images import Unreadable, chunks_of, load_row
 
 NO_FACE = "no face found"
 
@@ -17,14 +17,14 @@ NO_FACE = "no face found"
 def _cut(row: Any, crop: Crop) -> Pixels | str:
     if row.problem:
         return row.problem
-    picture = load_row(row)
-    if isinstance(picture, Unreadable):
-        return picture.reason
+    image = load_row(row)
+    if isinstance(image, Unreadable):
+        return image.reason
     if not hasattr(row, "faces"):
-        return resized(picture, crop.size)
+        return resized(image, crop.size)
     faces = np.reshape(row.faces, (-1, FIELDS))
     faces = faces[faces[:, 4] > crop.min_confidence]
-    return crop.cut(picture, choose_face(faces, picture.size, crop.face)) if len(faces) else NO_FACE
+    return crop.cut(image, choose_face(faces, image.size, crop.face)) if len(faces) else NO_FACE
 
 
 def cut_chunks(faces: pd.DataFrame, crop: Crop, threads: int) -> Iterator[list[Pixels | str]]:

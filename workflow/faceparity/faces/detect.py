@@ -1,7 +1,7 @@
-"""MTCNN (Zhang et al., 2016) over pictures of any sizes.
+"""MTCNN (Zhang et al., 2016) over images of any sizes.
 
 It finds the same faces as facenet-pytorch's MTCNN(), whose weights and conventions it uses. That
-one resamples candidates one at a time, and raises on tiny pictures and on boxes outside them.
+one resamples candidates one at a time, and raises on tiny images and on boxes outside them.
 """
 
 from collections import defaultdict
@@ -68,10 +68,10 @@ class _Resampler:
             totals.unflatten(2, (width, 3)), (bottom - top)[:, None] * (right - left)
         )
 
-    def windows(self, picture: Ints, corners: Ints, size: int) -> Tensor:
+    def windows(self, image: Ints, corners: Ints, size: int) -> Tensor:
         left, right = self._edges(corners[:, :1], corners[:, 2:3] - corners[:, :1], size)
         top, bottom = self._edges(corners[:, 1:2], corners[:, 3:] - corners[:, 1:2], size)
-        first_row = torch.as_tensor(picture[:, None] * (self.height + 1), device=left.device)
+        first_row = torch.as_tensor(image[:, None] * (self.height + 1), device=left.device)
         flat = self.sums.view(-1, 3)
 
         def at(rows: Tensor, columns: Tensor) -> Tensor:
@@ -91,19 +91,19 @@ class Detector:
         )
         self.batch_pixels = BATCH_PIXELS[device.type]
 
-    def detect(self, pictures: Sequence[Image.Image]) -> list[Floats]:
-        """Every face of each picture, as rows of `align.FIELDS` numbers."""
-        found: list[Floats] = [NO_FACES] * len(pictures)
+    def detect(self, images: Sequence[Image.Image]) -> list[Floats]:
+        """Every face of each image, as rows of `align.FIELDS` numbers."""
+        found: list[Floats] = [NO_FACES] * len(images)
         by_size = defaultdict(list)
-        for index, picture in enumerate(pictures):
-            if min(picture.size) >= MIN_FACE:
-                by_size[picture.size].append(index)
+        for index, image in enumerate(images):
+            if min(image.size) >= MIN_FACE:
+                by_size[image.size].append(index)
         for (width, height), waiting in by_size.items():
             while waiting:
                 batch = waiting[: max(1, self.batch_pixels // (width * height))]
                 try:
                     faces, owner = self._cascade(
-                        np.stack([np.asarray(pictures[index]) for index in batch])
+                        np.stack([np.asarray(images[index]) for index in batch])
                     )
                 except torch.OutOfMemoryError:
                     if len(batch) == 1:
@@ -117,7 +117,7 @@ class Detector:
 
     @torch.inference_mode()
     def _cascade(self, pixels: Ints) -> tuple[Floats, Ints]:
-        """The faces, and the picture that each is in."""
+        """The faces, and the image that each is in."""
         resampler = _Resampler(torch.from_numpy(pixels).to(self.device))
         proposals = zip(*self._proposals(resampler), strict=True)
         boxes, owner, level, confidence, shifts = map(np.concatenate, proposals)
@@ -164,7 +164,7 @@ class Detector:
         boxes: Floats,
         owner: Ints,
     ) -> list[np.ndarray]:
-        """The boxes that pass, their pictures, and the network's outputs for them."""
+        """The boxes that pass, their images, and the network's outputs for them."""
         corners: Ints = boxes.astype(np.int64) - np.array([1, 1, 0, 0])
         corners = corners.clip(0, [resampler.width, resampler.height] * 2)
         inside = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(axis=1))

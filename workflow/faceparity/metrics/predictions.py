@@ -22,6 +22,8 @@ class Variant(NamedTuple):
 
 
 class Prediction(NamedTuple):
+    """A method's result, with one value of each field per pair."""
+
     score: Floats
     """What is ranked and thresholded."""
     probability: Floats

@@ -12,7 +12,7 @@ import onnxruntime
 from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import TEMPLATE_SIZE, Choice, Crop, LandmarkWarp
-from faceparity.faces.pictures import CHUNK
+from faceparity.faces.images import CHUNK
 from faceparity.models.pixel_scale import PerChannel, per_channel
 from faceparity.store.onnx_files import files_of
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from PIL import Image
 
 from faceparity.faces.detect import Detector
-from faceparity.faces.pictures import Unreadable, load_ahead, shard_of
+from faceparity.faces.images import Unreadable, load_ahead, shard_of
 from faceparity.models.device import choose_device, describe
 from faceparity.parallel import in_order
 from faceparity.progress import Progress
@@ -32,14 +32,14 @@ class Settings:
     shards: int
 
 
-def _rows(detector: Detector, pictures: list[Image.Image | Unreadable]) -> list[tuple[Any, ...]]:
+def _rows(detector: Detector, images: list[Image.Image | Unreadable]) -> list[tuple[Any, ...]]:
     """Faces are lists: small arrays that stay would pin the heap between the large ones."""
-    faces = iter(detector.detect([p for p in pictures if not isinstance(p, Unreadable)]))
+    faces = iter(detector.detect([p for p in images if not isinstance(p, Unreadable)]))
     return [
         (p.reason, 0, 0, [])
         if isinstance(p, Unreadable)
         else ("", *p.size, next(faces).ravel().tolist())
-        for p in pictures
+        for p in images
     ]
 
 

@@ -34,7 +34,7 @@ def list_pictures(
     places = dataset.images[["image"]] if dataset.places is None else dataset.places
     if "file" not in places:
         names = places.get("name", places.image).tolist()
-        files = locate(names, folder or root, dataset.picture_folder)
+        files = locate(names, folder or root, dataset.image_folder)
         places = places.drop(columns="name", errors="ignore").assign(file=files, offset=0, length=0)
         if settings.listing:
             note_used_images(out.parent, root, names, settings.listing)

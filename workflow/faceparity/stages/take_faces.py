@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 
-from faceparity.faces.pictures import shard_of
+from faceparity.faces.images import shard_of
 from faceparity.stages import Output
 from faceparity.store.locations import below, read_locations
 from faceparity.store.tables import write_table

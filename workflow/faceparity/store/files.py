@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-PICTURES: tuple[str, ...] = (
+IMAGE_ENDINGS: tuple[str, ...] = (
     ".jpg",
     ".jpeg",
     ".png",
@@ -18,8 +18,8 @@ PICTURES: tuple[str, ...] = (
     ".pgm",
     ".gif",
 )
-# HEIC cannot be decoded, but is listed so that such a picture is counted as lost.
-PICTURES += (".jfif", ".jpe", ".avif", ".heic", ".heif")
+# HEIC cannot be decoded, but is listed so that such an image is counted as lost.
+IMAGE_ENDINGS += (".jfif", ".jpe", ".avif", ".heic", ".heif")
 ARCHIVES = (".tar", ".tgz", ".tar.gz", ".zip")
 PACKS = (".rec", ".bin")
 TABLES = (".csv", ".txt", ".idx", *PACKS)
@@ -79,7 +79,7 @@ def stamp(file: Path | os.DirEntry[str]) -> str:
 def list_folder(root: Path) -> Listing:
     listing = Listing({}, {}, {})
     for name, entry in walk(root) if root.is_dir() else ():
-        if name.lower().endswith(PICTURES):
+        if name.lower().endswith(IMAGE_ENDINGS):
             listing.images[name] = stamp(entry)
         elif name.lower().endswith(TABLES):
             listing.tables[name] = stamp(entry)

@@ -13,7 +13,7 @@ from torch import Tensor
 from faceparity.arrays import Bools, Floats, Ints, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import TEMPLATE_SIZE, resized
-from faceparity.faces.pictures import Unreadable, load_picture
+from faceparity.faces.images import Unreadable, load_image
 from faceparity.store.atomic import atomic
 from faceparity.store.tables import column_vectors, read_arrow
 from faceparity.training.orders import Order
@@ -58,7 +58,7 @@ class PackedFaces:
         if row in self._decoded:
             return self._decoded[row]
         path = self.files[self.file[row]]
-        face = load_picture(path, int(self.offset[row]), int(self.length[row]))
+        face = load_image(path, int(self.offset[row]), int(self.length[row]))
         if isinstance(face, Unreadable):
             raise FaceparityError(
                 f"{path} has no readable image at byte {self.offset[row]}. Replace or remove it."

@@ -85,7 +85,7 @@ def draw_face(
     *,
     aligned: bool = False,
 ) -> Image.Image:
-    """The picture's `info["landmarks"]` holds its five landmarks."""
+    """The image's `info["landmarks"]` holds its five landmarks."""
     t = 2 * np.tanh((person.traits + random.normal(0, 0.22, TRAITS)) / 2)
     canvas = _Canvas(size, random, aligned)
     skin = TINTS[person.group] * (1 + 0.06 * t[0]) + 5 * t[1:4]
@@ -124,7 +124,7 @@ def draw_face(
     light = random.normal(1, 0.08) + random.normal(0, 0.07) * canvas.x
     pixels = canvas.pixels * light * random.normal(1, 0.025, (3, 1, 1)).astype(np.float32)
     pixels += 3 * random.standard_normal(pixels.shape, np.float32)
-    picture = Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8).transpose(1, 2, 0))
+    image = Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8).transpose(1, 2, 0))
     marks = canvas.origin + canvas.axis * (turn + LANDMARKS)
-    picture.info["landmarks"] = np.c_[marks.real, marks.imag]
-    return picture
+    image.info["landmarks"] = np.c_[marks.real, marks.imag]
+    return image

@@ -4,20 +4,20 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
-from faceparity.faces.pictures import Unreadable, load_row
+from faceparity.faces.images import Unreadable, load_row
 from faceparity.report import style
 from faceparity.report.faircal.fold_scores import nearest_fold
 
 CLUSTERS, SIDE, TILE = 5, 10, 64
 
 
-def _sheet(pictures: pd.DataFrame) -> Image.Image:
+def _sheet(images: pd.DataFrame) -> Image.Image:
     sheet = Image.new("RGB", (SIDE * TILE,) * 2, "#eeeeee")
-    for place, row in enumerate(pictures.head(SIDE**2).itertuples()):
-        picture = load_row(row)
-        if not isinstance(picture, Unreadable):
+    for place, row in enumerate(images.head(SIDE**2).itertuples()):
+        image = load_row(row)
+        if not isinstance(image, Unreadable):
             sheet.paste(
-                ImageOps.fit(picture, (TILE, TILE)), (place % SIDE * TILE, place // SIDE * TILE)
+                ImageOps.fit(image, (TILE, TILE)), (place % SIDE * TILE, place // SIDE * TILE)
             )
     return sheet
 
@@ -34,8 +34,8 @@ def draw(
     fold = nearest_fold([int(name) for name in clusters], wanted_fold)
     images = images[["image"]].assign(cluster=clusters[str(fold)])
     used = images[images.index.isin(scored["first"]) | images.index.isin(scored["second"])]
-    pictures = used.merge(locations).sort_values("image")
-    first = list(pictures.groupby("cluster"))[:CLUSTERS]
+    located = used.merge(locations).sort_values("image")
+    first = list(located.groupby("cluster"))[:CLUSTERS]
     figure, panels = style.panels(len(first), 3, 2.45)
     for axes, (cluster, members) in zip(panels, first, strict=True):
         axes.imshow(_sheet(members))

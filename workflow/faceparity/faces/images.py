@@ -1,4 +1,4 @@
-"""Decode pictures as people really have them, into upright 8-bit RGB."""
+"""Decode images as people really have them, into upright 8-bit RGB."""
 
 import warnings
 from collections import deque
@@ -31,8 +31,8 @@ class Unreadable:
     reason: str
 
 
-def load_picture(file: str, offset: int = 0, length: int = 0) -> Image.Image | Unreadable:
-    """The picture in a file, or in `length` bytes of a file that packs many."""
+def load_image(file: str, offset: int = 0, length: int = 0) -> Image.Image | Unreadable:
+    """The image in a file, or in `length` bytes of a file that packs many."""
     if not file:
         return Unreadable("missing file")
     try:
@@ -42,10 +42,10 @@ def load_picture(file: str, offset: int = 0, length: int = 0) -> Image.Image | U
             else:
                 stream.seek(offset)
                 source = BytesIO(stream.read(length)) if length else stream
-            picture = Image.open(source, formats=FORMATS)
-            if picture.width * picture.height > MAX_PIXELS:
+            image = Image.open(source, formats=FORMATS)
+            if image.width * image.height > MAX_PIXELS:
                 return Unreadable("too many pixels")
-            return _as_rgb(ImageOps.exif_transpose(picture))
+            return _as_rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError:
         return Unreadable("too many pixels")
     except Exception:  # damaged files make Pillow's decoders raise almost anything
@@ -53,27 +53,27 @@ def load_picture(file: str, offset: int = 0, length: int = 0) -> Image.Image | U
 
 
 def load_row(row: Any) -> Image.Image | Unreadable:
-    """The picture in a row of a table of pictures, cut to its `region` if it has one."""
-    picture = load_picture(row.file, row.offset, row.length)
-    if isinstance(picture, Unreadable) or not hasattr(row, "region"):
-        return picture
+    """The image in a row of a table of images, cut to its `region` if it has one."""
+    image = load_image(row.file, row.offset, row.length)
+    if isinstance(image, Unreadable) or not hasattr(row, "region"):
+        return image
     left, top, right, bottom = (int(edge) for edge in row.region)
     if not 0 < (right - left) * (bottom - top) <= MAX_PIXELS or right < left:
         return Unreadable("impossible face box")
-    return picture.crop((left, top, right, bottom))
+    return image.crop((left, top, right, bottom))
 
 
-def _as_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I"):
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit values instead of scaling them.
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def shard_of(pictures: pd.DataFrame, shard: int, shards: int) -> pd.DataFrame:
-    chunks = -(-len(pictures) // CHUNK)
+def shard_of(images: pd.DataFrame, shard: int, shards: int) -> pd.DataFrame:
+    chunks = -(-len(images) // CHUNK)
     start, stop = (chunks * n // shards * CHUNK for n in (shard, shard + 1))
-    return pictures.iloc[start:stop]
+    return images.iloc[start:stop]
 
 
 def chunks_of(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -81,9 +81,9 @@ def chunks_of(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 
 def load_ahead(table: pd.DataFrame, threads: int) -> Iterator[list[Image.Image | Unreadable]]:
-    """A table's pictures in batches, while threads decode the next ones.
+    """A table's images in batches, while threads decode the next ones.
 
-    A batch ends with its chunk, or sooner if its pictures are large, which bounds the memory.
+    A batch ends with its chunk, or sooner if its images are large, which bounds the memory.
     """
     rows, pixels, ahead = table.itertuples(), 0, threads
     coming: deque[Future[Image.Image | Unreadable]] = deque()
@@ -91,9 +91,9 @@ def load_ahead(table: pd.DataFrame, threads: int) -> Iterator[list[Image.Image |
     with ThreadPoolExecutor(threads) as pool:
         for number in range(1, len(table) + 1):
             coming += (pool.submit(load_row, r) for r in islice(rows, max(0, ahead - len(coming))))
-            batch.append(picture := coming.popleft().result())
-            if not isinstance(picture, Unreadable):
-                pixels += (size := picture.width * picture.height)
+            batch.append(image := coming.popleft().result())
+            if not isinstance(image, Unreadable):
+                pixels += (size := image.width * image.height)
                 ahead = max(threads, min(CHUNK, PIXELS_AT_ONCE // size))
             if pixels >= PIXELS_AT_ONCE or number % CHUNK == 0 or number == len(table):
                 yield batch
