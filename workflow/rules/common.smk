@@ -5,11 +5,16 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Callable, Iterable
+from typing import Any
 
+from snakemake.iocontainers import InputFiles, Wildcards
 from snakemake.settings.types import DeploymentMethod
 
 from faceparity.config import console, home, outputs, threads as thread_counts
+from faceparity.config.calibration_study import CalibrationStudy
 from faceparity.config.code import stage_digest
+from faceparity.config.debface_study import DebFaceStudy
 from faceparity.config.fingerprints import one_spelling, without_braces
 from faceparity.config.load import load_config
 from faceparity.config.project import Project
@@ -19,11 +24,14 @@ from faceparity.config.settings import StageSettings
 from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.store.versions import TRAIN_AGAIN
 
+Files = str | list[str]
+InputFunction = Callable[[Wildcards], Files]
+
 with_prefix = workflow.modifier.path_modifier.modify
 said = set()
 
 
-def say(line):
+def say(line: str) -> None:
     if line and line not in said and workflow.is_main_process:
         said.add(line)
         logger.info(line)
@@ -45,7 +53,7 @@ CORES = workflow.resource_settings.cores or 1
 GPUS = int(project.config.device == "cuda")
 
 
-def one_of(names):
+def one_of(names: Iterable[str]) -> str:
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
@@ -64,21 +72,21 @@ wildcard_constraints:
     variant=r"[\w-]+",
 
 
-def file_of(pattern, wildcards=(), **others):
+def file_of(pattern: str, wildcards: Wildcards | dict | tuple = (), **others: object) -> str:
     return expand(pattern, **dict(wildcards), **others)[0]
 
 
-def real_path(path):
+def real_path(path: str | Path) -> Path:
     """Where one of the workflow's files is, under a module's prefix."""
     is_placed = Path(path).is_relative_to(project.results)
     return Path(path if is_placed else with_prefix(str(path)))
 
 
-def outputs_of(stage, wildcards):
+def outputs_of(stage: str, wildcards: Wildcards) -> list[Path]:
     return [real_path(file_of(pattern, wildcards)) for pattern in getattr(rules, stage).output]
 
 
-def users_file(path):
+def users_file(path: Path | None) -> Files:
     """A file that the config names. Its content is in the settings, so its time does not count."""
     if path is None:
         return []
@@ -86,7 +94,7 @@ def users_file(path):
     return ancient(str(path if project.results == RESULTS else path.absolute()))
 
 
-def untracked(value_of):
+def untracked(value_of: Callable[[Wildcards], object]) -> Callable:
     """A param that decides no number. Snakemake does not compare those that take `output`."""
     return lambda wildcards, output: value_of(wildcards)
 
@@ -94,42 +102,46 @@ def untracked(value_of):
 ON_DEVICE = untracked(lambda wildcards: project.config.device)
 
 
-def settings_as_dict(stage, wildcards):
+def settings_as_dict(stage: str, wildcards: Wildcards) -> dict[str, Any]:
     with exit_on_error():
         return settings.of(stage, dict(wildcards))
 
 
-def settings_of(stage):
+def settings_of(stage: str) -> Callable[[Wildcards], str]:
     return lambda wildcards: json.dumps(settings_as_dict(stage, wildcards))
 
 
-def command_of(stage):
-    def command(wildcards):
+def command_of(stage: str) -> Callable:
+    def command(wildcards: Wildcards) -> str:
         code = stage_digest(stage, settings_as_dict(stage, wildcards))
-        flags = [f"--label={os.sep.join(wildcards)}", f"--results={project.results}", f"--code={code}"]
+        flags = [
+            f"--label={os.sep.join(wildcards)}",
+            f"--results={project.results}",
+            f"--code={code}",
+        ]
         return shlex.join([sys.executable, "-m", "faceparity", "stage", stage, *flags])
 
     return untracked(command)
 
 
-def is_current(stage, wildcards):
+def is_current(stage: str, wildcards: Wildcards) -> bool:
     label = str(Path(*(value for name, value in wildcards.items() if name != "shard")))
     result = outputs_of(stage, wildcards)[0]
     with exit_on_error():
         return reruns.is_current(stage, settings_as_dict(stage, wildcards), result, label)
 
 
-def when_changed(stage):
+def when_changed(stage: str) -> InputFunction:
     """An input that is newer than the job's result if its settings, data or code have changed."""
     clock = str(CACHE / CLOCK)
     return lambda wildcards: ancient(clock) if is_current(stage, wildcards) else clock
 
 
-def is_a_run():
+def is_a_run() -> bool:
     """Or a dry run, as against a graph, a summary or a report."""
     return workflow.execution_settings is not None
 
 
-def study_of(name):
+def study_of(name: str) -> CalibrationStudy | DebFaceStudy:
     with exit_on_error():
         return project.study(name)

@@ -1,25 +1,24 @@
 # Input functions, for where the config decides which output a job takes.
 
 from faceparity.config.agenda_time import agenda_notice
-from faceparity.config.calibration_study import Run
-from faceparity.config.debface_study import DebFaceStudy
+from faceparity.config.calibration_study import Fit, Run
 from faceparity.config.models import Embeddings, Labels
 from faceparity.config.registry import method_entry
 
 # Data sets
 
 
-def download_of(wildcards):
+def download_of(wildcards: Wildcards) -> dict[str, Any]:
     return project.downloads()[wildcards.source, wildcards.file]
 
 
-def downloads_of_dataset(wildcards):
+def downloads_of_dataset(wildcards: Wildcards) -> list[str]:
     name = wildcards.dataset
     files = data.downloads(name) if data.origin(name) == "downloads" else []
     return expand(rules.download.output.file, source=name, file=files)
 
 
-def generated_folder(dataset):
+def generated_folder(dataset: str) -> list[str]:
     """Empty if the images are in the data set's own root."""
     if data.origin(dataset) in ("root", None):
         return []
@@ -27,53 +26,53 @@ def generated_folder(dataset):
     return expand(maker.output.folder, dataset=dataset)
 
 
-def folder_of_images(wildcards):
+def folder_of_images(wildcards: Wildcards) -> list[str]:
     return generated_folder(wildcards.dataset)
 
 
-def folder_of_tables(wildcards):
+def folder_of_tables(wildcards: Wildcards) -> list[str]:
     return folder_of_images(wildcards) if data.has_generated_tables(wildcards.dataset) else []
 
 
-def named_table(key):
+def named_table(key: str) -> InputFunction:
     return lambda wildcards: users_file(data.named_files(wildcards.dataset).get(key))
 
 
-def image_table(key):
+def image_table(key: str) -> Callable:
     return untracked(lambda wildcards: data.image_tables(wildcards.dataset).get(key, ""))
 
 
-def root_of_tables(wildcards, input):
+def root_of_tables(wildcards: Wildcards, input: InputFiles) -> str | Path:
     is_drawn = data.entry(wildcards.dataset).drawn and input.get("folder")
     return input.folder if is_drawn else data.root(wildcards.dataset)
 
 
-def root_of(dataset):
+def root_of(dataset: str) -> Path:
     folder = generated_folder(dataset)
     return real_path(folder[0]) if folder else data.root(dataset)
 
 
-def root_of_images(wildcards, input):
+def root_of_images(wildcards: Wildcards, input: InputFiles) -> str | Path:
     return input.get("folder") or root_of(wildcards.dataset)
 
 
 # Faces and embeddings
 
 
-def image_threads(wildcards):
+def image_threads(wildcards: Wildcards) -> int:
     return thread_counts.image_threads(project.config, data.shards(wildcards.dataset), CORES)
 
 
-def faces_of(dataset):
+def faces_of(dataset: str) -> list[str]:
     maker = rules.detect if data.needs_detection(dataset) else rules.take_faces
     return expand(maker.output.faces, dataset=dataset, shard=range(data.shards(dataset)))
 
 
-def faces_of_shard(wildcards):
+def faces_of_shard(wildcards: Wildcards) -> str:
     return faces_of(wildcards.dataset)[int(wildcards.shard)]
 
 
-def weights_of_model(wildcards):
+def weights_of_model(wildcards: Wildcards) -> Files:
     model = models.entry(wildcards.model)
     if model.training:
         maker = rules.export_onnx if model.kind == "onnx" else rules.train
@@ -83,11 +82,11 @@ def weights_of_model(wildcards):
     return own_file_of_model(wildcards)
 
 
-def own_file_of_model(wildcards):
+def own_file_of_model(wildcards: Wildcards) -> Files:
     return users_file(models.own_file(wildcards.model, wildcards.dataset))
 
 
-def shards_of(tables):
+def shards_of(tables: Iterable[Embeddings]) -> list[str]:
     files = []
     for table in tables:
         pattern = getattr(rules, table.stage).output.embeddings
@@ -95,7 +94,7 @@ def shards_of(tables):
     return files
 
 
-def shard_of_base(wildcards):
+def shard_of_base(wildcards: Wildcards) -> str:
     base = models.base_of(Embeddings(wildcards.dataset, wildcards.model, wildcards.crop))
     return shards_of([base])[int(wildcards.shard)]
 
@@ -103,15 +102,15 @@ def shard_of_base(wildcards):
 # Training
 
 
-def logits_of_labellers(wildcards):
+def logits_of_labellers(wildcards: Wildcards) -> list[str]:
     return shards_of(models.logits(Labels(**wildcards)))
 
 
-def files_of_labels(tables):
+def files_of_labels(tables: Iterable[Labels]) -> list[str]:
     return [file_of(rules.label.output.labels, table._asdict()) for table in tables]
 
 
-def aligned_faces(datasets):
+def aligned_faces(datasets: Iterable[str]) -> dict[str, Files]:
     """The tables of where each data set's aligned faces are, and the packs that hold them."""
     samples, crops = [], []
     for dataset in datasets:
@@ -124,12 +123,12 @@ def aligned_faces(datasets):
     return {"samples": samples, "crops": crops}
 
 
-def is_forced(*stages):
+def is_forced(*stages: str) -> bool:
     wanted = workflow.dag_settings
     return wanted.forceall or any(getattr(rules, s).rule.name in wanted.forcerun for s in stages)
 
 
-def inputs_of_training(wildcards):
+def inputs_of_training(wildcards: Wildcards) -> dict[str, Files]:
     name, clock = wildcards.training, str(CACHE / CLOCK)
     is_done = is_current("train", wildcards) and all(
         map(Path.exists, outputs_of("train", wildcards))
@@ -154,11 +153,11 @@ def inputs_of_training(wildcards):
     }
 
 
-def roots_of_training(wildcards):
+def roots_of_training(wildcards: Wildcards) -> list[Path]:
     return [root_of(table.dataset) for table in models.training_labels(wildcards.training)]
 
 
-def trained_weights(wildcards):
+def trained_weights(wildcards: Wildcards) -> str:
     """Not `rules.train.output`, which would bind the file to a job even when it is given."""
     return file_of(rules.train.output.weights, wildcards)
 
@@ -166,12 +165,12 @@ def trained_weights(wildcards):
 # Calibration
 
 
-def embeddings_of_run(wildcards):
+def embeddings_of_run(wildcards: Wildcards) -> list[str]:
     run = Run(*(wildcards[name] for name in Run._fields))
     return shards_of(study_of(run.study).embeddings_of(run))
 
 
-def clusters_file(fit):
+def clusters_file(fit: Fit) -> list[str]:
     study = study_of(fit.run.study)
     if not study.algorithm(fit):
         return []
@@ -180,12 +179,12 @@ def clusters_file(fit):
     return expand(maker.output.clusters, **fit.run._asdict(), **how)
 
 
-def clusters_of_fit(wildcards):
+def clusters_of_fit(wildcards: Wildcards) -> list[str]:
     with exit_on_error():
         return clusters_file(settings.fit_of(dict(wildcards)))
 
 
-def points_for_pycave(wildcards):
+def points_for_pycave(wildcards: Wildcards) -> str:
     if is_a_run() and not (has_conda or is_current("cluster_pycave", wildcards)):
         with exit_on_error():
             raise FaceparityError(
@@ -195,17 +194,17 @@ def points_for_pycave(wildcards):
     return file_of(rules.prepare_pycave.output.points, wildcards)
 
 
-def scores_to_learn_from(wildcards):
+def scores_to_learn_from(wildcards: Wildcards) -> str:
     if wildcards.method == "agenda" and not is_current("learn", wildcards):
         say(agenda_notice(study_of(wildcards.study)))
     return file_of(rules.score.output.scores, wildcards)
 
 
-def rule_of_fit(fit):
+def rule_of_fit(fit: Fit) -> Any:
     return rules.learn if method_entry(fit.method).learned else rules.calibrate
 
 
-def files_of_fits(output, fits):
+def files_of_fits(output: str, fits: Iterable[Fit]) -> list[str]:
     files = []
     for fit in fits:
         maker = rules.evaluate if output == "metrics" else rule_of_fit(fit)
@@ -213,23 +212,23 @@ def files_of_fits(output, fits):
     return files
 
 
-def of_fit(output):
+def of_fit(output: str) -> InputFunction:
     return lambda wildcards: files_of_fits(output, [settings.fit_of(dict(wildcards))])
 
 
-def of_each_method(output):
-    def files(wildcards):
+def of_each_method(output: str) -> InputFunction:
+    def files(wildcards: Wildcards) -> list[str]:
         study, run = study_of(wildcards.study), Run(**wildcards)
         return files_of_fits(output, [study.fit(run, method) for method in study.settings.methods])
 
     return files
 
 
-def of_each_fit(output):
+def of_each_fit(output: str) -> InputFunction:
     return lambda wildcards: files_of_fits(output, study_of(wildcards.study).fits)
 
 
-def of_each_run(pattern):
+def of_each_run(pattern: str) -> InputFunction:
     return lambda wildcards: [
         file_of(pattern, run._asdict()) for run in study_of(wildcards.study).runs
     ]
@@ -238,40 +237,40 @@ def of_each_run(pattern):
 # DebFace
 
 
-def labels_of_part(wildcards):
+def labels_of_part(wildcards: Wildcards) -> list[str]:
     return files_of_labels(study_of(wildcards.study).parts[wildcards.part].labels)
 
 
-def images_trained_on(wildcards):
+def images_trained_on(wildcards: Wildcards) -> list[str]:
     return expand(rules.read_dataset.output.images, dataset=study_of(wildcards.study).trained_on)
 
 
-def pool_of(part):
+def pool_of(part: str) -> InputFunction:
     return lambda wildcards: file_of(rules.assemble.output.pool, wildcards, part=part)
 
 
-def embeddings_of_part(part):
+def embeddings_of_part(part: str) -> InputFunction:
     return lambda wildcards: shards_of(study_of(wildcards.study).parts[part].embeddings)
 
 
-def embeddings_of_benchmark(wildcards):
+def embeddings_of_benchmark(wildcards: Wildcards) -> list[str]:
     return embeddings_of_part(wildcards.benchmark)(wildcards)
 
 
-def table_of_benchmark(pattern):
+def table_of_benchmark(pattern: str) -> InputFunction:
     return lambda wildcards: expand(
         pattern, dataset=study_of(wildcards.study).parts[wildcards.benchmark].datasets
     )
 
 
-def decoded_datasets(wildcards):
+def decoded_datasets(wildcards: Wildcards) -> list[str]:
     return study_of(wildcards.study).parts["decoders"].datasets
 
 
 # Tables, figures and pages
 
 
-def results_of_study(wildcards):
+def results_of_study(wildcards: Wildcards) -> dict[str, Files]:
     study, name = study_of(wildcards.study), wildcards.study
     if not isinstance(study, DebFaceStudy):
         return {"summary": file_of(rules.summarise.output.folder, study=name)}
@@ -293,7 +292,7 @@ def results_of_study(wildcards):
     return files
 
 
-def results_as_flags(wildcards, input):
+def results_as_flags(wildcards: Wildcards, input: InputFiles) -> list[str]:
     flags = []
     for name, files in input.items():
         if name != "changed":
@@ -304,7 +303,7 @@ def results_as_flags(wildcards, input):
     return flags
 
 
-def timings_of_study(wildcards):
+def timings_of_study(wildcards: Wildcards) -> list[str]:
     """The benchmark files behind each row of FairCal's Table 1."""
     study, rows = study_of(wildcards.study), []
     for run in study.runs if study.settings.kind == "faircal" else []:
@@ -331,7 +330,7 @@ def timings_of_study(wildcards):
     return rows
 
 
-def sources_of_figure(wildcards):
+def sources_of_figure(wildcards: Wildcards) -> list[str]:
     study, figure = study_of(wildcards.study), settings_as_dict("plot", wildcards)
     if figure.get("lacks"):
         return []
@@ -347,7 +346,7 @@ def sources_of_figure(wildcards):
     return scores + clusters_file(fits[0]) + [file_of(t, dataset=run.dataset) for t in tables]
 
 
-def sources_of_debface_figure(wildcards, kind):
+def sources_of_debface_figure(wildcards: Wildcards, kind: str) -> list[str]:
     if kind == "labellers":
         labellers = study_of(wildcards.study).labellers
         return expand(rules.train.output.history, training=labellers.values())
@@ -361,23 +360,23 @@ def sources_of_debface_figure(wildcards, kind):
     return expand(tables.get(kind) or compared.get(kind) or compared.cohorts, **wildcards)
 
 
-def root_of_figure(wildcards):
+def root_of_figure(wildcards: Wildcards) -> str | Path:
     if settings_as_dict("plot", wildcards)["kind"] != "montage":
         return ""
     return root_of(study_of(wildcards.study).figure(wildcards.figure)[1].dataset)
 
 
-def caption_of_figure(wildcards):
+def caption_of_figure(wildcards: Wildcards) -> str:
     paper = project.config.studies[wildcards.study].kind
     return (home.CAPTIONS / paper / f"{wildcards.figure}.rst").read_text("utf-8")
 
 
-def figures_of(pattern, study):
+def figures_of(pattern: str, study: str) -> list[str]:
     figures = outputs.FIGURES.get(project.config.studies[study].kind, [])
     return expand(pattern, study=study, figure=figures)
 
 
-def folders_of_tables(study):
+def folders_of_tables(study: str) -> list[str]:
     patterns = {
         "calibration": [rules.summarise.output.folder],
         "faircal": [rules.summarise.output.folder, rules.tabulate.output.folder],
@@ -388,18 +387,18 @@ def folders_of_tables(study):
     ]
 
 
-def public_tables(study):
+def public_tables(study: str) -> list[str]:
     return [
         str(RESULTS / study / name) for name in outputs.table_files(project.config.studies[study])
     ]
 
 
-def outdated_files_of(study):
+def outdated_files_of(study: str) -> Callable:
     names = outputs.outdated_files(project.config.studies[study])
     return untracked(lambda wildcards: [project.results / study / name for name in names])
 
 
-def with_caption(study, path):
+def with_caption(study: str, path: str) -> str:
     """For `snakemake --report`, which shows each table as CSV."""
     folders = (project.config.studies[study].kind, "outputs")
     captions = [home.CAPTIONS / folder / f"{Path(path).stem}.rst" for folder in folders]
@@ -412,13 +411,13 @@ def with_caption(study, path):
 # Targets
 
 
-def default_studies():
+def default_studies() -> list[str]:
     for line in console.default_outlook(project):
         say(line)
     return project.default_studies()
 
 
-def files_until(stage, names):
+def files_until(stage: str, names: Iterable[str]) -> list[str]:
     """The files that these studies need of a stage."""
     files = []
     for name in names:
@@ -447,7 +446,7 @@ def files_until(stage, names):
     return list(dict.fromkeys(files))
 
 
-def everything_of(names):
+def everything_of(names: Iterable[str]) -> dict[str, Files]:
     return {
         "files": files_until("tables", names) + files_until("figures", names),
         "verdicts": expand(rules.write_page.output.verdict, study=names),
