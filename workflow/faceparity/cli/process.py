@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -16,13 +17,19 @@ def prepare_process() -> None:
     # Importing torch makes a great many lasting objects. Searching them for garbage, on the way
     # and at exit, can take longer than the job.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # glibc hands each large array back to the kernel when it is freed, and then pays for its pages
     # again, which slows detection by half.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TRIM_THRESHOLD, 2**28)
         mallopt(M_MMAP_THRESHOLD, 2**25)
+
+
+def _skip_last_collection() -> None:
+    # Triton, which torchvision imports, prints a list of the objects that were not collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def usable_cores() -> int:
