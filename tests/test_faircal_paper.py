@@ -302,6 +302,10 @@ def test_only_the_real_thing_is_judged(difference):
         ([2, -3, 2, -1, 2], 0, "inconclusive"),
         ([-2, -3, -2, -3, -2], 0, "contradicted"),
         ([2, 3, 2, 3, 2], 9, "mixed"),
+        # With t = 3.2 these are clear alone, but not as one of two comparisons.
+        ([0.5, 3, 1, 4, 2], 0, "inconclusive"),
+        ([-0.5, -3, -1, -4, -2], -9, "inconclusive"),
+        ([2, 3, 2, 3, 2], np.array([2.5, 6, 3, 7, 4]), "inconclusive"),
     ],
 )
 def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
@@ -314,16 +318,19 @@ def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
         ("fsn", "auroc"): base + rival,
     }
     values |= {("baseline", "fpr@0.01_aad"): base, ("faircal", "fpr@0.01_aad"): base - gain}
+    alone = ttest_rel(base + gain, base).confidence_interval()
     results = results_of(values)
     found = verdicts(results).groupby("claim").first()
     assert found.verdict.to_dict() == {
         "accuracy": verdict,
-        "equal_fpr": verdict.replace("mixed", "supported"),
+        "equal_fpr": (
+            "supported" if alone.low > 0 else "contradicted" if alone.high < 0 else "inconclusive"
+        ),
         "calibration": "not tested",
         "gmm": "not tested",
     }
     assert found.loc["accuracy", ["low", "high"]].tolist() == pytest.approx(
-        list(ttest_rel(base + gain, base).confidence_interval())
+        list(ttest_rel(base + gain, base).confidence_interval(0.975))
     )
     gmm = results.all_folds.query("method == 'faircal'").assign(method="faircal-gmm")
     same = replace(results, all_folds=pd.concat([results.all_folds, gmm]))
