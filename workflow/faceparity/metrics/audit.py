@@ -1,15 +1,19 @@
 """An auditor's measures of one model: rates by group, fairness measures, and methods' gains."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.metrics.bootstrap import Bootstrap, OperatingPoint, Rates, estimate
-from faceparity.metrics.fairness import MEASURES, fairness_measures
+from faceparity.metrics.bootstrap import Bootstrap, Grouping, OperatingPoint
+from faceparity.metrics.fairness import mean_absolute_deviation
+from faceparity.metrics.fairness_intervals import fairness_intervals
+from faceparity.metrics.gains import aad_gain, fnmr_gain
 from faceparity.metrics.intervals import Rate, SharedPeople
 from faceparity.metrics.predictions import TARGETS, HeldOut
 from faceparity.metrics.roc import Roc
@@ -30,10 +34,14 @@ GAIN_COLUMNS = [
     "high",
 ]
 RATE_COLUMNS = {"fmr": ("impostors", "false_matches"), "fnmr": ("genuine", "false_non_matches")}
+PEOPLE_COLUMNS = ["fmr_people", "fnmr_people"]
 Record = dict[str, Any]
+Key = tuple[str, str, str]
+"""A method, an attribute and an operating point's name."""
 
 
 def rate_record(name: str, rate: Rate) -> Record:
+    """A rate's columns, but for its people, which come last in a row."""
     pairs, errors = RATE_COLUMNS[name]
     low, high = rate.interval()
     record = {pairs: rate.pairs, errors: rate.errors, name: rate.value, f"{name}_low": low}
@@ -42,10 +50,28 @@ def rate_record(name: str, rate: Rate) -> Record:
 
 def recorded_rate(name: str, record: Mapping[str, Any]) -> Rate:
     pairs, errors = RATE_COLUMNS[name]
-    return Rate(record[errors], record[pairs], record[f"{name}_effective_pairs"])
+    people = None if pd.isna(record[f"{name}_people"]) else int(record[f"{name}_people"])
+    return Rate(record[errors], record[pairs], record[f"{name}_effective_pairs"], people)
 
 
-@dataclass(frozen=True)
+@dataclass
+class Counted:
+    """The rates of an attribute's groups at one threshold."""
+
+    threshold: float
+    fmr: list[Rate] = field(default_factory=list)
+    fnmr: list[Rate] = field(default_factory=list)
+
+
+class Evidence(NamedTuple):
+    """What the fairness measures and the gains are worked out from."""
+
+    counted: Counted
+    replicates: Floats | None
+    """Of the AAD of the groups' FMRs, or of the FNMR of all pairs; none at a fixed threshold."""
+
+
+@dataclass(frozen=True, eq=False)
 class Scores:
     """A method's decision scores: the raw ones, or held-out ones that may vary."""
 
@@ -70,68 +96,109 @@ class Auditor:
             attribute: pair_groups(pairs, attribute) for attribute in attributes_of(pairs)
         }
         self.bootstrap = Bootstrap(self.first, self.second, self.labels, seed)
-        self.groupings = {
-            a: self.bootstrap.grouping(c, len(n))
-            for a, (c, n) in self.groups.items()
-            if a or len(self.groups) == 1
-        }
+        # Weak keys, so that an auditor keeps no scores in memory.
+        self._counted: WeakKeyDictionary[Scores, dict[tuple[str, OperatingPoint], Counted]]
+        self._counted = WeakKeyDictionary()
 
     def group_rates(
         self, methods: Mapping[str, Scores], points: Sequence[OperatingPoint]
     ) -> list[Record]:
-        records: dict[tuple[str, ...], Record] = {}
-        known: dict[tuple[int, OperatingPoint], float] = {}
-
-        def threshold(scores: Floats, point: OperatingPoint) -> float:
-            if point.target is not None and (id(scores), point) not in known:
-                known[id(scores), point] = Roc.of(scores, self.labels).threshold_for_fpr(
-                    point.target
-                )
-            return known[id(scores), point] if point.threshold is None else point.threshold
-
-        for attribute, (codes, names) in self.groups.items():
+        counted, records = self._count(methods, points), []
+        for attribute, (_, names) in self.groups.items():
             for code, group in enumerate(names):
-                for name, kind in (("fmr", ~self.labels), ("fnmr", self.labels)):
-                    rows = np.flatnonzero(kind & (codes == code))
-                    shared = SharedPeople(self.first[rows], self.second[rows])
-                    for method, point in _settings(methods, points):
-                        scores = methods[method].of(attribute, point)
-                        cut = threshold(scores, point)
-                        wrong = scores[rows] >= cut if name == "fmr" else scores[rows] < cut
-                        about = {
-                            "method": method,
-                            "attribute": attribute,
-                            "operating_point": point.name,
-                            "group": group,
-                        }
-                        record = records.setdefault(
-                            tuple(about.values()), about | {"threshold": cut}
-                        )
-                        record |= rate_record(name, shared.rate(wrong))
-        return list(records.values())
+                for method, point in _settings(methods, points):
+                    own = counted[method, attribute, point.name]
+                    fmr, fnmr = own.fmr[code], own.fnmr[code]
+                    record: Record = {
+                        "method": method,
+                        "attribute": attribute,
+                        "operating_point": point.name,
+                        "group": group,
+                        "threshold": own.threshold,
+                    }
+                    record |= rate_record("fmr", fmr) | rate_record("fnmr", fnmr)
+                    record |= zip(PEOPLE_COLUMNS, (fmr.people, fnmr.people), strict=True)
+                    records.append(record)
+        return records
 
     def replicates(
         self, methods: Mapping[str, Scores], points: Sequence[OperatingPoint]
-    ) -> dict[tuple[str, str, str], dict[str, Floats]]:
-        """By method, attribute and operating point: each measure in each replicate."""
-        found = {}
+    ) -> dict[Key, Evidence]:
+        """What `fairness_table` and `gains_table` take."""
+        counted, found = self._count(methods, points), {}
         for method, point in _settings(methods, points):
-            # Attributes that share their scores share one pass over the replicates.
-            sharing: dict[int, list[str]] = {}
-            for attribute in self.groupings:
-                sharing.setdefault(id(methods[method].of(attribute, point)), []).append(attribute)
-            rates: dict[str, Rates] = {}
-            for attributes in sharing.values():
-                scores = methods[method].of(attributes[0], point)
-                rates |= self.bootstrap.rates(
-                    scores, point, {a: self.groupings[a] for a in attributes}
-                )
-            found[method, "", point.name] = {"fnmr": rates[next(iter(self.groupings))].fnmr[:, -1]}
-            for attribute in filter(None, self.groupings):
-                if self.groups[attribute][1]:
-                    found[method, attribute, point.name] = fairness_measures(
-                        *(r[:, :-1] for r in rates[attribute])
-                    )
+            replicates = self._resample(methods[method], point)
+            for attribute, (_, names) in self.groups.items():
+                key = method, attribute, point.name
+                if names:
+                    found[key] = Evidence(counted[key], replicates.get(attribute))
+        return found
+
+    def _count(
+        self, methods: Mapping[str, Scores], points: Sequence[OperatingPoint]
+    ) -> dict[Key, Counted]:
+        """Counts only what no earlier call has."""
+        found = {}
+        thresholds: dict[tuple[int, OperatingPoint], float] = {}
+        for attribute in self.groups:
+            pending = []
+            for method, point in _settings(methods, points):
+                known = self._counted.setdefault(methods[method], {})
+                if (attribute, point) not in known:
+                    scores = methods[method].of(attribute, point)
+                    if (id(scores), point) not in thresholds:
+                        thresholds[id(scores), point] = self._threshold(scores, point)
+                    known[attribute, point] = Counted(thresholds[id(scores), point])
+                    pending.append((scores, known[attribute, point]))
+                found[method, attribute, point.name] = known[attribute, point]
+            if pending:
+                self._add_rates(attribute, pending)
+        return found
+
+    def _threshold(self, scores: Floats, point: OperatingPoint) -> float:
+        if point.threshold is not None:
+            return point.threshold
+        assert point.target is not None
+        return Roc.of(scores, self.labels).threshold_for_fpr(point.target)
+
+    def _add_rates(self, attribute: str, pending: Sequence[tuple[Floats, Counted]]) -> None:
+        """Who shares which pairs is costly to find and to keep, so all scores take it in turn."""
+        codes, names = self.groups[attribute]
+        for code in range(len(names)):
+            for genuine in (False, True):
+                rows = np.flatnonzero((self.labels == genuine) & (codes == code))
+                shared = SharedPeople(self.first[rows], self.second[rows], self.unit == "people")
+                for scores, counted in pending:
+                    own = scores[rows]
+                    if genuine:
+                        counted.fnmr.append(shared.rate(own < counted.threshold, -own))
+                    else:
+                        counted.fmr.append(shared.rate(own >= counted.threshold, own))
+
+    @cached_property
+    def _groupings(self) -> dict[str, Grouping]:
+        """Any attribute's grouping also holds all pairs together."""
+        return {
+            attribute: self.bootstrap.grouping(codes, len(names))
+            for attribute, (codes, names) in self.groups.items()
+            if attribute or len(self.groups) == 1
+        }
+
+    def _resample(self, method: Scores, point: OperatingPoint) -> dict[str, Floats]:
+        """By attribute, the replicates of the measure that gains are taken on."""
+        if point.target is None:
+            return {}
+        # Attributes that share their scores share one pass over the replicates.
+        sharing: dict[int, dict[str, Grouping]] = {}
+        for attribute, grouping in self._groupings.items():
+            sharing.setdefault(id(method.of(attribute, point)), {})[attribute] = grouping
+        found: dict[str, Floats] = {}
+        for groupings in sharing.values():
+            scores = method.of(next(iter(groupings)), point)
+            for attribute, rates in self.bootstrap.rates(scores, point.target, groupings).items():
+                found.setdefault("", rates.fnmr[:, -1])
+                if attribute:
+                    found[attribute] = mean_absolute_deviation(rates.fmr[:, :-1])
         return found
 
 
@@ -147,28 +214,29 @@ def _settings(
     )
 
 
-def fairness_table(replicates: Mapping[tuple[str, str, str], Mapping[str, Floats]]) -> pd.DataFrame:
-    rows = [
-        (*key, m, *estimate(values[m]))
-        for key, values in replicates.items()
-        if key[1]
-        for m in MEASURES
-    ]
+def fairness_table(replicates: Mapping[Key, Evidence]) -> pd.DataFrame:
+    rows = []
+    for (method, attribute, point), (counted, _) in replicates.items():
+        if attribute:
+            for measure, found in fairness_intervals(counted.fmr, counted.fnmr).items():
+                rows.append((method, attribute, point, measure, *found))
     return pd.DataFrame(rows, columns=FAIRNESS_COLUMNS)
 
 
-def gains_table(
-    replicates: Mapping[tuple[str, str, str], Mapping[str, Floats]], references: Sequence[str]
-) -> pd.DataFrame:
+def gains_table(replicates: Mapping[Key, Evidence], references: Sequence[str]) -> pd.DataFrame:
     """How much lower a method's FNMR and its AAD of FMR are than a reference's, in the same
     replicates."""
     rows = []
-    for (method, attribute, point), values in replicates.items():
+    for (method, attribute, point), own in replicates.items():
         for reference in references:
-            if reference != method and (other := replicates.get((reference, attribute, point))):
-                measure = "aad" if attribute else "fnmr"
-                gain = estimate(other[measure] - values[measure])
-                rows.append(
-                    (method, reference, attribute, point, measure.replace("aad", "fmr_aad"), *gain)
-                )
+            other = replicates.get((reference, attribute, point))
+            if reference == method or other is None:
+                continue
+            assert own.replicates is not None and other.replicates is not None
+            gains = other.replicates - own.replicates
+            if attribute:
+                measure, gain = "fmr_aad", aad_gain(gains, own.counted.fmr, other.counted.fmr)
+            else:
+                measure, gain = "fnmr", fnmr_gain(gains, own.counted.fnmr[0])
+            rows.append((method, reference, attribute, point, measure, *gain))
     return pd.DataFrame(rows, columns=GAIN_COLUMNS)

@@ -8,17 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints, Pixels
-from faceparity.metrics.roc import NAN
 
 REPLICATES = 256
 """Replicate 0 holds everybody, and so gives the estimate itself."""
 PAIRS_AT_ONCE = 2**15
-MOST_UNDEFINED = 0.1
 SMALLEST_TAIL = 2000
 
 
 class OperatingPoint(NamedTuple):
-    """A target for the overall FMR, whose threshold each replicate refits, or a fixed threshold."""
+    """A target for the overall FMR, or a fixed threshold."""
 
     name: str
     target: float | None = None
@@ -30,7 +28,6 @@ class Rates(NamedTuple):
 
     fmr: Floats
     fnmr: Floats
-    error: Floats
 
 
 @dataclass(frozen=True)
@@ -76,18 +73,13 @@ class Bootstrap:
         return Grouping(slot, np.array(totals, float).transpose(2, 0, 1))
 
     def rates(
-        self, scores: Floats, point: OperatingPoint, groupings: Mapping[str, Grouping]
+        self, scores: Floats, target: float, groupings: Mapping[str, Grouping]
     ) -> dict[str, Rates]:
-        """Only the highest impostors and lowest genuine pairs can be errors, so only they are
-        visited."""
+        """At each replicate's own threshold for an overall FMR of `target`. Only the highest
+        impostors and lowest genuine pairs can be errors, so only they are visited."""
         impostors, genuine = np.flatnonzero(~self.labels), np.flatnonzero(self.labels)
-        if point.threshold is not None:
-            tail: Ints = impostors[scores[impostors] >= point.threshold]
-            cuts = np.full(REPLICATES, np.nextafter(point.threshold, -np.inf))
-        else:
-            assert point.target is not None
-            present = next(iter(groupings.values())).totals[:, 0].sum(axis=1)
-            tail, cuts = self._cuts(scores, impostors, point.target, present)
+        present = next(iter(groupings.values())).totals[:, 0].sum(axis=1)
+        tail, cuts = self._cuts(scores, impostors, target, present)
         errors = {name: np.zeros_like(grouping.totals) for name, grouping in groupings.items()}
         suspects = tail[scores[tail] > cuts.min()], genuine[scores[genuine] <= cuts.max()]
         for kind, rows in enumerate(suspects):
@@ -128,16 +120,4 @@ def _as_rates(errors: Floats, totals: Floats) -> Rates:
     )
     with np.errstate(invalid="ignore"):
         rates = errors / totals
-        # Replicates keep the two classes at different odds, so weigh them as the data does.
-        error = np.where(totals[0] > 0, rates * totals[0], 0).sum(axis=1) / totals[0].sum(axis=0)
-    return Rates(rates[:, 0], rates[:, 1], error)
-
-
-def estimate(replicates: Floats) -> tuple[float, float, float]:
-    """The value and its 95% percentile interval, which is unknown if the value is not finite or
-    too many replicates are undefined."""
-    value, others = float(replicates[0]), replicates[1:]
-    if not np.isfinite(value) or np.isnan(others).mean() > MOST_UNDEFINED:
-        return value, NAN, NAN
-    low, high = np.quantile(others[~np.isnan(others)], [0.025, 0.975], method="inverted_cdf")
-    return value, float(low), float(high)
+    return Rates(rates[:, 0], rates[:, 1])

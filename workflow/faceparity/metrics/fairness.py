@@ -1,6 +1,9 @@
 """Single-number fairness measures. Rates have the groups on their last axis, NaN where unknown."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,34 +13,60 @@ MEASURES = ("fdr", "inequity", "garbe", "werm", "ser")
 WERM_FLOOR = 1e-5
 
 
+class Gaps(NamedTuple):
+    """How far apart the groups are in one kind of error. Each grows with the gap."""
+
+    difference: Floats
+    ratio: Floats
+    gini: Floats
+    over_geometric_mean: Floats
+
+
+@contextmanager
+def _allowing_nan() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        yield
+
+
 def _comparable(rates: Floats) -> Floats:
     """One group cannot be compared with anything."""
     return np.where(np.isfinite(rates).sum(axis=-1, keepdims=True) > 1, rates, np.nan)
 
 
 def _gini(rates: Floats) -> Floats:
+    """The sum over i and j of |x_i - x_j|, over 2 n (n - 1) mean(x). In sorted order, the step
+    above the k-th rate lies between k (n - k) pairs of groups."""
     count, mean = np.isfinite(rates).sum(axis=-1), np.nanmean(rates, axis=-1)
-    gaps = np.nansum(np.abs(rates[..., None] - rates[..., None, :]), axis=(-1, -2))
-    return np.where(mean == 0, 0, gaps / (2 * count * (count - 1) * mean))
+    steps, below = np.diff(np.sort(rates)), np.arange(1, rates.shape[-1])
+    distance = np.nansum(steps * below * (count[..., None] - below), axis=-1)
+    return np.where(mean == 0, 0, distance / (count * (count - 1) * mean))
 
 
-def fairness_measures(fmr: Floats, fnmr: Floats, error: Floats) -> dict[str, Floats]:
-    """With alpha 0.5. `error` is 1 - accuracy. A ratio to a rate of 0 is infinite, and 0 / 0 NaN.
+def gaps(rates: Floats) -> Gaps:
+    """A ratio to a rate of 0 is infinite, and 0 / 0 NaN."""
+    rates = _comparable(rates)
+    with _allowing_nan():
+        highest, lowest = np.nanmax(rates, axis=-1), np.nanmin(rates, axis=-1)
+        geometric_mean = np.exp(np.nanmean(np.log(rates + WERM_FLOOR), axis=-1))
+        # No mean exceeds the highest rate: only the floor under the logarithm makes it seem to.
+        over_mean = np.maximum(highest / geometric_mean, 1)
+        return Gaps(highest - lowest, highest / lowest, _gini(rates), over_mean)
 
-    `aad` is the FairCal papers' mean absolute deviation of the FMRs.
-    """
-    both, error = np.stack([_comparable(fmr), _comparable(fnmr)]), _comparable(error)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # of the NaNs and infinities meant here
-        highest, lowest = np.nanmax(both, axis=-1), np.nanmin(both, axis=-1)
-        geometric_mean = np.exp(np.nanmean(np.log(both + WERM_FLOOR), axis=-1))
-        return {
-            "fdr": 1 - (highest - lowest).mean(axis=0),
-            "inequity": np.sqrt((highest / lowest).prod(axis=0)),
-            "garbe": _gini(both).mean(axis=0),
-            "werm": np.sqrt((highest / geometric_mean).prod(axis=0)),
-            "ser": np.nanmax(error, axis=-1) / np.nanmin(error, axis=-1),
-            "aad": np.nanmean(
-                np.abs(both[0] - np.nanmean(both[0], axis=-1, keepdims=True)), axis=-1
-            ),
-        }
+
+def fairness_measures(fmr: Gaps, fnmr: Gaps, error: Gaps) -> dict[str, Floats]:
+    """With alpha 0.5. `error` is of 1 - accuracy."""
+    return {
+        "fdr": 1 - (fmr.difference + fnmr.difference) / 2,
+        "inequity": np.sqrt(fmr.ratio * fnmr.ratio),
+        "garbe": (fmr.gini + fnmr.gini) / 2,
+        "werm": np.sqrt(fmr.over_geometric_mean * fnmr.over_geometric_mean),
+        "ser": error.ratio,
+    }
+
+
+def mean_absolute_deviation(rates: Floats) -> Floats:
+    """The FairCal papers' AAD."""
+    rates = _comparable(rates)
+    with _allowing_nan():
+        return np.nanmean(np.abs(rates - np.nanmean(rates, axis=-1, keepdims=True)), axis=-1)

@@ -1,16 +1,22 @@
-"""Intervals for error rates that allow for pairs sharing people (Fogliato et al., 2023)."""
+"""Intervals for error rates that allow for pairs sharing people."""
 
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaincinv, ndtri, stdtrit
 
-from faceparity.arrays import Bools, Ints
+from faceparity.arrays import Bools, Floats, Ints
 from faceparity.metrics.roc import NAN
 
-Z95 = NormalDist().inv_cdf(0.975)
+Interval = tuple[float, float]
+TAIL = 0.025
+"""How often each end of a 95% interval may miss."""
+ENOUGH_CLUMPS = 30
+"""How many couples, or for genuine pairs people, must err to show how errors clump."""
+SKEW = 2.0
+"""The size of the allowance for skew. It was chosen by simulation."""
 
 
 @dataclass(frozen=True)
@@ -19,58 +25,121 @@ class Rate:
     pairs: int
     effective_pairs: float
     """How many independent pairs would tell as much."""
+    people: int | None = None
+    """How many people the pairs hold, if the data names them."""
 
     @property
     def value(self) -> float:
         return self.errors / self.pairs if self.pairs else NAN
 
-    def interval(self, z: float = Z95) -> tuple[float, float]:
-        """Wilson's."""
+    @property
+    def effective_errors(self) -> float:
+        return self.value * self.effective_pairs
+
+    def interval(self, tail: float = TAIL) -> Interval:
+        """Clopper and Pearson's, for x effective errors in n effective pairs (Korn and Graubard,
+        1998): the lower quantile of Beta(x, n - x + 1) and the upper one of Beta(x + 1, n - x)."""
         if not self.pairs:
             return NAN, NAN
-        rate, pull = self.value, z * z / self.effective_pairs
-        reach = float(np.sqrt(pull * rate * (1 - rate) + pull * pull / 4))
-        low, high = ((rate + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
-        return (max(low, 0.0) if self.errors else 0.0), min(high, 1.0)
+        wrong = self.effective_errors
+        right = self.effective_pairs - wrong
+        low = betaincinv(wrong, right + 1, tail) if self.errors else 0
+        high = betaincinv(wrong + 1, right, 1 - tail) if self.errors < self.pairs else 1
+        return float(low), float(high)
 
     def with_more_data(self, factor: float) -> Self:
         """The same rate from `factor` times as many people."""
         return replace(self, effective_pairs=self.effective_pairs * factor)
 
 
-class SharedPeople:
-    """Which people some pairs have in common. A genuine pair names the same person twice."""
+def t_quantile(people: float) -> float:
+    """Student's t for a 95% interval, with people - 1 degrees of freedom."""
+    return float(stdtrit(max(people - 1, 1), 1 - TAIL))
 
-    def __init__(self, first: Ints, second: Ints) -> None:
-        self.pairs = len(first)
-        people, distinct = pd.factorize(np.r_[first, second])
+
+class SharedPeople:
+    """Which people some pairs have in common. A genuine pair names the same person twice.
+
+    Where the data names no people, images or the pairs themselves stand in, and `named` is false.
+    """
+
+    def __init__(self, first: Ints, second: Ints, named: bool = True) -> None:
+        self.pairs, self.named = len(first), named
+        people, distinct = pd.factorize(np.concatenate([first, second]))
         self.first, self.second = np.split(people.astype(np.int32), 2)
         self.apart = self.first != self.second
         low, high = np.minimum(self.first, self.second), np.maximum(self.first, self.second)
         self.couple = pd.factorize(low.astype(np.int64) * len(distinct) + high)[0].astype(np.int32)
-        self.sizes = len(distinct), int(self.couple.max(initial=-1)) + 1
-        self.totals = self._counts(np.ones(self.pairs, bool))
+        self.people, self.couples = len(distinct), int(self.couple.max(initial=-1)) + 1
+        self.by_person, self.by_couple = self._counts(np.ones(self.pairs, bool))
+
+    def rate(self, wrong: Bools, difficulty: Floats) -> Rate:
+        """The rate of errors among the N pairs, worth N / design effect * (z / t)² independent
+        ones. A pair's `difficulty` is its score, signed so that the errors are the highest."""
+        effective = 0.0
+        if self.pairs:
+            few_people = (float(ndtri(1 - TAIL)) / t_quantile(self.people)) ** 2
+            effective = self.pairs / self._design_effect(wrong, difficulty) * few_people
+        return Rate(int(wrong.sum()), self.pairs, effective, self.people if self.named else None)
+
+    def _design_effect(self, wrong: Bools, difficulty: Floats) -> float:
+        """How many times the binomial variance to allow for."""
+        # The effect if any two pairs that share a person always erred together.
+        most = (_squares(self.by_person) - _squares(self.by_couple)) / self.pairs
+        # Nothing shows how a person who is in every pair differs from other people.
+        if most == 1 or self.by_person.max() == self.pairs:
+            return most
+        if wrong.mean() > 0.5:  # it is the rarer outcome that comes in clumps
+            wrong, difficulty = ~wrong, -difficulty
+
+        # A few people hold most errors, and a sample that lacks them has both a low rate and a
+        # low variance. That skew fades with the root of the number of people (Kish's count).
+        people = float(self.by_person.sum()) ** 2 / _squares(self.by_person)
+        effect = 1 + (self._seen_effect(wrong) - 1) * (1 + SKEW / people**0.5) ** 2
+
+        wanted = min(ENOUGH_CLUMPS, (self.couples + 1) // 2)
+        if len(pd.unique(self.couple[wrong])) < wanted:
+            effect = max(effect, self._effect_with_more_errors(difficulty, wanted))
+        return min(effect, most)
+
+    def _seen_effect(self, wrong: Bools) -> float:
+        """The variance of Fogliato et al. (2023) over the binomial one, and at least 1.
+
+        With residuals r = error - rate, it is the sum over people of (sum of r)², less the same
+        over couples, which it counts twice; all over N². As in a jackknife, each person's sum is
+        divided by the share of the pairs without them, since they pull the rate towards their own.
+        """
+        if not wrong.any():
+            return 1.0
+        rate = float(wrong.mean())
+        person_errors, couple_errors = self._counts(wrong)
+        without = 1 - self.by_person / self.pairs
+        people = _squares((person_errors - rate * self.by_person) / without)
+        couples = _squares(couple_errors - rate * self.by_couple)
+        independent = self.pairs * rate * (1 - rate)
+        return max(people - couples, couples, independent) / independent
+
+    def _effect_with_more_errors(self, difficulty: Floats, wanted: int) -> float:
+        """The effect at the threshold at which `wanted` couples err. A sample with no look-alikes
+        shows neither errors nor clumps, but its near misses clump as the errors would."""
+        hardest = np.full(self.couples, -np.inf)
+        np.maximum.at(hardest, self.couple, difficulty)
+        cut = np.partition(hardest, -wanted)[-wanted]
+        wrong = difficulty >= cut
+        if np.count_nonzero(hardest >= cut) > 2 * wanted or wrong.mean() > 0.5:
+            # Ties hide the near misses, so suppose that all of a couple's pairs err together.
+            return _squares(np.bincount(self.couple)) / self.pairs
+        return self._seen_effect(wrong)
 
     def _counts(self, rows: Bools) -> tuple[Ints, Ints]:
         """Of these pairs, how many touch each person, and how many join each two people."""
         across = rows & self.apart
-        touching = np.bincount(
-            np.r_[self.first[rows], self.second[across]], minlength=self.sizes[0]
+        touching = np.concatenate([self.first[rows], self.second[across]])
+        return (
+            np.bincount(touching, minlength=self.people),
+            np.bincount(self.couple[across], minlength=self.couples),
         )
-        return touching, np.bincount(self.couple[across], minlength=self.sizes[1])
 
-    def rate(self, wrong: Bools) -> Rate:
-        """With residuals r = error - rate, the variance is the sum over people of (sum of r)²,
-        less the same over couples, which it counts twice; all over N²."""
-        errors = int(wrong.sum())
-        if errors in (0, self.pairs):
-            return Rate(errors, self.pairs, self.pairs)
-        rate = errors / self.pairs
-        by_person, by_couple = (
-            float(np.square(found - rate * total).sum())
-            for found, total in zip(self._counts(wrong), self.totals, strict=True)
-        )
-        independent = self.pairs * rate * (1 - rate)
-        return Rate(
-            errors, self.pairs, self.pairs * independent / max(by_person - by_couple, independent)
-        )
+
+def _squares(values: Floats | Ints) -> float:
+    return float(values @ values)

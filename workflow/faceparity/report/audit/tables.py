@@ -89,7 +89,7 @@ def fairness_table(audit: Audit) -> Table:
                 Row(f"By {attribute}, at {audit.point_title(point)}", _title(audit, method), cells)
             )
     caption = (
-        "With 95% intervals from a bootstrap over people. Equal groups give 1 for FDR, "
+        "With 95% intervals from the groups' own rates. Equal groups give 1 for FDR, "
         "inequity, WERM and SER, and 0 for GARBE. Chance alone moves every measure away from "
         "that, most where a group has few errors."
     )

@@ -9,6 +9,8 @@ from faceparity.report.audit.view import Audit
 
 ERRORS = {"fmr": "false matches", "fnmr": "false non-matches"}
 FEW_ERRORS = 10
+HUGE_RATIO = 1000
+"""An interval that reaches this far says only that a group has next to no errors."""
 NARROW = {
     "images": (
         "The data names no people, so the intervals allow only for shared images and are too "
@@ -58,7 +60,7 @@ def _worst(name: str, groups: Mapping[str, Rate]) -> str:
         verdict = (
             f"The data is enough to tell: the gap between groups is at least {times(low)}-fold."
         )
-    elif measured[worst].errors < FEW_ERRORS or math.isinf(high):
+    elif measured[worst].errors < FEW_ERRORS or high > HUGE_RATIO:
         verdict = "There are too few errors to tell whether the groups really differ."
     else:
         verdict = (
