@@ -28,13 +28,11 @@ def share(value: float) -> str:
 
 
 def times(value: float) -> str:
-    return (
-        "unknown"
-        if math.isnan(value)
-        else "unbounded"
-        if math.isinf(value)
-        else f"{value:,.{2 if value < 2 else 1}f}"
-    )
+    if math.isnan(value):
+        return "unknown"
+    if math.isinf(value):
+        return "unbounded"
+    return "over a million" if value > 1e6 else f"{value:,.{2 if value < 2 else 1}f}"
 
 
 def _counted(rate: Rate) -> str:
