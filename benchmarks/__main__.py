@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import gpu, images, pairs
+from benchmarks import coverage, gpu, images, pairs
 from benchmarks.findings import HEADER, Check, Finding, Timing
 from benchmarks.material import Material
 from faceparity.cli.process import usable_cores
@@ -26,6 +26,7 @@ def cases(material: Material) -> dict[str, Case]:
         "more-images": partial(images.more_images, material=material),
         "planning": images.planning,
         "audit": pairs.large_audit,
+        "coverage": partial(coverage.coverage, lfw=material.lfw),
         "gpu": partial(gpu.gpu, material=material, rehearse=False),
         "gpu-rehearsal": partial(gpu.gpu, material=material, rehearse=True),
     }

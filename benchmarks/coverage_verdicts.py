@@ -1,0 +1,53 @@
+"""How often the verdicts on FairCal's claims are wrong, on made-up results by fold."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.coverage_people import Random
+from faceparity.report.metric_names import ACCURACY
+from faceparity.report.results import Results
+from faceparity.report.verdicts import CLAIMS, verdicts
+
+FOLDS = 5
+METHODS = ("baseline", "faircal", "faircal-gmm", "fsn", "agenda")
+METRICS = list(dict.fromkeys(metric for claim in CLAIMS.values() for metric in claim.metrics))
+ABOUT = {
+    "runs": [{"dataset": "d", "model": "m", "available": True}],
+    "protocols": {"strict": {}},
+    "seed": 0,
+    "clusters": 100,
+}
+
+
+class FoldResults(Results):
+    """Reads a fold's values by index, since a study's table is too slow to search in every run."""
+
+    def by_fold(self, run: object, method: str, metric: str) -> pd.Series:
+        return self.all_folds[f"{method} {metric}"]
+
+
+def verdict_shares(
+    merits: dict[str, float], correlation: float, runs: int, random: Random
+) -> pd.DataFrame:
+    """The share of each verdict, by claim.
+
+    A method's merit is how much better than the baseline it is in every metric, in standard
+    deviations of a fold's difference. `correlation` is that between the folds' differences, which
+    comes from their shared calibration data. Metrics are independent, which is the hardest case.
+    """
+    names = list(product(METHODS, METRICS))
+    columns = [f"{method} {metric}" for method, metric in names]
+    means = [merits.get(method, 0) * (1 if metric in ACCURACY else -1) for method, metric in names]
+    found = []
+    for _ in range(runs):
+        own = random.normal(0, np.sqrt((1 - correlation) / 2), (FOLDS, len(names)))
+        shared = random.normal(0, np.sqrt(correlation / 2), len(names))
+        # Some folds are harder for every method.
+        hardness = np.tile(random.normal(0, 2, (FOLDS, len(METRICS))), len(METHODS))
+        folds = pd.DataFrame(own + shared + hardness + means, columns=columns)
+        table = verdicts(FoldResults(ABOUT, folds, pd.DataFrame()))
+        found.append(dict(zip(table.claim, table.verdict, strict=True)))
+    shares = pd.DataFrame(found).apply(lambda claim: claim.value_counts(normalize=True)).T
+    return shares.reindex(columns=["supported", "contradicted", "mixed"]).fillna(0)
