@@ -1,21 +1,47 @@
 """The `faceparity` command."""
 
+import os
 import sys
+import threading
+import traceback
 
 from faceparity.errors import exit_on_error
 
+CRASHED = 4
+"""Python's own status for a crash is 1, which an audit gives to a fail."""
+
 
 def main() -> None:
-    with exit_on_error():
-        # A run starts hundreds of stages, so they skip the import of the other commands.
-        if sys.argv[1:2] == ["stage"]:
-            from faceparity.cli.stage import run_stage
+    try:
+        with exit_on_error():
+            _run(sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        sys.exit(CRASHED)
 
-            run_stage(sys.argv[2:])
-        else:
-            from faceparity.cli.commands import app
 
-            app(prog_name="faceparity")
+def _run(arguments: list[str]) -> None:
+    # A run starts hundreds of stages, so they skip the import of the other commands.
+    if arguments[:1] == ["stage"]:
+        from faceparity.cli.stage import run_stage
+
+        run_stage(arguments[1:])
+        return
+    if arguments[:1] == ["audit"]:
+        from faceparity.cli.out_folder import clear_before_parsing
+
+        threading.excepthook = _crash_in_thread
+        clear_before_parsing(arguments[1:])
+    from faceparity.cli.commands import app
+
+    app(prog_name="faceparity")
+
+
+def _crash_in_thread(crash: threading.ExceptHookArgs) -> None:
+    """Python would go on without the thread's work, perhaps to a pass."""
+    traceback.print_exception(crash.exc_value)
+    sys.stderr.flush()
+    os._exit(CRASHED)
 
 
 if __name__ == "__main__":

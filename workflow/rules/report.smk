@@ -86,7 +86,7 @@ rule write_page:
         figures=lambda wildcards: figures_of(rules.plot.output.block, wildcards.study),
         changed=when_changed("write_page"),
     output:
-        verdict=STUDIES / "{study}/verdict.txt",
+        verdict=STUDIES / "{study}/verdict.json",
         page=report(
             RESULTS / "{study}/report.html",
             caption=str(home.CAPTIONS / "outputs/report.rst"),

@@ -5,6 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from faceparity.auditing.census import unit_names
+from faceparity.auditing.leave_out import rates_without
+from faceparity.auditing.suspects import suspects
+from faceparity.auditing.targets import missed_targets, nearest_if_unreachable
 from faceparity.metrics.audit import (
     RAW,
     TARGET_POINTS,
@@ -30,7 +34,8 @@ def measure_model(
     distance: bool,
     seed: int,
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """The tables `groups`, `fairness`, `gains` and `curves`, and notes for the report."""
+    """The tables `groups`, `fairness`, `gains`, `curves`, `suspects` and `without`, and notes for
+    the report."""
     sign = -1 if distance else 1
     points = list(TARGET_POINTS)
     if threshold is not None:
@@ -39,7 +44,8 @@ def measure_model(
 
     # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains
     # need the raw scores on those too.
-    raw = {RAW: Scores(scored.score.to_numpy())}
+    scores = scored.score.to_numpy()
+    raw = {RAW: Scores(scores)}
     methods = {method: Scores(result) for method, result in held_out.items() if method != RAW}
     auditor = Auditor(scored, images, seed)
     all_tested = scored.tested.all()
@@ -53,23 +59,47 @@ def measure_model(
         replicates = replicates | {key: values for key, values in paired.items() if key[0] != RAW}
 
     rates = pd.DataFrame(groups)
+    decided = points[-1]  # the deployed threshold, or else the strictest target
+    cut = float(
+        rates.threshold[(rates.method == RAW) & (rates.operating_point == decided.name)].iloc[0]
+    )
+    names = unit_names(images, auditor.unit)
     rates.loc[rates.method == RAW, "threshold"] *= sign
-    roc = Roc.of(scored.score.to_numpy(), auditor.labels)
-    pooled = {"genuine": roc.genuine, "impostors": roc.impostors, "auroc": roc.auroc()}
     tables = {
         "groups": rates,
         "fairness": fairness_table(replicates),
         "gains": gains_table(paired, compare_with),
         "curves": curves(scored, held_out),
+        "suspects": suspects(auditor, scores, names, cut),
+        "without": rates_without(auditor, scores, names, cut, decided.target),
     }
-    return tables, {"unit": auditor.unit, "impostor_mix": _impostor_mix(auditor), "pooled": pooled}
+    return tables, {
+        "unit": auditor.unit,
+        "impostor_mix": _impostor_mix(auditor),
+        "pooled": _pooled(Roc.of(scores, auditor.labels)),
+        "unreachable": _unreachable(auditor.roc(scores), sign),
+        "missed_targets": missed_targets(scored, images, held_out),
+    }
+
+
+def _pooled(roc: Roc) -> dict[str, float]:
+    return {"genuine": roc.genuine, "impostors": roc.impostors, "auroc": roc.auroc()}
+
+
+def _unreachable(roc: Roc, sign: int) -> dict[str, dict[str, float]]:
+    found = {}
+    for point in TARGET_POINTS:
+        assert point.target is not None
+        if nearest := nearest_if_unreachable(roc, point.target):
+            found[point.name] = nearest | {"threshold": sign * nearest["threshold"]}
+    return found
 
 
 def _impostor_mix(auditor: Auditor) -> dict[str, dict[str, float]]:
     mix = {}
     for attribute, (codes, _) in auditor.groups.items():
         if attribute:
-            impostors = codes[~auditor.labels]
+            impostors = codes[auditor.counted & ~auditor.labels]
             mix[attribute] = {
                 "across": float((impostors == MIXED).mean()),
                 "unknown": float((impostors == UNKNOWN).mean()),

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats
+from faceparity.auditing.census import Census
+from faceparity.auditing.repeats import count_once
 from faceparity.auditing.separation import separation_alarm
 from faceparity.calibration.beta import are_cosines
 from faceparity.calibration.selection import (
@@ -16,6 +18,7 @@ from faceparity.calibration.selection import (
     select_pairs,
 )
 from faceparity.calibration.splits import with_usable_folds
+from faceparity.errors import FaceparityError
 from faceparity.metrics.similarity import exact_cosines
 from faceparity.store.columns import NO_FOLD, SCORE, attributes_of, pair_groups
 
@@ -36,22 +39,40 @@ def score_pairs(
     selection: Selection,
     column: str | None = None,
     distance: bool = False,
+    *,
+    has_images: bool,
 ) -> Scored:
-    """The scores are those of the pairs' `column`, or else the cosines of the embeddings."""
+    """The scores are those of the pairs' `column`, or else the cosines of the embeddings.
+
+    Repeats and self-pairs stay among the pairs, but their `counted` is false.
+    """
+    _refuse_blank_attributes(pairs)
     warnings, vectors = [], None
     given = pairs[SCORE + column] * (-1 if distance else 1) if column else None
     pairs = pairs.drop(columns=[name for name in pairs if name.startswith(SCORE)])
+    counted, left_out = np.ones(len(pairs), bool), dict[str, int]()
+    if has_images:
+        counted, left_out = count_once(pairs, None if given is None else given.to_numpy())
     if given is None:
         assert embedded
         about, vectors = embedded
+        lost = (about.problem != "").to_numpy()
+        failed = lost[pairs["first"]] | lost[pairs["second"]]
         scored, losses = select_pairs(images, pairs, about, selection)
         first, second = scored["first"].to_numpy(), scored["second"].to_numpy()
         scored["score"] = exact_cosines(vectors, first, second)
     else:
+        lost, failed = np.zeros(len(images), bool), given.isna().to_numpy()
         scored, losses = select_pairs(images, pairs.assign(score=given), None, selection)
         check_direction(scored.score.to_numpy(), scored.label.to_numpy(), distance=distance)
         if embedded:
             warnings = _leave_out_unembedded(scored, images, embedded[0].problem, selection)
+    scored["counted"] = counted[scored.row]
+    if scored.label[scored.counted].nunique() < 2:
+        raise FaceparityError(
+            "Without repeats and images compared with themselves, the pairs are all genuine or "
+            "all impostors. Both kinds are needed: check the images' names."
+        )
     scored, too_few = with_usable_folds(scored)
     scores, tested = scored.score.to_numpy(), scored[scored.tested]
     attributes = attributes_of(scored)
@@ -63,8 +84,19 @@ def score_pairs(
         "groups": {attribute: len(pair_groups(tested, attribute)[1]) for attribute in attributes},
         "folds": int(tested.fold.nunique()),
         "kept_pairs": len(scored),
+        "not_counted": left_out,
+        **Census(images, pairs, counted, failed, lost).notes(),
     }
     return Scored(scored, losses, not distance and are_cosines(scores), notes)
+
+
+def _refuse_blank_attributes(pairs: pd.DataFrame) -> None:
+    for attribute in attributes_of(pairs):
+        if not pair_groups(pairs, attribute)[1]:
+            raise FaceparityError(
+                f"The attribute {attribute!r} is empty for every pair. Fill it in, or name others "
+                "with --attributes (`attributes` in a config)."
+            )
 
 
 def _leave_out_unembedded(

@@ -1,6 +1,8 @@
 """`faceparity audit`: one study of a score file, by the calls that the workflow's stages make."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -20,10 +22,11 @@ from faceparity.calibration.cross_validation import Comparisons
 from faceparity.calibration.maps import MapFitter
 from faceparity.calibration.method import Options
 from faceparity.calibration.selection import Selection
+from faceparity.cli.out_folder import OutFolder
 from faceparity.cli.process import usable_cores
 from faceparity.config.calibration_study import CalibrationStudy, Fit, Run
 from faceparity.config.load import load_config
-from faceparity.config.outputs import outdated_files, table_files
+from faceparity.config.outputs import table_files
 from faceparity.config.project import Project
 from faceparity.config.registry import METHODS, is_plugin, method_entry
 from faceparity.datasets.complete import read_complete
@@ -33,10 +36,10 @@ from faceparity.datasets.score_files import score_columns
 from faceparity.errors import FaceparityError
 from faceparity.metrics.evaluate import Conventions, evaluate
 from faceparity.metrics.predictions import HeldOut
-from faceparity.metrics.release import overall
 from faceparity.parallel import in_order
 from faceparity.report import study_page
-from faceparity.report.audit.words import conclusions
+from faceparity.report.audit.checks import outcome_of_study
+from faceparity.report.audit.verdict import conclusions, joint_verdict
 from faceparity.report.provenance import Provenance
 from faceparity.report.results import run_title
 from faceparity.report.summary import (
@@ -46,7 +49,7 @@ from faceparity.report.summary import (
     add_predictions,
     open_predictions,
 )
-from faceparity.store.atomic import PARTIAL, remove, sha256
+from faceparity.store.atomic import sha256
 from faceparity.store.embeddings import embeddings_table, in_image_order
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
@@ -105,29 +108,23 @@ def audit_config(inputs: Inputs, study: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def audit(config: dict[str, Any], out: Path) -> int:
+def audit(config: dict[str, Any], out: OutFolder) -> int:
     """Write the outputs, print the conclusions, and return the exit status."""
     project = Project(load_config(config, alone=True))
     study = project.study(STUDY)
     assert isinstance(study, CalibrationStudy)
-    out.mkdir(parents=True, exist_ok=True)
-    remove(scratch := out / f"{PARTIAL}audit")
-    scratch.mkdir()
-    try:
+    with out.writing([*table_files(study.settings), "report.html"]) as scratch:
         with open_predictions(scratch) as predictions, _gpu_for(study):
             summary = _summary(study, predictions)
         summary.write_csv_files(scratch)
         page = study_page.build(summary, Provenance(project.config_used_by(study)))
         (scratch / "report.html").write_text(page, encoding="utf-8")
-        for name in outdated_files(study.settings):
-            (out / name).unlink(missing_ok=True)
-        for name in [*table_files(study.settings), "report.html"]:
-            (scratch / name).replace(out / name)
-    finally:
-        remove(scratch)
-    print(*_report_lines(summary), f"Wrote {out / 'report.html'}", sep="\n")
-    checks = [check for found in summary.audits for *_, check in found.checks()]
-    return EXIT_STATUS[overall([check.outcome for check in checks])]
+    try:
+        print(*_report_lines(summary), f"Wrote {out.path / 'report.html'}", sep="\n", flush=True)
+    except BrokenPipeError:
+        # A reader such as `head` has gone. The outcome stands, and nothing more is to be written.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return EXIT_STATUS[outcome_of_study(summary.audits)]
 
 
 def _report_lines(summary: Summary) -> Iterator[str]:
@@ -135,7 +132,8 @@ def _report_lines(summary: Summary) -> Iterator[str]:
     for found in summary.audits:
         yield f"{run_title(found.run)}:"
         yield from (f"  {line}" for line in conclusions(found))
-    yield from study_page.warnings_of(summary.results)
+    yield from study_page.warnings_of(summary)
+    yield from joint_verdict(summary.audits)
 
 
 def _gpu_for(study: CalibrationStudy) -> AbstractContextManager[object]:
@@ -172,7 +170,9 @@ def _audit_model(
     if file:
         embedded = in_image_order([embeddings_table(*read_precomputed(file))], images.image)
     selection = Selection(**scoring.pop("selection"))
-    scored = score_pairs(images, dataset.pairs, embedded, selection, **scoring)
+    scored = score_pairs(
+        images, dataset.pairs, embedded, selection, has_images=dataset.has_images, **scoring
+    )
     pairs, tested = scored.pairs, scored.pairs[scored.pairs.tested]
     load_embeddings = (lambda: embedded[1]) if embedded else None
     threads = max(1, min(usable_cores(), MAX_THREADS, PAIRS_AT_ONCE // len(pairs)))

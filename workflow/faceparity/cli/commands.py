@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from faceparity.cli.out_folder import claimed
 from faceparity.cli.process import prepare_process
 from faceparity.config.home import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
@@ -113,6 +114,30 @@ def audit(
     max_ratio: Annotated[
         float | None, typer.Option(help="The limit on the highest FMR over the lowest.")
     ] = None,
+    max_fnmr: Annotated[
+        float | None, typer.Option(help="The limit on the FNMR, overall and in every group.")
+    ] = None,
+    max_excess: Annotated[
+        float | None,
+        typer.Option(
+            help="How much worse than overall a group's FMR or FNMR may be, such as 0.25."
+        ),
+    ] = None,
+    max_failed: Annotated[
+        float | None,
+        typer.Option(
+            help="The limit on each group's share of failed acquisitions and comparisons."
+        ),
+    ] = None,
+    max_unknown: Annotated[
+        float | None,
+        typer.Option(
+            help="With a larger share of people in no group (by default 0.5), it is undecided."
+        ),
+    ] = None,
+    standard: Annotated[
+        str | None, typer.Option(help="Take the limits of a publication: nist-800-63a.")
+    ] = None,
     compare_with: Annotated[
         str, typer.Option(help="The methods to measure gains against.")
     ] = "baseline",
@@ -124,24 +149,32 @@ def audit(
     """Measure a model's errors by group, and how far calibration evens them out.
 
     With a limit, the exit status is 0 for pass, 1 for fail and 3 for undecided.
+    Bad input exits with 2, and a crash with 4.
     """
     prepare_process()  # as in the workflow, so that both give the same numbers
     logging.basicConfig(level=NOTICE, format="%(message)s")
-    from faceparity.cli import audit as command
-
-    if clusters and clusters_from:
-        raise FaceparityError("Give --clusters or --clusters-from, not both.")
     study = {"methods": _listed(methods), "protocol": protocol, "clusters": clusters or "auto"}
     study |= {"clusters_from": clusters_from, "compare_with": _listed(compare_with)}
     limits = {"threshold": threshold, "max_fmr": max_fmr, "max_ratio": max_ratio}
-    inputs = command.Inputs(
-        pairs, images, embeddings, _listed(score), distance, _listed(attributes)
-    )
-    config = command.audit_config(inputs, {**study, **limits}) | {
-        "seed": seed,
-        "max_lost_share": max_lost_share,
-    }
-    raise typer.Exit(command.audit(config, out))
+    limits |= {"max_fnmr": max_fnmr, "max_excess": max_excess}
+    limits |= {"max_failed": max_failed, "max_unknown": max_unknown}
+    try:
+        with claimed(out, [path for path in (pairs, images, embeddings) if path]) as folder:
+            from faceparity.cli import audit as command
+
+            if clusters and clusters_from:
+                raise FaceparityError("Give --clusters or --clusters-from, not both.")
+            inputs = command.Inputs(
+                pairs, images, embeddings, _listed(score), distance, _listed(attributes)
+            )
+            config = command.audit_config(inputs, {**study, **limits, "standard": standard})
+            status = command.audit(
+                config | {"seed": seed, "max_lost_share": max_lost_share}, folder
+            )
+    except (EOFError, BrokenPipeError, SystemExit) as error:
+        # typer would end the first two with the status of a fail, and a plugin's exit has any.
+        raise RuntimeError("The audit stopped before it had an outcome.") from error
+    raise typer.Exit(status)
 
 
 @app.command()

@@ -12,7 +12,7 @@ FIGURES = {"faircal": [f"figure_{n}" for n in range(1, 6)], "debface": list(DEBF
 DEBFACE_DATA = ["cohorts", "false_accepts", "estimation", "probes", "benchmarks"]
 SUMMARIES = [
     *("summary", "folds", "thresholds", "losses", "verdicts"),
-    *("groups", "fairness", "gains", "pooled"),
+    *("groups", "fairness", "gains", "pooled", "suspects"),
 ]
 OPTIONAL = ["seeds", "protocols", "sweep", "libraries", "checks"]
 
@@ -35,7 +35,7 @@ def table_files(study: Study | DebFaceStudy) -> list[str]:
         "protocols": len(study.protocol) > 1,
         "sweep": study.kind == "faircal",
         "libraries": study.kind == "faircal",
-        "checks": study.max_fmr is not None or study.max_ratio is not None,
+        "checks": bool(study.limits),
     }
     names = SUMMARIES + [name for name in OPTIONAL if wanted[name]]
     return [*(f"{name}.csv" for name in names), "predictions.parquet", *_papers_tables(study.kind)]

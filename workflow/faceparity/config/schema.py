@@ -29,6 +29,10 @@ ProtocolNames = Annotated[
 ]
 
 
+STANDARDS = {"nist-800-63a": {"max_fmr": 1e-4, "max_fnmr": 0.01, "max_excess": 0.25}}
+LIMITS = ("max_fmr", "max_fnmr", "max_ratio", "max_excess", "max_failed", "max_unknown")
+
+
 class Download(Section):
     url: Names
     """One address, or several to try in turn."""
@@ -179,6 +183,21 @@ class Study(Section):
     """For the release check: the limit on any group's FMR, as a share."""
     max_ratio: float | None = Field(default=None, ge=1, allow_inf_nan=False)
     """For the release check: the limit on the highest group FMR over the lowest."""
+    max_fnmr: float | None = Field(default=None, gt=0, lt=1)
+    """For the release check: the limit on the FNMR, overall and in every group, as a share."""
+    max_excess: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """For the release check: how much worse than the overall rate a group's FMR or FNMR may be,
+    such as 0.25."""
+    max_failed: float | None = Field(default=None, ge=0, lt=1)
+    """For the release check: the limit on each group's share of failed acquisitions and
+    comparisons. Without it, a group that loses over 0.2 makes the outcome undecided."""
+    max_unknown: float | None = Field(default=None, ge=0, le=1)
+    """For the release check: the share of people with no group, beyond which the outcome is
+    undecided. By default 0.5."""
+    standard: Literal["nist-800-63a"] | None = None
+    """For the release check: a publication's limits. Meeting them is no claim of conformance."""
+    enforce: bool = False
+    """Anything but a pass fails the run, after the report is written."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -188,7 +207,18 @@ class Study(Section):
             raise ValueError(
                 f"`compare_with` names {min(absent)}, which is not among the `methods`"
             )
+        if self.enforce and not self.limits:
+            raise ValueError("`enforce` needs a limit to enforce, such as `max_fmr`")
         return self
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Those that are set. Of a standard's limit and the study's own, the stricter holds."""
+        limits = dict(STANDARDS[self.standard]) if self.standard else {}
+        for name in LIMITS:
+            if (own := getattr(self, name)) is not None:
+                limits[name] = min(own, limits.get(name, own))
+        return limits
 
     @property
     def all_methods(self) -> bool:

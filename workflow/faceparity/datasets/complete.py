@@ -25,6 +25,7 @@ def read_complete(reader: str, source: Source) -> tuple[Dataset, dict[str, Any]]
         "warnings": warnings,
         "pairs": len(dataset.pairs),
         "drawn": read.pairs.empty,
+        "has_images": dataset.has_images,
         "sha256": {path.name: sha256(path) for path in dataset.sources},
     }
 

@@ -84,10 +84,16 @@ class Scores:
 
 
 class Auditor:
-    """Measures any scores on one set of pairs. The attribute "" stands for all pairs together."""
+    """Measures any scores on one set of pairs. The attribute "" stands for all pairs together.
+
+    If the pairs have a column `counted`, those for which it is false are in no measure.
+    """
 
     def __init__(self, pairs: pd.DataFrame, images: pd.DataFrame, seed: int) -> None:
         self.labels: Bools = pairs.label.to_numpy()
+        self.counted: Bools = np.ones(len(pairs), bool)
+        if "counted" in pairs:
+            self.counted = pairs.counted.to_numpy()
         self.first, self.second, self.unit = units_of(pairs, images)
         self.groups: dict[str, tuple[Ints, list[str]]] = {
             "": (np.zeros(len(pairs), np.int8), [EVERYBODY])
@@ -95,7 +101,7 @@ class Auditor:
         self.groups |= {
             attribute: pair_groups(pairs, attribute) for attribute in attributes_of(pairs)
         }
-        self.bootstrap = Bootstrap(self.first, self.second, self.labels, seed)
+        self.bootstrap = Bootstrap(self.first, self.second, self.labels, seed, self.counted)
         # Weak keys, so that an auditor keeps no scores in memory.
         self._counted: WeakKeyDictionary[Scores, dict[tuple[str, OperatingPoint], Counted]]
         self._counted = WeakKeyDictionary()
@@ -155,18 +161,21 @@ class Auditor:
                 self._add_rates(attribute, pending)
         return found
 
+    def roc(self, scores: Floats) -> Roc:
+        return Roc.of(scores[self.counted], self.labels[self.counted])
+
     def _threshold(self, scores: Floats, point: OperatingPoint) -> float:
         if point.threshold is not None:
             return point.threshold
         assert point.target is not None
-        return Roc.of(scores, self.labels).threshold_for_fpr(point.target)
+        return self.roc(scores).threshold_for_fpr(point.target)
 
     def _add_rates(self, attribute: str, pending: Sequence[tuple[Floats, Counted]]) -> None:
         """Who shares which pairs is costly to find and to keep, so all scores take it in turn."""
         codes, names = self.groups[attribute]
         for code in range(len(names)):
             for genuine in (False, True):
-                rows = np.flatnonzero((self.labels == genuine) & (codes == code))
+                rows = np.flatnonzero((self.labels == genuine) & (codes == code) & self.counted)
                 shared = SharedPeople(self.first[rows], self.second[rows], self.unit == "people")
                 for scores, counted in pending:
                     own = scores[rows]

@@ -39,8 +39,11 @@ class Grouping:
 
 
 class Bootstrap:
-    def __init__(self, first: Ints, second: Ints, labels: Bools, seed: int) -> None:
-        self.first, self.second, self.labels = first, second, labels
+    def __init__(
+        self, first: Ints, second: Ints, labels: Bools, seed: int, counted: Bools | bool = True
+    ) -> None:
+        self.first, self.second = first, second
+        self.impostors, self.genuine = ~labels & counted, labels & counted
         people = int(max(first.max(), second.max())) + 1
         self.people = np.random.default_rng(seed).integers(
             0, 256, (people, REPLICATES // 8), np.uint8
@@ -68,7 +71,7 @@ class Bootstrap:
         slot = np.where(codes < 0, groups, codes.astype(np.int16)).astype(np.int16)
         totals = [
             [self._count(np.flatnonzero(kind & (slot == group))) for group in range(groups + 1)]
-            for kind in (~self.labels, self.labels)
+            for kind in (self.impostors, self.genuine)
         ]
         return Grouping(slot, np.array(totals, float).transpose(2, 0, 1))
 
@@ -77,7 +80,7 @@ class Bootstrap:
     ) -> dict[str, Rates]:
         """At each replicate's own threshold for an overall FMR of `target`. Only the highest
         impostors and lowest genuine pairs can be errors, so only they are visited."""
-        impostors, genuine = np.flatnonzero(~self.labels), np.flatnonzero(self.labels)
+        impostors, genuine = np.flatnonzero(self.impostors), np.flatnonzero(self.genuine)
         present = next(iter(groupings.values())).totals[:, 0].sum(axis=1)
         tail, cuts = self._cuts(scores, impostors, target, present)
         errors = {name: np.zeros_like(grouping.totals) for name, grouping in groupings.items()}

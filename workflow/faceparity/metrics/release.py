@@ -1,6 +1,6 @@
 """Turn groups' intervals into a decision: pass, fail or undecided."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -104,32 +104,39 @@ class Check:
     low: float
     high: float
     outcome: Outcome
-    more_data: float
+    more_data: float = NAN
     """If undecided: how many times as many people would decide it, were the rates to stay."""
-    unmeasured: str
-    """The groups without impostor pairs, which keep it from passing."""
+    unmeasured: str = ""
+    """The groups that cannot be judged, which keep it from passing."""
 
 
-def _outcome(interval: Interval, limit: float) -> Outcome:
-    return "fail" if interval[0] > limit else "pass" if interval[1] <= limit else "undecided"
+def _estimate(kind: str, rates: Sequence[Rate], whole: Rate | None) -> tuple[float, float, float]:
+    if kind == "max_ratio":
+        return ratio(rates), *ratio_interval(rates)
+    if kind == "max_excess":
+        assert whole is not None
+        return worst_excess(rates, whole)
+    return max((rate.value for rate in rates), default=NAN), *highest_interval(rates)
 
 
-def check(groups: Mapping[str, Rate], limit: float, kind: Literal["max_fmr", "max_ratio"]) -> Check:
+def outcome_of(kind: str, rates: Sequence[Rate], limit: float, whole: Rate | None) -> Outcome:
+    _, low, high = _estimate(kind, [rate for rate in rates if rate.pairs], whole)
+    return "fail" if low > limit else "pass" if high <= limit else "undecided"
+
+
+def check(groups: Mapping[str, Rate], limit: float, kind: str, whole: Rate | None = None) -> Check:
+    """`kind` is `max_fmr`, `max_fnmr`, `max_ratio`, or `max_excess`, which needs the `whole`."""
     rates = [rate for rate in groups.values() if rate.pairs]
     unmeasured = ", ".join(name for name, rate in groups.items() if not rate.pairs)
-    interval: Callable[[Sequence[Rate]], Interval] = (
-        highest_interval if kind == "max_fmr" else ratio_interval
-    )
-    value = max((rate.value for rate in rates), default=NAN) if kind == "max_fmr" else ratio(rates)
-    outcome, more = _outcome(interval(rates), limit), NAN
-    if outcome == "undecided":
-        grown = ((f, interval([rate.with_more_data(f) for rate in rates])) for f in GROWTH)
-        more = next(
-            (factor for factor, bounds in grown if _outcome(bounds, limit) != "undecided"), NAN
-        )
+    outcome, more = outcome_of(kind, rates, limit, whole), NAN
+    for factor in GROWTH if outcome == "undecided" else ():
+        grown = [rate.with_more_data(factor) for rate in rates]
+        if outcome_of(kind, grown, limit, whole and whole.with_more_data(factor)) != "undecided":
+            more = factor
+            break
     if outcome == "pass" and unmeasured:
         outcome = "undecided"
-    return Check(limit, value, *interval(rates), outcome, more, unmeasured)
+    return Check(limit, *_estimate(kind, rates, whole), outcome, more, unmeasured)
 
 
 def overall(outcomes: Sequence[str]) -> Outcome:

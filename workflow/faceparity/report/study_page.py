@@ -6,8 +6,9 @@ from markupsafe import Markup
 
 from faceparity.report import study_tables
 from faceparity.report.audit import tables as audit_tables
+from faceparity.report.audit.verdict import conclusions, joint_verdict, verdict_line
 from faceparity.report.audit.view import Audit
-from faceparity.report.audit.words import conclusions, impostor_mix
+from faceparity.report.audit.words import impostor_mix, missed_targets
 from faceparity.report.faircal.comparison import pair_counts, reproduction
 from faceparity.report.libraries import libraries_table
 from faceparity.report.page import (
@@ -39,8 +40,8 @@ def build(
     about = results.about
     overview, evidence = study_tables.verdict_tables(results, verdicts(results))
     claims = blocks(overview) if evidence.rows or paper else []
-    warnings = distinct(warnings_of(results))
-    findings = [
+    warnings = distinct(warnings_of(summary))
+    findings = [paragraph(line) for line in joint_verdict(audits)] + [
         block
         for audit in audits
         for block in (subheading(run_title(audit.run)), bullets(conclusions(audit)))
@@ -89,6 +90,7 @@ def _audit_sections(audits: list[Audit]) -> dict[str, list[Markup]]:
                 paragraph(impostor_mix(audit)),
             )
         ],
+        "Suspects": blocks(*map(audit_tables.suspects_table, audits)),
         "Fairness measures": blocks(*map(audit_tables.fairness_table, audits)),
         "Curves": [
             f
@@ -106,18 +108,29 @@ def alarms_of(results: Results) -> list[str]:
     return [f"Warning: for {run_title(run)}, {run['alarm']}" for run in runs]
 
 
-def verdict_lines(summary: Summary) -> list[str]:
-    """What a run ends on in the terminal."""
+def summary_lines(summary: Summary) -> list[str]:
+    """What a run says of a study in the terminal, before its verdict."""
     results, lines = summary.results, alarms_of(summary.results)
     for audit in summary.audits:
         accuracy = results.value(audit.run, "baseline", "accuracy")
         line = f"{run_title(audit.run)}: the AUROC is {audit.run['pooled']['auroc']:.4f}"
         line += f", and the baseline is {accuracy.mean:.2f}% accurate." if accuracy.folds else "."
-        lines.append(f"{line} {next(conclusions(audit))}" if any(audit.checks()) else line)
+        lines.append(line)
     return lines
 
 
-def warnings_of(results: Results) -> Iterator[str]:
+def verdict_lines(summary: Summary) -> list[str]:
+    """What a run ends on, if the study sets a limit."""
+    if not summary.results.about["limits"]:
+        return []
+    lines = [f"{run_title(audit.run)}: {verdict_line(audit)}" for audit in summary.audits]
+    return lines + joint_verdict(summary.audits)
+
+
+def warnings_of(summary: Summary) -> Iterator[str]:
+    results = summary.results
+    for audit in summary.audits:
+        yield from (f"{run_title(audit.run)}: {miss}" for miss in missed_targets(audit))
     for run in results.available_runs:
         yield from (f"{run['dataset']}: {warning}" for warning in run["warnings"])
     left_out: dict[str, list[str]] = {}

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from faceparity.report.audit import view
+from faceparity.report.audit.checks import checks_table
 from faceparity.report.libraries import library_differences
 from faceparity.report.results import KEYS, SETTINGS, Results, Run
 from faceparity.report.verdicts import verdicts
@@ -70,7 +71,7 @@ class Summary:
         folds = _stacked(((m.metrics, m.about) for m in methods), [*KEYS, *SETTINGS])
         results = Results(about | {"results": [m.about for m in methods]}, folds, of_runs("losses"))
         tables = {name: of_runs(name) for name in view.TABLES}
-        tables["groups"] = view.with_failures(tables["groups"], results.losses)
+        tables["groups"] = view.with_census(tables["groups"], results)
         main = ((m.thresholds, m.about) for m in methods if m.about["main"])
         return cls(results, tables | {"thresholds": _stacked(main, KEYS)})
 
@@ -101,7 +102,8 @@ class Summary:
             "losses": results.losses,
             **{name: self.tables[name] for name in ("groups", "fairness", "gains", "thresholds")},
             "pooled": pd.DataFrame(pooled),
-            "checks": view.checks_table(self.audits),
+            "checks": checks_table(self.audits),
+            "suspects": self.tables["suspects"],
             "verdicts": verdicts(results),
             "seeds": results.between_seeds(),
             "protocols": results.summary("protocol"),

@@ -29,14 +29,20 @@ def score(
     described = read_table(images)
     embedded = read_embeddings(embeddings, described.image) if embeddings else None
     selection = Selection(**settings.selection)
+    read = read_notes(pairs)
     scored = score_pairs(
-        described, read_table(pairs), embedded, selection, settings.column, settings.distance
+        described,
+        read_table(pairs),
+        embedded,
+        selection,
+        settings.column,
+        settings.distance,
+        has_images=read["has_images"],
     )
     if scored.notes["alarm"]:
         logging.warning("Warning: %s", scored.notes["alarm"])
     for warning in scored.notes["warnings"]:
         logging.warning(warning)
-    read = read_notes(pairs)
     warnings = read["warnings"] + scored.notes["warnings"]
     notes = read | scored.notes | _origin(embeddings) | {"warnings": warnings}
     write_table(out_losses, scored.losses)

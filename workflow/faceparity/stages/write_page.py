@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -6,6 +7,7 @@ from markupsafe import Markup
 
 from faceparity.config.code import stage_digest
 from faceparity.report import study_page
+from faceparity.report.audit.checks import outcome_of_study
 from faceparity.report.debface import page as debface_page
 from faceparity.report.provenance import Fact, Provenance
 from faceparity.report.summary import Summary
@@ -39,14 +41,20 @@ def write_page(
     if settings.debface:
         found = read_findings(files, settings.debface)
         page = debface_page.build(found, provenance, blocks, _embedders(records))
-        verdict = debface_page.verdict_lines(found)
+        ending: dict[str, Any] = {"summary": debface_page.verdict_lines(found)}
+        ending |= {"verdict": [], "fails_run": False}
     else:
         assert files.summary
         summary = Summary.load(files.summary)
         tables = paper_tables(summary, files.timings) if figures else None
         page = study_page.build(summary, provenance, tables, blocks)
-        verdict = study_page.verdict_lines(summary)
-    for path, text in ((out_page, page), (out_verdict, "\n".join(verdict))):
+        is_enforced = summary.results.about["enforce"]
+        ending = {
+            "summary": study_page.summary_lines(summary),
+            "verdict": study_page.verdict_lines(summary),
+            "fails_run": is_enforced and outcome_of_study(summary.audits) != "pass",
+        }
+    for path, text in ((out_page, page), (out_verdict, json.dumps(ending))):
         with atomic(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
 

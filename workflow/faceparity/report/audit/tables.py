@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Iterator
 
+import pandas as pd
+
 from faceparity.metrics.audit import RAW
 from faceparity.metrics.fairness import MEASURES
 from faceparity.report.audit.view import Audit
 from faceparity.report.results import run_title
-from faceparity.report.table import BLANK, Cell, Column, Row, Table, columns, number
+from faceparity.report.table import BLANK, Cell, Column, Row, Table, columns, number, words
 
 MEASURE_TITLES = dict(zip(MEASURES, ("FDR", "Inequity", "GARBE", "WERM", "SER"), strict=True))
+SUSPECTS_SHOWN = 10
 
 
 def _ranged(value: float, low: float, high: float, show: Callable[[float], str]) -> Cell:
@@ -31,6 +34,7 @@ def group_table(audit: Audit, point: str) -> Table:
             attribute,
             row.group,
             [
+                Cell(BLANK if pd.isna(row.people) else f"{row.people:,}"),
                 Cell(f"{row.false_matches:,} of {row.impostors:,}"),
                 _ranged(row.fmr, row.fmr_low, row.fmr_high, _percent),
                 Cell(f"{row.false_non_matches:,} of {row.genuine:,}"),
@@ -46,7 +50,7 @@ def group_table(audit: Audit, point: str) -> Table:
         for attribute in ("", *audit.run["attributes"])
         for row in audit.rows(attribute, point).itertuples()
     ]
-    headings = [
+    headings = columns("People") + [
         Column("", label, group)
         for group in ("FMR", "FNMR")
         for label in ("Errors", "%, with 95% interval")
@@ -58,6 +62,8 @@ def group_table(audit: Audit, point: str) -> Table:
         f"{'distance of at most' if audit.run['distance'] else 'score of at least'} "
         f"{threshold:.6g}."
     )
+    if point in audit.run["unreachable"]:
+        rule += " No threshold reaches that FMR, so this one is stricter."
     return Table(
         f"{run_title(audit.run)}, at {audit.point_title(point)}.",
         rule,
@@ -65,6 +71,26 @@ def group_table(audit: Audit, point: str) -> Table:
         rows,
         stub="Group",
     )
+
+
+def suspects_table(audit: Audit) -> Table:
+    rows = [
+        Row(
+            "",
+            f"{row.name} and {row.other_name}" if row.other_name else row.name,
+            [
+                words(row.error),
+                words(row.suspicion),
+                Cell(f"{row.errors:,} of {row.pairs:,}"),
+                Cell(_percent(row.share_of_errors)),
+            ],
+        )
+        for row in audit.suspects.head(SUSPECTS_SHOWN).itertuples()
+    ]
+    headings = columns("Error", "May be", numeric=False) + columns("Errors", "% of all such errors")
+    title = f"{run_title(audit.run)}: who is behind the errors at {audit.point_title(audit.point)}."
+    caption = "Likely mistakes in the labels come first. suspects.csv lists more."
+    return Table(title, caption, headings, rows, stub="Who")
 
 
 def fairness_table(audit: Audit) -> Table:

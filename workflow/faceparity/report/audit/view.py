@@ -1,19 +1,30 @@
 """One model's audit, as its text, tables and figures read it."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from faceparity.metrics.audit import RAW, recorded_rate
+from faceparity.metrics.audit import EVERYBODY, PEOPLE_COLUMNS, RAW, recorded_rate
 from faceparity.metrics.intervals import Rate
-from faceparity.metrics.release import Check, check
 from faceparity.report.metric_names import percent
 from faceparity.report.results import Results, Run
 
-TABLES = ("groups", "fairness", "gains", "curves")
-LIMITS: tuple[Literal["max_fmr", "max_ratio"], ...] = ("max_fmr", "max_ratio")
+TABLES = ("groups", "fairness", "gains", "curves", "suspects", "without")
+FEWEST_PEOPLE = 10
+"""A smaller group is never passed, failed or named the worst."""
+FEWEST_ERRORS = 5
+"""With fewer, it is no surprise that one person has most of a group's errors."""
+
+
+class Without(NamedTuple):
+    """The groups' rates, and the overall one, without one person or couple."""
+
+    who: str
+    groups: dict[str, Rate]
+    whole: Rate
+    dominates: list[str]
+    """The groups in which they have most of the errors."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,8 @@ class Audit:
     fairness: pd.DataFrame
     gains: pd.DataFrame
     curves: pd.DataFrame
+    suspects: pd.DataFrame
+    without: pd.DataFrame
 
     @property
     def point(self) -> str:
@@ -53,17 +66,39 @@ class Audit:
             for row in self.rows(attribute, point).to_dict("records")
         }
 
-    def checks(self) -> Iterator[tuple[str, str, Check]]:
-        """Each limit that the study sets, on each attribute's raw FMRs."""
-        for kind in LIMITS:
-            if (limit := self.about[kind]) is not None:
-                overall = [""] if kind == "max_fmr" or not self.run["attributes"] else []
-                for attribute in overall + self.run["attributes"]:
-                    yield (
-                        kind,
-                        attribute,
-                        check(self.rates("fmr", attribute, self.point), limit, kind),
-                    )
+    def whole(self, name: str) -> Rate:
+        return self.rates(name, "", self.point)[EVERYBODY]
+
+    def census(self, attribute: str) -> dict[str, dict[str, Any]]:
+        return {row["group"]: row for row in self.run["census"] if row["attribute"] == attribute}
+
+    def comparable(self, name: str, attribute: str) -> dict[str, Rate]:
+        """The rates at the deciding point that rest on enough people."""
+        census, found = self.census(attribute), {}
+        for group, rate in self.rates(name, attribute, self.point).items():
+            people = census[group]["people"] if rate.people is None else rate.people
+            if rate.pairs and people >= FEWEST_PEOPLE:
+                found[group] = rate
+        return found
+
+    def alternatives(self, name: str, attribute: str) -> list[Without]:
+        """The `comparable` rates without each person or couple who weighs on one of them."""
+        before, whole = self.comparable(name, attribute), self.whole(name)
+        rows = self.without[self.without.rate == name]
+        rows = rows[rows.attribute.isin(["", attribute])]
+        found = []
+        for (who, refitted), changed in rows.groupby(["who", "refitted"], sort=False):
+            groups, rest, dominates = dict(before), whole, []
+            for row in changed.itertuples():
+                rate = Rate(row.errors, row.pairs, row.effective_pairs)
+                if not row.attribute:
+                    rest = rate
+                if row.attribute == attribute and row.group in before:
+                    groups[row.group], errors = rate, before[row.group].errors
+                    if not refitted and errors >= FEWEST_ERRORS and rate.errors < errors / 2:
+                        dominates.append(row.group)
+            found.append(Without(who, groups, rest, dominates))
+        return sorted(found, key=lambda without: not without.dominates)
 
 
 def audits_of(results: Results, tables: dict[str, pd.DataFrame]) -> list[Audit]:
@@ -76,41 +111,21 @@ def audits_of(results: Results, tables: dict[str, pd.DataFrame]) -> list[Audit]:
     ]
 
 
-def checks_table(audits: list[Audit]) -> pd.DataFrame:
-    rows = [
-        (
-            audit.run["dataset"],
-            audit.run["model"],
-            attribute,
-            audit.point,
-            kind,
-            *asdict(found).values(),
-        )
-        for audit in audits
-        for kind, attribute, found in audit.checks()
-    ]
-    return pd.DataFrame(
-        rows,
-        columns=[
-            "dataset",
-            "model",
-            "attribute",
-            "operating_point",
-            "check",
-            *Check.__annotations__,
-        ],
-    )
-
-
-def with_failures(groups: pd.DataFrame, losses: pd.DataFrame) -> pd.DataFrame:
-    """Each group's images and comparisons, and those of them that failed."""
-    keys = ["dataset", "model", "attribute", "group"]
-    failed = losses.failure.astype(int)
+def with_census(groups: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """Adds each group's images and people, and what failed."""
+    keys, losses = ["dataset", "model", "attribute", "group"], results.losses
     counts = losses.assign(
-        group=losses.group.where(losses.attribute != "", "all"),
-        failures_to_acquire=losses.images * failed,
-        failed_comparisons=losses.pairs * failed,
+        group=losses.group.where(losses.attribute != "", EVERYBODY),
+        failures_to_acquire=losses.images * losses.failure.astype(int),
     )
-    totals = counts.groupby(keys)[["images", "failures_to_acquire", "failed_comparisons"]].sum()
-    totals.insert(2, "fta", totals.failures_to_acquire / totals.images.where(totals.images > 0))
-    return groups.join(totals, on=keys)
+    images = counts.groupby(keys)[["images", "failures_to_acquire"]].sum()
+    images["fta"] = images.failures_to_acquire / images.images.where(images.images > 0)
+    rows = []
+    for run in results.available_runs:
+        for row in run["census"]:
+            people = row["people"] if run["unit"] == "people" else None
+            rows.append(row | {"dataset": run["dataset"], "model": run["model"], "people": people})
+    census = pd.DataFrame(rows).set_index(keys)[["failed_comparisons", "people"]]
+    joined = groups.drop(columns=PEOPLE_COLUMNS).join(images, on=keys).join(census, on=keys)
+    joined[PEOPLE_COLUMNS] = groups[PEOPLE_COLUMNS]
+    return joined.astype(dict.fromkeys(["people", *PEOPLE_COLUMNS], "Int64"))

@@ -1,0 +1,123 @@
+"""An audit's --out: one audit at a time, and no result in it but that of the last to start.
+
+It imports no numerical library, so that it still works where those are broken.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from faceparity.errors import FaceparityError
+from faceparity.store.atomic import PARTIAL, remove
+
+LOCK = ".faceparity-lock"
+VERDICTS = ("checks.csv", "report.html")
+TABLES = (
+    *("summary", "folds", "thresholds", "losses", "verdicts", "groups", "fairness", "gains"),
+    *("pooled", "suspects", "seeds", "protocols", "sweep", "libraries"),
+)
+RESULTS = (*VERDICTS, *(f"{name}.csv" for name in TABLES), "predictions.parquet")
+PEEK = 2**16
+
+
+@dataclass(frozen=True)
+class OutFolder:
+    path: Path
+    inputs: Sequence[Path]
+
+    def clear(self) -> None:
+        """Remove earlier results. A user's own file stays, but not under a verdict's name."""
+        for name in RESULTS:
+            file = self.path / name
+            if not file.is_file() or self._is_input(file):
+                continue
+            if _is_ours(file):
+                file.unlink()
+            elif name in VERDICTS:
+                _move_aside(file)
+
+    @contextmanager
+    def writing(self, names: Sequence[str]) -> Iterator[Path]:
+        """A scratch folder, from which these files are moved here if the block succeeds."""
+        for name in names:
+            if self._is_input(self.path / name):
+                raise FaceparityError(
+                    f"The results would replace the input {self.path / name}. Choose another --out."
+                )
+        remove(scratch := self.path / f"{PARTIAL}audit")
+        scratch.mkdir()
+        try:
+            yield scratch
+            for name in sorted(names, key=lambda name: name in VERDICTS):
+                if (self.path / name).exists():
+                    _move_aside(self.path / name)
+                (scratch / name).replace(self.path / name)
+        finally:
+            remove(scratch)
+
+    def _is_input(self, file: Path) -> bool:
+        for given in self.inputs:
+            with suppress(OSError):  # either may be absent, or no path at all
+                if file.samefile(given):
+                    return True
+        return False
+
+
+@contextmanager
+def claimed(path: Path, inputs: Sequence[Path]) -> Iterator[OutFolder]:
+    """Earlier results go at the start, since a killed process cannot tidy up."""
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise FaceparityError(
+            f"Another audit is using {path}. Wait for it, or choose another --out."
+        ) from None
+    folder = OutFolder(path, inputs)
+    try:
+        folder.clear()
+        yield folder
+    except BaseException:
+        folder.clear()
+        raise
+    finally:
+        lock.release()
+
+
+def clear_before_parsing(arguments: Sequence[str]) -> None:
+    """A mistyped option must not leave an earlier pass behind either."""
+    words: list[str] = []
+    for argument in arguments:
+        words += argument.split("=", 1) if argument.startswith("--") else [argument]
+    places = [words[place + 1] for place, word in enumerate(words[:-1]) if word == "--out"]
+    if places and Path(places[-1]).is_dir() and "--help" not in words:
+        with claimed(Path(places[-1]), [Path(word) for word in words]):
+            pass
+
+
+def _is_ours(file: Path) -> bool:
+    with file.open("rb") as opened:
+        start = opened.read(PEEK)
+        opened.seek(max(file.stat().st_size - PEEK, 0))
+        end = opened.read()
+    if file.suffix == ".csv":
+        header = start.partition(b"\n")[0]
+        return header.startswith(b"dataset,model,") and header.endswith(b",note")
+    if file.suffix == ".html":
+        return b" protocol)</title>" in start and b'<a href="#section-1">' in start
+    return end.endswith(b"PAR1") and b"faceparity" in end
+
+
+def _move_aside(file: Path) -> None:
+    for number in count(1):
+        aside = file.with_stem(f"{file.stem}.kept-{number}")
+        if not aside.exists():
+            file.rename(aside)
+            print(f"{file} is not an audit's, so it is kept as {aside.name}.", file=sys.stderr)
+            return
