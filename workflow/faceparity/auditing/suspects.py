@@ -57,9 +57,9 @@ def suspects(
     parts.append(people.assign(kind=kind, name=own, error="false non-match"))
 
     table = pd.concat(parts, ignore_index=True).reindex(columns=list(COLUMNS))
-    table = table.assign(plain=table.suspicion == "").fillna({"other_name": ""})
+    table = table.astype(COLUMNS).fillna({"other_name": ""}).assign(plain=table.suspicion == "")
     table = table.sort_values(["plain", "errors"], ascending=[True, False], ignore_index=True)
-    return table[list(COLUMNS)].astype(COLUMNS)
+    return table.drop(columns="plain")
 
 
 def _tally(keys: Ints, wrong: Bools, **flags: Bools) -> pd.DataFrame:
