@@ -94,7 +94,9 @@ def large_audit(folder: Path) -> Iterator[Finding]:
         "method == 'baseline' and group == 'all'"
     )
     written = pd.read_csv(folder / "scores.csv", usecols=["label", "score"], engine="pyarrow")
-    impostors = written.score[written.label == 0]
+    # Drawn pairs repeat, and an audit counts each once.
+    is_first = ~pd.DataFrame(np.sort(pairs[["first", "second"]], axis=1)).duplicated()
+    impostors = written.score[is_first & (written.label == 0)]
     gaps = [
         abs((impostors >= row.threshold).sum() - row.false_matches) for row in found.itertuples()
     ]
