@@ -11,6 +11,8 @@ import pytest
 from helpers import REPOSITORY
 
 MADE_WITH = {"processor": ["AuthenticAMD", "25", "1"], "torch": "2.14.1", "numpy": "2.4.6"}
+OF_AN_INTERVAL = re.compile(r"(^|_)(low|high|effective_pairs|verdict)$")
+"""Version 1's intervals were too narrow. `test_coverage.py` tests today's."""
 
 
 def this_machine():
@@ -35,6 +37,12 @@ def test_every_table_keeps_its_columns_in_their_order(tables):
 
 
 @pytest.mark.skipif(this_machine() != MADE_WITH, reason="training rounds differently here")
-def test_every_number_is_the_same(tables):
+def test_every_estimate_is_the_same(tables):
     for name, (old, new) in tables.items():
-        pd.testing.assert_frame_equal(new[list(old)], old, check_exact=True, obj=name)
+        columns = [column for column in old if not OF_AN_INTERVAL.search(column)]
+        # Version 1 let a WERM fall under 1.
+        rows = old.index[old.measure != "werm"] if "measure" in old else old.index
+        assert len(new) == len(old), name
+        pd.testing.assert_frame_equal(
+            new.loc[rows, columns], old.loc[rows, columns], check_exact=True, obj=name
+        )
