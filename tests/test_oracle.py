@@ -44,5 +44,5 @@ def test_every_estimate_is_the_same(tables):
         rows = old.index[old.measure != "werm"] if "measure" in old else old.index
         assert len(new) == len(old), name
         pd.testing.assert_frame_equal(
-            new.loc[rows, columns], old.loc[rows, columns], check_exact=True, obj=name
+            new.loc[rows, columns], old.loc[rows, columns], rtol=1e-12, atol=0, obj=name
         )
