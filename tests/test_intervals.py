@@ -42,8 +42,8 @@ def plain_design_effect(first, second, wrong):
         couples[frozenset((a, b))] += residual * (a != b)
     variance = sum((people[p] / (1 - pairs[p] / len(wrong))) ** 2 for p in people)
     variance -= sum(v**2 for v in couples.values())
-    kish = sum(pairs.values()) ** 2 / sum(n**2 for n in pairs.values())
-    return variance / (len(wrong) * wrong.var()), kish
+    count = sum(n**2 for n in pairs.values()) ** 3 / sum(n**3 for n in pairs.values()) ** 2
+    return variance / (len(wrong) * wrong.var()), count
 
 
 def impostors(people, images):
@@ -63,9 +63,9 @@ def test_with_many_errors_the_effective_pairs_are_the_formulas(genuine):
     first = random.integers(40, size=2000)
     second = first if genuine else (first + random.integers(1, 40, 2000)) % 40
     scores = random.random(2000) + 0.5 * (first == 3)
-    effect, kish = plain_design_effect(first, second, scores > 0.9)
+    effect, people = plain_design_effect(first, second, scores > 0.9)
     assert effect > 2
-    expected = 2000 / (1 + (effect - 1) * (1 + 2 / kish**0.5) ** 2) * few_people(40)
+    expected = 2000 / (1 + (effect - 1) * (1 + 2 / people**0.5) ** 2) * few_people(40)
     rate = SharedPeople(first, second).rate(scores > 0.9, scores)
     assert (rate.effective_pairs, rate.people) == (pytest.approx(expected), 40)
 

@@ -298,6 +298,24 @@ def test_an_enforced_study_fails_on_its_verdict_every_time(tmp_path):
         assert "UNDECIDED" in (tmp_path / "results/mine/report.html").read_text()
 
 
+def test_an_enforced_pass_does_not_outlive_a_stricter_limit_or_a_missing_data_set(tmp_path):
+    CLEAN.to_csv(tmp_path / "scores.csv", index=False)
+    study = {"runs": {"mine": "vendor"}, "methods": "baseline", "threshold": 0.5, "enforce": True}
+    config = {
+        "datasets": {"mine": {"format": "scores", "pairs": "scores.csv"}},
+        "models": {"vendor": {"kind": "scores"}},
+    }
+
+    def last_line(status, **changes):
+        write_config(tmp_path, config | {"studies": {"mine": study | changes}})
+        return faceparity(tmp_path, "run", "mine", "--cores", 2, status=status).splitlines()[-1]
+
+    assert "PASS" in last_line(0, max_fmr=0.05)
+    assert "UNDECIDED" in last_line(2, max_fmr=1e-5)
+    both = {"mine": "vendor", "rfw": "webface"}
+    assert last_line(2, max_fmr=0.05, runs=both).endswith("for lack of data: rfw.")
+
+
 def test_a_study_prints_its_verdict_last(tmp_path, capsys):
     ending = {"summary": ["AUROC"], "verdict": ["FAIL"], "fails_run": False}
     (tmp_path / "verdict.json").write_text(json.dumps(ending))

@@ -93,8 +93,10 @@ class SharedPeople:
             wrong, difficulty = ~wrong, -difficulty
 
         # A few people hold most errors, and a sample that lacks them has both a low rate and a
-        # low variance. That skew fades with the root of the number of people (Kish's count).
-        people = float(self.by_person.sum()) ** 2 / _squares(self.by_person)
+        # low variance. That skew fades with the root of the number of people, counted here as
+        # how many with equal numbers of pairs would give a sum of the same skew.
+        weights = self.by_person.astype(float)
+        people = float((weights**2).sum() ** 3 / (weights**3).sum() ** 2)
         effect = 1 + (self._seen_effect(wrong) - 1) * (1 + SKEW / people**0.5) ** 2
 
         wanted = min(ENOUGH_CLUMPS, (self.couples + 1) // 2)
