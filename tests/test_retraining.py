@@ -101,3 +101,16 @@ def test_forcing_the_rule_really_trains(folder):
 def test_a_finished_training_is_still_in_the_summary(trained):
     lines = faceparity(trained, "run", "--summary").splitlines()
     assert [line.split("\t")[-1] for line in lines if line.startswith(WEIGHTS)] == ["no update"]
+
+
+def test_a_clusters_node_trains_on_a_finished_base_and_leaves_it_alone(smoke, tmp_path):
+    folder = shutil.copytree(smoke, tmp_path / "copy")
+    trainings = folder / "results/cache/trainings"
+    base = trainings / "demo-debface/weights.safetensors"
+    before = base.stat().st_mtime_ns
+    shutil.rmtree(trainings / "demo-demoid")
+    as_on_a_node = "--mode remote --force --nolock --no-hooks --allowed-rules train"
+    faceparity(folder, "run", *as_on_a_node.split(), "--target-jobs", "train:training=demo-demoid")
+    history = "results/cache/trainings/demo-demoid/history.parquet"
+    assert len(pd.read_parquet(folder / history)) == len(pd.read_parquet(smoke / history))
+    assert base.stat().st_mtime_ns == before

@@ -133,7 +133,8 @@ def inputs_of_training(wildcards: Wildcards) -> dict[str, Files]:
     is_done = is_current("train", wildcards) and all(
         map(Path.exists, outputs_of("train", wildcards))
     )
-    if is_done and is_a_run() and not is_forced("train", "pack", "label"):
+    is_planning = workflow.is_main_process and is_a_run()
+    if is_done and is_planning and not is_forced("train", "pack", "label"):
         # Snakemake takes a file as given if its job lacks an input, so nothing upstream can redo
         # days of work. With `ancient` inputs it would overlook changes downstream of the job.
         return {"nothing": str(CACHE / f"trainings/{name}/is-already-trained")}
@@ -145,12 +146,23 @@ def inputs_of_training(wildcards: Wildcards) -> dict[str, Files]:
     inputs = {"samples": shards_of(models.training_embeddings(name)), "crops": []}
     if not training.takes_embeddings:
         inputs = aligned_faces(table.dataset for table in labels)
-    bases = [training.base] if training.objective == "demoid" else []
+    # A cluster's node may run any job of the rule that it is sent, and must not redo the base.
+    base = weights_of_base(wildcards) if workflow.is_main_process else []
     return inputs | {
         "labels": files_of_labels(labels),
-        "base": expand(rules.train.output.weights, training=bases),
+        "base": base,
         "changed": ancient(clock) if is_done else clock,
     }
+
+
+def weights_of_base(wildcards: Wildcards) -> list[str]:
+    training = models.training(wildcards.training)
+    bases = [training.base] if training.objective == "demoid" else []
+    return expand(rules.train.output.weights, training=bases)
+
+
+def base_of_training(wildcards: Wildcards, input: InputFiles) -> Files:
+    return input.get("base") or [str(real_path(file)) for file in weights_of_base(wildcards)]
 
 
 def roots_of_training(wildcards: Wildcards) -> list[Path]:

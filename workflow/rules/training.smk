@@ -65,11 +65,12 @@ rule train:
     params:
         command=command_of("train"),
         settings=settings_of("train"),
+        base=base_of_training,
         roots=untracked(roots_of_training),
         device=ON_DEVICE,
     shell:
         "{params.command} --labels {input.labels:q} --samples {input.samples:q}"
-        " --crops {input.crops:q} --base {input.base:q} --roots {params.roots:q}"
+        " --crops {input.crops:q} --base {params.base:q} --roots {params.roots:q}"
         " --out-weights {output.weights:q} --out-history {output.history:q}"
         " --device {params.device} --threads {threads} --log {log:q}"
         " --settings {params.settings:q}"
