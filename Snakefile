@@ -43,6 +43,10 @@ rule all:
 onstart:
     with exit_on_error():
         session.begin(project.results)
+    if workflow.local_exec:
+        # The limit is for clusters, and no flag lifts it. Its timers multiply with each job, and
+        # come to take up a core.
+        workflow.scheduler.job_rate_limiter = None
 
 
 onerror:
