@@ -9,6 +9,17 @@ from typing import Annotated
 
 import typer
 
+from faceparity.cli import deploy_commands
+from faceparity.cli.options import (
+    Clusters,
+    Distance,
+    Embeddings,
+    Images,
+    PairFile,
+    Score,
+    Seed,
+    listed,
+)
 from faceparity.cli.out_folder import claimed
 from faceparity.cli.process import prepare_process
 from faceparity.config.home import CONFIG, HOME, SNAKEFILE
@@ -65,27 +76,6 @@ def doctor(configfile: ConfigFile = CONFIG) -> None:
     from faceparity.cli.doctor import examine
 
     examine(configfile)
-
-
-def _listed(names: str | None) -> list[str] | None:
-    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
-
-
-PairFile = Annotated[Path, typer.Argument(metavar="PAIRS", help="A pair file or score file.")]
-Images = Annotated[
-    Path | None, typer.Option(help="A table of attributes by image, or by identity.")
-]
-Embeddings = Annotated[Path | None, typer.Option(help="A table of `image` and `embedding`.")]
-Score = Annotated[
-    str | None,
-    typer.Option(help="The column of scores. By default the embeddings' cosine, or `score`."),
-]
-Distance = Annotated[bool, typer.Option("--distance", help="A lower score means more alike.")]
-Attribute = Annotated[str | None, typer.Option(help="The groups, for a method that uses them.")]
-Clusters = Annotated[
-    int | None, typer.Option(min=1, help="K. By default 100, or fewer for a small set.")
-]
-Seed = Annotated[int, typer.Option(min=0)]
 
 
 @app.command()
@@ -153,8 +143,8 @@ def audit(
     """
     prepare_process()  # as in the workflow, so that both give the same numbers
     logging.basicConfig(level=NOTICE, format="%(message)s")
-    study = {"methods": _listed(methods), "protocol": protocol, "clusters": clusters or "auto"}
-    study |= {"clusters_from": clusters_from, "compare_with": _listed(compare_with)}
+    study = {"methods": listed(methods), "protocol": protocol, "clusters": clusters or "auto"}
+    study |= {"clusters_from": clusters_from, "compare_with": listed(compare_with)}
     limits = {"threshold": threshold, "max_fmr": max_fmr, "max_ratio": max_ratio}
     limits |= {"max_fnmr": max_fnmr, "max_excess": max_excess}
     limits |= {"max_failed": max_failed, "max_unknown": max_unknown}
@@ -165,7 +155,7 @@ def audit(
             if clusters and clusters_from:
                 raise FaceparityError("Give --clusters or --clusters-from, not both.")
             inputs = command.Inputs(
-                pairs, images, embeddings, _listed(score), distance, _listed(attributes)
+                pairs, images, embeddings, listed(score), distance, listed(attributes)
             )
             config = command.audit_config(inputs, {**study, **limits, "standard": standard})
             status = command.audit(
@@ -177,44 +167,5 @@ def audit(
     raise typer.Exit(status)
 
 
-@app.command()
-def fit(
-    pairs: PairFile,
-    out: Annotated[Path, typer.Option(help="The calibrator file to write.")],
-    images: Images = None,
-    embeddings: Embeddings = None,
-    score: Score = None,
-    distance: Distance = False,
-    attribute: Attribute = None,
-    method: Annotated[
-        str | None, typer.Option(help="By default faircal with embeddings, else baseline.")
-    ] = None,
-    target_fmr: float = 1e-3,
-    clusters: Clusters = None,
-    seed: Seed = 0,
-) -> None:
-    """Fit a calibrator on all the pairs, and save it with its threshold."""
-    from faceparity.calibration.calibrator import Calibrator
-    from faceparity.cli import deploy
-
-    method = method or ("faircal" if embeddings else "baseline")
-    calibrator = Calibrator(
-        method, target_fmr=target_fmr, clusters=clusters, distance=distance, random_state=seed
-    )
-    deploy.fit(deploy.Files(pairs, images, embeddings, score, attribute), calibrator, out)
-
-
-@app.command()
-def apply(
-    calibrator: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
-    pairs: PairFile,
-    out: Annotated[Path, typer.Option(help="The CSV or Parquet file to write.")],
-    images: Images = None,
-    embeddings: Embeddings = None,
-    score: Score = None,
-    attribute: Attribute = None,
-) -> None:
-    """Score new pairs with a saved calibrator. They need no labels."""
-    from faceparity.cli import deploy
-
-    deploy.apply(calibrator, deploy.Files(pairs, images, embeddings, score, attribute), out)
+for deploy_command in deploy_commands.COMMANDS:
+    app.command()(deploy_command)

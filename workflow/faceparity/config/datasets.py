@@ -5,9 +5,10 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeVar
 
+from faceparity.config.dataset_schema import Dataset, Download
 from faceparity.config.fingerprints import content_of, digest, find_file
 from faceparity.config.registry import FORMATS, Format
-from faceparity.config.schema import Config, Dataset, Download, Study
+from faceparity.config.schema import Config, Study
 from faceparity.errors import FaceparityError, suggest
 from faceparity.store.files import PACKS, Listing, Stamps, list_folder, stamps_digest
 from faceparity.store.used_images import lasting_listing

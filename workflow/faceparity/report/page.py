@@ -25,6 +25,11 @@ def bullets(items: Iterable[str]) -> Markup:
     )
 
 
+def link(text: str, name: str) -> Markup:
+    """To the table or figure of that name on the same page."""
+    return Markup('<a href="#{}">{}</a>').format(name, text)
+
+
 def preformatted(text: str) -> Markup:
     return Markup("<pre>{}</pre>").format(text)
 

@@ -18,6 +18,8 @@ class Cell:
     values: Mapping[str, Any] = field(default_factory=dict)
     """What the CSV holds, by the suffix that each adds to the column's key."""
     mark: Mark = ""
+    link: str = ""
+    """The `name` of the table or figure that the cell leads to on a page."""
 
     @property
     def marked(self) -> str:
@@ -50,6 +52,8 @@ class Table:
     notes: Sequence[str] = ()
     stub: str = "Method"
     """The heading of the rows' labels."""
+    name: str = ""
+    """A paper's table has one, such as `table_2`: its anchor on a page, and its files' stem."""
 
     def sections(self) -> list[tuple[str, list[Row]]]:
         return [(name, list(rows)) for name, rows in groupby(self.rows, lambda row: row.section)]
