@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from faceparity.config import schema
+from faceparity.config import dataset_schema, schema
 from faceparity.config.home import CONFIG, STAGES
 from faceparity.config.protocols import PRESETS, Protocol
 from faceparity.config.registry import EMBEDDERS, FORMATS, METHODS, is_plugin, method_entry
@@ -19,14 +19,14 @@ from faceparity.config.training_schema import DebFaceStudy, Decoders, Training
 from faceparity.errors import FaceparityError, suggest
 
 SECTIONS: dict[str, type[BaseModel]] = {
-    "datasets": schema.Dataset,
+    "datasets": dataset_schema.Dataset,
     "models": schema.Model,
     "trainings": Training,
     "studies": schema.Study,
 }
 NESTED: dict[str, type[BaseModel]] = {
-    "drawn": schema.Drawn,
-    "downloads": schema.Download,
+    "drawn": dataset_schema.Drawn,
+    "downloads": dataset_schema.Download,
     "decoders": Decoders,
 }
 UNION_TAG = re.compile(r"\[|^constrained-|^str$")  # pydantic puts a union's branch in the path
