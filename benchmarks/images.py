@@ -14,7 +14,7 @@ from benchmarks.material import Material
 from benchmarks.processes import Cost, python
 from benchmarks.study import Study
 from faceparity import SNAKEFILE
-from faceparity.cli.process import usable_cores
+from faceparity.config.threads import usable_cores
 from faceparity.store.embeddings import read_embeddings
 
 IMAGES, PLANNED = 500, 60_000

@@ -33,6 +33,7 @@ LAYERS = [
     "calibration",
     "auditing",
     "report",
+    "api",
     "stages",
     "cli",
     "__main__",
@@ -171,7 +172,7 @@ def test_a_package_imports_only_the_layers_below_it():
         ),
         (
             "stages.calibrate stages.evaluate stages.summarise report.study_page "
-            "calibration.methods.agenda cli.audit",
+            "calibration.methods.agenda api.call",
             {"torch"},
         ),
     ],

@@ -14,13 +14,13 @@ import pytest
 import torch
 import yaml
 
-from faceparity.cli import gpu_locks
 from faceparity.config import threads
 from faceparity.config.home import STAGES
 from faceparity.config.schema import Config
 from faceparity.errors import FaceparityError
 from faceparity.faces.detect import Detector
 from faceparity.models.device import Inference, choose_device
+from faceparity.training import gpu_locks
 from helpers import REPOSITORY, faceparity, write_config
 from test_embedders import CROPS, onnx_model
 from test_faces import face
@@ -73,7 +73,7 @@ def test_a_training_shows_its_processes_only_its_own_gpus(three_gpus):
 
 def test_a_killed_job_frees_its_gpu(tmp_path):
     script = (
-        "import sys, pathlib; from faceparity.cli.gpu_locks import take_gpus\n"
+        "import sys, pathlib; from faceparity.training.gpu_locks import take_gpus\n"
         "with take_gpus('ab', 1, pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

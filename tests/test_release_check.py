@@ -62,7 +62,7 @@ def groups():
 def judge(tmp_path, monkeypatch):
     """Audits in this process, checks the exit status, and returns what was printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("faceparity.cli.commands.prepare_process", lambda: None)
+    monkeypatch.setattr("faceparity.cli.audit.prepare_process", lambda: None)
     monkeypatch.setattr("faceparity.report.audit.figures.figures", lambda *_: [])
     monkeypatch.setattr("faceparity.metrics.fairness_intervals.DRAWS", 10)
 

@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from faceparity.api.call import audit
+    from faceparity.api.result import Audit
     from faceparity.calibration.calibrator import Calibrator
     from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
     from faceparity.config.home import SNAKEFILE
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "SNAKEFILE",
+    "Audit",
     "Calibrator",
     "FaceparityError",
     "Method",
@@ -23,9 +26,12 @@ __all__ = [
     "Options",
     "Pairs",
     "Prediction",
+    "audit",
 ]
 _HOMES = {
     "SNAKEFILE": "config.home",
+    "Audit": "api.result",
+    "audit": "api.call",
     "Calibrator": "calibration.calibrator",
     "FaceparityError": "errors",
     "Prediction": "metrics.predictions",

@@ -1,5 +1,6 @@
 """The `faceparity` command."""
 
+import io
 import os
 import sys
 import threading
@@ -12,6 +13,9 @@ CRASHED = 4
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal may lack the letters of a user's names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with exit_on_error():
             _run(sys.argv[1:])
@@ -28,7 +32,7 @@ def _run(arguments: list[str]) -> None:
         run_stage(arguments[1:])
         return
     if arguments[:1] == ["audit"]:
-        from faceparity.cli.out_folder import clear_before_parsing
+        from faceparity.api.out_folder import clear_before_parsing
 
         threading.excepthook = _crash_in_thread
         clear_before_parsing(arguments[1:])

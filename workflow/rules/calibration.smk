@@ -197,6 +197,8 @@ rule measure:
         scores=rules.score.output.scores,
         predictions=of_each_method("predictions"),
         thresholds=of_each_method("thresholds"),
+        calibrator=saved_calibrator,
+        embeddings=embeddings_to_calibrate,
         changed=when_changed("measure"),
     output:
         folder=directory(STUDIES / RUN / "measures.files"),
@@ -211,4 +213,53 @@ rule measure:
     shell:
         "{params.command} --images {input.images:q} --scores {input.scores:q}"
         " --predictions {input.predictions:q} --thresholds {input.thresholds:q}"
+        " --calibrator {input.calibrator:q} --embeddings {input.embeddings:q}"
         " --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
+
+
+rule answer_questions:
+    """Who is mistaken for whom, one threshold for all, the EER, searches and image quality."""
+    input:
+        images=rules.read_dataset.output.images,
+        scores=rules.score.output.scores,
+        measures=rules.measure.output.folder,
+        embeddings=embeddings_of_run,
+        faces=faces_of_run,
+        changed=when_changed("answer_questions"),
+    output:
+        folder=directory(STUDIES / RUN / "answers.files"),
+    log:
+        LOGS / f"answer_questions/{RUN}.log",
+    resources:
+        mem_mb=4000,
+        runtime=60,
+    params:
+        command=command_of("answer_questions"),
+        settings=settings_of("answer_questions"),
+    shell:
+        "{params.command} --images {input.images:q} --scores {input.scores:q}"
+        " --measures {input.measures:q} --embeddings {input.embeddings:q} --faces {input.faces:q}"
+        " --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
+
+
+rule compare_models:
+    """The differences between a data set's models, on the pairs that both scored."""
+    input:
+        images=rules.read_dataset.output.images,
+        pairs=rules.read_dataset.output.pairs,
+        scores=scores_of_each_model,
+        changed=when_changed("compare_models"),
+    output:
+        table=STUDIES / "{study}/{dataset}/comparison.parquet",
+    log:
+        LOGS / "compare_models/{study}/{dataset}.log",
+    resources:
+        mem_mb=4000,
+        runtime=60,
+    params:
+        command=command_of("compare_models"),
+        settings=settings_of("compare_models"),
+    shell:
+        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
+        " --scores {input.scores:q} --out {output.table:q} --log {log:q}"
+        " --settings {params.settings:q}"

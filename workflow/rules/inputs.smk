@@ -246,6 +246,30 @@ def of_each_run(pattern: str) -> InputFunction:
     ]
 
 
+def saved_calibrator(wildcards: Wildcards) -> Files:
+    with exit_on_error():
+        return users_file(study_of(wildcards.study).saved_calibrator)
+
+
+def embeddings_to_calibrate(wildcards: Wildcards) -> list[str]:
+    return embeddings_of_run(wildcards) if saved_calibrator(wildcards) else []
+
+
+def faces_of_run(wildcards: Wildcards) -> list[str]:
+    is_detected = study_of(wildcards.study).chosen_face(Run(**wildcards))
+    return faces_of(wildcards.dataset) if is_detected else []
+
+
+def scores_of_each_model(wildcards: Wildcards) -> list[str]:
+    runs = study_of(wildcards.study).runs_on(wildcards.dataset)
+    return [file_of(rules.score.output.scores, run._asdict()) for run in runs]
+
+
+def comparisons_of_study(wildcards: Wildcards) -> list[str]:
+    datasets = study_of(wildcards.study).compared
+    return expand(rules.compare_models.output.table, study=wildcards.study, dataset=datasets)
+
+
 # DebFace
 
 

@@ -4,6 +4,8 @@ rule summarise:
         scores=of_each_run(rules.score.output.scores),
         losses=of_each_run(rules.score.output.losses),
         measures=of_each_run(rules.measure.output.folder),
+        answers=of_each_run(rules.answer_questions.output.folder),
+        comparisons=comparisons_of_study,
         metrics=of_each_fit("metrics"),
         thresholds=of_each_fit("thresholds"),
         predictions=of_each_fit("predictions"),
@@ -20,7 +22,8 @@ rule summarise:
         settings=settings_of("summarise"),
     shell:
         "{params.command} --scores {input.scores:q} --losses {input.losses:q}"
-        " --measures {input.measures:q} --metrics {input.metrics:q}"
+        " --measures {input.measures:q} --answers {input.answers:q}"
+        " --comparisons {input.comparisons:q} --metrics {input.metrics:q}"
         " --thresholds {input.thresholds:q} --predictions {input.predictions:q}"
         " --out {output.folder:q} --log {log:q} --settings - <<< {params.settings:q}"
 

@@ -11,7 +11,7 @@ from faceparity.arrays import Bools, Ints
 from faceparity.metrics.audit import EVERYBODY
 from faceparity.metrics.influence import most_influential, pairs_of
 from faceparity.metrics.roc import NAN
-from faceparity.store.columns import GROUP, SIDES, attributes_of, pair_groups, units_of
+from faceparity.store.columns import GROUP, attributes_of, shared_group, side_groups, units_of
 
 
 def unit_names(images: pd.DataFrame, unit: str) -> list[str]:
@@ -43,8 +43,8 @@ class Census:
         records = [self._record("", EVERYBODY, everybody, self.counted, self.is_used)]
         unknown = {}
         for attribute in attributes_of(self.pairs):
-            codes, groups = pair_groups(self.pairs, attribute)
-            one, other = (self._side(prefix + attribute, groups) for prefix in SIDES)
+            one, other, groups = side_groups(self.pairs, attribute)
+            codes = shared_group(one, other)
             unknown[attribute] = (everybody - self._count_people(one >= 0, other >= 0)) / everybody
             for code, group in enumerate(groups):
                 people = self._count_people(one == code, other == code)
@@ -52,9 +52,6 @@ class Census:
                 rows = self.counted & (codes == code)
                 records.append(self._record(attribute, group, people, rows, shown))
         return {"census": records, "unknown": unknown}
-
-    def _side(self, column: str, groups: list[str]) -> Ints:
-        return self.pairs[column].astype("category").cat.set_categories(groups).cat.codes.to_numpy()
 
     def _people_at_most(self) -> tuple[Ints, Ints]:
         """The person on each side. Without identities, only genuine pairs show that two images

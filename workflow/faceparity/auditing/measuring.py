@@ -7,15 +7,17 @@ import pandas as pd
 
 from faceparity.auditing.census import unit_names
 from faceparity.auditing.leave_out import rates_without
+from faceparity.auditing.shipped import Shipped
 from faceparity.auditing.suspects import suspects
 from faceparity.auditing.targets import missed_targets, nearest_if_unreachable
 from faceparity.metrics.audit import (
     RAW,
-    TARGET_POINTS,
+    SHIPPED,
     Auditor,
     Scores,
     fairness_table,
     gains_table,
+    target_points,
 )
 from faceparity.metrics.bootstrap import OperatingPoint
 from faceparity.metrics.curves import curves
@@ -33,13 +35,17 @@ def measure_model(
     threshold: float | None,
     distance: bool,
     seed: int,
+    fmr: Sequence[float] = (),
+    shipped: Shipped | None = None,
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """The tables `groups`, `fairness`, `gains`, `curves`, `suspects` and `without`, and notes for
-    the report."""
+    the report. Decisions are about the `shipped` calibrator, if there is one."""
     sign = -1 if distance else 1
-    points = list(TARGET_POINTS)
+    targets = target_points([*fmr, shipped.target_fmr] if shipped else fmr)
+    points, decided = list(targets), target_points()[-1]
     if threshold is not None:
-        points.append(OperatingPoint("threshold", threshold=sign * threshold))
+        decided = OperatingPoint("threshold", threshold=sign * threshold)
+        points.append(decided)
     held_out = {method: result for method, result in fitted.items() if result.predictions}
 
     # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains
@@ -55,13 +61,20 @@ def measure_model(
         tested = scored[scored.tested]
         partial = Auditor(tested, images, seed)
         groups += partial.group_rates(methods, points)
-        paired = partial.replicates({RAW: Scores(tested.score.to_numpy())} | methods, TARGET_POINTS)
+        paired = partial.replicates({RAW: Scores(tested.score.to_numpy())} | methods, targets)
         replicates = replicates | {key: values for key, values in paired.items() if key[0] != RAW}
 
+    judged, deciding = RAW, scores
+    if shipped:
+        judged, deciding = SHIPPED, shipped.scores
+        decided = OperatingPoint(SHIPPED, threshold=shipped.threshold)
+        saved = {SHIPPED: Scores(deciding)}
+        groups += auditor.group_rates(saved, [decided])
+        replicates = replicates | auditor.replicates(saved, [decided])
+
     rates = pd.DataFrame(groups)
-    decided = points[-1]  # the deployed threshold, or else the strictest target
     cut = float(
-        rates.threshold[(rates.method == RAW) & (rates.operating_point == decided.name)].iloc[0]
+        rates.threshold[(rates.method == judged) & (rates.operating_point == decided.name)].iloc[0]
     )
     names = unit_names(images, auditor.unit)
     rates.loc[rates.method == RAW, "threshold"] *= sign
@@ -70,14 +83,15 @@ def measure_model(
         "fairness": fairness_table(replicates),
         "gains": gains_table(paired, compare_with),
         "curves": curves(scored, held_out),
-        "suspects": suspects(auditor, scores, names, cut),
-        "without": rates_without(auditor, scores, names, cut, decided.target),
+        "suspects": suspects(auditor, deciding, names, cut),
+        "without": rates_without(auditor, deciding, names, cut, decided.target),
     }
     return tables, {
         "unit": auditor.unit,
         "impostor_mix": _impostor_mix(auditor),
         "pooled": _pooled(Roc.of(scores, auditor.labels)),
-        "unreachable": _unreachable(auditor.roc(scores), sign),
+        "unreachable": _unreachable(auditor.roc(scores), targets, sign),
+        "calibrator": shipped and shipped.notes,
         "missed_targets": missed_targets(scored, images, held_out),
     }
 
@@ -86,9 +100,11 @@ def _pooled(roc: Roc) -> dict[str, float]:
     return {"genuine": roc.genuine, "impostors": roc.impostors, "auroc": roc.auroc()}
 
 
-def _unreachable(roc: Roc, sign: int) -> dict[str, dict[str, float]]:
+def _unreachable(
+    roc: Roc, targets: Sequence[OperatingPoint], sign: int
+) -> dict[str, dict[str, float]]:
     found = {}
-    for point in TARGET_POINTS:
+    for point in targets:
         assert point.target is not None
         if nearest := nearest_if_unreachable(roc, point.target):
             found[point.name] = nearest | {"threshold": sign * nearest["threshold"]}

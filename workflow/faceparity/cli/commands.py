@@ -1,30 +1,18 @@
 """The commands that people type."""
 
-import logging
 import os
 import re
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from faceparity.cli import deploy_commands
-from faceparity.cli.options import (
-    Clusters,
-    Distance,
-    Embeddings,
-    Images,
-    PairFile,
-    Score,
-    Seed,
-    listed,
-)
-from faceparity.cli.out_folder import claimed
-from faceparity.cli.process import prepare_process
+from faceparity.cli.audit import audit
 from faceparity.config.home import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
-from faceparity.progress import NOTICE
 
 ConfigFile = Annotated[Path, typer.Option("--configfile", help="The settings to use.")]
 app = typer.Typer(
@@ -33,6 +21,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"faceparity {metadata.version('faceparity')}")
+        raise typer.Exit
+
+
+@app.callback()
+def before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -78,94 +81,5 @@ def doctor(configfile: ConfigFile = CONFIG) -> None:
     examine(configfile)
 
 
-@app.command()
-def audit(
-    pairs: PairFile,
-    out: Annotated[Path, typer.Option(help="The folder to write to.")],
-    images: Images = None,
-    embeddings: Embeddings = None,
-    score: Score = None,
-    distance: Distance = False,
-    attributes: Annotated[str | None, typer.Option(help="Such as race,gender,race+gender.")] = None,
-    methods: Annotated[
-        str | None, typer.Option(help="By default all that train no network.")
-    ] = None,
-    protocol: str = "strict",
-    clusters: Clusters = None,
-    clusters_from: Annotated[
-        str | None, typer.Option(help="A column of --images with given clusters.")
-    ] = None,
-    threshold: Annotated[
-        float | None, typer.Option(help="A deployed threshold on the raw scores.")
-    ] = None,
-    max_fmr: Annotated[
-        float | None, typer.Option(help="The limit on any group's FMR, such as 0.002.")
-    ] = None,
-    max_ratio: Annotated[
-        float | None, typer.Option(help="The limit on the highest FMR over the lowest.")
-    ] = None,
-    max_fnmr: Annotated[
-        float | None, typer.Option(help="The limit on the FNMR, overall and in every group.")
-    ] = None,
-    max_excess: Annotated[
-        float | None,
-        typer.Option(
-            help="How much worse than overall a group's FMR or FNMR may be, such as 0.25."
-        ),
-    ] = None,
-    max_failed: Annotated[
-        float | None,
-        typer.Option(
-            help="The limit on each group's share of failed acquisitions and comparisons."
-        ),
-    ] = None,
-    max_unknown: Annotated[
-        float | None,
-        typer.Option(
-            help="With a larger share of people in no group (by default 0.5), it is undecided."
-        ),
-    ] = None,
-    standard: Annotated[
-        str | None, typer.Option(help="Take the limits of a publication: nist-800-63a.")
-    ] = None,
-    compare_with: Annotated[
-        str, typer.Option(help="The methods to measure gains against.")
-    ] = "baseline",
-    max_lost_share: Annotated[
-        float, typer.Option(help="The share of images that may lack an embedding.")
-    ] = 0.2,
-    seed: Seed = 0,
-) -> None:
-    """Measure a model's errors by group, and how far calibration evens them out.
-
-    With a limit, the exit status is 0 for pass, 1 for fail and 3 for undecided.
-    Bad input exits with 2, and a crash with 4.
-    """
-    prepare_process()  # as in the workflow, so that both give the same numbers
-    logging.basicConfig(level=NOTICE, format="%(message)s")
-    study = {"methods": listed(methods), "protocol": protocol, "clusters": clusters or "auto"}
-    study |= {"clusters_from": clusters_from, "compare_with": listed(compare_with)}
-    limits = {"threshold": threshold, "max_fmr": max_fmr, "max_ratio": max_ratio}
-    limits |= {"max_fnmr": max_fnmr, "max_excess": max_excess}
-    limits |= {"max_failed": max_failed, "max_unknown": max_unknown}
-    try:
-        with claimed(out, [path for path in (pairs, images, embeddings) if path]) as folder:
-            from faceparity.cli import audit as command
-
-            if clusters and clusters_from:
-                raise FaceparityError("Give --clusters or --clusters-from, not both.")
-            inputs = command.Inputs(
-                pairs, images, embeddings, listed(score), distance, listed(attributes)
-            )
-            config = command.audit_config(inputs, {**study, **limits, "standard": standard})
-            status = command.audit(
-                config | {"seed": seed, "max_lost_share": max_lost_share}, folder
-            )
-    except (EOFError, BrokenPipeError, SystemExit) as error:
-        # typer would end the first two with the status of a fail, and a plugin's exit has any.
-        raise RuntimeError("The audit stopped before it had an outcome.") from error
-    raise typer.Exit(status)
-
-
-for deploy_command in deploy_commands.COMMANDS:
-    app.command()(deploy_command)
+for command in (audit, *deploy_commands.COMMANDS):
+    app.command()(command)

@@ -7,11 +7,6 @@ import typer
 
 from faceparity.config.typed_options import bins_from, columns_from
 
-
-def listed(names: str | None) -> list[str] | None:
-    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
-
-
 PairFile = Annotated[Path, typer.Argument(metavar="PAIRS", help="A pair file or score file.")]
 Images = Annotated[
     Path | None, typer.Option(help="A table of attributes by image, or by identity.")

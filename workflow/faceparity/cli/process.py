@@ -30,7 +30,3 @@ def _skip_last_collection() -> None:
     # Triton, which torchvision imports, prints a list of the objects that were not collected.
     if "triton" not in sys.modules:
         gc.freeze()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

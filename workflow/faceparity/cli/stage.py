@@ -103,7 +103,7 @@ def _call(function: Callable[..., str | None], given: argparse.Namespace) -> str
 def _gpus(values: dict[str, Any]) -> AbstractContextManager[object]:
     if values.get("device", "cpu") == "cpu":
         return nullcontext()
-    from faceparity.cli.gpu_locks import own_gpus
+    from faceparity.training.gpu_locks import own_gpus
 
     return own_gpus(getattr(values.get("settings"), "processes", 1))
 

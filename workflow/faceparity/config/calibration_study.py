@@ -1,9 +1,11 @@
 """A study that compares calibration methods: its runs, and the fits of each."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from faceparity.config.datasets import NoData
+from faceparity.config.fingerprints import find_file
 from faceparity.config.models import Embeddings, Models
 from faceparity.config.protocols import Protocol
 from faceparity.config.registry import METHODS, method_entry, method_options
@@ -12,6 +14,7 @@ from faceparity.errors import FaceparityError
 
 FAIRCALS = ("faircal", "faircal-gmm")
 SWEPT_MODELS = 2
+USUAL_FMR_LIMIT = 0.001
 
 
 class Run(NamedTuple):
@@ -160,7 +163,33 @@ class CalibrationStudy:
         return self.protocol(run).conventions() | {"ece_bins": bins}
 
     def measuring(self) -> dict[str, Any]:
-        return self.settings.model_dump(include={"compare_with", "threshold"}) | {"seed": self.seed}
+        own = self.settings.model_dump(include={"compare_with", "threshold", "fmr"})
+        return own | {"seed": self.seed}
+
+    @property
+    def saved_calibrator(self) -> Path | None:
+        file = self.settings.saved_calibrator
+        return find_file(file, f"studies.{self.name}.saved_calibrator") if file else None
+
+    def asking(self) -> dict[str, Any]:
+        limit = self.settings.limits.get("max_fmr", USUAL_FMR_LIMIT)
+        return {"fmr_limit": limit, "gallery": self.settings.gallery, "seed": self.seed}
+
+    def chosen_face(self, run: Run) -> dict[str, Any] | None:
+        """Which of the detected faces this run embeds, if it detects any."""
+        for embeddings in self.embeddings_of(run):
+            if embeddings.stage == "embed" and self.data.needs_detection(run.dataset):
+                face = self.models.embedder(embeddings)["options"]["face"]
+                return {"face": face, "aligned": self.models.entry(run.model).kind != "facenet"}
+        return None
+
+    def runs_on(self, dataset: str) -> list[Run]:
+        return [run for run in self.runs if run.dataset == dataset]
+
+    @property
+    def compared(self) -> list[str]:
+        """The data sets with several models."""
+        return [dataset for dataset in self.datasets if len(self.runs_on(dataset)) > 1]
 
     def describe(self, fit: Fit) -> dict[str, Any]:
         run = fit.run
@@ -174,7 +203,7 @@ class CalibrationStudy:
         study = self.settings
         unasked = [method.title for name, method in METHODS.items() if name not in study.methods]
         lacks_pycave = "pycave" in study.libraries and study.clustering == "builtin"
-        return study.model_dump(include={"clusters", "threshold", "standard", "enforce"}) | {
+        return study.model_dump(include={"clusters", "threshold", "fmr", "standard", "enforce"}) | {
             "name": self.name,
             "limits": study.limits,
             "protocols": {name: study.settings_of(name).model_dump() for name in study.protocol},

@@ -59,13 +59,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def read_configs(configfile: Path) -> dict[str, Any]:
     """The file laid over config.yaml at every depth, as Snakemake does with `--configfile`."""
     usual = read_yaml(CONFIG) if CONFIG.exists() else {}
-    return usual if configfile == CONFIG else _updated(usual, read_yaml(configfile))
+    return usual if configfile == CONFIG else updated(usual, read_yaml(configfile))
 
 
-def _updated(old: Any, new: Any) -> Any:
+def updated(old: Any, new: Any) -> Any:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
-    return old | {key: _updated(old.get(key), value) for key, value in new.items()}
+    return old | {key: updated(old.get(key), value) for key, value in new.items()}
 
 
 @cache

@@ -13,8 +13,10 @@ DEBFACE_DATA = ["cohorts", "false_accepts", "estimation", "probes", "benchmarks"
 SUMMARIES = [
     *("summary", "folds", "thresholds", "losses", "verdicts"),
     *("groups", "fairness", "gains", "pooled", "suspects"),
+    *("cross_groups", "one_threshold", "equal_error", "identification", "quality"),
 ]
-OPTIONAL = ["seeds", "protocols", "sweep", "libraries", "checks"]
+OPTIONAL = ["seeds", "protocols", "sweep", "libraries", "checks", "comparison"]
+OTHER_FILES = ["predictions.parquet", "audit.json"]
 
 
 def _papers_tables(paper: str) -> list[str]:
@@ -36,15 +38,16 @@ def table_files(study: Study | DebFaceStudy) -> list[str]:
         "sweep": study.kind == "faircal",
         "libraries": study.kind == "faircal",
         "checks": bool(study.limits),
+        "comparison": any(len(models) > 1 for models in study.runs.values()),
     }
     names = SUMMARIES + [name for name in OPTIONAL if wanted[name]]
-    return [*(f"{name}.csv" for name in names), "predictions.parquet", *_papers_tables(study.kind)]
+    return [*(f"{name}.csv" for name in names), *OTHER_FILES, *_papers_tables(study.kind)]
 
 
 def outdated_files(study: Study | DebFaceStudy) -> list[str]:
     """Those that other settings would make. One that stayed would pass for a result."""
     possible = [f"{name}.csv" for name in SUMMARIES + OPTIONAL + DEBFACE_DATA]
-    possible.append("predictions.parquet")
+    possible += OTHER_FILES
     for paper in TABLES:
         possible += _papers_tables(paper) + _papers_figures(paper)
     return sorted(set(possible) - {*table_files(study), *_papers_figures(study.kind)})

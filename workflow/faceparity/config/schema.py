@@ -126,6 +126,13 @@ class Study(Section):
     """The methods that the others' gains are measured against."""
     threshold: FiniteFloat | None = None
     """A deployed threshold on the raw scores."""
+    saved_calibrator: str | None = None
+    """A file that `faceparity fit` wrote. It is audited at its saved threshold, and the release
+    check judges it instead of the raw scores."""
+    fmr: list[Annotated[float, Field(gt=0, lt=1)]] = []
+    """Further targets for the overall FMR to measure at, beside 0.01 and 0.001."""
+    gallery: PositiveInt | None = None
+    """How many people to enrol for searches. By default half of them, up to 10,000."""
     max_fmr: float | None = Field(default=None, gt=0, lt=1)
     """For the release check: the limit on any group's FMR, as a share."""
     max_ratio: float | None = Field(default=None, ge=1, allow_inf_nan=False)

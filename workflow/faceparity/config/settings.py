@@ -136,13 +136,26 @@ class StageSettings:
         study = self._calibration(run["study"])
         methods = study.settings.methods
         variants = [study.wildcards(study.fit(Run(**run), m))["variant"] for m in methods]
-        return study.measuring() | {"methods": methods, "fingerprints": {"fits": variants}}
+        calibrator = study.saved_calibrator and self._data.content_of(study.saved_calibrator)
+        fingerprints = {"fits": variants, "calibrator": calibrator}
+        return study.measuring() | {"methods": methods, "fingerprints": fingerprints}
+
+    def answer_questions(self, **run: str) -> Json:
+        study = self._calibration(run["study"])
+        return {"asked": study.asking(), "chosen_face": study.chosen_face(Run(**run))}
+
+    def compare_models(self, study: str, dataset: str) -> Json:
+        found = self._calibration(study)
+        models = [run.model for run in found.runs_on(dataset)]
+        own = {"models": models, "fmr": found.settings.fmr, "seed": found.seed}
+        return own | {"fingerprints": {"protocol": found.settings.protocol[0]}}
 
     def summarise(self, study: str) -> Json:
         found = self._calibration(study)
         variants = [found.wildcards(fit)["variant"] for fit in found.fits]
         fits = [found.describe(fit) for fit in found.fits]
-        return {"about": found.about, "fits": fits, "fingerprints": {"fits": variants}}
+        own = {"about": found.about, "fits": fits, "compared": found.compared}
+        return own | {"fingerprints": {"fits": variants}}
 
     def _debface(self, study: str) -> DebFaceStudy:
         found = self._project.study(study)

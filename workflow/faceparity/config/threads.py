@@ -33,3 +33,7 @@ def training_threads(training: Training) -> int:
     """A deep network on a GPU needs further cores to decode its images."""
     is_light = training.takes_embeddings or training.backbone == "small"
     return training.processes * max(training.threads, 1 if is_light else 8)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

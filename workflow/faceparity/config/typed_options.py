@@ -6,6 +6,11 @@ from collections.abc import Iterable
 from faceparity.errors import FaceparityError
 
 
+def names_from(texts: str | Iterable[str]) -> list[str]:
+    parts = ",".join([texts] if isinstance(texts, str) else texts).split(",")
+    return [part.strip() for part in parts if part.strip()]
+
+
 def numbers_from(text: str, option: str) -> list[float]:
     try:
         return [float(number) for number in text.split(",")]

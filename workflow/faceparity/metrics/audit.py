@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.metrics.bootstrap import Bootstrap, Grouping, OperatingPoint
+from faceparity.metrics.bootstrap import Bootstrap, Grouping, OperatingPoint, Rates
 from faceparity.metrics.fairness import mean_absolute_deviation
 from faceparity.metrics.fairness_intervals import fairness_intervals
 from faceparity.metrics.gains import aad_gain, fnmr_gain
@@ -20,8 +20,11 @@ from faceparity.metrics.roc import Roc
 from faceparity.store.columns import attributes_of, pair_groups, units_of
 
 RAW = "baseline"
+SHIPPED = "calibrator"
+"""A saved calibrator as a method, and its saved threshold as an operating point."""
 EVERYBODY = "all"
-TARGET_POINTS = tuple(OperatingPoint(f"fmr@{target}", target) for target in reversed(TARGETS))
+FEWEST_PEOPLE = 10
+"""A smaller group is never passed, failed or named the worst."""
 FAIRNESS_COLUMNS = ["method", "attribute", "operating_point", "measure", "value", "low", "high"]
 GAIN_COLUMNS = [
     "method",
@@ -35,9 +38,25 @@ GAIN_COLUMNS = [
 ]
 RATE_COLUMNS = {"fmr": ("impostors", "false_matches"), "fnmr": ("genuine", "false_non_matches")}
 PEOPLE_COLUMNS = ["fmr_people", "fnmr_people"]
+RATES_COLUMNS: dict[str, Any] = {
+    column: kind
+    for name, counts in RATE_COLUMNS.items()
+    for column, kind in zip(
+        (*counts, name, f"{name}_low", f"{name}_high", f"{name}_effective_pairs"),
+        (int, int, float, float, float, float),
+        strict=True,
+    )
+} | dict.fromkeys(PEOPLE_COLUMNS, "Int64")
+"""Those of `rates_record`, with their types."""
 Record = dict[str, Any]
 Key = tuple[str, str, str]
 """A method, an attribute and an operating point's name."""
+
+
+def target_points(further: Sequence[float] = ()) -> list[OperatingPoint]:
+    """The usual targets for the overall FMR and any further ones, the strictest last."""
+    targets = sorted({*TARGETS, *further}, reverse=True)
+    return [OperatingPoint(f"fmr@{target}", target) for target in targets]
 
 
 def rate_record(name: str, rate: Rate) -> Record:
@@ -48,10 +67,29 @@ def rate_record(name: str, rate: Rate) -> Record:
     return record | {f"{name}_high": high, f"{name}_effective_pairs": rate.effective_pairs}
 
 
+def rates_record(fmr: Rate, fnmr: Rate) -> Record:
+    people = dict(zip(PEOPLE_COLUMNS, (fmr.people, fnmr.people), strict=True))
+    return rate_record("fmr", fmr) | rate_record("fnmr", fnmr) | people
+
+
 def recorded_rate(name: str, record: Mapping[str, Any]) -> Rate:
     pairs, errors = RATE_COLUMNS[name]
     people = None if pd.isna(record[f"{name}_people"]) else int(record[f"{name}_people"])
     return Rate(record[errors], record[pairs], record[f"{name}_effective_pairs"], people)
+
+
+@dataclass(frozen=True)
+class GroupPairs:
+    """The impostor or the genuine pairs of one group."""
+
+    shared: SharedPeople
+    scores: Floats
+    genuine: bool
+
+    def rate(self, threshold: float) -> Rate:
+        if self.genuine:
+            return self.shared.rate(self.scores < threshold, -self.scores)
+        return self.shared.rate(self.scores >= threshold, self.scores)
 
 
 @dataclass
@@ -82,6 +120,13 @@ class Scores:
             return self.source.predictions[self.source.variant(attribute, point.target)].score
         return self.source
 
+    def hold_at(self, point: OperatingPoint) -> bool:
+        """Held-out scores have no fixed threshold, and some are made for certain targets."""
+        if not isinstance(self.source, HeldOut):
+            return True
+        targets = {variant.target_fpr for variant in self.source.predictions}
+        return point.target is not None and bool(targets & {None, point.target})
+
 
 class Auditor:
     """Measures any scores on one set of pairs. The attribute "" stands for all pairs together.
@@ -106,6 +151,25 @@ class Auditor:
         self._counted: WeakKeyDictionary[Scores, dict[tuple[str, OperatingPoint], Counted]]
         self._counted = WeakKeyDictionary()
 
+    def each_group(self) -> Iterator[tuple[str, str, Bools]]:
+        """An attribute, a group and its pairs, starting with all pairs together."""
+        for attribute, (codes, names) in self.groups.items():
+            for code, group in enumerate(names):
+                yield attribute, group, (codes == code) & self.counted
+
+    def pairs_behind(self, rate: str, among: Bools, scores: Floats) -> GroupPairs:
+        """Of these pairs, those that the `fmr` or the `fnmr` is a share of."""
+        rows = np.flatnonzero(among & (self.labels == (rate == "fnmr")))
+        shared = SharedPeople(self.first[rows], self.second[rows], self.unit == "people")
+        return GroupPairs(shared, scores[rows], rate == "fnmr")
+
+    def resampled_rates(self, scores: Floats, point: OperatingPoint) -> dict[str, Rates]:
+        """By attribute, each group's rates in every replicate."""
+        assert point.target is not None
+        found = self.bootstrap.rates(scores, point.target, self._groupings)
+        any_attribute = next(iter(found.values()))
+        return found | {"": Rates(*(rates[:, -1:] for rates in any_attribute))}
+
     def group_rates(
         self, methods: Mapping[str, Scores], points: Sequence[OperatingPoint]
     ) -> list[Record]:
@@ -114,7 +178,6 @@ class Auditor:
             for code, group in enumerate(names):
                 for method, point in _settings(methods, points):
                     own = counted[method, attribute, point.name]
-                    fmr, fnmr = own.fmr[code], own.fnmr[code]
                     record: Record = {
                         "method": method,
                         "attribute": attribute,
@@ -122,9 +185,7 @@ class Auditor:
                         "group": group,
                         "threshold": own.threshold,
                     }
-                    record |= rate_record("fmr", fmr) | rate_record("fnmr", fnmr)
-                    record |= zip(PEOPLE_COLUMNS, (fmr.people, fnmr.people), strict=True)
-                    records.append(record)
+                    records.append(record | rates_record(own.fmr[code], own.fnmr[code]))
         return records
 
     def replicates(
@@ -178,11 +239,8 @@ class Auditor:
                 rows = np.flatnonzero((self.labels == genuine) & (codes == code) & self.counted)
                 shared = SharedPeople(self.first[rows], self.second[rows], self.unit == "people")
                 for scores, counted in pending:
-                    own = scores[rows]
-                    if genuine:
-                        counted.fnmr.append(shared.rate(own < counted.threshold, -own))
-                    else:
-                        counted.fmr.append(shared.rate(own >= counted.threshold, own))
+                    rate = GroupPairs(shared, scores[rows], genuine).rate(counted.threshold)
+                    (counted.fnmr if genuine else counted.fmr).append(rate)
 
     @cached_property
     def _groupings(self) -> dict[str, Grouping]:
@@ -214,13 +272,7 @@ class Auditor:
 def _settings(
     methods: Mapping[str, Scores], points: Sequence[OperatingPoint]
 ) -> Iterator[tuple[str, OperatingPoint]]:
-    """A deployed threshold means something only on the raw scores."""
-    return (
-        (method, point)
-        for method in methods
-        for point in points
-        if method == RAW or point.threshold is None
-    )
+    return ((name, point) for name in methods for point in points if methods[name].hold_at(point))
 
 
 def fairness_table(replicates: Mapping[Key, Evidence]) -> pd.DataFrame:

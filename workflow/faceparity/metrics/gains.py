@@ -23,6 +23,14 @@ def fnmr_gain(replicates: Floats, fnmr: Rate) -> tuple[float, float, float]:
     return float(gain), float(low), float(high)
 
 
+def rate_difference(replicates: Floats, rate: Rate, other: Rate) -> tuple[float, float, float]:
+    """Between two models' rates on one group's pairs."""
+    difference = replicates[0]
+    reach = _reach(replicates, [min(rate, other, key=lambda own: own.effective_pairs)])
+    low, high = np.clip([difference - reach, difference + reach], -1, 1)
+    return float(difference), float(low), float(high)
+
+
 def aad_gain(
     replicates: Floats, method: Sequence[Rate], reference: Sequence[Rate]
 ) -> tuple[float, float, float]:

@@ -4,14 +4,16 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from faceparity.auditing.comparison import NO_COMPARISON
 from faceparity.report.audit import view
 from faceparity.report.audit.checks import checks_table
+from faceparity.report.audit.record import as_json
 from faceparity.report.libraries import library_differences
 from faceparity.report.results import KEYS, SETTINGS, Results, Run
 from faceparity.report.verdicts import verdicts
@@ -57,9 +59,14 @@ class Summary:
 
     @classmethod
     def of(
-        cls, about: dict[str, Any], runs: Sequence[Measured], methods: Sequence[Evaluated]
+        cls,
+        about: dict[str, Any],
+        runs: Sequence[Measured],
+        methods: Sequence[Evaluated],
+        comparisons: Mapping[str, pd.DataFrame],
     ) -> Self:
-        """`about` describes the study, and `runs` follow its available runs."""
+        """`about` describes the study, and `runs` follow its available runs. The `comparisons` of
+        models are by data set."""
         available = [run for run in about["runs"] if run["available"]]
         for run, measured in zip(available, runs, strict=True):
             run |= measured.notes
@@ -70,7 +77,9 @@ class Summary:
 
         folds = _stacked(((m.metrics, m.about) for m in methods), [*KEYS, *SETTINGS])
         results = Results(about | {"results": [m.about for m in methods]}, folds, of_runs("losses"))
-        tables = {name: of_runs(name) for name in view.TABLES}
+        tables = {name: of_runs(name) for name in view.TABLES if name != "comparison"}
+        compared = (comparisons or {"": NO_COMPARISON}).items()
+        tables["comparison"] = _stacked(((t, {"dataset": d}) for d, t in compared), ["dataset"])
         tables["groups"] = view.with_census(tables["groups"], results)
         main = ((m.thresholds, m.about) for m in methods if m.about["main"])
         return cls(results, tables | {"thresholds": _stacked(main, KEYS)})
@@ -93,15 +102,24 @@ class Summary:
     def audits(self) -> list[view.Audit]:
         return view.audits_of(self.results, self.tables)
 
-    def write_csv_files(self, folder: Path) -> None:
+    def write_files(self, folder: Path) -> None:
+        for name, table in self.public_tables().items():
+            write_csv(folder / f"{name}.csv", table)
+        (folder / "audit.json").write_text(as_json(self.audits), encoding="utf-8")
+
+    def public_tables(self) -> dict[str, pd.DataFrame]:
         results = self.results
-        pooled = [{k: run[k] for k in KEYS[:2]} | run["pooled"] for run in results.available_runs]
+        pooled = pd.DataFrame(
+            [{k: run[k] for k in KEYS[:2]} | run["pooled"] for run in results.available_runs]
+        )
+        equal = self.tables["equal_error"].query("attribute == ''")
         tables = {
             "summary": results.summary(),
             "folds": results.varying()[[*KEYS, "attribute", "metric", "fold", "value", "groups"]],
             "losses": results.losses,
             **{name: self.tables[name] for name in ("groups", "fairness", "gains", "thresholds")},
-            "pooled": pd.DataFrame(pooled),
+            **{name: self.tables[name] for name in view.ANSWERS},
+            "pooled": pooled.merge(equal[[*KEYS[:2], "eer", "eer_low", "eer_high"]]),
             "checks": checks_table(self.audits),
             "suspects": self.tables["suspects"],
             "verdicts": verdicts(results),
@@ -111,8 +129,7 @@ class Summary:
             "libraries": library_differences(results),
         }
         notes = {run["dataset"]: "synthetic" if run["synthetic"] else "" for run in results.runs}
-        for name, table in tables.items():
-            write_csv(folder / f"{name}.csv", table.assign(note=table.dataset.map(notes)))
+        return {name: table.assign(note=table.dataset.map(notes)) for name, table in tables.items()}
 
 
 def _stacked(
@@ -125,12 +142,10 @@ def _stacked(
     return pd.concat(keyed, ignore_index=True)
 
 
-def open_predictions(folder: Path) -> pq.ParquetWriter:
+def open_predictions(file: Path | IO[bytes]) -> pq.ParquetWriter:
     """Predictions are written a part at a time, as they can outgrow the memory."""
     coded = [*KEYS, "fold", "attribute", "target_fpr"]
-    return pq.ParquetWriter(
-        folder / "predictions.parquet", PREDICTIONS, use_dictionary=coded, write_statistics=KEYS
-    )
+    return pq.ParquetWriter(file, PREDICTIONS, use_dictionary=coded, write_statistics=KEYS)
 
 
 def add_predictions(

@@ -6,7 +6,7 @@ from typing import Any
 from faceparity.auditing.scoring import score_pairs
 from faceparity.calibration.selection import Selection
 from faceparity.stages import Output
-from faceparity.store.embeddings import read_embeddings
+from faceparity.store.embeddings import origin_of, read_embeddings
 from faceparity.store.tables import read_notes, read_table, write_table
 
 
@@ -44,15 +44,6 @@ def score(
     for warning in scored.notes["warnings"]:
         logging.warning(warning)
     warnings = read["warnings"] + scored.notes["warnings"]
-    notes = read | scored.notes | _origin(embeddings) | {"warnings": warnings}
+    notes = read | scored.notes | origin_of(embeddings) | {"warnings": warnings}
     write_table(out_losses, scored.losses)
     write_table(out_scores, scored.pairs, run=notes, cosines=scored.cosines)
-
-
-def _origin(embeddings: list[Path]) -> dict[str, Any]:
-    shards = [read_notes(path) for path in embeddings]
-    devices = {
-        step: ", ".join(sorted({shard.get(note) or "" for shard in shards}))
-        for step, note in (("detection", "detection_device"), ("embedding", "device"))
-    }
-    return {"weights_sha256": shards[0]["sha256"] if shards else None, "devices": devices}

@@ -25,11 +25,17 @@ def shared_group(first: Ints, second: Ints) -> Ints:
     return codes
 
 
-def pair_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, list[str]]:
-    """Each pair's shared group, as an index into the names."""
+def side_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, Ints, list[str]]:
+    """The group on each side of each pair, as an index into the names."""
     sides = [pairs[side + attribute].astype("category") for side in SIDES]
     names = sorted({name for side in sides for name in side.cat.categories})
     first, second = (side.cat.set_categories(names).cat.codes.to_numpy() for side in sides)
+    return first, second, names
+
+
+def pair_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, list[str]]:
+    """Each pair's shared group, as an index into the names."""
+    first, second, names = side_groups(pairs, attribute)
     return shared_group(first, second), names
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from faceparity.arrays import Floats
-from faceparity.store.tables import column_vectors, read_arrow, vector_column
+from faceparity.store.tables import column_vectors, read_arrow, read_notes, vector_column
 
 NO_EMBEDDING = "not in the embeddings table"
 
@@ -42,3 +43,13 @@ def in_image_order(shards: Iterable[pa.Table], images: pd.Series) -> tuple[pd.Da
             about.loc[rows[wanted], column] = table[column].to_pandas().to_numpy()[wanted]
     assert vectors is not None
     return about, vectors
+
+
+def origin_of(embeddings: Sequence[Path]) -> dict[str, Any]:
+    """The weights and the devices behind these shards."""
+    shards = [read_notes(path) for path in embeddings]
+    devices = {
+        step: ", ".join(sorted({shard.get(note) or "" for shard in shards}))
+        for step, note in (("detection", "detection_device"), ("embedding", "device"))
+    }
+    return {"weights_sha256": shards[0]["sha256"] if shards else None, "devices": devices}

@@ -5,14 +5,24 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from faceparity.metrics.audit import EVERYBODY, PEOPLE_COLUMNS, RAW, recorded_rate
+from faceparity.metrics.audit import (
+    EVERYBODY,
+    FEWEST_PEOPLE,
+    PEOPLE_COLUMNS,
+    RAW,
+    SHIPPED,
+    recorded_rate,
+)
 from faceparity.metrics.intervals import Rate
 from faceparity.report.metric_names import percent
 from faceparity.report.results import Results, Run
 
-TABLES = ("groups", "fairness", "gains", "curves", "suspects", "without")
-FEWEST_PEOPLE = 10
-"""A smaller group is never passed, failed or named the worst."""
+MEASURES = ("groups", "fairness", "gains", "curves", "suspects", "without")
+ANSWERS = (
+    *("comparison", "cross_groups", "one_threshold"),
+    *("equal_error", "identification", "quality"),
+)
+TABLES = (*MEASURES, *ANSWERS)
 FEWEST_ERRORS = 5
 """With fewer, it is no surprise that one person has most of a group's errors."""
 
@@ -37,17 +47,34 @@ class Audit:
     curves: pd.DataFrame
     suspects: pd.DataFrame
     without: pd.DataFrame
+    comparison: pd.DataFrame
+    cross_groups: pd.DataFrame
+    one_threshold: pd.DataFrame
+    equal_error: pd.DataFrame
+    identification: pd.DataFrame
+    quality: pd.DataFrame
 
     @property
     def point(self) -> str:
         """The operating point that decisions are made at."""
+        return SHIPPED if self.run["calibrator"] else self.raw_point
+
+    @property
+    def raw_point(self) -> str:
+        """The operating point that the raw scores are reported at."""
         return "fmr@0.001" if self.about["threshold"] is None else "threshold"
+
+    @staticmethod
+    def method_at(point: str) -> str:
+        return SHIPPED if point == SHIPPED else RAW
 
     @property
     def points(self) -> list[str]:
         return list(dict.fromkeys([self.point, *self.groups.operating_point]))
 
     def point_title(self, point: str) -> str:
+        if point == SHIPPED:
+            return "the calibrator's saved threshold"
         if point == "threshold":
             return f"the threshold {self.about['threshold']:g}"
         return f"an overall FMR of {percent(point.partition('@')[2])}"
@@ -55,7 +82,7 @@ class Audit:
     def rows(self, attribute: str, point: str) -> pd.DataFrame:
         groups = self.groups
         return groups[
-            (groups.method == RAW)
+            (groups.method == self.method_at(point))
             & (groups.attribute == attribute)
             & (groups.operating_point == point)
         ]

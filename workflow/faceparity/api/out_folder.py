@@ -12,16 +12,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from faceparity.config.outputs import OPTIONAL, SUMMARIES
 from faceparity.errors import FaceparityError
 from faceparity.store.atomic import PARTIAL, remove
 
 LOCK = ".faceparity-lock"
-VERDICTS = ("checks.csv", "report.html")
-TABLES = (
-    *("summary", "folds", "thresholds", "losses", "verdicts", "groups", "fairness", "gains"),
-    *("pooled", "suspects", "seeds", "protocols", "sweep", "libraries"),
-)
-RESULTS = (*VERDICTS, *(f"{name}.csv" for name in TABLES), "predictions.parquet")
+VERDICTS = ("checks.csv", "audit.json", "report.html")
+RESULTS = (*VERDICTS, *(f"{name}.csv" for name in SUMMARIES + OPTIONAL), "predictions.parquet")
 PEEK = 2**16
 
 
@@ -106,6 +103,8 @@ def _is_ours(file: Path) -> bool:
         start = opened.read(PEEK)
         opened.seek(max(file.stat().st_size - PEEK, 0))
         end = opened.read()
+    if file.suffix == ".json":
+        return b'"program": "faceparity"' in start
     if file.suffix == ".csv":
         header = start.partition(b"\n")[0]
         return header.startswith(b"dataset,model,") and header.endswith(b",note")

@@ -1,0 +1,1 @@
+"""The public `audit`, which the command calls too."""

@@ -1,0 +1,179 @@
+"""One study in this process, by the calls that the workflow's stages make."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from threadpoolctl import threadpool_limits
+
+from faceparity.api.routes import Route
+from faceparity.arrays import Floats, Ints
+from faceparity.auditing.comparison import comparison, scores_by_row
+from faceparity.auditing.fitting import fit_method, given_clusters
+from faceparity.auditing.measuring import measure_model
+from faceparity.auditing.quality import detected_qualities
+from faceparity.auditing.questions import answers
+from faceparity.auditing.scoring import Scored, score_pairs
+from faceparity.auditing.shipped import apply_saved
+from faceparity.calibration.clustering import Clustering, cluster_folds
+from faceparity.calibration.cross_validation import Comparisons
+from faceparity.calibration.maps import MapFitter
+from faceparity.calibration.method import Options
+from faceparity.calibration.selection import Selection
+from faceparity.config.calibration_study import CalibrationStudy, Fit, Run
+from faceparity.config.registry import is_plugin, method_entry
+from faceparity.config.threads import usable_cores
+from faceparity.datasets.complete import read_complete
+from faceparity.datasets.dataset import Dataset, Source
+from faceparity.datasets.precomputed import read_precomputed
+from faceparity.metrics.evaluate import Conventions, evaluate
+from faceparity.metrics.predictions import HeldOut
+from faceparity.parallel import in_order
+from faceparity.report.summary import (
+    Evaluated,
+    Measured,
+    Summary,
+    add_predictions,
+    open_predictions,
+)
+from faceparity.store.atomic import sha256
+from faceparity.store.embeddings import embeddings_table, in_image_order, origin_of, read_embeddings
+
+Embedded = tuple[pd.DataFrame, Floats]
+MAX_THREADS = 4
+PAIRS_AT_ONCE = 8_000_000
+"""Each method in progress holds several arrays of the pairs' length."""
+
+
+def run_study(
+    study: CalibrationStudy, route: Route, file: IO[bytes], retitled: Callable[[str], str]
+) -> Summary:
+    """The predictions go to the `file`. `retitled` names the inputs in a warning."""
+    (name,), data = study.datasets, study.data
+    files = {"root": data.root(name), **data.named_files(name)}
+    source = Source.from_settings(files | data.reader_options(name))
+    dataset, read = read_complete(data.format(name).reader, source)
+    read["warnings"] = [retitled(warning) for warning in (*route.warnings, *read["warnings"])]
+    read["sha256"] |= route.sha256
+    runs, methods, scores, compared = [], [], {}, {}
+    # faceparity.parallel says why the libraries keep to one thread.
+    with open_predictions(file) as predictions, _gpu_for(study), threadpool_limits(1):
+        for run in study.runs:
+            embedded, origin = _embeddings(study, run, route, dataset, source)
+            scored, measured, evaluated = _audit_model(
+                study, run, route, dataset, embedded, predictions
+            )
+            warnings = {"warnings": read["warnings"] + measured.notes["warnings"]}
+            runs.append(Measured(read | measured.notes | origin | warnings, measured.tables))
+            methods += evaluated
+            if study.compared:
+                scores[run.model] = scores_by_row(scored, len(dataset.pairs))
+            del embedded, scored
+        if study.compared:
+            how = {"fmr": study.settings.fmr, "seed": study.seed}
+            compared[name] = comparison(dataset.pairs, dataset.images, scores, **how)
+    return Summary.of(study.about, runs, methods, compared)
+
+
+def _gpu_for(study: CalibrationStudy) -> AbstractContextManager[object]:
+    if not any(method_entry(method).learned for method in study.settings.methods):
+        return nullcontext()
+    from faceparity.training.gpu_locks import own_gpus
+
+    return own_gpus(1)
+
+
+def _embeddings(
+    study: CalibrationStudy, run: Run, route: Route, dataset: Dataset, source: Source
+) -> tuple[Embedded | None, dict[str, Any]]:
+    """And what the report says of where they came from."""
+    names = dataset.images.image
+    if cached := route.cached.get(run.model):
+        origin = origin_of(cached.embeddings) | {"kind": cached.entry["kind"]}
+        return read_embeddings(cached.embeddings, names), origin
+    file = study.models.own_file(run.model, run.dataset) if study.embeddings_of(run) else None
+    if not file:
+        return None, origin_of([])
+    embedded = in_image_order([embeddings_table(*read_precomputed(file, source))], names)
+    return embedded, {"weights_sha256": sha256(file), "devices": {}}
+
+
+def _audit_model(
+    study: CalibrationStudy,
+    run: Run,
+    route: Route,
+    dataset: Dataset,
+    embedded: Embedded | None,
+    predictions: pq.ParquetWriter,
+) -> tuple[pd.DataFrame, Measured, list[Evaluated]]:
+    images, scoring, vectors = dataset.images, study.scoring(run), embedded and embedded[1]
+    selection, distance = Selection(**scoring.pop("selection")), scoring["distance"]
+    scored = score_pairs(
+        images, dataset.pairs, embedded, selection, has_images=dataset.has_images, **scoring
+    )
+    pairs, shipped = scored.pairs, None
+    if study.saved_calibrator:
+        shipped = apply_saved(study.saved_calibrator, pairs, images, vectors, distance=distance)
+    fitted, methods = _fit_methods(study, run, scored, images, vectors, predictions)
+    tables, notes = measure_model(
+        pairs, images, fitted, distance=distance, shipped=shipped, **study.measuring()
+    )
+    del fitted
+    cached, detected = route.cached.get(run.model), {}
+    if cached and cached.chosen_face:
+        detected = detected_qualities(cached.faces, images, pairs, **cached.chosen_face)
+    answered, unanswered = answers(
+        pairs, images, tables["groups"], vectors, detected, distance=distance, **study.asking()
+    )
+    tables |= answered | {"losses": scored.losses}
+    return pairs, Measured(notes | unanswered | scored.notes, tables), methods
+
+
+def _fit_methods(
+    study: CalibrationStudy,
+    run: Run,
+    scored: Scored,
+    images: pd.DataFrame,
+    vectors: Floats | None,
+    predictions: pq.ParquetWriter,
+) -> tuple[dict[str, HeldOut], list[Evaluated]]:
+    pairs, tested = scored.pairs, scored.pairs[scored.pairs.tested]
+    load_embeddings = None if vectors is None else lambda: vectors
+    threads = max(1, min(usable_cores(), MAX_THREADS, PAIRS_AT_ONCE // len(pairs)))
+
+    @cache
+    def clusters_by(algorithm: str) -> dict[int, Ints]:
+        assert vectors is not None
+        how = study.clustering(run, algorithm, str(study.settings.clusters), study.seed)
+        return cluster_folds(pairs, vectors, Clustering(**how), threads)
+
+    def clusters_for(fit: Fit) -> dict[int, Ints]:
+        if algorithm := study.algorithm(fit):
+            return clusters_by(algorithm)
+        return given_clusters(pairs, images) if study.has_given_clusters(fit) else {}
+
+    fits = {fit: clusters_for(fit) for fit in study.fits if fit.run == run}
+    conventions = Conventions(**study.conventions(run), cosines=scored.cosines)
+
+    def cross_validate(fit: Fit) -> tuple[HeldOut, Evaluated]:
+        settings = study.fitting(fit)
+        data = Comparisons(pairs, images, load_embeddings, fits[fit], scored.cosines)
+        options = Options(MapFitter(settings["calibrator"]), **settings["options"])
+        held_out, notes = fit_method(settings["plugin"], data, options)
+        metrics, _ = evaluate(tested, held_out, conventions)
+        return held_out, Evaluated(study.describe(fit) | notes, metrics, held_out.threshold_table())
+
+    # torch has one random generator for the whole process, and a user's method may have too.
+    shares_state = any(is_plugin(f.method) or method_entry(f.method).learned for f in fits)
+    fitted, methods = {}, []
+    for held_out, evaluated in in_order(cross_validate, fits, 1 if shares_state else threads):
+        fitted[evaluated.about["method"]] = held_out
+        methods.append(evaluated)
+        for part in held_out.prediction_parts(tested):
+            batches = pa.Table.from_pandas(part, preserve_index=False).to_batches(2**20)
+            add_predictions(predictions, evaluated.about, batches)
+    return fitted, methods
