@@ -68,6 +68,7 @@ rule read_dataset:
         folder=folder_of_tables,
         images=named_table("images"),
         pairs=named_table("pairs"),
+        impostors=named_table("impostors"),
         people=named_table("people"),
         changed=when_changed("read_dataset"),
     output:
@@ -85,8 +86,8 @@ rule read_dataset:
     shell:
         "{params.command} --root {params.root:q} --folder {input.folder:q}"
         " --images {input.images:q} --pairs {input.pairs:q} --people {input.people:q}"
-        " --out-images {output.images:q} --out-pairs {output.pairs:q} --log {log:q}"
-        " --settings {params.settings:q}"
+        " --impostors {input.impostors:q} --out-images {output.images:q}"
+        " --out-pairs {output.pairs:q} --log {log:q} --settings {params.settings:q}"
 
 
 rule list_pictures:
@@ -107,10 +108,13 @@ rule list_pictures:
         root=root_of_tables,
         images=image_table("images"),
         pairs=image_table("pairs"),
+        impostors=image_table("impostors"),
+        columns=untracked(columns_of_dataset),
     shell:
         "{params.command} --root {params.root:q} --folder {input.folder:q}"
-        " --images {params.images:q} --pairs {params.pairs:q} --out {output.locations:q}"
-        " --log {log:q} --settings {params.settings:q}"
+        " --images {params.images:q} --pairs {params.pairs:q} --impostors {params.impostors:q}"
+        " --columns {params.columns:q} --out {output.locations:q} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule write_pairs:

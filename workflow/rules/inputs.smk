@@ -42,6 +42,10 @@ def image_table(key: str) -> Callable:
     return untracked(lambda wildcards: data.image_tables(wildcards.dataset).get(key, ""))
 
 
+def columns_of_dataset(wildcards: Wildcards) -> list[str]:
+    return [f"{ours}={theirs}" for ours, theirs in data.entry(wildcards.dataset).columns.items()]
+
+
 def root_of_tables(wildcards: Wildcards, input: InputFiles) -> str | Path:
     is_drawn = data.entry(wildcards.dataset).drawn and input.get("folder")
     return input.folder if is_drawn else data.root(wildcards.dataset)

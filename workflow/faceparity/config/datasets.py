@@ -18,6 +18,8 @@ Origin = Literal["drawn", "root", "archives", "downloads"]
 IMAGES_PER_SHARD = 500
 """Fewer are not worth the seconds that a job takes to start."""
 ADOPTED_SHARDS = ".shards"
+IMAGE_COLUMNS = ("image", "image1", "image2", "p1", "p2")
+EMBEDDING_COLUMNS = ("image", "embedding")
 
 
 class NoData(FaceparityError):
@@ -109,7 +111,7 @@ class DataSets:
         return "downloads" if self.downloads(name) else "root" if listing.images else None
 
     def named_files(self, name: str) -> dict[str, Path]:
-        given = self.entry(name).model_dump(include={"images", "pairs", "people"})
+        given = self.entry(name).model_dump(include={"images", "pairs", "impostors", "people"})
         return {
             key: find_file(file, f"datasets.{name}.{key}", self.root(name))
             for key, file in given.items()
@@ -160,8 +162,12 @@ class DataSets:
         """The named files that say which images there are. The others only describe them."""
         named = self.named_files(name)
         lists_images = self.entry(name).format == "table" and "images" in named
-        wanted = ["images"] if lists_images else ["images", "pairs"]
+        wanted = ["images"] if lists_images else ["images", "pairs", "impostors"]
         return {key: named[key] for key in wanted if key in named}
+
+    def _headers(self, name: str, wanted: tuple[str, ...]) -> dict[str, str]:
+        columns = self.entry(name).columns.items()
+        return {ours: theirs for ours, theirs in columns if ours.lower() in wanted}
 
     def _image_listing(self, name: str) -> dict[str, Any]:
         """The fingerprint of the images, and how many there are if that is known."""
@@ -172,6 +178,7 @@ class DataSets:
                 f"datasets.{name}.root, or use a model of kind `precomputed`.{self._offer(name)}"
             )
         named = {key: self.content_of(file) for key, file in self.image_tables(name).items()}
+        named |= self._headers(name, IMAGE_COLUMNS)
         found = self.found_tables(name)
         if entry.format == "table" and "images.csv" in found:
             found = {"images.csv": found["images.csv"]}
@@ -202,6 +209,7 @@ class DataSets:
         elif self.format(name).from_names:
             others = stamps_digest(self.listing(name).images)
         described = entry.model_dump(include={"format", "attributes", "rename"})
+        described |= entry.model_dump(include={"columns", "missing", "bins"}, exclude_defaults=True)
         return digest([described, files, self.found_tables(name), others])
 
     def shards(self, name: str) -> int:
@@ -228,12 +236,39 @@ class DataSets:
             raise FaceparityError(
                 f"Given clusters are a column of a table of images, but {name} has no such table."
             )
+        if entry.impostors and not (entry.format in ("table", "scores") and entry.pairs):
+            raise FaceparityError(
+                f"{name} has `impostors`, so it needs the genuine pairs as `pairs`, and the format "
+                "`scores` or `table`."
+            )
         is_bare_table = entry.format == "table" and not entry.pairs
         wanted = {
             "scores": scores,
             "clusters": entry.clusters,
             "draw_pairs": bool(studies) and (is_bare_table or not self.format(name).has_pairs),
-            "rename": entry.rename,
+            **entry.model_dump(include={"rename", "columns", "missing", "bins", "quality"}),
         }
         options = {key: value for key, value in wanted.items() if value}
+        if self._headers(name, EMBEDDING_COLUMNS):
+            tables = [model.embeddings for model in models]
+            files = [table.get(name) if isinstance(table, dict) else table for table in tables]
+            options["embeddings"] = sorted({file for file in files if file})
         return {"attributes": entry.attributes, "seed": config.seed} | options
+
+    def import_settings(self, name: str, embeddings: Path) -> dict[str, Any]:
+        """What decides the reading of a user's embeddings for this data set."""
+        settings: dict[str, Any] = {"fingerprints": {"embeddings": self.content_of(embeddings)}}
+        if columns := self._headers(name, EMBEDDING_COLUMNS):
+            settings["columns"] = columns
+        images = self.named_files(name).get("images")
+        if images is None and "images.csv" in self.found_tables(name):
+            images = self.root(name) / "images.csv"
+        # An array may have no names of its own, and then follows the image table.
+        if (
+            images
+            and images.is_file()
+            and {".npy", ".npz"} & {*map(str.lower, embeddings.suffixes)}
+        ):
+            settings["images"] = str(images)
+            settings["fingerprints"]["image table"] = self.content_of(images)
+        return settings

@@ -34,10 +34,19 @@ class Source:
     seed: int = 0
     folder: Path | None = None
     """Where the workflow drew or unpacked the images, if it did."""
+    impostors: Path | None = None
+    """Where it is given, `pairs` holds the genuine pairs."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The user's header for each of our column names."""
+    missing: Sequence[str] = ()
+    bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    quality: Sequence[str] = ()
+    embeddings: Sequence[str] | None = None
+    """The files of embeddings, whose headers `columns` may name too; None if they are not known."""
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], folder: Sequence[Path] = ()) -> Self:
-        places = ("root", "images", "pairs", "people")
+        places = ("root", "images", "pairs", "impostors", "people")
         fields: dict[str, Any] = {
             key: Path(v) if key in places else v for key, v in settings.items()
         }
@@ -131,3 +140,5 @@ class Dataset:
     scores: Mapping[str, Floats] = field(default_factory=dict)
     has_images: bool = True
     """Otherwise the rows of `images` only stand in for people."""
+    warnings: Sequence[str] = ()
+    """What the reader left out or doubts."""

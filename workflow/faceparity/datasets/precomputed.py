@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 
 from faceparity.arrays import Floats
 from faceparity.datasets import table_files
+from faceparity.datasets.dataset import Source
 from faceparity.datasets.user_tables import UserTable
 from faceparity.errors import FaceparityError
 
 
-def read_precomputed(path: Path) -> tuple[pd.DataFrame, Floats]:
+def read_precomputed(path: Path, source: Source | None = None) -> tuple[pd.DataFrame, Floats]:
     """The images with their problems, and the vectors. An empty embedding is a failure to
     acquire."""
     table, lists = _read_parquet(path) if table_files.is_parquet(path) else _read_csv(path)

@@ -1,7 +1,7 @@
 """Pair files as matchers and other tools write them, recognised by their columns."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,7 +67,7 @@ def _leading_remarks(path: Path) -> int:
         return next(n for n, line in enumerate(file) if line.strip() and not line.startswith("#"))
 
 
-def score_columns(path: Path) -> list[str]:
+def score_columns(path: Path, columns: Mapping[str, str] = {}) -> list[str]:
     """The columns to audit when none is named: `score`, or all of BFW's own."""
     if _plain_columns(path):
         return ["score"]

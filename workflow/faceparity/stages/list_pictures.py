@@ -25,11 +25,17 @@ def list_pictures(
     folder: Path | None,
     images: Path | None,
     pairs: Path | None,
+    impostors: Path | None,
+    columns: list[str],
     settings: Settings,
     out: Output,
 ) -> None:
+    """`columns` holds `ours=theirs` for each column that has another header."""
+    headers = dict(column.split("=", 1) for column in columns)
     tables_in = folder if settings.has_generated_tables else None
-    source = Source(root, images, pairs, attributes=[], folder=tables_in)
+    source = Source(
+        root, images, pairs, attributes=[], folder=tables_in, impostors=impostors, columns=headers
+    )
     dataset = load_plugin(settings.plugin)(source)
     places = dataset.images[["image"]] if dataset.places is None else dataset.places
     if "file" not in places:

@@ -24,12 +24,13 @@ def read_dataset(
     folder: Path | None,
     images: Path | None,
     pairs: Path | None,
+    impostors: Path | None,
     people: Path | None,
     settings: Settings,
     out_images: Output,
     out_pairs: Output,
 ) -> None:
-    named = {"images": images, "pairs": pairs, "people": people}
+    named = {"images": images, "pairs": pairs, "impostors": impostors, "people": people}
     files = {"root": root} | {key: path for key, path in named.items() if path}
     source = Source.from_settings(files | settings.options, [folder] if folder else [])
     dataset, notes = read_complete(settings.plugin, source)

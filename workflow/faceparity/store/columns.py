@@ -8,6 +8,7 @@ from faceparity.arrays import Ints
 GROUP = "group:"
 SIDES = ("group1:", "group2:")
 SCORE = "score:"
+QUALITY = "quality:"
 UNKNOWN = -1
 MIXED = -2
 NO_FOLD = -1
