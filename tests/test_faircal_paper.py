@@ -122,7 +122,7 @@ def test_the_demo_makes_everything_and_says_that_it_is_synthetic(smoke, study):
     page = (study / "report.html").read_text()
     headings = re.findall("<h2.*?>(.*?)<", page)
     assert (headings[0], headings[-1]) == ("Verdicts", "Provenance")
-    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert not re.search(r'(src|href)="(?!data:|#|tables/)', page)
 
 
 def test_one_cluster_in_the_sweep_is_the_baseline(study):

@@ -110,7 +110,8 @@ def _is_ours(file: Path) -> bool:
         header = start.partition(b"\n")[0]
         return header.startswith(b"dataset,model,") and header.endswith(b",note")
     if file.suffix == ".html":
-        return b" protocol)</title>" in start and b'<a href="#section-1">' in start
+        is_earlier = b" protocol)</title>" in start and b'<a href="#section-1">' in start
+        return is_earlier or b'<meta name="generator" content="faceparity">' in start
     return end.endswith(b"PAR1") and b"faceparity" in end
 
 

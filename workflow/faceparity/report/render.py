@@ -1,16 +1,22 @@
 """A table as CSV, Markdown, LaTeX and HTML. Users' text stays text in each."""
 
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from faceparity.report.table import BLANK, Table
+from faceparity.report.table import BLANK, Cell, Table
 from faceparity.store.spreadsheet import write_csv
 
 ASSETS = ["templates/table.html"]
 WIDE_CHARACTERS = 125
+LONGEST_WORD = 16
+"""On a page, a longer word may be broken."""
+TABLE_WIDTHS = (40, 50, 70, 100, 130, 160, 1000)
+"""In characters. The style sheet knows how much room a table of each width needs."""
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -54,7 +60,7 @@ def as_markdown(table: Table) -> str:
     def line(cells: list[str]) -> str:
         return "| " + " | ".join(cells) + " |"
 
-    headings = [f"{c.group}: {c.label}" if c.group else c.label for c in table.columns]
+    headings = [column.heading for column in table.columns]
     lines = [f"**{_markdown(table.title)}** {_markdown(table.caption)}", ""]
     lines.append(line([_markdown(heading) for heading in (table.stub, *headings)]))
     lines.append(line([":--", *("--:" if column.numeric else ":--" for column in table.columns)]))
@@ -108,8 +114,30 @@ def as_latex(table: Table) -> str:
     return "\n".join([*lines, r"\end{table}"]) + "\n"
 
 
+def _shown(cell: Cell) -> str:
+    return cell.marked.replace("± ", "±\N{NO-BREAK SPACE}")
+
+
+def _least_width(heading: str, texts: Sequence[str]) -> int:
+    """The characters that a column needs for its longest word, and more if it holds sentences."""
+    longest = max((len(word) for text in texts for word in text.split(" ")), default=1)
+    prose = max(map(len, texts), default=0) // 4
+    bold = math.ceil(1.1 * max(map(len, heading.split(" "))))
+    return min(max(longest, prose, bold), LONGEST_WORD)
+
+
 def as_html(table: Table) -> str:
-    return TEMPLATES.get_template("table.html").render(table=table)
+    widths = [_least_width(table.stub, [row.label for row in table.rows]) + 1]
+    for place, column in enumerate(table.columns):
+        widths.append(_least_width(column.label, [_shown(row.cells[place]) for row in table.rows]))
+    characters = sum(widths) + 1.5 * len(widths)  # with the cells' padding
+    return TEMPLATES.get_template("table.html").render(
+        table=table,
+        shown=_shown,
+        widths=widths,
+        characters=characters,
+        width_class=next((w for w in TABLE_WIDTHS if characters <= w), TABLE_WIDTHS[-1]),
+    )
 
 
 def write_formats(table: Table, stem: Path) -> None:

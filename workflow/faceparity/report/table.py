@@ -33,6 +33,10 @@ class Column:
     group: str = ""
     numeric: bool = True
 
+    @property
+    def heading(self) -> str:
+        return f"{self.group}: {self.label}" if self.group else self.label
+
 
 @dataclass(frozen=True)
 class Row:
