@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -39,9 +38,8 @@ from faceparity.metrics.predictions import HeldOut
 from faceparity.parallel import in_order
 from faceparity.report import study_page
 from faceparity.report.audit.checks import outcome_of_study
-from faceparity.report.audit.verdict import conclusions, joint_verdict
+from faceparity.report.audit.terminal import terminal_summary
 from faceparity.report.provenance import Provenance
-from faceparity.report.results import run_title
 from faceparity.report.summary import (
     Evaluated,
     Measured,
@@ -120,20 +118,11 @@ def audit(config: dict[str, Any], out: OutFolder) -> int:
         page = study_page.build(summary, Provenance(project.config_used_by(study)))
         (scratch / "report.html").write_text(page, encoding="utf-8")
     try:
-        print(*_report_lines(summary), f"Wrote {out.path / 'report.html'}", sep="\n", flush=True)
+        print(*terminal_summary(summary), f"Wrote {out.path / 'report.html'}", sep="\n", flush=True)
     except BrokenPipeError:
         # A reader such as `head` has gone. The outcome stands, and nothing more is to be written.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return EXIT_STATUS[outcome_of_study(summary.audits)]
-
-
-def _report_lines(summary: Summary) -> Iterator[str]:
-    yield from study_page.alarms_of(summary.results)
-    for found in summary.audits:
-        yield f"{run_title(found.run)}:"
-        yield from (f"  {line}" for line in conclusions(found))
-    yield from study_page.warnings_of(summary)
-    yield from joint_verdict(summary.audits)
 
 
 def _gpu_for(study: CalibrationStudy) -> AbstractContextManager[object]:

@@ -121,9 +121,9 @@ def _shown(cell: Cell) -> str:
 def _least_width(heading: str, texts: Sequence[str]) -> int:
     """The characters that a column needs for its longest word, and more if it holds sentences."""
     longest = max((len(word) for text in texts for word in text.split(" ")), default=1)
-    prose = max(map(len, texts), default=0) // 4
+    prose = max(map(len, texts), default=0) // 5
     bold = math.ceil(1.1 * max(map(len, heading.split(" "))))
-    return min(max(longest, prose, bold), LONGEST_WORD)
+    return max(min(max(longest, bold), LONGEST_WORD), min(prose, 2 * LONGEST_WORD))
 
 
 def as_html(table: Table) -> str:

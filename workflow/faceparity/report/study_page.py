@@ -1,21 +1,22 @@
-"""A calibration study's report.html: verdicts first, provenance last."""
+"""A calibration study's report.html: what was found first, then the detail in folds."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
 from faceparity.report import study_tables
+from faceparity.report.audit import page as audit_page
 from faceparity.report.audit import tables as audit_tables
+from faceparity.report.audit.cautions import alarms_of, data_cautions, method_notes, missed_targets
 from faceparity.report.audit.verdict import conclusions, joint_verdict, verdict_line
 from faceparity.report.audit.view import Audit
-from faceparity.report.audit.words import impostor_mix, missed_targets
+from faceparity.report.audit.words import impostor_mix
 from faceparity.report.faircal.comparison import pair_counts, reproduction
 from faceparity.report.libraries import libraries_table
 from faceparity.report.page import (
     bullets,
     paragraph,
     render_page,
-    subheading,
     table_block,
 )
 from faceparity.report.provenance import Fact, Provenance
@@ -35,39 +36,41 @@ def build(
     paper: Mapping[str, Table] | None = None,
     figures: Sequence[Markup] = (),
 ) -> str:
-    """A paper's page opens with its verdicts, and any other with the audit's conclusions."""
+    """A paper's page opens with its claims, and any other with the audit's verdict."""
     results, audits = summary.results, summary.audits
     about = results.about
+    warnings = distinct(warnings_of(summary))
+    noted = {audit_page.WARNINGS: [bullets(warnings)] if warnings else []}
+    findings = [paragraph(line) for line in joint_verdict(audits)]
+    findings += audit_page.for_each(audits, lambda audit: [bullets(conclusions(audit))])
     overview, evidence = study_tables.verdict_tables(results, verdicts(results))
     claims = blocks(overview) if evidence.rows or paper else []
-    warnings = distinct(warnings_of(summary))
-    findings = [paragraph(line) for line in joint_verdict(audits)] + [
-        block
-        for audit in audits
-        for block in (subheading(run_title(audit.run)), bullets(conclusions(audit)))
-    ]
-    noted = {"Warnings": [bullets(warnings)] if warnings else []}
     if paper:
-        opening = {
+        title, opening = f"{about['name']} ({results.protocol} protocol)", []
+        shown = {
             "Verdicts": reproduction(results, paper) + claims,
             **noted,
             "Tables": [table_block(table) for table in paper.values()],
             "Figures": list(figures),
+        }
+        folded = {
             "Libraries": blocks(libraries_table(results)),
-            "Audit": findings
-            + blocks(*(audit_tables.group_table(audit, audit.point) for audit in audits)),
+            "Audit": findings + blocks(*(audit_tables.group_table(a, a.point) for a in audits)),
         }
     else:
+        subject = run_title(audits[0].run) if len(results.runs) == 1 else "several models"
+        title, opening = f"Face verification audit: {subject}", audit_page.opening(results, audits)
+        shown = audit_page.sections(results, audits) | noted
         summaries = (study_tables.summary_table(results, by_group=b) for b in (False, True))
-        opening = {
-            "Findings": findings,
-            **noted,
-            **_audit_sections(audits),
+        folded = {
+            audit_page.EVERY_METHOD: audit_page.for_each(audits, audit_page.every_method),
+            audit_page.EVERY_CHECK: findings,
+            **_audit_detail(audits),
             "By fold": claims + blocks(*summaries),
         }
     compared = len(about["protocols"]) > 1
     counts = [pair_counts(results)] if paper else []
-    sections = opening | {
+    folded |= {
         "Seeds": blocks(study_tables.seeds_table(results)),
         "Protocols": blocks(*study_tables.protocol_tables(results)) if compared else [],
         "Dropped images": blocks(study_tables.losses_table(results), *counts),
@@ -75,10 +78,10 @@ def build(
         "Provenance": provenance.blocks(facts_of(results)),
     }
     banners = distinct([*alarms_of(results), SYNTHETIC * results.is_synthetic, provenance.banner])
-    return render_page(f"{about['name']} ({results.protocol} protocol)", banners, sections)
+    return render_page(title, banners, shown | folded, folded=folded, opening=opening)
 
 
-def _audit_sections(audits: list[Audit]) -> dict[str, list[Markup]]:
+def _audit_detail(audits: list[Audit]) -> dict[str, list[Markup]]:
     from faceparity.report.audit.figures import figures  # matplotlib is slow to import
 
     return {
@@ -90,6 +93,7 @@ def _audit_sections(audits: list[Audit]) -> dict[str, list[Markup]]:
                 paragraph(impostor_mix(audit)),
             )
         ],
+        # Further questions go here.
         "Suspects": blocks(*map(audit_tables.suspects_table, audits)),
         "Fairness measures": blocks(*map(audit_tables.fairness_table, audits)),
         "Curves": [
@@ -100,12 +104,6 @@ def _audit_sections(audits: list[Audit]) -> dict[str, list[Markup]]:
         ],
         "Gains": blocks(*(table for audit in audits for table in audit_tables.gain_tables(audit))),
     }
-
-
-def alarms_of(results: Results) -> list[str]:
-    """About the models that cannot tell people apart. They come before everything else."""
-    runs = [run for run in results.available_runs if run["alarm"]]
-    return [f"Warning: for {run_title(run)}, {run['alarm']}" for run in runs]
 
 
 def summary_lines(summary: Summary) -> list[str]:
@@ -128,27 +126,10 @@ def verdict_lines(summary: Summary) -> list[str]:
 
 
 def warnings_of(summary: Summary) -> Iterator[str]:
-    results = summary.results
     for audit in summary.audits:
-        yield from (f"{run_title(audit.run)}: {miss}" for miss in missed_targets(audit))
-    for run in results.available_runs:
-        yield from (f"{run['dataset']}: {warning}" for warning in run["warnings"])
-    left_out: dict[str, list[str]] = {}
-    for result in results.about["results"]:
-        title = results.about["methods"][result["method"]]
-        if result["left_out"]:
-            left_out.setdefault(
-                f"{result['dataset']}: left out, as {result['left_out']}", []
-            ).append(title)
-        setting = f"{result['protocol']}, K = {result['clusters']}, seed {result['seed']}"
-        where = f"{result['dataset']}, {result['model']}, {title} ({setting})"
-        yield from (f"{where}: {warning}" for warning in result["warnings"])
-    yield from (f"{reason}: {', '.join(distinct(titles))}." for reason, titles in left_out.items())
-    if unasked := results.about["unasked"]:
-        yield (
-            "Left out, as they need embeddings and train for minutes to hours, unless named: "
-            f"{', '.join(unasked)}."
-        )
+        about = f"{run_title(audit.run)}: " if len(summary.results.runs) > 1 else ""
+        yield from (about + text for text in (*data_cautions(audit), *missed_targets(audit)))
+    yield from method_notes(summary.results)
 
 
 def facts_of(results: Results) -> Iterator[Fact]:

@@ -98,14 +98,14 @@ def _hangs_on(audit: Audit, judged: Judged, before: dict[str, Rate]) -> str:
         after, rest = list(without.groups.values()), without.whole
         if outcome == "pass":
             # That fewer people would prove less does not make a pass hang on one of them.
-            after = list(map(_with_as_much_data, after, before.values()))
-            rest = _with_as_much_data(rest, whole)
+            after = list(map(with_as_much_data, after, before.values()))
+            rest = with_as_much_data(rest, whole)
         if outcome_of(judged.kind, after, judged.check.limit, rest) != outcome:
             return without.who
     return ""
 
 
-def _with_as_much_data(after: Rate, before: Rate) -> Rate:
+def with_as_much_data(after: Rate, before: Rate) -> Rate:
     return replace(after, effective_pairs=max(after.effective_pairs, before.effective_pairs))
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from faceparity.metrics.release import overall
 from faceparity.report.audit.checks import GAPS, Judged, checks_of, outcome_of_study
+from faceparity.report.audit.gaps import gap_sentences
 from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
-from faceparity.report.audit.words import NARROW, findings, overall_rates, share, times
+from faceparity.report.audit.words import NARROW, overall_rates, share, times
 
 STANDARDS = {
     "nist-800-63a": (
@@ -26,9 +27,17 @@ def conclusions(audit: Audit) -> Iterator[str]:
         yield from map(_check_sentence, checks)
     if standard := audit.about["standard"]:
         yield STANDARDS[standard]
-    yield from findings(audit)
+    yield from gap_sentences(audit)
+    yield overall_line(audit)
     if not checks and audit.run["unit"] in NARROW:
         yield NARROW[audit.run["unit"]]
+
+
+def overall_line(audit: Audit) -> str:
+    return (
+        f"Over all pairs, at {audit.point_title(audit.point)}, the {overall_rates(audit)}. The "
+        f"AUROC is {audit.run['pooled']['auroc']:.4f}."
+    )
 
 
 def verdict_line(audit: Audit) -> str:
@@ -42,7 +51,7 @@ def verdict_line(audit: Audit) -> str:
     reasons = [judged.reason for judged in checks if judged.reason]
     if reasons and outcome == "undecided":
         sentences.append(f"It cannot be decided, as {reasons[0]}.")
-    if unjudged := _not_judged(audit, checks):
+    if unjudged := not_judged(audit, checks):
         sentences.append(f"Not judged: {', '.join(unjudged)}.")
     if audit.about["standard"]:
         sentences.append("This is no claim of conformance.")
@@ -61,7 +70,7 @@ def joint_verdict(audits: Sequence[Audit]) -> list[str]:
     return [line]
 
 
-def _not_judged(audit: Audit, checks: Sequence[Judged]) -> list[str]:
+def not_judged(audit: Audit, checks: Sequence[Judged]) -> list[str]:
     limits = audit.about["limits"]
     is_judged = {
         "the FMR": "max_fmr" in limits,
