@@ -1,0 +1,1 @@
+"""The further questions of an audit, each in words and tables."""
