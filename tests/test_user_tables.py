@@ -30,6 +30,7 @@ def opened(tmp_path, content):
     "text",
     [
         CLEAN,
+        "Results for March\n" + CLEAN,
         CLEAN.replace(",", ";").replace("0.", "0,"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
@@ -58,7 +59,7 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Results for March\n" + CLEAN, "Remove any title above the header"),
+        (CLEAN.replace("\nNA", "\nResults for March\nNA"), "line 3: 1 fields, but the header"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (

@@ -1,29 +1,39 @@
 """The attributes to report on: from a table of people, renamed, intersected, and on both tables."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from faceparity.datasets.dataset import INTERSECTION, Dataset, Source
-from faceparity.datasets.table import with_people
-from faceparity.datasets.table_files import read_user_table
-from faceparity.datasets.user_tables import spelling
+from faceparity.datasets.opening import IMAGES, noting, open_table
+from faceparity.datasets.table import bins_advice, with_people
+from faceparity.datasets.user_tables import NOT_A_NUMBER, band_names, spelling
 from faceparity.errors import FaceparityError, suggest
 from faceparity.store.columns import GROUP, SIDES, attributes_of
 
 MAX_GROUPS = 1000
+MANY_NUMBERS = 12
+"""More groups than this, all numbers, are a measurement and not a set of codes."""
+USUALLY_MISSING = {*NOT_A_NUMBER, "<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
+USUALLY_MISSING |= {"unspecified", "undefined", "not available", "not stated", "not specified"}
+USUALLY_MISSING |= {"?", "??", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "-1", "-9", "-99", "-999"}
 
 
 def with_attributes(dataset: Dataset, source: Source) -> Dataset:
     if source.people:
-        dataset = with_people(dataset, read_user_table(source.people), source.attributes)
+        people = open_table(source.people, IMAGES, source)
+        dataset = noting(with_people(dataset, people, source), [people])
     images, pairs, present = dataset.images, dataset.pairs, attributes_of(dataset.images)
     for name in source.attributes or ():
         if name not in present:
             raise FaceparityError(
                 f"{source.pairs or source.root} has no attribute {name!r}. {suggest(name, present)}"
             )
+    plain = present if source.attributes is None else source.attributes
+    groups_of = {name: _groups_of(dataset, name) for name in plain}
+    _refuse_unused_bins(groups_of, source)
     new_images, new_pairs = (
         t.drop(columns=[c for c in t if c.startswith((GROUP, *SIDES))]) for t in (images, pairs)
     )
@@ -41,10 +51,47 @@ def with_attributes(dataset: Dataset, source: Source) -> Dataset:
             if len(groups.cat.categories) > MAX_GROUPS:
                 raise FaceparityError(
                     f"The attribute {name} has over {MAX_GROUPS:,} groups. Merge some, or choose "
-                    "another."
+                    "another." + bins_advice(name, groups.cat.categories)
                 )
         _refuse_two_spellings(name, [new_pairs[prefix + name] for prefix in SIDES], source)
-    return replace(dataset, images=new_images, pairs=new_pairs)
+    warnings = [*dataset.warnings]
+    for name, given in groups_of.items():
+        warnings += _doubts(name, given.difference(list(source.rename)))
+    return replace(dataset, images=new_images, pairs=new_pairs, warnings=warnings)
+
+
+def _groups_of(dataset: Dataset, attribute: str) -> pd.Index:
+    columns = [dataset.images[GROUP + attribute]]
+    columns += [dataset.pairs[s + attribute] for s in SIDES if s + attribute in dataset.pairs]
+    names = {name for column in columns for name in column.astype("category").cat.categories}
+    return pd.Index(sorted(names), dtype="str")
+
+
+def _refuse_unused_bins(groups_of: dict[str, pd.Index], source: Source) -> None:
+    groups = {name.lower(): names for name, names in groups_of.items()}
+    for name, edges in source.bins.items():
+        if name.lower() not in groups:
+            raise FaceparityError(
+                f"There are bins for {name!r}, which is not among the attributes. "
+                + suggest(name, groups_of)
+            )
+        if not groups[name.lower()].isin(band_names(edges)).all():
+            raise FaceparityError(
+                f"There are bins for {name!r}, which this format gives as groups, not as numbers. "
+                "Merge them with `rename`, or give the numbers in a table of `people`."
+            )
+
+
+def _doubts(attribute: str, groups: pd.Index) -> list[str]:
+    doubts = [
+        f"{attribute} has a group {name!r}, which is kept as a group. If it means unknown, add "
+        f"--missing {shlex.quote(name)} (`missing` in a config)."
+        for name in groups
+        if spelling(name) in USUALLY_MISSING
+    ]
+    if len(groups) > MANY_NUMBERS and (advice := bins_advice(attribute, groups)):
+        doubts.append(f"{attribute} has {len(groups):,} groups, one for each value.{advice}")
+    return doubts
 
 
 def _refuse_two_spellings(attribute: str, sides: list[pd.Series], source: Source) -> None:

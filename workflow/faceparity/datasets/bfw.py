@@ -7,8 +7,9 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from faceparity.datasets.dataset import Dataset, Source
+from faceparity.datasets.opening import PAIRS, noting, open_table
+from faceparity.datasets.quality import with_quality
 from faceparity.datasets.sides import from_sides
-from faceparity.datasets.table_files import read_user_table
 from faceparity.datasets.user_tables import UserTable
 from faceparity.errors import FaceparityError
 from faceparity.store.files import ARCHIVES, list_files
@@ -19,9 +20,11 @@ ATTRIBUTE_COLUMNS = {"intersection": "att", "ethnicity": "e", "gender": "g"}
 
 def read(source: Source) -> Dataset:
     _refuse_packed_crops(source)
-    table = read_user_table(source.pair_file("bfw.csv", "bfw*datatable*.csv", "datatable*.csv"))
+    path = source.pair_file("bfw.csv", "bfw*datatable*.csv", "datatable*.csv")
+    table = open_table(path, PAIRS, source)
+    dataset = noting(from_table(table, source.attributes), [table])
     preferred = source.images.name if source.images else "bfw-cropped-aligned"
-    return replace(from_table(table, source.attributes), image_folder=preferred)
+    return replace(with_quality(dataset, None, table, source.quality), image_folder=preferred)
 
 
 def _refuse_packed_crops(source: Source) -> None:
@@ -46,7 +49,7 @@ def from_table(table: UserTable, attributes: Sequence[str] | None) -> Dataset:
         (table.image_names("p1"), table.image_names("p2")),
         (table.coded("id1"), table.coded("id2")),
         {
-            name: (table.groups(column + "1"), table.groups(column + "2"))
+            name: (table.groups(column + "1", name), table.groups(column + "2", name))
             for name, column in columns.items()
         },
     )

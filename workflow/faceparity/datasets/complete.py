@@ -1,6 +1,7 @@
 """What every format's tables go through: attributes, folds and checks."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from faceparity.datasets.attributes import with_attributes
 from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.drawn_pairs import pairs_from_identities
 from faceparity.datasets.folds import make_folds
+from faceparity.datasets.opening import EMBEDDINGS
+from faceparity.datasets.precomputed import names_in
+from faceparity.datasets.quality import quality_on_pairs
 from faceparity.errors import FaceparityError
 from faceparity.plugins import load_plugin
 from faceparity.store.atomic import sha256
@@ -21,36 +25,46 @@ def read_complete(reader: str, source: Source) -> tuple[Dataset, dict[str, Any]]
     """The finished tables, and what the report says of them."""
     read = load_plugin(reader)(source)
     dataset, warnings = complete(read, source)
+    files = [*dataset.sources, *filter(None, [source.impostors])]
+    hashes: dict[str, str] = {}
+    for path in files:  # two files of one name are told apart by their folders
+        is_taken = path.name in hashes and source.impostors
+        hashes[f"{path.parent.name}/{path.name}" if is_taken else path.name] = sha256(path)
     return dataset, {
         "warnings": warnings,
         "pairs": len(dataset.pairs),
         "drawn": read.pairs.empty,
         "has_images": dataset.has_images,
-        "sha256": {path.name: sha256(path) for path in dataset.sources},
+        "sha256": hashes,
     }
 
 
 def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
     """The finished tables, and warnings about them."""
     if "template" in dataset.images:
-        return dataset, []
+        return dataset, list(dataset.warnings)
     if source.draw_pairs and dataset.pairs.empty:
         images = with_attributes(dataset, source).images
         dataset = replace(dataset, pairs=pairs_from_identities(images, source.seed))
     dataset = with_attributes(dataset, source)
+    _refuse_unused_columns(dataset, source)
     if "label" not in dataset.pairs:
         raise FaceparityError(
             f"{source.pairs} has no column `label`, nor `id1` and `id2` to tell it by. Add one, "
-            "with 1 for a genuine pair and 0 for an impostor."
+            "with 1 for a genuine pair and 0 for an impostor; name yours with --columns "
+            "ours=theirs, as in label=HEADER (`columns` in a config); or give the impostors in a "
+            "file of their own with --impostors."
         )
-    pairs = dataset.pairs.astype(
+    pairs = quality_on_pairs(dataset, source.quality).astype(
         {c: np.int32 for c in ("first", "second", "fold", "block") if c in dataset.pairs}
     )
     if pairs.empty:
-        return replace(dataset, pairs=pairs.assign(fold=pairs["first"])), []
+        return replace(dataset, pairs=pairs.assign(fold=pairs["first"])), [*dataset.warnings]
 
     first, second, unit = units_of(pairs, dataset.images)
-    warnings = _contradictions(pairs.label, first, second, source) if unit == "people" else []
+    warnings = list(dataset.warnings)
+    if unit == "people":
+        warnings += _contradictions(pairs.label, first, second, source)
     if "fold" in pairs:
         warnings += _overlap(pairs.fold.to_numpy(), first, second, unit)
     else:
@@ -65,6 +79,22 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
     return replace(
         dataset, pairs=pairs.assign(**{SCORE + n: s for n, s in dataset.scores.items()})
     ), warnings
+
+
+def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:
+    for ours, theirs in source.columns.items():
+        if ours in dataset.renamed:
+            continue
+        if ours.casefold() in EMBEDDINGS.required + EMBEDDINGS.others:
+            if source.embeddings is None:
+                continue
+            headers = (names_in(Path(file).expanduser(), source) for file in source.embeddings)
+            if any(theirs.strip().casefold() in header for header in headers):
+                continue
+        raise FaceparityError(
+            f"--columns {ours}={theirs} (`columns` in a config): no table that could have {ours} "
+            f"has the header {theirs!r}. Write our name first, and then yours."
+        )
 
 
 def _contradictions(label: pd.Series, first: Ints, second: Ints, source: Source) -> list[str]:

@@ -2,7 +2,7 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -142,3 +142,5 @@ class Dataset:
     """Otherwise the rows of `images` only stand in for people."""
     warnings: Sequence[str] = ()
     """What the reader left out or doubts."""
+    renamed: Collection[str] = ()
+    """The source's `columns` that one of its tables had."""

@@ -77,9 +77,11 @@ def read_ijba(source: Source) -> Dataset:
         )
     uses, count, sources = [], 0, []
     pairs: list[pd.DataFrame] = []
+    warnings: list[str] = []
     for path in files:
         source.one_file(path.name.lower())  # a second copy would count its split twice
         table = read_user_table(path)
+        warnings += table.warnings
         template, templates = pd.factorize(pd.Series(table.whole_numbers("TEMPLATE_ID")))
         boxes = np.stack([table.numbers(column) for column in BOX_COLUMNS], axis=1)
         table.refuse("FILE", ~np.isfinite(boxes).all(axis=1), "has no face box. Restore the file.")
@@ -107,4 +109,5 @@ def read_ijba(source: Source) -> Dataset:
         pd.concat(pairs, ignore_index=True),
         sources,
         places=images[["image", "name", "region"]].drop_duplicates("image"),
+        warnings=warnings,
     )

@@ -1,18 +1,226 @@
-"""The image table of a folder of photographs."""
+"""The image table of a folder of photographs, with what a user's table says of them."""
 
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from faceparity.store.files import IMAGE_ENDINGS, list_files
+from faceparity.datasets.dataset import Source
+from faceparity.datasets.opening import IMAGES, open_table
+from faceparity.datasets.user_tables import UserTable
+from faceparity.errors import FaceparityError
+from faceparity.store.files import IMAGE_ENDINGS, walk
+
+CLUTTER = ("thumbs.db", "desktop.ini", "ehthumbs.db", "icon\r")
+THUMBNAILS = "@eaDir/"
+NO_ROW = -1
 
 
 def image_table(
     folder: Path, table: Path | None, columns: Mapping[str, str], missing: Sequence[str]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """`image` as a path below the folder, `identity` and the table's other columns; and warnings."""
+    """`image` as a path below the folder, `identity` and the table's other columns; and warnings.
+
+    A photograph that the table lacks is kept, with empty columns, if its subfolder tells who it is.
+    """
+    names, warnings = _photographs(folder, table)
+    images = pd.DataFrame({"image": pd.array(names, "str")})
+    given = None
     if table:
-        raise NotImplementedError
-    names = list_files(folder, IMAGE_ENDINGS)
-    return pd.DataFrame({"image": names, "identity": [n.partition("/")[0] for n in names]}), []
+        given = open_table(table, IMAGES, Source(folder, columns=columns, missing=missing))
+        warnings += given.warnings
+    for ours, theirs in columns.items():
+        if given is None or ours not in given.renamed:
+            raise FaceparityError(f"--columns {ours}={theirs}: no table of images has {theirs!r}.")
+    if given and given.has("image"):
+        rows = _rows_by_image(given, names, folder, warnings)
+        if given.has("identity"):
+            people = given.text("identity").array.take(rows, allow_fill=True)
+            images["identity"] = _extended(pd.Series(people), names)
+        else:
+            images["identity"] = _subfolders(names)
+    else:
+        images["identity"] = _subfolders(names, given)
+        rows = _rows_by_person(given, images.identity, folder, warnings) if given else np.empty(0)
+    for name in given.frame if given else ():
+        if given and name.casefold() not in ("image", "identity"):
+            values = given.text(name, required=False)
+            images[name] = values.mask(given.is_missing(values)).array.take(rows, allow_fill=True)
+
+    nobody = images.identity.isna()
+    if nobody.all():
+        raise FaceparityError(
+            f"The photographs in {folder}, such as {names[0]!r}, have no identity. Put each "
+            "person's in a subfolder, or give a table with `image` and `identity` as --images."
+        )
+    if nobody.any() and not (given and given.has("image", "identity")):
+        raise FaceparityError(
+            f"{nobody.sum():,} photographs in {folder} are in no person's subfolder: "
+            f"{_some(images.image[nobody])}. Move them, or give a table with `image` and "
+            "`identity` as --images."
+        )
+    if nobody.any():
+        warnings.append(
+            f"{nobody.sum():,} photographs are left out, as nothing tells who they show: "
+            f"{_some(images.image[nobody])}."
+        )
+    return images[~nobody].reset_index(drop=True), warnings
+
+
+def _photographs(folder: Path, table: Path | None) -> tuple[list[str], list[str]]:
+    if not folder.is_dir():
+        raise FaceparityError(f"There is no folder {folder}.")
+    names, others = [], []
+    for name, entry in walk(folder):
+        if THUMBNAILS in name or entry.name.lower() in CLUTTER:
+            continue
+        if name.lower().endswith(IMAGE_ENDINGS):
+            if re.search("[\ud800-\udfff\\\\]", name):
+                raise FaceparityError(f"Rename {name!a} in {folder}: a table cannot hold its name.")
+            names.append(unicodedata.normalize("NFC", name))
+        elif not (table and table.name == entry.name):
+            others.append(name)
+    if not names:
+        raise FaceparityError(f"{folder} holds no photographs, such as .jpg or .png files.")
+    skipped = f"{len(others):,} files in {folder} are not photographs: {_some(others)}."
+    return sorted(names), [skipped] if others else []
+
+
+def _subfolders(names: Sequence[str], people: UserTable | None = None) -> pd.Series:
+    """Each photograph's folder at the people's depth: the one with the most names from the table,
+    or else the first at which the photographs part."""
+    folders = pd.DataFrame([name.split("/")[:-1] for name in names], dtype="str")
+    if folders.empty:
+        return pd.Series(index=range(len(names)), dtype="str")
+    depth = next((d for d in folders if folders[d].nunique() > 1), folders.columns[-1])
+    if people:
+        listed = set(map(_loosely, people.text("identity")))
+        found = [len(listed & set(map(_loosely, folders[d].dropna()))) for d in folders]
+        depth = int(np.argmax(found)) if any(found) else depth
+    elif depth + 1 in folders and folders[depth + 1].notna().all():
+        # Sessions below people repeat their names; people below groups do not.
+        inner = folders[[depth, depth + 1]].drop_duplicates()
+        if inner[depth + 1].is_unique and len(inner) > 2 * inner[depth].nunique():
+            raise FaceparityError(
+                f"In {names[0]!r}, the person could be {folders.at[0, depth]!r} or "
+                f"{folders.at[0, depth + 1]!r}. List the people under `identity` in a table, and "
+                "give it as --images."
+            )
+    return folders[depth]
+
+
+def _extended(identity: pd.Series, names: Sequence[str]) -> pd.Series:
+    """A photograph without a row shows the person of its folder, if folders do stand for people."""
+    folder = pd.Series([name.rpartition("/")[0] or None for name in names], dtype="str")
+    people = identity.groupby(folder)
+    if (people.nunique() > 1).any() or (people.count() > 0).sum() < 2:
+        return identity
+    return identity.fillna(people.transform("first"))
+
+
+def _loosely(name: str) -> str:
+    """A spreadsheet turns 007 into 7, and people type names in any case, or with spaces for _."""
+    return re.sub(r"^0+(?=[0-9]+$)", "", name.strip()).replace("_", " ").casefold()
+
+
+def _bare(name: str) -> str:
+    stem = name.rpartition(".")[0] if name.lower().endswith(IMAGE_ENDINGS) else name
+    return "/".join(map(_loosely, stem.split("/")))
+
+
+def _endings(path: str) -> list[str]:
+    """The path, and then ever less of its start."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _rows_by_person(
+    table: UserTable, identity: pd.Series, folder: Path, warnings: list[str]
+) -> np.ndarray:
+    listed = table.text("identity")
+    table.refuse_repeats("identity", listed)
+    people = identity.dropna().unique().tolist()
+    row_of = _matched(table, "identity", [[name] for name in listed], people, [str, _loosely])
+    _compare_sides(table, listed, people, row_of, "people", folder, warnings)
+    return identity.map(row_of).fillna(NO_ROW).to_numpy(int)
+
+
+def _rows_by_image(
+    table: UserTable, names: list[str], folder: Path, warnings: list[str]
+) -> np.ndarray:
+    listed = table.image_names("image").astype("str")
+    # A name may start with folders that are not below ours, but a path keeps its last folder.
+    spellings = [_endings(name)[: max(1, name.count("/"))] for name in listed]
+    for row, name in enumerate(listed):
+        if name.rpartition("/")[0].rpartition("/")[2] == folder.resolve().name:
+            spellings[row] = _endings(name)
+    if table.has("identity"):
+        for row, person in enumerate(table.text("identity")):
+            spellings[row].insert(0, f"{person}/{listed[row]}")
+    row_of = _matched(table, "image", spellings, names, [str, str.casefold, _bare])
+    _compare_sides(table, listed, names, row_of, "photographs", folder, warnings)
+    return np.array([row_of.get(name, NO_ROW) for name in names])
+
+
+def _matched(
+    table: UserTable,
+    column: str,
+    spellings: list[list[str]],
+    on_disk: list[str],
+    comparisons: list[Callable[[str], str]],
+) -> dict[str, int]:
+    """The row of each name on disk that has one. A looser comparison gets only what is left."""
+    row_of: dict[str, int] = {}
+    for comparable in comparisons:
+        by_ending = defaultdict(list)
+        for name in on_disk:
+            if name not in row_of:
+                for ending in _endings(comparable(name)):
+                    by_ending[ending].append(name)
+        for row in sorted(set(range(len(spellings))) - set(row_of.values())):
+            wanted = next((s for s in map(comparable, spellings[row]) if s in by_ending), None)
+            if wanted is None:
+                continue
+            found = [name for name in by_ending[wanted] if comparable(name) == wanted]
+            found = found or by_ending[wanted]
+            typed = f"{column} {spellings[row][-1]!r}"
+            if len(found) > 1:
+                table.fail(row, f"{typed} could be {found[0]!r} or {found[1]!r}. Write it in full.")
+            if found[0] in row_of:
+                table.fail(row, f"{found[0]!r} is listed twice. Keep one row for it.")
+            row_of[found[0]] = row
+    return row_of
+
+
+def _compare_sides(
+    table: UserTable,
+    listed: pd.Series,
+    on_disk: list[str],
+    row_of: dict[str, int],
+    what: str,
+    folder: Path,
+    warnings: list[str],
+) -> None:
+    if not row_of:
+        raise FaceparityError(
+            f"{table.path} names none of the {what} in {folder}: it has {_some(listed)}, and the "
+            f"folder has {_some(on_disk)}. Use the same names."
+        )
+    if unlisted := [name for name in on_disk if name not in row_of]:
+        warnings.append(
+            f"{len(unlisted):,} {what} in {folder} have no row in {table.path}, so their groups "
+            f"are unknown: {_some(unlisted)}."
+        )
+    if len(absent := listed.drop(list(row_of.values()))):
+        warnings.append(
+            f"{len(absent):,} {what} in {table.path} are not in {folder}: {_some(absent)}."
+        )
+
+
+def _some(names: Iterable[str]) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:3]) + (" and others" if len(shown) > 3 else "")

@@ -1,14 +1,16 @@
 """The generic format: a table of images, a table of pairs, or both."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from faceparity.datasets.dataset import Dataset, Source
+from faceparity.datasets.layout import NUMBER
+from faceparity.datasets.opening import IMAGES, noting, open_table
+from faceparity.datasets.pair_files import open_pairs
+from faceparity.datasets.quality import with_quality
 from faceparity.datasets.sides import Sides, from_sides, joint_codes
-from faceparity.datasets.table_files import read_user_table
 from faceparity.datasets.user_tables import UserTable
 from faceparity.errors import FaceparityError, suggest
 from faceparity.store.columns import GROUP, SIDES
@@ -25,29 +27,44 @@ def read(source: Source) -> Dataset:
                 if (top / f"{key}.csv").exists():
                     found.setdefault(key, top / f"{key}.csv")
         source = replace(source, images=found.get("images"), pairs=found.get("pairs"))
-    pairs = read_user_table(source.pairs) if source.pairs else None
+    pairs = open_pairs(source.pairs, source) if source.pairs else None
+    images = open_table(source.images, IMAGES, source) if source.images else None
     # Attributes that the table of people may supply are checked once it has been read.
     optional = source.people is not None
-    if source.images:
-        return with_images(read_user_table(source.images), pairs, source, optional)
-    if pairs is None:
+    if images:
+        dataset = with_images(images, pairs, source, optional)
+    elif pairs:
+        dataset = from_pairs(pairs, source, optional)
+    else:
         raise FaceparityError(f"{source.root}: name the data set's `images` or `pairs` table.")
-    return from_pairs(pairs, source.attributes, optional)
+    return with_quality(noting(dataset, [pairs, images]), images, pairs, source.quality)
+
+
+def bins_advice(name: str, groups: pd.Index) -> str:
+    """Empty unless nearly all the groups are numbers."""
+    if groups.astype("str").str.fullmatch(NUMBER).mean() < 0.9:
+        return ""
+    return f" Cut its numbers into bands with --bins {name}=EDGE,EDGE (`bins` in a config)."
+
+
+def _not_attributes(source: Source) -> set[str]:
+    return {name.casefold() for name in (*NOT_ATTRIBUTES, *source.quality, source.clusters or "")}
 
 
 def attribute_columns(
-    table: UserTable, named: Sequence[str] | None, optional: bool = False, other: str | None = None
+    table: UserTable, source: Source, optional: bool = False
 ) -> dict[str, pd.Series]:
-    """The named attributes, or else every column but the ids and the `other` one."""
-    if named is not None:
+    """The named attributes, or else every column that has no other use."""
+    if (named := source.attributes) is not None:
         return {GROUP + n: table.groups(n) for n in named if table.has(n) or not optional}
-    skipped = (*NOT_ATTRIBUTES, (other or "").casefold())
+    skipped = _not_attributes(source)
     columns = {name: table.groups(name) for name in table.frame if name.casefold() not in skipped}
     for name, values in columns.items():
         if values.nunique() > MAX_UNNAMED_GROUPS:
             raise FaceparityError(
                 f"{table.path}: the column {name!r} has {values.nunique():,} values, too many for "
                 "an attribute. List the columns to report on as `attributes`."
+                + bins_advice(name.lower(), values.cat.categories)
             )
     return {GROUP + name.lower(): values for name, values in columns.items()}
 
@@ -58,7 +75,7 @@ def with_images(
     names = images.image_names("image").astype("str")
     images.refuse_repeats("image", names)
     identity = images.text("identity") if images.has("identity") else pd.Series(dtype="str")
-    groups = attribute_columns(images, source.attributes, optional, source.clusters)
+    groups = attribute_columns(images, source, optional)
     frame = pd.DataFrame({"image": names, "identity": identity, **groups})
     if source.clusters:
         frame["cluster"] = images.text(source.clusters).factorize(sort=True)[0]
@@ -70,12 +87,14 @@ def with_images(
         table[side] = pd.Index(names).get_indexer(named.categories)[named.codes]
         pairs.refuse(column, table[side] < 0, f"is not in {images.path}. Add it there.")
     if not images.has("identity") and pairs.has("id1", "id2"):
-        people = from_pairs(pairs, []).images.set_index("image").identity
+        people = (
+            from_pairs(pairs, replace(source, attributes=[])).images.set_index("image").identity
+        )
         frame["identity"] = names.map(people).fillna(names).astype("str")
     return Dataset(frame, table, [images.path, pairs.path])
 
 
-def with_people(dataset: Dataset, people: UserTable, attributes: Sequence[str] | None) -> Dataset:
+def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
     """Attributes by identity, which replace any of the same name."""
     images, identity = dataset.images, people.text("identity")
     people.refuse_repeats("identity", identity)
@@ -85,12 +104,13 @@ def with_people(dataset: Dataset, people: UserTable, attributes: Sequence[str] |
             f"{people.path} names none of the data set's people, such as "
             f"{images.identity.iloc[0]!r}. Use the same ids."
         )
-    for name in attributes or ():
+    for name in source.attributes or ():
         if GROUP + name not in images and not people.has(name):
             raise FaceparityError(
-                f"{people.path} has no column {name!r}. {suggest(name, people.frame)}"
+                f"{people.path} has no column {name!r}. {suggest(name, people.frame)} Another "
+                f"header can stand for it: --columns {name}=HEADER (`columns` in a config)."
             )
-    columns = attribute_columns(people, attributes, optional=True)
+    columns = attribute_columns(people, source, optional=True)
     replaced = [side + name.removeprefix(GROUP) for name in columns for side in SIDES]
     return replace(
         dataset,
@@ -102,14 +122,12 @@ def with_people(dataset: Dataset, people: UserTable, attributes: Sequence[str] |
     )
 
 
-def from_pairs(
-    pairs: UserTable, attributes: Sequence[str] | None, optional: bool = False
-) -> Dataset:
+def from_pairs(pairs: UserTable, source: Source, optional: bool = False) -> Dataset:
     names = pairs.image_names("image1"), pairs.image_names("image2")
     people = (
         (pairs.coded("id1"), pairs.coded("id2")) if pairs.has("id1") or pairs.has("id2") else None
     )
-    groups = side_attributes(pairs, attributes, optional)
+    groups = side_attributes(pairs, source, optional)
     return from_sides([pairs.path], labels_and_folds(pairs), names, people, groups)
 
 
@@ -124,22 +142,22 @@ def labels_and_folds(pairs: UserTable) -> pd.DataFrame:
     return frame.assign(fold=pairs.whole_numbers("fold")) if pairs.has("fold") else frame
 
 
-def side_attributes(
-    pairs: UserTable, attributes: Sequence[str] | None, optional: bool
-) -> dict[str, Sides]:
+def side_attributes(pairs: UserTable, source: Source, optional: bool) -> dict[str, Sides]:
     """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken
-    unasked."""
+    unasked, unless it has bins."""
+    attributes = source.attributes
     if attributes is None:
         stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
         attributes = [
             stem
             for stem in stems
             if pairs.has(stem + "2")
-            and stem not in NOT_ATTRIBUTES
-            and pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS
+            and stem not in _not_attributes(source)
+            and (pairs.edges(stem) or pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS)
         ]
+        attributes += [name.lower() for name in source.bins if pairs.has(name)]
     return {
-        name: (pairs.groups(name + "1"), pairs.groups(name + "2"))
+        name: (pairs.groups(name + "1", name), pairs.groups(name + "2", name))
         if pairs.has(name + "1")
         else (pairs.groups(name),) * 2
         for name in attributes

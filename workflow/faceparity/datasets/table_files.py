@@ -1,27 +1,45 @@
-"""Open users' CSV and Parquet files. Text is read in chunks, as integer codes."""
+"""Open users' tables: text, workbooks and Parquet, compressed or not, within the limits."""
 
+import bz2
 import csv
-import re
-from collections.abc import Iterator
+import gzip
+import lzma
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from faceparity.datasets.layout import Layout, find_layout, is_blank, is_comment
+from faceparity.datasets.stray_rows import MAX_NOTES, ragged, without_strays
 from faceparity.datasets.user_tables import UserTable
+from faceparity.datasets.workbooks import WORKBOOKS, sheets_as_text
 from faceparity.errors import FaceparityError
 from faceparity.store.spreadsheet import GUARDED
 
 MAX_ROWS = 100_000_000
 MAX_BYTES = 16 * 2**30
-DELIMITERS = ",;\t|"
+ANY_FILE_UNPACKS_TO = 2**30
+MAX_EXPANSION = 100
+"""Real tables shrink far less, and unpacking all of MAX_BYTES to refuse one would take minutes."""
 CHUNK_BYTES = 2**24
+START_LINES = 500
 CODED = pa.dictionary(pa.int32(), pa.string())
+COMPRESSED: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 @contextmanager
@@ -31,51 +49,122 @@ def reading(path: Path) -> Iterator[None]:
         if path.stat().st_size > MAX_BYTES:
             raise FaceparityError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB. Split it.")
         yield
-    except (OSError, UnicodeError, csv.Error, pa.ArrowException) as error:
+    except (*DAMAGED, UnicodeError, pa.ArrowException) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise FaceparityError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
         raise FaceparityError(f"{path} cannot be read: {error}") from error
+
+
+def limit_rows(path: Path, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise FaceparityError(f"{path} is over the limit of {MAX_ROWS:,} rows. Use a sample.")
+
+
+def limit_unpacked(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise FaceparityError(f"{path} unpacks to over the limit of {MAX_BYTES >> 30} GiB.")
+    if size > max(ANY_FILE_UNPACKS_TO, MAX_EXPANSION * path.stat().st_size):
+        raise FaceparityError(
+            f"{path} unpacks to over the limit of {MAX_EXPANSION} times its size. If you trust "
+            "it, unpack it yourself."
+        )
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """The file itself, or a temporary copy of what is compressed in it."""
+    with reading(path):
+        if path.suffix.lower() not in (*COMPRESSED, ".zip"):
+            yield path
+            return
+        with tempfile.TemporaryDirectory() as folder, _compressed(path) as (name, packed):
+            file = Path(folder, "table" + PurePosixPath(name).suffix[:9])
+            with file.open("wb") as copy:
+                for block in iter(lambda: packed.read(CHUNK_BYTES), b""):
+                    limit_unpacked(path, copy.tell() + len(block))
+                    copy.write(block)
+            yield file
+
+
+@contextmanager
+def _compressed(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    if path.stem.lower().endswith(".tar"):
+        raise FaceparityError(f"{path} is a tar archive. Unpack it, and name the table in it.")
+    if path.suffix.lower() in COMPRESSED:
+        with COMPRESSED[path.suffix.lower()](path) as packed:
+            yield path.stem, packed
+        return
+    with zipfile.ZipFile(path) as archive:
+        files = [
+            member
+            for member in archive.infolist()
+            if not (member.is_dir() or PurePosixPath(member.filename).name.startswith("."))
+        ]
+        if len(files) != 1:
+            raise FaceparityError(
+                f"{path} holds {len(files)} files, not one. Unpack it, and name the table in it."
+            )
+        limit_unpacked(path, files[0].file_size)
+        try:
+            packed = archive.open(files[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise FaceparityError(f"{path} cannot be opened. Unpack it yourself.") from error
+        with packed:
+            yield files[0].filename, packed
 
 
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def read_parquet(path: Path) -> pa.Table:
-    with reading(path):
-        _limit_rows(path, pq.read_metadata(path).num_rows)
-        names = [
-            field.name
-            for field in pq.read_schema(path)
-            if field.type in (pa.string(), pa.large_string())
-        ]
-        with pq.ParquetFile(path, read_dictionary=names) as file:
-            return file.read(use_threads=False).replace_schema_metadata()
+def read_parquet(path: Path, file: Path) -> pa.Table:
+    limit_rows(path, pq.read_metadata(file).num_rows)
+    names = [
+        field.name
+        for field in pq.read_schema(file)
+        if field.type in (pa.string(), pa.large_string())
+    ]
+    with pq.ParquetFile(file, read_dictionary=names) as opened:
+        return opened.read(use_threads=False).replace_schema_metadata()
 
 
-def read_user_table(path: Path) -> UserTable:
-    if is_parquet(path):
-        return from_arrow(path, read_parquet(path))
-    with reading(path):
-        return _checked(UserTable(path, _read_csv(path)))
+def read_user_table(
+    path: Path, known: Collection[str] = (), required: Collection[str] = ()
+) -> UserTable:
+    """`known` are lower-case names that tell the header. A row of data has a value for each of the
+    `required` columns that is there."""
+    with unpacked(path) as file:
+        return read_unpacked(path, file, known, required)
 
 
-def column_names(path: Path) -> list[str]:
-    with reading(path):
-        return [
-            name.strip()
-            for name in (pq.read_schema(path).names if is_parquet(path) else _header(path)[0])
-        ]
+def read_unpacked(
+    path: Path, file: Path, known: Collection[str], required: Collection[str]
+) -> UserTable:
+    if is_parquet(file):
+        return from_arrow(path, read_parquet(path, file))
+    with tempfile.TemporaryDirectory() as folder:
+        file, layout = _as_text(path, file, known, Path(folder))
+        if file.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
+            limit_rows(path, _count_lines(file) - layout.lines_above)
+        if layout.separator == " ":
+            file = _single_spaced(file, Path(folder))
+        frame, odd_lines = _read_csv(path, file, layout)
+    table = UserTable(path, frame, warnings=layout.warnings, has_header=layout.has_header)
+    return _checked(without_strays(table, odd_lines, layout, required))
+
+
+def column_names(path: Path, known: Collection[str] = ()) -> list[str] | None:
+    """None for a file without a header."""
+    with unpacked(path) as file, tempfile.TemporaryDirectory() as folder:
+        if is_parquet(file):
+            return [name.strip() for name in pq.read_schema(file).names]
+        layout = _as_text(path, file, known, Path(folder))[1]
+    return layout.names if layout.has_header else None
 
 
 def from_arrow(path: Path, table: pa.Table) -> UserTable:
     frame = table.to_pandas().set_axis(pd.RangeIndex(1, len(table) + 1))
     return _checked(UserTable(path, frame, "row"))
-
-
-def _limit_rows(path: Path, rows: int) -> None:
-    if rows > MAX_ROWS:
-        raise FaceparityError(f"{path} is over the limit of {MAX_ROWS:,} rows. Use a sample.")
 
 
 def _checked(table: UserTable) -> UserTable:
@@ -88,50 +177,82 @@ def _checked(table: UserTable) -> UserTable:
         raise FaceparityError(f"{table.path} has two columns {repeated[0]!r}. Rename one.")
     if not len(frame):
         raise FaceparityError(f"{table.path} has no rows under its header.")
-    return UserTable(table.path, frame, table.unit)
+    index = table.frame.iloc[:, unnamed.argmax()] if unnamed.any() else None
+    return replace(table, frame=frame, unnamed=index)
 
 
-def _is_blank(line: str) -> bool:
-    return not line.strip(DELIMITERS + ' "\r\n')
-
-
-def _header(path: Path) -> tuple[list[str], str, int]:
-    """The names on the first line that is not blank, their separator, and that line's number."""
-    with path.open(encoding="utf-8-sig") as file:
-        lines = enumerate(iter(lambda: file.readline(2**20), ""), 1)
-        number, header = next(((n, text) for n, text in lines if not _is_blank(text)), (0, ""))
-    if not header:
+def _as_text(path: Path, file: Path, known: Collection[str], folder: Path) -> tuple[Path, Layout]:
+    """Of a workbook, the one sheet that has the known columns."""
+    if file.suffix.lower() not in WORKBOOKS:
+        with file.open(encoding="utf-8-sig") as text:
+            lines = text.read(2**20).split("\n")
+            if text.read(1) and len(lines) > 1:
+                lines.pop()  # it is cut short
+        return file, find_layout(path, lines[:START_LINES], known)
+    sheets = {name: text for name, text in sheets_as_text(path, file).items() if not is_blank(text)}
+    if not sheets:
         raise FaceparityError(f"{path} is empty.")
-    delimiter = max(DELIMITERS, key=header.count)
-    names = next(csv.reader([header], delimiter=delimiter, skipinitialspace=True))
-    return [re.sub(GUARDED, r"\1", name) for name in names], delimiter, number
+    layouts = {
+        name: find_layout(path, text.split("\n", START_LINES)[:START_LINES], known, "\t")
+        for name, text in sheets.items()
+    }
+    named = {sheet: sum(n.casefold() in known for n in layouts[sheet].names) for sheet in sheets}
+    best, *others = sorted(sheets, key=lambda s: (named[s], len(sheets[s])), reverse=True)
+    if others and 0 < named[best] == named[others[0]]:
+        raise FaceparityError(
+            f"{path}: the sheets {best!r} and {others[0]!r} could both be the table. Save the one "
+            "that you mean as a file of its own, or put their rows on one sheet."
+        )
+    if others:
+        unread = ", ".join(map(repr, others))
+        layouts[best].warnings.append(f"{path}: read the sheet {best!r}, and not {unread}.")
+    (folder / "sheet").write_text(sheets[best], encoding="utf-8", newline="")
+    return folder / "sheet", layouts[best]
 
 
-def _read_csv(path: Path) -> pd.DataFrame:
-    names, delimiter, header_line = _header(path)
-    places = [str(place) for place in range(len(names))]
-    skipped: list[pyarrow.csv.InvalidRow] = []
+def _count_lines(file: Path) -> int:
+    with file.open(encoding="utf-8") as text:
+        return sum(block.count("\n") for block in iter(lambda: text.read(CHUNK_BYTES), ""))
+
+
+def _single_spaced(file: Path, folder: Path) -> Path:
+    """A copy with one space between fields, since the reader takes no runs of separators."""
+    with file.open(encoding="utf-8-sig") as text, (folder / "spaced").open("wb") as copy:
+        while block := text.read(CHUNK_BYTES) + text.readline(CHUNK_BYTES):
+            parts = f"\n{block}\n".split('"')
+            for place in range(0, len(parts), 2):  # those outside quotes
+                part = parts[place].replace("\t", " ")
+                while "  " in part:
+                    part = part.replace("  ", " ")
+                parts[place] = part.replace("\n ", "\n").replace(" \n", "\n")
+            copy.write('"'.join(parts)[1:-1].encode())
+    return folder / "spaced"
+
+
+def _read_csv(path: Path, file: Path, layout: Layout) -> tuple[pd.DataFrame, dict[int, str]]:
+    """The rows by line, read in chunks as integer codes; and the lines of another width."""
+    places = [str(place) for place in range(len(layout.names))]
+    odd_lines: dict[int, str] = {}
+    unexplained: list[int] = []
 
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
-        skipped.append(row)
-        return "skip" if _is_blank(row.text) else "error"
+        odd_lines[row.number] = row.text
+        if not (is_blank(row.text) or is_comment(row.text)):
+            unexplained.append(row.number)
+        return "error" if len(unexplained) > MAX_NOTES else "skip"
 
-    if path.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
-        with path.open(encoding="utf-8") as file:
-            blocks = iter(lambda: file.read(CHUNK_BYTES), "")
-            _limit_rows(path, sum(block.count("\n") for block in blocks) - header_line)
     chunks, count = [], 0
     try:
         for chunk in pyarrow.csv.open_csv(
-            path,
+            file,
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=CHUNK_BYTES,
-                skip_rows=header_line,
+                skip_rows=layout.lines_above,
                 column_names=places,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
+                delimiter=layout.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_odd_row,
@@ -139,29 +260,21 @@ def _read_csv(path: Path) -> pd.DataFrame:
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED)),
         ):
             chunks.append(chunk)
-            _limit_rows(path, count := count + len(chunk))  # the last line may have no end
+            limit_rows(path, count := count + len(chunk))  # the last line may have no end
     except pa.ArrowInvalid as error:
-        if skipped and not _is_blank((row := skipped[-1]).text):
-            raise FaceparityError(
-                f"{path}, line {row.number}: {row.actual_columns} fields, but the header on line "
-                f"{header_line} has {len(names)}. Remove any title above the header or note below "
-                "the table, and quote values that hold the separator."
-            ) from error
+        if len(unexplained) > MAX_NOTES:
+            raise ragged(path, unexplained[0], odd_lines[unexplained[0]], layout) from error
         if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
             raise
     if not count:
-        return pd.DataFrame(columns=names)
+        return pd.DataFrame(columns=layout.names, dtype="str"), odd_lines
     table = pa.Table.from_batches(chunks)
     frame = pd.DataFrame(
         {place: _as_column(_unguarded(table[place])) for place in places}
-    ).set_axis(names, axis=1)
-    lines = pd.RangeIndex(header_line + 1, header_line + 1 + count + len(skipped))
-    frame.index = lines.drop([row.number for row in skipped]) if skipped else lines
-    blank = np.arange(count)
-    for _, column in frame.items():
-        if len(blank):
-            blank = blank[(column.iloc[blank].str.strip() == "").to_numpy(bool)]
-    return frame.drop(frame.index[blank]) if len(blank) else frame
+    ).set_axis(layout.names, axis=1)
+    lines = pd.RangeIndex(count + len(odd_lines)) + layout.lines_above + 1
+    frame.index = lines.drop(list(odd_lines)) if odd_lines else lines
+    return frame, odd_lines
 
 
 def _unguarded(coded: pa.ChunkedArray) -> pa.ChunkedArray:

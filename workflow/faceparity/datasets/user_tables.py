@@ -1,10 +1,11 @@
 """The columns of a user's table, with errors that name the file, the line and the value."""
 
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -14,13 +15,23 @@ from faceparity.arrays import Bools, Floats, Ints
 from faceparity.errors import FaceparityError
 
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
-GENUINE = ("1", "1.0", "1,0", "true", "genuine", "same", "yes")
-IMPOSTOR = ("0", "0.0", "0,0", "false", "impostor", "imposter", "different", "no")
+GENUINE = ("1", "1.0", "1,0", "+1", "true", "genuine", "same", "yes", "mated", "match")
+MINUS_ONE = ("-1", "-1.0", "-1,0", "\N{MINUS SIGN}1")
+IMPOSTOR = ("0", "0.0", "0,0", "false", "impostor", "imposter", "different", "no", *MINUS_ONE)
+IMPOSTOR += ("non-mated", "nonmated", "non-match", "nonmatch", "mismatch")
+SHOWN_COLUMNS = 30
 
 
 def spelling(group: str) -> str:
     """Two names with the same spelling are probably one group typed in two ways."""
     return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
+
+
+def band_names(edges: Sequence[float]) -> list[str]:
+    """An edge is in the band above it."""
+    shown = [f"{edge:.15g}" for edge in edges]
+    between = [f"from {low} to below {high}" for low, high in pairwise(shown)]
+    return [f"below {shown[0]}", *between, f"from {shown[-1]} up"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,16 @@ class UserTable:
     path: Path
     frame: pd.DataFrame
     unit: str = "line"
+    warnings: Sequence[str] = ()
+    has_header: bool = True
+    unnamed: pd.Series | None = None
+    """The first column without a name, which is not in the frame."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The user's `columns` that it had."""
+    missing: Sequence[str] = ()
+    bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    continued: tuple[int, Path] | None = None
+    """The row from which on it comes from a second file, and that file."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -41,10 +62,26 @@ class UserTable:
         for present in self.frame:
             if present.casefold() == name.casefold():
                 return self.frame[present]
+        present = ", ".join([*self.frame][:SHOWN_COLUMNS])
+        if not self.has_header:
+            raise FaceparityError(
+                f"{self.path} has no header, and no column {name!r} among those that it seems to "
+                f"have: {present}. Add a header, or give each column's place, as in --columns "
+                f"{name}=3 (`columns` in a config)."
+            )
         raise FaceparityError(
-            f"{self.path} has no column {name!r}; its header reads: {', '.join(self.frame)}. "
-            "Add or rename the column, and keep the header on the first line."
+            f"{self.path} has no column {name!r}; its header reads: {present}. Add it, or say "
+            f"which it is with --columns ours=theirs, as in {name}=HEADER (`columns` in a config)."
         )
+
+    def without(self, lines: Sequence[int] | pd.Index) -> Self:
+        if not len(lines):
+            return self
+        frame = self.frame.drop(lines)
+        for place, (_, column) in enumerate(frame.items()):
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                frame.isetitem(place, column.cat.remove_unused_categories())
+        return replace(self, frame=frame)
 
     def refuse(self, name: str, wrong: Bools | pd.Series, problem: str) -> None:
         """Raise for the first wrong value in a column, if there is one."""
@@ -58,7 +95,11 @@ class UserTable:
         self.refuse(name, ids.duplicated(), "is listed twice. Keep one row for it.")
 
     def fail(self, row: int, problem: str) -> NoReturn:
-        raise FaceparityError(f"{self.path}, {self.unit} {self.frame.index[row]}: {problem}")
+        path = self.continued[1] if self.continued and row >= self.continued[0] else self.path
+        raise FaceparityError(f"{path}, {self.unit} {self.frame.index[row]}: {problem}")
+
+    def is_missing(self, values: pd.Series) -> pd.Series:
+        return values.str.strip().str.lower().isin([word.strip().lower() for word in self.missing])
 
     def coded(
         self,
@@ -92,8 +133,17 @@ class UserTable:
             name, tidy=lambda v: v.str.replace("\\", "/", regex=False).str.removeprefix("./")
         )
 
-    def groups(self, name: str) -> pd.Series:
-        values = self.coded(name, required=False)
+    def edges(self, attribute: str) -> Sequence[float]:
+        found = (edges for name, edges in self.bins.items() if name.lower() == attribute.lower())
+        return next(found, ())
+
+    def groups(self, name: str, attribute: str | None = None) -> pd.Series:
+        """The groups in a column, which holds the attribute of its name unless another is given."""
+        if edges := self.edges(attribute or name):
+            numbers = self.measurements(name)
+            codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))
+            return pd.Series(pd.Categorical.from_codes(codes, band_names(edges)))
+        values = self.coded(name, required=False, tidy=lambda v: v.mask(self.is_missing(v)))
         names = values.cat.categories
         clashing = names[names.map(spelling).duplicated(keep=False)]
         spellings = " and ".join(map(repr, clashing[:2]))
@@ -102,11 +152,26 @@ class UserTable:
 
     def labels(self, name: str) -> Bools:
         values = self.coded(name, tidy=lambda v: v.str.lower())
-        problem = "is not a label. Use 1 or 0, true or false, or genuine or impostor."
+        problem = "is not a label. Use 1 and 0, 1 and -1, true and false, or genuine and impostor."
         self.refuse(name, ~values.isin(GENUINE + IMPOSTOR), problem)
+        words = set(values.cat.categories)
+        if words & {*MINUS_ONE} and words - {*MINUS_ONE, *GENUINE}:
+            problem = "may mean unknown, as other impostors have another label. Use one for all."
+            self.refuse(name, values.isin(MINUS_ONE), problem)
         return values.isin(GENUINE).to_numpy()
 
-    def numbers(self, name: str) -> Floats:
+    def scores(self, name: str) -> Floats:
+        """A missing word that is a number may be meant for an attribute, and stays a score."""
+        words = pd.Series(self.missing, dtype="str")
+        return self.numbers(name, words[pd.to_numeric(words, errors="coerce").isna()].tolist())
+
+    def measurements(self, name: str) -> Floats:
+        """Numbers, of which some may stand for unknown, as -1 often does."""
+        numbers = self.numbers(name, self.missing)
+        codes = pd.to_numeric(pd.Series(self.missing, dtype="str"), errors="coerce")
+        return np.where(np.isin(numbers, codes), np.nan, numbers)
+
+    def numbers(self, name: str, missing: Sequence[str] = ()) -> Floats:
         """A column of numbers, NaN where it is empty or says so."""
         column = self.column(name)
         if pd.api.types.is_numeric_dtype(column):
@@ -119,7 +184,7 @@ class UserTable:
             pd.Series(column.cat.categories if is_coded else column.array).astype("str").str.strip()
         )
         values = values.str.replace("\N{MINUS SIGN}", "-", regex=False)
-        values = values.where(~values.str.lower().isin(NOT_A_NUMBER))
+        values = values.where(~values.str.lower().isin([*NOT_A_NUMBER, *map(str.lower, missing)]))
         commas = values.str.contains(",", regex=False, na=False).to_numpy()
         if commas.any():
             grouped = values[commas].str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+").all()
@@ -133,7 +198,7 @@ class UserTable:
         self.refuse(
             name,
             (values.notna() & ~numeric).to_numpy()[rows],
-            "is not a finite number. Correct it.",
+            "is not a finite number. Correct it, or if it means unknown, name it with --missing.",
         )
         return np.r_[pa.array(values).cast(pa.float64()).to_numpy(zero_copy_only=False), np.nan][
             rows

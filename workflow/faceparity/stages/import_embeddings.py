@@ -1,5 +1,8 @@
+import logging
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from faceparity.datasets.dataset import Source
 from faceparity.datasets.precomputed import read_precomputed
 from faceparity.stages import Output
 from faceparity.store.atomic import sha256
@@ -7,5 +10,16 @@ from faceparity.store.embeddings import embeddings_table
 from faceparity.store.tables import write_table
 
 
-def import_embeddings(*, embeddings: Path, out: Output) -> None:
-    write_table(out, embeddings_table(*read_precomputed(embeddings)), sha256=sha256(embeddings))
+@dataclass(frozen=True)
+class Settings:
+    images: str | None = None
+    """The image table, whose order an array without names follows."""
+    columns: dict[str, str] = field(default_factory=dict)
+
+
+def import_embeddings(*, embeddings: Path, settings: Settings, out: Output) -> None:
+    images = Path(settings.images) if settings.images else None
+    about, vectors = read_precomputed(embeddings, Source(Path(), images, columns=settings.columns))
+    for warning in about.attrs.pop("warnings", ()):
+        logging.warning(warning)
+    write_table(out, embeddings_table(about, vectors), sha256=sha256(embeddings))
