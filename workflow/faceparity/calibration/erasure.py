@@ -1,0 +1,158 @@
+"""Take the groups out of embeddings, by LEACE (Belrose et al., 2023)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from faceparity.arrays import Floats, Ints
+from faceparity.calibration.method import NotApplicable
+from faceparity.metrics.similarity import unit_length
+
+SMALLEST_EIGENVALUE = 1e-3
+"""As a share of the largest. Whitening would blow up the noise in weaker directions."""
+KEPT_VARIANCE = 0.95
+INDEPENDENT = 1e-6
+"""A difference of means that the others explain to within this share is no direction of its own."""
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Gives each group of one attribute the same mean and covariance.
+
+    Each group has an affine map. A point gets their mean, weighted by a guess at its group.
+    """
+
+    slopes: Floats
+    intercepts: Floats
+    maps: Floats
+    shifts: Floats
+
+    @classmethod
+    def fit(cls, points: Floats, codes: Ints, weights: Floats) -> Self:
+        from sklearn.linear_model import LogisticRegression
+
+        known = codes >= 0
+        points, codes, weights = points[known], codes[known], weights[known]
+        overall = _moments(points, weights)[1]
+        scale = np.sqrt(np.trace(overall) / len(overall))
+        guess = LogisticRegression(max_iter=1000).fit(points / scale, codes, weights)
+        slopes, intercepts = guess.coef_.T / scale, guess.intercept_
+        if len(guess.classes_) == 2:
+            slopes, intercepts = np.c_[0 * slopes, slopes], np.r_[0, intercepts]
+        maps, shifts = [], []
+        for code in guess.classes_:
+            inside = codes == code
+            mean, own = _moments(points[inside], weights[inside])
+            # A group with fewer images than dimensions has no covariance to invert.
+            trust = inside.sum() / (inside.sum() + len(own))
+            maps.append(_power(trust * own + (1 - trust) * overall, -0.5) @ _power(overall, 0.5))
+            shifts.append(-mean @ maps[-1])
+        return cls(slopes, intercepts, np.array(maps), np.array(shifts))
+
+    def __call__(self, points: Floats) -> Floats:
+        shares = softmax(points @ self.slopes + self.intercepts, axis=1)
+        matched = shares @ self.shifts
+        for share, matrix in zip(shares.T, self.maps, strict=True):
+            matched += share[:, None] * (points @ matrix)
+        return matched
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """A map to embeddings in which all the groups of an attribute have the same mean."""
+
+    mean: Floats
+    axes: Floats
+    """The principal directions that are kept, as columns."""
+    matchings: Sequence[Matching]
+    centre: Floats
+    eraser: Floats
+    """From the kept directions back to the embeddings' own."""
+
+    @classmethod
+    def fit(
+        cls,
+        embeddings: Floats,
+        groups: Sequence[Ints],
+        people: Ints | None = None,
+        *,
+        match_covariance: bool = False,
+    ) -> Self:
+        """Raises `NotApplicable` unless some attribute has two groups.
+
+        Args:
+            embeddings: One row per image.
+            groups: For each attribute, each image's group, or -1 if it is unknown.
+            people: Each image's person. Every person then counts the same.
+            match_covariance: Also even out the groups' covariances, which costs accuracy.
+        """
+        groups = [codes for codes in groups if len(np.unique(codes[codes >= 0])) > 1]
+        if not groups:
+            raise NotApplicable("it needs an attribute with two or more groups")
+        unit = unit_length(np.asarray(embeddings, np.float64))
+        weights: Floats = np.ones(len(unit))
+        if people is not None:
+            _, person, images = np.unique(people, return_inverse=True, return_counts=True)
+            weights = 1 / images[person]
+        mean, covariance = _moments(unit, weights)
+        variances, axes = _principal(covariance)
+        if match_covariance:
+            count = np.searchsorted(variances.cumsum(), KEPT_VARIANCE * np.trace(covariance)) + 1
+            axes = axes[:, :count]
+        points, matchings = (unit - mean) @ axes, []
+        if match_covariance:
+            for codes in groups:
+                matchings.append(Matching.fit(points, codes, weights))
+                points = matchings[-1](points)
+        centre, eraser = _leace(points, groups, weights)
+        return cls(mean, axes, matchings, centre, eraser @ axes.T)
+
+    def transform(self, embeddings: Floats) -> Floats:
+        """The new embeddings: of unit length, and of the same size as the old."""
+        points = (unit_length(np.asarray(embeddings, np.float64)) - self.mean) @ self.axes
+        for matching in self.matchings:
+            points = matching(points)
+        # The mean is not added back, as a part that all faces share blunts the cosine.
+        return unit_length((points - self.centre) @ self.eraser)
+
+
+def _leace(points: Floats, groups: Sequence[Ints], weights: Floats) -> tuple[Floats, Floats]:
+    """The mean, and a matrix that whitens, drops the groups' differences, and unwhitens."""
+    centre, covariance = _moments(points, weights)
+    variances, axes = _principal(covariance)
+    whiten, unwhiten = axes / np.sqrt(variances), (axes * np.sqrt(variances)).T
+    differences = []
+    for codes in groups:
+        means = [
+            np.average(points[codes == code], axis=0, weights=weights[codes == code])
+            for code in np.unique(codes[codes >= 0])
+        ]
+        differences += [(mean - means[0]) @ whiten for mean in means[1:]]
+    _, strengths, directions = np.linalg.svd(differences, full_matrices=False)
+    directions = directions[strengths > INDEPENDENT * strengths[0]]
+    if len(directions) > len(variances) - 2:
+        raise NotApplicable("there are so many groups that nothing would be left of the embeddings")
+    return centre, (whiten - whiten @ directions.T @ directions) @ unwhiten
+
+
+def _moments(points: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    mean = np.average(points, axis=0, weights=weights)
+    scaled = (points - mean) * np.sqrt(weights / weights.sum())[:, None]
+    return mean, scaled.T @ scaled
+
+
+def _principal(covariance: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues that are not negligible, descending, and their vectors as columns."""
+    variances, axes = np.linalg.eigh(covariance)
+    kept = np.flatnonzero(variances > SMALLEST_EIGENVALUE * variances[-1])[::-1]
+    if len(kept) < 2:
+        raise NotApplicable("the embeddings hardly differ")
+    return variances[kept], axes[:, kept]
+
+
+def _power(covariance: Floats, exponent: float) -> Floats:
+    variances, axes = np.linalg.eigh(covariance)
+    return (axes * variances.clip(1e-12) ** exponent) @ axes.T
