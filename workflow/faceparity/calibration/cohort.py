@@ -2,18 +2,31 @@
 is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from faceparity.arrays import Floats, Ints
+from faceparity.calibration.maps import members_of
 from faceparity.calibration.method import NotApplicable, Pairs
+from faceparity.calibration.whitening import Whitening, sums_by_person
 from faceparity.metrics.similarity import unit_length
 
 MIN_PEOPLE = 50
 IMAGES_AT_ONCE = 1024
 STRANGER_SHARE = 0.001
+
+
+def calibration_people(pairs: Pairs) -> tuple[Ints, Floats]:
+    """The person and the embedding of each image in the pairs, if they suffice for a cohort."""
+    rows, vectors = pairs.distinct_images(), pairs.images.embeddings
+    if pairs.images.identity is None:
+        raise NotApplicable("it needs identities")
+    identity = pairs.images.identity[rows]
+    if (people := len(np.unique(identity))) < MIN_PEOPLE:
+        raise NotApplicable(f"it needs {MIN_PEOPLE} people to calibrate on, and there are {people}")
+    return identity, vectors[rows]
 
 
 @dataclass(frozen=True)
@@ -22,24 +35,28 @@ class Cohort:
     centres: Floats
     match_level: float
     """A cosine with a member that only `STRANGER_SHARE` of other people's images reach."""
+    whitening: Whitening | None = None
+    """What an embedding goes through before it is compared with the centres."""
 
     @classmethod
-    def of(cls, pairs: Pairs) -> Self:
-        rows, vectors = pairs.distinct_images(), pairs.images.embeddings
-        if pairs.images.identity is None:
-            raise NotApplicable("it needs identities")
-        people, member = np.unique(pairs.images.identity[rows], return_inverse=True)
-        if len(people) < MIN_PEOPLE:
-            raise NotApplicable(
-                f"it needs {MIN_PEOPLE} people to calibrate on, and there are {len(people)}"
-            )
-        order = np.argsort(member, kind="stable")
-        sums = np.add.reduceat(
-            unit_length(vectors[rows[order]]), np.searchsorted(member[order], range(len(people)))
-        )
-        cohort = cls(people, unit_length(sums), 1)
-        nearest = cohort.nearest(vectors[rows], member, 1)[0]
-        return cls(people, cohort.centres, float(np.quantile(nearest, 1 - STRANGER_SHARE)))
+    def of(
+        cls,
+        pairs: Pairs,
+        whitening: Whitening | None = None,
+        most_people: int | None = None,
+        seed: int = 0,
+    ) -> Self:
+        identity, vectors = calibration_people(pairs)
+        people = np.unique(identity)
+        if most_people and len(people) > most_people:
+            people = np.sort(np.random.default_rng(seed).choice(people, most_people, replace=False))
+            inside = np.isin(identity, people)
+            identity, vectors = identity[inside], vectors[inside]
+        member = np.searchsorted(people, identity)
+        sums = sums_by_person((whitening or unit_length)(vectors), member)
+        cohort = cls(people, unit_length(sums), 1, whitening)
+        nearest = cohort.nearest(vectors, member, 1)[0]
+        return replace(cohort, match_level=float(np.quantile(nearest, 1 - STRANGER_SHARE)))
 
     def members(self, identity: Ints | None, count: int) -> Ints:
         """Each image's own place in the cohort, or -1."""
@@ -54,7 +71,7 @@ class Cohort:
         scores, members = np.empty((len(vectors), count)), np.empty((len(vectors), count), np.int32)
         for start in range(0, len(vectors), IMAGES_AT_ONCE):
             part = slice(start, start + IMAGES_AT_ONCE)
-            distances = -(unit_length(vectors[part]) @ self.centres.T)
+            distances = -((self.whitening or unit_length)(vectors[part]) @ self.centres.T)
             inside = np.flatnonzero(own[part] >= 0)
             distances[inside, own[part][inside]] = np.inf
             top = np.argpartition(distances, count - 1, axis=1)[:, :count]
@@ -71,37 +88,33 @@ class Cohort:
         Both people of a pair are left out. Otherwise a calibration impostor would find the other
         person in the cohort, which no new pair can, and the threshold would come out too low.
         """
-        rows = pairs.distinct_images()
-        own = self.members(pairs.images.identity, len(pairs.images.embeddings))
+        rows, vectors = pairs.distinct_images(), pairs.images.embeddings
+        own = self.members(pairs.images.identity, len(vectors))
         most = len(self.people) - 2
-        scores, members = self.nearest(
-            pairs.images.embeddings[rows], own[rows], min(max(*tops, spread), most) + 1
-        )
-        sums, squares = scores.cumsum(axis=1), np.square(scores).cumsum(axis=1)
-        order = members.argsort(axis=1)
-        keys = (
-            np.take_along_axis(members, order, 1) + len(self.people) * np.arange(len(rows))[:, None]
-        ).ravel()
+        listed = min(max(*tops, spread), most) + 1
         place = np.zeros(len(own), np.int64)
         place[rows] = np.arange(len(rows))
+        batch, image = np.divmod(place[np.r_[pairs.first, pairs.second]], IMAGES_AT_ONCE)
+        other = own[np.r_[pairs.second, pairs.first]]
+        found = np.empty((len(tops) + 1, len(image)))
+        for number, sides in enumerate(members_of(batch, int(batch.max()) + 1)):
+            part = rows[number * IMAGES_AT_ONCE :][:IMAGES_AT_ONCE]
+            scores, members = self.nearest(vectors[part], own[part], listed)
+            # The last column stands for someone outside the cohort, who ranks too low to count.
+            ranks = np.full((len(part), len(self.people) + 1), listed - 1, np.int16)
+            np.put_along_axis(ranks, members, np.arange(listed), axis=1)
+            skipped = image[sides], ranks[image[sides], other[sides]]
+            *means, centre = _top_means(scores, skipped, np.minimum([*tops, spread], most))
+            (square,) = _top_means(scores**2, skipped, np.minimum([spread], most))
+            found[:, sides] = [*means, np.sqrt((square - centre**2).clip(1e-12))]
+        return found[:, : len(pairs.first)], found[:, len(pairs.first) :]
 
-        def side(image: Ints, other: Ints) -> Floats:
-            wanted = image * len(self.people) + other
-            at = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-            listed = (keys[at] == wanted) & (other >= 0)
-            rank = order.ravel()[at]
-            score = scores[image, rank]
 
-            def mean(totals: Floats, left_out: Floats, count: int) -> Floats:
-                count = min(count, most)
-                skips = listed & (rank < count)
-                return (totals[image, count - 1 + skips] - skips * left_out) / count
-
-            variance = mean(squares, score**2, spread) - mean(sums, score, spread) ** 2
-            return np.stack(
-                [*(mean(sums, score, top) for top in tops), np.sqrt(variance.clip(1e-12))]
-            )
-
-        return side(place[pairs.first], own[pairs.second]), side(
-            place[pairs.second], own[pairs.first]
-        )
+def _top_means(values: Floats, skipped: tuple[Ints, Ints], counts: Ints) -> list[Floats]:
+    """For each (row, rank) in `skipped`, the means of that row's first few values but that one."""
+    row, rank = skipped
+    totals, left_out, means = values.cumsum(axis=1), values[skipped], []
+    for count in counts:
+        skips = rank < count
+        means.append((totals[row, count - 1 + skips] - skips * left_out) / count)
+    return means

@@ -32,14 +32,17 @@ class Comparisons:
     def pairs(self, attribute: str | None = None) -> Pairs:
         """All the pairs, with the groups of this attribute or else of the main one."""
         attribute = attribute or next(iter(attributes_of(self.scored)), None)
-        pair_group = image_group = None
-        if attribute:
-            pair_group, names = pair_groups(self.scored, attribute)
-            image_group = pd.Index(names).get_indexer(self.images[GROUP + attribute])
+        pair_group, groups = None, {}
+        for name in attributes_of(self.scored):
+            codes, names = pair_groups(self.scored, name)
+            groups[name] = pd.Index(names).get_indexer(self.images[GROUP + name])
+            pair_group = codes if name == attribute else pair_group
         identity = self.images.identity
         people = identity.factorize()[0] if identity.notna().all() else None
         first, second, score = (self.scored[c].to_numpy() for c in ("first", "second", "score"))
-        images = Images(self.load_embeddings, people, image_group)
+        images = Images(
+            self.load_embeddings, people, groups.get(attribute or ""), attributes=groups
+        )
         return Pairs(images, first, second, score, pair_group)
 
 

@@ -26,6 +26,8 @@ class Images:
     cluster: Ints | None = None
     clusters: int = 0
     """How many clusters there are, if more than `cluster` shows."""
+    attributes: Mapping[str, Ints] = field(default_factory=dict)
+    """The groups under every attribute, where `group` has those of one."""
 
     @property
     def embeddings(self) -> Floats:
@@ -60,6 +62,13 @@ class Pairs:
     def distinct_images(self) -> Ints:
         """The rows of `images` that any pair uses."""
         return np.flatnonzero(np.bincount(np.r_[self.first, self.second]))
+
+    def people(self) -> tuple[Ints, Ints]:
+        """The two people of each pair, or its images where the people are not known."""
+        identity = self.images.identity
+        if identity is None:
+            return self.first, self.second
+        return identity[self.first], identity[self.second]
 
     def groups(self) -> Ints:
         """Each pair's group. Raises `NotApplicable` without an attribute."""

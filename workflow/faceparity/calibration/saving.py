@@ -19,12 +19,15 @@ from faceparity.errors import FaceparityError
 from faceparity.plugins import load_plugin
 from faceparity.store.atomic import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODULES = {
     "beta": ("BetaMap",),
     "other_maps": ("IsotonicMap", "HistogramMap"),
     "mixture": ("Component",),
     "cohort": ("Cohort",),
+    "whitening": ("Whitening",),
+    "erasure": ("Erasure", "Matching"),
+    "guard": ("EmbeddingProfile", "ScoreProfile"),
     "methods.baseline": ("Baseline",),
     "methods.faircal": ("FairCal",),
     "methods.fsn": ("Fsn",),
@@ -34,7 +37,9 @@ MODULES = {
     "methods.pass_method": ("Pass",),
     "methods.ftc": ("Ftc", "Comparator"),
     "methods.asnorm": ("AsNorm",),
-    "methods.cohortcal": ("CohortCal", "Features"),
+    "methods.cohortcal": ("WhitenedCohortCal",),
+    "methods.cohortcal_v1": ("CohortCal", "Features"),
+    "methods.erase": ("Erase",),
 }
 CLASSES = {
     name: f"faceparity.calibration.{module}:{name}"

@@ -24,6 +24,11 @@ class Ftc(Section):
     epochs: PositiveInt = 50
 
 
+class Erase(Section):
+    match_covariance: bool = False
+    """Also give the groups the same covariance. It hides more, and costs accuracy."""
+
+
 class Free(Section):
     """A user's own method takes whatever it is given."""
 

@@ -161,7 +161,9 @@ METHODS = {
         learned=True,
     ),
     "asnorm": Method(_METHODS + "asnorm:AsNorm", "AS-norm"),
-    "cohortcal": Method(_METHODS + "cohortcal:CohortCal", "CohortCal", seeded=True),
+    "cohortcal": Method(_METHODS + "cohortcal:WhitenedCohortCal", "CohortCal", seeded=True),
+    "erase": Method(_METHODS + "erase:Erase", "Erasure", settings=method_settings.Erase),
+    "auto": Method(_METHODS + "auto:Auto", "Auto", seeded=True),
 }
 
 

@@ -1,108 +1,102 @@
 """Cohort calibration, this project's own method. It uses identities, and no group label.
 
-One logistic regression sees the score, how crowded each image's neighbourhood in the cohort is,
-and which broad regions of the embedding space the images lie in. Crowding brings the accuracy.
-The regions' offsets take up what is left of the differences between groups; they are shrunk
-towards zero by an amount chosen on held-out calibration people.
+One logistic regression sees the cosine of whitened embeddings, how crowded each image's
+neighbourhood in the cohort is, how far each image lies from the mean face, and where it lies.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from faceparity.arrays import Bools, Floats, Ints
-from faceparity.calibration.beta import Bounds, beta_features
-from faceparity.calibration.cohort import Cohort
-from faceparity.calibration.kmeans import fit_centres
-from faceparity.calibration.logistic import fit_logistic, sigmoid
-from faceparity.calibration.maps import has_both_classes
+from faceparity.arrays import Bools, Floats
+from faceparity.calibration.beta import COSINE, Bounds, beta_features, range_of
+from faceparity.calibration.cohort import Cohort, calibration_people
+from faceparity.calibration.logistic import fit_with_offsets
+from faceparity.calibration.maps import CalibrationMap
 from faceparity.calibration.method import Method, Options, Pairs
+from faceparity.calibration.whitening import Whitening
 from faceparity.metrics.predictions import Prediction
-from faceparity.metrics.similarity import unit_length
+from faceparity.metrics.similarity import cosines, dot_products
 
 TOPS, SPREAD = (5, 30, 200), 100
-RIDGE = 1e-4
-REGIONS, PEOPLE_PER_REGION = 30, 10
-SHARPNESS = 2
-"""An image's share in a region grows by e to this power per standard deviation of similarity."""
-REGION_RIDGES = (1e6, 100.0, 10.0, 1.0)
-INNER_FOLDS, INNER_PAIRS = 3, 150_000
+MOST_PEOPLE = 1000
+DIRECTIONS = 128
+RIDGE, DIRECTION_RIDGE = 1e-4, 10.0
+DECOY_SHARE, DECOY_TAIL = 0.003, 0.02
+SHORTEST = 1e-6
+"""A floor for the distance from the mean, whose logarithm is taken."""
 
 
 @dataclass(frozen=True)
-class Features:
+class WhitenedCohortCal(Method):
     cohort: Cohort
-    bounds: Bounds
-    regions: Floats
-    """Their centres, scaled so that a dot product with one is a logit."""
-
-    def of(self, pairs: Pairs) -> Floats:
-        crowding = np.add(*self.cohort.statistics(pairs, TOPS, SPREAD))
-        logits = unit_length(pairs.images.embeddings) @ self.regions.T
-        shares = np.exp(logits - logits.max(axis=1, keepdims=True)).T
-        shares /= shares.sum(axis=0)
-        # On the scale of a cosine, whatever the scores' own, so that one ridge suits them all.
-        score = 2 * (pairs.score - self.bounds[0]) / (self.bounds[1] - self.bounds[0]) - 1
-        places = shares[:, pairs.first] + shares[:, pairs.second]
-        return np.vstack(
-            [beta_features(pairs.score, self.bounds), crowding, crowding * score, places]
-        )
-
-    def ridges(self, region_ridge: float) -> Floats:
-        return np.r_[
-            np.full(2 + 2 * (len(TOPS) + 1), RIDGE), np.full(len(self.regions), region_ridge)
-        ]
-
-
-@dataclass(frozen=True)
-class CohortCal(Method):
-    features: Features
+    given_bounds: Bounds | None
+    """The range of the scores, if they are not the embeddings' cosines and so must be kept."""
     weights: Floats
-
-    @property
-    def cohort(self) -> Cohort:
-        return self.features.cohort
+    offset: Floats
+    """Its dot product with each whitened embedding is added to the pair's score."""
+    map: CalibrationMap
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        cohort = Cohort.of(pairs)
-        unit = unit_length(pairs.images.embeddings[pairs.distinct_images()])
-        count = min(REGIONS, len(cohort.people) // PEOPLE_PER_REGION)
-        centres = unit_length(fit_centres(unit, count, options.seed))
-        scale = SHARPNESS / max(float((unit @ centres.T).std(axis=1).mean()), 1e-6)
-        features = Features(cohort, options.maps.bounds, centres * scale)
-        assert pairs.images.identity is not None
-        people = pairs.images.identity[pairs.first], pairs.images.identity[pairs.second]
-        values = features.of(pairs)
-        ridge, start = _choose_ridge(features, values, labels, people, options.seed)
-        options.notes.setdefault("region_ridge", []).append(ridge)
-        return cls(
-            features, fit_logistic(values, labels.astype(np.float64), features.ridges(ridge), start)
+        identity, vectors = calibration_people(pairs)
+        cohort = Cohort.of(pairs, Whitening.fit(vectors, identity), MOST_PEOPLE, options.seed)
+        bounds = None if _are_own_cosines(pairs) else options.maps.bounds
+        whitened, score, context = _describe(cohort, bounds, pairs)
+        centres = cohort.centres.astype(np.float64)
+        directions = np.linalg.eigh(centres.T @ centres)[1][:, -DIRECTIONS:]
+
+        # A strong model has almost no genuine pairs near its impostors, which leaves the fit free
+        # to give some faces more false matches there. A few decoys hold it level: impostor pairs
+        # that count as genuine, with high impostor scores that do not depend on their faces.
+        random, impostors = np.random.default_rng(options.seed), np.flatnonzero(~labels)
+        decoys = random.choice(impostors, int(DECOY_SHARE * len(impostors)))
+        decoy_scores = np.quantile(score[impostors], 1 - DECOY_TAIL * random.random(len(decoys)))
+        rows = np.r_[np.arange(len(labels)), decoys]
+        features = _features(np.r_[score, decoy_scores], context[:, rows])
+        weights, slopes = fit_with_offsets(
+            features,
+            np.r_[labels, np.ones(len(decoys), bool)],
+            whitened @ directions,
+            (pairs.first[rows], pairs.second[rows]),
+            RIDGE,
+            DIRECTION_RIDGE,
         )
+        offset = directions @ slopes
+        scores = _scores(weights, features[:, : len(labels)], whitened @ offset, pairs)
+        maps = replace(options.maps, bounds=range_of(scores))
+        return cls(cohort, bounds, weights, offset, maps.fit(scores, labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
-        logits = self.weights[:-1] @ self.features.of(pairs) + self.weights[-1]
-        return Prediction(logits, sigmoid(logits))
+        whitened, score, context = _describe(self.cohort, self.given_bounds, pairs)
+        scores = _scores(self.weights, _features(score, context), whitened @ self.offset, pairs)
+        return Prediction(scores, self.map(scores))
 
 
-def _choose_ridge(
-    features: Features, values: Floats, labels: Bools, people: tuple[Ints, Ints], seed: int
-) -> tuple[float, Floats | None]:
-    """The ridge with the least log loss on people left out of the fit, and weights to start
-    from."""
-    random = np.random.default_rng(seed)
-    part = random.integers(INNER_FOLDS, size=int(np.max(people)) + 1)
-    losses, weights = np.zeros(len(REGION_RIDGES)), None
-    for fold in range(INNER_FOLDS):
-        first, second = (part[person] == fold for person in people)
-        fitting, testing = np.flatnonzero(~first & ~second), first & second
-        share = min(1, INNER_PAIRS / max(len(fitting), 1))
-        fitting = fitting[random.random(len(fitting)) < share]
-        if has_both_classes(labels[fitting]):
-            seen, targets = values[:, fitting], labels[fitting].astype(np.float64)
-            for index, ridge in enumerate(REGION_RIDGES):
-                weights = fit_logistic(seen, targets, share * features.ridges(ridge), weights)
-                logits = weights[:-1] @ values[:, testing] + weights[-1]
-                losses[index] += (np.logaddexp(0, logits) - labels[testing] * logits).sum()
-    return REGION_RIDGES[int(losses.argmin())], weights
+def _are_own_cosines(pairs: Pairs) -> bool:
+    own = cosines(pairs.images.embeddings, pairs.first, pairs.second)
+    return bool(np.allclose(pairs.score, own, atol=1e-3))
+
+
+def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floats, Floats, Floats]:
+    """The whitened embeddings, each pair's score on the scale of a cosine, and its context."""
+    assert cohort.whitening
+    vectors = pairs.images.embeddings
+    whitened = cohort.whitening(vectors)
+    if bounds is None:
+        score = dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
+    else:
+        score = 2 * (pairs.score.astype(np.float64) - bounds[0]) / (bounds[1] - bounds[0]) - 1
+    remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
+    first, second = remoteness[pairs.first], remoteness[pairs.second]
+    crowding = np.add(*cohort.statistics(pairs, TOPS, SPREAD))
+    return whitened, score, np.vstack([crowding, first + second, np.abs(first - second)])
+
+
+def _features(score: Floats, context: Floats) -> Floats:
+    return np.vstack([beta_features(score, COSINE), context, context * score])
+
+
+def _scores(weights: Floats, features: Floats, offsets: Floats, pairs: Pairs) -> Floats:
+    return weights[:-1] @ features + weights[-1] + (offsets[pairs.first] + offsets[pairs.second])
