@@ -9,17 +9,21 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
-from faceparity.arrays import Bools, Floats
+from faceparity.arrays import Bools, Floats, Ints
 from faceparity.calibration import mixture
 from faceparity.calibration.beta import COSINE, are_cosines, range_of
 from faceparity.calibration.clustering import Clustering, assign, fit_clusters
 from faceparity.calibration.cohort import STRANGER_SHARE
-from faceparity.calibration.given import GivenPairs
+from faceparity.calibration.given import BAD_EMBEDDING, GivenPairs, Groups, checked_embeddings
+from faceparity.calibration.guard import EmbeddingProfile, ScoreProfile
 from faceparity.calibration.maps import MapFitter, has_both_classes
 from faceparity.calibration.method import NotApplicable, Options, Pairs
+from faceparity.calibration.methods.auto import Auto
+from faceparity.calibration.methods.erase import Erase
 from faceparity.calibration.saving import load_state, save_state
+from faceparity.calibration.splits import inner_splits
 from faceparity.config.load import check_method
 from faceparity.config.protocols import PRESETS
 from faceparity.config.registry import method_entry, method_options
@@ -41,10 +45,20 @@ FITTED = (
     "centres_",
     "components_",
 )
+FITTED_SINCE_VERSION_2 = (
+    "chosen_",
+    "choice_",
+    "attribute_",
+    "embedding_profile_",
+    "score_profile_",
+)
 ENOUGH_FALSE_MATCHES = 10
+APPLIED_WITH_GROUPS = ("oracle", "gst")
+APPLIED_WITHOUT_EMBEDDINGS = ("baseline", *APPLIED_WITH_GROUPS)
+APPLIED_WITHOUT_SCORES = ("asnorm", "erase", "agenda", "pass", "ftc")
 
 
-class Calibrator(BaseEstimator):  # type: ignore[misc]
+class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Turns comparisons into probabilities and decisions, under the `strict` protocol.
 
     Args:
@@ -61,11 +75,26 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
     - `embeddings`: one row per image.
     - `scores`: one per pair, to use instead of the embeddings' cosine.
     - `identities`: one per row of `embeddings`.
-    - `groups`: one per pair, or two, for its two sides. `None` or "" is unknown.
+    - `groups`: one per pair, or two, for its two sides. `None` or "" is unknown. For several
+      attributes, a mapping from each one's name to such groups; the first is the main one.
 
     After `fit`, `threshold_` is the lowest decision score that keeps the FMR of the fitted pairs
-    at or under `target_fmr`, and `fitted_fmr_` is the rate that it gives there.
+    at or under `target_fmr`, and `fitted_fmr_` is the rate that it gives there. `chosen_` is the
+    method in use, which for `auto` is the one that it chose, and `choice_` then says why.
+    `attribute_` names the attribute whose groups it must be given, if `fit` knew that name.
+
+    Input that seems to come from another model is refused. With `allow_mismatch=True` it gets a
+    warning instead.
     """
+
+    method_: Any
+    threshold_: float
+    fitted_fmr_: float
+    chosen_: str
+    choice_: str | None
+    attribute_: str | None
+    embedding_profile_: EmbeddingProfile | None
+    score_profile_: ScoreProfile | None
 
     def __init__(
         self,
@@ -84,14 +113,20 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         self.settings = settings
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, **given: ArrayLike | None) -> Self:
-        """Fit the method, and then its threshold.
+    def fit(self, X: ArrayLike, y: ArrayLike, **given: Groups | None) -> Self:
+        """Fit the method, and then its threshold. If that fails, the calibrator stays as it was.
 
         Args:
             X: The calibration pairs' scores, or their rows of `embeddings`.
             y: For each pair, 1 if it is genuine and 0 if it is an impostor.
             **given: `embeddings`, `scores`, `identities` and `groups`.
         """
+        fresh = clone(self)
+        fresh._fit(X, y, given)
+        vars(self).update({name: v for name, v in vars(fresh).items() if name.endswith("_")})
+        return self
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, given: Mapping[str, Any]) -> None:
         check_method(self.method, self.settings or {}, "")
         if not 0 < self.target_fmr < 1:
             raise FaceparityError(
@@ -114,15 +149,11 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         self.people_: list[str] = (
             [] if data.identities is None else pd.unique(data.identities.dropna()).tolist()
         )
-        self.groups_: list[str] = (
-            [] if data.groups is None else sorted(set(pd.concat(data.groups).dropna()))
-        )
+        self.groups_ = data.group_names()
         self.centres_: Floats | None = None
         self.components_: list[mixture.Component] = []
         if entry.clustering and data.embeddings is not None:
-            self._cluster(
-                unit_length(data.embeddings[np.unique([data.first, data.second])]), entry.clustering
-            )
+            self._cluster(unit_length(data.used_embeddings), entry.clustering)
         pairs = self._pairs(data)
         bounds = COSINE if are_cosines(data.score) and not self.distance else range_of(data.score)
         chosen = method_options(self.method, STRICT, self.settings or {}, self.random_state)
@@ -131,6 +162,15 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
             self.method_ = load_plugin(entry.plugin).fit(pairs, labels, options)
         except NotApplicable as reason:
             raise FaceparityError(f"{self.method} cannot be fitted, as {reason}.") from None
+        self.chosen_, self.choice_ = self.method, options.notes.get("choice")
+        if isinstance(auto := self.method_, Auto):
+            # Unwrapped, it keeps the chosen method's own scores, such as erasure's plain cosine.
+            self.chosen_, self.method_, self.centres_ = auto.name, auto.method, auto.centres
+            pairs = self._pairs(data)
+        self.attribute_ = None
+        if self.method in APPLIED_WITH_GROUPS:
+            self.attribute_ = next(iter(data.attributes)) or None
+        self._record_profiles(data, pairs, labels)
         if not hasattr(self.method_, "cohort"):
             self.people_ = []
         roc = Roc.of(self.method_.predict(pairs).score, labels)
@@ -141,17 +181,43 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
                 f"{roc.impostors:,} impostor pairs are too few to set a threshold for "
                 f"{self.target_fmr:g} reliably."
             )
-            warnings.warn(message, stacklevel=2)
-        return self
+            warnings.warn(message, stacklevel=3)
 
-    def decision_function(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
+    def _record_profiles(self, data: GivenPairs, pairs: Pairs, labels: Bools) -> None:
+        self.score_profile_ = ScoreProfile.fit(data.score, labels, distance=self.distance)
+        self.embedding_profile_ = None
+        if data.embeddings is not None and self.needs_embeddings:
+            some, others = (
+                data.embeddings[pairs.take(rows).distinct_images()]
+                for rows in inner_splits(*pairs.people(), labels, 3, self.random_state)[0]
+            )
+            self.embedding_profile_ = EmbeddingProfile.fit(some, others)
+
+    @property
+    def classes_(self) -> Ints:
+        """0 for an impostor and 1 for a genuine pair, in the order of `predict_proba`."""
+        if not hasattr(self, "threshold_"):
+            raise AttributeError("A calibrator has no `classes_` until it is fitted.")
+        return np.array([0, 1])
+
+    @property
+    def needs_embeddings(self) -> bool:
+        """Whether the fitted calibrator is applied to embeddings."""
+        return self.from_embeddings_ or self.chosen_ not in APPLIED_WITHOUT_EMBEDDINGS
+
+    @property
+    def needs_scores(self) -> bool:
+        """Whether the fitted calibrator must be given scores, which embeddings cannot replace."""
+        return not self.from_embeddings_ and self.chosen_ not in APPLIED_WITHOUT_SCORES
+
+    def decision_function(self, X: ArrayLike, **given: Groups | None) -> Floats:
         """The scores that `threshold_` applies to, for `X` and `given` as in `fit`.
 
         Higher means more alike.
         """
         return self._predict(X, **given).score
 
-    def predict_proba(self, X: ArrayLike, **given: ArrayLike | None) -> Floats:
+    def predict_proba(self, X: ArrayLike, **given: Groups | None) -> Floats:
         """For each pair of `X`, as in `fit`: the probability of an impostor, then of a match.
 
         They hold at the mix of genuine and impostor pairs that was fitted on.
@@ -159,24 +225,40 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
         probability = self._predict(X, **given).probability
         return np.c_[1 - probability, probability]
 
-    def predict(self, X: ArrayLike, **given: ArrayLike | None) -> Bools:
+    def predict(self, X: ArrayLike, **given: Groups | None) -> Bools:
         """Whether each pair of `X`, as in `fit`, is accepted at `threshold_`."""
         return self._predict(X, **given).score >= self.threshold_
+
+    def transform(self, embeddings: ArrayLike, *, allow_mismatch: bool = False) -> Floats:
+        """The embeddings with the groups erased: float32, of unit length and of the same size.
+
+        Their cosine is the decision score. Only `erase` has them, or an `auto` that chose it.
+        """
+        self._require_fit()
+        if not isinstance(self.method_, Erase):
+            raise FaceparityError(
+                f"Only erase makes new embeddings. This calibrator uses {self.chosen_}, which "
+                "scores pairs. Fit one with the method erase."
+            )
+        vectors = checked_embeddings(embeddings)
+        if not vectors.any(axis=1).all():
+            raise FaceparityError(BAD_EMBEDDING)
+        self._check_input(vectors, None, allow_mismatch)
+        return self.method_.erasure.transform(vectors).astype(np.float32)
 
     def save(self, path: str | Path) -> None:
         """Write the fitted calibrator to the file `path`."""
         self._require_fit()
-        save_state(
-            Path(path),
-            {"parameters": self.get_params(), **{name: getattr(self, name) for name in FITTED}},
-        )
+        fitted = {name: getattr(self, name) for name in FITTED + FITTED_SINCE_VERSION_2}
+        save_state(Path(path), {"parameters": self.get_params(), **fitted})
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """The calibrator that `save` wrote to the file `path`."""
         state = load_state(Path(path))
         calibrator = cls(**state["parameters"])
-        for name in FITTED:
+        state = dict.fromkeys(FITTED_SINCE_VERSION_2) | {"chosen_": calibrator.method} | state
+        for name in FITTED + FITTED_SINCE_VERSION_2:
             setattr(calibrator, name, state[name])
         return calibrator
 
@@ -203,30 +285,54 @@ class Calibrator(BaseEstimator):  # type: ignore[misc]
             pairs, images=replace(pairs.images, cluster=clusters, clusters=len(self.centres_))
         )
 
-    def _predict(self, X: ArrayLike, **given: ArrayLike | None) -> Prediction:
-        self._require_fit()
-        data = GivenPairs.of(X, distance=self.distance, **given)
-        if data.embeddings is not None and self.dimensions_ not in (None, data.embeddings.shape[1]):
+    def _check_input(self, vectors: Floats | None, scores: Floats | None, allow: bool) -> None:
+        if vectors is not None and self.dimensions_ not in (None, vectors.shape[1]):
             raise FaceparityError(
                 f"The calibrator was fitted on embeddings of size {self.dimensions_}, but these "
-                f"have size {data.embeddings.shape[1]}. Use the model that it was fitted for."
+                f"have size {vectors.shape[1]}. Use the model that it was fitted for."
             )
-        if data.from_embeddings and not self.from_embeddings_:
+        mismatch = None
+        if vectors is not None and self.embedding_profile_:
+            mismatch = self.embedding_profile_.mismatch(vectors)
+        if not mismatch and scores is not None and self.score_profile_:
+            mismatch = self.score_profile_.mismatch(scores)
+        if not mismatch:
+            return
+        message = f"This input does not look like what the calibrator was fitted on, as {mismatch}."
+        if not allow:
+            raise FaceparityError(
+                f"{message} Its threshold would not hold. Use the same model and scale, or fit "
+                "again. To go on anyway, add --allow-mismatch (`allow_mismatch=True` in Python)."
+            )
+        warnings.warn(message, stacklevel=4)
+
+    def _predict(self, X: ArrayLike, **given: Any) -> Prediction:
+        self._require_fit()
+        allow_mismatch = bool(given.pop("allow_mismatch", False))
+        if self.attribute_ and isinstance(groups := given.get("groups"), Mapping):
+            if self.attribute_ not in groups:
+                raise FaceparityError(f"The calibrator needs the groups by {self.attribute_}.")
+            given["groups"] = groups[self.attribute_]
+        no_scores = given.get("embeddings") is not None and given.get("scores") is None
+        data = GivenPairs.of(X, distance=self.distance and not no_scores, **given)
+        if data.from_embeddings and self.needs_scores:
             raise FaceparityError(
                 "The calibrator was fitted on given scores, not on cosines. Give the same scores."
             )
+        uses_scores = not data.from_embeddings and self.chosen_ not in APPLIED_WITHOUT_SCORES
+        self._check_input(
+            None if data.embeddings is None else data.used_embeddings,
+            data.score if uses_scores else None,
+            allow_mismatch,
+        )
         pairs = self._pairs(data)
         try:
             prediction = self.method_.predict(pairs)
         except NotApplicable as reason:
-            raise FaceparityError(f"{self.method} cannot be applied, as {reason}.") from None
+            raise FaceparityError(f"{self.chosen_} cannot be applied, as {reason}.") from None
         if hasattr(self.method_, "cohort"):
             self._warn_of_members(pairs)
-        if (
-            data.groups
-            and self.groups_
-            and (new := set(pd.concat(data.groups).dropna()) - set(self.groups_))
-        ):
+        if self.chosen_ in APPLIED_WITH_GROUPS and (new := {*data.group_names()} - {*self.groups_}):
             warnings.warn(
                 f"Groups not seen in fitting count as unknown: {', '.join(sorted(new))}.",
                 stacklevel=3,

@@ -1,6 +1,6 @@
 """The arrays that a caller gives a `Calibrator`, checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +13,9 @@ from faceparity.calibration.method import Images, Pairs
 from faceparity.errors import FaceparityError
 from faceparity.metrics.similarity import exact_cosines
 from faceparity.store.columns import UNKNOWN, shared_group
+
+Groups = ArrayLike | Mapping[str, ArrayLike]
+BAD_EMBEDDING = "An embedding is NaN or all zeros."
 
 
 def _require(holds: object, message: str) -> None:
@@ -33,7 +36,8 @@ class GivenPairs:
     from_embeddings: bool
     embeddings: Floats | None
     identities: pd.Series | None
-    groups: list[pd.Series] | None
+    attributes: dict[str, list[pd.Series]]
+    """The groups of each side, by attribute, the main one first. Its name may be empty."""
 
     @classmethod
     def of(
@@ -44,7 +48,7 @@ class GivenPairs:
         embeddings: ArrayLike | None = None,
         scores: ArrayLike | None = None,
         identities: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
+        groups: Groups | None = None,
     ) -> Self:
         rows, vectors = np.asarray(X), None
         _require(rows.size, "There are no pairs.")
@@ -55,8 +59,7 @@ class GivenPairs:
             )
             scores, rows, identities = rows, np.zeros((len(rows), 2), np.int32), None
         else:
-            vectors = np.asarray(embeddings, np.float32)
-            _require(vectors.ndim == 2, "`embeddings` must have one row per image.")
+            vectors = checked_embeddings(embeddings)
             are_rows = (
                 rows.shape[1:] == (2,)
                 and rows.dtype.kind in "iu"
@@ -65,10 +68,7 @@ class GivenPairs:
             _require(
                 are_rows, "With `embeddings`, X must have shape (pairs, 2) and hold rows of them."
             )
-            _require(
-                np.isfinite(vectors).all() and np.take(vectors.any(axis=1), rows).all(),
-                "An embedding is NaN or all zeros.",
-            )
+            _require(np.take(vectors.any(axis=1), rows).all(), BAD_EMBEDDING)
             _require(
                 identities is None or np.shape(identities) == (len(vectors),),
                 "Give one identity per embedding.",
@@ -86,31 +86,64 @@ class GivenPairs:
                 score.shape == first.shape and np.isfinite(score).all(),
                 "Give one finite score per pair.",
             )
-        sides = None
-        if groups is not None:
-            named = np.asarray(groups, object)
+        attributes = {}
+        for name, values in by_attribute(groups).items():
+            named = np.asarray(values, object)
             _require(
                 named.shape in (first.shape, rows.shape),
-                "Give one group per pair, or one for each side.",
+                "Give one group per pair, or one for each side. With one group per embedding, "
+                "that is `groups[X]`.",
             )
-            sides = [_names(side) for side in (named.T if named.ndim == 2 else (named, named))]
+            attributes[name] = [_names(s) for s in (named.T if named.ndim == 2 else (named, named))]
         people = None if identities is None else _names(identities)
-        return cls(first, second, score, scores is None, vectors, people, sides)
+        return cls(first, second, score, scores is None, vectors, people, attributes)
+
+    @property
+    def used_embeddings(self) -> Floats:
+        """Those that some pair names."""
+        assert self.embeddings is not None
+        return self.embeddings[np.unique([self.first, self.second])]
+
+    def group_names(self, attribute: str | None = None) -> list[str]:
+        """Of this attribute, or else the main one."""
+        if not self.attributes:
+            return []
+        sides = self.attributes[attribute or next(iter(self.attributes))]
+        return sorted(pd.concat(sides).dropna().unique())
 
     def coded(self, people: Sequence[str], groups: Sequence[str]) -> Pairs:
-        """With names as their places in these lists, and -1 for any other."""
-        vectors, pair_group, image_group = self.embeddings, None, None
-        identity = (
-            None
-            if self.identities is None
-            else pd.Index(people, dtype="str").get_indexer(self.identities)
-        )
-        if self.groups:
-            first, second = (
-                pd.Index(groups, dtype="str").get_indexer(side) for side in self.groups
-            )
-            pair_group = shared_group(first, second)
-            image_group = np.full(1 if vectors is None else len(vectors), UNKNOWN)
-            image_group[self.first], image_group[self.second] = first, second
-        images = Images(None if vectors is None else lambda: vectors, identity, image_group)
+        """With people, and the main attribute's groups, as their places in these lists, and -1
+        for any other."""
+        vectors, pair_group, image_groups = self.embeddings, None, {}
+        identity = None if self.identities is None else _places(self.identities, people)
+        for attribute, sides in self.attributes.items():
+            names = groups if pair_group is None else self.group_names(attribute)
+            first, second = (_places(side, names) for side in sides)
+            if pair_group is None:
+                pair_group = shared_group(first, second)
+            codes = np.full(1 if vectors is None else len(vectors), UNKNOWN)
+            # A pair that is in no group must not undo what another pair says of an image.
+            for rows, side in ((self.first, first), (self.second, second)):
+                codes[rows[side >= 0]] = side[side >= 0]
+            image_groups[attribute or "group"] = codes
+        main = next(iter(image_groups.values()), None)
+        load = None if vectors is None else lambda: vectors
+        images = Images(load, identity, main, attributes=image_groups)
         return Pairs(images, self.first, self.second, self.score, pair_group)
+
+
+def by_attribute(groups: Groups | None) -> Mapping[str, ArrayLike]:
+    if isinstance(groups, Mapping):
+        return groups
+    return {} if groups is None else {"": groups}
+
+
+def checked_embeddings(embeddings: ArrayLike) -> Floats:
+    vectors = np.asarray(embeddings, np.float32)
+    _require(vectors.ndim == 2 and vectors.size, "`embeddings` must have one row per image.")
+    _require(np.isfinite(vectors).all(), BAD_EMBEDDING)
+    return vectors
+
+
+def _places(values: pd.Series, names: Sequence[str]) -> Ints:
+    return pd.Index(names, dtype="str").get_indexer(values)
