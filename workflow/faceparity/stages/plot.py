@@ -11,6 +11,7 @@ from faceparity.report.faircal.fold_scores import FoldScores
 from faceparity.report.page import picture
 from faceparity.report.style import as_png, notice, save_figure
 from faceparity.report.summary import Summary
+from faceparity.report.table import distinct
 from faceparity.report.titles import read_caption
 from faceparity.stages import Output
 from faceparity.store.atomic import atomic
@@ -50,9 +51,29 @@ def plot(
         figure.suptitle(f"{title} (synthetic)" if title else "Synthetic data")
     for path in (out_pdf, out_png):
         save_figure(figure, path)
-    block = picture(as_png(figure), *read_caption(settings.paper, settings.figure))
+    title, caption = read_caption(settings.paper, settings.figure)
+    alt = f"{title} {text_alternative(figure)}"
+    block = picture(as_png(figure), title, caption, alt=alt, name=settings.figure)
     with atomic(out_block) as scratch:
         scratch.write_text(block, encoding="utf-8")
+
+
+def text_alternative(figure: Figure) -> str:
+    """A figure says what it shows with `set_label`. One that does not is read out by its parts."""
+    texts = [text.get_text().rstrip(".") for text in figure.texts]
+    if label := figure.get_label():
+        return " ".join(
+            [*(f"{text}." for text in texts if text == figure.get_suptitle()), str(label)]
+        )
+    parts = {
+        "Panels": [axes.get_title() for axes in figure.axes],
+        "Axes": [name for axes in figure.axes for name in (axes.get_ylabel(), axes.get_xlabel())],
+        "Series": [text.get_text() for legend in figure.legends for text in legend.get_texts()],
+    }
+    texts += [
+        f"{part}: {'; '.join(distinct(names))}" for part, names in parts.items() if any(names)
+    ]
+    return " ".join(f"{text}." for text in texts)
 
 
 def _draw(sources: list[Path], root: Path | None, settings: Settings) -> Figure:

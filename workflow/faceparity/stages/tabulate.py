@@ -1,5 +1,5 @@
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,8 @@ import pandas as pd
 from faceparity.report.debface import tables as debface_tables
 from faceparity.report.debface.findings import EMPTY, Findings, Trained
 from faceparity.report.faircal import tables as faircal_tables
-from faceparity.report.render import write_formats
+from faceparity.report.faircal.attribution import as_shown
+from faceparity.report.render import as_frame, as_latex, as_markdown, write_formats
 from faceparity.report.summary import Summary
 from faceparity.report.table import Table
 from faceparity.stages import CheckedOutput
@@ -42,26 +43,37 @@ class Settings:
 
 def tabulate(*, files: StudyFiles, settings: Settings, out: CheckedOutput) -> None:
     with atomic_folder(out) as folder:
+        (folder / "tables").mkdir()
         if settings.debface:
             found = read_findings(files, settings.debface)
-            tables = debface_tables.build(found)
-            for name, table in debface_tables.data_files(found).items():
-                write_csv(folder / f"{name}.csv", table)
+            for name, data in debface_tables.data_files(found).items():
+                write_csv(folder / f"{name}.csv", data)
+            for name, table in debface_tables.build(found).items():
+                write_formats(replace(table, name=name), folder / "tables" / name)
         else:
             assert files.summary
-            tables = paper_tables(Summary.load(files.summary), files.timings)
-        (folder / "tables").mkdir()
-        for name, table in tables.items():
-            write_formats(table, folder / "tables" / name)
+            results = Summary.load(files.summary).results
+            for name, table in faircal_tables.build(results, _seconds(files.timings)).items():
+                write_csv(folder / f"tables/{name}.csv", as_frame(table))
+                for ending, render in (("md", as_markdown), ("tex", as_latex)):
+                    text = "\n".join(map(render, as_shown(table, results)))
+                    (folder / f"tables/{name}.{ending}").write_text(text, encoding="utf-8")
 
 
 def paper_tables(summary: Summary, timings: list[str]) -> dict[str, Table]:
+    """FairCal's, as its page shows them. One that has only published values has no name."""
+    tables = faircal_tables.build(summary.results, _seconds(timings)).values()
+    shown = [part for table in tables for part in as_shown(table, summary.results)]
+    return {table.name or table.title: table for table in shown}
+
+
+def _seconds(timings: list[str]) -> faircal_tables.Seconds:
     seconds = {}
     for dataset, model, step, benchmarks in map(json.loads, timings):
         if all(Path(path).exists() for path in benchmarks):
             times = [pd.read_csv(path, sep="\t").s.mean() for path in benchmarks]
             seconds[dataset, model, step] = float(sum(times))
-    return faircal_tables.build(summary.results, seconds)
+    return seconds
 
 
 def read_findings(files: StudyFiles, about: dict[str, Any]) -> Findings:

@@ -12,7 +12,14 @@ from faceparity.report.table import BLANK, Cell, Mark, is_missing, number
 
 ASSETS = ["../published/faircal*.csv"]
 FOLDER = Path(__file__).parents[1] / "published"
-SOURCES = {"authors": "Authors", "ours": "“Ours”"}
+SOURCES = {"authors": "Salvador et al.", "ours": "Don et al."}
+"""By the reproduction paper's own headings, which the CSV files' columns keep."""
+MODELS = {"vggface2": "FaceNet (VGGFace2)", "webface": "FaceNet (Webface)", "arcface": "ArcFace"}
+PAPER_RUNS = {
+    (dataset, model): f"{dataset.upper()}, {MODELS[model]}"
+    for dataset, models in (("rfw", ("vggface2", "webface")), ("bfw", ("webface", "arcface")))
+    for model in models
+}
 SOURCE_OF_PROTOCOL = {"reproduction": "ours", "original": "authors"}
 OFFICIAL_PAIRS = {"rfw": 24_000, "bfw": 923_898}
 PAIR_COUNT_TOLERANCE = 0.001
@@ -23,10 +30,10 @@ FLAGS = {
     "repeats-ks": "repeats Table 3's KS",
     "repeats-vggface2": "repeats the VGGFace2 block",
 }
-SOURCES_NOTE = (
-    "Published values: Authors is Salvador et al. (2022) and “Ours” is Don et al. (2023), both as "
-    "the latter print them."
-)
+SOURCE_NOTES = {
+    "authors": "Salvador et al. (2022) is the original FairCal paper, as Don et al. quote it.",
+    "ours": "Don et al. (2023) is the paper that reproduced FairCal.",
+}
 JUDGING_NOTE = (
     "✓ within one printed standard deviation of {source} or, where none is printed, within "
     f"{RELATIVE_TOLERANCE:.0%} or {ABSOLUTE_TOLERANCE} points, whichever is more; ✗ outside."
@@ -88,16 +95,35 @@ def printed_pairs(run: Run, source: str) -> int | None:
     return counts.get((run["format"], run.get("paper_model"), source))
 
 
+def paper_title(run: Run) -> str:
+    """The data set and model of the paper's that a run stands for, or "" if there is none."""
+    return PAPER_RUNS.get((run["format"], run.get("paper_model", "")), "")
+
+
+def _has_other_pairs(run: Run) -> bool:
+    official = OFFICIAL_PAIRS[run["format"]]
+    return run["available"] and abs(run["pairs"] - official) > PAIR_COUNT_TOLERANCE * official
+
+
+def is_stand_in(run: Run) -> bool:
+    """Whether it takes the place of one of the paper's runs, with other data or another model."""
+    if not paper_title(run):
+        return False
+    has_weights = run["available"] and run["weights_sha256"] == run["official_sha256"]
+    is_same_model = has_weights or run["model_title"] == MODELS[run["paper_model"]]
+    return run["synthetic"] or _has_other_pairs(run) or not is_same_model
+
+
 def why_not_judged(run: Run, protocol: str) -> str | None:
     """Only the real data sets, with the official weights and a paper's own settings, are judged."""
-    official = OFFICIAL_PAIRS.get(run["format"])
     if not run["available"]:
         return "there is no data"
     if run["synthetic"]:
         return "the data is synthetic"
-    if official is None or printed_pairs(run, "ours") is None:
+    if not paper_title(run):
         return "the paper has no such run"
-    if abs(run["pairs"] - official) > PAIR_COUNT_TOLERANCE * official:
+    if _has_other_pairs(run):
+        official = OFFICIAL_PAIRS[run["format"]]
         return f"it has {run['pairs']:,} pairs where the real data set has {official:,}"
     if run["kind"] in ("precomputed", "scores"):
         return "the origin of precomputed values cannot be checked"

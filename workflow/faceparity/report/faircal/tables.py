@@ -57,8 +57,13 @@ LAYOUTS = {
 
 
 def build(results: Results, seconds: Seconds) -> dict[str, Table]:
-    tables = {f"table_{number}": metric_table(results, number) for number in LAYOUTS}
-    return {"table_1": time_table(results, seconds)} | tables
+    """As the CSV files hold them. `attribution.as_shown` lays them out for a reader."""
+    tables = [time_table(results, seconds), *(metric_table(results, n) for n in LAYOUTS)]
+    return {table.name: table for table in tables}
+
+
+def _keys(run: Run, **others: str) -> dict[str, str]:
+    return row_keys(run) | others | {"published_for": published.paper_title(run)}
 
 
 def metric_table(results: Results, table: int) -> Table:
@@ -86,13 +91,13 @@ def metric_table(results: Results, table: int) -> Table:
                     if value.folds or method == "baseline":
                         attribute = results.attribute_for(run, metric)
                         notes.append(coverage_note(run, attribute, metric, value))
-                keys = row_keys(run) | {"method": method}
+                keys = _keys(run, method=method)
                 if run["available"] and method not in results.about["methods"]:
                     keys["note"] = ", ".join(filter(None, [keys["note"], NOT_RUN]))
                 keys |= {f"global_{layout.measure}": str(target)} if target else {}
                 rows.append(Row(block + run_title(run), titles[method], cells, keys))
-    notes = _notes(results, table, rows) + notes
-    return Table(*read_caption("faircal", f"table_{table}"), columns, rows, distinct(notes))
+    name, notes = f"table_{table}", distinct(_notes(results, rows) + notes)
+    return Table(*read_caption("faircal", name), columns, rows, notes, name=name)
 
 
 def _cells(results: Results, table: int, run: Run, method: str, metric: str) -> list[Cell]:
@@ -112,20 +117,13 @@ def _cells(results: Results, table: int, run: Run, method: str, metric: str) -> 
     return [*map(printed_cell, values.values()), judged]
 
 
-def _notes(results: Results, table: int, rows: Sequence[Row]) -> list[str]:
+def _notes(results: Results, rows: Sequence[Row]) -> list[str]:
     cells = [cell for row in rows for cell in row.cells]
-    notes = [SYNTHETIC * results.is_synthetic, published.SOURCES_NOTE]
+    notes = [SYNTHETIC * results.is_synthetic]
     notes.append(f"Protocol: {results.protocol}; K = {results.about['clusters']}.")
     if any(cell.mark in ("reproduced", "differs") for cell in cells):
         source = SOURCES[published.SOURCE_OF_PROTOCOL[results.protocol]]
         notes.append(published.JUDGING_NOTE.format(source=source))
-    if flags := distinct(published.FLAGS[c.values["_flag"]] for c in cells if c.mark == "flagged"):
-        notes.append(
-            f"† Not judged, because the printed value {' or '.join(flags)}. "
-            "The right one is in brackets where it is known."
-        )
-    if table == 9:
-        notes.append("The bracketed Brier scores are means over BFW's four ethnicities only.")
     unjudged: dict[str, list[str]] = {}
     for run in results.runs:
         if reason := why_not_judged(run, results.protocol):
@@ -143,10 +141,11 @@ def time_table(results: Results, seconds: Seconds) -> Table:
                 printed_cell(printed(1, run, step, "seconds", "ours"), digits=0),
                 number(took, digits=1) if run["available"] else NO_DATA,
             ]
-            rows.append(Row(run_title(run), title, cells, row_keys(run) | {"step": step}))
+            rows.append(Row(run_title(run), title, cells, _keys(run, step=step)))
     columns = [Column("seconds_ours", SOURCES["ours"]), Column("seconds", "This run")]
     notes = [
         SYNTHETIC * results.is_synthetic,
         "A dash is a step that did not run or left no benchmark.",
     ]
-    return Table(*read_caption("faircal", "table_1"), columns, rows, distinct(notes), stub="Step")
+    title, caption = read_caption("faircal", "table_1")
+    return Table(title, caption, columns, rows, distinct(notes), stub="Step", name="table_1")
