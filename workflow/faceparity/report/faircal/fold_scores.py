@@ -22,6 +22,8 @@ def nearest_fold(folds: Collection[int], wanted: int) -> int:
 class FoldScores:
     title: str
     labels: Bools
+    attribute: str
+    """The one whose groups are shown, or "" if the data has none."""
     groups: dict[str, Bools]
     panels: dict[str, Floats]
     """The cosine, and then each method's probability."""
@@ -39,7 +41,8 @@ class FoldScores:
             if held_out.predictions:
                 panels[title] = held_out.predictions[held_out.variant()].probability[rows]
         groups = {"all": np.ones(rows.sum(), bool)}
-        if attributes := attributes_of(tested):
-            codes, names = pair_groups(tested[rows], attributes[0])
+        if attribute := next(iter(attributes_of(tested)), ""):
+            codes, names = pair_groups(tested[rows], attribute)
             groups = {name: codes == code for code, name in enumerate(names) if code in codes}
-        return cls(f"{subject}, fold {fold}", tested.label.to_numpy()[rows], groups, panels)
+        labels = tested.label.to_numpy()[rows]
+        return cls(f"{subject}, fold {fold}", labels, attribute, groups, panels)

@@ -1,6 +1,7 @@
 """Figure 2: each group's FPR against the global one, and how far they stray from one line."""
 
 from collections.abc import Mapping
+from itertools import cycle
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,6 +12,7 @@ from faceparity.report import style
 from faceparity.report.faircal.fold_scores import FoldScores
 
 GLOBAL_LIMIT, GROUP_LIMIT = 0.1, 0.18
+MARKERS = "os^vDPX*"
 
 
 def fpr_curves(scores: Floats, labels: Bools, groups: Mapping[str, Bools]) -> dict[str, Floats]:
@@ -32,22 +34,31 @@ def fit_line(curves: Mapping[str, Floats]) -> tuple[float, float, float]:
 
 
 def draw(fold: FoldScores) -> Figure:
-    figure, panels = style.panels(len(fold.panels), 3, 2.2, sharey=True)
-    top = GROUP_LIMIT
+    figure, panels = style.panels(len(fold.panels), 3, 2.4, sharey=True)
+    top, findings = GROUP_LIMIT, []
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
         curves = fpr_curves(scores, fold.labels, fold.groups)
-        for (name, (x, y)), look in zip(curves.items(), style.line_styles(), strict=False):
-            shown = slice(np.count_nonzero(x < GLOBAL_LIMIT) + 1)
-            axes.plot(x[shown], y[shown], label=name, **look)
-            top = max(top, y[x < GLOBAL_LIMIT].max(initial=0))
+        looks = zip(fold.groups, style.line_styles(), cycle(MARKERS))
+        for name, look, marker in looks:
+            if name in curves:
+                x, y = curves[name]
+                shown = 100 * curves[name][:, : np.count_nonzero(x < GLOBAL_LIMIT) + 1]
+                axes.plot(*shown, label=name, marker=marker, markevery=0.2, markersize=3.5, **look)
+                top = max(top, y[x < GLOBAL_LIMIT].max(initial=0))
         slope, intercept, sse = fit_line(curves)
         ends = np.array([0, GLOBAL_LIMIT])
-        axes.plot(ends, slope * ends + intercept, color="black", linewidth=0.7, label="Fitted line")
-        axes.axvline(0.05, color="0.6", linestyle="--", linewidth=0.7)
-        axes.set(title=f"{title}: SSE {sse:.3f}", xlim=ends, xlabel="Global FPR")
-        axes.set_xticks([0, 0.05, GLOBAL_LIMIT])
-    panels[0].set_ylim(0, top)
-    figure.supylabel("Group's FPR", fontsize=8)
+        line = 100 * ends, 100 * (slope * ends + intercept)
+        axes.plot(*line, color="black", linewidth=0.7, label="Line fitted to all groups")
+        axes.axvline(5, color="0.6", linestyle="--", linewidth=0.7)
+        axes.set(title=f"{title}: SSE {sse:.3f}", xlim=100 * ends)
+        axes.set(xlabel="FPR over all pairs (%)", ylabel="FPR in the group (%)")
+        axes.tick_params(labelleft=True)
+        findings.append(f"{title} {sse:.3f}")
+    panels[0].set_ylim(0, 100 * top)
     figure.suptitle(fold.title)
-    style.legend_below(figure, 5)
+    style.legend_below(figure, 5 if max(map(len, fold.groups), default=0) < 16 else 3)
+    figure.set_label(
+        f"The false positive rates of {', '.join(fold.groups)} against the global one, up to 10%. "
+        f"The smaller the SSE, the closer the groups' curves: {'; '.join(findings)}."
+    )
     return figure

@@ -42,4 +42,6 @@ def draw(
         axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
         axes.set_axis_off()
     figure.suptitle(f"{subject}, fold {fold}")
+    sizes = "; ".join(axes.get_title() for axes in panels)
+    figure.set_label(f"A grid of up to {SIDE**2} faces from each of these clusters. {sizes}.")
     return figure

@@ -73,14 +73,11 @@ def _listed(names: Iterable[str]) -> str:
 
 def _what_was_run(results: Results) -> str:
     about = results.about
-    clusters = f"{about['clusters']} clusters"
-    if about["clusters"] == "auto":
-        clusters = "a number of clusters chosen from the data"
     return (
         "FairCal (Salvador et al., 2022) turns a face model's scores into probabilities, "
         "separately for each cluster of similar faces. This study follows its reproduction by Don "
-        f"et al. (2023). It ran {_listed(about['methods'].values())}, with {clusters}, under the "
-        f"“{results.protocol}” protocol. A run is one model on one data set."
+        f"et al. (2023). It ran {_listed(about['methods'].values())}, with K = {about['clusters']} "
+        f"clusters, under the “{results.protocol}” protocol. A run is one model on one data set."
     )
 
 

@@ -15,6 +15,8 @@ from faceparity.report.faircal.fold_scores import RAW, FoldScores
 TARGET = 0.05
 BINS = 256
 HALF_WIDTH = 0.45
+OWN_THRESHOLD = "Threshold for an FPR of 5% in the group"
+GLOBAL_THRESHOLD = "Threshold for an FPR of 5% over all pairs"
 
 
 def nearest_threshold(scores: Floats, labels: Bools) -> float:
@@ -41,26 +43,35 @@ def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: A
 
 def draw(fold: FoldScores) -> Figure:
     crowded = len(fold.groups) > 5
-    figure, panels = style.panels(len(fold.panels), 2 if crowded else 3, 2.3)
-    sides = (("Impostor", ~fold.labels, -1, style.ORANGE), ("Genuine", fold.labels, 1, style.SKY))
+    figure, panels = style.panels(len(fold.panels), 2 if crowded else 3, 2.6)
+    sides = (
+        ("Impostor pairs (left half)", ~fold.labels, -1, style.ORANGE),
+        ("Genuine pairs (right half)", fold.labels, 1, style.SKY),
+    )
     largest = max(((rows & s[1]).sum() for rows in fold.groups.values() for s in sides), default=1)
+    slanted = crowded or sum(map(len, fold.groups)) > 20
+    look: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    findings = []
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
+        own = [nearest_threshold(scores[rows], fold.labels[rows]) for rows in fold.groups.values()]
         for place, rows in enumerate(fold.groups.values()):
             for label, kind, sign, colour in sides:
                 if count := (rows & kind).sum():
                     width = sign * HALF_WIDTH * count / largest
                     _half_violin(axes, scores[rows & kind], place, width, color=colour, label=label)
-            own = [nearest_threshold(scores[rows], fold.labels[rows])] * 2
             span = [place - HALF_WIDTH, place + HALF_WIDTH]
-            axes.plot(span, own, color="#B2182B", linewidth=1.6, label="Group's FPR is 5%")
+            axes.plot(span, [own[place]] * 2, color="#B2182B", linewidth=2, label=OWN_THRESHOLD)
         overall = nearest_threshold(scores, fold.labels)
-        axes.axhline(overall, color="black", linewidth=0.9, label="Global FPR is 5%")
-        slanted = crowded or max(map(len, fold.groups), default=0) > 6
-        look: dict[str, Any] = (
-            {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-        )
-        axes.set_xticks(range(len(fold.groups)), list(fold.groups), **look)
-        axes.set(title=title, ylabel="Cosine similarity" if title == RAW else "Probability")
+        axes.axhline(overall, color="black", linewidth=0.9, dashes=(5, 2), label=GLOBAL_THRESHOLD)
+        axes.set_xticks(range(len(fold.groups)), list(fold.groups), **(look if slanted else {}))
+        axes.set(title=title, xlabel=f"Group, by {fold.attribute}" if fold.attribute else "Group")
+        axes.set_ylabel("Cosine similarity" if title == RAW else "Probability of a match")
+        if known := [threshold for threshold in own if not np.isnan(threshold)]:
+            findings.append(f"{title}, {min(known):.3f} to {max(known):.3f} against {overall:.3f}")
     figure.suptitle(fold.title)
-    style.legend_below(figure)
+    style.legend_below(figure, 2)
+    figure.set_label(
+        f"Violins of the impostor and genuine scores of {', '.join(fold.groups)}. The groups' "
+        f"thresholds for an FPR of 5%, against the global one: {'; '.join(findings)}."
+    )
     return figure
