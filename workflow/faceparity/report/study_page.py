@@ -11,7 +11,8 @@ from faceparity.report.audit.cautions import alarms_of, data_cautions, method_no
 from faceparity.report.audit.verdict import conclusions, joint_verdict, verdict_line
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import impostor_mix
-from faceparity.report.faircal.comparison import pair_counts, reproduction
+from faceparity.report.faircal import page as faircal_page
+from faceparity.report.faircal.comparison import pair_counts
 from faceparity.report.libraries import libraries_table
 from faceparity.report.page import (
     bullets,
@@ -43,17 +44,16 @@ def build(
     noted = {audit_page.WARNINGS: [bullets(warnings)] if warnings else []}
     findings = [paragraph(line) for line in joint_verdict(audits)]
     findings += audit_page.for_each(audits, lambda audit: [bullets(conclusions(audit))])
-    overview, evidence = study_tables.verdict_tables(results, verdicts(results))
-    claims = blocks(overview) if evidence.rows or paper else []
     if paper:
-        title, opening = f"{about['name']} ({results.protocol} protocol)", []
+        title, opening = f"FairCal: {about['name']} ({results.protocol} protocol)", []
         shown = {
-            "Verdicts": reproduction(results, paper) + claims,
+            "Verdicts": faircal_page.opening(summary, paper),
             **noted,
             "Tables": [table_block(table) for table in paper.values()],
             "Figures": list(figures),
         }
         folded = {
+            "The evidence for each claim": faircal_page.evidence(summary),
             "Libraries": blocks(libraries_table(results)),
             "Audit": findings + blocks(*(audit_tables.group_table(a, a.point) for a in audits)),
         }
@@ -62,11 +62,13 @@ def build(
         title, opening = f"Face verification audit: {subject}", audit_page.opening(results, audits)
         shown = audit_page.sections(results, audits) | noted
         summaries = (study_tables.summary_table(results, by_group=b) for b in (False, True))
+        claims, evidence = study_tables.verdict_tables(results, verdicts(results))
         folded = {
             audit_page.EVERY_METHOD: audit_page.for_each(audits, audit_page.every_method),
             audit_page.EVERY_CHECK: findings,
             **_audit_detail(audits),
-            "By fold": claims + blocks(*summaries),
+            "By fold": blocks(*summaries),
+            "FairCal's claims": blocks(claims, evidence) if evidence.rows else [],
         }
     compared = len(about["protocols"]) > 1
     counts = [pair_counts(results)] if paper else []
@@ -74,7 +76,7 @@ def build(
         "Seeds": blocks(study_tables.seeds_table(results)),
         "Protocols": blocks(*study_tables.protocol_tables(results)) if compared else [],
         "Dropped images": blocks(study_tables.losses_table(results), *counts),
-        "Details": blocks(evidence, study_tables.fits_table(results)),
+        "Fits": blocks(study_tables.fits_table(results)),
         "Provenance": provenance.blocks(facts_of(results)),
     }
     banners = distinct([*alarms_of(results), SYNTHETIC * results.is_synthetic, provenance.banner])

@@ -4,7 +4,7 @@ It is HTML, not a picture, so that its text can be read at any width and by a sc
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +17,8 @@ from faceparity.report.render import TEMPLATES
 
 ASSETS = ["../templates/chart.html"]
 MOST_TICKS = 4
+FEW_GROUPS = 8
+CONCERN = ("small", "", "pass", "undecided", "fail")
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,24 @@ def _panel(decision: Decision, name: str) -> dict[str, Any]:
     }
 
 
+def _rows(audit: Audit, panels: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Of many groups, those that matter most come first, so that the first screen has them."""
+
+    def concern(row: tuple[str, str]) -> tuple[int, float]:
+        cells = [panel["cells"][row] for panel in panels]
+        rank = max(CONCERN.index(cell["standing"]) for cell in cells)
+        return rank, cells[0]["rate"].errors and cells[0]["rate"].value
+
+    for attribute in ("", *audit.run["attributes"]):
+        rows = [row for row in panels[0]["cells"] if row[0] == attribute]
+        yield from sorted(rows, key=concern, reverse=True) if len(rows) > FEW_GROUPS else rows
+
+
 def chart(decision: Decision) -> Markup:
     audit, panels = decision.audit, [_panel(decision, name) for name in WRONGLY]
     html = TEMPLATES.get_template("chart.html").render(
         panels=panels,
+        rows=list(_rows(audit, panels)),
         cells=[cell for panel in panels for cell in panel["cells"].values()],
         census=audit.census,
         has_people=audit.run["unit"] == "people",

@@ -8,6 +8,7 @@ from typing import Self
 from faceparity.metrics.intervals import TAIL
 from faceparity.metrics.release import Outcome, overall
 from faceparity.report.audit.checks import Judged, checks_of, with_as_much_data
+from faceparity.report.audit.verdict import not_judged
 from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
 from faceparity.report.audit.words import WRONGLY, how_often, listing, one_in, share, times
 from faceparity.report.table import distinct
@@ -17,6 +18,12 @@ ADVICE = {
     "fail": "Do not release it as it is.",
     "undecided": "Do not release it on this evidence.",
     None: "No limit was set, so nothing is judged.",
+}
+PLAINLY = {
+    "the FMR": "how many are wrongly accepted",
+    "the FNMR": "how many are wrongly rejected",
+    "gaps in the FNMR": "gaps in how many are wrongly rejected",
+    "failures to acquire or compare": "images or comparisons that fail",
 }
 RATE_LIMITS = {"fmr": "max_fmr", "fnmr": "max_fnmr"}
 
@@ -90,6 +97,10 @@ class Decision:
                 f"Too many {verb} {WRONGLY[name]} for {who or 'some group'}. The limit is "
                 f"{one_in(checks[0].check.limit)}."
             )
+
+    def not_judged(self) -> str:
+        unjudged = not_judged(self.audit, self.checks) if self.checks else []
+        return "; ".join(PLAINLY.get(what, what) for what in unjudged)
 
     def more_data(self) -> str:
         """How many more people it would take, if more people can decide anything."""

@@ -10,12 +10,12 @@ from faceparity.report.audit.chart import chart
 from faceparity.report.audit.checks import outcome_of_study
 from faceparity.report.audit.decision import ADVICE, Decision
 from faceparity.report.audit.headlines import headline_parts
-from faceparity.report.audit.verdict import joint_verdict, not_judged
+from faceparity.report.audit.verdict import joint_verdict
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import NARROW, PAIRS, WRONGLY, how_often
 from faceparity.report.page import bullets, link, paragraph, section_anchor, subheading, table_block
 from faceparity.report.results import Results, run_title
-from faceparity.report.table import Cell, Mark, Row, Table, columns
+from faceparity.report.table import Cell, Mark, Row, Table, columns, distinct
 
 REMEDY = "Would a method help?"
 WARNINGS = "Warnings"
@@ -31,17 +31,20 @@ def opening(results: Results, audits: Sequence[Audit]) -> list[Markup]:
     if len(results.runs) == 1:
         return _first_screen(results, audits[0])
     rows = []
-    for audit in audits:
-        outcome, title = Decision.of(audit).outcome, run_title(audit.run)
-        word = outcome or "no verdict"
-        cells = [Cell(word, mark=MARKS.get(outcome, ""), link=section_anchor(title))]
+    for decision in map(Decision.of, audits):
+        audit, outcome = decision.audit, decision.outcome
+        anchor = section_anchor(run_title(audit.run))
+        cells = [Cell(outcome or "no verdict", mark=MARKS.get(outcome, ""), link=anchor)]
         cells += [Cell(how_often(audit.whole(name))) for name in WRONGLY]
         cells.append(Cell(headline_parts(audit)[0].title))
-        rows.append(Row("", title, cells))
+        rows.append(Row("", run_title(audit.run), cells))
     headings = columns("Outcome", *map(str.capitalize, WRONGLY.values()), "Finding", numeric=False)
-    table = Table("Each model, over everyone.", "", headings, rows, stub="Data set, model")
+    caption = "The rates are over everyone. Each outcome leads to the model's groups."
+    table = Table("Each model.", caption, headings, rows, stub="Data set, model")
+    lines = [paragraph(line) for line in joint_verdict(audits)]
+    lines += map(_not_judged, distinct(Decision.of(audit).not_judged() for audit in audits))
     joint = outcome_of_study(audits) if results.about["limits"] else None
-    return [_verdict_box(joint, map(paragraph, joint_verdict(audits))), table_block(table)]
+    return [_verdict_box(joint, lines), table_block(table)]
 
 
 def sections(results: Results, audits: Sequence[Audit]) -> dict[str, list[Markup]]:
@@ -57,7 +60,9 @@ def sections(results: Results, audits: Sequence[Audit]) -> dict[str, list[Markup
     return found | {
         REMEDY: for_each(audits, lambda audit: _remedy(results, audit)),
         "What was tested": for_each(audits, lambda audit: [bullets(scope.tested(audit))]),
-        "What was not": for_each(audits, lambda a: [bullets(scope.not_tested(Decision.of(a)))]),
+        "What was not tested": for_each(
+            audits, lambda a: [bullets(scope.not_tested(Decision.of(a)))]
+        ),
         "What to do next": for_each(audits, steps),
     }
 
@@ -86,6 +91,10 @@ def _verdict_box(outcome: str | None, blocks: Iterable[Markup]) -> Markup:
     )
 
 
+def _not_judged(what: str) -> Markup:
+    return Markup("<p><strong>Not judged:</strong> {}.</p>").format(what)
+
+
 def _first_screen(results: Results, audit: Audit) -> list[Markup]:
     decision = Decision.of(audit)
     reasons = decision.reasons()
@@ -94,6 +103,8 @@ def _first_screen(results: Results, audit: Audit) -> list[Markup]:
         f"{how_often(audit.whole(name))} {PAIRS[name]} are {WRONGLY[name]}" for name in WRONGLY
     ]
     lines.append(paragraph(f"Over everyone, {' and '.join(rates)}."))
+    if unjudged := decision.not_judged():
+        lines.append(_not_judged(unjudged))
     if (recommended := remedies.recommendation(results, audit)).method:
         more = link("See who gains and who pays.", section_anchor(REMEDY))
         lines.append(Markup("<p>{} {}</p>").format(recommended.advice, more))
@@ -113,8 +124,6 @@ def _small_print(decision: Decision) -> list[str]:
     audit, sentences = decision.audit, []
     if len(decision.reasons()) > REASONS_SHOWN:
         sentences.append(link("There are more reasons.", section_anchor(EVERY_CHECK)))
-    if decision.checks and (unjudged := not_judged(audit, decision.checks)):
-        sentences.append(f"Not judged: {', '.join(unjudged)}.")
     if audit.about["standard"]:
         sentences.append("This is no claim of conformance.")
     sentences.append(NARROW.get(audit.run["unit"], ""))

@@ -50,7 +50,7 @@ class Recommendation(NamedTuple):
 
 def compared_point(audit: Audit) -> str:
     """A deployed threshold means nothing on a method's scores."""
-    return "fmr@0.001" if audit.point == "threshold" else audit.point
+    return audit.point if audit.point.startswith("fmr@") else "fmr@0.001"
 
 
 def changes_of(audit: Audit, method: str) -> list[Change]:
@@ -87,7 +87,7 @@ def who_pays(changes: Sequence[Change]) -> str:
         return "Who pays cannot be told, as before and after rest on different pairs."
     judged = [change for change in changes if change.attribute and change.is_comparable]
     if not judged:
-        return "Who pays cannot be told, as no group is large enough."
+        return "Who pays cannot be told, as there is no group that is large enough."
     worse = sorted((c for c in judged if c.rise > 0), key=lambda c: (not c.is_clear, -c.rise))
     if not worse:
         return "No group that is large enough to tell by gets more errors of either kind."

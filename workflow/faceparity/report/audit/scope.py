@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from faceparity.report.audit.decision import Decision
 from faceparity.report.audit.gaps import too_small
 from faceparity.report.audit.remedies import Recommendation
-from faceparity.report.audit.verdict import not_judged
 from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
 from faceparity.report.audit.words import PAIRS, at_point, listing, share
 from faceparity.report.table import distinct
@@ -42,8 +41,8 @@ def tested(audit: Audit) -> Iterator[str]:
 
 def not_tested(decision: Decision) -> Iterator[str]:
     audit = decision.audit
-    if decision.checks and (unjudged := not_judged(audit, decision.checks)):
-        yield f"Not judged against a limit: {', '.join(unjudged)}."
+    if unjudged := decision.not_judged():
+        yield f"Not judged against a limit: {unjudged}."
     if small := small_groups(audit):
         yield (
             f"Groups with under {FEWEST_PEOPLE} people to tell by, on one error or both: "

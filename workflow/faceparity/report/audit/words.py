@@ -71,7 +71,7 @@ def listing(names: Sequence[str], most: int = 3) -> str:
 
 def at_point(audit: Audit, point: str) -> str:
     """An operating point, for a reader who does not know what an FMR is."""
-    if point == "threshold":
+    if not point.startswith("fmr@"):
         return f"at {audit.point_title(point)}"
     target = one_in(float(point.partition("@")[2]))
     return f"at a threshold set to wrongly accept {target} overall"
