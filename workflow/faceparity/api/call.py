@@ -25,6 +25,7 @@ from faceparity.report.provenance import Provenance
 
 STUDY = "audit"
 Names = str | Sequence[str]
+Numbers = float | str | Sequence[float]
 Place = str | PathLike[str]
 
 
@@ -42,12 +43,12 @@ def audit(
     missing: Names | None = None,
     bins: Names | Mapping[str, Sequence[float]] | None = None,
     quality: Names | None = None,
-    mean: float | str | Sequence[float] | None = None,
-    std: float | str | Sequence[float] | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     channels: str | None = None,
     threshold: float | None = None,
     calibrator: Place | None = None,
-    fmr: float | str | Sequence[float] | None = None,
+    fmr: Numbers | None = None,
     gallery: int | None = None,
     max_fmr: float | None = None,
     max_fnmr: float | None = None,
@@ -89,19 +90,10 @@ def audit(
         files = held.enter_context(private_files())
         if clusters and clusters_from:
             raise FaceparityError("Give --clusters or --clusters-from, not both.")
-        dataset = {
-            "attributes": None if attributes is None else names_from(attributes),
-            "columns": dict(
-                columns if isinstance(columns, Mapping) else columns_from(_each(columns))
-            ),
-            "bins": dict(bins if isinstance(bins, Mapping) else bins_from(_each(bins))),
-            "missing": _each(missing),
-            "quality": names_from(quality or []),
-            "clusters": clusters_from,
+        dataset = _reading(attributes, columns, bins, missing, quality) | {
+            "clusters": clusters_from
         }
-        pixels = {"mean": _numbers(mean, "--mean"), "std": _numbers(std, "--std")}
-        pixels = {key: own[0] if len(own) == 1 else own for key, own in pixels.items() if own}
-        pixels |= {"channels": channels} if channels else {}
+        pixels = _pixels(mean, std, channels)
         place = files.table(pairs, "pairs")
         if place and place.is_dir():
             if score or distance or _each(embeddings) or impostors is not None:
@@ -116,23 +108,16 @@ def audit(
                 "--model embeds photographs. Give their folder in place of PAIRS."
             )
         else:
-            has_names = "image" in dataset["columns"]
-            tables = {
-                "pairs": place,
-                "images": files.table(
-                    images if has_names else numbered(images, embeddings), "images"
-                ),
-                "impostors": files.table(impostors, "impostors"),
-            }
+            if "image" not in dataset["columns"]:
+                images = numbered(images, embeddings)
+            tables = {"pairs": place, "images": files.table(images, "images")}
+            tables["impostors"] = files.table(impostors, "impostors")
             scores = names_from(score or [])
             route = from_tables(tables, files.embeddings(embeddings), scores, distance, dataset)
 
-        usual = [name for name, method in METHODS.items() if not method.learned]
         settings = {
             "runs": {route.name: list(route.models)},
-            "methods": list(
-                dict.fromkeys(["baseline", *names_from(usual if methods is None else methods)])
-            ),
+            "methods": _methods(methods),
             "compare_with": names_from(compare_with),
             "protocol": protocol,
             "clusters": clusters or "auto",
@@ -150,7 +135,7 @@ def audit(
         }
         if calibrator and len(route.models) > 1:
             raise FaceparityError("A calibrator is fitted for one model. Audit that one with it.")
-        config = {"datasets": {route.name: route.dataset}, "models": route.models}
+        config: dict[str, Any] = {"datasets": {route.name: route.dataset}, "models": route.models}
         config |= {"studies": {STUDY: settings}, "seed": seed, "max_lost_share": max_lost_share}
         project = Project(load_config(config, alone=True))
         study = project.study(STUDY)
@@ -165,6 +150,35 @@ def audit(
         return result
 
 
+def _reading(
+    attributes: Names | None,
+    columns: Names | Mapping[str, str] | None,
+    bins: Names | Mapping[str, Sequence[float]] | None,
+    missing: Names | None,
+    quality: Names | None,
+) -> dict[str, Any]:
+    return {
+        "attributes": None if attributes is None else names_from(attributes),
+        "columns": columns if isinstance(columns, Mapping) else columns_from(_each(columns)),
+        "bins": bins if isinstance(bins, Mapping) else bins_from(_each(bins)),
+        "missing": _each(missing),
+        "quality": names_from(quality or []),
+    }
+
+
+def _pixels(mean: Numbers | None, std: Numbers | None, channels: str | None) -> dict[str, Any]:
+    pixels: dict[str, Any] = {"channels": channels} if channels else {}
+    for key, given in (("mean", mean), ("std", std)):
+        if numbers := _numbers(given, f"--{key}"):
+            pixels[key] = numbers[0] if len(numbers) == 1 else numbers
+    return pixels
+
+
+def _methods(named: Names | None) -> list[str]:
+    usual = [name for name, method in METHODS.items() if not method.learned]
+    return list(dict.fromkeys(["baseline", *(usual if named is None else names_from(named))]))
+
+
 def _each(given: Any) -> list[Any]:
     if isinstance(given, Mapping):
         return list(given.values())
@@ -173,6 +187,6 @@ def _each(given: Any) -> list[Any]:
     return [] if given is None else [given]
 
 
-def _numbers(given: float | str | Sequence[float] | None, option: str) -> list[float]:
+def _numbers(given: Numbers | None, option: str) -> list[float]:
     parts = [] if given is None else np.atleast_1d(given).tolist()
     return [number for part in parts for number in numbers_from(str(part), option)]

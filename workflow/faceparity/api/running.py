@@ -74,8 +74,8 @@ def run_study(
                 scores[run.model] = scores_by_row(scored, len(dataset.pairs))
             del embedded, scored
         if study.compared:
-            how = {"fmr": study.settings.fmr, "seed": study.seed}
-            compared[name] = comparison(dataset.pairs, dataset.images, scores, **how)
+            fmr, seed = study.settings.fmr, study.seed
+            compared[name] = comparison(dataset.pairs, dataset.images, scores, fmr=fmr, seed=seed)
     return Summary.of(study.about, runs, methods, compared)
 
 

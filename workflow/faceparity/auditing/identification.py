@@ -64,7 +64,7 @@ def identification(
     for attribute, group, is_in in groups:
         outside, inside = is_in[strangers], is_in[members]
         for point, threshold in thresholds.items():
-            record = {"attribute": attribute, "group": group, "operating_point": point}
+            record: Record = {"attribute": attribute, "group": group, "operating_point": point}
             record |= {"gallery": len(gallery), "enrolled": is_in[gallery].sum()}
             alarms = nearest[outside] >= threshold
             record |= _record("fpir", _rate(person[strangers][outside], alarms, nearest[outside]))

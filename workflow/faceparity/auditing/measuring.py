@@ -57,11 +57,14 @@ def measure_model(
     all_tested = scored.tested.all()
     groups = auditor.group_rates(raw | methods if all_tested else raw, points)
     replicates = paired = auditor.replicates(raw | methods if all_tested else raw, points)
+    raw_on_tested = []
     if methods and not all_tested:
         tested = scored[scored.tested]
         partial = Auditor(tested, images, seed)
         groups += partial.group_rates(methods, points)
-        paired = partial.replicates({RAW: Scores(tested.score.to_numpy())} | methods, targets)
+        before = {RAW: Scores(tested.score.to_numpy())}
+        raw_on_tested = partial.group_rates(before, targets)
+        paired = partial.replicates(before | methods, targets)
         replicates = replicates | {key: values for key, values in paired.items() if key[0] != RAW}
 
     judged, deciding = RAW, scores
@@ -91,6 +94,7 @@ def measure_model(
         "impostor_mix": _impostor_mix(auditor),
         "pooled": _pooled(Roc.of(scores, auditor.labels)),
         "unreachable": _unreachable(auditor.roc(scores), targets, sign),
+        "raw_on_tested": raw_on_tested,
         "calibrator": shipped and shipped.notes,
         "missed_targets": missed_targets(scored, images, held_out),
     }

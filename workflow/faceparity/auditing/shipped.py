@@ -40,7 +40,8 @@ def apply_saved(
     if calibrator.needs_embeddings:
         if vectors is None:
             raise FaceparityError(f"{path} was fitted on embeddings. Give them with --embeddings.")
-        if lacking := np.count_nonzero(~vectors.any(axis=1)[sides].all(axis=1)):
+        is_empty = np.count_nonzero(vectors, axis=1) == 0
+        if lacking := np.count_nonzero(is_empty[sides].any(axis=1)):
             raise FaceparityError(
                 f"{path} needs embeddings, which {lacking:,} scored pairs lack. Add them, "
                 "or leave those scores empty to count failed comparisons."

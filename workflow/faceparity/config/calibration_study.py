@@ -203,9 +203,8 @@ class CalibrationStudy:
         study = self.settings
         unasked = [method.title for name, method in METHODS.items() if name not in study.methods]
         lacks_pycave = "pycave" in study.libraries and study.clustering == "builtin"
-        return study.model_dump(
-            include={"clusters", "threshold", "fmr", "gallery", "standard", "enforce"}
-        ) | {
+        shown = {"clusters", "threshold", "fmr", "gallery", "standard", "enforce"}
+        return study.model_dump(include=shown) | {
             "name": self.name,
             "limits": study.limits,
             "protocols": {name: study.settings_of(name).model_dump() for name in study.protocol},

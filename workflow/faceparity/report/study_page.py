@@ -8,6 +8,7 @@ from faceparity.report import study_tables
 from faceparity.report.audit import page as audit_page
 from faceparity.report.audit import tables as audit_tables
 from faceparity.report.audit.cautions import alarms_of, data_cautions, method_notes, missed_targets
+from faceparity.report.audit.questions import page as questions
 from faceparity.report.audit.verdict import conclusions, joint_verdict, verdict_line
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import impostor_mix
@@ -95,7 +96,7 @@ def _audit_detail(audits: list[Audit]) -> dict[str, list[Markup]]:
                 paragraph(impostor_mix(audit)),
             )
         ],
-        # Further questions go here.
+        **questions.sections(audits),
         "Suspects": blocks(*map(audit_tables.suspects_table, audits)),
         "Fairness measures": blocks(*map(audit_tables.fairness_table, audits)),
         "Curves": [

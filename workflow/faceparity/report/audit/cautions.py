@@ -23,6 +23,7 @@ def data_cautions(audit: Audit) -> list[str]:
             f"{failed:,} comparisons failed. They are counted by group, and are not in these rates."
         )
     cautions += _not_counted(audit.run["not_counted"])
+    cautions += audit.run["calibrator"]["warnings"] if audit.run["calibrator"] else []
     return [*cautions, *audit.run["warnings"], *_likely_mistakes(audit)]
 
 
@@ -71,7 +72,7 @@ def missed_targets(audit: Audit) -> Iterator[str]:
         )
     # A threshold that is set on the measured pairs themselves can only fall short, through ties.
     overall = audit.groups[audit.groups.attribute == ""]
-    for row in overall[overall.operating_point != "threshold"].itertuples():
+    for row in overall[overall.operating_point.str.startswith("fmr@")].itertuples():
         is_said = row.method == RAW and row.operating_point in audit.run["unreachable"]
         if not is_said and row.fmr_high < float(row.operating_point.partition("@")[2]):
             yield (

@@ -76,7 +76,7 @@ def _rate_check(audit: Audit, kind: str, name: str, attribute: str) -> Judged:
     judged = Judged(kind, attribute, check(groups, limit, kind, whole), name)
     if audit.point in audit.run["unreachable"]:
         return judged.undecided(f"no threshold reaches {audit.point_title(audit.point)}")
-    if audit.about["standard"] and audit.about["threshold"] is None:
+    if audit.about["standard"] and audit.point.startswith("fmr@"):
         return judged.undecided("the standard is about one fixed threshold, and none was given")
     if who := _hangs_on(audit, judged, comparable):
         return judged.undecided(f"it hangs on {who}", who)

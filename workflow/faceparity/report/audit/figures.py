@@ -43,7 +43,7 @@ def _rates_and_scores(
     sign = -1 if audit.run["distance"] else 1
     for kind in ("impostor", "genuine"):
         _lines(scores, curves[curves.curve == kind].assign(x=sign * curves.x), groups)
-    scores.axvline(audit.rows("", audit.point).threshold.iloc[0], color="black", linewidth=0.8)
+    scores.axvline(audit.rows("", audit.raw_point).threshold.iloc[0], color="black", linewidth=0.8)
     scores.set(xlabel="Distance" if sign < 0 else "Score", ylabel="Density")
     style.legend_below(figure, 4)
     return figure

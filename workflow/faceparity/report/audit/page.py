@@ -10,6 +10,7 @@ from faceparity.report.audit.chart import chart
 from faceparity.report.audit.checks import outcome_of_study
 from faceparity.report.audit.decision import ADVICE, Decision
 from faceparity.report.audit.headlines import headline_parts
+from faceparity.report.audit.questions import page as questions
 from faceparity.report.audit.verdict import joint_verdict
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import NARROW, PAIRS, WRONGLY, how_often
@@ -59,6 +60,7 @@ def sections(results: Results, audits: Sequence[Audit]) -> dict[str, list[Markup
 
     return found | {
         REMEDY: for_each(audits, lambda audit: _remedy(results, audit)),
+        "Further answers": for_each(audits, questions.short_answers),
         "What was tested": for_each(audits, lambda audit: [bullets(scope.tested(audit))]),
         "What was not tested": for_each(
             audits, lambda a: [bullets(scope.not_tested(Decision.of(a)))]

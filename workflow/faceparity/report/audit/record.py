@@ -37,7 +37,8 @@ def as_json(audits: Sequence[Audit]) -> str:
 
 def _hashes(audits: Sequence[Audit]) -> dict[str, str]:
     """The sha256 of each input file, and of each model's embeddings or weights."""
-    hashes, has_several = {}, len({audit.run["dataset"] for audit in audits}) > 1
+    hashes: dict[str, str] = {}
+    has_several = len({audit.run["dataset"] for audit in audits}) > 1
     for audit in audits:
         own = dict(audit.run["sha256"])
         if audit.run["weights_sha256"]:

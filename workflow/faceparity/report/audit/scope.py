@@ -89,6 +89,6 @@ def next_steps(decision: Decision, recommended: Recommendation) -> Iterator[str]
     if outcome and (unset := [k for k in ("max_fmr", "max_fnmr") if k not in limits]):
         flags = " and ".join("--" + key.replace("_", "-") for key in unset)
         yield f"Set {flags} too: one kind of error can always be traded for the other."
-    if audit.about["threshold"] is None and audit.point not in audit.run["unreachable"]:
+    if audit.point.startswith("fmr@") and audit.point not in audit.run["unreachable"]:
         yield "Audit the threshold that you will use, with --threshold."
     yield "Audit again when the model, the cameras or the people who use it change."

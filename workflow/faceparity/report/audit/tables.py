@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from faceparity.metrics.audit import RAW
+from faceparity.metrics.audit import RAW, SHIPPED
 from faceparity.metrics.fairness import MEASURES
 from faceparity.report.audit.view import Audit
 from faceparity.report.results import run_title
@@ -59,7 +59,7 @@ def group_table(audit: Audit, point: str) -> Table:
     threshold = audit.rows("", point).threshold.iloc[0]
     rule = (
         "A pair matches at a "
-        f"{'distance of at most' if audit.run['distance'] else 'score of at least'} "
+        f"{'distance of at most' if audit.run['distance'] and point != SHIPPED else 'score of at least'} "
         f"{threshold:.6g}."
     )
     if point in audit.run["unreachable"]:
@@ -126,7 +126,7 @@ def fairness_table(audit: Audit) -> Table:
 
 
 def _title(audit: Audit, method: str) -> str:
-    return "Raw scores" if method == RAW else audit.about["methods"][method]
+    return (audit.about["methods"] | {RAW: "Raw scores", SHIPPED: "Saved calibrator"})[method]
 
 
 def gain_tables(audit: Audit) -> Iterator[Table]:

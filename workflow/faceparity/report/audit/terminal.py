@@ -7,6 +7,7 @@ from faceparity.report.audit import scope
 from faceparity.report.audit.cautions import alarms_of, data_cautions, method_notes, missed_targets
 from faceparity.report.audit.decision import ADVICE, Decision
 from faceparity.report.audit.headlines import headlines
+from faceparity.report.audit.questions import page as questions
 from faceparity.report.audit.remedies import recommendation
 from faceparity.report.audit.verdict import joint_verdict, overall_line, verdict_line
 from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
@@ -27,7 +28,6 @@ def terminal_summary(summary: Summary) -> list[str]:
     for audit in audits:
         lines.append(f"{run_title(audit.run)}:")
         lines += [f"  {line}" for line in _lines_of(results, audit)]
-    # Further sections of the page add their lines here.
     lines += _warnings(audits)
     ending = joint_verdict(audits)
     misses = distinct(miss for audit in audits for miss in missed_targets(audit))
@@ -58,7 +58,7 @@ def _lines_of(results: Results, audit: Audit) -> list[str]:
     ]
     if not decision.outcome and audit.run["unit"] in NARROW:
         lines.append(NARROW[audit.run["unit"]])
-    lines += headlines(audit)
+    lines += [*headlines(audit), *questions.lines(audit)]
     lines.append(f"{recommended.advice} {recommended.cost or recommended.why}")
     tested = f"Tested: {scope.extent(audit)}."
     if small := scope.small_groups(audit):

@@ -34,9 +34,7 @@ def answer(audit: Audit) -> Answer | None:
 def _sentence(attribute: str, rows: pd.DataFrame) -> str:
     across = rows[(rows.group1 != rows.group2) & (rows.fmr_people >= FEWEST_PEOPLE)]
     if across.empty:
-        return (
-            f"By {attribute}, no impostor pair joins two groups that are large enough to tell by."
-        )
+        return f"By {attribute}, no impostor pair joins two groups large enough to tell by."
     if not across.false_matches.any():
         return (
             f"By {attribute}, none of the {across.impostors.sum():,} impostor pairs across groups "
@@ -45,7 +43,7 @@ def _sentence(attribute: str, rows: pd.DataFrame) -> str:
     top = across.iloc[0]
     return (
         f"By {attribute}, the highest FMR across two groups is between {top.group1} and "
-        f"{top.group2}: {ranged(top, 'fmr')}, from {top.false_matches:,} of {top.impostors:,} pairs."
+        f"{top.group2}: {ranged(top, 'fmr')}, or {top.false_matches:,} of {top.impostors:,} pairs."
     )
 
 

@@ -77,9 +77,7 @@ def _fold(factor: float) -> str:
 
 def _within(bands: Sequence[Sequence[Rate]], quality: str) -> str:
     if not bands:
-        return (
-            f"No band of {quality} has enough people of both, so it cannot be told from the group."
-        )
+        return f"No band of {quality} has enough people of both to tell by."
     # Mantel and Haenszel's ratio of two rates, pooled over the bands.
     above = sum(a.errors * b.pairs / (a.pairs + b.pairs) for a, b in bands)
     below = sum(b.errors * a.pairs / (a.pairs + b.pairs) for a, b in bands)
