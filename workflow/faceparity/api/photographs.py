@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,8 @@ from faceparity.errors import FaceparityError, suggest
 from faceparity.store.spreadsheet import write_csv
 
 KINDS = {".onnx": "onnx", ".pt": "facenet", ".pth": "facenet", ".safetensors": "debface"}
+BANNER = re.compile(r"Using workflow|Assuming|SNAKEMAKE$|=+$|$|  [A-Z][\w() ]+: ")
+"""Snakemake prints these lines before the workflow can shorten its log."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,6 @@ def _run_workflow(targets: Sequence[Path], settings: Path) -> None:
         text=True,
         errors="backslashreplace",
     ) as workflow:
-        sys.stderr.writelines(workflow.stdout or [])
+        sys.stderr.writelines(line for line in workflow.stdout or [] if not BANNER.match(line))
     if workflow.returncode:
         raise FaceparityError("The photographs could not be embedded; the cause is above.")
