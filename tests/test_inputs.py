@@ -296,11 +296,8 @@ def test_an_edge_is_in_the_band_above_it_and_quality_is_the_lower_of_two():
     sides = "label,age1,age2,blur1,blur2,size\n1,29,30,0.9,0.4,80\n0,60,-1,,0.2,90\n"
     given |= {"quality": ["blur", "size"], "missing": ["-1"]}
     pairs = read(file("p.csv", sides), **given)[0].pairs
-    assert pairs.filter(like="group").fillna(bands[0]).to_numpy().tolist() == [
-        bands[:2],
-        bands[::-2],
-    ]
-    assert pairs["group2:age"].isna().tolist() == [False, True]
+    groups = pairs.filter(like="group").astype("str").fillna("")
+    assert groups.to_numpy().tolist() == [bands[:2], [bands[2], ""]]
     np.testing.assert_equal(pairs.filter(like="quality").to_numpy(), [[0.4, 80], [np.nan, 90]])
     for wrong, message in (({"quality": ["q"]}, "quality 'q'"), ({"bins": {"ag": [1]}}, "'age'")):
         with pytest.raises(FaceparityError, match=message):

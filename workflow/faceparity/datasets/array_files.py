@@ -1,5 +1,6 @@
 """Embeddings in NumPy's files. Nothing in them is unpickled."""
 
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ def _load(path: Path, file: Path) -> Arrays:
         with np.load(file, allow_pickle=False) as loaded:
             return {key: np.asarray(loaded[key]) for key in loaded}
     except (ValueError, MemoryError) as error:
-        if "object" not in str(error).lower():
+        if not re.search("Object arrays|Python objects", str(error)):
             raise FaceparityError(f"{path} is damaged, or is not NumPy's own format.") from error
         raise FaceparityError(
             f"{path} holds Python objects, which could run code. Save the embeddings as one "

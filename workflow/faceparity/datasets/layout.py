@@ -122,7 +122,8 @@ def find_layout(
 
 
 def _is_data(cells: Sequence[str]) -> bool:
-    if len(cells) > 4 and _counts_up(cells[1:]):  # the numbers of an embedding's dimensions
+    numbers = {int(cell) for cell in cells[1:] if re.fullmatch("[0-9]{1,9}", cell)}
+    if len(numbers) > 4 and max(numbers) <= 2 * len(numbers):  # of an embedding's dimensions
         return False
     return (
         any(NUMBER.fullmatch(cell) or cell.lower().endswith(IMAGE_ENDINGS) for cell in cells)

@@ -20,8 +20,8 @@ BOB = ("bio_ref_", "probe_")
 BOB_BOOKKEEPING = ("key", "template_id", "reference_id", "path", "id", "attack_type")
 COLUMN_FILES = {4: ["id1", "id2", "probe", "score"], 5: ["id1", "model", "id2", "probe", "score"]}
 ATTACK = re.compile(r"(probe_|bio_ref_)?(attack[_ ]type|is_attack|is_spoof)", re.I)
-NO_ATTACK = (*NOT_A_NUMBER, "none", "-", "0", "false", "no", "real", "live", "licit", "genuine")
-NO_ATTACK += ("impostor", "bonafide", "bona fide", "bona-fide", "bona_fide")
+NO_ATTACK = {*NOT_A_NUMBER, "none", "-", "0", "0.0", "false", "no", "real", "live", "licit"}
+NO_ATTACK |= {"genuine", "impostor", "bonafide", "bona fide", "bona-fide", "bona_fide"}
 SAMPLE_ROWS = 10_000
 
 

@@ -93,9 +93,10 @@ def _photographs(folder: Path, table: Path | None) -> tuple[list[str], list[str]
 def _subfolders(names: Sequence[str], people: UserTable | None = None) -> pd.Series:
     """Each photograph's folder at the people's depth: the one with the most names from the table,
     or else the first at which the photographs part."""
-    folders = pd.DataFrame([name.split("/")[:-1] for name in names], dtype="str")
-    if folders.empty:
-        return pd.Series(index=range(len(names)), dtype="str")
+    parents = pd.Series([name.rpartition("/")[0] or None for name in names], dtype="str")
+    if parents.isna().all():
+        return parents
+    folders = parents.str.split("/", expand=True)
     depth = next((d for d in folders if folders[d].nunique() > 1), folders.columns[-1])
     if people:
         listed = set(map(_loosely, people.text("identity")))

@@ -134,13 +134,14 @@ def _dimensions(table: UserTable) -> list[str]:
     for name in table.frame:
         if found := DIMENSION.fullmatch(name):
             series[found["prefix"].casefold()].append((int(found["number"]), name))
-    longest, *others = [*sorted(map(sorted, series.values()), key=len, reverse=True), []]
+    ranked = sorted((sorted(columns) for columns in series.values()), key=len, reverse=True)
+    longest, rival = (*ranked, [], [])[:2]
     if len(longest) < 2:
         table.column("embedding")
-    if 2 * len(others[0]) > len(longest):
+    if 2 * len(rival) > len(longest):
         raise FaceparityError(
             f"{table.path}: the dimensions could be the columns from {longest[0][1]!r} on, or "
-            f"those from {others[0][0][1]!r} on. Remove the ones that are not."
+            f"those from {rival[0][1]!r} on. Remove the ones that are not."
         )
     start = min(longest[0][0], 2)  # the names may take up column 1
     for expected, (number, name) in enumerate(longest, start):

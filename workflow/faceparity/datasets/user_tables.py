@@ -17,7 +17,7 @@ from faceparity.errors import FaceparityError
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
 GENUINE = ("1", "1.0", "1,0", "+1", "true", "genuine", "same", "yes", "mated", "match")
 MINUS_ONE = ("-1", "-1.0", "-1,0", "\N{MINUS SIGN}1")
-IMPOSTOR = ("0", "0.0", "0,0", "false", "impostor", "imposter", "different", "no", *MINUS_ONE)
+IMPOSTOR: tuple[str, ...] = ("0", "0.0", "0,0", "false", "impostor", "imposter", "different", "no", *MINUS_ONE)
 IMPOSTOR += ("non-mated", "nonmated", "non-match", "nonmatch", "mismatch")
 SHOWN_COLUMNS = 30
 
