@@ -5,11 +5,14 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import cross_val_predict
 
 from faceparity import Calibrator, FaceparityError
 from faceparity.calibration.cohort import Cohort
+from faceparity.calibration.clustering import assign
 from faceparity.config.registry import METHODS
+from faceparity.metrics.similarity import unit_length
 from helpers import REPOSITORY, comparisons, faceparity, held_out, synthetic_people, write_synthetic
 from test_methods import QUICK
 
@@ -48,20 +51,72 @@ def test_a_reloaded_calibrator_predicts_identically_and_keeps_its_target(method,
 
 
 @pytest.mark.filterwarnings("ignore:.*match a person")
-@pytest.mark.parametrize("method", ["baseline", "oracle", "asnorm", "cohortcal"])
+@pytest.mark.parametrize("method", METHODS)
 def test_it_predicts_what_cross_validation_measured(method):
-    result, _ = held_out(method, DATA)
-    expected = result.predictions[result.variant()].probability[NEW]
-    # The inner folds of cohortcal depend on how the people are numbered.
-    tolerance = 0.1 if method == "cohortcal" else 1e-6
-    np.testing.assert_allclose(
-        fitted(method).predict_proba(ROWS[NEW], **given(NEW))[:, 1], expected, atol=tolerance
+    calibrator, clusters = fitted(method), None
+    if METHODS[method].clustering:
+        clusters = assign(unit_length(VECTORS), calibrator.centres_, calibrator.components_)
+    data = comparisons(IMAGES, PAIRS, VECTORS, clusters)
+    data.scored["tested"] = NEW
+    result, _ = held_out(method, data, **QUICK.get(method, {}))
+    expected = result.predictions[result.variant(target_fpr=0.01)].probability
+    found = calibrator.predict_proba(ROWS[NEW], **given(NEW))[:, 1]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*match a person")
+@pytest.mark.parametrize("method", METHODS)
+def test_it_needs_what_it_says_and_nothing_else(method):
+    distances = 10 - 7 * DATA.scored.score.to_numpy() ** 3
+    groups = {"site": given(~NEW)["groups"]}
+    calibrator = Calibrator(method, target_fmr=0.01, distance=True, settings=QUICK.get(method))
+    calibrator.fit(
+        ROWS[~NEW], LABELS[~NEW], **given(~NEW) | {"groups": groups}, scores=distances[~NEW]
+    )
+    assert calibrator.attribute_ == ("site" if method in ("oracle", "gst") else None)
+    least = {"X": distances[NEW]}
+    if calibrator.needs_embeddings:
+        with pytest.raises(FaceparityError, match="it needs embeddings"):
+            calibrator.predict(**least)
+        least = {"X": ROWS[NEW], "embeddings": VECTORS}
+        least["scores"] = distances[NEW] if calibrator.needs_scores else None
+    if calibrator.attribute_:
+        least["groups"] = {"other": np.full(NEW.sum(), "x"), "site": given(NEW)["groups"]}
+    np.testing.assert_array_equal(
+        calibrator.decision_function(**least),
+        calibrator.decision_function(ROWS[NEW], scores=distances[NEW], **given(NEW)),
     )
 
 
-def test_cohort_statistics_leave_both_people_out():
+def test_a_failed_fit_leaves_the_calibrator_as_it_was():
+    calibrator = fitted("cohortcal")
+    before = dict(vars(calibrator))
+    with pytest.raises(FaceparityError, match="needs 50 people"):
+        calibrator.fit(ROWS[NEW], LABELS[NEW], **given(NEW) | {"embeddings": VECTORS[:, :8]})
+    assert vars(calibrator).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(calibrator).items())
+
+
+def test_it_is_a_scikit_learn_classifier(tmp_path):
+    fitted("erase").save(tmp_path / "saved")
+    loaded = Calibrator.load(tmp_path / "saved")
+    assert is_classifier(loaded)
+    assert loaded.classes_.tolist() == [0, 1]
+    assert clone(loaded).get_params() == loaded.get_params()
+    assert not hasattr(clone(loaded), "classes_")
+    calibrator, scores = Calibrator("baseline", target_fmr=0.01), DATA.scored.score.to_numpy()
+    folds = [(np.flatnonzero(rows), np.flatnonzero(~rows)) for rows in (NEW, ~NEW)]
+    found = cross_val_predict(calibrator, scores, LABELS, cv=folds, method="predict_proba")
+    expected = calibrator.fit(scores[~NEW], LABELS[~NEW]).predict_proba(scores[NEW])
+    np.testing.assert_array_equal(found[NEW], expected)
+
+
+@pytest.mark.parametrize("most_people", [None, 60])
+def test_cohort_statistics_leave_both_people_out(most_people, monkeypatch):
+    monkeypatch.setattr("faceparity.calibration.cohort.IMAGES_AT_ONCE", 100)
     pairs = DATA.pairs().take(np.arange(0, len(PAIRS), 37))
-    cohort = Cohort.of(pairs)
+    cohort = Cohort.of(pairs, most_people=most_people)
+    assert most_people in (None, len(cohort.people))
     unit = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
     found, person = cohort.statistics(pairs, [5, 500], 30)[1], pairs.images.identity
     for row, (other, own) in enumerate(zip(pairs.first, pairs.second, strict=True)):

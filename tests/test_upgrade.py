@@ -1,11 +1,14 @@
-"""A folder that version 1 built keeps its costly results."""
+"""A folder that version 1 built keeps its costly results, and its calibrators their answers."""
 
 import os
 import tarfile
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from faceparity import Calibrator
+from faceparity.calibration.export.writing import export
 from helpers import REPOSITORY, change_config, faceparity, pending
 
 COSTLY = ["detect", "pack", "train", "embed"]
@@ -84,3 +87,27 @@ def test_nothing_is_adopted_that_does_not_match(folder, change, expected):
     change(folder)
     jobs = pending(folder)
     assert [jobs[stage] for stage in COSTLY] == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*match a person")
+@pytest.mark.parametrize(
+    "name",
+    ["baseline", "oracle", "gst", "fsn", "faircal", "asnorm", "cohortcal", "cohortcal-scores"],
+)
+def test_a_calibrator_of_version_1_gives_its_old_answers(name, tmp_path):
+    with tarfile.open(REPOSITORY / "tests/data/version-1-calibrators.tar.xz") as stored:
+        stored.extractall(tmp_path, filter="data")
+    answers = np.load(tmp_path / "answers.npz")
+    given = {key: answers[key] for key in ("X", "embeddings", "identities", "groups")}
+    given["scores"] = answers["scores"] if name.endswith("scores") else None
+    earlier = Calibrator.load(tmp_path / f"{name}.safetensors")
+    earlier.save(tmp_path / "again")
+    for calibrator in (earlier, Calibrator.load(tmp_path / "again")):
+        score, probability, match = answers[name]
+        np.testing.assert_allclose(calibrator.decision_function(**given), score, atol=1e-4)
+        np.testing.assert_allclose(calibrator.predict_proba(**given)[:, 1], probability, atol=1e-5)
+        np.testing.assert_array_equal(calibrator.predict(**given), match)
+        assert calibrator.needs_embeddings
+        assert calibrator.needs_scores == name.endswith("scores")
+    if earlier.method in ("baseline", "faircal", "cohortcal"):
+        assert export(earlier, tmp_path / "graph").difference < 1e-4

@@ -15,7 +15,7 @@ from faceparity.arrays import Bools, Floats, Ints
 from faceparity.calibration import mixture
 from faceparity.calibration.beta import COSINE, are_cosines, range_of
 from faceparity.calibration.clustering import Clustering, assign, fit_clusters
-from faceparity.calibration.cohort import STRANGER_SHARE
+from faceparity.calibration.cohort import IMAGES_AT_ONCE, STRANGER_SHARE
 from faceparity.calibration.given import BAD_EMBEDDING, GivenPairs, Groups, checked_embeddings
 from faceparity.calibration.guard import EmbeddingProfile, ScoreProfile
 from faceparity.calibration.maps import MapFitter, has_both_classes
@@ -244,7 +244,11 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not vectors.any(axis=1).all():
             raise FaceparityError(BAD_EMBEDDING)
         self._check_input(vectors, None, allow_mismatch)
-        return self.method_.erasure.transform(vectors).astype(np.float32)
+        erased = np.empty_like(vectors)
+        for start in range(0, len(vectors), IMAGES_AT_ONCE):
+            part = slice(start, start + IMAGES_AT_ONCE)
+            erased[part] = self.method_.erasure.transform(vectors[part])
+        return erased
 
     def save(self, path: str | Path) -> None:
         """Write the fitted calibrator to the file `path`."""

@@ -49,7 +49,7 @@ class Value:
 
 @dataclass
 class Graph:
-    """Takes and gives float32, and works in float64: a FairCal threshold can lie within 1e-5 of 1."""
+    """Takes and gives float32, but works in float64, as a FairCal threshold can be very near 1."""
 
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: dict[tuple[Any, ...], TensorProto] = field(default_factory=dict)

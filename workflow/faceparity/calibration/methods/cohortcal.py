@@ -20,7 +20,7 @@ from faceparity.metrics.predictions import Prediction
 from faceparity.metrics.similarity import cosines, dot_products
 
 TOPS, SPREAD = (5, 30, 200), 100
-MOST_PEOPLE = 1000
+MOST_PEOPLE = 2500
 DIRECTIONS = 128
 RIDGE, DIRECTION_RIDGE = 1e-4, 10.0
 DECOY_SHARE, DECOY_TAIL = 0.003, 0.02

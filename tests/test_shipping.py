@@ -1,0 +1,204 @@
+"""The guard, the held-out rates, new embeddings and ONNX graphs."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from scipy.stats import ortho_group
+
+from faceparity import Calibrator, FaceparityError
+from faceparity.calibration.export import methods
+from faceparity.calibration.export.writing import export
+from faceparity.calibration.held_out import held_out_rates
+from faceparity.calibration.splits import inner_splits
+from faceparity.datasets.precomputed import read_precomputed
+from helpers import faceparity, write_synthetic
+from test_calibrator import DATA, IMAGES, LABELS, NEW, PAIRS, ROWS, VECTORS, fitted, given
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*match a person")
+COSINES = DATA.scored.score.to_numpy()
+PEOPLE = tuple(IMAGES.identity.factorize()[0][ROWS].T)
+
+
+def model(seed):
+    """Like a real model's, these embeddings use only some of their directions."""
+    return VECTORS @ ortho_group.rvs(24, random_state=seed)[:16]
+
+
+@pytest.mark.parametrize("method", ["baseline", "faircal", "cohortcal", "erase"])
+def test_another_models_embeddings_are_refused_unless_allowed(method, tmp_path):
+    calibrator = Calibrator(method, target_fmr=0.01)
+    calibrator.fit(ROWS[~NEW], LABELS[~NEW], **given(~NEW) | {"embeddings": model(0)})
+    calibrator.save(tmp_path / "saved")
+    calibrator = Calibrator.load(tmp_path / "saved")
+    half_of_each = np.where(np.arange(len(VECTORS))[:, None] % 2, model(0), model(1))
+    for rows, vectors in ((ROWS[NEW], model(1)), (ROWS[:1], model(1)), (ROWS[NEW], half_of_each)):
+        with pytest.raises(FaceparityError, match="does not look like .* --allow-mismatch"):
+            calibrator.predict(rows, embeddings=vectors)
+    with pytest.warns(UserWarning, match="does not look like"):
+        calibrator.predict(ROWS[NEW], embeddings=model(1), allow_mismatch=True)
+
+
+def test_a_new_population_and_single_pairs_pass():
+    sites, vectors = IMAGES.site.to_numpy()[ROWS], model(0)
+    seen, unseen = (sites != "c").all(axis=1), (sites == "c").all(axis=1)
+    by_embeddings = Calibrator("baseline", target_fmr=0.01)
+    by_embeddings.fit(ROWS[seen], LABELS[seen], embeddings=vectors)
+    by_scores = Calibrator("baseline", target_fmr=0.01).fit(COSINES[seen], LABELS[seen])
+    batches = [unseen, unseen & (LABELS == 1), *np.flatnonzero(unseen)[::20, None]]
+    for rows in batches:
+        expected = COSINES[rows] >= by_scores.threshold_
+        np.testing.assert_array_equal(by_scores.predict(COSINES[rows]), expected)
+        np.testing.assert_array_equal(
+            by_embeddings.predict(ROWS[rows], embeddings=vectors), expected
+        )
+
+
+@pytest.mark.parametrize("distance", [False, True])
+@pytest.mark.parametrize(("slope", "shift"), [(100, 0), (0.01, 0), (-1, 0), (-1, 1), (0.5, 0.5)])
+def test_scores_on_another_scale_are_refused(slope, shift, distance):
+    random = np.random.default_rng(0)
+    labels = random.random((2, 5000)) < 0.1
+    old, new = random.normal(np.where(labels, 0.6, 0.1), 0.1)
+    old, new = (1 - old, 1 - new) if distance else (old, new)
+    calibrator = Calibrator("baseline", target_fmr=0.01, distance=distance).fit(old, labels[0])
+    assert calibrator.predict(new)[labels[1]].mean() > 0.98
+    assert calibrator.predict([0.0 if distance else 1.0]).all()
+    with pytest.raises(FaceparityError, match="does not look like .* the scores have another"):
+        calibrator.predict(slope * new + shift)
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_inner_splits_share_no_person_and_keep_separate_circles_whole(joined):
+    first, second, labels = *PEOPLE, LABELS == 1
+    if joined:
+        second = np.where(labels, second, (second + 3) % 120)
+        labels = first == second
+    splits = inner_splits(first, second, labels, 3, seed=0)
+    for seen, test in splits:
+        assert not {*first[seen], *second[seen]} & {*first[test], *second[test]}
+        assert 0.15 < test[labels].mean() < 0.45
+    times_tested = np.sum([test for _, test in splits], axis=0)
+    assert (times_tested[labels] == 1).all()
+    assert (times_tested == 1).all() != joined
+
+
+def test_held_out_rates_are_counted_on_people_left_out():
+    labels, calibrator = LABELS == 1, Calibrator("baseline", target_fmr=0.01)
+    wrong = np.zeros(len(labels), bool)
+    for seen, test in inner_splits(*PEOPLE, labels, 3, seed=0):
+        impostors = np.sort(COSINES[seen & ~labels])[::-1]
+        wrong[test] = (COSINES[test] > impostors[len(impostors) // 100]) != labels[test]
+    fmr, fnmr = held_out_rates(calibrator, labels, PEOPLE, {"X": COSINES})
+    assert (fmr.pairs, fnmr.pairs) == ((~labels).sum(), labels.sum())
+    # Any threshold between two fitted scores would do, so a pair or two may differ.
+    assert fmr.errors == pytest.approx(wrong[~labels].sum(), abs=2)
+    assert fnmr.errors == pytest.approx(wrong[labels].sum(), abs=2)
+
+
+def run_graph(path, **feed):
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    feed = {name: np.float32(values) for name, values in feed.items()}
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, feed), strict=True))
+
+
+@pytest.mark.parametrize("scores", [None, "similarity", "distance"])
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [(m, {}) for m in ("baseline", "faircal", "cohortcal", "erase", "auto")]
+    + [("erase", {"match_covariance": True})],
+)
+def test_a_graph_gives_the_calibrators_answers(method, settings, scores, tmp_path):
+    # Rounded, so that some scores equal the threshold.
+    values = {"similarity": 0.7 * (50 * COSINES).round(), "distance": (1 - COSINES).round(2)}
+    old, new = (values[scores][rows] if scores else None for rows in (~NEW, NEW))
+    calibrator = Calibrator(
+        method, target_fmr=0.01, distance=scores == "distance", settings=settings
+    )
+    calibrator.fit(ROWS[~NEW], LABELS[~NEW], scores=old, **given(~NEW))
+    inputs = export(calibrator, tmp_path / "graph").inputs
+    sides = {"embedding1": VECTORS[ROWS[NEW, 0]], "embedding2": VECTORS[ROWS[NEW, 1]]}
+    feed = {name: sides.get(name, new) for name in inputs}
+    found = run_graph(tmp_path / "graph", **feed)
+    arguments = {"X": ROWS[NEW], "embeddings": VECTORS, "scores": new}
+    np.testing.assert_allclose(found["score"], calibrator.decision_function(**arguments), atol=1e-3)
+    expected = calibrator.predict_proba(**arguments)[:, 1]
+    np.testing.assert_allclose(found["probability"], expected, atol=1e-4)
+    np.testing.assert_array_equal(found["match"], calibrator.predict(**arguments))
+    if method == "erase":
+        erased = calibrator.transform(sides["embedding2"])
+        np.testing.assert_allclose(found["new_embedding2"], erased, atol=1e-6)
+    for name in inputs:
+        for broken in (np.nan, 0) if name in sides else (np.nan,):
+            assert not run_graph(tmp_path / "graph", **feed | {name: broken * feed[name]})[
+                "match"
+            ].any()
+
+
+def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
+    right = methods.EXPORTERS["baseline"]
+
+    def wrong(*arguments):
+        result = right(*arguments)
+        return replace(result, probability=result.probability * 0.99)
+
+    monkeypatch.setitem(methods.EXPORTERS, "baseline", wrong)
+    with pytest.raises(FaceparityError, match="disagrees"):
+        export(fitted("baseline"), tmp_path / "graph")
+    with pytest.raises(FaceparityError, match="fsn cannot be exported"):
+        export(fitted("fsn"), tmp_path / "graph")
+    assert not any(tmp_path.iterdir())
+
+
+def test_only_erasure_makes_new_embeddings():
+    with pytest.raises(FaceparityError, match="This calibrator uses faircal"):
+        fitted("faircal").transform(VECTORS)
+    with pytest.raises(FaceparityError, match="all zeros"):
+        fitted("erase").transform(0 * VECTORS)
+
+
+def test_erase_from_the_command_line(tmp_path):
+    write_synthetic(tmp_path)
+    IMAGES.assign(side=np.where(IMAGES.index // 5 % 2, "left", "right")).to_csv(
+        tmp_path / "images.csv", index=False
+    )
+    for seed in (0, 1):
+        table = pd.DataFrame({"image": [*IMAGES.image, "lost"], "embedding": [*model(seed), None]})
+        table.to_parquet(tmp_path / f"model{seed}.parquet")
+
+    def run(command, status=0):
+        return faceparity(tmp_path, *command.split(), status=status)
+
+    said = run(
+        "fit pairs.csv --images images.csv --embeddings model0.parquet --method erase "
+        "--attributes site,side --target-fmr 0.01 --out fix"
+    )
+    threshold = Calibrator.load(tmp_path / "fix").threshold_
+    assert "Erased: site, side." in said
+    assert f"Threshold: {threshold:.6g}" in said
+    rates = dict(re.findall(r"^  (FMR|FNMR) ([\d.]+)%", said, re.M))
+    assert 0.5 < float(rates["FMR"]) < 2 < float(rates["FNMR"])
+
+    assert "1 left empty" in run("transform fix model0.parquet --out new.csv")
+    about, erased = read_precomputed(tmp_path / "new.csv")
+    assert about.problem.tolist() == [""] * len(IMAGES) + ["empty embedding"]
+    run("apply fix pairs.csv --embeddings model0.parquet --out scored.csv")
+    scored = pd.read_csv(tmp_path / "scored.csv")
+    assert scored.image1.tolist() == PAIRS.image1.tolist()
+    np.testing.assert_allclose(scored.score, erased[ROWS].prod(axis=1).sum(axis=1), atol=1e-6)
+
+    assert "does not look like" in run("transform fix model1.parquet --out other.csv", status=2)
+    assert not (tmp_path / "other.csv").exists()
+    said = run("apply fix pairs.csv --embeddings model1.parquet --out other.csv --allow-mismatch")
+    assert "Warning: This input does not look like" in said
+    assert "would replace the input" in run("export fix --out fix", status=2)
+
+
+def test_export_warns_that_a_cohort_is_biometric_data(tmp_path):
+    fitted("cohortcal").save(tmp_path / "fix")
+    assert "biometric data" in faceparity(tmp_path, "export", "fix", "--out", "fix.onnx")
+    assert (tmp_path / "fix.onnx").exists()
