@@ -86,9 +86,9 @@ def every_method(audit: Audit) -> list[Markup]:
 
 
 def _verdict_box(outcome: str | None, blocks: Iterable[Markup]) -> Markup:
-    return Markup('<div class="verdict {}"><p class="outcome"><b>{}.</b> {}</p>{}</div>').format(
-        outcome or "", LABELS[outcome], ADVICE[outcome], Markup().join(blocks)
-    )
+    return Markup(
+        '<div class="verdict {}"><p class="outcome"><strong>{}.</strong> {}</p>{}</div>'
+    ).format(outcome or "", LABELS[outcome], ADVICE[outcome], Markup().join(blocks))
 
 
 def _not_judged(what: str) -> Markup:
