@@ -42,6 +42,10 @@ def image_table(key: str) -> Callable:
     return untracked(lambda wildcards: data.image_tables(wildcards.dataset).get(key, ""))
 
 
+def columns_of_dataset(wildcards: Wildcards) -> list[str]:
+    return [f"{ours}={theirs}" for ours, theirs in data.entry(wildcards.dataset).columns.items()]
+
+
 def root_of_tables(wildcards: Wildcards, input: InputFiles) -> str | Path:
     is_drawn = data.entry(wildcards.dataset).drawn and input.get("folder")
     return input.folder if is_drawn else data.root(wildcards.dataset)
@@ -244,6 +248,30 @@ def of_each_run(pattern: str) -> InputFunction:
     return lambda wildcards: [
         file_of(pattern, run._asdict()) for run in study_of(wildcards.study).runs
     ]
+
+
+def saved_calibrator(wildcards: Wildcards) -> Files:
+    with exit_on_error():
+        return users_file(study_of(wildcards.study).saved_calibrator)
+
+
+def embeddings_to_calibrate(wildcards: Wildcards) -> list[str]:
+    return embeddings_of_run(wildcards) if saved_calibrator(wildcards) else []
+
+
+def faces_of_run(wildcards: Wildcards) -> list[str]:
+    is_detected = study_of(wildcards.study).chosen_face(Run(**wildcards))
+    return faces_of(wildcards.dataset) if is_detected else []
+
+
+def scores_of_each_model(wildcards: Wildcards) -> list[str]:
+    runs = study_of(wildcards.study).runs_on(wildcards.dataset)
+    return [file_of(rules.score.output.scores, run._asdict()) for run in runs]
+
+
+def comparisons_of_study(wildcards: Wildcards) -> list[str]:
+    datasets = study_of(wildcards.study).compared
+    return expand(rules.compare_models.output.table, study=wildcards.study, dataset=datasets)
 
 
 # DebFace
