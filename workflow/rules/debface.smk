@@ -3,6 +3,7 @@ rule assemble:
     input:
         labels=labels_of_part,
         trained_on=images_trained_on,
+        histories=histories_of_split,
         changed=when_changed("assemble"),
     output:
         pool=STUDIES / "{study}/pools/{part}.parquet",
@@ -18,7 +19,32 @@ rule assemble:
         settings=settings_of("assemble"),
     shell:
         "{params.command} --labels {input.labels:q} --trained-on {input.trained_on:q}"
-        " --out {output.pool:q} --log {log:q} --settings {params.settings:q}"
+        " --histories {input.histories:q} --out {output.pool:q} --log {log:q}"
+        " --settings {params.settings:q}"
+
+
+rule fit_erasure:
+    """This project's extension: an erasure of the attributes from BaseFace's features."""
+    input:
+        labels=lambda wildcards: files_of_labels(study_of(wildcards.study).parts["erasure"].labels),
+        embeddings=embeddings_of_part("erasure"),
+        pools=pools_tested,
+        benchmarks=images_of_benchmarks,
+        changed=when_changed("fit_erasure"),
+    output:
+        erasure=STUDIES / "{study}/erasure.parquet",
+    log:
+        LOGS / "fit_erasure/{study}.log",
+    resources:
+        mem_mb=8000,
+        runtime=60,
+    params:
+        command=command_of("fit_erasure"),
+        settings=settings_of("fit_erasure"),
+    shell:
+        "{params.command} --labels {input.labels:q} --embeddings {input.embeddings:q}"
+        " --pools {input.pools:q} --benchmarks {input.benchmarks:q} --out {output.erasure:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule compare_cohorts:
@@ -26,6 +52,7 @@ rule compare_cohorts:
     input:
         pool=pool_of("test"),
         embeddings=embeddings_of_part("test"),
+        erasure=erasure_for("test"),
         changed=when_changed("compare_cohorts"),
     output:
         cohorts=STUDIES / "{study}/cohorts.parquet",
@@ -41,8 +68,9 @@ rule compare_cohorts:
         settings=settings_of("compare_cohorts"),
     shell:
         "{params.command} --pool {input.pool:q} --embeddings {input.embeddings:q}"
-        " --out-cohorts {output.cohorts:q} --out-false-accepts {output.false_accepts:q}"
-        " --out-impostors {output.impostors:q} --log {log:q} --settings {params.settings:q}"
+        " --erasure {input.erasure:q} --out-cohorts {output.cohorts:q}"
+        " --out-false-accepts {output.false_accepts:q} --out-impostors {output.impostors:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule estimate:
@@ -71,6 +99,7 @@ rule probe:
     input:
         pool=pool_of("probes"),
         embeddings=embeddings_of_part("probes"),
+        erasure=erasure_for("probes"),
         changed=when_changed("probe"),
     output:
         table=STUDIES / "{study}/probes.parquet",
@@ -84,7 +113,8 @@ rule probe:
         settings=settings_of("probe"),
     shell:
         "{params.command} --pool {input.pool:q} --embeddings {input.embeddings:q}"
-        " --out {output.table:q} --log {log:q} --settings {params.settings:q}"
+        " --erasure {input.erasure:q} --out {output.table:q} --log {log:q}"
+        " --settings {params.settings:q}"
 
 
 rule run_benchmark:
@@ -93,6 +123,7 @@ rule run_benchmark:
         images=table_of_benchmark(rules.read_dataset.output.images),
         pairs=table_of_benchmark(rules.read_dataset.output.pairs),
         embeddings=embeddings_of_benchmark,
+        erasure=lambda wildcards: erasure_for(wildcards.benchmark)(wildcards),
         changed=when_changed("run_benchmark"),
     output:
         table=STUDIES / "{study}/benchmarks/{benchmark}.parquet",
@@ -108,8 +139,8 @@ rule run_benchmark:
         settings=settings_of("run_benchmark"),
     shell:
         "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
-        " --embeddings {input.embeddings:q} --out {output.table:q} --log {log:q}"
-        " --settings {params.settings:q}"
+        " --embeddings {input.embeddings:q} --erasure {input.erasure:q} --out {output.table:q}"
+        " --log {log:q} --settings {params.settings:q}"
 
 
 rule decode:

@@ -261,6 +261,32 @@ def pool_of(part: str) -> InputFunction:
     return lambda wildcards: file_of(rules.assemble.output.pool, wildcards, part=part)
 
 
+def histories_of_split(wildcards: Wildcards) -> list[str]:
+    """They say who was held out."""
+    study = study_of(wildcards.study)
+    trainings = study.compared_trainings if study.split else []
+    return expand(rules.train.output.history, training=trainings)
+
+
+def pools_tested(wildcards: Wildcards) -> list[str]:
+    parts = [part for part in ("test", "probes") if part in study_of(wildcards.study).parts]
+    return [pool_of(part)(wildcards) for part in parts]
+
+
+def images_of_benchmarks(wildcards: Wildcards) -> list[str]:
+    study = study_of(wildcards.study)
+    datasets = [study.parts[benchmark].datasets[0] for benchmark in study.benchmarks]
+    return expand(rules.read_dataset.output.images, dataset=datasets)
+
+
+def erasure_for(part: str) -> InputFunction:
+    def files(wildcards: Wildcards) -> Files:
+        erases = study_of(wildcards.study).erases(part)
+        return file_of(rules.fit_erasure.output.erasure, study=wildcards.study) if erases else []
+
+    return files
+
+
 def embeddings_of_part(part: str) -> InputFunction:
     return lambda wildcards: shards_of(study_of(wildcards.study).parts[part].embeddings)
 

@@ -30,6 +30,8 @@ FIGURES = {
     "figure_s2": ("impostors", "test"),
 }
 """Each one's kind, and the part of the study that it shows."""
+UNNAMED = "The study names no"
+"""Starts the message about a part that was left out by choice."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Part:
 
 
 class DebFaceStudy:
-    """`parts` has those of `test`, `probes`, `estimation`, `decoders` and the benchmarks that
-    can be built, and `lacking` says what each goes without."""
+    """`parts` has those of `test`, `probes`, `estimation`, `decoders`, `erasure` and the
+    benchmarks that can be built, and `lacking` says what each goes without."""
 
     def __init__(self, name: str, settings: Settings, models: Models) -> None:
         self.name, self.settings, self.models, self.data = name, settings, models, models.data
@@ -53,6 +55,9 @@ class DebFaceStudy:
         self.lacking: dict[str, list[str]] = {}
         compared = self._usable("compared", COMPARED, settings.models)
         labellers = self._usable("labellers", settings.attributes, settings.labellers, "labeller")
+        self.compared_trainings = list(self._trainings_of(compared).values())
+        self.trained_on = self._training_sets(self.compared_trainings)
+        self.split = self._split_datasets()
         if compared:
             self._add("test", compared, settings.test, labellers)
             self._add(
@@ -68,8 +73,10 @@ class DebFaceStudy:
         if not ("test" in self.parts or self.benchmarks):
             raise NoData((self.lacking.get("compared") or self.lacking["test"])[0])
         self._add_decoders(compared)
+        self._add_erasure(compared, labellers)
 
-        self.skipped = list(dict.fromkeys(m for found in self.lacking.values() for m in found))
+        lacks = dict.fromkeys(message for found in self.lacking.values() for message in found)
+        self.skipped = [message for message in lacks if not message.startswith(UNNAMED)]
         self.embeddings = [e for part in self.parts.values() for e in part.embeddings]
         self.embeddings += [e for labels in self._labels() for e in models.logits(labels)]
         for embeddings in self.embeddings:
@@ -77,7 +84,6 @@ class DebFaceStudy:
         used = [e.model for e in self.embeddings] + list(labellers.values())
         self.trainings = models.trainings_behind(list(dict.fromkeys(used)))
         self.labellers = self._trainings_of(labellers)
-        self.trained_on = self._training_sets(self._trainings_of(compared).values())
         tested_on = {dataset for part in self.parts.values() for dataset in part.datasets}
         self.datasets = sorted(tested_on | set(self._training_sets(self.trainings)))
         self.about = {
@@ -101,6 +107,36 @@ class DebFaceStudy:
     def _training_sets(self, trainings: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(d for name in trainings for d in self.models.training_sets(name)))
 
+    def _split_datasets(self) -> list[str]:
+        """Those of which only the people held out of training are tested."""
+        trainings = {name: self.models.training(name) for name in self.compared_trainings}
+        split = self._training_sets(name for name in trainings if trainings[name].holdout)
+        for dataset in split:
+            for name, training in trainings.items():
+                if dataset in training.dataset and not training.holdout:
+                    raise FaceparityError(
+                        f"{name} trains on all of {dataset}, which leaves nobody to test. Give it "
+                        "the other model's `holdout`."
+                    )
+            if dataset in self.settings.benchmarks.values():
+                raise FaceparityError(
+                    f"A benchmark tests all of {dataset}, and the models train on a part of it. "
+                    "Remove it from `benchmarks`."
+                )
+            self._require_labels(dataset)
+        return split
+
+    def _require_labels(self, dataset: str) -> None:
+        """Before anything is downloaded or embedded."""
+        entry, form = self.data.entry(dataset), self.data.format(dataset)
+        may_have_labels = entry.people or entry.attributes or form.labels or entry.format == "table"
+        if not (may_have_labels or self.settings.labellers):
+            raise FaceparityError(
+                f"{dataset} has no labels. Name a table with the columns identity, "
+                f"{', '.join(self.settings.attributes)}: "
+                f"`datasets: {{{dataset}: {{people: people.csv}}}}`."
+            )
+
     def _lack(self, part: str, message: str) -> None:
         self.lacking.setdefault(part, []).append(message)
 
@@ -112,7 +148,7 @@ class DebFaceStudy:
         for role in wanted:
             try:
                 if role not in named:
-                    raise NoData(f"The study names no {what} for {role}.")
+                    raise NoData(f"{UNNAMED} {what} for {role}.")
                 if training := self.models.entry(named[role]).training:
                     self.models.training_settings(training)
                 found[role] = named[role]
@@ -130,12 +166,12 @@ class DebFaceStudy:
     ) -> None:
         present = []
         for dataset in dict.fromkeys(datasets):
-            if self.data.is_on_disk(dataset):
+            if self.data.is_on_disk(dataset) or dataset in self.trained_on:
                 present.append(dataset)
             else:
                 self._lack(part, self.data.absence(dataset))
         if not datasets:
-            self._lack(part, "The study names no data set for it.")
+            self._lack(part, f"{UNNAMED} data set for {part}.")
         if present and models:
             embeddings = [
                 self.models.embeddings(dataset, model, output=output)
@@ -149,7 +185,7 @@ class DebFaceStudy:
     def _add_benchmark(self, name: str) -> None:
         formats, roles = BENCHMARKS[name]
         named = [dataset for key, dataset in self.settings.benchmarks.items() if key == name]
-        self._add(name, self._usable(name, roles, self.settings.models), named)
+        self._add(name, self._usable(name, roles if named else (), self.settings.models), named)
         if name in self.parts and self.data.entry(named[0]).format not in formats:
             raise FaceparityError(
                 f"The benchmark {name} needs a data set of the format {' or '.join(formats)}."
@@ -160,10 +196,25 @@ class DebFaceStudy:
         if "test" not in self.parts or not models:
             return
         datasets = self.parts["test"].datasets
-        if bare := [dataset for dataset in datasets if not self.data.origin(dataset)]:
+        if not self.settings.decoders.steps:
+            self._lack("decoders", f"{UNNAMED} training steps for the decoders.")
+        elif bare := [dataset for dataset in datasets if not self.data.origin(dataset)]:
             self._lack("decoders", f"{bare[0]} has no images on disk.")
         else:
             self._add("decoders", models, datasets, output="features")
+
+    def _add_erasure(self, compared: dict[str, str], labellers: dict[str, str]) -> None:
+        if "test" not in self.parts or "baseface" not in compared:
+            return
+        baseface, datasets = {"baseface": compared["baseface"]}, self.settings.erasure
+        if datasets is None:
+            datasets = self._training_sets(self._trainings_of(baseface).values()) or self.split
+        benchmarks = self.settings.benchmarks.values()
+        self._add("erasure", baseface, [d for d in datasets if d not in benchmarks], labellers)
+
+    def erases(self, part: str) -> bool:
+        """Whether BaseFace is also measured after erasure."""
+        return "erasure" in self.parts and "baseface" in self.parts[part].roles
 
     def analysis(self, part: str) -> dict[str, Any]:
         """The settings that every job on a part has."""

@@ -111,6 +111,23 @@ trainings:
   base-age: {<<: *base, attributes: age}
   base-race: {<<: *base, attributes: race}
 
+  # One linear layer on FaceNet, trained on half of LFW's people.
+  lfw-baseface: &linear
+    objective: baseface
+    dataset: lfw
+    holdout: 0.5
+    backbone: frozen
+    base: webface
+    dimensions: 64
+    epochs: 15
+    rate_drops: [10, 13]
+    batch_size: 128
+    learning_rate: 0.05
+    weight_decay: 0.01
+    scale: 16
+    margin: 0.2
+  lfw-debface: {<<: *linear, objective: debface, attributes: [gender, race]}
+
   demo-a: &small
     objective: baseface
     dataset: demo-ms1mv2
@@ -189,6 +206,13 @@ studies:
     probes: [cacd, agedb, imfdb, imdb, utkface, afad, aaf, rfw, pcso]
     people_limit: {deepglint: 2000} # the paper does not give the size of its subset
     benchmarks: {rfw: rfw, lfw: lfw, ijba: ijba, ijbc: ijbc, cacd_vs: cacd-vs, fgnet: fgnet}
+  debface-lfw: # needs `datasets: {lfw: {people: FILE}}`
+    kind: debface
+    attributes: [gender, race]
+    models: {baseface: lfw-baseface, debface: lfw-debface}
+    test: [lfw]
+    probe_folds: 5
+    decoders: {steps: 0}
   demo-debface:
     kind: debface
     models:

@@ -195,9 +195,10 @@ class Models:
         return digest([self.data.tables_key(labels.dataset), list(labels.labellers), logits])
 
     def training_sets(self, name: str) -> list[str]:
-        """Those on disk, and then the one to test on."""
+        """Those on disk, or else those that can be downloaded, and then the one to test on."""
         training = self.training(name)
         datasets = [dataset for dataset in training.dataset if self.data.is_on_disk(dataset)]
+        datasets = datasets or list(filter(self.data.is_available, training.dataset))
         if not datasets:
             absent = " ".join(map(self.data.absence, training.dataset))
             raise NoData(f"{name} cannot be trained. {absent}")

@@ -154,22 +154,45 @@ class StageSettings:
         return found.settings.model_dump(include={"attributes", "people_limit"}) | {
             "datasets": found.parts[part].datasets,
             "seed": self._config.seed,
-            "fingerprints": {"labels": found.parts[part].labels, "training": found.trained_on},
+            "trained_on": found.trained_on,
+            "split": found.split,
+            "fingerprints": {"labels": found.parts[part].labels},
         }
 
-    def estimate(self, study: str, part: str = "estimation") -> Json:
+    def fit_erasure(self, study: str) -> Json:
         found = self._debface(study)
-        return found.analysis(part) | {"attributes": found.settings.attributes}
+        part = found.parts["erasure"]
+        tested = {name: other.datasets for name, other in found.parts.items()}
+        fingerprints = found.analysis("erasure")["fingerprints"]
+        return {
+            "datasets": part.datasets,
+            "attributes": found.settings.attributes,
+            "seed": self._config.seed,
+            "fingerprints": fingerprints | {"labels": part.labels, "tested": tested},
+        }
 
-    def probe(self, study: str, part: str = "probes") -> Json:
-        return self.estimate(study, part) | {"seed": self._config.seed}
+    def _comparison(self, study: str, part: str) -> Json:
+        found = self._debface(study)
+        settings = found.analysis(part)
+        settings["fingerprints"]["erasure"] = found.erases(part)
+        return settings
+
+    def estimate(self, study: str) -> Json:
+        found = self._debface(study)
+        return found.analysis("estimation") | {"attributes": found.settings.attributes}
+
+    def probe(self, study: str) -> Json:
+        own = self._debface(study).settings.model_dump(include={"attributes", "probe_folds"})
+        return self._comparison(study, "probes") | own | {"seed": self._config.seed}
 
     def compare_cohorts(self, study: str) -> Json:
-        return self.probe(study, "test") | {"max_lost_share": self._config.max_lost_share}
+        own = self._debface(study).settings.model_dump(include={"attributes"})
+        own |= self._config.model_dump(include={"seed", "max_lost_share"})
+        return self._comparison(study, "test") | own
 
     def run_benchmark(self, study: str, benchmark: str) -> Json:
         found = self._debface(study)
-        settings = found.analysis(benchmark)
+        settings = self._comparison(study, benchmark)
         settings["fingerprints"]["datasets"] = found.parts[benchmark].datasets
         limit = {"max_lost_share": self._config.max_lost_share}
         return settings | limit | {"benchmark": benchmark, "pooling": found.settings.pooling}

@@ -2,7 +2,14 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from faceparity.config.section import Names, Section
 
@@ -54,7 +61,8 @@ class Training(Section):
     balanced: bool = False
     """For a `classifier`: as many of each class in every batch."""
     holdout: float = Field(default=0, ge=0, lt=1)
-    """For a `classifier`: the share of people to test on."""
+    """The share of people to keep out of training. A `classifier` is tested on them, and so is a
+    `debface` study that names the same data set."""
     test_dataset: str | None = None
     """For a `classifier`: a data set to test on."""
     max_lost_share: float = Field(default=0.2, ge=0, le=1)
@@ -89,8 +97,8 @@ class Training(Section):
             raise ValueError(
                 "`base` is needed for a `frozen` backbone and for `demoid`, and only there"
             )
-        if self.objective != "classifier" and (self.balanced or self.holdout or self.test_dataset):
-            raise ValueError("`balanced`, `holdout` and `test_dataset` are for a `classifier`")
+        if self.objective != "classifier" and (self.balanced or self.test_dataset):
+            raise ValueError("`balanced` and `test_dataset` are for a `classifier`")
         if self.batch_size < 2 * self.processes:
             raise ValueError("`batch_size` must give each process two or more images")
         return self
@@ -98,7 +106,8 @@ class Training(Section):
 
 class Decoders(Section):
     width: int = Field(default=256, ge=8)
-    steps: PositiveInt = 20_000
+    steps: NonNegativeInt = 20_000
+    """0 leaves Figure 8 out."""
     batch_size: int = Field(default=64, ge=2)
     learning_rate: PositiveFloat = 2e-4
 
@@ -116,6 +125,11 @@ class DebFaceStudy(Section):
     """Further data sets for Figure 5."""
     probes: Names | None = None
     """The data sets whose own labels the probes use. By default, those of `test`."""
+    probe_folds: int = Field(default=1, ge=1, le=5)
+    """How many fifths of the people are tested in turn, each by probes fitted on the rest."""
+    erasure: Names | None = None
+    """The data sets on which BaseFace's erasure, this project's extension, is fitted. By default,
+    those that BaseFace was trained on. `[]` leaves it out."""
     people_limit: dict[str, PositiveInt] = {}
     """By data set, the size of a seeded subset of people to use."""
     benchmarks: dict[Benchmark, str] = {}

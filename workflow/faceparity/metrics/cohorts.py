@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats, Ints
+from faceparity.metrics.intervals import Rate, SharedPeople
 from faceparity.metrics.pairing import draw_pairs
 from faceparity.metrics.roc import NAN, Roc
 from faceparity.metrics.similarity import cosines
@@ -17,6 +18,8 @@ MIN_PEOPLE, MIN_GENUINE = 2, 50
 MIN_ESTIMATED = 10
 FALSE_ACCEPT_RATE = 0.01
 SCORE_EDGES = np.linspace(-1, 1, 81)
+REPLICATES = 500
+RATES = [rate + end for rate in ("fmr", "fnmr") for end in ("", "_low", "_high")]
 Models = Mapping[str, Floats]
 
 
@@ -33,30 +36,80 @@ def _cohorts(
             )
 
 
-def cohort_aucs(
+def cohort_measures(
     pool: pd.DataFrame, attributes: Sequence[str], models: Models, seed: int
-) -> pd.DataFrame:
-    """The AUC in percent on pairs formed within each cohort; NaN where it is too small."""
-    person, found = pool.person.factorize()[0], []
+) -> tuple[pd.DataFrame, Floats]:
+    """The AUC and error rates in percent on pairs formed within each cohort, NaN where it is too
+    small. Each model has one threshold, at which everybody's FMR is `FALSE_ACCEPT_RATE`.
+
+    Also, row for row, replicates of the AUC in which each person has a random weight.
+    """
+    person, people = pool.person.factorize()
+    weights = np.random.default_rng(seed).standard_normal((REPLICATES, len(people)), np.float32)
+    found, replicates = [], []
+    thresholds: dict[str, float] = {}
     for cohort, rows in _cohorts(pool, attributes):
         first, second = draw_pairs(person[rows], MAX_PAIRS, MAX_PAIRS, np.random.default_rng(seed))
-        labels = person[rows][first] == person[rows][second]
+        one, other = person[rows][first], person[rows][second]
+        labels = one == other
         sizes = {
             "people": len(np.unique(person[rows])),
             "genuine": labels.sum(),
             "impostors": (~labels).sum(),
         }
-        enough = sizes["people"] >= MIN_PEOPLE and sizes["genuine"] >= MIN_GENUINE
+        if sizes["people"] < MIN_PEOPLE or sizes["genuine"] < MIN_GENUINE:
+            found += [{"model": model, **cohort, **sizes} for model in models]
+            replicates += [np.full(REPLICATES, NAN)] * len(models)
+            continue
+        impostors, genuine = (SharedPeople(one[kind], other[kind]) for kind in (~labels, labels))
         for model, vectors in models.items():
-            auc = (
-                100 * Roc.of(cosines(vectors[rows], first, second), labels).auroc()
-                if enough
-                else NAN
-            )
-            found.append({"model": model, **cohort, **sizes, "auc": auc})
-    return pd.DataFrame(
-        found, columns=["model", "scope", *attributes, "people", "genuine", "impostors", "auc"]
-    )
+            scores = cosines(vectors[rows], first, second).astype(float)
+            roc = Roc.of(scores, labels)
+            if cohort["scope"] == "everybody":
+                thresholds[model] = roc.threshold_for_fpr(FALSE_ACCEPT_RATE)
+            accepted = scores >= thresholds[model]
+            measures = {"auc": 100 * roc.auroc()}
+            measures |= _percent("fmr", impostors.rate(accepted[~labels], scores[~labels]))
+            measures |= _percent("fnmr", genuine.rate(~accepted[labels], -scores[labels]))
+            found.append({"model": model, **cohort, **sizes, **measures})
+            pulls = _pulls_on_auc(scores, one, other, len(people))
+            replicates.append(measures["auc"] + 100 * (weights @ pulls.astype(np.float32)))
+    columns = ["model", "scope", *attributes, "people", "genuine", "impostors", "auc", *RATES]
+    return pd.DataFrame(found, columns=columns), np.array(replicates)
+
+
+def _percent(name: str, rate: Rate) -> dict[str, float]:
+    low, high = rate.interval()
+    return {name: 100 * rate.value, f"{name}_low": 100 * low, f"{name}_high": 100 * high}
+
+
+def _pulls_on_auc(scores: Floats, one: Ints, other: Ints, people: int) -> Floats:
+    """How far each person moves the AUC, to first order: DeLong's placements, summed by person."""
+    genuine = one == other
+    above = _share_below(scores[~genuine], scores[genuine])
+    below = 1 - _share_below(scores[genuine], scores[~genuine])
+    pulls = np.bincount(one[genuine], (above - above.mean()) / len(above), people)
+    for side in (one, other):
+        pulls += np.bincount(side[~genuine], (below - below.mean()) / len(below), people)
+    return pulls
+
+
+def _share_below(others: Floats, scores: Floats) -> Floats:
+    """A tie counts half."""
+    ordered = np.sort(others)
+    places = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")
+    return places / (2 * len(ordered))
+
+
+def biasness_errors(cohorts: pd.DataFrame, replicates: Floats) -> dict[str, dict[str, float]]:
+    """By model and scope, the standard error of its biasness less BaseFace's."""
+    measured = cohorts.dropna(subset="auc").groupby(["model", "scope"]).groups
+    spread = {key: replicates[rows].std(axis=0) for key, rows in measured.items() if len(rows) > 1}
+    errors: dict[str, dict[str, float]] = {}
+    for (model, scope), own in spread.items():
+        if ("baseface", scope) in spread:
+            errors.setdefault(model, {})[scope] = float(np.std(own - spread["baseface", scope]))
+    return errors
 
 
 def impostor_analysis(

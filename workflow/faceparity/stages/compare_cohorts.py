@@ -6,11 +6,12 @@ import numpy as np
 from faceparity.auditing.separation import alarm
 from faceparity.errors import FaceparityError
 from faceparity.metrics.benchmarks import effective_rank
-from faceparity.metrics.cohorts import cohort_aucs, impostor_analysis
+from faceparity.metrics.cohorts import biasness_errors, cohort_measures, impostor_analysis
 from faceparity.metrics.similarity import unit_length
 from faceparity.stages import Output
-from faceparity.store.pool import pool_vectors, read_pool
-from faceparity.store.tables import write_table
+from faceparity.stages.fit_erasure import identity_features
+from faceparity.store.pool import read_pool
+from faceparity.store.tables import read_notes, write_table
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,15 @@ def compare_cohorts(
     *,
     pool: Path,
     embeddings: list[Path],
+    erasure: Path | None,
     settings: Settings,
     out_cohorts: Output,
     out_false_accepts: Output,
     out_impostors: Output,
 ) -> None:
     images, shards = read_pool(pool, embeddings, settings.roles)
-    models = {role: unit_length(pool_vectors(images, shards[role])) for role in shards}
+    features = identity_features(images, shards, erasure)
+    models = {role: unit_length(vectors) for role, vectors in features}
     found = np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)
     if 1 - found.mean() > settings.max_lost_share or images.person.isna().any():
         raise FaceparityError(
@@ -42,7 +45,7 @@ def compare_cohorts(
     models = {role: vectors[found] for role, vectors in models.items()}
     arguments = images[found].reset_index(drop=True), settings.attributes, models, settings.seed
     false_accepts, impostors = impostor_analysis(*arguments)
-    cohorts = cohort_aucs(*arguments)
+    cohorts, replicates = cohort_measures(*arguments)
     overall = cohorts[cohorts.scope == "everybody"]
     write_table(out_false_accepts, false_accepts)
     write_table(out_impostors, impostors)
@@ -51,5 +54,7 @@ def compare_cohorts(
         cohorts,
         ranks={role: effective_rank(vectors) for role, vectors in models.items()},
         alarms={row.model: alarm(row.auc / 100, models[row.model]) for row in overall.itertuples()},
+        biasness_errors=biasness_errors(cohorts, replicates),
+        erasure=read_notes(erasure) if erasure else {},
         lost_images=int((~found).sum()),
     )

@@ -4,26 +4,30 @@ from pathlib import Path
 import pandas as pd
 
 from faceparity.stages import Output
-from faceparity.store.pool import pool_vectors, read_pool
+from faceparity.stages.fit_erasure import identity_features
+from faceparity.store.pool import read_pool
 from faceparity.store.tables import write_table
 from faceparity.training import probes
-from faceparity.training.split import held_out_people
+from faceparity.training.split import folds_of_people
 
 
 @dataclass(frozen=True)
 class Settings:
     roles: list[str]
     attributes: list[str]
+    probe_folds: int
     seed: int
 
 
-def probe(*, pool: Path, embeddings: list[Path], settings: Settings, out: Output) -> None:
+def probe(
+    *, pool: Path, embeddings: list[Path], erasure: Path | None, settings: Settings, out: Output
+) -> None:
     images, shards = read_pool(pool, embeddings, settings.roles)
-    test, rows = held_out_people(images.person, probes.TEST_SHARE, settings.seed), []
-    for role in settings.roles:
-        features = pool_vectors(images, shards[role])
+    tests = folds_of_people(images.person, probes.TEST_SHARE, settings.probe_folds, settings.seed)
+    rows = []
+    for role, features in identity_features(images, shards, erasure):
         for attribute in settings.attributes:
             labels = images[attribute].where(features.any(axis=1))
-            for found in probes.probe(features, labels, test, settings.seed):
+            for found in probes.probe(features, labels, images.person, tests, settings.seed):
                 rows.append({"model": role, "attribute": attribute} | found)
     write_table(out, pd.DataFrame(rows, columns=["model", "attribute", *probes.COLUMNS]))

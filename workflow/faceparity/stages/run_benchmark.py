@@ -7,6 +7,7 @@ from faceparity.errors import FaceparityError
 from faceparity.metrics.benchmark_protocols import COLUMNS, measure
 from faceparity.metrics.similarity import unit_length
 from faceparity.stages import Output
+from faceparity.stages.fit_erasure import with_erased
 from faceparity.store.embeddings import read_embeddings
 from faceparity.store.pool import sets_of_shards
 from faceparity.store.tables import read_notes, read_table, write_table
@@ -21,16 +22,24 @@ class Settings:
 
 
 def run_benchmark(
-    *, images: Path, pairs: Path, embeddings: list[Path], settings: Settings, out: Output
+    *,
+    images: Path,
+    pairs: Path,
+    embeddings: list[Path],
+    erasure: Path | None,
+    settings: Settings,
+    out: Output,
 ) -> None:
     used, compared = read_table(images), read_table(pairs)
     if read_notes(pairs)["drawn"]:  # for a calibration study, and no part of the benchmark
         compared = compared[:0]
     uses, names = used.image.factorize()
     tables = []
-    for role, shards in zip(settings.roles, sets_of_shards(embeddings), strict=True):
-        about, vectors = read_embeddings(shards, names)
-        lost = int((about.problem != "").sum())
+    shards = dict(zip(settings.roles, sets_of_shards(embeddings), strict=True))
+    for role, vectors in with_erased(
+        settings.roles, lambda role: read_embeddings(shards[role], names)[1], erasure
+    ):
+        lost = int((~vectors.any(axis=1)).sum())
         if lost > settings.max_lost_share * len(names):
             raise FaceparityError(
                 f"{lost:,} of {len(names):,} images have no embedding. Check the data, or raise "

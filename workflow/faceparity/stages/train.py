@@ -130,6 +130,8 @@ def _fit(
             "images": int(trained.sum()),
             "lost_images": int((~usable).sum()),
             "model_labelled": [a for a in training["attributes"] if table[a + BY_MODEL].any()],
+            "datasets": settings.datasets,
+            "held_out": table.identity[held_out].dropna().unique().tolist(),
             "classes": class_report(recipe, trained, tested, device) if is_classifier else [],
         }
     save_model(version.weights, recipe.model, model_labelled=notes["model_labelled"])
