@@ -25,7 +25,7 @@ from faceparity.training.orders import Balanced, ByPerson
 from faceparity.training.probes import probe
 from faceparity.training.recipes import make_recipe, subset
 from faceparity.training.samples import Vectors
-from faceparity.training.split import held_out_people
+from faceparity.training.split import folds_of_people, held_out_people
 from helpers import REPOSITORY, faceparity, write_config, write_synthetic
 
 CPU = torch.device("cpu")
@@ -329,6 +329,22 @@ def test_probes_find_an_attribute_and_are_not_fooled_by_identity():
     vectors, table = people(300, 0)
     test = held_out_people(table.identity, 0.2, 0)
     assert (test.sum(), set(table.identity[test]) & set(table.identity[~test])) == (360, set())
-    assert [found["accuracy"] > 90 for found in probe(vectors, table.race, test, 0)] == [True] * 2
+    probed = probe(vectors, table.race, table.identity, [test], 0)
+    assert [found["accuracy"] > 90 for found in probed] == [True] * 2
     arbitrary = pd.Series(np.random.default_rng(9).integers(2, size=300)[table.identity])
-    assert [found["balanced"] < 68 for found in probe(vectors, arbitrary, test, 0)] == [True] * 2
+    probed = probe(vectors, arbitrary, table.identity, [test], 0)
+    assert [found["balanced"] < 68 for found in probed] == [True] * 2
+
+
+def test_probes_do_not_give_up_on_a_small_class():
+    random = np.random.default_rng(0)
+    rare, person = random.random(3000) < 0.05, pd.Series(range(3000))
+    features = (random.normal(size=3000) + 1.5 * rare)[:, None]
+    tests = folds_of_people(person, 0.2, 5, 0)
+    assert (np.sum(tests, axis=0) == 1).all()
+    # The best cut for equal classes lies halfway between the means.
+    recalls = pd.Series((features[:, 0] > 0.75) == rare).groupby(rare).agg(["mean", "size"])
+    binomial = 50 * math.sqrt((recalls["mean"] * (1 - recalls["mean"]) / recalls["size"]).sum())
+    for found in probe(features, pd.Series(rare), person, tests, 0):
+        assert found["balanced"] == pytest.approx(100 * recalls["mean"].mean(), abs=3)
+        assert found["balanced_se"] == pytest.approx(binomial, rel=0.15)

@@ -39,8 +39,8 @@ def _cohorts(
 def cohort_measures(
     pool: pd.DataFrame, attributes: Sequence[str], models: Models, seed: int
 ) -> tuple[pd.DataFrame, Floats]:
-    """The AUC and error rates in percent on pairs formed within each cohort, NaN where it is too
-    small. Each model has one threshold, at which everybody's FMR is `FALSE_ACCEPT_RATE`.
+    """The AUC and error rates in percent on pairs formed within each cohort. A small one has
+    no AUC. Each model has one threshold, at which everybody's FMR is `FALSE_ACCEPT_RATE`.
 
     Also, row for row, replicates of the AUC in which each person has a random weight.
     """
@@ -57,10 +57,7 @@ def cohort_measures(
             "genuine": labels.sum(),
             "impostors": (~labels).sum(),
         }
-        if sizes["people"] < MIN_PEOPLE or sizes["genuine"] < MIN_GENUINE:
-            found += [{"model": model, **cohort, **sizes} for model in models]
-            replicates += [np.full(REPLICATES, NAN)] * len(models)
-            continue
+        enough = sizes["people"] >= MIN_PEOPLE and sizes["genuine"] >= MIN_GENUINE
         impostors, genuine = (SharedPeople(one[kind], other[kind]) for kind in (~labels, labels))
         for model, vectors in models.items():
             scores = cosines(vectors[rows], first, second).astype(float)
@@ -68,11 +65,11 @@ def cohort_measures(
             if cohort["scope"] == "everybody":
                 thresholds[model] = roc.threshold_for_fpr(FALSE_ACCEPT_RATE)
             accepted = scores >= thresholds[model]
-            measures = {"auc": 100 * roc.auroc()}
+            measures = {"auc": 100 * roc.auroc() if enough else NAN}
             measures |= _percent("fmr", impostors.rate(accepted[~labels], scores[~labels]))
             measures |= _percent("fnmr", genuine.rate(~accepted[labels], -scores[labels]))
             found.append({"model": model, **cohort, **sizes, **measures})
-            pulls = _pulls_on_auc(scores, one, other, len(people))
+            pulls = _pulls_on_auc(scores, one, other, len(people)) if enough else 0 * weights[0]
             replicates.append(measures["auc"] + 100 * (weights @ pulls.astype(np.float32)))
     columns = ["model", "scope", *attributes, "people", "genuine", "impostors", "auc", *RATES]
     return pd.DataFrame(found, columns=columns), np.array(replicates)

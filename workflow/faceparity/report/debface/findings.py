@@ -1,6 +1,6 @@
 """What a DebFace study found, as its tables and page read it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,13 +19,19 @@ TITLES = {
     "debface": "DebFace",
     "demoid": "DemoID",
     "debface_race": "DebFace-Race",
+    "erased": "BaseFace with erasure",
 }
 COMPARED = ("baseface", "debface")
+ERASED = "erased"
+COLLAPSED_RANK_SHARE = 0.5
 EMPTY = {
     "cohorts": ["model", "scope", "auc"],
     "false_accepts": ["model", "attribute", "group1", "group2", "share"],
     "estimation": ["model", "target", "accuracy"],
-    "probes": ["model", "attribute", "probe", "accuracy", "balanced", "majority", "chance"],
+    "probes": [
+        *("model", "attribute", "probe"),
+        *("accuracy", "balanced", "majority", "chance", "balanced_se"),
+    ],
     "benchmarks": ["benchmark", "model", "metric", "group", "value", "sd", "images", "lost_images"],
 }
 
@@ -38,6 +44,11 @@ def published(table: str) -> dict[str, dict[str, Any]]:
     ]
     columns = rows.pop("columns")
     return {row: dict(zip(columns, values, strict=True)) for row, values in rows.items()}
+
+
+def listed(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 @dataclass(frozen=True)
@@ -78,6 +89,27 @@ class Findings:
     def rank(self, model: str) -> float:
         return self.cohorts.get("ranks", {}).get(model, NAN)
 
+    @property
+    def erasure(self) -> dict[str, Any]:
+        """What it was fitted on; empty if the study has none."""
+        notes = self.cohorts.get("erasure", {})
+        return {} if notes.get("problem") else notes
+
+    @property
+    def extension(self) -> tuple[str, ...]:
+        return (ERASED,) if self.erasure else ()
+
+    def probe(self, model: str, attribute: str, probe: str, column: str = "balanced") -> float:
+        return self.one("probes", column, model=model, attribute=attribute, probe=probe)
+
+    def crossing(self, model: str, attribute: str) -> float:
+        """The percentage of false accepts that are between two different groups."""
+        cells = self.select("false_accepts", model=model, attribute=attribute)
+        return 100 - cells.share[cells.group1 == cells.group2].sum(min_count=1)
+
+    def has_collapsed(self) -> bool:
+        return self.rank("debface") < COLLAPSED_RANK_SHARE * self.rank("baseface")
+
     def biasness(self, model: str, scope: str) -> float:
         return biasness(self.select("cohorts", model=model, scope=scope).auc)
 
@@ -87,7 +119,26 @@ class Findings:
 
     def alarms(self) -> list[str]:
         alarms = self.cohorts.get("alarms", {}).items()
-        return [f"Warning: for {TITLES[model]}, {alarm}" for model, alarm in alarms if alarm]
+        found = [f"Warning: for {TITLES[model]}, {alarm}" for model, alarm in alarms if alarm]
+        if self.has_collapsed():
+            found.append(
+                "Warning: DebFace's features may have collapsed. Their effective rank is "
+                f"{self.rank('debface'):.1f} against BaseFace's {self.rank('baseface'):.1f}, so "
+                "weak probes are no sign of success."
+            )
+        return found
+
+    def about_erasure(self) -> str:
+        if not (erasure := self.erasure):
+            problem = self.cohorts.get("erasure", {}).get("problem")
+            return f"BaseFace with erasure is left out: {problem}." if problem else ""
+        return (
+            "BaseFace with erasure is this project's extension, and is not in the paper. It "
+            "removes from BaseFace's features the differences between the groups' means, for "
+            f"{listed(erasure['attributes'])}. It was fitted on {erasure['images']:,} images of "
+            f"{erasure['people']:,} people of {listed(erasure['datasets'])}, leaving out everybody "
+            "known to be tested."
+        )
 
     def caveats(self) -> Iterator[str]:
         """Where labels came from, and what is not the paper's."""

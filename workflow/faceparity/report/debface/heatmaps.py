@@ -8,14 +8,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from faceparity.report import style
-from faceparity.report.debface.findings import TITLES
+from faceparity.report.debface.labels import model_title, read_out, tick_labels
+from faceparity.report.table import BLANK
 
-COLOURS = matplotlib.colormaps["cividis"].with_extremes(bad="#dddddd")
+COLOURS = matplotlib.colormaps["cividis"].with_extremes(bad="#eeeeee")
+ENDS = ("lowest for", "highest for")
 
 
-def _heatmaps(
-    grids: Mapping[str, pd.DataFrame], across: int, label: str, digits: int = 1
-) -> Figure:
+def _heatmaps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) -> Figure:
     """Panels on one colour scale, so that models can be compared by eye."""
     values = np.concatenate(
         [np.empty(0), *(grid.to_numpy(float).ravel() for grid in grids.values())]
@@ -23,24 +23,34 @@ def _heatmaps(
     if np.isnan(values).all():
         return style.notice("No cohort is large enough.")
     low, high = np.nanmin(values), np.nanmax(values)
-    height = 0.75 + 0.22 * max(len(grid) for grid in grids.values())
-    figure, panels = style.panels(len(grids), across, height)
+    height = 1 + 0.25 * max(len(grid) for grid in grids.values())
+    figure, panels = style.panels(len(grids), 3 if len(grids) == 3 else 2, height)
     for axes, (title, grid) in zip(panels, grids.items(), strict=True):
         cells = grid.to_numpy(float)
         drawn = axes.imshow(cells, COLOURS, vmin=low, vmax=high, aspect="auto")
         for (row, column), value in np.ndenumerate(cells):
-            if not np.isnan(value):
-                ink = "white" if value - low < 0.55 * (high - low) or high == low else "black"
-                axes.text(
-                    column, row, f"{value:.{digits}f}", ha="center", va="center", color=ink, size=7
-                )
-        axes.set_xticks(range(grid.shape[1]), grid.columns)
-        axes.set_yticks(range(grid.shape[0]), grid.index)
-        axes.set_title(title)
+            is_dark = value - low < 0.55 * (high - low) or value == high == low
+            text = BLANK if np.isnan(value) else f"{value:.{digits}f}"
+            axes.text(column, row, text, ha="center", va="center", color="w" if is_dark else "k")
+        axes.set_xticks(range(grid.shape[1]), tick_labels(grid.columns))
+        axes.set_yticks(range(grid.shape[0]), tick_labels(grid.index))
+        axes.set(title=title, xlabel=grid.columns.name, ylabel=grid.index.name)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-    figure.colorbar(drawn, ax=panels, label=label, shrink=0.6, aspect=30)
+    bar = figure.colorbar(drawn, ax=panels, label=label, location="bottom", shrink=0.5, aspect=40)
+    bar.ax.ticklabel_format(useOffset=False)
+    figure.set_label(" ".join([f"Heat maps of {label}.", *map(_extremes, grids.items())]))
     return figure
+
+
+def _extremes(panel: tuple[str, pd.DataFrame]) -> str:
+    title, grid = panel
+    cells = grid.unstack().dropna()
+    ends = cells[[cells.idxmin(), cells.idxmax()]] if len(cells) else cells
+    names = [
+        f"{end} {' and '.join(filter(None, c))}" for end, c in zip(ENDS, ends.index, strict=False)
+    ]
+    return f"{' '.join(title.split())}: {read_out(names, ends)}."
 
 
 def _grid(rows: pd.DataFrame, everyone: pd.DataFrame, keys: list[str], value: str) -> pd.DataFrame:
@@ -50,37 +60,36 @@ def _grid(rows: pd.DataFrame, everyone: pd.DataFrame, keys: list[str], value: st
         key: sorted(everyone[key].dropna().unique()) if key else [""] for key in (across, down)
     }
     cells = rows.groupby([rows.get(key, pd.Series("", rows.index)) for key in (down, across)])
-    return cells[value].first().unstack().reindex(index=levels[down], columns=levels[across])
+    grid = cells[value].first().unstack().reindex(index=levels[down], columns=levels[across])
+    return grid.rename_axis(index=down.capitalize(), columns=across.capitalize())
 
 
 def cohort_aucs(aucs: pd.DataFrame, attributes: list[str]) -> Figure:
     cells = aucs.query("scope == 'cell'")
     split, shown = attributes[:-2], attributes[-2:]
-    grids = {
-        ", ".join([TITLES[model], *others]): _grid(rows, cells, shown, "auc")
-        for (model, *others), rows in cells.groupby(["model", *split])
-    }
-    return _heatmaps(grids, 2, "AUC (%)")
+    grids = {}
+    for (model, *others), rows in cells.groupby(["model", *split]):
+        title = ", ".join([model_title(model), *(f"{split[0]} {group}" for group in others)])
+        grids[title] = _grid(rows, cells, shown, "auc")
+    return _heatmaps(grids, "AUC (%)")
 
 
 def estimation(cells: pd.DataFrame, attributes: list[str]) -> Figure:
-    grids = {
-        f"{'DebFace' if model == 'debface' else 'Base' + target.capitalize()}: {target}": _grid(
-            rows,
-            cells,
-            sorted((a for a in attributes if a != target), key=lambda a: a != "age"),
-            "accuracy",
-        )
-        for (target, model), rows in cells.groupby(["target", "model"])
-    }
-    return _heatmaps(grids, 2, "Accuracy (%)", digits=0)
+    grids = {}
+    for (target, model), rows in cells.groupby(["target", "model"]):
+        name = "DebFace" if model == "debface" else "Base" + target.capitalize()
+        others = sorted((a for a in attributes if a != target), key=lambda a: a != "age")
+        grids[f"{name}, estimating {target}"] = _grid(rows, cells, others, "accuracy")
+    return _heatmaps(grids, "Accuracy (%)", digits=0)
 
 
 def false_accepts(cells: pd.DataFrame) -> Figure:
     shown = cells[cells.attribute != "gender"] if cells.attribute.nunique() > 2 else cells
-    grids = {
-        f"{TITLES[model]}: {100 - rows.share[rows.group1 == rows.group2].sum(min_count=1):.0f}% "
-        f"cross {attribute}": (_grid(rows, rows, ["group1", "group2"], "share"))
-        for (attribute, model), rows in shown.groupby(["attribute", "model"])
-    }
-    return _heatmaps(grids, 2, "Share of false accepts (%)")
+    grids = {}
+    for (model, attribute), rows in shown.groupby(["model", "attribute"]):
+        crossing = 100 - rows.share[rows.group1 == rows.group2].sum(min_count=1)
+        grid = _grid(rows, rows, ["group1", "group2"], "share")
+        grids[f"{model_title(model)}\n{crossing:.0f}% cross {attribute}"] = grid.rename_axis(
+            index=f"One face's {attribute}", columns=f"The other face's {attribute}"
+        )
+    return _heatmaps(grids, "Share of false accepts (%)")

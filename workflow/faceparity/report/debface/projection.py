@@ -1,5 +1,7 @@
 """Figure 6: identity features by t-SNE."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -8,7 +10,7 @@ from sklearn.manifold import TSNE
 from faceparity.arrays import Floats
 from faceparity.metrics.similarity import unit_length
 from faceparity.report import style
-from faceparity.report.debface.findings import TITLES
+from faceparity.report.debface.labels import MARKERS, model_title
 
 PEOPLE_PER_GROUP = 50
 PERPLEXITY = 30
@@ -21,7 +23,8 @@ def draw(
     roles = list(features)
     models = {role: unit_length(vectors) for role, vectors in features.items()}
     found = pool[np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)]
-    figure, panels = style.panels(len(roles) * len(attributes), len(attributes), 2.4)
+    figure, panels = style.panels(len(roles) * len(attributes), len(attributes), 2.5)
+    told = ["Scatter plots in which nearby points have similar identity features."]
     for column, attribute in enumerate(attributes):
         people = (
             found.dropna(subset=attribute)
@@ -32,7 +35,8 @@ def draw(
         for axes, (role, vectors) in zip(
             panels[column :: len(attributes)], models.items(), strict=True
         ):
-            axes.set(title=f"{TITLES[role]}: {attribute}", xticks=[], yticks=[])
+            axes.set(title=f"{model_title(role)}, by {attribute}", xticks=[], yticks=[])
+            axes.set(xlabel="t-SNE 1 (no unit)", ylabel="t-SNE 2 (no unit)")
             if len(shown) < MIN_PEOPLE:
                 continue
             tsne = TSNE(
@@ -41,23 +45,35 @@ def draw(
             points = tsne.fit_transform(vectors[shown.index])
             groups = shown.groupby(attribute).indices.items()
             for (group, rows), look, marker in zip(
-                groups, style.line_styles(), "os^Dv*PX" * 9, strict=False
+                groups, style.line_styles(), cycle(MARKERS), strict=False
             ):
                 axes.scatter(
                     points[rows, 0],
                     points[rows, 1],
-                    s=7,
+                    s=14,
                     color=look["color"],
                     marker=marker,
                     label=group,
                     linewidth=0,
                 )
+            share = _beside_their_own(points, shown[attribute].to_numpy())
+            told.append(
+                f"{axes.get_title()}: of {len(shown)} people in {len(groups)} groups, {share:.0%} "
+                "lie nearest to one of their own group."
+            )
             if role == roles[-1]:
                 axes.legend(
                     loc="upper center",
-                    bbox_to_anchor=(0.5, 0),
+                    bbox_to_anchor=(0.5, -0.1),
                     ncols=3,
                     columnspacing=0.6,
                     handletextpad=0,
                 )
+    figure.set_label(" ".join(told))
     return figure
+
+
+def _beside_their_own(points: Floats, groups: np.ndarray) -> float:
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    return float(np.mean(groups[distances.argmin(axis=1)] == groups))

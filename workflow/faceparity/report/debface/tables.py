@@ -7,10 +7,9 @@ import pandas as pd
 
 from faceparity.datasets.demographics import SPELLINGS, given_labels
 from faceparity.metrics.benchmarks import biasness
-from faceparity.report.debface.findings import COMPARED, TITLES, Findings, published
+from faceparity.report.debface.findings import COMPARED, ERASED, TITLES, Findings, published
 from faceparity.report.table import (
     BLANK,
-    SYNTHETIC,
     Cell,
     Column,
     Row,
@@ -21,14 +20,26 @@ from faceparity.report.table import (
 )
 from faceparity.report.titles import read_caption
 
-PUBLISHED, THIS_RUN = "Published", "This run"
+THIS_RUN = "this run"
+SYNTHETIC = "The measured rows are from synthetic data, and cannot be compared with the paper's."
 LABELLER_TABLES = {"gender": "table_s2", "race": "table_s3", "age": "table_s4"}
 
 
 def data_files(found: Findings) -> dict[str, pd.DataFrame]:
     """The numbers behind the tables."""
-    note = "synthetic" if found.synthetic else ""
-    return {name: table.assign(note=note) for name, table in found.tables.items()}
+    return {
+        name: table.assign(note=[_note(found, model == ERASED) for model in table.model])
+        for name, table in found.tables.items()
+    }
+
+
+def _note(found: Findings, is_extension: bool) -> str:
+    return ", ".join(distinct(["synthetic" * found.synthetic, "extension" * is_extension]))
+
+
+def has_measurements(table: Table) -> bool:
+    measured = [row for row in table.rows if row.keys["source"] == THIS_RUN]
+    return any(cell.text != BLANK for row in measured for cell in row.cells)
 
 
 def build(found: Findings) -> dict[str, Table]:
@@ -66,28 +77,22 @@ def _table(
     digits: int = 2,
     stub: str = "Method",
 ) -> Table:
-    """The printed rows and then this run's, under the same columns."""
-    synthetic = found.synthetic
-    rows = [
-        Row(
-            source + " (synthetic)" * is_synthetic,
-            TITLES.get(label, label[0].upper() + label[1:]),
-            [_cell(values.get(column.key), digits) for column in columns],
-            {"source": source.lower(), "row": label, "note": "synthetic" * is_synthetic},
-        )
-        for source, is_synthetic, section in (
-            (PUBLISHED, False, printed or published(name)),
-            (THIS_RUN, synthetic, measured),
-        )
-        for label, values in section.items()
-    ]
-    return Table(
-        *read_caption("debface", name),
-        columns,
-        rows,
-        distinct([SYNTHETIC * synthetic, *notes]),
-        stub,
-    )
+    """The printed rows, this run's and then its extension's, under the same columns."""
+    erased = {k: row for k, row in measured.items() if k == ERASED or TITLES[ERASED] in k}
+    of_the_paper = {k: row for k, row in measured.items() if k not in erased}
+    here = "Measured in this run" + ", on synthetic data" * found.synthetic
+    rows = []
+    for heading, section, source, note in (
+        ("Printed by Gong et al., on their data", printed or published(name), "published", ""),
+        (here, of_the_paper, THIS_RUN, _note(found, False)),
+        (f"{here}: this project's extension", erased, THIS_RUN, _note(found, True)),
+    ):
+        for label, values in section.items():
+            cells = [_cell(values.get(column.key), digits) for column in columns]
+            title = TITLES.get(label, label[0].upper() + label[1:])
+            rows.append(Row(heading, title, cells, {"source": source, "row": label, "note": note}))
+    notes = distinct([SYNTHETIC * found.synthetic, *notes])
+    return Table(*read_caption("debface", name), columns, rows, notes, stub, name)
 
 
 def _biasness(found: Findings) -> Table:
@@ -101,9 +106,14 @@ def _biasness(found: Findings) -> Table:
             f"estimation_{a}": biasness(found.select("estimation", model=model, target=a).accuracy)
             for a in attributes
         }
-        for model in COMPARED
+        for model in (*COMPARED, *found.extension)
     }
     notes = [*found.caveats(), *found.lacks("compared", "test", "estimation")]
+    for attribute in found.attributes:
+        groups = found.select("cohorts", scope=attribute)
+        if groups.auc.isna().any():
+            small = ", ".join(groups[attribute][groups.auc.isna()].unique())
+            notes.append(f"Left out of {attribute}, for too few genuine pairs: {small}.")
     cells = found.select("cohorts", scope="cell").groupby("model").auc.agg(["count", "size"])
     notes += [
         f"All uses the {used} of {total} occupied cells that are large enough."
@@ -136,8 +146,17 @@ def _probes(found: Findings) -> Table:
         f"{TITLES[m]}, balanced accuracy": row("balanced", model=m, probe="mlp") for m in COMPARED
     }
     measured |= {"Chance, balanced accuracy": row("chance")}
+    for model in found.extension:
+        measured[model] = row("accuracy", model=model, probe="mlp")
+        measured[model] |= {"auc": found.auc(model), "effective_rank": found.rank(model)}
+        measured[f"{TITLES[model]}, linear probe"] = row("accuracy", model=model, probe="linear")
+        measured[f"{TITLES[model]}, balanced accuracy"] = row("balanced", model=model, probe="mlp")
+    for model in (*COMPARED, *found.extension):
+        label = f"{TITLES[model]}, linear probe, balanced accuracy"
+        measured[label] = row("balanced", model=model, probe="linear")
     notes = [
-        "Probes have two layers unless marked linear, and use only labels that come with the data."
+        "This run's probes weigh every class the same, have two layers unless marked linear, and "
+        "use only labels that come with the data. Balanced accuracy is the mean over the classes."
     ]
     return _table(
         found,
@@ -204,14 +223,13 @@ def _benchmarks(found: Findings) -> Table:
     for far in (1e-5, 1e-4, 1e-3):
         metrics[f"ijbc_{far:g}"] = ("ijbc", f"tar@{far:g}")
         columns.append(Column(f"ijbc_{far:g}", f"{100 * far:g}%", "IJB-C"))
-    measured = _results(found, (*COMPARED, "demoid"), metrics)
+    measured = _results(found, (*COMPARED, "demoid", *found.extension), metrics)
     return _table(found, "table_4", columns, measured, _lost(found, "lfw", "ijba", "ijbc"))
 
 
 def _cross_age(found: Findings) -> Table:
-    measured = _results(
-        found, COMPARED, {"fgnet": ("fgnet", "rank1"), "cacd_vs": ("cacd_vs", "accuracy")}
-    )
+    metrics = {"fgnet": ("fgnet", "rank1"), "cacd_vs": ("cacd_vs", "accuracy")}
+    measured = _results(found, (*COMPARED, *found.extension), metrics)
     columns = [Column("fgnet", "FG-NET"), Column("cacd_vs", "CACD-VS")]
     return _table(found, "table_s5", columns, measured, _lost(found, "fgnet", "cacd_vs"))
 
