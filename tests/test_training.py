@@ -21,6 +21,7 @@ from faceparity.networks.debface import DebFaceObjective, LossSettings
 from faceparity.networks.face_model import Architecture, FaceModel
 from faceparity.networks.objectives import hard_triplet_loss
 from faceparity.training import loop
+from faceparity.training.decoders import Decoder
 from faceparity.training.orders import Balanced, ByPerson
 from faceparity.training.probes import probe
 from faceparity.training.recipes import make_recipe, subset
@@ -323,6 +324,14 @@ def test_batches_are_balanced_or_hold_several_images_of_distinct_people():
             12,
             [0, 4, 4, 4],
         )
+
+
+def test_an_untrained_decoder_already_draws_what_the_features_hold_linearly():
+    torch.manual_seed(0)
+    features = torch.randn(600, 3) + 5
+    faces = 127.5 + 20 * (features - 5)[:, :, None, None] * torch.rand(112, 112)
+    decoder = Decoder(features, Vectors(faces.numpy()), np.arange(590), 8).eval()
+    assert ((decoder(features[590:]) + 1) * 127.5 - faces[590:]).abs().max() < 1
 
 
 def test_probes_find_an_attribute_and_are_not_fooled_by_identity():

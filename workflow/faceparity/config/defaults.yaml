@@ -233,4 +233,4 @@ studies:
       ijbc: demo-ijbc
       cacd_vs: demo-cacd-vs
       fgnet: demo-fgnet
-    decoders: {width: 32, steps: 120, batch_size: 16, learning_rate: 0.01}
+    decoders: {width: 32, steps: 30, batch_size: 16, learning_rate: 0.003}

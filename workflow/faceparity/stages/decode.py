@@ -8,12 +8,12 @@ import torch
 
 from faceparity.arrays import Floats
 from faceparity.models.device import Inference, choose_device, describe
-from faceparity.networks.heads import decoder
 from faceparity.networks.objectives import ReconstructionObjective
 from faceparity.stages import Output
 from faceparity.store.locations import aligned_faces
 from faceparity.store.pool import pool_vectors, read_pool, sets_of_shards
 from faceparity.store.tables import read_notes, write_table
+from faceparity.training.decoders import Decoder
 from faceparity.training.loop import Schedule, train
 from faceparity.training.orders import Shuffled
 from faceparity.training.samples import Samples, packed_faces
@@ -70,9 +70,9 @@ def decode(
     for name, block in blocks.items():
         torch.manual_seed(seed)
         inputs = torch.tensor(block)
-        network = decoder(inputs.shape[1], settings.width)
+        network = Decoder(inputs, faces, order.rows, settings.width)
         train(ReconstructionObjective(network, inputs), seen, schedule, where, workers=threads - 1)
-        drawn[name] = (Inference(where).run(network, inputs[shown], SHOWN) + 1) * 127.5
+        drawn[name] = (Inference(where).run(network, inputs[shown], SHOWN).clip(-1, 1) + 1) * 127.5
     rows = [
         (*name, f.transpose(2, 0, 3, 1).astype(np.uint8).tobytes()) for name, f in drawn.items()
     ]
