@@ -174,21 +174,21 @@ def test_the_error_of_a_change_in_biasness_is_its_spread_over_new_people():
 
 
 @pytest.mark.parametrize(
-    ("measured", "error", "outcome"),
+    ("measured", "margin", "outcome"),
     [
-        (61, 1, "Held"),
-        (75, 1, "Held, but weaker"),
-        (79, 1, "Did not hold"),
-        (95, 1, "Did not hold"),
-        (70, 6, "Too little data"),
+        (61, 2, "Held"),
+        (75, 2, "Held, but weaker"),
+        (79, 2, "Did not hold"),
+        (95, 2, "Did not hold"),
+        (70, 12, "Too little data"),
         (79, np.nan, "Same direction"),
         (80, np.nan, "Not that direction"),
         (np.nan, np.nan, "Not tested"),
     ],
 )
-def test_a_claim_holds_only_beyond_its_interval(measured, error, outcome):
+def test_a_claim_holds_only_beyond_its_interval(measured, margin, outcome):
     """The paper's fall of a quarter would take 80 to 60."""
-    assert claims.Claim("", "", "", [100, 75], [80, measured], error).outcome == outcome
+    assert claims.Claim("", "", "", [100, 75], [80, measured], margin).outcome == outcome
 
 
 def test_a_claim_follows_the_better_probe_and_is_void_for_synthetic_or_collapsed_models():

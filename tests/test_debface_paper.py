@@ -49,6 +49,17 @@ def test_everything_is_built_and_labelled(smoke):
     assert "Model-labelled in training: gender, race" in (study / "report.html").read_text()
 
 
+def test_the_page_opens_on_its_findings_and_its_links_and_figures_can_be_followed(smoke):
+    page = (smoke / "results/demo-debface/report.html").read_text()
+    opening = page[page.index("<main>") : page.index("<nav")]
+    assert "Here DebFace is demo-debface: a network of three convolutions" in opening
+    assert "The data is synthetic, so nothing about the paper follows." in opening
+    assert "240 images of 60 people of demo-ms1mv2" in opening
+    assert set(re.findall(r'data-label="Outcome">([^<]*)', page)) == {"Not tested"}
+    links = set(re.findall(r'href="#([^"]*)"', page))
+    assert {"table_1", "table_2", "table_4"} <= links <= set(re.findall(r' id="([^"]*)"', page))
+
+
 def test_table_1(smoke):
     pool = cached(smoke, "studies/demo-debface/pools/test")
     vectors, person = (
@@ -143,7 +154,7 @@ def test_counts_and_false_accepts(smoke):
     impostors = 320 * 319 // 2 - 40 * 28
     assert (
         accepts[["pairs", "false_accepts", "share"]].sum().round(6).to_numpy().tolist()
-        == [[impostors, impostors // 100, 100]] * 4
+        == [[impostors, impostors // 100, 100]] * 6
     )
 
 

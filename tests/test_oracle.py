@@ -36,9 +36,24 @@ def test_every_table_keeps_its_columns_in_their_order(tables):
         assert [column for column in new if column in old] == list(old), name
 
 
+def as_in_version_1(name, table):
+    """Without the rows added since, and the accuracies of probes, which now weigh their classes."""
+    if not name.startswith("demo-debface/"):
+        return table
+    table = table[~table.note.fillna("").str.contains("extension")].reset_index(drop=True)
+    if name.endswith("probes.csv"):
+        return table.assign(accuracy=0.0, balanced=0.0)
+    if name.endswith("table_2.csv"):
+        table = table[~table.row.str.endswith("linear probe, balanced accuracy")]
+        probed = (table.source == "this run") & table.row.str.match("(?i)baseface|debface")
+        return table.assign(**{a: table[a].mask(probed) for a in ("gender", "race")})
+    return table
+
+
 @pytest.mark.skipif(this_machine() != MADE_WITH, reason="training rounds differently here")
 def test_every_estimate_is_the_same(tables):
-    for name, (old, new) in tables.items():
+    for name, both in tables.items():
+        old, new = (as_in_version_1(name, table) for table in both)
         columns = [column for column in old if not OF_AN_INTERVAL.search(column)]
         # Version 1 let a WERM fall under 1.
         rows = old.index[old.measure != "werm"] if "measure" in old else old.index

@@ -4,23 +4,25 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import hypot
+from statistics import NormalDist
 
 from markupsafe import Markup
 
 from faceparity.metrics.benchmarks import biasness
+from faceparity.metrics.intervals import TAIL
 from faceparity.metrics.roc import NAN
 from faceparity.report.debface.findings import COMPARED, Findings, listed, published
 from faceparity.report.page import link
 from faceparity.report.table import BLANK, Cell, Mark, Row, Table, columns, is_missing, words
 
-Z = 1.96
 HELD, WEAKER, FAILED, UNCLEAR = "Held", "Held, but weaker", "Did not hold", "Too little data"
 SAME, OPPOSITE, NOT_TESTED = "Same direction", "Not that direction", "Not tested"
 MARKS: dict[str, Mark] = {HELD: "reproduced", FAILED: "differs"}
 METHOD = (
-    "Held: the change's 95% interval, over people, is on the paper's side of zero. Did not hold: "
-    "it is not, and it rules out a change as large as the paper's, in proportion to BaseFace's "
-    "value. Weaker: it does both. A change without an interval has only a direction.",
+    "Held: the change's interval is on the paper's side of zero. Did not hold: it is not, and it "
+    "rules out a change as large as the paper's, in proportion to BaseFace's value. Held, but "
+    "weaker: it is on the paper's side and rules that out. The intervals are over people, and are "
+    "widened to be 95% sure together. A change without one has only a direction.",
     "Biasness is the standard deviation over groups, in points, of the AUC or of an estimate's "
     "accuracy. A probe is a new classifier that guesses an attribute from the identity features. "
     "This run gives the balanced accuracy of the better of two, and the paper plain accuracy.",
@@ -38,8 +40,8 @@ class Claim:
     evidence: str
     printed: list[float]
     measured: list[float]
-    error: float = NAN
-    """The standard error of the measured change."""
+    margin: float = NAN
+    """Half the width of the measured change's interval."""
     rises: bool = False
 
     @property
@@ -50,7 +52,7 @@ class Claim:
     def outcome(self) -> str:
         if is_missing(self.change):
             return NOT_TESTED
-        gain, margin = self.change if self.rises else -self.change, Z * self.error
+        gain, margin = self.change if self.rises else -self.change, self.margin
         if is_missing(margin):
             return SAME if gain > 0 else OPPOSITE
         before, after = self.printed
@@ -66,7 +68,7 @@ def _printed(table: str, column: str, models: tuple[str, str] = COMPARED) -> lis
     return [value[0] if isinstance(value, list) else value for value in values]
 
 
-def _hiding(found: Findings, attribute: str) -> Claim:
+def _hiding(found: Findings, attribute: str, z: float) -> Claim:
     """What either probe finds is there, so the better one counts."""
     accuracies, errors = [], []
     for model in COMPARED:
@@ -75,12 +77,14 @@ def _hiding(found: Findings, attribute: str) -> Claim:
         errors.append(found.probe(model, attribute, probe, "balanced_se"))
     text = "DebFace hides an attribute from a probe"
     printed = _printed("table_2", attribute)
-    return Claim(text, attribute, "table_2", printed, accuracies, hypot(*errors))
+    return Claim(text, attribute, "table_2", printed, accuracies, z * hypot(*errors))
 
 
 def _claims(found: Findings) -> Iterator[Claim]:
+    with_intervals = 2 * len(found.attributes) + 1
+    z = NormalDist().inv_cdf(1 - TAIL / with_intervals)  # or one of many would hold by luck
     for attribute in found.attributes:
-        yield _hiding(found, attribute)
+        yield _hiding(found, attribute, z)
     errors = found.cohorts.get("biasness_errors", {}).get("debface", {})
     for scope in ("cell", *found.attributes):
         yield Claim(
@@ -89,7 +93,7 @@ def _claims(found: Findings) -> Iterator[Claim]:
             "table_1",
             _printed("table_1", "all" if scope == "cell" else scope),
             [found.biasness(model, scope) for model in COMPARED],
-            errors.get(scope, NAN),
+            z * errors.get(scope, NAN),
         )
     for attribute in found.attributes:
         cells = [found.select("estimation", model=model, target=attribute) for model in COMPARED]
@@ -170,7 +174,7 @@ def table(found: Findings) -> Table:
     rows = []
     for claim, outcome in judged(found):
         change = BLANK if is_missing(claim.change) else f"{claim.change:+.2f}"
-        change += "" if is_missing(claim.error) else f" ± {Z * claim.error:.2f}"
+        change += "" if is_missing(claim.margin) else f" ± {claim.margin:.2f}"
         cells = [
             replace(words(outcome), mark=MARKS.get(outcome, "")),
             words(_from_to(claim.printed)),

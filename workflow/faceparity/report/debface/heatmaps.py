@@ -24,7 +24,8 @@ def _heatmaps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) ->
         return style.notice("No cohort is large enough.")
     low, high = np.nanmin(values), np.nanmax(values)
     height = 1 + 0.25 * max(len(grid) for grid in grids.values())
-    figure, panels = style.panels(len(grids), 3 if len(grids) == 3 else 2, height)
+    across = 3 if len(grids) == 3 else 2
+    figure, panels = style.panels(len(grids), across, height)
     for axes, (title, grid) in zip(panels, grids.items(), strict=True):
         cells = grid.to_numpy(float)
         drawn = axes.imshow(cells, COLOURS, vmin=low, vmax=high, aspect="auto")
@@ -34,6 +35,7 @@ def _heatmaps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) ->
             axes.text(column, row, text, ha="center", va="center", color="w" if is_dark else "k")
         axes.set_xticks(range(grid.shape[1]), tick_labels(grid.columns))
         axes.set_yticks(range(grid.shape[0]), tick_labels(grid.index))
+        title = title.replace(" (", "\n(") if across == 3 else title
         axes.set(title=title, xlabel=grid.columns.name, ylabel=grid.index.name)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
