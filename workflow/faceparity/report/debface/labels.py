@@ -21,4 +21,4 @@ def tick_labels(groups: Iterable[str]) -> list[str]:
 def read_out(names: Iterable[str], values: Iterable[float], digits: int = 1) -> str:
     """Some values in words, for a figure's text alternative."""
     known = [f"{n} {v:.{digits}f}" for n, v in zip(names, values, strict=True) if not is_missing(v)]
-    return ", ".join(known) or "no values"
+    return "; ".join(known) or "no values"
