@@ -8,16 +8,21 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import Markup
 from PIL import Image
 
 from benchmarks.plain import metrics as reference
 from faceparity.config.load import defaults
-from faceparity.report.faircal import published
+from faceparity.report.faircal import published, sweep
+from faceparity.report.faircal.attribution import as_shown
+from faceparity.report.faircal.comparison import pair_counts
 from faceparity.report.faircal.group_curves import fit_line, fpr_curves
-from faceparity.report.faircal.tables import metric_table
+from faceparity.report.faircal.page import opening
+from faceparity.report.faircal.tables import build, metric_table
 from faceparity.report.faircal.violins import nearest_threshold
 from faceparity.report.render import as_frame, as_html, as_latex, as_markdown, write_formats
 from faceparity.report.results import Results
+from faceparity.report.summary import Summary
 from faceparity.report.table import Row, Table, columns, words
 from faceparity.report.titles import read_caption
 from faceparity.report.verdicts import verdicts
@@ -335,6 +340,104 @@ def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
     gmm = results.all_folds.query("method == 'faircal'").assign(method="faircal-gmm")
     same = replace(results, all_folds=pd.concat([results.all_folds, gmm]))
     assert set(verdicts(same).query("claim == 'gmm'").verdict) == {"supported"}
+
+
+@pytest.mark.parametrize(
+    "stand_in",
+    [
+        {"synthetic": True, "model_title": "Demo"},
+        {"model_title": "Demo", "weights_sha256": "0"},
+        {"model_title": "Demo", "available": False},
+        {"model_title": "Demo", "pairs": 2400},
+    ],
+)
+def test_published_values_are_never_under_a_stand_ins_name(stand_in):
+    results = results_of({("baseline", "auroc"): 70.25}, **stand_in)
+    table = metric_table(results, 2)
+    own, printed = as_shown(table, results)
+    for render in (as_html, as_markdown, as_latex):
+        assert "Demo" in render(own)
+        assert not re.search(r"84\.46|83\.95", render(own))
+        assert re.search(r"RFW, FaceNet \(Webface\).*83\.95.*84\.46", render(printed), re.DOTALL)
+        assert not re.search(r"Demo|70\.25|Ours|Authors", render(printed))
+    assert [column.label for column in printed.columns[:2]] == ["Salvador et al.", "Don et al."]
+    row = as_frame(table).iloc[0]
+    assert (row.auroc_ours, row.published_for) == (84.46, "RFW, FaceNet (Webface)")
+    counted = [row.label for row in pair_counts(results).rows if row.cells[1].text == "23,903"]
+    assert counted == ["RFW, FaceNet (Webface)"]
+
+
+def test_the_papers_own_run_stands_beside_its_published_values():
+    results = results_of({("baseline", "auroc"): 84.9})
+    (table,) = as_shown(metric_table(results, 2), results)
+    assert "| 83.95 ± 0.22 | 84.46 ± 0.47 | 84.90 ± 0.00 ✓ |" in as_markdown(table)
+
+
+def opening_of(*runs):
+    """The text for runs, each given as FairCal's gain in AUROC and what sets it apart."""
+    about, folds, base = [], [], np.array([84.0, 85, 84, 85, 84.5])
+    for gain, run in runs:
+        results = results_of(
+            {("baseline", "auroc"): base, ("faircal", "auroc"): base + gain}, **run
+        )
+        about += results.runs
+        if about[-1]["available"]:
+            folds.append(
+                results.all_folds.assign(**{k: about[-1][k] for k in ("dataset", "model")})
+            )
+    results = Results(results.about | {"runs": about}, pd.concat(folds), pd.DataFrame())
+    shown = {name: as_shown(table, results)[0] for name, table in build(results, {}).items()}
+    return Markup(" ").join(opening(Summary(results, {}), shown)).striptags()
+
+
+BFW = {"dataset": "bfw", "format": "bfw", "pairs": 923_898}
+VGGFACE2, ARCFACE = ({"model": model, "paper_model": model} for model in ("vggface2", "arcface"))
+
+
+@pytest.mark.parametrize(
+    ("runs", "said"),
+    [
+        ([(2, {"synthetic": True})], ["nothing about the paper follows", "No run is the paper's"]),
+        (
+            [(2, VGGFACE2), (2, {}), (2, BFW), (-2, BFW | ARCFACE)],
+            ["All four of the paper's runs", "rivals held in 3 and failed in 1 of the 4 runs"],
+        ),
+        (
+            [(0, {"available": False}), (2, BFW)],
+            [
+                "rfw is not on disk",
+                "Only part of the paper was repeated: BFW, FaceNet (Webface).",
+                "its results for RFW, FaceNet (VGGFace2); RFW, FaceNet (Webface); BFW, ArcFace.",
+                "rivals held (Table 2",
+            ],
+        ),
+        # Published AUROC: 84.46 ± 0.47 for the baseline and 86.97 ± 0.72 for FairCal.
+        ([(1, {}), (0, BFW | {"available": False})], ["bfw is not on disk", "W: 1 of 2 values"]),
+        (
+            [(2, {"weights_sha256": "0", "model_title": "<b>"})],
+            ["<b> on rfw only stands in for RFW", "neither confirms nor refutes", "AGENDA has no"],
+        ),
+        (
+            [(-2, {}), (2, BFW | {"synthetic": True})],
+            ["Nothing follows from the synthetic runs", "rivals failed (Table 2"],
+        ),
+    ],
+)
+def test_the_opening_says_what_follows_for_the_paper(runs, said):
+    text = opening_of(*runs)
+    assert [sentence for sentence in said if sentence not in text] == [], text
+
+
+def test_figure_5_leaves_out_a_run_that_was_not_swept():
+    results = results_of({("faircal", "auroc"): 90, ("faircal", "ks_mean"): 2})
+    main = results.all_folds
+    by_gender = main.query("metric == 'ks_mean'").assign(attribute="gender")
+    unswept = pd.concat([main, by_gender]).assign(model="third")
+    folds = pd.concat([main, main.assign(clusters=5, value=80), unswept])
+    runs = [*results.runs, results.runs[0] | {"model": "third"}]
+    figure = sweep.draw(Results(results.about | {"runs": runs}, folds, pd.DataFrame()))
+    assert len(figure.axes) == 3
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[5, 80], [100, 90]]
 
 
 def test_figure_thresholds_and_sse():
