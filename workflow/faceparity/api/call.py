@@ -90,9 +90,8 @@ def audit(
         files = held.enter_context(private_files())
         if clusters and clusters_from:
             raise FaceparityError("Give --clusters or --clusters-from, not both.")
-        dataset = _reading(attributes, columns, bins, missing, quality) | {
-            "clusters": clusters_from
-        }
+        dataset = _reading(attributes, columns, bins, missing, quality)
+        dataset["clusters"] = clusters_from
         pixels = _pixels(mean, std, channels)
         place = files.table(pairs, "pairs")
         if place and place.is_dir():

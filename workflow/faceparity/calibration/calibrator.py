@@ -123,7 +123,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         fresh = clone(self)
         fresh._fit(X, y, given)
-        vars(self).update({name: v for name, v in vars(fresh).items() if name.endswith("_")})
+        for name in FITTED + FITTED_SINCE_VERSION_2:
+            setattr(self, name, getattr(fresh, name))
         return self
 
     def _fit(self, X: ArrayLike, y: ArrayLike, given: Mapping[str, Any]) -> None:

@@ -102,7 +102,8 @@ class Erasure:
         if match_covariance:
             count = np.searchsorted(variances.cumsum(), KEPT_VARIANCE * np.trace(covariance)) + 1
             axes = axes[:, :count]
-        points, matchings = (unit - mean) @ axes, []
+        points: Floats = (unit - mean) @ axes
+        matchings = []
         if match_covariance:
             for codes in groups:
                 matchings.append(Matching.fit(points, codes, weights))
@@ -112,7 +113,7 @@ class Erasure:
 
     def transform(self, embeddings: Floats) -> Floats:
         """The new embeddings: of unit length, and of the same size as the old."""
-        points = (unit_length(np.asarray(embeddings, np.float64)) - self.mean) @ self.axes
+        points: Floats = (unit_length(np.asarray(embeddings, np.float64)) - self.mean) @ self.axes
         for matching in self.matchings:
             points = matching(points)
         # The mean is not added back, as a part that all faces share blunts the cosine.

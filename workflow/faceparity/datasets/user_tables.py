@@ -17,8 +17,9 @@ from faceparity.errors import FaceparityError
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
 GENUINE = ("1", "1.0", "1,0", "+1", "true", "genuine", "same", "yes", "mated", "match")
 MINUS_ONE = ("-1", "-1.0", "-1,0", "\N{MINUS SIGN}1")
-IMPOSTOR: tuple[str, ...] = ("0", "0.0", "0,0", "false", "impostor", "imposter", "different", "no", *MINUS_ONE)
-IMPOSTOR += ("non-mated", "nonmated", "non-match", "nonmatch", "mismatch")
+ZERO = ("0", "0.0", "0,0", "false", "no")
+NON_MATED = ("non-mated", "nonmated", "non-match", "nonmatch", "mismatch")
+IMPOSTOR = (*ZERO, "impostor", "imposter", "different", *NON_MATED, *MINUS_ONE)
 SHOWN_COLUMNS = 30
 
 

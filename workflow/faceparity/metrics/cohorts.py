@@ -85,7 +85,8 @@ def _pulls_on_auc(scores: Floats, one: Ints, other: Ints, people: int) -> Floats
     genuine = one == other
     above = _share_below(scores[~genuine], scores[genuine])
     below = 1 - _share_below(scores[genuine], scores[~genuine])
-    pulls = np.bincount(one[genuine], (above - above.mean()) / len(above), people)
+    pulls = np.zeros(people)
+    pulls += np.bincount(one[genuine], (above - above.mean()) / len(above), people)
     for side in (one, other):
         pulls += np.bincount(side[~genuine], (below - below.mean()) / len(below), people)
     return pulls

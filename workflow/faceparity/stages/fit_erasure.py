@@ -55,8 +55,15 @@ def fit_erasure(
         write_table(out, pd.DataFrame({"mean": []}), problem=str(reason))
         return
     arrays = {name: [np.asarray(array).tolist()] for name, array in asdict(erasure).items()}
-    about = {"datasets": settings.datasets, "images": len(images), "people": len(names)}
-    write_table(out, pa.table(arrays), problem="", attributes=erased, **about)
+    write_table(
+        out,
+        pa.table(arrays),
+        problem="",
+        attributes=erased,
+        datasets=settings.datasets,
+        images=len(images),
+        people=len(names),
+    )
 
 
 def _people(images: pd.DataFrame) -> pd.Series:

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -95,14 +96,15 @@ def _trial_embeddings(calibrator: Calibrator, random: np.random.Generator) -> Fl
 
 
 def _check(calibrator: Calibrator, content: bytes) -> float:
-    random, feed, given = np.random.default_rng(0), {}, {}
+    random, feed = np.random.default_rng(0), {}
+    given: dict[str, Any] = {}
     if calibrator.needs_embeddings:
         given["embeddings"] = _trial_embeddings(calibrator, random)
         given["X"] = np.arange(2 * TRIAL_PAIRS).reshape(2, -1).T
         feed = dict(zip(SIDES, np.split(given["embeddings"], 2), strict=True))
     if calibrator.needs_scores:
-        ends = calibrator.score_profile_.range if calibrator.score_profile_ else (-1, 1)
-        scores = np.linspace(*ends, TRIAL_PAIRS, dtype=np.float32)
+        low, high = calibrator.score_profile_.range if calibrator.score_profile_ else (-1.0, 1.0)
+        scores = np.linspace(low, high, TRIAL_PAIRS, dtype=np.float32)
         feed[_score_input(calibrator)] = given["scores" if given else "X"] = scores
     with warnings.catch_warnings(action="ignore"):
         score, probability = calibrator._predict(**given, allow_mismatch=True)

@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, fields, replace
 import numpy as np
 import pandas as pd
 
+from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.metrics.intervals import Rate
 from faceparity.metrics.release import Check, Outcome, check, outcome_of, overall
 from faceparity.metrics.roc import NAN
-from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
+from faceparity.report.audit.view import Audit
 
 RATES = {
     "max_fmr": ["fmr"],

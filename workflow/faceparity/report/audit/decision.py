@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.metrics.intervals import TAIL
 from faceparity.metrics.release import Outcome, overall
 from faceparity.report.audit.checks import Judged, checks_of, with_as_much_data
 from faceparity.report.audit.verdict import not_judged
-from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
+from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import WRONGLY, how_often, listing, one_in, share, times
 from faceparity.report.table import distinct
 

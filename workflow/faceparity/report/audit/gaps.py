@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.metrics.intervals import Rate
 from faceparity.metrics.release import ratio, ratio_interval
-from faceparity.report.audit.view import FEWEST_PEOPLE, Audit, Without
+from faceparity.report.audit.view import Audit, Without
 from faceparity.report.audit.words import ERRORS, counted, times
 
 FEW_ERRORS = 10

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.metrics.release import ratio_interval
 from faceparity.report.audit.gaps import Gap, gap_of
-from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
+from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import ERRORS, PAIRS, WRONGLY, how_often, listing
 
 

@@ -123,7 +123,8 @@ def _first_screen(results: Results, audit: Audit) -> list[Markup]:
 
 
 def _small_print(decision: Decision) -> list[str]:
-    audit, sentences = decision.audit, []
+    audit = decision.audit
+    sentences: list[str] = []
     if len(decision.reasons()) > REASONS_SHOWN:
         sentences.append(link("There are more reasons.", section_anchor(EVERY_CHECK)))
     if audit.about["standard"]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from faceparity.config.registry import method_entry
-from faceparity.metrics.audit import RAW, recorded_rate
+from faceparity.metrics.audit import FEWEST_PEOPLE, RAW, recorded_rate
 from faceparity.metrics.intervals import Rate
 from faceparity.metrics.release import ratio_interval
-from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
+from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import WRONGLY, at_point, how_often, listing, share
 from faceparity.report.results import Results, run_title
 from faceparity.report.table import BLANK, Cell, Column, Mark, Row, Table, columns, distinct

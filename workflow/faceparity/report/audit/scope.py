@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.report.audit.decision import Decision
 from faceparity.report.audit.gaps import too_small
 from faceparity.report.audit.remedies import Recommendation
-from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
+from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import PAIRS, at_point, listing, share
 from faceparity.report.table import distinct
 

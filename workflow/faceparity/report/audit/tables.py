@@ -57,11 +57,9 @@ def group_table(audit: Audit, point: str) -> Table:
     ]
     headings += [Column("", label, "Failures") for label in ("To acquire", "To compare")]
     threshold = audit.rows("", point).threshold.iloc[0]
-    rule = (
-        "A pair matches at a "
-        f"{'distance of at most' if audit.run['distance'] and point != SHIPPED else 'score of at least'} "
-        f"{threshold:.6g}."
-    )
+    is_distance = audit.run["distance"] and point != SHIPPED
+    bound = "distance of at most" if is_distance else "score of at least"
+    rule = f"A pair matches at a {bound} {threshold:.6g}."
     if point in audit.run["unreachable"]:
         rule += " No threshold reaches that FMR, so this one is stricter."
     return Table(

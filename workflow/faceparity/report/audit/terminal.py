@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.report.audit import scope
 from faceparity.report.audit.cautions import alarms_of, data_cautions, method_notes, missed_targets
 from faceparity.report.audit.decision import ADVICE, Decision
@@ -10,7 +11,7 @@ from faceparity.report.audit.headlines import headlines
 from faceparity.report.audit.questions import page as questions
 from faceparity.report.audit.remedies import recommendation
 from faceparity.report.audit.verdict import joint_verdict, overall_line, verdict_line
-from faceparity.report.audit.view import FEWEST_PEOPLE, Audit
+from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import NARROW, how_often, listing
 from faceparity.report.results import Results, run_title
 from faceparity.report.summary import Summary

@@ -90,8 +90,8 @@ def impostors(counts: pd.DataFrame) -> Figure:
             if total := rows.pairs.sum():
                 name = "Nothing shared" if shared == "none" else f"Same {shared}"
                 density = rows.pairs / total / rows.score.diff().mean()
-                marks = {"marker": marker, "markersize": 3.5, "markevery": 3}
-                axes.plot(rows.score, density, label=name, **look, **marks)
+                look |= {"marker": marker, "markersize": 3.5, "markevery": 3}
+                axes.plot(rows.score, density, label=name, **look)
                 means[name.lower()] = rows.score @ rows.pairs / total
         axes.set(title=model_title(str(model)), ylabel="Probability density")
         told.append(f"Means for {axes.get_title()}: {read_out(means, means.values(), 2)}.")
