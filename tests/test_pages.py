@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
-from faceparity.cli.out_folder import claimed
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
+from faceparity.api.out_folder import claimed
 from faceparity.report.page import link, preformatted, render_page, table_block
 from faceparity.report.table import Cell, Column, Row, Table
 from helpers import faceparity, synthetic_people
