@@ -135,6 +135,18 @@ def test_it_warns_of_cohort_members_without_their_identities():
         calibrator.predict(ROWS[~NEW], embeddings=VECTORS, identities=IMAGES.identity)
 
 
+@pytest.mark.filterwarnings("ignore:.*match a person")
+@pytest.mark.parametrize("rows", [NEW, ~NEW], ids=["strangers", "members"])
+def test_a_small_cohort_lets_no_more_unnamed_people_through_than_the_baseline(rows):
+    ours, plain = (
+        fitted(method).predict(ROWS[rows], embeddings=VECTORS)
+        for method in ("cohortcal", "baseline")
+    )
+    is_genuine = LABELS[rows] == 1
+    assert ours[~is_genuine].mean() < 1.5 * plain[~is_genuine].mean()
+    assert ours[is_genuine].mean() > plain[is_genuine].mean()
+
+
 def test_misuse_is_refused(tmp_path):
     with pytest.raises(FaceparityError, match="size 16, but these have size 8"):
         fitted("baseline").predict(ROWS, embeddings=VECTORS[:, :8])

@@ -356,7 +356,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if matches > expected + 3 * expected**0.5:
             warnings.warn(
                 f"{matches:,} of {len(rows):,} images match a person whom the calibrator was "
-                "fitted on, which lowers their scores. Give their identities, spelt as in "
+                "fitted on, which can shift their scores. Give their identities, spelt as in "
                 "fitting.",
                 stacklevel=4,
             )

@@ -65,6 +65,15 @@ class Cohort:
         places = np.searchsorted(self.people, identity).clip(max=len(self.people) - 1)
         return np.where(self.people[places] == identity, places, -1)
 
+    def recognised(self, vectors: Floats) -> Ints:
+        """The member whom each image matches best, or -1 if it matches none."""
+        places = np.empty(len(vectors), np.int64)
+        for start in range(0, len(vectors), IMAGES_AT_ONCE):
+            part = slice(start, start + IMAGES_AT_ONCE)
+            scores = (self.whitening or unit_length)(vectors[part]) @ self.centres.T
+            places[part] = np.where(scores.max(axis=1) >= self.match_level, scores.argmax(1), -1)
+        return places
+
     def nearest(self, vectors: Floats, own: Ints, count: int) -> tuple[Floats, Ints]:
         """Each image's highest cosines with members other than its own, descending, and who they
         are."""
@@ -81,15 +90,21 @@ class Cohort:
             scores[part] = -np.take_along_axis(distances, members[part], 1)
         return scores, members
 
-    def statistics(self, pairs: Pairs, tops: Sequence[int], spread: int) -> tuple[Floats, Floats]:
+    def statistics(
+        self, pairs: Pairs, tops: Sequence[int], spread: int, *, recognise: bool = False
+    ) -> tuple[Floats, Floats]:
         """For each side, the means of its top few cohort scores and the deviation of its top
         `spread`.
 
         Both people of a pair are left out. Otherwise a calibration impostor would find the other
         person in the cohort, which no new pair can, and the threshold would come out too low.
+        With `recognise`, a member who comes without a name is known by the face.
         """
         rows, vectors = pairs.distinct_images(), pairs.images.embeddings
         own = self.members(pairs.images.identity, len(vectors))
+        if recognise:
+            unnamed = rows[own[rows] < 0]
+            own[unnamed] = self.recognised(vectors[unnamed])
         most = len(self.people) - 2
         listed = min(max(*tops, spread), most) + 1
         place = np.zeros(len(own), np.int64)

@@ -89,11 +89,20 @@ def _erase(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Resu
     return Result(cosine, _beta(cosine, calibrator.method_.map), erased)
 
 
-def _crowding(cohort: Cohort, side: Value, tops: Sequence[int], spread: int) -> Value:
+def _highest(scores: Value, count: int) -> Value:
+    return scores.graph.node("TopK", scores, np.array([count]), results=2)[0]
+
+
+def _without_recognised(cohort: Cohort, sides: Sequence[Value]) -> list[Value]:
+    """Each side's cohort scores, where a member whom either side matches best ranks last."""
+    scores = [side @ cohort.centres.T for side in sides]
+    first, second = (s.op("Less", _highest(s, 1).op("Max", cohort.match_level)) for s in scores)
+    return [first.op("And", second).op("Where", own, -2.0) for own in scores]
+
+
+def _crowding(cohort: Cohort, scores: Value, tops: Sequence[int], spread: int) -> Value:
     *counts, wide = np.minimum([*tops, spread], len(cohort.people) - 2).tolist()
-    highest, _ = side.graph.node(
-        "TopK", side @ cohort.centres.T, np.array([max(*counts, wide)]), results=2
-    )
+    highest = _highest(scores, max(*counts, wide))
     means = [highest.first_columns(count).sum() / count for count in counts]
     deviations = highest.first_columns(wide) - highest.first_columns(wide).sum() / wide
     variance = (deviations * deviations).sum() / wide
@@ -118,7 +127,10 @@ def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> 
     first, second = (
         (side * side).sum().op("Sqrt").op("Max", cohortcal.SHORTEST).op("Log") for side in centred
     )
-    near, far = (_crowding(method.cohort, s, cohortcal.TOPS, cohortcal.SPREAD) for s in whitened)
+    near, far = (
+        _crowding(method.cohort, scores, *cohortcal.depths(method.cohort))
+        for scores in _without_recognised(method.cohort, whitened)
+    )
     context = _joined([near + far, first + second, (first - second).op("Abs")])
     score = _linear([*_beta_features(score, COSINE), context, context * score], method.weights)
     score += (whitened[0] + whitened[1]) @ method.offset[:, None]
@@ -127,7 +139,11 @@ def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> 
 
 def _cohortcal_v1(method: cohortcal_v1.CohortCal, score: Value, sides: Sequence[Value]) -> Result:
     bounds, regions = method.features.bounds, method.features.regions
-    near, far = (_crowding(method.cohort, s, cohortcal_v1.TOPS, cohortcal_v1.SPREAD) for s in sides)
+    cohort = method.cohort
+    near, far = (
+        _crowding(cohort, side @ cohort.centres.T, cohortcal_v1.TOPS, cohortcal_v1.SPREAD)
+        for side in sides
+    )
     here, there = ((side @ regions.T).op("Softmax", axis=1) for side in sides)
     crowding = near + far
     features = [*_beta_features(score, bounds), crowding, crowding * _as_cosine(score, bounds)]

@@ -74,6 +74,16 @@ class WhitenedCohortCal(Method):
         return Prediction(scores, self.map(scores))
 
 
+def depths(cohort: Cohort) -> tuple[list[int], int]:
+    """`TOPS` and `SPREAD`, but no more than a third of the cohort.
+
+    A mean over nearly all of it would show whether one person or two were left out, which is a
+    calibration pair's label.
+    """
+    most = len(cohort.people) // 3
+    return [min(top, most) for top in TOPS], min(SPREAD, most)
+
+
 def _are_own_cosines(pairs: Pairs) -> bool:
     own = cosines(pairs.images.embeddings, pairs.first, pairs.second)
     return bool(np.allclose(pairs.score, own, atol=1e-3))
@@ -90,7 +100,8 @@ def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floa
         score = 2 * (pairs.score.astype(np.float64) - bounds[0]) / (bounds[1] - bounds[0]) - 1
     remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
     first, second = remoteness[pairs.first], remoteness[pairs.second]
-    crowding = np.add(*cohort.statistics(pairs, TOPS, SPREAD))
+    # A member's own entry lies far outside what was fitted on, and could make any pair match.
+    crowding = np.add(*cohort.statistics(pairs, *depths(cohort), recognise=True))
     return whitened, score, np.vstack([crowding, first + second, np.abs(first - second)])
 
 
