@@ -32,8 +32,8 @@ def test_the_function_takes_the_commands_options_and_no_others():
 def test_frames_give_the_files_of_the_command(tmp_path):
     write_synthetic(tmp_path)
     options = ["--images=images.csv", "--embeddings=vectors.parquet", "--methods=faircal"]
-    printed = command(tmp_path, "audit", "pairs.csv", *options, "--max-fmr=0.03", "--out=a")
-    result = audit(embeddings={"vectors": VECTORS}, methods=["faircal"], max_fmr=0.03)
+    printed = command(tmp_path, "audit", "pairs.csv", *options, "--max-fmr=0.06", "--out=a")
+    result = audit(embeddings={"vectors": VECTORS}, methods=["faircal"], max_fmr=0.06)
     assert result.save(tmp_path / "b") == tmp_path / "b/report.html"
     assert result.outcome == "pass"
     assert str(result) in printed

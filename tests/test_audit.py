@@ -230,6 +230,8 @@ def test_with_embeddings_it_runs_every_quick_method(audit, tmp_path):
         "fsn",
         "faircal",
         "faircal-gmm",
+        "erase",
+        "auto",
         "oracle",
         "gst",
         "asnorm",

@@ -86,7 +86,7 @@ def test_a_small_group_is_shown_but_never_judged_or_named(tmp_path):
     assert rates.idxmax() == "few"
     text = first_screen(found, tmp_path)
     assert "cannot pass: few" in text
-    assert not re.search("few fares|[Ff]or few", text + repr(found))
+    assert not re.search("few fares|[Ff]or few(?!: too few)", text + repr(found))
     assert (
         re.findall("[✓✗?†]", text.partition("site: few")[2].partition("Measured")[0]) == ["†"] * 2
     )

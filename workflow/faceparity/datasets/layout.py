@@ -90,7 +90,7 @@ def find_layout(
         first = next((row for row in usual if len(row.filled) > half_full), usual[0])
         most = (0, False, 0)
         for line in lines:
-            named = sum(cell.casefold() in known for cell in line.cells)
+            named = _known_names(line.cells, known)
             fits = len(line.cells) in (width, width - 1) and len(line.filled) > half_full
             if line.text.startswith("# "):  # a remark may mention a column
                 may_head = len(line.cells) == width and named >= min(2, width)
@@ -121,14 +121,22 @@ def find_layout(
     return Layout(separator, names, has_header, first.number - (not has_header), warnings)
 
 
+def _known_names(cells: Sequence[str], known: Collection[str]) -> int:
+    """Beside a score or a file's name, `p1` and `id2` are people and not headers."""
+    names = [cell for cell in cells if cell.casefold() in known]
+    are_people = all(name[-1].isdigit() for name in names) and any(map(_is_value, cells))
+    return 0 if are_people else len(names)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) or cell.lower().endswith(IMAGE_ENDINGS)
+
+
 def _is_data(cells: Sequence[str]) -> bool:
     numbers = {int(cell) for cell in cells[1:] if re.fullmatch("[0-9]{1,9}", cell)}
     if len(numbers) > 4 and max(numbers) <= 2 * len(numbers):  # of an embedding's dimensions
         return False
-    return (
-        any(NUMBER.fullmatch(cell) or cell.lower().endswith(IMAGE_ENDINGS) for cell in cells)
-        or "".join(cells[-1:]).lower() in GENUINE + IMPOSTOR
-    )
+    return any(map(_is_value, cells)) or "".join(cells[-1:]).lower() in GENUINE + IMPOSTOR
 
 
 def _counts_up(cells: Sequence[str]) -> bool:

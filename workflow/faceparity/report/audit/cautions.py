@@ -49,12 +49,12 @@ def _not_counted(counts: Mapping[str, int]) -> Iterator[str]:
 
 def _likely_mistakes(audit: Audit) -> Iterator[str]:
     likely = audit.suspects[audit.suspects.suspicion != ""]
+    found = []
     for row in likely.drop_duplicates("suspicion").itertuples():
         who = f"{row.name} and {row.other_name}" if row.other_name else row.name
-        yield (
-            f"Check the labels: {who} may be {row.suspicion}, with {row.errors:,} of "
-            f"{row.pairs:,} pairs wrong. See suspects.csv."
-        )
+        found.append(f"{who} may be {row.suspicion} ({row.errors:,} of {row.pairs:,} pairs wrong)")
+    if found:
+        yield f"Check the labels: {'; '.join(found)}. See suspects.csv."
 
 
 def missed_targets(audit: Audit) -> Iterator[str]:

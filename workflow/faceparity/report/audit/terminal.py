@@ -19,7 +19,6 @@ from faceparity.report.table import distinct
 
 ROWS, COLUMNS = 23, 100
 """A screen, less the line that names the page."""
-REASONS_SHOWN = 2
 
 
 def terminal_summary(summary: Summary) -> list[str]:
@@ -31,7 +30,11 @@ def terminal_summary(summary: Summary) -> list[str]:
         lines += [f"  {line}" for line in _lines_of(results, audit)]
     lines += _warnings(audits)
     ending = joint_verdict(audits)
-    misses = distinct(miss for audit in audits for miss in missed_targets(audit))
+    misses = [
+        f"{run_title(audit.run)}: {miss}" if len(audits) > 1 else miss
+        for audit in audits
+        for miss in missed_targets(audit)
+    ]
     notes = distinct([*misses, *method_notes(results)])
     room = ROWS * len(audits) - _rows([*lines, *ending])
     shown = len(notes)
@@ -50,7 +53,7 @@ def _rows(lines: Iterable[str]) -> int:
 def _lines_of(results: Results, audit: Audit) -> list[str]:
     decision, recommended = Decision.of(audit), recommendation(results, audit)
     verdict = verdict_line(audit) if decision.outcome else overall_line(audit)
-    reasons = [reason for reason in decision.reasons() if reason not in verdict][:REASONS_SHOWN]
+    reasons = [reason for reason in decision.reasons() if reason not in verdict][:1]
     lines = [
         verdict,
         " ".join([ADVICE[decision.outcome], *reasons]),
