@@ -62,8 +62,8 @@ def test_saving_and_applying_a_calibrator_work_as_written(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     write_synthetic(tmp_path)
     (tmp_path / "vectors.parquet").rename("embeddings.parquet")
-    page = REPOSITORY / "docs/audit.md"
-    for line in blocks(page, "sh")[1].splitlines():
+    page = REPOSITORY / "docs/shipping.md"
+    for line in "".join(blocks(page, "sh")).splitlines():
         faceparity(tmp_path, *shlex.split(line)[1:])
     decisions = [
         line.endswith(",1") for line in (tmp_path / "decisions.csv").read_text().split()[1:]
