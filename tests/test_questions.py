@@ -72,9 +72,12 @@ def test_models_are_compared_at_one_fmr_on_the_pairs_that_both_scored():
         first, second = (rates(accepted_at(s, target, both), among)[row.metric] for s in (new, old))
         assert row.difference == pytest.approx(first - second, abs=1e-12)
         assert row.low < row.difference < row.high
-    assert (rows.query("group == 'all' and metric == 'fnmr'").high < 0).all()
+    lax, strict = rows.query("group == 'all' and metric == 'fnmr'").high
+    assert lax < 0 < strict
     assert not table.query("model == 'copy' and against == 'old'").difference.any()
-    assert "new wrongly rejects less than old" in str(result)
+    assert "new is not clearly better or worse than old" in str(result)
+    told = audit(BARE.assign(old=old, new=SCORES + GENUINE), score=["old", "new"])
+    assert "new wrongly rejects less than old" in str(told)
     assert "copy is not clearly better or worse than old" in str(result)
 
 
@@ -103,7 +106,7 @@ def test_two_groups_have_one_row_whatever_their_order_in_a_pair(answered):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_one_threshold_is_the_laxest_and_with_its_margin_passes(sign):
-    given = {"pairs": BARE.assign(score=sign * SCORES), "distance": sign < 0, "max_fmr": 0.03}
+    given = {"pairs": BARE.assign(score=sign * SCORES), "distance": sign < 0, "max_fmr": 0.06}
     result = audit(**given)
     table = result.one_threshold
     for row in table.itertuples():
@@ -111,7 +114,7 @@ def test_the_one_threshold_is_the_laxest_and_with_its_margin_passes(sign):
         assert (row.fmr, row.fnmr) == pytest.approx((counted["fmr"], counted["fnmr"]))
     bare, safe = (table[table.basis == basis] for basis in ("counted", "with margin"))
     laxer = SCORES[sign * bare.threshold.iloc[0] > SCORES].max() <= SCORES
-    assert bare.fmr.max() <= 0.03 < max(rates(laxer, members(g))["fmr"] for g in "abc")
+    assert bare.fmr.max() <= 0.06 < max(rates(laxer, members(g))["fmr"] for g in "abc")
     threshold = float(safe.threshold.iloc[0])
     assert f"A threshold of {threshold} on the" in str(result)
     assert audit(**given, threshold=threshold).outcome == "pass"

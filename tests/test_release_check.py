@@ -256,9 +256,11 @@ def test_an_outcome_stands_only_if_it_does_without_one_person(
     left = {"errors": errors_left, "pairs": pairs_left, "effective_pairs": pairs_left}
     without = pd.DataFrame([keys | left | {"who": "ann", "refitted": False, "rate": "fmr"}])
     census = [keys | {"people": 100, "failed": 0, "failed_fmr": 0}]
-    run = {"attributes": [], "census": census, "unreachable": {}, "unknown": {}}
+    run = {"attributes": [], "census": census, "unreachable": {}, "unknown": {}, "calibrator": None}
     about = {"limits": {"max_fmr": 0.01}, "threshold": 0.5, "standard": None}
-    (judged,) = checks_of(Audit(run, about, rates, None, None, None, None, without))
+    unused = dict.fromkeys(Audit.__annotations__)
+    given = {"run": run, "about": about, "groups": rates, "without": without}
+    (judged,) = checks_of(Audit(**unused | given))
     assert judged.check.outcome == outcome
     assert judged.hangs_on == ("ann" if outcome == "undecided" else "")
 

@@ -151,8 +151,8 @@ class Models:
     def job_settings(self, embeddings: Embeddings) -> dict[str, Any]:
         dataset, name, _ = embeddings
         model, file = self.entry(name), self.own_file(name, dataset)
-        if embeddings.stage == "import_embeddings":
-            return {"fingerprints": {"embeddings": self.data.content_of(file)}}
+        if file and embeddings.stage == "import_embeddings":
+            return self.data.import_settings(dataset, file)
         weights: Any = self._hashes(file) if file else model.sha256
         if model.training:
             weights = self.training_settings(model.training)["version"]
