@@ -10,7 +10,6 @@ class Timing:
     work: str
     ours: Cost
     reference: Cost | None = None
-    aim: str = ""
     slower: bool = False
     """Whether the ratio is ours over the reference's, as where the work is ten times as large."""
 
@@ -19,12 +18,12 @@ class Timing:
         if self.reference:
             gain = self.reference.seconds / self.ours.seconds
             ratio = f"{1 / gain:.1f} times as long" if self.slower else f"{gain:.1f} times faster"
-        return f"| {self.work} | {self.ours} | {self.reference or ''} | {ratio} | {self.aim} |"
+        return f"| {self.work} | {self.ours} | {self.reference or ''} | {ratio} |"
 
 
 @dataclass(frozen=True)
 class Check:
-    """A failed check fails the benchmark. A missed aim does not."""
+    """A failed check fails the benchmark. A slow timing does not."""
 
     what: str
     found: float
@@ -40,4 +39,4 @@ class Check:
 
 
 Finding = Timing | Check | str
-HEADER = "| Work | faceparity | Reference | Ratio | Aim |\n|---|---|---|---|---|"
+HEADER = "| Work | faceparity | Reference | Ratio |\n---|---|---|---|"

@@ -17,7 +17,7 @@ from faceparity import SNAKEFILE
 from faceparity.config.threads import usable_cores
 from faceparity.store.embeddings import read_embeddings
 
-IMAGES, PLANNED = 500, 60_000
+IMAGES, COMPARED, STUDIED, PLANNED = 500, 2_000, 1_500, 60_000
 PLANNING_RUNS = 5
 
 
@@ -48,17 +48,36 @@ def _cosines(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def faces(folder: Path, material: Material) -> Iterator[Finding]:
-    names = _copy(material.images(IMAGES), folder / "images")
-    for count, title, aim in ((1, "one FaceNet", 2), (2, "two FaceNets", 3)):
+    names = _copy(material.images(COMPARED), folder / "images")
+    for count, title in ((1, "one FaceNet"), (2, "two FaceNets")):
         weights = material.facenets[:count]
         plain = python(folder, "benchmarks.plain.faces", "images", "plain.npy", *weights)
-        study, work = _study(folder, weights), f"{IMAGES} {material.kind}, {title}"
-        yield Timing(work, study.run("embed"), plain, f"{aim} times faster")
+        study, work = _study(folder, weights), f"{COMPARED:,} {material.kind}, {title}"
+        yield Timing(work, study.run("embed"), plain)
         theirs = np.load(folder / "plain.npy")[-1]
         cosines = _cosines(_vectors(study, count - 1, names), theirs)
         yield Check(f"With {title}, 1 - the mean cosine", 1 - cosines.mean(), 1e-4)
         low = (cosines < 0.9999).sum()
         yield f"{low} cosines are under 0.9999; the lowest is {cosines.min():.6f}."
+
+
+def whole_study(folder: Path, material: Material) -> Iterator[Finding]:
+    """With the default methods and protocol, against plain code that only embeds."""
+    for image in material.images(STUDIED):
+        person = folder / "images" / image.parent.name
+        person.mkdir(parents=True, exist_ok=True)
+        shutil.copy(image, person)
+    weights = material.facenets[0]
+    plain = python(folder, "benchmarks.plain.faces", "images", "plain.npy", weights)
+    dataset = {"format": "folders", "root": str(folder / "images")}
+    models = {"net": {"kind": "facenet", "weights": str(weights)}}
+    study = Study.write(folder, dataset, models, protocol="strict")
+    yield Timing(f"A whole study of {STUDIED:,} {material.kind}", study.run("write_page"), plain)
+
+
+def demos(folder: Path) -> Iterator[Finding]:
+    yield Timing("Both demos", python(folder, "faceparity", "run"))
+    yield Timing("Both demos again, with nothing to do", python(folder, "faceparity", "run"))
 
 
 def precision(folder: Path, material: Material) -> Iterator[Finding]:
@@ -76,8 +95,7 @@ def more_images(folder: Path, material: Material) -> Iterator[Finding]:
     for times in (1, 10):
         _copy(material.images(IMAGES) * times, folder / "images")
         costs.append(_study(folder, material.facenets[:1]).run("embed"))
-    aim = "at most 12, in flat memory"
-    yield Timing("One FaceNet, ten times the images", costs[1], costs[0], aim, slower=True)
+    yield Timing("One FaceNet, ten times the images", costs[1], costs[0], slower=True)
 
 
 def planning(folder: Path) -> Iterator[Finding]:
@@ -97,4 +115,4 @@ def planning(folder: Path) -> Iterator[Finding]:
 
     empty = median("snakemake", "--snakefile", "empty.smk")
     ours = median("snakemake", "faircal", "--snakefile", str(SNAKEFILE))
-    yield Timing(f"`snakemake -n` with {PLANNED:,} images", ours, empty, "at most 3", slower=True)
+    yield Timing(f"`snakemake -n` with {PLANNED:,} images", ours, empty, slower=True)

@@ -11,6 +11,7 @@ from faceparity.datasets.drawn.faces import draw_face, new_person
 from faceparity.store.files import ARCHIVES, list_files
 
 LFW_SIZE = (250, 250)
+SHOTS = 4
 
 
 @dataclass
@@ -34,11 +35,17 @@ class Material:
         return [top / name for name in list_files(top, (".jpg",))]
 
     def images(self, count: int) -> list[Path]:
+        """Each lies in a folder named after its person."""
         if self.lfw:
             return self._real_images[:count]
-        random, files = np.random.default_rng(0), [self.folder / f"{n}.jpg" for n in range(count)]
-        for n, file in enumerate(files):
-            draw_face(new_person(n % 4, n % 2, random), 30, LFW_SIZE, random).save(file)
+        random, files = np.random.default_rng(0), []
+        for n in range(count):
+            number, shot = divmod(n, SHOTS)
+            if shot == 0:
+                person = new_person(number % 4, number % 2, random)
+            files.append(self.folder / "drawn" / str(number) / f"{shot}.jpg")
+            files[-1].parent.mkdir(parents=True, exist_ok=True)
+            draw_face(person, 30, LFW_SIZE, random).save(files[-1])
         return files
 
     @cached_property

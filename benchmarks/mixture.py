@@ -9,8 +9,7 @@ if __name__ == "__main__":
     import numpy as np
 
     from faceparity.calibration.mixture import fit_mixture, likeliest_component
-    from faceparity.config.protocols import PRESETS
 
-    given, ridge = np.load(sys.argv[1]), PRESETS["reproduction"].gmm_regularisation
+    given, ridge = np.load(sys.argv[1]), float(sys.argv[3])
     components, labels = fit_mixture(given["seen"], given["start"], given["start"].max() + 1, ridge)
     np.save(sys.argv[2], np.r_[labels, likeliest_component(given["unseen"], components)])

@@ -11,6 +11,7 @@ from benchmarks.findings import Check, Finding, Timing
 from benchmarks.processes import python
 from benchmarks.study import Study
 from faceparity.calibration.kmeans import fit_centres, nearest_centre
+from faceparity.config.protocols import PRESETS
 from faceparity.metrics.similarity import cosines
 
 METHODS = ["baseline", "oracle", "fsn", "faircal"]
@@ -46,7 +47,7 @@ def calibration(folder: Path) -> Iterator[Finding]:
     command = "benchmarks.plain.calibration", "bfw/bfw.csv", "embeddings.parquet", out
     plain = python(folder, *command)
     work = "Four methods, five folds"
-    yield Timing(work, study.run("evaluate"), plain, "8 times faster, under 1 GB")
+    yield Timing(work, study.run("evaluate"), plain)
     gap = _largest_gap(study, out, METHODS[:2])
     yield Check(
         "Baseline and Oracle, the largest gap in any metric, in points", gap, BETACAL_POINTS
@@ -68,16 +69,43 @@ def mixture(folder: Path) -> Iterator[Finding]:
     seen, unseen = vectors[images.fold != 1], vectors[images.fold == 1]
     start = nearest_centre(seen, fit_centres(seen, 100, seed=0))
     np.savez(folder / "input.npz", seen=seen, unseen=unseen, start=start)
-    plain = python(folder, "benchmarks.plain.mixture", "input.npz", "plain.npy")
-    ours = python(folder, "benchmarks.mixture", "input.npz", "ours.npy")
-    yield Timing("FairCal-GMM's mixture, one fold", ours, plain, "10 times faster")
-    differing = np.count_nonzero(np.load(folder / "ours.npy") != np.load(folder / "plain.npy"))
-    yield Check(f"Mixture, labels that differ among {len(images):,}", int(differing), 0)
+    for protocol in ("reproduction", "strict"):
+        ridge = PRESETS[protocol].gmm_regularisation
+        plain = python(folder, "benchmarks.plain.mixture", "input.npz", "plain.npy", ridge)
+        ours = python(folder, "benchmarks.mixture", "input.npz", "ours.npy", ridge)
+        yield Timing(f"FairCal-GMM's mixture, one fold, `{protocol}`", ours, plain)
+        differing = np.count_nonzero(np.load(folder / "ours.npy") != np.load(folder / "plain.npy"))
+        yield Check(f"Mixture, {protocol}: labels that differ", int(differing), 0)
 
 
 def more_pairs(folder: Path) -> Iterator[Finding]:
     usual, large = (_study(folder, n * synthetic.BFW_PAIRS).run("evaluate") for n in (1, 10))
-    yield Timing("Four methods, ten times the pairs", large, usual, "at most 12", slower=True)
+    yield Timing("Four methods, ten times the pairs", large, usual, slower=True)
+
+
+def _cohort_study(folder: Path, count: int) -> Study:
+    """People of five images each. Every image is in one genuine pair and nine impostor pairs."""
+    rows, shots = np.arange(count), 5
+    images = pd.DataFrame({"image": rows.astype(str), "person": rows // shots})
+    images["group"] = images.person // 5 % 4
+    synthetic.write_embeddings(folder / "embeddings.parquet", images, seed=0)
+    synthetic.write_csv(folder / "images.csv", images.rename(columns={"person": "identity"}))
+    same = rows // shots * shots + (rows + 1) % shots
+    # A step of five people stays within a fold.
+    second = np.concatenate([same, *((rows + 5 * shots * n) % count for n in range(1, 10))])
+    first = np.tile(rows, 10)
+    pairs = {"image1": first, "image2": second, "label": (first // shots == second // shots) * 1}
+    synthetic.write_csv(
+        folder / "pairs.csv", pd.DataFrame(pairs | {"fold": first // shots % 5 + 1})
+    )
+    models = {"model": {"kind": "precomputed", "embeddings": str(folder / "embeddings.parquet")}}
+    dataset = {"format": "table", "root": str(folder)}
+    return Study.write(folder, dataset, models, methods=["cohortcal"], protocol="strict")
+
+
+def cohort(folder: Path) -> Iterator[Finding]:
+    usual, large = (_cohort_study(folder, n).run("calibrate") for n in (10_000, 100_000))
+    yield Timing("CohortCal, 100,000 images against 10,000", large, usual, slower=True)
 
 
 def large_audit(folder: Path) -> Iterator[Finding]:
@@ -88,7 +116,7 @@ def large_audit(folder: Path) -> Iterator[Finding]:
     )
     synthetic.write_csv(folder / "scores.csv", table)
     cost = python(folder, "faceparity", "audit", "scores.csv", "--out", "audit")
-    yield Timing("An audit of ten million scored pairs", cost, aim="under 4 GB")
+    yield Timing("An audit of ten million scored pairs", cost)
 
     found = pd.read_csv(folder / "audit/groups.csv").query(
         "method == 'baseline' and group == 'all'"

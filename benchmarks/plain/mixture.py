@@ -1,6 +1,6 @@
 """scikit-learn's full-covariance mixture, from given clusters.
 
-python -m benchmarks.plain.mixture INPUT OUT
+python -m benchmarks.plain.mixture INPUT OUT RIDGE
 """
 
 import sys
@@ -8,16 +8,14 @@ import sys
 import numpy as np
 from sklearn.mixture import GaussianMixture
 
-RIDGE = 1e-6
 
-
-def labels(seen: np.ndarray, unseen: np.ndarray, start: np.ndarray) -> np.ndarray:
+def labels(seen: np.ndarray, unseen: np.ndarray, start: np.ndarray, ridge: float) -> np.ndarray:
     members = [seen[start == k] for k in range(start.max() + 1)]
-    ridge = RIDGE * np.eye(seen.shape[1])
-    precisions = [np.linalg.inv(np.cov(m.T, ddof=0) + ridge) for m in members]
+    diagonal = ridge * np.eye(seen.shape[1])
+    precisions = [np.linalg.inv(np.cov(m.T, ddof=0) + diagonal) for m in members]
     mixture = GaussianMixture(
         len(members),
-        reg_covar=RIDGE,
+        reg_covar=ridge,
         weights_init=np.bincount(start) / len(seen),
         means_init=[m.mean(axis=0) for m in members],
         precisions_init=[(p + p.T) / 2 for p in precisions],
@@ -29,4 +27,4 @@ if __name__ == "__main__":
     given = np.load(sys.argv[1])
     # In single precision its covariances are not positive definite at this ridge.
     seen, unseen = (given[name].astype(np.float64) for name in ("seen", "unseen"))
-    np.save(sys.argv[2], labels(seen, unseen, given["start"]))
+    np.save(sys.argv[2], labels(seen, unseen, given["start"], float(sys.argv[3])))
