@@ -3,17 +3,29 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
 import jsonschema
 import numpy as np
+import onnx
+import pandas as pd
 import pytest
 import yaml
+from sklearn.metrics import roc_auc_score
 
+from benchmarks.material import Material
 from faceparity.config.home import STAGES
 from faceparity.config.load import defaults, load_config
-from helpers import REPOSITORY, environment, faceparity, synthetic_people, write_synthetic
+from helpers import (
+    REPOSITORY,
+    environment,
+    faceparity,
+    synthetic_people,
+    write_config,
+    write_synthetic,
+)
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 SCHEMA = json.loads((REPOSITORY / "workflow/schemas/config.schema.json").read_text())
@@ -81,6 +93,30 @@ def test_saving_and_applying_a_calibrator_work_as_written(tmp_path, monkeypatch)
         accepted = np.array(matches)
         assert accepted[pairs.label == 0].mean() <= most
         assert accepted[pairs.label == 1].mean() > 0.1
+
+
+def test_the_tutorial_works_as_written(tmp_path):
+    """On drawn faces in LFW's place, and a FaceNet with random weights."""
+    page, material = REPOSITORY / "docs/tutorial.md", Material(tmp_path / "made", None, None)
+    weights = material.facenets[0]
+    material.images(160)
+    shutil.copytree(tmp_path / "made/drawn", tmp_path / "data/lfw/lfw_funneled")
+    people = pd.DataFrame({"identity": range(40), "gender": ["female", "male"] * 20})
+    people.to_csv(tmp_path / "people.csv", index=False)
+    (config,) = map(yaml.safe_load, blocks(page, "yaml"))
+    write_config(tmp_path, config | {"models": {"webface": {"weights": str(weights)}}})
+
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    printed = [faceparity(tmp_path, *shlex.split(line)[1:]) for line in lines]
+    assert "results/lfw/report.html" in printed[0]
+    assert "held-out" in printed[1].lower()
+    pairs = pd.read_csv(tmp_path / "results/pairs/lfw.csv")
+    decisions = pd.read_csv(tmp_path / "decisions.csv")
+    assert decisions.image1.tolist() == pairs.image1.tolist()
+    assert 0 < decisions.match[pairs.label == 0].mean() < 0.005
+    assert roc_auc_score(pairs.label, decisions.score) > 0.6
+    outputs = {output.name for output in onnx.load(tmp_path / "fix.onnx").graph.output}
+    assert outputs >= {"score", "probability", "match"}
 
 
 def test_the_architecture_page_has_the_rules_graph_and_every_package():
