@@ -476,3 +476,17 @@ def test_the_shared_cases_have_the_clean_files_errors(pairs, given, embeddings, 
     assert (len(found), found.label.sum(), len(errors), errors.label.sum()) == (1980, 180, 7, 7)
     if pairs not in ("genuine.txt", "missing-as-na.csv"):
         assert errors["group1:group"].value_counts().to_dict() == {"north": 3, "south": 4}
+
+
+def test_a_no_break_space_does_not_split_a_person_but_stays_in_an_images_name():
+    pasted, shot = "A\N{NO-BREAK SPACE}B", "1\N{NARROW NO-BREAK SPACE}PM.jpg"
+    file("images.csv", f"image,identity\n{shot},A B\nb.jpg,{pasted}\nc.jpg,C\n")
+    file("pairs.csv", f"image1,image2,label\n{shot},b.jpg,1\nb.jpg,c.jpg,0\n")
+    file("people.csv", f"identity,team\n{pasted},x\nC,y\n")
+    dataset, _ = read(form="table", scores=[], people="people.csv")
+    people = dataset.images.set_index("image")
+    assert people.identity.to_dict() == {shot: "A B", "b.jpg": "A B", "c.jpg": "C"}
+    assert people.filter(like="team").iloc[:, 0].tolist() == ["x", "x", "y"]
+
+    scores, _ = read(file("scores.csv", f"id1,id2,score\nA B,{pasted},0.9\n{pasted},C,0.1\n"))
+    assert scores.pairs.label.tolist() == [1, 0]

@@ -47,7 +47,7 @@ def from_table(table: UserTable, attributes: Sequence[str] | None) -> Dataset:
         [table.path],
         pairs.assign(fold=table.whole_numbers("fold")) if table.has("fold") else pairs,
         (table.image_names("p1"), table.image_names("p2")),
-        (table.coded("id1"), table.coded("id2")),
+        (table.people("id1"), table.people("id2")),
         {
             name: (table.groups(column + "1", name), table.groups(column + "2", name))
             for name, column in columns.items()

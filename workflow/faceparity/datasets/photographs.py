@@ -125,7 +125,7 @@ def _extended(identity: pd.Series, names: Sequence[str]) -> pd.Series:
 
 def _loosely(name: str) -> str:
     """A spreadsheet turns 007 into 7, and people type names in any case, or with spaces for _."""
-    return re.sub(r"^0+(?=[0-9]+$)", "", name.strip()).replace("_", " ").casefold()
+    return re.sub(r"[_\s]", " ", re.sub(r"^0+(?=[0-9]+$)", "", name.strip())).casefold()
 
 
 def _bare(name: str) -> str:

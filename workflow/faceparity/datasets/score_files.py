@@ -64,7 +64,7 @@ def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Data
     """Each person stands in for their images. Without people, nothing links two pairs."""
     groups = table.side_attributes(pairs, source, optional)
     if pairs.has("id1") or pairs.has("id2"):
-        people: Sides = pairs.coded("id1"), pairs.coded("id2")
+        people: Sides = pairs.people("id1"), pairs.people("id2")
         dataset = from_sides([pairs.path], table.labels_and_folds(pairs), people, people, groups)
         return replace(dataset, has_images=False)
     if optional:  # the table of people has nothing to attach to

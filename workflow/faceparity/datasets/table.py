@@ -11,7 +11,7 @@ from faceparity.datasets.opening import IMAGES, noting, open_table
 from faceparity.datasets.pair_files import open_pairs
 from faceparity.datasets.quality import with_quality
 from faceparity.datasets.sides import Sides, from_sides, joint_codes
-from faceparity.datasets.user_tables import UserTable
+from faceparity.datasets.user_tables import UserTable, plain_spaces
 from faceparity.errors import FaceparityError, suggest
 from faceparity.store.columns import GROUP, SIDES
 
@@ -74,7 +74,7 @@ def with_images(
 ) -> Dataset:
     names = images.image_names("image").astype("str")
     images.refuse_repeats("image", names)
-    identity = images.text("identity") if images.has("identity") else pd.Series(dtype="str")
+    identity = (images.people("identity") if images.has("identity") else pd.Series()).astype("str")
     groups = attribute_columns(images, source, optional)
     frame = pd.DataFrame({"image": names, "identity": identity, **groups})
     if source.clusters:
@@ -96,9 +96,9 @@ def with_images(
 
 def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
     """Attributes by identity, which replace any of the same name."""
-    images, identity = dataset.images, people.text("identity")
+    images, identity = dataset.images, people.people("identity").astype("str")
     people.refuse_repeats("identity", identity)
-    rows = pd.Index(identity).get_indexer(images.identity)
+    rows = pd.Index(identity).get_indexer(plain_spaces(images.identity.astype("str")))
     if (rows < 0).all():
         raise FaceparityError(
             f"{people.path} names none of the data set's people, such as "
@@ -125,7 +125,7 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
 def from_pairs(pairs: UserTable, source: Source, optional: bool = False) -> Dataset:
     names = pairs.image_names("image1"), pairs.image_names("image2")
     people = (
-        (pairs.coded("id1"), pairs.coded("id2")) if pairs.has("id1") or pairs.has("id2") else None
+        (pairs.people("id1"), pairs.people("id2")) if pairs.has("id1") or pairs.has("id2") else None
     )
     groups = side_attributes(pairs, source, optional)
     return from_sides([pairs.path], labels_and_folds(pairs), names, people, groups)
@@ -137,7 +137,7 @@ def labels_and_folds(pairs: UserTable) -> pd.DataFrame:
     if pairs.has("label"):
         frame["label"] = pairs.labels("label")
     elif pairs.has("id1", "id2"):
-        first, second = joint_codes((pairs.coded("id1"), pairs.coded("id2")))[0].reshape(2, -1)
+        first, second = joint_codes((pairs.people("id1"), pairs.people("id2")))[0].reshape(2, -1)
         frame["label"] = first == second
     return frame.assign(fold=pairs.whole_numbers("fold")) if pairs.has("fold") else frame
 

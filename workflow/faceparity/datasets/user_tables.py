@@ -28,6 +28,11 @@ def spelling(group: str) -> str:
     return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
 
 
+def plain_spaces(names: pd.Series) -> pd.Series:
+    """A name pasted from a web page may hold a space that looks like any other."""
+    return names.str.replace("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " ", regex=True)
+
+
 def band_names(edges: Sequence[float]) -> list[str]:
     """An edge is in the band above it."""
     shown = [f"{edge:.15g}" for edge in edges]
@@ -128,6 +133,9 @@ class UserTable:
 
     def text(self, name: str, *, required: bool = True) -> pd.Series:
         return self.coded(name, required=required).astype("str")
+
+    def people(self, name: str) -> pd.Series:
+        return self.coded(name, tidy=plain_spaces)
 
     def image_names(self, name: str) -> pd.Series:
         return self.coded(
