@@ -36,6 +36,16 @@ def test_every_table_keeps_its_columns_in_their_order(tables):
         assert [column for column in new if column in old] == list(old), name
 
 
+@pytest.mark.parametrize("name", ["groups", "fairness", "gains", "summary"])
+def test_the_same_things_are_measured_on_any_machine(tables, name):
+    keys = ["dataset", "model", "method", "attribute", "operating_point", "measure", "metric"]
+    old, new = (
+        table.filter(keys).drop_duplicates(ignore_index=True)
+        for table in tables[f"demo-faircal/{name}.csv"]
+    )
+    pd.testing.assert_frame_equal(new, old)
+
+
 def as_in_version_1(name, table):
     """Without the rows added since, and the accuracies of probes, which now weigh their classes."""
     if not name.startswith("demo-debface/"):

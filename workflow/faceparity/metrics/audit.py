@@ -121,11 +121,12 @@ class Scores:
         return self.source
 
     def hold_at(self, point: OperatingPoint) -> bool:
-        """Held-out scores have no fixed threshold, and some are made for certain targets."""
+        """Held-out scores have no fixed threshold. Those made for a certain target are measured
+        at both usual ones, as in the papers, but at no further one."""
         if not isinstance(self.source, HeldOut):
             return True
         targets = {variant.target_fpr for variant in self.source.predictions}
-        return point.target is not None and bool(targets & {None, point.target})
+        return point.target is not None and (point.target in TARGETS or None in targets)
 
 
 class Auditor:
