@@ -10,14 +10,12 @@ class Timing:
     work: str
     ours: Cost
     reference: Cost | None = None
-    slower: bool = False
-    """Whether the ratio is ours over the reference's, as where the work is ten times as large."""
 
     def __str__(self) -> str:
         ratio = ""
         if self.reference:
             gain = self.reference.seconds / self.ours.seconds
-            ratio = f"{1 / gain:.1f} times as long" if self.slower else f"{gain:.1f} times faster"
+            ratio = f"{1 / gain:.1f} times as long" if gain < 1 else f"{gain:.1f} times faster"
         return f"| {self.work} | {self.ours} | {self.reference or ''} | {ratio} |"
 
 

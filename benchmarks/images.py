@@ -95,7 +95,7 @@ def more_images(folder: Path, material: Material) -> Iterator[Finding]:
     for times in (1, 10):
         _copy(material.images(IMAGES) * times, folder / "images")
         costs.append(_study(folder, material.facenets[:1]).run("embed"))
-    yield Timing("One FaceNet, ten times the images", costs[1], costs[0], slower=True)
+    yield Timing("One FaceNet, ten times the images", costs[1], costs[0])
 
 
 def planning(folder: Path) -> Iterator[Finding]:
@@ -115,4 +115,4 @@ def planning(folder: Path) -> Iterator[Finding]:
 
     empty = median("snakemake", "--snakefile", "empty.smk")
     ours = median("snakemake", "faircal", "--snakefile", str(SNAKEFILE))
-    yield Timing(f"`snakemake -n` with {PLANNED:,} images", ours, empty, slower=True)
+    yield Timing(f"`snakemake -n` with {PLANNED:,} images", ours, empty)

@@ -80,7 +80,7 @@ def mixture(folder: Path) -> Iterator[Finding]:
 
 def more_pairs(folder: Path) -> Iterator[Finding]:
     usual, large = (_study(folder, n * synthetic.BFW_PAIRS).run("evaluate") for n in (1, 10))
-    yield Timing("Four methods, ten times the pairs", large, usual, slower=True)
+    yield Timing("Four methods, ten times the pairs", large, usual)
 
 
 def _cohort_study(folder: Path, count: int) -> Study:
@@ -105,7 +105,7 @@ def _cohort_study(folder: Path, count: int) -> Study:
 
 def cohort(folder: Path) -> Iterator[Finding]:
     usual, large = (_cohort_study(folder, n).run("calibrate") for n in (10_000, 100_000))
-    yield Timing("CohortCal, 100,000 images against 10,000", large, usual, slower=True)
+    yield Timing("CohortCal, 100,000 images against 10,000", large, usual)
 
 
 def large_audit(folder: Path) -> Iterator[Finding]:
