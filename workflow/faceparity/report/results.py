@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from faceparity.arrays import Ints
 from faceparity.metrics.calibration_error import MEASURES
 from faceparity.metrics.evaluate import summarise
 from faceparity.metrics.predictions import POOLED
@@ -106,14 +107,16 @@ class Results:
         return self._values.get(key, Value())
 
     def by_fold(self, run: Run, method: str, metric: str) -> pd.Series:
-        folds = self._main_folds
-        rows = (folds[KEYS] == [run["dataset"], run["model"], method]).all(axis=1)
-        rows &= (folds.metric == metric) & (folds.attribute == self.attribute_for(run, metric))
-        return folds[rows].set_index("fold").value
+        key = run["dataset"], run["model"], method, self.attribute_for(run, metric), metric
+        return self._main_folds.value.take(self._main_rows.get(key, []))
 
     @cached_property
     def _main_folds(self) -> pd.DataFrame:
-        return self.varying().fillna({"attribute": ""})
+        return self.varying().fillna({"attribute": ""}).set_index("fold")
+
+    @cached_property
+    def _main_rows(self) -> dict[tuple[str, ...], Ints]:
+        return self._main_folds.groupby([*KEYS, "attribute", "metric"]).indices
 
     def between_seeds(self) -> pd.DataFrame:
         """For methods run with several seeds: the mean, the mean deviation between folds, and the

@@ -1,6 +1,7 @@
 """One model's audit, as its text, tables and figures read it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,6 +12,8 @@ from faceparity.metrics.audit import (
     PEOPLE_COLUMNS,
     RAW,
     SHIPPED,
+    Key,
+    Record,
     recorded_rate,
 )
 from faceparity.metrics.intervals import Rate
@@ -88,10 +91,16 @@ class Audit:
         ]
 
     def rates(self, name: str, attribute: str, point: str) -> dict[str, Rate]:
-        return {
-            row["group"]: recorded_rate(name, row)
-            for row in self.rows(attribute, point).to_dict("records")
-        }
+        rows = self._records.get((self.method_at(point), attribute, point), [])
+        return {row["group"]: recorded_rate(name, row) for row in rows}
+
+    @cached_property
+    def _records(self) -> dict[Key, list[Record]]:
+        found: dict[Key, list[Record]] = {}
+        for row in self.groups.to_dict("records"):
+            key = row["method"], row["attribute"], row["operating_point"]
+            found.setdefault(key, []).append(row)
+        return found
 
     def whole(self, name: str) -> Rate:
         return self.rates(name, "", self.point)[EVERYBODY]
