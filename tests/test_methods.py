@@ -94,6 +94,17 @@ def test_fsns_threshold_is_a_corner_of_scikit_learns_curve():
     assert np.isinf(chosen).any()
 
 
+@pytest.mark.parametrize("target", [0.01, 0.1, 0.3, 0.6])
+def test_fsns_threshold_is_found_where_the_curve_has_few_corners(target):
+    random = np.random.default_rng(2)
+    for size in random.integers(5, 400, 200):
+        labels = np.r_[True, False, random.random(size) < 0.02]
+        scores = random.normal(labels, 1)
+        fpr, _, thresholds = roc_curve(labels, scores)
+        corner = thresholds[abs(fpr - target) == abs(fpr - target).min()].min()
+        assert nearest_threshold(scores, labels, target) == (None if np.isinf(corner) else corner)
+
+
 def test_fsn_follows_the_protocol_on_targets_and_unreachable_thresholds():
     data = comparisons(IMAGES, PAIRS, VECTORS, np.arange(len(IMAGES)) % 149)
     (paper, noted), (strict, _) = (held_out("fsn", data, p) for p in ("reproduction", "strict"))

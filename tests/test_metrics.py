@@ -35,6 +35,18 @@ def test_roc_agrees_with_scikit_learn_and_with_counting(pairs, target):
     assert roc.errors_at(0.5) == ((scores[~labels] >= 0.5).sum(), (scores[labels] < 0.5).sum())
 
 
+@settings(derandomize=True, deadline=None)
+@given(tied_pairs, st.floats(0, 1))
+def test_the_start_of_a_curve_is_scikit_learns_until_past_the_rate(pairs, target):
+    scores, labels = pairs
+    start = Roc.up_to(target, scores, labels)
+    fpr, tpr, thresholds = roc_curve(labels, scores, drop_intermediate=False)
+    points = [*range(min(np.count_nonzero(fpr <= target) + 1, len(fpr))), -1]
+    np.testing.assert_array_equal(start.fpr[points], fpr[points])
+    np.testing.assert_array_equal(start.tpr[points], tpr[points])
+    np.testing.assert_array_equal(start.thresholds[points[1:]], thresholds[points[1:]])
+
+
 def test_averaging_ties_removes_the_effect_of_row_order():
     probabilities, labels = np.full(4, 0.5), np.array([True, True, False, False])
     in_order = calibration_errors(probabilities, labels, bins=2, average_ties=False)

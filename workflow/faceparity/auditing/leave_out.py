@@ -106,7 +106,7 @@ def _at_refitted_threshold(
         left = auditor.counted & ~pairs_of(who, auditor.first, auditor.second)
         if pairs_of(who, first, second).mean() < SETS_THRESHOLD or not (left & impostors).any():
             continue
-        refitted = Roc.of(scores[left], auditor.labels[left]).threshold_for_fpr(target)
+        refitted = Roc.up_to(target, scores[left], auditor.labels[left]).threshold_for_fpr(target)
         for name in ("fmr", "fnmr"):
             pairs = _Pairs(auditor, scores, name, refitted)
             others = ~pairs_of(who, pairs.first, pairs.second)

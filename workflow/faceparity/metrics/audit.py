@@ -230,7 +230,8 @@ class Auditor:
         if point.threshold is not None:
             return point.threshold
         assert point.target is not None
-        return self.roc(scores).threshold_for_fpr(point.target)
+        roc = Roc.up_to(point.target, scores[self.counted], self.labels[self.counted])
+        return roc.threshold_for_fpr(point.target)
 
     def _add_rates(self, attribute: str, pending: Sequence[tuple[Floats, Counted]]) -> None:
         """Who shares which pairs is costly to find and to keep, so all scores take it in turn."""

@@ -35,6 +35,24 @@ class Roc:
         true = np.cumsum(true[::-1])
         return cls(distinct[::-1], np.append(len(scores) - starts, 0)[::-1] - true, true)
 
+    @classmethod
+    def up_to(cls, fpr: float, scores: Floats, labels: Bools) -> Self:
+        """The curve until it has passed `fpr`, and then only its end. Few scores need sorting."""
+        impostors = scores.compress(~labels)
+        highest = int(fpr * len(impostors)) + 2  # past `fpr`, however the product was rounded
+        if highest >= len(impostors):
+            return cls.of(scores, labels)
+        impostors.partition(-highest)
+        kept = scores >= impostors[-highest]
+        start = cls.of(scores.compress(kept), labels.compress(kept))
+        if kept.all():
+            return start
+        return cls(
+            np.append(start.thresholds, scores.min()),
+            np.append(start.false_accepts, len(impostors)),
+            np.append(start.true_accepts, len(scores) - len(impostors)),
+        )
+
     @property
     def impostors(self) -> int:
         return int(self.false_accepts[-1])

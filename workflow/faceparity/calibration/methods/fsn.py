@@ -18,7 +18,8 @@ def nearest_threshold(scores: Floats, labels: Bools, target: float) -> float | N
 
     None if that is the origin, which accepts nothing.
     """
-    roc = Roc.of(scores, labels)
+    # A corner beyond twice the target is further from it than the origin is.
+    roc = Roc.up_to(2 * target, scores, labels)
     corner = np.ones(len(roc.thresholds), bool)
     corner[2:-1] = np.diff(roc.false_accepts[1:], 2) != 0
     corner[2:-1] |= np.diff(roc.true_accepts[1:], 2) != 0
