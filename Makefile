@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: all setup test test-pycave lint schema bench
+.PHONY: all setup test test-quick test-pycave lint schema bench
 
 all: $(READY)
 	$(BIN)/snakemake --cores all --rerun-incomplete
@@ -12,6 +12,12 @@ setup: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+# The readers and the numerical library, with no run of Snakemake.
+QUICK := archives benchmark_formats clustering conformance datasets faces inputs intervals maps \
+	methods metrics properties state_dicts user_tables
+test-quick: $(READY)
+	$(BIN)/pytest $(QUICK:%=tests/test_%.py)
 
 # Needs conda on the PATH.
 test-pycave: $(READY)
