@@ -61,9 +61,7 @@ class Pairs:
 
     def distinct_images(self) -> Ints:
         """The rows of `images` that any pair uses."""
-        used = np.zeros(max(self.first.max(initial=0), self.second.max(initial=0)) + 1, bool)
-        used[self.first] = used[self.second] = True
-        return np.flatnonzero(used)
+        return np.flatnonzero(np.bincount(np.r_[self.first, self.second]))
 
     def people(self) -> tuple[Ints, Ints]:
         """The two people of each pair, or its images where the people are not known."""
