@@ -12,6 +12,7 @@ from faceparity.datasets.drawn.faces import draw_face, new_person
 from faceparity.faces.align import TEMPLATE, BoxCrop, LandmarkWarp, choose_face
 from faceparity.faces.detect import Detector
 from faceparity.faces.images import Unreadable, load_ahead, load_image
+from faceparity.faces.quick_layers import RowMaxPool, RowPReLU
 
 
 def face(seed, size=(108, 124)):
@@ -109,3 +110,14 @@ def test_batches_end_with_their_chunk_or_their_pixels(tmp_path, monkeypatch, thr
     *pictures, absent = (picture for batch in batches for picture in batch)
     assert [picture.getpixel((0, 0))[0] for picture in pictures] == list(range(69))
     assert isinstance(absent, Unreadable)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("shape", [(3, 3), (4, 7), (11, 22), (46, 45)])
+def test_the_quick_layers_equal_torchs_to_the_last_bit(shape, size):
+    torch.manual_seed(0)
+    x = torch.randn(2, *shape, 10).permute(0, 3, 1, 2)
+    activation = torch.nn.PReLU(10).requires_grad_(False)
+    activation.weight.uniform_(-1.5, 1.5)
+    assert torch.equal(RowPReLU(activation)(x), activation(x))
+    assert torch.equal(RowMaxPool(size)(x), torch.nn.MaxPool2d(size, 2, ceil_mode=True)(x))

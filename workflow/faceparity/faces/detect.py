@@ -146,13 +146,16 @@ class Detector:
         scale, level = CELL / MIN_FACE, 0
         while level == 0 or min(resampler.height, resampler.width) * scale >= CELL:
             shape = int(resampler.height * scale + 1), int(resampler.width * scale + 1)
-            confidence, shifts = self.pnet(resampler.whole(*shape))
+            logits, shifts = self.pnet(resampler.whole(*shape))
+            possible = (logits[..., 1] > logits[..., 0]).nonzero()
+            confidence = logits[possible.unbind(1)].softmax(-1)[:, 1]
             likely = confidence >= THRESHOLDS[0]
-            cells = likely.nonzero().cpu().numpy()
-            corner = (STRIDE * cells[:, :0:-1]).astype(np.float32)
+            cells = possible[likely]
+            found = confidence[likely].cpu().numpy(), shifts[cells.unbind(1)].cpu().numpy()
+            image, row, column = cells.cpu().numpy().T
+            corner = STRIDE * np.column_stack([column, row]).astype(np.float32)
             boxes = np.floor(np.hstack([corner + 1, corner + CELL]) / np.float32(scale))
-            found = confidence[likely].cpu().numpy(), shifts[likely].cpu().numpy()
-            yield boxes, cells[:, 0], np.full(len(cells), level), *found
+            yield boxes, image, np.full(len(image), level), *found
             scale, level = scale * PYRAMID_FACTOR, level + 1
 
     def _refine(
@@ -173,6 +176,6 @@ class Detector:
             network(resampler.windows(owner[rows], corners[rows], size))
             for rows in np.split(inside, range(step, len(inside), step))
         ]
-        outputs = [torch.cat(output).cpu().numpy() for output in zip(*parts, strict=True)]
-        passed = outputs[0] > threshold
-        return [values[passed] for values in (boxes[inside], owner[inside], *outputs)]
+        classes, *regressions = (torch.cat(o).cpu().numpy() for o in zip(*parts, strict=True))
+        found = boxes[inside], owner[inside], classes[:, 1], *regressions
+        return [values[classes[:, 1] > threshold] for values in found]

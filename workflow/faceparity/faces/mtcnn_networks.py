@@ -7,6 +7,7 @@ import torch
 from facenet_pytorch import ONet, PNet, RNet
 from torch import Tensor
 
+from faceparity.faces.quick_layers import RowMaxPool, RowPReLU
 from faceparity.store.state_dicts import read_state_dict
 
 CLASSES = {"pnet": PNet, "rnet": RNet, "onet": ONet}
@@ -31,7 +32,10 @@ def _as_linear(convolution: torch.nn.Conv2d) -> torch.nn.Linear:
 
 
 class Network:
-    """Gives the confidence, the box's correction and, for ONet, the landmarks."""
+    """Gives the two classes' probabilities, the box's correction and, for ONet, the landmarks.
+
+    PNet gives logits instead, since few of its many cells need a probability.
+    """
 
     def __init__(self, name: str, device: torch.device) -> None:
         # The classes' own way to load the weights in their wheel fails from torch 2.16 on.
@@ -44,7 +48,9 @@ class Network:
             # A change in the last bit moves a few crops, and with them every trained number.
             self.module.conv4_1 = _ChannelsLast(_as_linear(self.module.conv4_1))
             self.module.conv4_2 = _ChannelsLast(_as_linear(self.module.conv4_2))
-            self.module.softmax4_1 = _ChannelsLast(torch.nn.Softmax(-1))
+            self.module.softmax4_1 = torch.nn.Identity()
+            self.module.prelu1 = RowPReLU(self.module.prelu1)
+        self.module.pool1 = RowMaxPool(self.module.pool1.kernel_size)
         self.module.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
@@ -52,4 +58,4 @@ class Network:
         if not len(pixels):  # RNet and ONet cannot flatten an empty batch
             return [output[:0] for output in self(pixels.new_zeros(1, *pixels.shape[1:]))]
         *regressions, classes = self.module(pixels.permute(0, 3, 1, 2))
-        return [classes[:, 1], *(values.movedim(1, -1) for values in regressions)]
+        return [values.movedim(1, -1) for values in (classes, *regressions)]
