@@ -14,7 +14,6 @@ from benchmarks.material import Material
 from benchmarks.processes import Cost, python
 from benchmarks.study import Study
 from faceparity import SNAKEFILE
-from faceparity.config.threads import usable_cores
 from faceparity.store.embeddings import read_embeddings
 
 IMAGES, COMPARED, STUDIED, PLANNED = 500, 2_000, 1_500, 60_000
@@ -34,7 +33,7 @@ def _study(folder: Path, weights: Sequence[Path], precision: str = "float32") ->
         f"net{number}": {"kind": "facenet", "weights": str(file), "precision": precision}
         for number, file in enumerate(weights)
     }
-    dataset = {"format": "folders", "root": str(folder / "images"), "shards": usable_cores()}
+    dataset = {"format": "folders", "root": str(folder / "images")}
     return Study.write(folder, dataset, models, methods=["baseline"])
 
 

@@ -15,7 +15,7 @@ from faceparity.store.used_images import lasting_listing
 
 Entry = TypeVar("Entry")
 Origin = Literal["drawn", "root", "archives", "downloads"]
-IMAGES_PER_SHARD = 500
+IMAGES_PER_SHARD = 2_500
 """Fewer are not worth the seconds that a job takes to start."""
 ADOPTED_SHARDS = ".shards"
 IMAGE_COLUMNS = ("image", "image1", "image2", "p1", "p2")

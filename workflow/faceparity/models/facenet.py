@@ -61,7 +61,7 @@ class FaceNet:
         self.crop: Crop = BoxCrop(face, margin)
         self._session, place = None, self._inference.device
         if place.type == "cpu" and precision == "float32":
-            # It takes a quarter less time than torch, which repays the export in 300 images.
+            # It takes a quarter less time than torch, which soon repays the export.
             exported = to_onnx(load_facenet(weights), (3, self.crop.size, self.crop.size))
             self._session = open_session(exported, "cpu")
             self.device = device_of(self._session, "cpu")
