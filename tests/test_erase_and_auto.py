@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from faceparity import Calibrator, NotApplicable
 from faceparity.calibration.choice import Choice, choose, explain
 from faceparity.calibration.erasure import Erasure
-from faceparity.calibration.logistic import fit_with_offsets
 from faceparity.calibration.method import Images, Pairs
 from faceparity.calibration.methods.auto import Auto
+from faceparity.calibration.offsets import fit_with_offsets
 from faceparity.metrics.similarity import unit_length
 from helpers import SHARED, comparisons, held_out, needs_shared, synthetic_people
 

@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from faceparity.metrics.calibration_error import calibration_errors
 from faceparity.metrics.evaluate import summarise
 from faceparity.metrics.roc import Roc
+from faceparity.metrics.thresholds import operating_thresholds
 from helpers import comparisons, held_out, metrics_of, synthetic_people
 
 tied_pairs = st.lists(st.tuples(st.integers(-5, 5), st.booleans()), max_size=60).map(
@@ -87,3 +88,19 @@ def test_a_group_without_impostors_is_left_out_and_counted(protocol):
     assert aad.value.isna().tolist() == [False, True, False, False, False]
     row = summarise(aad, [], 1).iloc[0]
     assert (row["mean"], row.folds, row.groups) == (pytest.approx(aad.value.dropna().mean()), 4, 2)
+
+
+@settings(derandomize=True, deadline=None)
+@given(tied_pairs, st.sampled_from([1, 50, 1000]), st.booleans())
+def test_operating_thresholds_are_those_of_the_whole_curve(pairs, times, tied):
+    scores, labels = (np.tile(values, times) for values in pairs)
+    if not tied:
+        scores = scores + np.random.default_rng(0).normal(size=len(scores))
+    roc = Roc.of(scores, labels)
+    assert operating_thresholds(scores, labels) == {
+        "accuracy": roc.most_accurate_threshold(),
+        "fpr@0.001": roc.threshold_for_fpr(0.001),
+        "fpr@0.01": roc.threshold_for_fpr(0.01),
+        "fnr@0.001": roc.threshold_for_fnr(0.001),
+        "fnr@0.01": roc.threshold_for_fnr(0.01),
+    }

@@ -1,6 +1,7 @@
 """One study in this process, by the calls that the workflow's stages make."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import IO, Any
@@ -42,10 +43,11 @@ from faceparity.report.summary import (
 )
 from faceparity.store.atomic import sha256
 from faceparity.store.embeddings import embeddings_table, in_image_order, origin_of, read_embeddings
+from faceparity.store.tables import ROWS_AT_ONCE
 
 Embedded = tuple[pd.DataFrame, Floats]
 MAX_THREADS = 4
-PAIRS_AT_ONCE = 8_000_000
+PAIRS_AT_ONCE = 20_000_000
 """Each method in progress holds several arrays of the pairs' length."""
 
 
@@ -57,6 +59,7 @@ def run_study(
     files = {"root": data.root(name), **data.named_files(name)}
     source = Source.from_settings(files | data.reader_options(name))
     dataset, read = read_complete(data.format(name).reader, source)
+    pa.default_memory_pool().release_unused()  # the file's text, which can be gigabytes
     read["warnings"] = [retitled(warning) for warning in (*route.warnings, *read["warnings"])]
     read["sha256"] |= route.sha256
     runs, methods, scores, compared = [], [], {}, {}
@@ -118,10 +121,13 @@ def _audit_model(
     pairs, shipped = scored.pairs, None
     if study.saved_calibrator:
         shipped = apply_saved(study.saved_calibrator, pairs, images, vectors, distance=distance)
-    fitted, methods = _fit_methods(study, run, scored, images, vectors, predictions)
-    tables, notes = measure_model(
-        pairs, images, fitted, distance=distance, shipped=shipped, **study.measuring()
-    )
+    fitted, methods = _fit_methods(study, run, scored, images, vectors)
+    with ThreadPoolExecutor(1) as beside:
+        writing = beside.submit(_write_predictions, predictions, pairs, fitted, methods)
+        tables, notes = measure_model(
+            pairs, images, fitted, distance=distance, shipped=shipped, **study.measuring()
+        )
+        writing.result()
     del fitted
     cached, detected = route.cached.get(run.model), {}
     if cached and cached.chosen_face:
@@ -139,7 +145,6 @@ def _fit_methods(
     scored: Scored,
     images: pd.DataFrame,
     vectors: Floats | None,
-    predictions: pq.ParquetWriter,
 ) -> tuple[dict[str, HeldOut], list[Evaluated]]:
     pairs, tested = scored.pairs, scored.pairs[scored.pairs.tested]
     load_embeddings = None if vectors is None else lambda: vectors
@@ -170,10 +175,23 @@ def _fit_methods(
     # torch has one random generator for the whole process, and a user's method may have too.
     shares_state = any(is_plugin(f.method) or method_entry(f.method).learned for f in fits)
     fitted, methods = {}, []
-    for held_out, evaluated in in_order(cross_validate, fits, 1 if shares_state else threads):
+    at_once = 1 if shares_state else threads
+    for held_out, evaluated in in_order(cross_validate, fits, at_once, ahead=len(fits)):
         fitted[evaluated.about["method"]] = held_out
         methods.append(evaluated)
-        for part in held_out.prediction_parts(tested):
-            batches = pa.Table.from_pandas(part, preserve_index=False).to_batches(2**20)
-            add_predictions(predictions, evaluated.about, batches)
     return fitted, methods
+
+
+def _write_predictions(
+    file: pq.ParquetWriter,
+    pairs: pd.DataFrame,
+    fitted: dict[str, HeldOut],
+    methods: list[Evaluated],
+) -> None:
+    tested = pairs.loc[pairs.tested, ["row", "fold"]]
+    for method in methods:
+        for part in fitted[method.about["method"]].prediction_parts(tested):
+            for start in range(0, len(part), ROWS_AT_ONCE):
+                rows = part.iloc[start : start + ROWS_AT_ONCE]
+                batch = pa.RecordBatch.from_pandas(rows, preserve_index=False)
+                add_predictions(file, method.about, [batch])

@@ -35,6 +35,7 @@ class Census:
         if self.unit == "people":
             self.owner = images.identity.factorize()[0]
         self.people = self._people_at_most()
+        self.most_people = max(side.max() for side in self.people) + 1
 
     def notes(self) -> dict[str, Any]:
         """`census` has a record for each group, and `unknown` each attribute's share of people
@@ -67,9 +68,9 @@ class Census:
         return person[first], person[second]
 
     def _count_people(self, *sides: Bools) -> int:
-        seen = np.zeros(max(people.max() for people in self.people) + 1, bool)
+        seen = np.zeros(self.most_people, bool)
         for people, rows in zip(self.people, sides, strict=True):
-            seen[people[rows & self.counted]] = True
+            seen[people.compress(rows & self.counted)] = True
         return int(seen.sum())
 
     def _record(

@@ -20,7 +20,7 @@ def equal_error_rates(auditor: Auditor, scores: Floats) -> pd.DataFrame:
     """
     records = []
     for attribute, group, rows in auditor.each_group():
-        roc = Roc.of(scores[rows], auditor.labels[rows])
+        roc = Roc.of(scores.compress(rows), auditor.labels.compress(rows))
         if not (roc.genuine and roc.impostors):
             continue
         threshold, eer = _crossing(roc)

@@ -44,7 +44,7 @@ class _Pairs:
 
     def __init__(self, auditor: Auditor, scores: Floats, name: str, threshold: float) -> None:
         self.name, self.auditor = name, auditor
-        rows = auditor.counted & (auditor.labels == (name == "fnmr"))
+        rows = np.flatnonzero(auditor.counted & (auditor.labels == (name == "fnmr")))
         self.first, self.second, own = auditor.first[rows], auditor.second[rows], scores[rows]
         self.wrong = own < threshold if name == "fnmr" else own >= threshold
         self.difficulty = -own if name == "fnmr" else own
@@ -55,7 +55,8 @@ class _Pairs:
             for code in range(len(groups)):
                 yield (attribute, code), self.codes[attribute] == code
 
-    def rate(self, rows: Bools) -> Rate:
+    def rate(self, among: Bools) -> Rate:
+        rows = np.flatnonzero(among)
         shared = SharedPeople(self.first[rows], self.second[rows])
         return shared.rate(self.wrong[rows], self.difficulty[rows])
 
@@ -68,8 +69,9 @@ class _Pairs:
 def _at_threshold(pairs: _Pairs) -> Iterator[Row]:
     before: dict[Place, Rate] = {}
     weighs_on: dict[Who, list[Place]] = {}
-    for place, rows in pairs.places():
-        before[place] = pairs.rate(rows)
+    for place, among in pairs.places():
+        before[place] = pairs.rate(among)
+        rows = np.flatnonzero(among)
         for who in most_influential(pairs.first[rows], pairs.second[rows], pairs.wrong[rows]):
             weighs_on.setdefault(who, []).append(place)
 

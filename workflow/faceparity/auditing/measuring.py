@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from faceparity.arrays import Floats
 from faceparity.auditing.census import unit_names
 from faceparity.auditing.leave_out import rates_without
 from faceparity.auditing.shipped import Shipped
@@ -93,7 +94,7 @@ def measure_model(
         "unit": auditor.unit,
         "impostor_mix": _impostor_mix(auditor),
         "pooled": _pooled(Roc.of(scores, auditor.labels)),
-        "unreachable": _unreachable(auditor.roc(scores), targets, sign),
+        "unreachable": _unreachable(auditor, scores, targets, sign),
         "raw_on_tested": raw_on_tested,
         "calibrator": shipped and shipped.notes,
         "missed_targets": missed_targets(scored, images, held_out),
@@ -105,12 +106,12 @@ def _pooled(roc: Roc) -> dict[str, float]:
 
 
 def _unreachable(
-    roc: Roc, targets: Sequence[OperatingPoint], sign: int
+    auditor: Auditor, scores: Floats, targets: Sequence[OperatingPoint], sign: int
 ) -> dict[str, dict[str, float]]:
     found = {}
     for point in targets:
         assert point.target is not None
-        if nearest := nearest_if_unreachable(roc, point.target):
+        if nearest := nearest_if_unreachable(auditor.roc(scores, point.target), point.target):
             found[point.name] = nearest | {"threshold": sign * nearest["threshold"]}
     return found
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faceparity.arrays import Floats, Ints
-from faceparity.calibration.logistic import SAMPLES_AT_ONCE, fit_logistic, sigmoid
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.calibration.logistic import SAMPLES_AT_ONCE, SAMPLES_COPIED, fit_logistic, sigmoid
 
 Bounds = tuple[float, float]
 COSINE: Bounds = (-1.0, 1.0)
@@ -23,11 +23,11 @@ def to_unit_interval(scores: Floats, bounds: Bounds) -> Floats:
 
 
 def beta_features(scores: Floats, bounds: Bounds) -> Floats:
-    unit = to_unit_interval(scores, bounds)
-    features = np.empty((2, len(unit)))
-    np.log(unit, out=features[0])
-    np.log(np.subtract(1, unit, out=unit), out=features[1])
-    features[1] *= -1
+    features = np.empty((2, len(scores)))
+    for start in range(0, len(scores), SAMPLES_AT_ONCE):
+        part = slice(start, start + SAMPLES_AT_ONCE)
+        unit = to_unit_interval(scores[part], bounds)
+        features[0, part], features[1, part] = np.log(unit), -np.log(1 - unit)
     return features
 
 
@@ -58,15 +58,19 @@ def apply_betas(maps: Sequence[BetaMap], scores: Floats, choices: Sequence[Ints 
 
 
 def _binned(
-    scores: Floats, targets: Floats, bounds: Bounds
+    scores: Floats, targets: Floats | Bools, bounds: Bounds
 ) -> tuple[Floats, Floats, Floats] | None:
     """The features, mean target and size of each bin of scores. None unless three bins hold both
     classes, as the fit to the bins could then run off to infinity."""
     low, span = scores.min(), np.ptp(scores)
     if not span:
         return None
-    bins = ((scores - low) / span * min(len(scores) // SAMPLES_PER_BIN, MAX_BINS)).astype(np.intp)
-    sums = np.array([np.bincount(bins, values) for values in (None, scores, targets)])
+    last = min(len(scores) // SAMPLES_PER_BIN, MAX_BINS)
+    sums = np.zeros((3, last + 1))
+    for start in range(0, len(scores), SAMPLES_COPIED):
+        part = slice(start, start + SAMPLES_COPIED)
+        bins = ((scores[part] - low) / span * last).astype(np.intp)
+        sums += [np.bincount(bins, of, last + 1) for of in (None, scores[part], targets[part])]
     counts, totals, hits = sums[:, sums[0] > 0]
     if np.count_nonzero((hits > 0) & (hits < counts)) < 3:
         return None
@@ -74,7 +78,7 @@ def _binned(
 
 
 def fit_beta(
-    scores: Floats, targets: Floats, bounds: Bounds, start: BetaMap | None = None
+    scores: Floats, targets: Floats | Bools, bounds: Bounds, start: BetaMap | None = None
 ) -> BetaMap:
     """Maximum likelihood. A negative slope is set to zero and the rest refitted, once."""
     features, binned = beta_features(scores, bounds), _binned(scores, targets, bounds)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, Ints
+from faceparity.arrays import Floats, Ints
 from faceparity.calibration.beta import range_of
 from faceparity.calibration.method import Images, Method, NotApplicable, Options, Pairs
 from faceparity.calibration.splits import has_one_fold, splits
 from faceparity.errors import FaceparityError
-from faceparity.metrics.predictions import TARGETS, HeldOut, Prediction, Variant
-from faceparity.metrics.roc import Roc
+from faceparity.metrics.predictions import HeldOut, Prediction, Variant
+from faceparity.metrics.thresholds import OPERATING_POINTS, operating_thresholds
 from faceparity.progress import Progress
 from faceparity.store.columns import GROUP, attributes_of, pair_groups
 
@@ -46,15 +46,6 @@ class Comparisons:
         return Pairs(images, first, second, score, pair_group)
 
 
-def operating_thresholds(scores: Floats, labels: Bools) -> dict[str, float]:
-    roc = Roc.of(scores, labels)
-    return (
-        {"accuracy": roc.most_accurate_threshold()}
-        | {f"fpr@{target}": roc.threshold_for_fpr(target) for target in TARGETS}
-        | {f"fnr@{target}": roc.threshold_for_fnr(target) for target in TARGETS}
-    )
-
-
 def cross_validate(method: type[Method], data: Comparisons, options: Options) -> HeldOut:
     """A method never sees a test pair while it is fitted, nor a label while it predicts."""
     if has_one_fold(data.scored):
@@ -62,36 +53,50 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
     labels, tested = data.scored.label.to_numpy(), data.scored.tested.to_numpy()
     held_out, variants = HeldOut({}, {}), _variants(method, data, options)
     progress = Progress(len(variants) * data.scored.fold[tested].nunique(), "folds")
+    identities: dict[int, Ints | None] = {}
     for variant in variants:
         pairs = data.pairs(variant.attribute)
         fitting = replace(options, target_fpr=variant.target_fpr or options.target_fpr)
-        score, probability = np.full((2, len(labels)), np.nan)
-        for fold, *masks in splits(data.scored):
-            calibration, test = map(np.flatnonzero, masks)
-            seen, known = pairs.take(calibration), labels[calibration]
+        score, probability = np.full(len(labels), np.nan), np.full(len(labels), np.nan)
+        for fold, calibration, test in splits(data.scored):
+            seen, known = pairs.take(calibration), labels.compress(calibration)
+            if fold not in identities:
+                identities[fold] = _known_identities(seen)
             images = replace(
-                pairs.images, cluster=data.clusters.get(fold), identity=_known_identities(seen)
+                pairs.images, cluster=data.clusters.get(fold), identity=identities[fold]
             )
             seen = replace(seen, images=images)
             if not data.cosines:
                 fitting = replace(fitting, maps=replace(options.maps, bounds=range_of(seen.score)))
             fitted = method.fit(seen, known, fitting)
-            score[test], probability[test] = fitted.predict(
-                replace(pairs.take(test), images=images)
+            rows = np.flatnonzero(test)
+            score[rows], probability[rows] = fitted.predict(
+                replace(pairs.take(rows), images=images)
             )
             held_out.thresholds[variant, fold] = operating_thresholds(
                 fitted.predict(seen).score, known
             )
+            del seen  # before the next fold's pairs are taken
             progress.advance()
-        prediction = Prediction(score[tested], probability[tested])
-        valid = (prediction.probability >= 0) & (prediction.probability <= 1)
-        if not (valid.all() and np.isfinite(prediction.score).all()):
+        if not tested.all():
+            score, probability = score[tested], probability[tested]
+        if not (((probability >= 0) & (probability <= 1)).all() and np.isfinite(score).all()):
             raise FaceparityError(
                 f"{method.__name__} gave a score that is not finite or a probability outside [0, "
                 "1]."
             )
-        held_out.predictions[variant] = prediction
+        held_out.predictions[variant] = Prediction(
+            _held_once(score, probability, pairs), probability
+        )
     return held_out
+
+
+def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:
+    """Many methods rank by their probability or by the raw score, and a copy is large."""
+    for other in (probability, pairs.score):
+        if other.dtype == score.dtype and np.array_equal(other, score):
+            return other
+    return score
 
 
 def _known_identities(seen: Pairs) -> Ints | None:
@@ -119,7 +124,7 @@ def _uncalibrated(method: type[Method], scored: pd.DataFrame) -> HeldOut:
     if not method.works_unfitted:
         raise NotApplicable("it needs two or more folds")
     scores, fold = scored.score.to_numpy(), int(scored.fold.iloc[0])
-    unknown = dict.fromkeys(operating_thresholds(scores[:1], np.ones(1, bool)), np.nan)
+    unknown = dict.fromkeys(OPERATING_POINTS, np.nan)
     return HeldOut(
         {Variant(): Prediction(scores, np.full(len(scores), np.nan))}, {(Variant(), fold): unknown}
     )

@@ -17,6 +17,11 @@ def has_both_classes(labels: Bools) -> bool:
     return bool(labels.any() and not labels.all())
 
 
+def _are_separable(scores: Floats, labels: Bools) -> bool:
+    genuine, impostor = scores.compress(labels), scores.compress(~labels)
+    return bool(impostor.max() <= genuine.min() or genuine.max() <= impostor.min())
+
+
 def members_of(codes: Ints, count: int) -> Iterator[Ints]:
     """For each code from 0 to count - 1, the positions that hold it."""
     small = codes.astype(np.int16 if count < 2**15 - 1 else np.int32)  # 16 bits sort in linear time
@@ -47,19 +52,19 @@ class MapFitter:
     def fit(
         self, scores: Floats, labels: Bools, start: CalibrationMap | None = None
     ) -> CalibrationMap:
-        genuine, impostor = scores.compress(labels), scores.compress(~labels)
-        targets: Floats = labels.astype(np.float64)
-        if impostor.max() <= genuine.min() or genuine.max() <= impostor.min():
+        targets: Floats | Bools = labels
+        if _are_separable(scores, labels):
             # The likelihood has no maximum, so aim at Platt's smoothed targets.
             self.counts["separable"] += 1
-            targets = np.where(labels, 1 - 1 / (len(genuine) + 2), 1 / (len(impostor) + 2))
+            genuine, impostors = np.count_nonzero(labels), np.count_nonzero(~labels)
+            targets = np.where(labels, 1 - 1 / (genuine + 2), 1 / (impostors + 2))
         else:
             self.counts["fitted"] += 1
         if self.calibrator == "beta":
             return fit_beta(
                 scores, targets, self.bounds, start if isinstance(start, BetaMap) else None
             )
-        return OTHER_CALIBRATORS[self.calibrator](scores, targets, self.bounds)
+        return OTHER_CALIBRATORS[self.calibrator](scores, targets.astype(float), self.bounds)
 
     def fit_local(self, scores: Floats, labels: Bools, overall: CalibrationMap) -> CalibrationMap:
         """A cluster's or group's map, or the overall one if it lacks a class."""

@@ -107,7 +107,7 @@ def count_losses(
                 attribute,
                 name,
                 image_problem[images[GROUP + attribute] == name],
-                pair_problem[codes == code],
+                pair_problem.take(np.flatnonzero(codes == code)),
             )
             for code, name in enumerate(names)
         ]

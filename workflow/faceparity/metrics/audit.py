@@ -223,15 +223,15 @@ class Auditor:
                 self._add_rates(attribute, pending)
         return found
 
-    def roc(self, scores: Floats) -> Roc:
-        return Roc.of(scores[self.counted], self.labels[self.counted])
+    def roc(self, scores: Floats, up_to: float) -> Roc:
+        """As far as the FMR `up_to`."""
+        return Roc.up_to(up_to, scores[self.counted], self.labels[self.counted])
 
     def _threshold(self, scores: Floats, point: OperatingPoint) -> float:
         if point.threshold is not None:
             return point.threshold
         assert point.target is not None
-        roc = Roc.up_to(point.target, scores[self.counted], self.labels[self.counted])
-        return roc.threshold_for_fpr(point.target)
+        return self.roc(scores, point.target).threshold_for_fpr(point.target)
 
     def _add_rates(self, attribute: str, pending: Sequence[tuple[Floats, Counted]]) -> None:
         """Who shares which pairs is costly to find and to keep, so all scores take it in turn."""

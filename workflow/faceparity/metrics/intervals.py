@@ -71,7 +71,7 @@ class SharedPeople:
         low, high = np.minimum(self.first, self.second), np.maximum(self.first, self.second)
         self.couple = pd.factorize(low.astype(np.int64) * len(distinct) + high)[0].astype(np.int32)
         self.people, self.couples = len(distinct), int(self.couple.max(initial=-1)) + 1
-        self.by_person, self.by_couple = self._counts(np.ones(self.pairs, bool))
+        self.by_person, self.by_couple = self._counts(slice(None))
 
     def rate(self, wrong: Bools, difficulty: Floats) -> Rate:
         """The rate of errors among the N pairs, worth N / design effect * (z / t)² independent
@@ -114,7 +114,7 @@ class SharedPeople:
         if not wrong.any():
             return 1.0
         rate = float(wrong.mean())
-        person_errors, couple_errors = self._counts(wrong)
+        person_errors, couple_errors = self._counts(np.flatnonzero(wrong))
         without = 1 - self.by_person / self.pairs
         people = _squares((person_errors - rate * self.by_person) / without)
         couples = _squares(couple_errors - rate * self.by_couple)
@@ -133,14 +133,12 @@ class SharedPeople:
             return _squares(np.bincount(self.couple)) / self.pairs
         return self._seen_effect(wrong)
 
-    def _counts(self, rows: Bools) -> tuple[Ints, Ints]:
+    def _counts(self, rows: Ints | slice) -> tuple[Ints, Ints]:
         """Of these pairs, how many touch each person, and how many join each two people."""
-        across = rows & self.apart
-        touching = np.concatenate([self.first[rows], self.second[across]])
-        return (
-            np.bincount(touching, minlength=self.people),
-            np.bincount(self.couple[across], minlength=self.couples),
-        )
+        across = self.apart[rows]
+        by_person = np.bincount(self.first[rows], minlength=self.people)
+        by_person += np.bincount(self.second[rows][across], minlength=self.people)
+        return by_person, np.bincount(self.couple[rows][across], minlength=self.couples)
 
 
 def _squares(values: Floats | Ints) -> float:

@@ -60,7 +60,7 @@ class HeldOut:
                 {name: tested[name].to_numpy()[:rows] for name in ("row", "fold")}
                 | prediction._asdict()
                 | {"attribute": attributes[place : place + 1].repeat(rows)}
-                | {"target_fpr": np.full(rows, variant.target_fpr, float)},
+                | {"target_fpr": np.broadcast_to(np.array(variant.target_fpr, float), rows)},
                 copy=False,
             )
 

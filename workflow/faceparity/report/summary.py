@@ -145,7 +145,13 @@ def _stacked(
 def open_predictions(file: Path | IO[bytes]) -> pq.ParquetWriter:
     """Predictions are written a part at a time, as they can outgrow the memory."""
     coded = [*KEYS, "fold", "attribute", "target_fpr"]
-    return pq.ParquetWriter(file, PREDICTIONS, use_dictionary=coded, write_statistics=KEYS)
+    return pq.ParquetWriter(
+        file,
+        PREDICTIONS,
+        use_dictionary=coded,
+        column_encoding={"row": "DELTA_BINARY_PACKED"},
+        write_statistics=KEYS,
+    )
 
 
 def add_predictions(

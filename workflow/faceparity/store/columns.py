@@ -21,9 +21,9 @@ def attributes_of(table: pd.DataFrame) -> list[str]:
 
 def shared_group(first: Ints, second: Ints) -> Ints:
     """The group of both sides: UNKNOWN if a side's is, and MIXED if they differ."""
-    codes = np.where(first == second, first, MIXED)
-    codes[(first == UNKNOWN) | (second == UNKNOWN)] = UNKNOWN
-    return codes
+    # Arithmetic, since a choice by a mask is many times slower where the mask is irregular.
+    is_known = np.minimum(first, second) != UNKNOWN
+    return ((first - MIXED) * (first == second) + MIXED - UNKNOWN) * is_known + UNKNOWN
 
 
 def side_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, Ints, list[str]]:

@@ -12,9 +12,9 @@ import numpy as np
 from faceparity.arrays import Bools, Floats
 from faceparity.calibration.beta import COSINE, Bounds, beta_features, range_of
 from faceparity.calibration.cohort import Cohort, calibration_people
-from faceparity.calibration.logistic import fit_with_offsets
 from faceparity.calibration.maps import CalibrationMap
 from faceparity.calibration.method import Method, Options, Pairs
+from faceparity.calibration.offsets import fit_with_offsets
 from faceparity.calibration.whitening import Whitening
 from faceparity.metrics.predictions import Prediction
 from faceparity.metrics.similarity import cosines, dot_products

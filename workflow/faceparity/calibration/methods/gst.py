@@ -8,6 +8,7 @@ from faceparity.arrays import Floats, Ints
 from faceparity.calibration.maps import members_of
 from faceparity.calibration.method import Pairs
 from faceparity.calibration.methods.fsn import Fsn
+from faceparity.store.columns import MIXED
 
 
 class Gst(Fsn):
@@ -25,9 +26,6 @@ class Gst(Fsn):
     @staticmethod
     def shifted(pairs: Pairs, shifts: Floats) -> Floats:
         groups = pairs.groups()
-        return (
-            pairs.score
-            - Gst.possible_shifts(shifts)[
-                np.where((groups >= 0) & (groups < len(shifts)), groups, -1)
-            ]
-        )
+        # A code past the fitted groups finds a zero, and so do the negative ones from the end.
+        by_code = np.r_[shifts, np.zeros(int(groups.max(initial=0)) - MIXED)]
+        return pairs.score - by_code[groups]
