@@ -43,10 +43,10 @@ from faceparity.report.summary import (
 )
 from faceparity.store.atomic import sha256
 from faceparity.store.embeddings import embeddings_table, in_image_order, origin_of, read_embeddings
-from faceparity.store.tables import ROWS_AT_ONCE
 
 Embedded = tuple[pd.DataFrame, Floats]
 MAX_THREADS = 4
+ROWS_AT_ONCE = 2**18
 PAIRS_AT_ONCE = 20_000_000
 """Each method in progress holds several arrays of the pairs' length."""
 

@@ -123,7 +123,7 @@ def audit(
     Bad input exits with 2, and a crash with 4.
     """
     options = dict(locals())
-    prepare_process(large_arrays=True)  # as in the workflow, so that both give the same numbers
+    prepare_process()  # as in the workflow, so that both give the same numbers
     logging.basicConfig(level=NOTICE, format="%(message)s")
     try:
         result = faceparity.audit(**options)

@@ -8,10 +8,10 @@ import platform
 import sys
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
-def prepare_process(*, large_arrays: bool = False) -> None:
+def prepare_process() -> None:
     # faceparity.parallel says why. Only training asks for more, by its own settings.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     # Importing torch makes a great many lasting objects. Searching them for garbage, on the way
@@ -24,10 +24,7 @@ def prepare_process(*, large_arrays: bool = False) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TRIM_THRESHOLD, 2**28)
         mallopt(M_MMAP_THRESHOLD, 2**25)
-        if large_arrays:  # past that threshold, which is the highest that glibc takes
-            mallopt(M_TRIM_THRESHOLD, 2**30)
-            mallopt(M_MMAP_MAX, 0)
-            mallopt(M_ARENA_MAX, 1)
+        mallopt(M_ARENA_MAX, 1)  # or each thread would keep that much for itself
 
 
 def _skip_last_collection() -> None:
