@@ -153,3 +153,13 @@ def test_photographs_are_embedded_once_by_the_workflow(tmp_path):
     wrong = command(tmp_path, "audit", "my photos", "--model=webfaec", "--out=o", status=2)
     assert "Did you mean 'webface'?" in wrong
     assert not (tmp_path / "o/audit.json").exists()
+
+
+def test_negative_thresholds_stay_numbers_beside_a_method_that_is_left_out(tmp_path):
+    scores = BARE.assign(score=SCORES - 2)
+    result = audit(scores, methods=["gst", "fsn"], out=tmp_path)
+    written = pd.read_csv(tmp_path / "thresholds.csv")
+    assert set(written.method) == {"baseline", "gst"}
+    for table in (written, result.thresholds):
+        assert (table.threshold.dtype, table.fold.dtype) == (float, int)
+        assert table.threshold.max() < -1

@@ -160,3 +160,9 @@ def test_a_guarded_name_matches_a_plain_one(tmp_path):
     dataset, _ = read("table", tmp_path)
     assert dataset.pairs[["first", "second"]].to_numpy().tolist() == [[0, 1], [1, 0]]
     assert dataset.images.identity.tolist() == ["-p", "-p"]
+
+
+def test_negative_numbers_are_not_guarded_as_formulas(tmp_path):
+    table = pd.DataFrame({"value": [-0.5, 2.0], "name": ["-a", "b"]}, dtype=object)
+    write_csv(tmp_path / "t.csv", table)
+    assert (tmp_path / "t.csv").read_text() == "value,name\n-0.5,'-a\n2.0,b\n"

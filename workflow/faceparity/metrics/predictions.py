@@ -73,7 +73,8 @@ class HeldOut:
         table = pd.DataFrame(
             rows, columns=[*Variant._fields, "fold", "operating_point", "threshold"]
         )
-        return table.astype({"attribute": "str", "target_fpr": float})
+        numbers = {"target_fpr": float, "fold": int, "threshold": float}
+        return table.astype({"attribute": "str", "operating_point": "str"} | numbers)
 
     @classmethod
     def read(cls, predictions: Path, thresholds: Path) -> Self:

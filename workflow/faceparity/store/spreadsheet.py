@@ -14,7 +14,7 @@ GUARDED = r"^'('*[=+\-@\t\r])"
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that starts like a formula gets a leading apostrophe."""
-    safe = table.copy(deep=False)
+    safe = table.infer_objects()  # a negative number is no formula, whatever its column's type
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].astype("str").str.replace(FORMULA_START, r"'\1", regex=True)
     safe.columns = safe.columns.str.replace(FORMULA_START, r"'\1", regex=True)
