@@ -14,10 +14,9 @@ Result = TypeVar("Result")
 
 
 def in_order(
-    work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int, ahead: int = 0
+    work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int
 ) -> Iterator[Result]:
-    """Like `map`. It holds no more pieces than there are threads, and `ahead` more, with which
-    the other threads go on while one piece is slow."""
+    """Like `map`. It holds no more pieces than there are threads."""
     if threads == 1:
         yield from map(work, pieces)
         return
@@ -25,6 +24,6 @@ def in_order(
     with ThreadPoolExecutor(threads) as pool:
         for piece in pieces:
             running.append(pool.submit(work, piece))
-            if len(running) == threads + ahead:
+            if len(running) == threads:
                 yield running.popleft().result()
         yield from (future.result() for future in running)

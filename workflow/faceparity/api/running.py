@@ -33,7 +33,7 @@ from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.precomputed import read_precomputed
 from faceparity.metrics.evaluate import Conventions, evaluate
 from faceparity.metrics.predictions import HeldOut
-from faceparity.parallel import in_order
+from faceparity.plugins import load_plugin
 from faceparity.report.summary import (
     Evaluated,
     Measured,
@@ -172,14 +172,17 @@ def _fit_methods(
         metrics, _ = evaluate(tested, held_out, conventions)
         return held_out, Evaluated(study.describe(fit) | notes, metrics, held_out.threshold_table())
 
+    def variants(fit: Fit) -> int:
+        return len(load_plugin(study.fitting(fit)["plugin"]).varies_by)
+
     # torch has one random generator for the whole process, and a user's method may have too.
-    shares_state = any(is_plugin(f.method) or method_entry(f.method).learned for f in fits)
-    fitted, methods = {}, []
-    at_once = 1 if shares_state else threads
-    for held_out, evaluated in in_order(cross_validate, fits, at_once, ahead=len(fits)):
-        fitted[evaluated.about["method"]] = held_out
-        methods.append(evaluated)
-    return fitted, methods
+    if any(is_plugin(fit.method) or method_entry(fit.method).learned for fit in fits):
+        done = {fit: cross_validate(fit) for fit in fits}
+    else:
+        slowest_first = sorted(fits, key=variants, reverse=True)
+        with ThreadPoolExecutor(threads) as pool:
+            done = dict(zip(slowest_first, pool.map(cross_validate, slowest_first), strict=True))
+    return {fit.method: done[fit][0] for fit in fits}, [done[fit][1] for fit in fits]
 
 
 def _write_predictions(

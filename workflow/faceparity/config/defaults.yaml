@@ -36,8 +36,8 @@ datasets:
   deepglint: {format: table, root: data/deepglint, attributes: [race]}
   pcso: {format: table, root: data/pcso, attributes: [gender, age, race]}
 
-  demo-bfw: {format: bfw, drawn: {people: 240, images: 7}, shards: 2}
-  demo-rfw: {format: rfw, drawn: {people: 480, images: 3}, shards: 2}
+  demo-bfw: {format: bfw, drawn: {people: 240, images: 7}, shards: 1}
+  demo-rfw: {format: rfw, drawn: {people: 480, images: 3}, shards: 1}
   # Skewed, so that the models trained on it have a bias to measure.
   demo-ms1mv2: {format: recordio, drawn: {people: 500, images: 5, shares: [14, 4, 1, 1]}, shards: 1}
   demo-bupt: {format: bupt, drawn: {people: 240, images: 4}, shards: 1}
