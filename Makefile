@@ -10,14 +10,16 @@ all: $(READY)
 
 setup: $(READY)
 
+# Each worker starts runs that use every core, so more than a few gain nothing.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 test: $(READY)
-	$(BIN)/pytest
+	$(PYTEST)
 
 # The readers and the numerical library, with no run of Snakemake.
 QUICK := archives benchmark_formats clustering conformance datasets faces inputs intervals maps \
 	methods metrics properties state_dicts user_tables
 test-quick: $(READY)
-	$(BIN)/pytest $(QUICK:%=tests/test_%.py)
+	$(PYTEST) $(QUICK:%=tests/test_%.py)
 
 # Needs conda on the PATH.
 test-pycave: $(READY)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from benchmarks import floors
 from benchmarks.findings import Check, Finding, Timing
 from benchmarks.material import Material
 from benchmarks.processes import Cost, python
@@ -53,6 +54,7 @@ def faces(folder: Path, material: Material) -> Iterator[Finding]:
         plain = python(folder, "benchmarks.plain.faces", "images", "plain.npy", *weights)
         study, work = _study(folder, weights), f"{COMPARED:,} {material.kind}, {title}"
         yield Timing(work, study.run("embed"), plain)
+        yield from floors.image_stages(folder / "results", material.images(COMPARED), weights)
         theirs = np.load(folder / "plain.npy")[-1]
         cosines = _cosines(_vectors(study, count - 1, names), theirs)
         yield Check(f"With {title}, 1 - the mean cosine", 1 - cosines.mean(), 1e-4)
@@ -72,10 +74,13 @@ def whole_study(folder: Path, material: Material) -> Iterator[Finding]:
     models = {"net": {"kind": "facenet", "weights": str(weights)}}
     study = Study.write(folder, dataset, models, protocol="strict")
     yield Timing(f"A whole study of {STUDIED:,} {material.kind}", study.run("write_page"), plain)
+    yield from floors.image_stages(folder / "results", material.images(STUDIED), [weights])
+    yield floors.starts(folder / "results")
 
 
 def demos(folder: Path) -> Iterator[Finding]:
     yield Timing("Both demos", python(folder, "faceparity", "run"))
+    yield floors.starts(folder / "results")
     yield Timing("Both demos again, with nothing to do", python(folder, "faceparity", "run"))
 
 

@@ -1,33 +1,40 @@
 """Benchmarks on synthetic pairs and embeddings of BFW's size."""
 
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from benchmarks import synthetic
+from benchmarks import floors, synthetic
 from benchmarks.findings import Check, Finding, Timing
 from benchmarks.processes import python
 from benchmarks.study import Study
+from faceparity.calibration.clustering import calibration_images
 from faceparity.calibration.kmeans import fit_centres, nearest_centre
 from faceparity.config.protocols import PRESETS
-from faceparity.metrics.similarity import cosines
+from faceparity.metrics.similarity import cosines, unit_length
+from faceparity.store.embeddings import read_embeddings
 
 METHODS = ["baseline", "oracle", "fsn", "faircal"]
+CLUSTERS = 100
 BETACAL_POINTS = 0.5
 """How far betacal's early stop may move a metric, in points."""
 AUDITED_PAIRS = 10_000_000
 
 
-def _study(folder: Path, pair_count: int) -> Study:
+def _study(folder: Path, pair_count: int, **settings: Any) -> Study:
     images = synthetic.write_bfw(folder / "bfw", pair_count)
     synthetic.write_embeddings(folder / "embeddings.parquet", images, seed=0)
     return Study.write(
         folder,
         {"format": "bfw", "root": str(folder / "bfw")},
         {"model": {"kind": "precomputed", "embeddings": str(folder / "embeddings.parquet")}},
-        methods=METHODS,
+        **{"methods": METHODS} | settings,
     )
 
 
@@ -42,12 +49,35 @@ def _largest_gap(study: Study, plain: Path, methods: list[str]) -> float:
     return float((both.value_x - both.value_y).abs().max(skipna=False))
 
 
+def _points(study: Study) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """The embeddings of a study that has run, and which of them each fold is fitted on."""
+    images = pd.read_parquet(study.cached("data/images.parquet")[0])
+    vectors = read_embeddings(study.cached("data/embeddings/**/*.parquet"), images.image)[1]
+    scored = pd.read_parquet(study.cached("studies/**/scores.parquet")[0])
+    return vectors, dict(calibration_images(scored, len(images), CLUSTERS))
+
+
+def _floors(study: Study) -> Iterator[str]:
+    results = study.folder / "results"
+    for stage in ("score", "cluster", "calibrate", "evaluate"):
+        seconds, start = floors.seconds_of(results, stage), floors.start_of(stage)
+        yield f"`{stage}` took {seconds:.1f} s in all, and each job {start:.1f} s to start."
+    vectors, folds = _points(study)
+    with threadpool_limits(1):
+        started = time.perf_counter()
+        for seen in folds.values():
+            fit_centres(vectors[seen], CLUSTERS, seed=0)
+    yield f"Floor: faiss's k-means takes {time.perf_counter() - started:.1f} CPU seconds."
+    yield floors.starts(results)
+
+
 def calibration(folder: Path) -> Iterator[Finding]:
     study, out = _study(folder, synthetic.BFW_PAIRS), folder / "plain.parquet"
     command = "benchmarks.plain.calibration", "bfw/bfw.csv", "embeddings.parquet", out
     plain = python(folder, *command)
     work = "Four methods, five folds"
     yield Timing(work, study.run("evaluate"), plain)
+    yield from _floors(study)
     gap = _largest_gap(study, out, METHODS[:2])
     yield Check(
         "Baseline and Oracle, the largest gap in any metric, in points", gap, BETACAL_POINTS
@@ -64,18 +94,23 @@ def calibration(folder: Path) -> Iterator[Finding]:
 
 
 def mixture(folder: Path) -> Iterator[Finding]:
-    images, _ = synthetic.bfw(1)
-    vectors = synthetic.embeddings(images.person.to_numpy(), images.group.to_numpy(), seed=0)
-    seen, unseen = vectors[images.fold != 1], vectors[images.fold == 1]
-    start = nearest_centre(seen, fit_centres(seen, 100, seed=0))
-    np.savez(folder / "input.npz", seen=seen, unseen=unseen, start=start)
-    for protocol in ("reproduction", "strict"):
-        ridge = PRESETS[protocol].gmm_regularisation
+    """The plain code would take over an hour for five folds, so it fits only the first."""
+    for name in ("reproduction", "strict"):
+        protocol = PRESETS[name]
+        study = _study(folder, synthetic.BFW_PAIRS, methods=["faircal-gmm"], protocol=name)
+        ours = study.run("cluster")
+        vectors, folds = _points(study)
+        points, seen = unit_length(vectors) if protocol.normalise_embeddings else vectors, folds[1]
+        with threadpool_limits(1):
+            start = nearest_centre(points[seen], fit_centres(points[seen], CLUSTERS, seed=0))
+        np.savez(folder / "input.npz", seen=points[seen], unseen=points[~seen], start=start)
+        ridge = protocol.gmm_regularisation
         plain = python(folder, "benchmarks.plain.mixture", "input.npz", "plain.npy", ridge)
-        ours = python(folder, "benchmarks.mixture", "input.npz", "ours.npy", ridge)
-        yield Timing(f"FairCal-GMM's mixture, one fold, `{protocol}`", ours, plain)
-        differing = np.count_nonzero(np.load(folder / "ours.npy") != np.load(folder / "plain.npy"))
-        yield Check(f"Mixture, {protocol}: labels that differ", int(differing), 0)
+        work = f"FairCal-GMM's mixtures, `{name}`, against {len(folds)} times one plain fold"
+        yield Timing(work, ours, replace(plain, seconds=len(folds) * plain.seconds))
+        labels = pd.read_parquet(study.cached("studies/**/clusters/gmm-*")[0])["1"].to_numpy()
+        differing = np.r_[labels[seen], labels[~seen]] != np.load(folder / "plain.npy")
+        yield Check(f"Mixture, {name}: labels that differ", int(differing.sum()), 0)
 
 
 def more_pairs(folder: Path) -> Iterator[Finding]:

@@ -5,6 +5,16 @@ import pytest
 from helpers import REPOSITORY, faceparity
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all the tests that share a fixture, so that it is built once."""
+    with_smoke = {item.path for item in items if "smoke" in item.fixturenames}
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            group = "smoke" if item.path in with_smoke else item.path.stem
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """A folder in which the real Snakefile has built the demos on a tiny drawn set."""

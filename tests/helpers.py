@@ -20,7 +20,8 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared materi
 
 
 def environment(home=REPOSITORY):
-    return os.environ | {"PYTHONPATH": str(home / "workflow")}
+    # Without bytecode, every job would compile the library again.
+    return os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(home / "workflow")}
 
 
 def faceparity(folder, *arguments, home=REPOSITORY, status=0):

@@ -39,6 +39,7 @@ OUT_OF_SIGHT = """() => {
   }
   return faults;
 }"""
+pytestmark = pytest.mark.xdist_group("smoke")  # `getfixturevalue` hides that it is needed
 
 
 @pytest.fixture(scope="module")

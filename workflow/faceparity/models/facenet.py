@@ -21,7 +21,7 @@ PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
 BATCH = {"cpu": 16, "cuda": 64, "onnxruntime": 4}
 
 
-def load_facenet(weights: Path) -> torch.nn.Module:
+def load_facenet(weights: Path) -> InceptionResnetV1:
     with torch.device("meta"):  # so that no random weights are drawn
         network = InceptionResnetV1().eval().requires_grad_(False)
     try:
