@@ -21,31 +21,32 @@ from faceparity.models.facenet import load_facenet
 from faceparity.models.onnx_model import open_session
 from faceparity.parallel import in_order
 
-MATRIX, PRODUCTS, TRIES = 1024, 40, 5
+MATRIX, PRODUCTS, TRIES = 256, 500, 10
 SAMPLED_IMAGES = 64
 WITH_TORCH = {"embed": "export_onnx", "learn": "export_onnx"}
 """These stages import torch only with their model, so one that imports it at once stands in."""
 
 
-def _median_seconds(work: Callable[[], object]) -> float:
+def _least_seconds(work: Callable[[], object]) -> float:
     times = []
     for _ in range(TRIES):
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
-    return float(np.median(times))
+    return min(times)
 
 
 def matrix_rate() -> float:
-    """Operations a second of all the cores together, on large float32 products in onnxruntime."""
+    """Operations a second of all the cores together, on float32 products that fit their caches."""
     session = open_session(to_onnx(torch.nn.Linear(MATRIX, MATRIX), (MATRIX,)), "cpu")
-    feed, count = {"data": np.ones((MATRIX, MATRIX), np.float32)}, PRODUCTS * usable_cores()
+    feed, cores = {"data": np.ones((MATRIX, MATRIX), np.float32)}, usable_cores()
 
-    def multiply(_: int) -> None:
-        session.run(None, feed)
+    def multiply(_core: int) -> None:
+        for _ in range(PRODUCTS):
+            session.run(None, feed)
 
-    seconds = _median_seconds(lambda: list(in_order(multiply, range(count), usable_cores())))
-    return 2 * MATRIX**3 * count / seconds
+    seconds = _least_seconds(lambda: list(in_order(multiply, range(cores), cores)))
+    return 2 * MATRIX**3 * PRODUCTS * cores / seconds
 
 
 def _operations(work: Callable[[], object]) -> int:
@@ -64,7 +65,7 @@ def start_of(stage: str) -> float:
 
 def start_of_snakemake(folder: Path) -> float:
     (folder / "empty.smk").touch()
-    return _median_seconds(lambda: python(folder, "snakemake", "--snakefile", "empty.smk", "-n"))
+    return _least_seconds(lambda: python(folder, "snakemake", "--snakefile", "empty.smk", "-n"))
 
 
 def seconds_of(results: Path, stage: str) -> float:

@@ -64,6 +64,8 @@ def root_of_images(wildcards: Wildcards, input: InputFiles) -> str | Path:
 
 
 def image_threads(wildcards: Wildcards) -> int:
+    if data.origin(wildcards.dataset) == "drawn":
+        return 1  # such a job spends most of its time on starting, while further cores would idle
     return thread_counts.image_threads(project.config, data.shards(wildcards.dataset), CORES)
 
 
