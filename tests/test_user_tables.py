@@ -70,6 +70,7 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, text):
         (CLEAN.replace("fold", "Score"), "two columns"),
         (CLEAN.replace("0,007", "0,008"), "'NA' is given two identities"),
         (CLEAN.replace("c.jpg", ""), "line 3: image2 '' is empty"),
+        (CLEAN.replace(",2\n", ",\n"), "line 3: fold '' is empty. .* to have folds made"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "is empty"),
         ("label,score,a1,a2\n1,1,north,north\n0,0,North,north\n", "both 'North' and 'north'"),

@@ -45,7 +45,7 @@ def from_table(table: UserTable, attributes: Sequence[str] | None) -> Dataset:
     pairs = pd.DataFrame({"label": table.labels("label")})
     return from_sides(
         [table.path],
-        pairs.assign(fold=table.whole_numbers("fold")) if table.has("fold") else pairs,
+        pairs.assign(fold=table.folds()) if table.has("fold") else pairs,
         (table.image_names("p1"), table.image_names("p2")),
         (table.people("id1"), table.people("id2")),
         {

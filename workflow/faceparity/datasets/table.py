@@ -139,7 +139,7 @@ def labels_and_folds(pairs: UserTable) -> pd.DataFrame:
     elif pairs.has("id1", "id2"):
         first, second = joint_codes((pairs.people("id1"), pairs.people("id2")))[0].reshape(2, -1)
         frame["label"] = first == second
-    return frame.assign(fold=pairs.whole_numbers("fold")) if pairs.has("fold") else frame
+    return frame.assign(fold=pairs.folds()) if pairs.has("fold") else frame
 
 
 def side_attributes(pairs: UserTable, source: Source, optional: bool) -> dict[str, Sides]:

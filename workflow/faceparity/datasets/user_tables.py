@@ -213,8 +213,16 @@ class UserTable:
             rows
         ]
 
+    def folds(self) -> Ints:
+        problem = "is empty. Fill it in, or remove the column to have folds made."
+        values = self.numbers("fold")
+        self.refuse("fold", np.isnan(values), problem)
+        return self._as_whole("fold", values)
+
     def whole_numbers(self, name: str) -> Ints:
-        values = self.numbers(name)
+        return self._as_whole(name, self.numbers(name))
+
+    def _as_whole(self, name: str, values: Floats) -> Ints:
         whole = (values >= 0) & (values < 2**31) & (values == np.round(values))
         self.refuse(name, ~whole, "is not a whole number of 0 or more. Correct it.")
         return values.astype(np.int32)
