@@ -40,6 +40,33 @@ def test_beta_fit_equals_betacal_run_to_convergence(truth, zeroed, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("crowded_from", [1, 0.94, -1])
+def test_a_fit_to_over_a_million_scores_is_the_maximum_likelihood(crowded_from):
+    scores, labels = sample(4, 2, 0, 1_100_000)
+    # As a softmax's outputs are, so that one bin holds very different scores.
+    scores = np.where(scores > crowded_from, 1 - 2 * ((1 - scores) / 2) ** 8, scores)
+    unit = (scores + 1) / 2
+    features = np.column_stack([np.log(unit), -np.log(1 - unit)])
+    exact = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(features, labels)
+    assert (exact.coef_ > 0).all()
+    found = MapFitter().fit(scores, labels)(scores)
+    np.testing.assert_allclose(found, exact.predict_proba(features)[:, 1], atol=1e-6)
+
+
+def test_a_few_far_scores_do_not_hide_a_million_others_in_one_bin():
+    scores, labels = sample(4, 2, 0, 1_100_000)
+    scores /= 100_000
+    scores[:4], labels[:4] = [-0.5, -0.5, 0.25, 0.25], [True, False, True, False]
+    scores[4], labels[4] = -0.5 + 1e-9, False
+    unit = (scores + 1) / 2
+    fitted = MapFitter().fit(scores, labels)
+    # At the maximum, the residuals are uncorrelated with each feature that has a slope.
+    residuals = fitted(scores) - labels
+    assert fitted.a or fitted.b
+    for slope, feature in ((fitted.a, np.log(unit)), (fitted.b, np.log(1 - unit))):
+        assert not slope or abs(residuals @ feature) < 1e-4
+
+
 @pytest.mark.parametrize("truth", [(4, 2, 0), (9, -1.5, 5), (-2, 3, -5)])
 def test_betacal_calibrator_is_the_librarys_own_and_leaves_warnings_on(truth):
     scores, labels = sample(*truth)

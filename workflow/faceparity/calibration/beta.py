@@ -1,6 +1,6 @@
 """Beta calibration (Kull, Silva Filho and Flach, 2017)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,10 @@ Bounds = tuple[float, float]
 COSINE: Bounds = (-1.0, 1.0)
 SAMPLES_PER_BIN = 20
 MAX_BINS = 4096
+MANY_SAMPLES, NARROW_BINS, LARGEST_STEP = 2**20, 50_000, 0.01
+"""Beyond the papers' sizes, a fit to narrow bins stands if its logit rises this little in each."""
+FULLEST_BIN = 0.01
+"""A bin with a larger share of the scores could hide a steep rise from that fit."""
 
 
 def to_unit_interval(scores: Floats, bounds: Bounds) -> Floats:
@@ -58,14 +62,14 @@ def apply_betas(maps: Sequence[BetaMap], scores: Floats, choices: Sequence[Ints 
 
 
 def _binned(
-    scores: Floats, targets: Floats | Bools, bounds: Bounds
+    scores: Floats, targets: Floats | Bools, bounds: Bounds, most: int
 ) -> tuple[Floats, Floats, Floats] | None:
     """The features, mean target and size of each bin of scores. None unless three bins hold both
     classes, as the fit to the bins could then run off to infinity."""
     low, span = scores.min(), np.ptp(scores)
     if not span:
         return None
-    last = min(len(scores) // SAMPLES_PER_BIN, MAX_BINS)
+    last = min(len(scores) // SAMPLES_PER_BIN, most)
     sums = np.zeros((3, last + 1))
     for start in range(0, len(scores), SAMPLES_COPIED):
         part = slice(start, start + SAMPLES_COPIED)
@@ -81,21 +85,45 @@ def fit_beta(
     scores: Floats, targets: Floats | Bools, bounds: Bounds, start: BetaMap | None = None
 ) -> BetaMap:
     """Maximum likelihood. A negative slope is set to zero and the rest refitted, once."""
-    features, binned = beta_features(scores, bounds), _binned(scores, targets, bounds)
+    is_large = len(scores) > MANY_SAMPLES
+    binned = _binned(scores, targets, bounds, NARROW_BINS if is_large else MAX_BINS)
 
-    def fit(used: slice, guess: Floats | None = None) -> Floats:
-        if binned:
-            # This lands so near the optimum that a pass or two over all the scores finish it.
-            centres, rates, counts = binned
-            guess = fit_logistic(centres[used], rates, start=guess, counts=counts)
-        return fit_logistic(features[used], targets, start=guess)
+    def fit_bins(used: slice, guess: Floats | None) -> Floats:
+        assert binned
+        centres, rates, counts = binned
+        return fit_logistic(centres[used], rates, start=guess, counts=counts)
 
+    if binned and is_large and binned[2].max() < FULLEST_BIN * len(scores):
+        fitted = _without_negative_slopes(fit_bins, bounds, start)
+        if _largest_step(fitted, scores) < LARGEST_STEP:
+            return fitted
+    features = beta_features(scores, bounds)
+
+    def fit_scores(used: slice, guess: Floats | None) -> Floats:
+        # The bins' fit lands so near the optimum that a pass or two over all the scores finish it.
+        return fit_logistic(
+            features[used], targets, start=fit_bins(used, guess) if binned else guess
+        )
+
+    return _without_negative_slopes(fit_scores, bounds, start)
+
+
+def _without_negative_slopes(
+    fit: Callable[[slice, Floats | None], Floats], bounds: Bounds, start: BetaMap | None
+) -> BetaMap:
     a, b, c = fit(slice(2), np.array([start.a, start.b, start.c]) if start else None)
     if a < 0:
-        a, (b, c) = 0, fit(slice(1, 2))
+        a, (b, c) = 0, fit(slice(1, 2), None)
     elif b < 0:
-        b, (a, c) = 0, fit(slice(1))
+        b, (a, c) = 0, fit(slice(1), None)
     return BetaMap(float(a), float(b), float(c), bounds)
+
+
+def _largest_step(fitted: BetaMap, scores: Floats) -> float:
+    """The most that the logit changes across one of the narrow bins."""
+    edges = np.linspace(float(scores.min()), float(scores.max()), NARROW_BINS + 1)
+    logits = np.array([fitted.a, fitted.b]) @ beta_features(edges, fitted.bounds)
+    return float(np.abs(np.diff(logits)).max())
 
 
 def are_cosines(scores: Floats) -> bool:

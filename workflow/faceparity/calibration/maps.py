@@ -11,6 +11,8 @@ from faceparity.calibration.beta import COSINE, BetaMap, Bounds, apply_betas, fi
 from faceparity.calibration.other_maps import OTHER_CALIBRATORS
 
 CalibrationMap = Callable[[Floats], Floats]
+FEW_CODES = 16
+"""Up to here, a pass for each code is quicker than sorting."""
 
 
 def has_both_classes(labels: Bools) -> bool:
@@ -18,12 +20,17 @@ def has_both_classes(labels: Bools) -> bool:
 
 
 def _are_separable(scores: Floats, labels: Bools) -> bool:
+    some = slice(None, None, 100)  # an overlap among these settles it
+    if has_both_classes(labels[some]) and not _are_separable(scores[some], labels[some]):
+        return False
     genuine, impostor = scores.compress(labels), scores.compress(~labels)
     return bool(impostor.max() <= genuine.min() or genuine.max() <= impostor.min())
 
 
 def members_of(codes: Ints, count: int) -> Iterator[Ints]:
     """For each code from 0 to count - 1, the positions that hold it."""
+    if count <= FEW_CODES:
+        return (np.flatnonzero(codes == code) for code in range(count))
     small = codes.astype(np.int16 if count < 2**15 - 1 else np.int32)  # 16 bits sort in linear time
     order = np.argsort(small, kind="stable")
     edges = np.searchsorted(small, np.arange(count + 1, dtype=small.dtype), sorter=order)
