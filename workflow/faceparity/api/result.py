@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +18,7 @@ from faceparity.report.audit.view import ANSWERS
 from faceparity.report.provenance import Provenance
 from faceparity.report.summary import Summary
 
+COPIED_AT_ONCE = 2**24
 GLANCE = ["model", "attribute", "group", "people"]
 GLANCE += [rate + end for rate in ("fmr", "fnmr") for end in ("", "_low", "_high")]
 
@@ -83,9 +85,13 @@ class Audit:
         with out.writing(self._files) as scratch:
             self._found.write_files(scratch)
             self._predictions.seek(0)
-            with (scratch / "predictions.parquet").open("wb") as copy:
-                shutil.copyfileobj(self._predictions, copy)
-            page = study_page.build(self._found, self._provenance)
+            with (
+                (scratch / "predictions.parquet").open("wb") as copy,
+                ThreadPoolExecutor(1) as beside,
+            ):
+                copying = beside.submit(shutil.copyfileobj, self._predictions, copy, COPIED_AT_ONCE)
+                page = study_page.build(self._found, self._provenance)
+                copying.result()
             (scratch / "report.html").write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """One study in this process, by the calls that the workflow's stages make."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -45,8 +45,9 @@ from faceparity.store.atomic import sha256
 from faceparity.store.embeddings import embeddings_table, in_image_order, origin_of, read_embeddings
 
 Embedded = tuple[pd.DataFrame, Floats]
+Fitted = tuple[HeldOut, Evaluated]
 MAX_THREADS = 4
-ROWS_AT_ONCE = 2**18
+ROWS_PER_WRITE = 2**18
 PAIRS_AT_ONCE = 20_000_000
 """Each method in progress holds several arrays of the pairs' length."""
 
@@ -121,14 +122,16 @@ def _audit_model(
     pairs, shipped = scored.pairs, None
     if study.saved_calibrator:
         shipped = apply_saved(study.saved_calibrator, pairs, images, vectors, distance=distance)
-    fitted, methods = _fit_methods(study, run, scored, images, vectors)
+    fitted = _fit_methods(study, run, scored, images, vectors)
+    by_method = {evaluated.about["method"]: held_out for held_out, evaluated in fitted}
+    methods = [evaluated for _, evaluated in fitted]
     with ThreadPoolExecutor(1) as beside:
-        writing = beside.submit(_write_predictions, predictions, pairs, fitted, methods)
+        writing = beside.submit(_write_predictions, predictions, pairs, fitted)
         tables, notes = measure_model(
-            pairs, images, fitted, distance=distance, shipped=shipped, **study.measuring()
+            pairs, images, by_method, distance=distance, shipped=shipped, **study.measuring()
         )
         writing.result()
-    del fitted
+    del fitted, by_method
     cached, detected = route.cached.get(run.model), {}
     if cached and cached.chosen_face:
         detected = detected_qualities(cached.faces, images, pairs, **cached.chosen_face)
@@ -145,7 +148,7 @@ def _fit_methods(
     scored: Scored,
     images: pd.DataFrame,
     vectors: Floats | None,
-) -> tuple[dict[str, HeldOut], list[Evaluated]]:
+) -> list[Fitted]:
     pairs, tested = scored.pairs, scored.pairs[scored.pairs.tested]
     load_embeddings = None if vectors is None else lambda: vectors
     threads = max(1, min(usable_cores(), MAX_THREADS, PAIRS_AT_ONCE // len(pairs)))
@@ -164,7 +167,7 @@ def _fit_methods(
     fits = {fit: clusters_for(fit) for fit in study.fits if fit.run == run}
     conventions = Conventions(**study.conventions(run), cosines=scored.cosines)
 
-    def cross_validate(fit: Fit) -> tuple[HeldOut, Evaluated]:
+    def cross_validate(fit: Fit) -> Fitted:
         settings = study.fitting(fit)
         data = Comparisons(pairs, images, load_embeddings, fits[fit], scored.cosines)
         options = Options(MapFitter(settings["calibrator"]), **settings["options"])
@@ -176,25 +179,21 @@ def _fit_methods(
         return len(load_plugin(study.fitting(fit)["plugin"]).varies_by)
 
     # torch has one random generator for the whole process, and a user's method may have too.
-    if any(is_plugin(fit.method) or method_entry(fit.method).learned for fit in fits):
-        done = {fit: cross_validate(fit) for fit in fits}
-    else:
-        slowest_first = sorted(fits, key=variants, reverse=True)
-        with ThreadPoolExecutor(threads) as pool:
-            done = dict(zip(slowest_first, pool.map(cross_validate, slowest_first), strict=True))
-    return {fit.method: done[fit][0] for fit in fits}, [done[fit][1] for fit in fits]
+    if threads == 1 or any(is_plugin(f.method) or method_entry(f.method).learned for f in fits):
+        return [cross_validate(fit) for fit in fits]
+    slowest_first = sorted(fits, key=variants, reverse=True)
+    with ThreadPoolExecutor(threads) as pool:
+        done = dict(zip(slowest_first, pool.map(cross_validate, slowest_first), strict=True))
+    return [done[fit] for fit in fits]
 
 
 def _write_predictions(
-    file: pq.ParquetWriter,
-    pairs: pd.DataFrame,
-    fitted: dict[str, HeldOut],
-    methods: list[Evaluated],
+    file: pq.ParquetWriter, pairs: pd.DataFrame, fitted: Sequence[Fitted]
 ) -> None:
     tested = pairs.loc[pairs.tested, ["row", "fold"]]
-    for method in methods:
-        for part in fitted[method.about["method"]].prediction_parts(tested):
-            for start in range(0, len(part), ROWS_AT_ONCE):
-                rows = part.iloc[start : start + ROWS_AT_ONCE]
+    for held_out, evaluated in fitted:
+        for part in held_out.prediction_parts(tested):
+            for start in range(0, len(part), ROWS_PER_WRITE):
+                rows = part.iloc[start : start + ROWS_PER_WRITE]
                 batch = pa.RecordBatch.from_pandas(rows, preserve_index=False)
-                add_predictions(file, method.about, [batch])
+                add_predictions(file, evaluated.about, [batch])

@@ -50,13 +50,12 @@ class _Pairs:
         self.difficulty = -own if name == "fnmr" else own
         self.codes = {attribute: codes[rows] for attribute, (codes, _) in auditor.groups.items()}
 
-    def places(self) -> Iterator[tuple[Place, Bools]]:
+    def places(self) -> Iterator[tuple[Place, Ints]]:
         for attribute, (_, groups) in self.auditor.groups.items():
             for code in range(len(groups)):
-                yield (attribute, code), self.codes[attribute] == code
+                yield (attribute, code), np.flatnonzero(self.codes[attribute] == code)
 
-    def rate(self, among: Bools) -> Rate:
-        rows = np.flatnonzero(among)
+    def rate(self, rows: Ints) -> Rate:
         shared = SharedPeople(self.first[rows], self.second[rows])
         return shared.rate(self.wrong[rows], self.difficulty[rows])
 
@@ -69,9 +68,8 @@ class _Pairs:
 def _at_threshold(pairs: _Pairs) -> Iterator[Row]:
     before: dict[Place, Rate] = {}
     weighs_on: dict[Who, list[Place]] = {}
-    for place, among in pairs.places():
-        before[place] = pairs.rate(among)
-        rows = np.flatnonzero(among)
+    for place, rows in pairs.places():
+        before[place] = pairs.rate(rows)
         for who in most_influential(pairs.first[rows], pairs.second[rows], pairs.wrong[rows]):
             weighs_on.setdefault(who, []).append(place)
 
@@ -83,7 +81,7 @@ def _at_threshold(pairs: _Pairs) -> Iterator[Row]:
             for code in np.unique(codes[gone][codes[gone] >= 0]).tolist():
                 place = attribute, code
                 if place in weighs_on[who]:
-                    after = pairs.rate((codes == code) & ~theirs)
+                    after = pairs.rate(np.flatnonzero((codes == code) & ~theirs))
                 else:
                     after = _less(before[place], pairs.wrong, gone[codes[gone] == code])
                 yield who, False, *pairs.row(place, after)
@@ -113,4 +111,4 @@ def _at_refitted_threshold(
             pairs = _Pairs(auditor, scores, name, refitted)
             others = ~pairs_of(who, pairs.first, pairs.second)
             for place, rows in pairs.places():
-                yield who, True, *pairs.row(place, pairs.rate(rows & others))
+                yield who, True, *pairs.row(place, pairs.rate(rows[others[rows]]))

@@ -20,7 +20,7 @@ from faceparity.calibration.selection import (
 from faceparity.calibration.splits import with_usable_folds
 from faceparity.errors import FaceparityError
 from faceparity.metrics.similarity import exact_cosines
-from faceparity.store.columns import NO_FOLD, SCORE, attributes_of, pair_groups
+from faceparity.store.columns import NO_FOLD, SCORE, attributes_of, group_names
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def score_pairs(
     """
     _refuse_blank_attributes(pairs)
     warnings, vectors = [], None
-    given = pairs[SCORE + column] * (-1 if distance else 1) if column else None
+    given = pairs[SCORE + column] if column else None
+    if given is not None and distance:
+        given = -given
     pairs = pairs.drop(columns=[name for name in pairs if name.startswith(SCORE)])
     counted, left_out = np.ones(len(pairs), bool), dict[str, int]()
     if has_images:
@@ -81,7 +83,7 @@ def score_pairs(
         "alarm": separation_alarm(scores, scored.label.to_numpy(), vectors),
         "distance": distance,
         "attributes": attributes,
-        "groups": {attribute: len(pair_groups(tested, attribute)[1]) for attribute in attributes},
+        "groups": {attribute: len(group_names(tested, attribute)) for attribute in attributes},
         "folds": int(tested.fold.nunique()),
         "kept_pairs": len(scored),
         "not_counted": left_out,
@@ -92,7 +94,7 @@ def score_pairs(
 
 def _refuse_blank_attributes(pairs: pd.DataFrame) -> None:
     for attribute in attributes_of(pairs):
-        if not pair_groups(pairs, attribute)[1]:
+        if not group_names(pairs, attribute):
             raise FaceparityError(
                 f"The attribute {attribute!r} is empty for every pair. Fill it in, or name others "
                 "with --attributes (`attributes` in a config)."

@@ -14,7 +14,7 @@ from faceparity.errors import FaceparityError
 from faceparity.metrics.predictions import HeldOut, Prediction, Variant
 from faceparity.metrics.thresholds import OPERATING_POINTS, operating_thresholds
 from faceparity.progress import Progress
-from faceparity.store.columns import GROUP, attributes_of, pair_groups
+from faceparity.store.columns import GROUP, attributes_of, group_names, pair_groups
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Comparisons:
     def pairs(self, attribute: str | None = None) -> Pairs:
         """All the pairs, with the groups of this attribute or else of the main one."""
         attribute = attribute or next(iter(attributes_of(self.scored)), None)
-        pair_group, groups = None, {}
-        for name in attributes_of(self.scored):
-            codes, names = pair_groups(self.scored, name)
-            groups[name] = pd.Index(names).get_indexer(self.images[GROUP + name])
-            pair_group = codes if name == attribute else pair_group
+        pair_group = pair_groups(self.scored, attribute)[0] if attribute else None
+        groups = {
+            name: pd.Index(group_names(self.scored, name)).get_indexer(self.images[GROUP + name])
+            for name in attributes_of(self.scored)
+        }
         identity = self.images.identity
         people = identity.factorize()[0] if identity.notna().all() else None
         first, second, score = (self.scored[c].to_numpy() for c in ("first", "second", "score"))

@@ -61,7 +61,9 @@ class Pairs:
 
     def distinct_images(self) -> Ints:
         """The rows of `images` that any pair uses."""
-        return np.flatnonzero(np.bincount(np.r_[self.first, self.second]))
+        is_used = np.zeros(max(self.first.max(initial=0), self.second.max(initial=0)) + 1, bool)
+        is_used[self.first] = is_used[self.second] = True
+        return np.flatnonzero(is_used)
 
     def people(self) -> tuple[Ints, Ints]:
         """The two people of each pair, or its images where the people are not known."""

@@ -76,9 +76,9 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
             )
         if unit != "people":
             warnings.append("The data names no people, so the folds made here may share some.")
-    return replace(
-        dataset, pairs=pairs.assign(**{SCORE + n: s for n, s in dataset.scores.items()})
-    ), warnings
+    pairs = pairs.assign(**{SCORE + name: scores for name, scores in dataset.scores.items()})
+    held_once = {name: pairs[SCORE + name].to_numpy() for name in dataset.scores}
+    return replace(dataset, pairs=pairs, scores=held_once), warnings
 
 
 def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:

@@ -21,15 +21,20 @@ def attributes_of(table: pd.DataFrame) -> list[str]:
 
 def shared_group(first: Ints, second: Ints) -> Ints:
     """The group of both sides: UNKNOWN if a side's is, and MIXED if they differ."""
-    # Arithmetic, since a choice by a mask is many times slower where the mask is irregular.
-    is_known = np.minimum(first, second) != UNKNOWN
-    return ((first - MIXED) * (first == second) + MIXED - UNKNOWN) * is_known + UNKNOWN
+    shared = np.where(first == second, first, MIXED)
+    shared[np.minimum(first, second) == UNKNOWN] = UNKNOWN
+    return shared
+
+
+def group_names(pairs: pd.DataFrame, attribute: str) -> list[str]:
+    sides = (pairs[side + attribute].astype("category") for side in SIDES)
+    return sorted({name for side in sides for name in side.cat.categories})
 
 
 def side_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, Ints, list[str]]:
     """The group on each side of each pair, as an index into the names."""
     sides = [pairs[side + attribute].astype("category") for side in SIDES]
-    names = sorted({name for side in sides for name in side.cat.categories})
+    names = group_names(pairs, attribute)
     first, second = (side.cat.set_categories(names).cat.codes.to_numpy() for side in sides)
     return first, second, names
 

@@ -8,7 +8,6 @@ from faceparity.arrays import Floats, Ints
 from faceparity.calibration.maps import members_of
 from faceparity.calibration.method import Pairs
 from faceparity.calibration.methods.fsn import Fsn
-from faceparity.store.columns import MIXED
 
 
 class Gst(Fsn):
@@ -25,7 +24,5 @@ class Gst(Fsn):
 
     @staticmethod
     def shifted(pairs: Pairs, shifts: Floats) -> Floats:
-        groups = pairs.groups()
-        # A code past the fitted groups finds a zero, and so do the negative ones from the end.
-        by_code = np.r_[shifts, np.zeros(int(groups.max(initial=0)) - MIXED)]
-        return pairs.score - by_code[groups]
+        # A code below or past the fitted groups is clipped to one of the zeros.
+        return pairs.score - np.r_[0, shifts, 0].take(pairs.groups() + np.intp(1), mode="clip")
