@@ -12,7 +12,7 @@ from faceparity.datasets.drawn.faces import draw_face, new_person
 from faceparity.faces.align import TEMPLATE, BoxCrop, LandmarkWarp, choose_face
 from faceparity.faces.detect import Detector
 from faceparity.faces.images import Unreadable, load_ahead, load_image
-from faceparity.faces.quick_layers import RowMaxPool, RowPReLU
+from faceparity.faces.quick_layers import row_max_pool, row_prelu
 
 
 def face(seed, size=(108, 124)):
@@ -119,5 +119,5 @@ def test_the_quick_layers_equal_torchs_to_the_last_bit(shape, size):
     x = torch.randn(2, *shape, 10).permute(0, 3, 1, 2)
     activation = torch.nn.PReLU(10).requires_grad_(False)
     activation.weight.uniform_(-1.5, 1.5)
-    assert torch.equal(RowPReLU(activation)(x), activation(x))
-    assert torch.equal(RowMaxPool(size)(x), torch.nn.MaxPool2d(size, 2, ceil_mode=True)(x))
+    assert torch.equal(row_prelu(x, activation.weight), activation(x))
+    assert torch.equal(row_max_pool(x, size), torch.nn.MaxPool2d(size, 2, ceil_mode=True)(x))

@@ -39,6 +39,7 @@ rule cluster:
         BENCHMARKS / f"cluster/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.tsv"
     wildcard_constraints:
         algorithm="kmeans|gmm",
+    priority: 1  # it is long, and other jobs wait for it
     threads: thread_counts.fold_threads(CORES)
     resources:
         mem_mb=3000,

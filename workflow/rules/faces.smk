@@ -11,6 +11,7 @@ rule detect:
         BENCHMARKS / "detect/{dataset}/{shard}.tsv"
     wildcard_constraints:
         dataset=one_of(filter(data.needs_detection, project.config.datasets)),
+    priority: 1  # or a short job on one core would keep it waiting
     threads: image_threads
     resources:
         mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
@@ -65,6 +66,7 @@ rule embed:
         BENCHMARKS / "embed/{dataset}/{model}/{crop}/{shard}.tsv"
     wildcard_constraints:
         crop=r"(?!projected|imported)[\w-]+",
+    priority: 1  # or a short job on one core would keep it waiting
     threads: image_threads
     resources:
         mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,

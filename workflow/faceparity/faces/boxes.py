@@ -14,27 +14,20 @@ def suppress(
     """
     # Confidences near 1 often tie. facenet-pytorch's last step then keeps the later box.
     order = np.lexsort((np.arange(len(boxes)) * (-1 if nested else 1), -confidence, batch))
-    kept: list[int] = []
-    for rows in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1):
-        low, high = boxes[rows, :2], boxes[rows, 2:] + nested
-        areas = (high - low).prod(axis=1)
-        alive = np.ones(len(rows), bool)
-        # In slices, since a crowded image has too many candidates to compare all at once.
-        for start in range(0, len(rows), 256):
-            part = slice(start, start + 256)
-            sides = [
-                np.minimum(high[part, None, k], high[:, k])
-                - np.maximum(low[part, None, k], low[:, k])
-                for k in (0, 1)
-            ]
-            shared = sides[0].clip(0) * sides[1].clip(0)
-            own = areas[part, None]
-            apart = shared <= limit * (np.minimum(own, areas) if nested else own + areas - shared)
-            for place, clear in enumerate(apart, start):
-                if alive[place]:
-                    kept.append(rows[place])
-                    alive &= clear
-    return np.array(kept, np.intp)
+    low, high = boxes[order, :2].T, boxes[order, 2:].T + nested
+    table = np.vstack([low, high, (high - low).prod(axis=0)])
+    waiting, kept = order, np.zeros(len(boxes), bool)
+    # Each round keeps the best waiting box of every batch, and drops those that it overlaps.
+    while len(waiting):
+        is_best = np.diff(batch[waiting], prepend=-1) > 0
+        kept[waiting[is_best]] = True
+        best = table.compress(is_best, axis=1).take(is_best.cumsum() - 1, axis=1)
+        sides = np.minimum(best[2:4], table[2:4]) - np.maximum(best[:2], table[:2])
+        shared = np.maximum(sides, 0).prod(axis=0)
+        whole = np.minimum(best[4], table[4]) if nested else best[4] + table[4] - shared
+        stays = (shared <= limit * whole) & ~is_best
+        waiting, table = waiting[stays], table.compress(stays, axis=1)
+    return order[kept[order]]
 
 
 def corrected(boxes: Floats, shifts: Floats, edge: int) -> Floats:

@@ -15,7 +15,7 @@ from torch import Tensor
 from faceparity.arrays import Floats, Ints
 from faceparity.faces.align import FIELDS
 from faceparity.faces.boxes import corrected, squared, suppress
-from faceparity.faces.mtcnn_networks import Network
+from faceparity.faces.mtcnn_networks import ONet, PNet, RNet
 
 MIN_FACE = 20
 CELL, STRIDE = 12, 2
@@ -86,9 +86,7 @@ class _Resampler:
 class Detector:
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.pnet, self.rnet, self.onet = (
-            Network(name, device) for name in ("pnet", "rnet", "onet")
-        )
+        self.pnet, self.rnet, self.onet = PNet(device), RNet(device), ONet(device)
         self.batch_pixels = BATCH_PIXELS[device.type]
 
     def detect(self, images: Sequence[Image.Image]) -> list[Floats]:
@@ -160,7 +158,7 @@ class Detector:
 
     def _refine(
         self,
-        network: Network,
+        network: RNet | ONet,
         size: int,
         threshold: float,
         resampler: _Resampler,

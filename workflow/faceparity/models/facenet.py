@@ -1,5 +1,6 @@
 """FaceNet, from facenet-pytorch's weight files, on box crops."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -14,11 +15,12 @@ from faceparity.errors import FaceparityError
 from faceparity.faces.align import BoxCrop, Choice, Crop
 from faceparity.models.device import Inference, Precision, choose_device
 from faceparity.models.export import to_onnx
-from faceparity.models.onnx_model import device_of, open_session
 from faceparity.store.state_dicts import read_state_dict
 
+Runner = Callable[[Pixels], Floats]
 PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
-BATCH = {"cpu": 16, "cuda": 64, "onnxruntime": 4}
+TORCH_BATCH = {"cpu": 16, "cuda": 64}
+ONNX_BATCH = 4
 
 
 def load_facenet(weights: Path) -> InceptionResnetV1:
@@ -45,6 +47,35 @@ def load_facenet(weights: Path) -> InceptionResnetV1:
     return network
 
 
+class _Scale(torch.nn.Module):
+    def __init__(self, mean: float, std: float) -> None:
+        super().__init__()
+        self.mean, self.std = mean, std
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return (pixels - self.mean) / self.std
+
+
+def _in_torch(network: torch.nn.Module, inference: Inference) -> Runner:
+    network.to(inference.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    batch = TORCH_BATCH[inference.device.type]
+    return lambda planes: inference.run(network, torch.from_numpy(planes), batch)
+
+
+def _in_onnxruntime(network: torch.nn.Module, size: int) -> Runner:
+    from faceparity.models.onnx_model import open_session
+
+    session = open_session(to_onnx(network, (3, size, size)), "cpu")
+
+    def run(planes: Pixels) -> Floats:
+        vectors = []
+        for batch in np.split(planes, range(ONNX_BATCH, len(planes), ONNX_BATCH)):
+            vectors += session.run(None, {"data": np.ascontiguousarray(batch, np.float32)})
+        return np.concatenate(vectors)
+
+    return run
+
+
 class FaceNet:
     def __init__(
         self,
@@ -56,29 +87,14 @@ class FaceNet:
         pixels: Literal["standardised", "unit"],
         precision: Precision = "float32",
     ) -> None:
-        self._inference = Inference(choose_device(device), precision)
-        self._mean, self._std = PIXEL_SCALES[pixels]
         self.crop: Crop = BoxCrop(face, margin)
-        self._session, place = None, self._inference.device
-        if place.type == "cpu" and precision == "float32":
+        inference = Inference(choose_device(device), precision)
+        network = torch.nn.Sequential(_Scale(*PIXEL_SCALES[pixels]), load_facenet(weights))
+        if inference.device.type == "cpu" and precision == "float32":
             # It takes a quarter less time than torch, which soon repays the export.
-            exported = to_onnx(load_facenet(weights), (3, self.crop.size, self.crop.size))
-            self._session = open_session(exported, "cpu")
-            self.device = device_of(self._session, "cpu")
+            self._run, self.device = _in_onnxruntime(network, self.crop.size), "cpu (onnxruntime)"
         else:
-            self._network = load_facenet(weights).to(place, memory_format=torch.channels_last)
-            self.device = str(self._inference)
+            self._run, self.device = _in_torch(network, inference), str(inference)
 
     def embed(self, crops: Pixels) -> Floats:
-        planes = crops.transpose(0, 3, 1, 2)
-        if not self._session:
-            return self._inference.run(
-                lambda pixels: self._network((pixels - self._mean) / self._std),
-                torch.from_numpy(planes),
-                BATCH[self._inference.device.type],
-            )
-        vectors, size = [], BATCH["onnxruntime"]
-        for start in range(0, len(planes), size):
-            pixels = np.ascontiguousarray(planes[start : start + size], np.float32)
-            vectors += self._session.run(None, {"data": (pixels - self._mean) / self._std})
-        return np.concatenate(vectors)
+        return self._run(crops.transpose(0, 3, 1, 2))
