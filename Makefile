@@ -36,8 +36,10 @@ lint: $(READY)
 
 # Without LFW it draws faces, and without WEIGHTS it makes a random FaceNet.
 LFW ?= $(firstword $(wildcard data/lfw ../shared/data/lfw))
-bench: $(READY)
-	$(BIN)/python -m benchmarks $(ONLY) $(if $(LFW),--lfw "$(LFW)") $(if $(WEIGHTS),--weights "$(WEIGHTS)")
+# A GPU machine often has torch already, and no way to install ours.
+OWN_TORCH := $(if $(filter gpu,$(ONLY)),$(if $(wildcard $(READY)),,$(shell $(PYTHON) -c 'import torch; print(1)' 2>/dev/null)))
+bench: $(if $(OWN_TORCH),,$(READY))
+	PYTHONPATH="workflow:$$PYTHONPATH" $(if $(OWN_TORCH),$(PYTHON),$(BIN)/python) -m benchmarks $(ONLY) $(if $(LFW),--lfw "$(LFW)") $(if $(WEIGHTS),--weights "$(WEIGHTS)")
 
 # The pins are constraints, so each platform installs only the packages that it needs.
 $(READY): pyproject.toml envs/pins.txt

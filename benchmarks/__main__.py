@@ -31,6 +31,7 @@ def cases(material: Material) -> dict[str, Case]:
         "audit": pairs.large_audit,
         "coverage": partial(coverage.coverage, lfw=material.lfw),
         "gpu": partial(gpu.gpu, material=material, rehearse=False),
+        "gpu-workflow": partial(images.on_gpu, material=material),
         "gpu-rehearsal": partial(gpu.gpu, material=material, rehearse=True),
     }
 

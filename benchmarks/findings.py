@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from benchmarks.processes import Cost
+from faceparity.metrics.similarity import unit_length
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Check:
     def __str__(self) -> str:
         outcome = "ok" if self.holds else "FAILED"
         return f"{outcome:8}{self.what}: {self.found:.2g} (limit {self.limit:g})"
+
+
+def cosine_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """1 - the lowest cosine between corresponding rows."""
+    return float(1 - np.vecdot(unit_length(ours), unit_length(theirs)).min())
 
 
 Finding = Timing | Check | str

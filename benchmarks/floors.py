@@ -1,9 +1,9 @@
 """What a stage must cost on this machine, however its own code were written."""
 
-import time
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,13 +13,11 @@ import torch
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.processes import python
-from faceparity.config.threads import usable_cores
+from benchmarks.processes import least_seconds, python, seconds_on_all_cores
 from faceparity.faces.detect import Detector
 from faceparity.models.export import to_onnx
 from faceparity.models.facenet import load_facenet
 from faceparity.models.onnx_model import open_session
-from faceparity.parallel import in_order
 
 MATRIX, PRODUCTS, TRIES = 256, 500, 10
 SAMPLED_IMAGES = 64
@@ -27,26 +25,11 @@ WITH_TORCH = {"embed": "export_onnx", "learn": "export_onnx"}
 """These stages import torch only with their model, so one that imports it at once stands in."""
 
 
-def _least_seconds(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(TRIES):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
-
-
 def matrix_rate() -> float:
     """Operations a second of all the cores together, on float32 products that fit their caches."""
     session = open_session(to_onnx(torch.nn.Linear(MATRIX, MATRIX), (MATRIX,)), "cpu")
-    feed, cores = {"data": np.ones((MATRIX, MATRIX), np.float32)}, usable_cores()
-
-    def multiply(_core: int) -> None:
-        for _ in range(PRODUCTS):
-            session.run(None, feed)
-
-    seconds = _least_seconds(lambda: list(in_order(multiply, range(cores), cores)))
-    return 2 * MATRIX**3 * PRODUCTS * cores / seconds
+    multiply = partial(session.run, None, {"data": np.ones((MATRIX, MATRIX), np.float32)})
+    return 2 * MATRIX**3 * PRODUCTS / seconds_on_all_cores([multiply] * PRODUCTS, TRIES)
 
 
 def _operations(work: Callable[[], object]) -> int:
@@ -60,12 +43,14 @@ def start_of(stage: str) -> float:
     """The seconds that a job takes to import its libraries."""
     command = "faceparity", "stage", WITH_TORCH.get(stage, stage), "--help"
     with TemporaryDirectory() as folder:
-        return min(python(Path(folder), *command).seconds for _ in range(2))
+        return least_seconds(lambda: python(Path(folder), *command), tries=2)
 
 
-def start_of_snakemake(folder: Path) -> float:
-    (folder / "empty.smk").touch()
-    return _least_seconds(lambda: python(folder, "snakemake", "--snakefile", "empty.smk", "-n"))
+@cache
+def start_of_snakemake() -> float:
+    with TemporaryDirectory() as folder:
+        Path(folder, "Snakefile").touch()
+        return least_seconds(lambda: python(Path(folder), "snakemake", "--dry-run"), tries=3)
 
 
 def seconds_of(results: Path, stage: str) -> float:
@@ -79,23 +64,28 @@ def starts(results: Path) -> str:
     seconds = sum(count * start_of(stage) for stage, count in jobs.items())
     return (
         f"Floor: the {jobs.total()} jobs take {seconds:.0f} CPU seconds to start, and Snakemake "
-        f"{start_of_snakemake(results):.1f} s."
+        f"{start_of_snakemake():.1f} s."
     )
 
 
 def image_stages(results: Path, files: Sequence[Path], weights: Sequence[Path]) -> Iterator[str]:
     """Detection and each FaceNet, beside their start and their networks' arithmetic."""
-    sample = [Image.open(f).convert("RGB") for f in files[:: len(files) // SAMPLED_IMAGES]]
+    sampled = [file.absolute() for file in files[:: len(files) // SAMPLED_IMAGES]]
+    python(results, "benchmarks.networks_alone", "alone.json", weights[0], *sampled)
+    alone = json.loads((results / "alone.json").read_text())
+    sample = [Image.open(file).convert("RGB") for file in sampled]
     detector, facenet = Detector(torch.device("cpu")), load_facenet(weights[0])
     each = {
         "detect": _operations(lambda: detector.detect(sample)) / len(sample),
         "embed": _operations(lambda: facenet(torch.zeros(1, 3, 160, 160))),
     }
-    rate, start = matrix_rate(), start_of("detect")  # both import facenet-pytorch
+    rate = matrix_rate()
     for stage, jobs in (("detect", 1), ("embed", len(weights))):
-        arithmetic = jobs * len(files) * each[stage] / rate
+        images = jobs * len(files)
         yield (
-            f"`{stage}` took {seconds_of(results, stage):.1f} s. Floor: {jobs * start:.1f} s to "
-            f"start, and {arithmetic:.1f} s for {each[stage] / 1e9:.2f} GFLOP an image at "
+            f"`{stage}` took {seconds_of(results, stage):.1f} s. "
+            f"Floor: {jobs * start_of(stage):.1f} s to start, "
+            f"and {images * alone[stage]:.1f} s inside the networks, whose "
+            f"{each[stage] / 1e9:.2f} GFLOP an image need {images * each[stage] / rate:.1f} s at "
             f"{rate / 1e9:.0f} GFLOP/s."
         )

@@ -3,10 +3,12 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 
 from benchmarks import floors
@@ -17,7 +19,7 @@ from benchmarks.study import Study
 from faceparity import SNAKEFILE
 from faceparity.store.embeddings import read_embeddings
 
-IMAGES, COMPARED, STUDIED, PLANNED = 500, 2_000, 1_500, 60_000
+IMAGES, COMPARED, STUDIED, ON_GPU, PLANNED = 500, 2_000, 1_500, 20_000, 60_000
 PLANNING_RUNS = 5
 
 
@@ -29,13 +31,15 @@ def _copy(images: Sequence[Path], folder: Path) -> pd.Series:
     return pd.Series(names)
 
 
-def _study(folder: Path, weights: Sequence[Path], precision: str = "float32") -> Study:
+def _study(
+    folder: Path, weights: Sequence[Path], precision: str = "float32", device: str = "cpu"
+) -> Study:
     models = {
         f"net{number}": {"kind": "facenet", "weights": str(file), "precision": precision}
         for number, file in enumerate(weights)
     }
     dataset = {"format": "folders", "root": str(folder / "images")}
-    return Study.write(folder, dataset, models, methods=["baseline"])
+    return Study.write(folder, dataset, models, device=device, methods=["baseline"])
 
 
 def _vectors(study: Study, model: int, names: pd.Series) -> np.ndarray:
@@ -100,6 +104,16 @@ def more_images(folder: Path, material: Material) -> Iterator[Finding]:
         _copy(material.images(IMAGES) * times, folder / "images")
         costs.append(_study(folder, material.facenets[:1]).run("embed"))
     yield Timing("One FaceNet, ten times the images", costs[1], costs[0])
+
+
+def on_gpu(folder: Path, material: Material) -> Iterator[Finding]:
+    if not torch.cuda.is_available():
+        yield "No GPU: the workflow was not timed on one."
+        return
+    _copy(list(islice(cycle(material.images(COMPARED)), ON_GPU)), folder / "images")
+    cost = _study(folder, material.facenets[:1], device="auto").run("embed")
+    yield Timing(f"{ON_GPU:,} {material.kind}, one FaceNet, on a GPU", cost)
+    yield f"Through Snakemake, with every start: {ON_GPU / cost.seconds:.0f} images/s"
 
 
 def planning(folder: Path) -> Iterator[Finding]:

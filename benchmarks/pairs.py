@@ -1,6 +1,5 @@
 """Benchmarks on synthetic pairs and embeddings of BFW's size."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import floors, synthetic
 from benchmarks.findings import Check, Finding, Timing
-from benchmarks.processes import python
+from benchmarks.processes import python, timed
 from benchmarks.study import Study
 from faceparity.calibration.clustering import calibration_images
 from faceparity.calibration.kmeans import fit_centres, nearest_centre
@@ -30,11 +29,12 @@ AUDITED_PAIRS = 10_000_000
 def _study(folder: Path, pair_count: int, **settings: Any) -> Study:
     images = synthetic.write_bfw(folder / "bfw", pair_count)
     synthetic.write_embeddings(folder / "embeddings.parquet", images, seed=0)
+    settings.setdefault("methods", METHODS)
     return Study.write(
         folder,
         {"format": "bfw", "root": str(folder / "bfw")},
         {"model": {"kind": "precomputed", "embeddings": str(folder / "embeddings.parquet")}},
-        **{"methods": METHODS} | settings,
+        **settings,
     )
 
 
@@ -64,10 +64,10 @@ def _floors(study: Study) -> Iterator[str]:
         yield f"`{stage}` took {seconds:.1f} s in all, and each job {start:.1f} s to start."
     vectors, folds = _points(study)
     with threadpool_limits(1):
-        started = time.perf_counter()
-        for seen in folds.values():
-            fit_centres(vectors[seen], CLUSTERS, seed=0)
-    yield f"Floor: faiss's k-means takes {time.perf_counter() - started:.1f} CPU seconds."
+        _, seconds = timed(
+            lambda: [fit_centres(vectors[seen], CLUSTERS, seed=0) for seen in folds.values()]
+        )
+    yield f"Floor: faiss's k-means takes {seconds:.1f} CPU seconds."
     yield floors.starts(results)
 
 

@@ -4,12 +4,18 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
+from faceparity.config.threads import usable_cores
+from faceparity.parallel import in_order
+
+Result = TypeVar("Result")
 REPOSITORY = Path(__file__).parents[1]
 SECONDS_BETWEEN_SAMPLES = 0.25
 
@@ -22,6 +28,27 @@ class Cost:
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+
+
+def timed(work: Callable[[], Result]) -> tuple[Result, float]:
+    """The result and the seconds of work in this process."""
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def least_seconds(work: Callable[[], object], tries: int) -> float:
+    return min(timed(work)[1] for _ in range(tries))
+
+
+def seconds_on_all_cores(calls: Sequence[Callable[[], object]], tries: int) -> float:
+    """What the calls take if the cores share them evenly. Each core makes them all."""
+    cores = usable_cores()
+
+    def make_calls(_core: int) -> None:
+        for call in calls:
+            call()
+
+    return least_seconds(lambda: list(in_order(make_calls, range(cores), cores)), tries) / cores
 
 
 def _memory(process: psutil.Process) -> int:
@@ -37,13 +64,14 @@ def _memory(process: psutil.Process) -> int:
 def python(folder: Path, module: str, *arguments: object) -> Cost:
     """Run `python -m MODULE` in a folder."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    paths = os.pathsep.join(map(str, (REPOSITORY, REPOSITORY / "workflow")))
+    paths = f"{REPOSITORY}:{REPOSITORY / 'workflow'}:{os.getenv('PYTHONPATH', REPOSITORY)}"
     with (folder / "output.txt").open("w+") as output:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(
             command,
             cwd=folder,
-            env=os.environ | {"PYTHONPATH": paths},
+            # Without bytecode, every job would compile the library again.
+            env=os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""},
             stdout=output,
             stderr=output,
         )

@@ -23,11 +23,12 @@ class Study:
         folder: Path,
         dataset: Mapping[str, Any],
         models: Mapping[str, Any],
+        device: str = "cpu",
         **settings: Any,
     ) -> Self:
         study = {"runs": {"data": list(models)}, "protocol": "reproduction"} | settings
         config = {"datasets": {"data": dataset}, "models": models, "studies": {STUDY: study}}
-        place = {"results": str(folder / "results"), "device": "cpu"}
+        place = {"results": str(folder / "results"), "device": device}
         (folder / "config.yaml").write_text(yaml.safe_dump(config | place))
         return cls(folder)
 

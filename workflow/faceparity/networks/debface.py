@@ -87,7 +87,8 @@ class DebFaceObjective(nn.Module):
         terms["adversarial"] = torch.stack(confusion).sum()
 
         count, device = len(unit), unit.device
-        shuffled = [block[torch.randperm(count, device=device)] for block in blocks.values()]
+        # Shuffling on the CPU gives every device the same rows.
+        shuffled = [b[torch.randperm(count).to(device, non_blocking=True)] for b in blocks.values()]
         rows = torch.cat([torch.cat(list(blocks.values()), dim=1), torch.cat(shuffled, dim=1)])
         is_real = (torch.arange(2 * count, device=device) < count).long()
         terms["distribution"] = functional.cross_entropy(self.distribution(rows), is_real)

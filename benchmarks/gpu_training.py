@@ -1,0 +1,131 @@
+"""What trains on a GPU: its speed there, and its agreement with the CPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import nn
+
+from benchmarks import synthetic
+from benchmarks.findings import Check, Finding, cosine_gap
+from benchmarks.processes import timed
+from faceparity.calibration.adversarial import TRAINING_SHARE, Recipe, learn_projection
+from faceparity.calibration.methods.agenda import Agenda
+from faceparity.faces.align import TEMPLATE_SIZE, resized
+from faceparity.models.device import choose_device
+from faceparity.networks.debface import DebFaceObjective, LossSettings
+from faceparity.networks.face_model import IDENTITY, Architecture, FaceModel
+from faceparity.networks.objectives import DemoIdObjective, ReconstructionObjective
+from faceparity.training.decoders import Decoder
+from faceparity.training.loop import Schedule, train
+from faceparity.training.orders import Shuffled
+from faceparity.training.samples import KEPT_DECODED, PackedFaces, Samples, Vectors
+
+CLASSES = {"gender": ["a", "b"], "age": list("abcdef"), "race": list("abcd")}
+PEOPLE, WIDTH, LOADERS = 85_742, 512, 7
+FACES = 10 * KEPT_DECODED
+"""So many that each is decoded whenever it is used, as in a real training set."""
+
+
+def debface(*, aggregated: bool = False) -> FaceModel:
+    blocks = [*CLASSES, IDENTITY]
+    return FaceModel(Architecture("debface50", WIDTH, blocks, CLASSES, aggregated=aggregated))
+
+
+def agenda(count: int, device: str) -> Iterator[Finding]:
+    person = np.arange(count) // 2
+    vectors = synthetic.embeddings(person, person % 4, seed=0)
+    recipe = Recipe(1, 1, 1, 1, **Agenda.recipe)
+    learn = partial(learn_projection, vectors, person, person % 4, recipe, 0)
+    expected, found = (learn(choose_device(where))[0] for where in ("cpu", device))
+    _, seconds = timed(partial(learn, choose_device(device)))
+    yield f"AGENDA: {4 * TRAINING_SHARE * count / seconds:.0f} embeddings/s"
+    gap = cosine_gap(vectors @ found.T, vectors @ expected.T)
+    yield Check("AGENDA after one episode, 1 - cosine", gap, 1e-3)
+
+
+def _faces(folder: Path, images: Sequence[Image.Image]) -> Samples:
+    """Small JPEG files, with labels drawn at random."""
+    files = pd.Index([str(folder / f"{number}.jpg") for number in range(len(images))])
+    for image, file in zip(images, files, strict=True):
+        Image.fromarray(resized(image, TEMPLATE_SIZE)).save(file, quality=95)
+    rows, random = np.arange(FACES), np.random.default_rng(0)
+    labels = {name: random.integers(len(classes), size=FACES) for name, classes in CLASSES.items()}
+    labels |= {IDENTITY: random.integers(PEOPLE, size=FACES), "row": rows % len(images)}
+    whole_file = np.zeros(FACES, int)
+    faces = PackedFaces(files, labels["row"], whole_file, whole_file)
+    return Samples(faces, labels, Shuffled(rows))
+
+
+def _step(
+    make: Callable[[], nn.Module], samples: Samples, batch: int, device: str
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """How one step in float32 changes all the weights, and its losses."""
+    torch.manual_seed(0)
+    objective = make()
+    for module in objective.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0  # each device draws its own masks
+    before = nn.utils.parameters_to_vector(objective.parameters()).detach()
+    (losses,) = train(
+        objective,
+        samples,
+        Schedule(1, batch, 0.1, 0, precision="float32", steps=1),
+        choose_device(device),
+    )
+    after = nn.utils.parameters_to_vector(objective.parameters()).detach().cpu()
+    return (after - before).double().numpy(), losses
+
+
+def networks(folder: Path, images: Sequence[Image.Image], device: str) -> Iterator[Finding]:
+    faces, rows = _faces(folder, images), np.arange(len(images))
+    features = torch.randn(len(images) + 2, 4 * WIDTH, generator=torch.Generator().manual_seed(0))
+    people = np.arange(len(features)) % 2
+    pairs = Samples(Vectors(features.numpy()), {IDENTITY: people}, Shuffled(np.arange(len(people))))
+
+    def classifier() -> nn.Module:
+        model = FaceModel(Architecture("resnet18", WIDTH, ["race"], {"race": CLASSES["race"]}))
+        return DebFaceObjective(model, 0, LossSettings())
+
+    def decoder() -> nn.Module:
+        return ReconstructionObjective(Decoder(features, faces.inputs, rows, 32), features)
+
+    def whole_debface() -> nn.Module:
+        return DebFaceObjective(debface(), PEOPLE, LossSettings())
+
+    objectives = {
+        "DebFace": (whole_debface, faces),
+        "A labeller": (classifier, faces),
+        "DemoID": (lambda: DemoIdObjective(debface(aggregated=True)), pairs),
+        "A decoder": (decoder, faces),
+    }
+    for name, (make, samples) in objectives.items():
+        batch = min(len(features), 16)
+        expected, expected_losses = _step(make, samples, batch, "cpu")
+        found, losses = _step(make, samples, batch, device)
+        if IDENTITY in losses:
+            loss_gap = abs(losses[IDENTITY] / expected_losses[IDENTITY] - 1)
+            yield Check(f"{name}, relative gap in the identity loss", loss_gap, 1e-3)
+        gap = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+        yield Check(f"{name}, relative gap in one step of training", float(gap), 0.02)
+
+    schedule = Schedule(1, 256, 1e-3, 0, weight_decay=5e-4, steps=201)
+    if device == "cpu":
+        schedule = replace(schedule, batch_size=2, steps=2)
+    first, *_, last = train(
+        whole_debface(), faces, schedule, choose_device(device), workers=LOADERS
+    )
+    first_seconds, all_seconds = (
+        line["step"] * schedule.batch_size / line["images_per_second"] for line in (first, last)
+    )
+    rate = (last["step"] - 1) * schedule.batch_size / (all_seconds - first_seconds)
+    yield (
+        f"DebFace's training from JPEG, 50 layers, batches of {schedule.batch_size}: {rate:.0f} "
+        f"images/s, after a first step of {first_seconds:.0f} s"
+    )
