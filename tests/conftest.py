@@ -1,8 +1,15 @@
+import os
 import shutil
 
 import pytest
 
+from faceparity.cli.process import THREAD_VARIABLES
 from helpers import REPOSITORY, faceparity
+
+
+def pytest_configure():
+    """The workers inherit this. With a thread for every core in each, they wait for each other."""
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -13,6 +13,8 @@ import pytest
 import yaml
 from snakemake.utils import update_config
 
+from faceparity.cli.process import THREAD_VARIABLES
+
 REPOSITORY = Path(__file__).parents[1]
 CONFORMANCE = REPOSITORY / "tests" / "data" / "conformance"
 SHARED = REPOSITORY.parent / "shared"
@@ -20,8 +22,9 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared materi
 
 
 def environment(home=REPOSITORY):
+    users = {name: value for name, value in os.environ.items() if name not in THREAD_VARIABLES}
     # Without bytecode, every job would compile the library again.
-    return os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(home / "workflow")}
+    return users | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(home / "workflow")}
 
 
 def faceparity(folder, *arguments, home=REPOSITORY, status=0):

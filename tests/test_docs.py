@@ -95,6 +95,15 @@ def test_saving_and_applying_a_calibrator_work_as_written(tmp_path, monkeypatch)
         assert accepted[pairs.label == 1].mean() > 0.1
 
 
+def test_the_audit_from_python_works_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    images, vectors, pairs = synthetic_people()
+    names = {"pairs": pairs, "images": images.rename(columns={"site": "group"}), "vectors": vectors}
+    exec(blocks(REPOSITORY / "docs/audit.md", "python")[0], names)
+    assert set(names["overall"].genuine) == {pairs.label.sum()}
+    assert (tmp_path / "audit/report.html").is_file()
+
+
 def test_the_tutorial_works_as_written(tmp_path):
     """On drawn faces in LFW's place, and a FaceNet with random weights."""
     page, material = REPOSITORY / "docs/tutorial.md", Material(tmp_path / "made", None, None)
