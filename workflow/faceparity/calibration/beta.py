@@ -61,11 +61,18 @@ def apply_betas(maps: Sequence[BetaMap], scores: Floats, choices: Sequence[Ints 
     return probabilities
 
 
-def _binned(
-    scores: Floats, targets: Floats | Bools, bounds: Bounds, most: int
-) -> tuple[Floats, Floats, Floats] | None:
-    """The features, mean target and size of each bin of scores. None unless three bins hold both
-    classes, as the fit to the bins could then run off to infinity."""
+@dataclass(frozen=True)
+class _Bins:
+    features: Floats
+    rates: Floats
+    counts: Floats
+
+    def fit(self, used: slice, guess: Floats | None) -> Floats:
+        return fit_logistic(self.features[used], self.rates, start=guess, counts=self.counts)
+
+
+def _binned(scores: Floats, targets: Floats | Bools, bounds: Bounds, most: int) -> _Bins | None:
+    """None unless three bins hold both classes, as a fit could otherwise run off to infinity."""
     low, span = scores.min(), np.ptp(scores)
     if not span:
         return None
@@ -78,7 +85,7 @@ def _binned(
     counts, totals, hits = sums[:, sums[0] > 0]
     if np.count_nonzero((hits > 0) & (hits < counts)) < 3:
         return None
-    return beta_features(totals / counts, bounds), hits / counts, counts
+    return _Bins(beta_features(totals / counts, bounds), hits / counts, counts)
 
 
 def fit_beta(
@@ -86,24 +93,16 @@ def fit_beta(
 ) -> BetaMap:
     """Maximum likelihood. A negative slope is set to zero and the rest refitted, once."""
     is_large = len(scores) > MANY_SAMPLES
-    binned = _binned(scores, targets, bounds, NARROW_BINS if is_large else MAX_BINS)
-
-    def fit_bins(used: slice, guess: Floats | None) -> Floats:
-        assert binned
-        centres, rates, counts = binned
-        return fit_logistic(centres[used], rates, start=guess, counts=counts)
-
-    if binned and is_large and binned[2].max() < FULLEST_BIN * len(scores):
-        fitted = _without_negative_slopes(fit_bins, bounds, start)
+    bins = _binned(scores, targets, bounds, NARROW_BINS if is_large else MAX_BINS)
+    if bins and is_large and bins.counts.max() < FULLEST_BIN * len(scores):
+        fitted = _without_negative_slopes(bins.fit, bounds, start)
         if _largest_step(fitted, scores) < LARGEST_STEP:
             return fitted
     features = beta_features(scores, bounds)
 
     def fit_scores(used: slice, guess: Floats | None) -> Floats:
         # The bins' fit lands so near the optimum that a pass or two over all the scores finish it.
-        return fit_logistic(
-            features[used], targets, start=fit_bins(used, guess) if binned else guess
-        )
+        return fit_logistic(features[used], targets, start=bins.fit(used, guess) if bins else guess)
 
     return _without_negative_slopes(fit_scores, bounds, start)
 

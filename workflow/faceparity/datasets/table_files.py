@@ -25,6 +25,7 @@ from faceparity.datasets.user_tables import UserTable
 from faceparity.datasets.workbooks import WORKBOOKS, sheets_as_text
 from faceparity.errors import FaceparityError
 from faceparity.store.spreadsheet import GUARDED
+from faceparity.store.tables import CODED_TEXT
 
 MAX_ROWS = 100_000_000
 MAX_BYTES = 16 * 2**30
@@ -33,7 +34,6 @@ MAX_EXPANSION = 100
 """Real tables shrink far less, and unpacking all of MAX_BYTES to refuse one would take minutes."""
 CHUNK_BYTES = 2**24
 START_LINES = 500
-CODED = pa.dictionary(pa.int32(), pa.string())
 COMPRESSED: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -257,7 +257,7 @@ def _read_csv(path: Path, file: Path, layout: Layout) -> tuple[pd.DataFrame, dic
                 ignore_empty_lines=False,
                 invalid_row_handler=on_odd_row,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED)),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED_TEXT)),
         ):
             chunks.append(chunk)
             limit_rows(path, count := count + len(chunk))  # the last line may have no end

@@ -20,6 +20,7 @@ from faceparity.report.results import KEYS, SETTINGS, Results, Run
 from faceparity.report.verdicts import verdicts
 from faceparity.store.spreadsheet import write_csv
 from faceparity.store.tables import (
+    CODED_TEXT,
     FORMAT_VERSION,
     METADATA_KEY,
     read_notes,
@@ -28,11 +29,10 @@ from faceparity.store.tables import (
 )
 
 # Text is handed to the writer as codes, which is three times quicker. It is read back as text.
-CODED = pa.dictionary(pa.int32(), pa.string())
 PREDICTIONS = pa.schema(
-    dict.fromkeys(KEYS, CODED)
+    dict.fromkeys(KEYS, CODED_TEXT)
     | {"row": pa.int64(), "fold": pa.int64(), "score": pa.float64(), "probability": pa.float64()}
-    | {"attribute": CODED, "target_fpr": pa.float64()}
+    | {"attribute": CODED_TEXT, "target_fpr": pa.float64()}
 )
 
 

@@ -19,6 +19,7 @@ from faceparity.store.atomic import atomic
 FORMAT_VERSION = 1
 METADATA_KEY = b"faceparity"
 ROWS_AT_ONCE = 2**20
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 Table: TypeAlias = pd.DataFrame | pa.Table
 

@@ -1,5 +1,5 @@
-"""The one training loop. Every random choice follows from the seed and the step, so a resumed
-run is the same as an uninterrupted one."""
+"""The one training loop. Every random choice follows from the seed and the step, so on a CPU a
+resumed run is the same as an uninterrupted one."""
 
 import time
 from collections.abc import Sequence
