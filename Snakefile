@@ -4,6 +4,7 @@ min_version("9.27")
 
 from pathlib import Path
 
+from faceparity.cli.process import collect_garbage_seldom
 from faceparity.config import session
 from faceparity.config.adoption import Adoption
 
@@ -13,6 +14,8 @@ if Path("config.yaml").exists():
 
 
 IS_MODULE = workflow.snakefile != workflow.main_snakefile
+if not IS_MODULE:
+    collect_garbage_seldom()
 
 
 include: "workflow/rules/common.smk"

@@ -14,10 +14,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 def prepare_process() -> None:
     # faceparity.parallel says why. Only training asks for more, by its own settings.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
-    # Importing torch makes a great many lasting objects. Searching them for garbage, on the way
-    # and at exit, can take longer than the job.
-    gc.set_threshold(200_000)
-    atexit.register(_skip_last_collection)
+    collect_garbage_seldom()
     # glibc hands each large array back to the kernel when it is freed, and then pays for its pages
     # again, which slows detection by half.
     if platform.libc_ver()[0] == "glibc":
@@ -25,6 +22,13 @@ def prepare_process() -> None:
         mallopt(M_TRIM_THRESHOLD, 2**28)
         mallopt(M_MMAP_THRESHOLD, 2**25)
         mallopt(M_ARENA_MAX, 1)  # or each thread would keep that much for itself
+
+
+def collect_garbage_seldom() -> None:
+    """Importing torch or Snakemake makes a great many lasting objects. Searching them for garbage,
+    on the way and at exit, can take longer than a job."""
+    gc.set_threshold(200_000)
+    atexit.register(_skip_last_collection)
 
 
 def _skip_last_collection() -> None:
