@@ -18,6 +18,7 @@ from faceparity.cli.deploy_files import Files, Read, read_pairs, read_vectors
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.table_files import is_parquet
 from faceparity.errors import FaceparityError
+from faceparity.report.audit.words import percent, share
 from faceparity.store.atomic import atomic
 from faceparity.store.columns import units_of
 from faceparity.store.spreadsheet import write_csv
@@ -97,7 +98,7 @@ def fit(files: Files, calibrator: Calibrator, out: Path) -> None:
     print(
         f"Threshold: {calibrator.threshold_:.6g}, on the `score` that `apply` writes"
         f"{', which is minus the distance' * is_distance}. It gives an FMR of "
-        f"{100 * calibrator.fitted_fmr_:.3g}% on the fitted pairs.",
+        f"{share(calibrator.fitted_fmr_)} on the fitted pairs.",
         held_out,
         f"Wrote {out}.",
         sep="\n",
@@ -115,7 +116,7 @@ def _held_out_line(calibrator: Calibrator, read: Read) -> str:
     for name, kind, rate in zip(("FMR", "FNMR"), ("impostor", "genuine"), rates, strict=True):
         low, high = rate.interval()
         lines.append(
-            f"  {name} {100 * rate.value:.3g}% (95% interval {100 * low:.3g} to {100 * high:.3g}; "
+            f"  {name} {share(rate.value)} (95% interval {percent(low)} to {percent(high)}; "
             f"{rate.errors:,} of {rate.pairs:,} {kind} pairs)"
         )
     return "\n".join(lines)

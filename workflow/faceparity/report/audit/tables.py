@@ -8,6 +8,7 @@ import pandas as pd
 from faceparity.metrics.audit import RAW, SHIPPED
 from faceparity.metrics.fairness import MEASURES
 from faceparity.report.audit.view import Audit
+from faceparity.report.audit.words import percent
 from faceparity.report.results import run_title
 from faceparity.report.table import BLANK, Cell, Column, Row, Table, columns, number, words
 
@@ -24,10 +25,6 @@ def _ranged(value: float, low: float, high: float, show: Callable[[float], str])
     return Cell(text(value) if math.isnan(low) else f"{text(value)} ({text(low)} to {text(high)})")
 
 
-def _percent(value: float) -> str:
-    return f"{100 * value:.3g}"
-
-
 def group_table(audit: Audit, point: str) -> Table:
     rows = [
         Row(
@@ -36,9 +33,9 @@ def group_table(audit: Audit, point: str) -> Table:
             [
                 Cell(BLANK if pd.isna(row.people) else f"{row.people:,}"),
                 Cell(f"{row.false_matches:,} of {row.impostors:,}"),
-                _ranged(row.fmr, row.fmr_low, row.fmr_high, _percent),
+                _ranged(row.fmr, row.fmr_low, row.fmr_high, percent),
                 Cell(f"{row.false_non_matches:,} of {row.genuine:,}"),
-                _ranged(row.fnmr, row.fnmr_low, row.fnmr_high, _percent),
+                _ranged(row.fnmr, row.fnmr_low, row.fnmr_high, percent),
                 Cell(
                     f"{row.failures_to_acquire:,.0f} of {row.images:,.0f}"
                     if row.images > 0
@@ -80,7 +77,7 @@ def suspects_table(audit: Audit) -> Table:
                 words(row.error),
                 words(row.suspicion),
                 Cell(f"{row.errors:,} of {row.pairs:,}"),
-                Cell(_percent(row.share_of_errors)),
+                Cell(percent(row.share_of_errors)),
             ],
         )
         for row in audit.suspects.head(SUSPECTS_SHOWN).itertuples()

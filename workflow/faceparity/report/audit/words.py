@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from faceparity.metrics.intervals import Rate
 from faceparity.report.audit.view import Audit
 
@@ -21,10 +23,15 @@ NARROW = {
 }
 
 
+def percent(value: float) -> str:
+    """To three digits, and with no exponent however small it is."""
+    return np.format_float_positional(100 * value, 3, fractional=False, trim="-")
+
+
 def share(value: float) -> str:
     if math.isnan(value):
         return "unknown"
-    return f"{100 * value:.3g}%" if value < 1 else f"{value:,.0%}"
+    return f"{percent(value)}%" if value < 1 else f"{value:,.0%}"
 
 
 def times(value: float) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from faceparity.metrics.audit import FEWEST_PEOPLE, recorded_rate
-from faceparity.report.audit.words import share
+from faceparity.report.audit.words import percent, share
 from faceparity.report.table import BLANK, Cell, Column, Table
 
 SMALL = f"† Under {FEWEST_PEOPLE} people, which is too few to tell by."
@@ -34,11 +34,12 @@ def is_small(people: Any) -> bool:
 
 def rate_cell(record: Record, name: str) -> Cell:
     """From the columns `name`, `name_low`, `name_high` and perhaps `name_people`."""
-    value, low, high = (100 * record[name + end] for end in ("", "_low", "_high"))
+    value, low, high = (record[name + end] for end in ("", "_low", "_high"))
     if math.isnan(value):
         return Cell(BLANK)
     small = is_small(record.get(f"{name}_people"))
-    return Cell(f"{value:.3g} ({low:.3g} to {high:.3g})", mark="flagged" if small else "")
+    text = f"{percent(value)} ({percent(low)} to {percent(high)})"
+    return Cell(text, mark="flagged" if small else "")
 
 
 def both_rates(record: Record) -> list[Cell]:
