@@ -11,7 +11,7 @@ import pytest
 
 import faceparity
 from faceparity.report.audit.remedies import before_and_after, changes_of, recommendation
-from faceparity.report.audit.words import one_in
+from faceparity.report.audit.words import one_in, share
 from helpers import comparisons, synthetic_people
 
 IMAGES, VECTORS, BARE = synthetic_people()
@@ -51,6 +51,10 @@ def test_rates_as_counts():
     assert ", ".join(map(one_in, rates)) == (
         "none, 1 in 12,345, 1 in 105, 1 in 10, 1 in 5.4, 1 in 2, 76 in 100, nearly all, all"
     )
+
+
+def test_a_tiny_rate_has_no_exponent():
+    assert [share(rate) for rate in (4.076e-7, 0.001, 0.23456)] == ["0.0000408%", "0.1%", "23.5%"]
 
 
 def test_a_fail_says_who_is_harmed_and_how_sure_that_is(tmp_path):
@@ -144,6 +148,20 @@ def test_the_recommendation_is_autos_and_says_who_pays(adjusted, chosen, method)
     ]
     assert paying
     assert sorted(re.findall(r"(\w) \(from", recommended.cost)) == sorted(paying if method else [])
+
+
+@pytest.mark.parametrize("groups_over", [0, 1])
+def test_the_recommendation_names_whom_it_leaves_over_a_limit(adjusted, groups_over):
+    results, (one,) = adjusted._found.results, adjusted._found.audits
+    notes = [result | {"chosen": ["faircal"]} for result in results.about["results"]]
+    results = replace(results, about=results.about | {"results": notes})
+    after = rates_by_site(adjusted.predictions.query("method == 'faircal'").set_index("row").score)
+    rejected = after[:, 1]
+    limit = rejected.max() + (-1e-6 if groups_over else 1e-6)
+    groups = one.groups.query("method != 'auto'").replace({"method": {"faircal": "auto"}})
+    one = replace(one, groups=groups, about=one.about | {"limits": {"max_fnmr": limit}})
+    named = re.findall(r"a limit is exceeded for (.*)\.", recommendation(results, one).advice)
+    assert named == [rejected.idxmax()] * groups_over
 
 
 def test_without_auto_no_method_is_recommended_and_unlike_pairs_are_not_compared():

@@ -313,7 +313,10 @@ def test_an_enforced_pass_does_not_outlive_a_stricter_limit_or_a_missing_data_se
         return faceparity(tmp_path, "run", "mine", "--cores", 2, status=status).splitlines()[-1]
 
     assert "PASS" in last_line(0, max_fmr=0.05)
-    assert "UNDECIDED" in last_line(2, max_fmr=1e-5)
+    undecided = last_line(2, max_fmr=1e-5)
+    assert "UNDECIDED" in undecided
+    assert "Too many may be wrongly accepted for " in undecided
+    assert undecided.endswith("The limit is 1 in 100,000.")
     both = {"mine": "vendor", "rfw": "webface"}
     assert last_line(2, max_fmr=0.05, runs=both).endswith("for lack of data: rfw.")
 

@@ -86,6 +86,7 @@ def score_pairs(
         "groups": {attribute: len(group_names(tested, attribute)) for attribute in attributes},
         "folds": int(tested.fold.nunique()),
         "kept_pairs": len(scored),
+        "impostor_share": float((~tested.label).mean()),
         "not_counted": left_out,
         **Census(images, pairs, counted, failed, lost).notes(),
     }

@@ -8,6 +8,7 @@ from faceparity.report import study_tables
 from faceparity.report.audit import page as audit_page
 from faceparity.report.audit import tables as audit_tables
 from faceparity.report.audit.cautions import alarms_of, data_cautions, method_notes, missed_targets
+from faceparity.report.audit.decision import Decision
 from faceparity.report.audit.questions import page as questions
 from faceparity.report.audit.verdict import conclusions, joint_verdict, verdict_line
 from faceparity.report.audit.view import Audit
@@ -26,6 +27,9 @@ from faceparity.report.results import Results, run_title
 from faceparity.report.summary import Summary
 from faceparity.report.table import SYNTHETIC, Table, distinct
 from faceparity.report.verdicts import verdicts
+
+MOSTLY = 0.6
+"""With a larger share of impostor pairs, an accuracy looks better than it is."""
 
 
 def blocks(*tables: Table) -> list[Markup]:
@@ -116,6 +120,8 @@ def summary_lines(summary: Summary) -> list[str]:
         accuracy = results.value(audit.run, "baseline", "accuracy")
         line = f"{run_title(audit.run)}: the AUROC is {audit.run['pooled']['auroc']:.4f}"
         line += f", and the baseline is {accuracy.mean:.2f}% accurate." if accuracy.folds else "."
+        if accuracy.folds and (impostors := audit.run.get("impostor_share", 0)) > MOSTLY:
+            line += f" Rejecting every pair would be {impostors:.2%} accurate."
         lines.append(line)
     return lines
 
@@ -124,7 +130,10 @@ def verdict_lines(summary: Summary) -> list[str]:
     """What a run ends on, if the study sets a limit."""
     if not summary.results.about["limits"]:
         return []
-    lines = [f"{run_title(audit.run)}: {verdict_line(audit)}" for audit in summary.audits]
+    lines = []
+    for audit in summary.audits:
+        verdict = [verdict_line(audit), *Decision.of(audit).further_reason()]
+        lines.append(f"{run_title(audit.run)}: {' '.join(verdict)}")
     return lines + joint_verdict(summary.audits)
 
 

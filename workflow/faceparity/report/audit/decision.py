@@ -9,7 +9,7 @@ from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.metrics.intervals import TAIL
 from faceparity.metrics.release import Outcome, overall
 from faceparity.report.audit.checks import Judged, checks_of, with_as_much_data
-from faceparity.report.audit.verdict import not_judged
+from faceparity.report.audit.verdict import not_judged, verdict_line
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import WRONGLY, how_often, listing, one_in, share, times
 from faceparity.report.table import distinct
@@ -80,6 +80,11 @@ class Decision:
                 f"A group of under {FEWEST_PEOPLE} people cannot pass: {'; '.join(small)}."
             )
         return distinct(reasons)
+
+    def further_reason(self) -> list[str]:
+        """The first reason that the verdict's own line does not give, if there is one."""
+        said = verdict_line(self.audit)
+        return [reason for reason in self.reasons() if reason not in said][:1]
 
     def _rate_reason(self, name: str, checks: Sequence[Judged]) -> Iterator[str]:
         named = []

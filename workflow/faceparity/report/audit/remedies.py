@@ -146,7 +146,20 @@ def recommendation(results: Results, audit: Audit) -> Recommendation:
     method = chosen.most_common(1)[0][0]
     why = " ".join(filter(None, [auto["choice"], _benefit(changes)]))
     advice = f"Recommended: adjust the scores with {method_entry(method).title}."
+    advice = " ".join([advice, *_shortfall(audit, changes)])
     return Recommendation(method, advice, why, who_pays(changes))
+
+
+def _shortfall(audit: Audit, changes: Sequence[Change]) -> Iterator[str]:
+    """So that a recommended method is not taken for a way to pass."""
+    over = [
+        change.group if change.attribute else "everyone together"
+        for change in changes
+        if change.is_comparable
+        and change.after.value > audit.about["limits"].get(f"max_{change.name}", 1)
+    ]
+    if over and compared_point(audit) == audit.point:
+        yield f"Even with it, a limit is exceeded for {listing(distinct(over))}."
 
 
 def _rate_cell(rate: Rate) -> Cell:

@@ -52,11 +52,9 @@ def _rows(lines: Iterable[str]) -> int:
 
 def _lines_of(results: Results, audit: Audit) -> list[str]:
     decision, recommended = Decision.of(audit), recommendation(results, audit)
-    verdict = verdict_line(audit) if decision.outcome else overall_line(audit)
-    reasons = [reason for reason in decision.reasons() if reason not in verdict][:1]
     lines = [
-        verdict,
-        " ".join([ADVICE[decision.outcome], *reasons]),
+        verdict_line(audit) if decision.outcome else overall_line(audit),
+        " ".join([ADVICE[decision.outcome], *decision.further_reason()]),
         f"Overall, {how_often(audit.whole('fmr'))} are wrongly accepted (FMR) and "
         f"{how_often(audit.whole('fnmr'))} wrongly rejected (FNMR).",
     ]
