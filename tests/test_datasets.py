@@ -11,7 +11,9 @@ from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
 from faceparity.errors import FaceparityError
 from faceparity.plugins import load_plugin
+from faceparity.stages.write_pairs import write_pairs
 from faceparity.store.columns import MIXED, UNKNOWN, pair_groups
+from faceparity.store.tables import write_table
 from helpers import SHARED, needs_shared, synthetic_people
 
 BFW = """\
@@ -324,3 +326,31 @@ def test_the_original_images_come_before_a_converted_copy(tmp_path):
     assert locate(["A/1.jpg"], tmp_path) == [str(converted)]
     original = write(tmp_path / "lfw/A/1.jpg")
     assert locate(["A/1.jpg"], tmp_path) == [str(original)]
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_pairs_that_span_two_folds_are_read_back_as_they_were_written(tmp_path, named):
+    rows = [
+        (f"{one}/0", f"{other}/1", int(one == other), one, other)
+        for one in range(30)
+        for other in range(30)
+    ]
+    pairs = pd.DataFrame(rows, columns=["image1", "image2", "label", "id1", "id2"])
+    pairs.iloc[:, : 5 if named else 3].to_csv(tmp_path / "given.csv", index=False)
+    made, _ = read("scores", tmp_path, pairs=tmp_path / "given.csv")
+    tables = {name: tmp_path / f"{name}.parquet" for name in ("images", "pairs")}
+    for name, path in tables.items():
+        write_table(path, getattr(made, name))
+    write_pairs(**tables, out=(written := tmp_path / "written.csv"))
+
+    again, warnings = read("scores", tmp_path, pairs=written)
+    assert again.pairs.fold.equals(made.pairs.fold)
+    # Six people to a fold leave 5 x 36 pairs within one.
+    assert warnings == [
+        "720 of 900 pairs span two of the folds, and are left out of cross-validation."
+    ]
+
+    table = pd.read_csv(written)
+    table.assign(fold=table.fold.mask(table.index == 0)).to_csv(written, index=False)
+    with pytest.raises(FaceparityError, match="line 2: fold '' is empty"):
+        read("scores", tmp_path, pairs=written)

@@ -67,15 +67,17 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
         warnings += _contradictions(pairs.label, first, second, source)
     if "fold" in pairs:
         warnings += _overlap(pairs.fold.to_numpy(), first, second, unit)
+        folds = "the folds"
     else:
         pairs["fold"] = make_folds(first, second, pairs.label.to_numpy(), source.seed)
-        if lost := (pairs.fold == NO_FOLD).sum():
-            warnings.append(
-                f"{lost:,} of {len(pairs):,} pairs span two of the folds made here, and are left "
-                "out of cross-validation."
-            )
+        folds = "the folds made here"
         if unit != "people":
             warnings.append("The data names no people, so the folds made here may share some.")
+    if lost := (pairs.fold == NO_FOLD).sum():
+        warnings.append(
+            f"{lost:,} of {len(pairs):,} pairs span two of {folds}, and are left out of "
+            "cross-validation."
+        )
     pairs = pairs.assign(**{SCORE + name: scores for name, scores in dataset.scores.items()})
     held_once = {name: pairs[SCORE + name].to_numpy() for name in dataset.scores}
     return replace(dataset, pairs=pairs, scores=held_once), warnings
@@ -111,6 +113,8 @@ def _contradictions(label: pd.Series, first: Ints, second: Ints, source: Source)
 
 
 def _overlap(fold: Ints, first: Ints, second: Ints, unit: str) -> list[str]:
+    if not (has_fold := fold != NO_FOLD).all():
+        fold, first, second = fold[has_fold], first[has_fold], second[has_fold]
     some_fold = np.zeros(max(first.max(), second.max()) + 1, fold.dtype)
     some_fold[first], some_fold[second] = fold, fold
     shared = len(

@@ -1,10 +1,13 @@
 """The generic format: a table of images, a table of pairs, or both."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from faceparity.arrays import Ints
 from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.layout import NUMBER
 from faceparity.datasets.opening import IMAGES, noting, open_table
@@ -13,7 +16,7 @@ from faceparity.datasets.quality import with_quality
 from faceparity.datasets.sides import Sides, from_sides, joint_codes
 from faceparity.datasets.user_tables import UserTable, plain_spaces
 from faceparity.errors import FaceparityError, suggest
-from faceparity.store.columns import GROUP, SIDES
+from faceparity.store.columns import GROUP, NO_FOLD, SIDES
 
 MAX_UNNAMED_GROUPS = 50
 NOT_ATTRIBUTES = ("image", "identity", "index", "id")
@@ -139,7 +142,26 @@ def labels_and_folds(pairs: UserTable) -> pd.DataFrame:
     elif pairs.has("id1", "id2"):
         first, second = joint_codes((pairs.people("id1"), pairs.people("id2")))[0].reshape(2, -1)
         frame["label"] = first == second
-    return frame.assign(fold=pairs.folds()) if pairs.has("fold") else frame
+    if pairs.has("fold"):
+        frame["fold"] = pairs.folds(may_be_empty=partial(_span_folds, pairs))
+    return frame
+
+
+def _span_folds(pairs: UserTable, folds: Ints) -> bool:
+    """Whether the pairs without a fold lie between two folds, as in the workflow's own files."""
+    if pairs.has("id1", "id2"):
+        sides = pairs.people("id1"), pairs.people("id2")
+    elif pairs.has("image1", "image2"):
+        sides = pairs.image_names("image1"), pairs.image_names("image2")
+    else:
+        return False
+    codes, names = joint_codes(sides)
+    units, has_fold = codes.reshape(2, -1), folds != NO_FOLD
+    fold_of = np.full(len(names), NO_FOLD)
+    fold_of[units[:, has_fold]] = folds[has_fold]
+    left, right = fold_of[units[:, ~has_fold]]
+    known = (left != NO_FOLD) & (right != NO_FOLD)
+    return bool(known.any() and (left != right)[known].all())
 
 
 def side_attributes(pairs: UserTable, source: Source, optional: bool) -> dict[str, Sides]:

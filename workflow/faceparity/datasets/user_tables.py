@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.errors import FaceparityError
+from faceparity.store.columns import NO_FOLD
 
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
 GENUINE = ("1", "1.0", "1,0", "+1", "true", "genuine", "same", "yes", "mated", "match")
@@ -213,11 +214,15 @@ class UserTable:
             rows
         ]
 
-    def folds(self) -> Ints:
-        problem = "is empty. Fill it in, or remove the column to have folds made."
+    def folds(self, may_be_empty: Callable[[Ints], bool] = lambda _: False) -> Ints:
         values = self.numbers("fold")
-        self.refuse("fold", np.isnan(values), problem)
-        return self._as_whole("fold", values)
+        empty = np.isnan(values)
+        folds = self._as_whole("fold", np.where(empty, 0, values))
+        folds[empty] = NO_FOLD
+        if empty.any() and not may_be_empty(folds):
+            problem = "is empty. Fill it in, or remove the column to have folds made."
+            self.refuse("fold", empty, problem)
+        return folds
 
     def whole_numbers(self, name: str) -> Ints:
         return self._as_whole(name, self.numbers(name))
