@@ -150,6 +150,17 @@ def test_doctor_finds_wrong_data_and_weights_and_init_never_overwrites(tmp_path)
     assert "w.pt does not have the sha256" in problems[1]
 
 
+def test_doctor_checks_a_study_that_is_built_only_by_name(tmp_path):
+    write_lfw(Crowd(30, 3, [1] * 4, [0]), tmp_path / "data/lfw")
+    (tmp_path / "w.pt").touch()
+    write_config(tmp_path, {"models": {"webface": {"weights": "w.pt", "sha256": "a" * 64}}})
+    said = faceparity(tmp_path, "doctor", "lfw", status=2)
+    assert "lfw can be built" in said
+    assert "w.pt does not have the sha256" in said
+    assert "demo" not in said
+    assert "Did you mean 'lfw'?" in faceparity(tmp_path, "doctor", "lwf", status=2)
+
+
 @pytest.mark.parametrize("pairs", [None, "pairs.txt"])
 def test_doctor_checks_an_archive_once_it_is_unpacked(tmp_path, pairs):
     write_lfw(Crowd(30, 3, [1] * 4, [0]), source := tmp_path / "source")

@@ -74,11 +74,16 @@ def prune(
 
 
 @app.command()
-def doctor(configfile: ConfigFile = CONFIG) -> None:
+def doctor(
+    studies: Annotated[
+        list[str] | None, typer.Argument(help="By default, those that `run` would build.")
+    ] = None,
+    configfile: ConfigFile = CONFIG,
+) -> None:
     """Check the data, weights, GPU and disk before a long run."""
     from faceparity.cli.doctor import examine
 
-    examine(configfile)
+    examine(configfile, studies or [])
 
 
 for command in (audit, *deploy_commands.COMMANDS):

@@ -12,7 +12,7 @@ from faceparity.config.project import PAPERS, AnyStudy, Project
 from faceparity.datasets.complete import complete
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
-from faceparity.errors import FaceparityError
+from faceparity.errors import FaceparityError, suggest
 from faceparity.plugins import load_plugin
 from faceparity.store.atomic import sha256
 
@@ -22,12 +22,18 @@ GIB = 2**30
 LOW_DISK = 5 * GIB
 
 
-def examine(configfile: Path) -> None:
+def examine(configfile: Path, named: Sequence[str]) -> None:
     project = Project(load_config(read_configs(configfile)))
-    defaults = project.default_studies()
-    studies = [project.study(name) for name in defaults if not project.obstacle(name)]
+    for name in named:
+        if name not in project.config.studies:
+            raise FaceparityError(
+                f"There is no study {name!r}. {suggest(name, project.config.studies)}"
+            )
+    wanted = named or project.default_studies()
+    papers = [] if named else [name for name in PAPERS if name in project.config.studies]
+    studies = [project.study(name) for name in wanted if not project.obstacle(name)]
     findings = [
-        *_studies(project, defaults),
+        *_studies(project, wanted, papers),
         *_inputs(project, studies),
         *check_gpu(project.config.device),
         _disk(project.results),
@@ -38,10 +44,10 @@ def examine(configfile: Path) -> None:
         raise FaceparityError(f"{problems} of these would stop a run.")
 
 
-def _studies(project: Project, defaults: list[str]) -> Iterator[Finding]:
-    for name in dict.fromkeys([*defaults, *(p for p in PAPERS if p in project.config.studies)]):
+def _studies(project: Project, wanted: Sequence[str], others: Sequence[str]) -> Iterator[Finding]:
+    for name in dict.fromkeys([*wanted, *others]):
         if obstacle := project.obstacle(name):
-            yield "problem" if name in defaults else "note", str(obstacle)
+            yield "problem" if name in wanted else "note", str(obstacle)
             continue
         study = project.study(name)
         yield "ok", f"{name} can be built."
