@@ -224,6 +224,23 @@ def test_a_saved_calibrator_is_judged_at_its_own_threshold(tmp_path):
         audit(BARE.assign(score=SCORES), calibrator=tmp_path / "fix")
 
 
+@pytest.mark.parametrize("method", ["asnorm", "cohortcal"])
+def test_a_calibrator_cannot_pass_on_people_that_it_was_fitted_on(tmp_path, method):
+    fitted = (BARE.fold <= 3).to_numpy()
+    # The table of images names everyone, in fitting and in the audit. Only the pairs count.
+    Calibrator(method, target_fmr=0.01).fit(
+        ROWS[fitted], BARE.label[fitted], embeddings=VECTORS, identities=IMAGES.identity
+    ).save(tmp_path / "fix")
+    given = {"embeddings": VECTORS, "calibrator": tmp_path / "fix"}
+    strangers = audit(BARE[~fitted], **given, max_fmr=0.5)
+    assert strangers.outcome == "pass"
+    assert "of these people" not in str(strangers)
+    mixed = audit(BARE[BARE.fold >= 3], **given, max_fmr=0.5)
+    assert mixed.outcome == "undecided"
+    assert "as the calibrator was fitted on 24 of these people" in str(mixed)  # a fifth of 120
+    assert audit(BARE[fitted], **given, max_fmr=0.0001).outcome == "fail"
+
+
 @pytest.mark.parametrize("has_calibrator", [False, True])
 def test_a_study_gives_the_commands_answers(tmp_path, has_calibrator):
     config = write_synthetic(tmp_path)

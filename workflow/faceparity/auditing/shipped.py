@@ -54,10 +54,18 @@ def apply_saved(
         warnings.simplefilter("always", UserWarning)
         scores = calibrator.decision_function(**given)
     said = list(dict.fromkeys(str(warning.message) for warning in caught))
-    if known := len(set(calibrator.people_) & set(images.identity)):
-        said.append(f"It was fitted on {known:,} of these people, which flatters it.")
+    known: list[str] = []
+    if cohort := getattr(calibrator.method_, "cohort", None):
+        compared = set(images.identity[np.bincount(sides.ravel(), minlength=len(images)) > 0])
+        known = sorted(compared & {calibrator.people_[member] for member in cohort.people})
+    if known:
+        said.append(
+            f"The calibrator was fitted on {len(known):,} of these people, such as {known[0]}, "
+            "which flatters it. Leave them out, or rename them if only their names are the same."
+        )
     notes = {"method": calibrator.method, "threshold": calibrator.threshold_, "warnings": said}
     notes |= {"target_fmr": calibrator.target_fmr, "file": path.name, "sha256": sha256(path)}
+    notes["fitted_people"] = len(known)
     return Shipped(scores, calibrator.threshold_, calibrator.target_fmr, notes)
 
 

@@ -79,6 +79,9 @@ def _rate_check(audit: Audit, kind: str, name: str, attribute: str) -> Judged:
         return judged.undecided(f"no threshold reaches {audit.point_title(audit.point)}")
     if audit.about["standard"] and audit.point.startswith("fmr@"):
         return judged.undecided("the standard is about one fixed threshold, and none was given")
+    fitted_people = (audit.run["calibrator"] or {}).get("fitted_people")
+    if fitted_people and judged.check.outcome != "fail":
+        return judged.undecided(f"the calibrator was fitted on {fitted_people:,} of these people")
     if who := _hangs_on(audit, judged, comparable):
         return judged.undecided(f"it hangs on {who}", who)
     return judged
