@@ -19,6 +19,7 @@ from helpers import REPOSITORY, pending, write_config
 LAYERS = [
     "arrays",
     "errors",
+    "gpu_driver",
     "parallel",
     "progress",
     "plugins",

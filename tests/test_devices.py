@@ -1,11 +1,13 @@
 """Sharing GPUs and cores. The GPUs and their memory errors are stand-ins."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 from contextlib import ExitStack, contextmanager
+from ctypes.util import find_library
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +24,7 @@ from faceparity.faces.detect import Detector
 from faceparity.models.device import Inference, choose_device
 from faceparity.training import gpu_locks
 from helpers import REPOSITORY, faceparity, write_config
-from test_embedders import CROPS, onnx_model
+from test_embedders import CROPS, no_gpu, onnx_model
 from test_faces import face
 
 CPU = torch.device("cpu")
@@ -69,6 +71,24 @@ def test_a_training_shows_its_processes_only_its_own_gpus(three_gpus):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,7"
     with pytest.raises(FaceparityError, match="there are 3 GPUs"), gpu_locks.own_gpus(4):
         pass
+
+
+@no_gpu
+@pytest.mark.skipif(bool(find_library("cuda")), reason="this machine has the driver")
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_an_onnx_job_asks_torch_for_a_gpu_only_where_there_is_a_driver(tmp_path, has_driver):
+    onnx_model(tmp_path)
+    if has_driver:  # any library will do, as it only has to load
+        shutil.copy(yaml._yaml.__file__, tmp_path / "libcuda.so.1")
+    script = (
+        "import sys, pathlib; from faceparity.cli.stage import _gpus\n"
+        "from faceparity.models.onnx_model import open_session\n"
+        "with _gpus({'device': 'auto'}): print('torch' in sys.modules)\n"
+        "open_session(pathlib.Path('net.onnx').read_bytes(), 'auto'); print('torch' in sys.modules)"
+    )
+    variables = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=variables)
+    assert said.decode().split() == [str(has_driver)] * 2
 
 
 def test_a_killed_job_frees_its_gpu(tmp_path):

@@ -54,6 +54,7 @@ def test_libraries_are_preloaded_and_a_quiet_fall_back_to_the_cpu_is_seen(monkey
         calls.append(providers[0][0])
         return session(model, options, [onnx_model.CPU])
 
+    monkeypatch.setattr(onnx_model, "has_gpu_driver", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload"))

@@ -14,6 +14,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from faceparity.cli.process import prepare_process
 from faceparity.errors import FaceparityError, refusals_explained
+from faceparity.gpu_driver import has_gpu_driver
 from faceparity.progress import NOTICE
 from faceparity.stages import CheckedOutput, Output
 from faceparity.store.atomic import remove_partial
@@ -101,7 +102,7 @@ def _call(function: Callable[..., str | None], given: argparse.Namespace) -> str
 
 
 def _gpus(values: dict[str, Any]) -> AbstractContextManager[object]:
-    if values.get("device", "cpu") == "cpu":
+    if values.get("device", "cpu") == "cpu" or not has_gpu_driver():
         return nullcontext()
     from faceparity.training.gpu_locks import own_gpus
 

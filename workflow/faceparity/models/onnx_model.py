@@ -13,6 +13,7 @@ from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError
 from faceparity.faces.align import TEMPLATE_SIZE, Choice, Crop, LandmarkWarp
 from faceparity.faces.images import CHUNK
+from faceparity.gpu_driver import has_gpu_driver
 from faceparity.models.pixel_scale import PerChannel, per_channel
 from faceparity.store.onnx_files import files_of
 
@@ -31,7 +32,7 @@ def open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     providers: list[Any] = [CPU]
-    if device != "cpu" and CUDA in onnxruntime.get_available_providers():
+    if device != "cpu" and CUDA in onnxruntime.get_available_providers() and has_gpu_driver():
         import torch  # first, so that both use the versions of the libraries that torch needs
 
         if torch.cuda.is_available():
