@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats
+from faceparity.calibration.splits import images_in
 from faceparity.errors import FaceparityError
 from faceparity.store.atomic import sha256
 from faceparity.store.columns import SIDES, attributes_of
@@ -56,7 +57,7 @@ def apply_saved(
     said = list(dict.fromkeys(str(warning.message) for warning in caught))
     known: list[str] = []
     if cohort := getattr(calibrator.method_, "cohort", None):
-        compared = set(images.identity[np.bincount(sides.ravel(), minlength=len(images)) > 0])
+        compared = set(images.identity[images_in(scored, np.ones(len(scored), bool), len(images))])
         known = sorted(compared & {calibrator.people_[member] for member in cohort.people})
     if known:
         said.append(
