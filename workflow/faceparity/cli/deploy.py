@@ -18,7 +18,7 @@ from faceparity.cli.deploy_files import Files, Read, read_pairs, read_vectors
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.table_files import is_parquet
 from faceparity.errors import FaceparityError
-from faceparity.report.audit.words import percent, share
+from faceparity.report.audit.words import in_percent, share
 from faceparity.store.atomic import atomic
 from faceparity.store.columns import units_of
 from faceparity.store.spreadsheet import write_csv
@@ -116,7 +116,7 @@ def _held_out_line(calibrator: Calibrator, read: Read) -> str:
     for name, kind, rate in zip(("FMR", "FNMR"), ("impostor", "genuine"), rates, strict=True):
         low, high = rate.interval()
         lines.append(
-            f"  {name} {share(rate.value)} (95% interval {percent(low)} to {percent(high)}; "
+            f"  {name} {share(rate.value)} (95% interval {in_percent(low)} to {in_percent(high)}; "
             f"{rate.errors:,} of {rate.pairs:,} {kind} pairs)"
         )
     return "\n".join(lines)

@@ -8,7 +8,7 @@ import pandas as pd
 from faceparity.metrics.audit import RAW, SHIPPED
 from faceparity.metrics.fairness import MEASURES
 from faceparity.report.audit.view import Audit
-from faceparity.report.audit.words import percent
+from faceparity.report.audit.words import in_percent
 from faceparity.report.results import run_title
 from faceparity.report.table import BLANK, Cell, Column, Row, Table, columns, number, words
 
@@ -33,9 +33,9 @@ def group_table(audit: Audit, point: str) -> Table:
             [
                 Cell(BLANK if pd.isna(row.people) else f"{row.people:,}"),
                 Cell(f"{row.false_matches:,} of {row.impostors:,}"),
-                _ranged(row.fmr, row.fmr_low, row.fmr_high, percent),
+                _ranged(row.fmr, row.fmr_low, row.fmr_high, in_percent),
                 Cell(f"{row.false_non_matches:,} of {row.genuine:,}"),
-                _ranged(row.fnmr, row.fnmr_low, row.fnmr_high, percent),
+                _ranged(row.fnmr, row.fnmr_low, row.fnmr_high, in_percent),
                 Cell(
                     f"{row.failures_to_acquire:,.0f} of {row.images:,.0f}"
                     if row.images > 0
@@ -77,7 +77,7 @@ def suspects_table(audit: Audit) -> Table:
                 words(row.error),
                 words(row.suspicion),
                 Cell(f"{row.errors:,} of {row.pairs:,}"),
-                Cell(percent(row.share_of_errors)),
+                Cell(in_percent(row.share_of_errors)),
             ],
         )
         for row in audit.suspects.head(SUSPECTS_SHOWN).itertuples()

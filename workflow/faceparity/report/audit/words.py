@@ -23,7 +23,7 @@ NARROW = {
 }
 
 
-def percent(value: float) -> str:
+def in_percent(value: float) -> str:
     """To three digits, and with no exponent however small it is."""
     return np.format_float_positional(100 * value, 3, fractional=False, trim="-")
 
@@ -31,7 +31,7 @@ def percent(value: float) -> str:
 def share(value: float) -> str:
     if math.isnan(value):
         return "unknown"
-    return f"{percent(value)}%" if value < 1 else f"{value:,.0%}"
+    return f"{in_percent(value)}%" if value < 1 else f"{value:,.0%}"
 
 
 def times(value: float) -> str:

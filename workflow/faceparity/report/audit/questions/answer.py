@@ -9,7 +9,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from faceparity.metrics.audit import FEWEST_PEOPLE, recorded_rate
-from faceparity.report.audit.words import percent, share
+from faceparity.report.audit.words import in_percent, share
 from faceparity.report.table import BLANK, Cell, Column, Table
 
 SMALL = f"† Under {FEWEST_PEOPLE} people, which is too few to tell by."
@@ -38,7 +38,7 @@ def rate_cell(record: Record, name: str) -> Cell:
     if math.isnan(value):
         return Cell(BLANK)
     small = is_small(record.get(f"{name}_people"))
-    text = f"{percent(value)} ({percent(low)} to {percent(high)})"
+    text = f"{in_percent(value)} ({in_percent(low)} to {in_percent(high)})"
     return Cell(text, mark="flagged" if small else "")
 
 

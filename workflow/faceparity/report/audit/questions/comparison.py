@@ -7,7 +7,7 @@ import pandas as pd
 
 from faceparity.report.audit.questions.answer import SMALL, Answer, Record, by_group, is_small
 from faceparity.report.audit.view import Audit
-from faceparity.report.audit.words import listing, percent, share
+from faceparity.report.audit.words import in_percent, listing, share
 from faceparity.report.table import BLANK, Cell, Column, Row, Table
 
 HEADING = "Which model is better?"
@@ -65,7 +65,7 @@ def _cells(record: Record) -> list[Cell]:
         return [Cell(BLANK)] * 2
     value, low, high = (100 * record[name] for name in ("difference", "low", "high"))
     text = f"{value:+.3g}" + ("" if math.isnan(low) else f" ({low:+.3g} to {high:+.3g})")
-    rates = Cell(f"{percent(record['model_rate'])}, {percent(record['against_rate'])}")
+    rates = Cell(f"{in_percent(record['model_rate'])}, {in_percent(record['against_rate'])}")
     if is_small(record["people"]):
         return [rates, Cell(text, mark="flagged")]
     return [rates, Cell(text + (" better" if high < 0 else " worse" if low > 0 else ""))]
