@@ -43,7 +43,7 @@ def _stages(
     write_table(locations, table.assign(offset=0, length=0))
     job: dict[str, Any] = {"root": folder, "device": device, "threads": usable_cores()}
     shard = detect.Settings(0, 1)
-    model = embed.Settings("faceparity.models.facenet:FaceNet", FACENET, None)
+    model = embed.Settings("facenet", FACENET, None)
     _, detecting = timed(
         lambda: detect.detect(locations=locations, settings=shard, out=faces, **job)
     )

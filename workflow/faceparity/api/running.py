@@ -59,7 +59,7 @@ def run_study(
     (name,), data = study.datasets, study.data
     files = {"root": data.root(name), **data.named_files(name)}
     source = Source.from_settings(files | data.reader_options(name))
-    dataset, read = read_complete(data.format(name).reader, source)
+    dataset, read = read_complete(data.entry(name).format, source)
     pa.default_memory_pool().release_unused()  # the file's text, which can be gigabytes
     read["warnings"] = [retitled(warning) for warning in (*route.warnings, *read["warnings"])]
     read["sha256"] |= route.sha256
@@ -171,12 +171,12 @@ def _fit_methods(
         settings = study.fitting(fit)
         data = Comparisons(pairs, images, load_embeddings, fits[fit], scored.cosines)
         options = Options(MapFitter(settings["calibrator"]), **settings["options"])
-        held_out, notes = fit_method(settings["plugin"], data, options)
+        held_out, notes = fit_method(fit.method, data, options)
         metrics, _ = evaluate(tested, held_out, conventions)
         return held_out, Evaluated(study.describe(fit) | notes, metrics, held_out.threshold_table())
 
     def variants(fit: Fit) -> int:
-        return len(load_plugin(study.fitting(fit)["plugin"]).varies_by)
+        return len(load_plugin(method_entry(fit.method).plugin).varies_by)
 
     # torch has one random generator for the whole process, and a user's method may have too.
     if threads == 1 or any(is_plugin(f.method) or method_entry(f.method).learned for f in fits):

@@ -9,6 +9,7 @@ from faceparity.arrays import Ints
 from faceparity.calibration.cross_validation import Comparisons, cross_validate
 from faceparity.calibration.method import NotApplicable, Options
 from faceparity.calibration.occupancy import collapse_warnings, occupancy
+from faceparity.config.registry import method_entry
 from faceparity.metrics.predictions import HeldOut
 from faceparity.plugins import load_plugin
 
@@ -18,11 +19,11 @@ def given_clusters(scored: pd.DataFrame, images: pd.DataFrame) -> dict[int, Ints
     return dict.fromkeys(scored.fold.unique().tolist(), images.cluster.to_numpy())
 
 
-def fit_method(plugin: str, data: Comparisons, options: Options) -> tuple[HeldOut, dict[str, Any]]:
+def fit_method(method: str, data: Comparisons, options: Options) -> tuple[HeldOut, dict[str, Any]]:
     """A method that the data cannot support has no predictions, and the notes say why."""
     left_out = None
     try:
-        held_out = cross_validate(load_plugin(plugin), data, options)
+        held_out = cross_validate(load_plugin(method_entry(method).plugin), data, options)
     except NotApplicable as reason:
         held_out, left_out = HeldOut({}, {}), str(reason)
         logging.info("Left out, as %s.", reason)

@@ -42,6 +42,21 @@ ENDINGS = {
 }
 
 
+def old_reader(format_name: str) -> str:
+    """The import path that earlier releases kept in a job's settings."""
+    readers = {name: f"{name}:read" for name in ("bfw", "rfw", "lfw", "table", "recordio")}
+    readers |= {"scores": "score_files:read", "bin": "insightface_bin:read"}
+    readers |= {"ijba": "ijb:read_ijba", "ijbc": "ijb:read_ijbc"}
+    named = "named:read_" + format_name.replace("-", "_")
+    return "faceparity.datasets." + readers.get(format_name, named)
+
+
+def old_embedder(kind: str) -> str:
+    classes = {"facenet": "facenet:FaceNet", "onnx": "onnx_model:OnnxModel"}
+    classes["debface"] = "debface:DebFace"
+    return "faceparity.models." + classes.get(kind, "torch_model:TorchModel")
+
+
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
@@ -97,7 +112,11 @@ class _Version1:
             tables = self.data.listing(name).tables.items()
             stamps["found"] = _digest([table for table in tables if root / table[0] not in named])
         source = {"root": str(root)} | {key: str(path) for key, path in files.items()}
-        return {"plugin": self.data.format(name).reader, "source": source, "stamps": stamps}
+        return {
+            "plugin": old_reader(self.data.entry(name).format),
+            "source": source,
+            "stamps": stamps,
+        }
 
     def _tables(self, name: str) -> Old:
         entry, settings = self.data.entry(name), self._source(name, self.data.named_files(name))
@@ -147,7 +166,8 @@ class _Version1:
             settings = {"output": embeddings.output or model.output} | source
             kind, shards = "embeddings", self.embeddings(self.models.base_of(embeddings))
         else:
-            settings = self.models.embedder(embeddings) | source
+            options = self.models.embedder(embeddings)["options"]
+            settings = {"plugin": old_embedder(model.kind), "options": options} | source
             settings |= {"network": model.kind} if is_plugin(model.kind) else {}
             kind, shards = "faces", self.faces(dataset)
         label, found = "-".join(filter(None, [dataset, name, embeddings.output])), []

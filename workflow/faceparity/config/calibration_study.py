@@ -152,7 +152,7 @@ class CalibrationStudy:
             protocol = protocol.model_copy(update={"agenda_bfw_identity": "person"})
         own = self.settings.method_settings.get(fit.method, {})
         return {
-            "plugin": method_entry(fit.method).plugin,
+            "method": fit.method,
             "calibrator": self.calibrator(fit),
             "options": method_options(fit.method, protocol, own, fit.seed),
             "given_clusters": self.has_given_clusters(fit),

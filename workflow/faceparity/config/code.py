@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from faceparity.config.registry import FORMATS, embedder_of, method_entry
 from faceparity.errors import FaceparityError
 
 LIBRARY = Path(__file__).parents[1]
@@ -31,7 +32,13 @@ NUMERICAL = {
 
 
 def stage_digest(stage: str, settings: Mapping[str, Any]) -> str:
-    named = [*filter(None, [settings.get("plugin")]), *settings.get("modules", ())]
+    named = list(settings.get("modules", ()))
+    if stage in ("read_dataset", "list_pictures") and "format" in settings:
+        named.append(FORMATS[settings["format"]].reader)
+    if stage == "embed" and "kind" in settings:
+        named.append(embedder_of(settings["kind"]))
+    if "method" in settings:
+        named.append(method_entry(settings["method"]).plugin)
     return _stage_digest(stage, tuple(name.partition(":")[0] for name in named))
 
 

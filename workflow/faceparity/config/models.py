@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlsplit
 from faceparity.config.datasets import DataSets, NoData, lookup
 from faceparity.config.fingerprints import digest, find_file
 from faceparity.config.protocols import PRESETS, Protocol
-from faceparity.config.registry import EMBEDDERS, TORCH_EMBEDDER, is_plugin
+from faceparity.config.registry import is_plugin
 from faceparity.config.schema import Model
 from faceparity.config.training_schema import Training
 from faceparity.errors import FaceparityError
@@ -127,7 +127,7 @@ class Models:
             own = model.model_dump(include={"arguments", "size", "mean", "std"})
             options = {"face": parts[1], **own, "network": model.kind, "channels": parts[2]}
         options |= model.model_dump(include={"precision"}, exclude_defaults=True)
-        return {"plugin": EMBEDDERS.get(model.kind, TORCH_EMBEDDER), "options": options}
+        return {"kind": model.kind, "options": options}
 
     def own_file(self, name: str, dataset: str) -> Path | None:
         """The user's weights or table of embeddings, unless a job makes them."""

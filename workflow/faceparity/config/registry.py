@@ -178,6 +178,11 @@ def method_entry(name: str) -> Method:
     return METHODS[name]
 
 
+def embedder_of(kind: str) -> str:
+    """The class that runs a kind of model, as `module:attribute`."""
+    return EMBEDDERS.get(kind, TORCH_EMBEDDER)
+
+
 def method_options(
     name: str, protocol: Protocol, settings: Mapping[str, Any], seed: int
 ) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class StageSettings:
 
     def read_dataset(self, dataset: str) -> Json:
         return {
-            "plugin": self._data.format(dataset).reader,
+            "format": self._data.entry(dataset).format,
             "options": self._data.reader_options(dataset),
             "fingerprints": {"tables": self._data.tables_key(dataset)},
         }
@@ -52,7 +52,7 @@ class StageSettings:
         form, listing = self._data.format(dataset), self._data.image_listing(dataset)
         may_have_strays = self._data.origin(dataset) == "root" and not form.from_names
         return {
-            "plugin": form.reader,
+            "format": self._data.entry(dataset).format,
             "has_generated_tables": self._data.has_generated_tables(dataset),
             "listing": listing if may_have_strays else None,
             "fingerprints": {"images": self._data.images_key(dataset)},

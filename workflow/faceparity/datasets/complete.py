@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Ints
+from faceparity.config.registry import FORMATS
 from faceparity.datasets.attributes import with_attributes
 from faceparity.datasets.dataset import Dataset, Source
 from faceparity.datasets.drawn_pairs import pairs_from_identities
@@ -21,9 +22,9 @@ from faceparity.store.atomic import sha256
 from faceparity.store.columns import NO_FOLD, SCORE, units_of
 
 
-def read_complete(reader: str, source: Source) -> tuple[Dataset, dict[str, Any]]:
+def read_complete(format_name: str, source: Source) -> tuple[Dataset, dict[str, Any]]:
     """The finished tables, and what the report says of them."""
-    read = load_plugin(reader)(source)
+    read = load_plugin(FORMATS[format_name].reader)(source)
     dataset, warnings = complete(read, source)
     files = [*dataset.sources, *filter(None, [source.impostors])]
     hashes: dict[str, str] = {}

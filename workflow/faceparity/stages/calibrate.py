@@ -14,7 +14,7 @@ from faceparity.store.tables import read_notes, read_table, write_table
 
 @dataclass(frozen=True)
 class Settings:
-    plugin: str
+    method: str
     calibrator: str
     options: dict[str, Any]
     given_clusters: bool
@@ -41,7 +41,7 @@ def calibrate(
     load = cache(lambda: read_embeddings(embeddings, described.image)[1]) if embeddings else None
     data = Comparisons(scored, described, load, by_fold, read_notes(scores)["cosines"])
     options = Options(MapFitter(settings.calibrator), device=device, **settings.options)
-    held_out, notes = fit_method(settings.plugin, data, options)
+    held_out, notes = fit_method(settings.method, data, options)
     notes["warnings"] = warnings + notes["warnings"]
     write_table(
         out_predictions, held_out.prediction_parts(scored.loc[scored.tested, ["row", "fold"]])

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from faceparity.config.registry import embedder_of
 from faceparity.faces.crops import cut_chunks
 from faceparity.models.embedder import embed_chunks
 from faceparity.plugins import load_plugin
@@ -16,7 +17,7 @@ from faceparity.store.tables import read_notes, write_table
 
 @dataclass(frozen=True)
 class Settings:
-    plugin: str
+    kind: str
     options: dict[str, Any]
     """The embedder's keyword arguments."""
     sha256: str | None
@@ -33,7 +34,8 @@ def embed(
     out: Output,
 ) -> None:
     hashes = [checked_sha256(weights, settings.sha256)]
-    embedder = load_plugin(settings.plugin)(weights=weights, device=device, **settings.options)
+    make = load_plugin(embedder_of(settings.kind))
+    embedder = make(weights=weights, device=device, **settings.options)
     hashes += map(sha256, files_of(weights))
     logging.info("Device: %s", embedder.device)
     table = read_locations(faces, root)

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from faceparity.config.registry import FORMATS
 from faceparity.datasets.dataset import Source
 from faceparity.datasets.locate import locate
 from faceparity.plugins import load_plugin
@@ -13,7 +14,7 @@ from faceparity.store.used_images import note_used_images
 
 @dataclass(frozen=True)
 class Settings:
-    plugin: str
+    format: str
     has_generated_tables: bool
     listing: dict[str, Any] | None
     """Given where the root may hold images that the tables do not name."""
@@ -36,7 +37,7 @@ def list_pictures(
     source = Source(
         root, images, pairs, attributes=[], folder=tables_in, impostors=impostors, columns=headers
     )
-    dataset = load_plugin(settings.plugin)(source)
+    dataset = load_plugin(FORMATS[settings.format].reader)(source)
     places = dataset.images[["image"]] if dataset.places is None else dataset.places
     if "file" not in places:
         names = places.get("name", places.image).tolist()

@@ -13,7 +13,7 @@ from faceparity.store.tables import write_table
 
 @dataclass(frozen=True)
 class Settings:
-    plugin: str
+    format: str
     options: dict[str, Any]
     """The fields of `Source` that are not files."""
 
@@ -33,7 +33,7 @@ def read_dataset(
     named = {"images": images, "pairs": pairs, "impostors": impostors, "people": people}
     files = {"root": root} | {key: path for key, path in named.items() if path}
     source = Source.from_settings(files | settings.options, [folder] if folder else [])
-    dataset, notes = read_complete(settings.plugin, source)
+    dataset, notes = read_complete(settings.format, source)
     for warning in notes["warnings"]:
         logging.warning(warning)
     if folder and (folder / UNPACKED_FROM).exists():
