@@ -4,9 +4,9 @@ min_version("9.27")
 
 from pathlib import Path
 
-from faceparity.cli.process import collect_garbage_seldom
-from faceparity.config import session
-from faceparity.config.adoption import Adoption
+from faceparity.runtime import collect_garbage_seldom
+from faceparity.jobs import session
+from faceparity.jobs.upgrade import Adoption
 
 if Path("config.yaml").exists():
 

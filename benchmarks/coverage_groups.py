@@ -18,7 +18,7 @@ from benchmarks.coverage_people import (
     equal_groups,
 )
 from faceparity.arrays import Floats
-from faceparity.metrics import release
+from faceparity.metrics import rates as release
 from faceparity.metrics.audit import (
     RAW,
     Auditor,

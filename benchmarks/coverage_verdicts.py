@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.coverage_people import Random
-from faceparity.report.metric_names import ACCURACY
 from faceparity.report.results import Results
+from faceparity.report.tables import ACCURACY
 from faceparity.report.verdicts import CLAIMS, verdicts
 
 FOLDS = 5

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.processes import Cost
-from faceparity.metrics.similarity import unit_length
+from faceparity.arrays import unit_length
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,9 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.processes import least_seconds, python, seconds_on_all_cores
-from faceparity.faces.detect import Detector
-from faceparity.models.export import to_onnx
-from faceparity.models.facenet import load_facenet
-from faceparity.models.onnx_model import open_session
+from faceparity.faces.embedders import open_session
+from faceparity.faces.mtcnn import Detector
+from faceparity.faces.torch_models import load_facenet, to_onnx
 
 MATRIX, PRODUCTS, TRIES = 256, 500, 10
 SAMPLED_IMAGES = 64

@@ -15,21 +15,16 @@ from benchmarks import gpu_training
 from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.material import Material
 from benchmarks.processes import timed
-from faceparity.config.threads import usable_cores
+from faceparity.debface.networks import DebFace, save_model
 from faceparity.errors import FaceparityError
-from faceparity.faces.align import resized
-from faceparity.faces.detect import Detector
-from faceparity.faces.images import CHUNK
-from faceparity.models.debface import DebFace
-from faceparity.models.device import choose_device, describe
-from faceparity.models.embedder import Embedder
-from faceparity.models.export import to_onnx
-from faceparity.models.facenet import FaceNet
-from faceparity.models.onnx_model import OnnxModel
-from faceparity.models.torch_model import TorchModel
-from faceparity.models.weights import save_model
+from faceparity.faces.devices import choose_device, describe
+from faceparity.faces.embedders import Embedder, OnnxModel
+from faceparity.faces.images import CHUNK, resized
+from faceparity.faces.mtcnn import Detector
+from faceparity.faces.torch_models import FaceNet, TorchModel, to_onnx
+from faceparity.jobs.threads import usable_cores
 from faceparity.stages import detect, embed
-from faceparity.store.tables import column_vectors, read_arrow, write_table
+from faceparity.storage import column_vectors, read_arrow, write_table
 
 FACENET: dict[str, Any] = {"face": "centre", "margin": 0, "pixels": "standardised"}
 

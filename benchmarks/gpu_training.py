@@ -15,17 +15,19 @@ from torch import nn
 from benchmarks import synthetic
 from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.processes import timed
-from faceparity.calibration.adversarial import TRAINING_SHARE, Recipe, learn_projection
-from faceparity.calibration.methods.agenda import Agenda
-from faceparity.faces.align import TEMPLATE_SIZE, resized
-from faceparity.models.device import choose_device
-from faceparity.networks.debface import DebFaceObjective, LossSettings
-from faceparity.networks.face_model import IDENTITY, Architecture, FaceModel
-from faceparity.networks.objectives import DemoIdObjective, ReconstructionObjective
-from faceparity.training.decoders import Decoder
-from faceparity.training.loop import Schedule, train
-from faceparity.training.orders import Shuffled
-from faceparity.training.samples import KEPT_DECODED, PackedFaces, Samples, Vectors
+from faceparity.calibration.learned import Agenda
+from faceparity.calibration.networks import TRAINING_SHARE, Recipe, learn_projection
+from faceparity.debface.losses import (
+    DebFaceObjective,
+    DemoIdObjective,
+    LossSettings,
+    ReconstructionObjective,
+)
+from faceparity.debface.networks import IDENTITY, Architecture, FaceModel
+from faceparity.debface.samples import KEPT_DECODED, PackedFaces, Samples, Shuffled, Vectors
+from faceparity.debface.training import Decoder, Schedule, train
+from faceparity.faces.devices import choose_device
+from faceparity.faces.images import TEMPLATE_SIZE, resized
 
 CLASSES = {"gender": ["a", "b"], "age": list("abcdef"), "race": list("abcd")}
 PEOPLE, WIDTH, LOADERS = 85_742, 512, 7

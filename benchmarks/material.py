@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from faceparity.datasets.archives import unpack_all
-from faceparity.datasets.drawn.faces import draw_face, new_person
-from faceparity.store.files import ARCHIVES, list_files
+from faceparity.data.downloads import unpack_all
+from faceparity.data.drawn import draw_face, new_person
+from faceparity.files import ARCHIVES, list_files
 
 LFW_SIZE = (250, 250)
 SHOTS = 4
@@ -56,7 +56,7 @@ class Material:
         from PIL import Image
 
         from benchmarks.plain.faces import library_mtcnn
-        from faceparity.store.state_dicts import read_state_dict
+        from faceparity.faces.weights import read_state_dict
 
         if self.weights:
             state = read_state_dict(self.weights)

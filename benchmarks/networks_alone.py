@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 from benchmarks.processes import seconds_on_all_cores
-from faceparity.cli.process import prepare_process
+from faceparity.runtime import prepare_process
 
 TRIES = 3
 
@@ -22,8 +22,8 @@ def main(out: str, weights: str, *files: str) -> None:
     import torch
     from PIL import Image
 
-    from faceparity.faces.detect import Detector
-    from faceparity.models.facenet import FaceNet
+    from faceparity.faces.mtcnn import Detector
+    from faceparity.faces.torch_models import FaceNet
 
     detector = Detector(torch.device("cpu"))
     networks: list[Callable[..., object]] = [detector.pnet, detector.rnet, detector.onet]

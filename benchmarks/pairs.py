@@ -13,11 +13,10 @@ from benchmarks import floors, synthetic
 from benchmarks.findings import Check, Finding, Timing
 from benchmarks.processes import python, timed
 from benchmarks.study import Study
-from faceparity.calibration.clustering import calibration_images
-from faceparity.calibration.kmeans import fit_centres, nearest_centre
-from faceparity.config.protocols import PRESETS
-from faceparity.metrics.similarity import cosines, unit_length
-from faceparity.store.embeddings import read_embeddings
+from faceparity.arrays import cosines, unit_length
+from faceparity.calibration.clustering import calibration_images, fit_centres, nearest_centre
+from faceparity.config.registry import PRESETS
+from faceparity.data.embeddings import read_embeddings
 
 METHODS = ["baseline", "oracle", "fsn", "faircal"]
 CLUSTERS = 100

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import psutil
 
-from faceparity.config.threads import usable_cores
-from faceparity.parallel import in_order
+from faceparity.jobs.threads import usable_cores
+from faceparity.runtime import in_order
 
 Result = TypeVar("Result")
 REPOSITORY = Path(__file__).parents[1]

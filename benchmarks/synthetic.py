@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from faceparity.arrays import Floats, Ints
-from faceparity.store.tables import vector_column
+from faceparity.storage import vector_column
 
 DIMENSIONS = 512
 BFW_PEOPLE, BFW_SHOTS, BFW_PAIRS = 800, 25, 924_000

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from faceparity.config.home import SNAKEFILE, STAGES
+from faceparity.config.load import SNAKEFILE, STAGES
 
 # With the demos and LFW's download, this study brings in the remaining rules.
 CONFIG = {

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from faceparity.cli.process import THREAD_VARIABLES
+from faceparity.runtime import THREAD_VARIABLES
 from helpers import REPOSITORY, faceparity
 
 

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from snakemake.utils import update_config
 
-from faceparity.cli.process import THREAD_VARIABLES
+from faceparity.runtime import THREAD_VARIABLES
 
 REPOSITORY = Path(__file__).parents[1]
 CONFORMANCE = REPOSITORY / "tests" / "data" / "conformance"
@@ -122,7 +122,7 @@ def write_synthetic(folder, **size):
 
 def comparisons(images, pairs, vectors=None, clusters=None):
     """The library's view of an image table, whose last attribute is `site` or `group`."""
-    from faceparity.calibration.cross_validation import Comparisons
+    from faceparity.calibration.method import Comparisons
 
     attribute = "site" if "site" in images else "group"
     first, second = (pd.Index(images.image).get_indexer(pairs[c]) for c in ("image1", "image2"))
@@ -148,12 +148,10 @@ def comparisons(images, pairs, vectors=None, clusters=None):
 
 def held_out(method, data, protocol="strict", calibrator="beta", seed=0, **settings):
     """Cross-validate a registered method, and return the result with the options it filled in."""
-    from faceparity.calibration.cross_validation import cross_validate
     from faceparity.calibration.maps import MapFitter
-    from faceparity.calibration.method import Options
-    from faceparity.config.protocols import PRESETS
-    from faceparity.config.registry import METHODS, method_options
-    from faceparity.plugins import load_plugin
+    from faceparity.calibration.method import Options, cross_validate
+    from faceparity.config.registry import METHODS, PRESETS, method_options
+    from faceparity.runtime import load_plugin
 
     options = Options(
         MapFitter(calibrator), **method_options(method, PRESETS[protocol], settings, seed)
@@ -162,8 +160,8 @@ def held_out(method, data, protocol="strict", calibrator="beta", seed=0, **setti
 
 
 def metrics_of(data, result, protocol="strict", bins=10):
-    from faceparity.config.protocols import PRESETS
-    from faceparity.metrics.evaluate import Conventions, evaluate
+    from faceparity.config.registry import PRESETS
+    from faceparity.metrics.folds import Conventions, evaluate
 
     return evaluate(
         data.scored, result, Conventions(**PRESETS[protocol].conventions(), ece_bins=bins)

@@ -14,7 +14,7 @@ from typer.main import get_command
 import faceparity
 from faceparity import FaceparityError
 from faceparity.cli.commands import app
-from faceparity.datasets.drawn.crowd import Crowd
+from faceparity.data.drawn import Crowd
 from helpers import environment, write_synthetic
 from helpers import faceparity as command
 from test_first_day import network

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from faceparity.datasets import archives, bfw
-from faceparity.datasets.archives import unpack_all
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.locate import locate
+from faceparity.data import benchmarks as bfw
+from faceparity.data import downloads as archives
+from faceparity.data.dataset import Source
+from faceparity.data.downloads import unpack_all
+from faceparity.data.image_files import locate
 from faceparity.errors import FaceparityError
-from faceparity.store.files import IMAGE_ENDINGS, list_files
+from faceparity.files import IMAGE_ENDINGS, list_files
 from test_datasets import BFW, read, write
 
 IMAGES = ["red_x/n000009/0010_01.jpg", "red_y/n000010/0001_01.jpg", "blue_y/n000011/0002_01.jpg"]
@@ -62,7 +63,7 @@ RELEASE = {
 
 def test_bfw_is_read_as_its_authors_ship_it(tmp_path, caplog):
     folder = unpacked(tmp_path, {"BFW-Release.zip": zipped(RELEASE)})
-    dataset = bfw.read(Source(tmp_path / "absent", folder=folder))
+    dataset = bfw.read_bfw(Source(tmp_path / "absent", folder=folder))
     files = locate(dataset.images.image.tolist(), folder, dataset.image_folder)
     assert [Path(file).read_text() for file in files] == ["crop"] * 3
     assert "features.tar.gz cannot be unpacked" in caplog.text
@@ -73,7 +74,7 @@ def test_bfws_other_images_do_not_stand_in_for_broken_crops(tmp_path):
     del members["BFW-Release/bfw-faces-cropped.md5"]
     folder = unpacked(tmp_path, {"BFW-Release.zip": zipped(members)})
     with pytest.raises(FaceparityError, match="bfw-faces-cropped.zip.* could not be unpacked"):
-        bfw.read(Source(tmp_path / "absent", folder=folder))
+        bfw.read_bfw(Source(tmp_path / "absent", folder=folder))
 
 
 @pytest.mark.parametrize("place", ["inside", "on disk", "downloaded"])

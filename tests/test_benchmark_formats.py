@@ -10,14 +10,14 @@ import pandas as pd
 import pytest
 
 from faceparity.config.registry import FORMATS
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.demographics import given_labels
-from faceparity.datasets.pooling import pool_datasets
-from faceparity.datasets.records import read_record
+from faceparity.data.attributes import given_labels
+from faceparity.data.dataset import Source
+from faceparity.data.training_sets import read_record
+from faceparity.debface import measures as benchmarks
+from faceparity.debface.pools import pool_datasets
 from faceparity.errors import FaceparityError
-from faceparity.metrics import benchmarks
-from faceparity.metrics.pairing import draw_pairs
-from faceparity.plugins import load_plugin
+from faceparity.metrics.pairs import draw_pairs
+from faceparity.runtime import load_plugin
 from test_datasets import names, read, write
 
 MAGIC = bytes.fromhex("0a23d7ce")

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 import torch
 
-from faceparity.datasets.drawn.crowd import Crowd
-from faceparity.datasets.drawn.layouts import write_lfw
-from faceparity.models.export import to_onnx
-from faceparity.networks.backbones import small
+from faceparity.data.drawn import Crowd, write_lfw
+from faceparity.debface.networks import small
+from faceparity.faces.torch_models import to_onnx
 from helpers import change_config, edit_code, faceparity, pending, write_config, write_synthetic
 
 IMAGE_STAGES = {"list_pictures", "detect", "embed"}

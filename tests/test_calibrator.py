@@ -9,10 +9,10 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import cross_val_predict
 
 from faceparity import Calibrator, FaceparityError
+from faceparity.arrays import unit_length
 from faceparity.calibration.clustering import assign
 from faceparity.calibration.cohort import Cohort
 from faceparity.config.registry import METHODS
-from faceparity.metrics.similarity import unit_length
 from helpers import REPOSITORY, comparisons, faceparity, held_out, synthetic_people, write_synthetic
 from test_methods import QUICK
 

@@ -3,10 +3,16 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
-from faceparity.calibration.clustering import Clustering, cluster_folds
-from faceparity.calibration.kmeans import fit_centres, nearest_centre
-from faceparity.calibration.mixture import fit_mixture, likeliest_component
-from faceparity.calibration.occupancy import collapse_warnings, occupancy
+from faceparity.calibration.clustering import (
+    Clustering,
+    cluster_folds,
+    collapse_warnings,
+    fit_centres,
+    fit_mixture,
+    likeliest_component,
+    nearest_centre,
+    occupancy,
+)
 from faceparity.errors import FaceparityError
 from helpers import comparisons, synthetic_people
 

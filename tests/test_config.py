@@ -7,38 +7,18 @@ import pytest
 
 from faceparity.config.json_schema import user_schema
 from faceparity.config.load import load_config
-from faceparity.config.project import Project
 from faceparity.config.registry import FORMATS
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.drawn.crowd import Crowd
-from faceparity.datasets.drawn.layouts import LAYOUTS
+from faceparity.data.dataset import Source
+from faceparity.data.drawn import LAYOUTS, Crowd
 from faceparity.errors import FaceparityError
-from faceparity.plugins import load_plugin
+from faceparity.jobs.project import Project
+from faceparity.runtime import load_plugin
 from helpers import REPOSITORY, pending, write_config
 
 LAYERS = [
-    "arrays",
-    "errors",
-    "gpu_driver",
-    "parallel",
-    "progress",
-    "plugins",
-    "store",
-    "config",
-    "metrics",
-    "datasets",
-    "faces",
-    "networks",
-    "models",
-    "training",
-    "calibration",
-    "auditing",
-    "report",
-    "api",
-    "stages",
-    "cli",
-    "__main__",
-    "__init__",
+    *("errors", "arrays", "files", "storage", "runtime", "config", "metrics", "data", "faces"),
+    *("debface", "calibration", "auditing", "report", "jobs", "api", "stages", "cli"),
+    *("__main__", "__init__"),
 ]
 
 

@@ -6,14 +6,14 @@ import pytest
 
 from faceparity.calibration.selection import Selection, select_pairs
 from faceparity.config.registry import FORMATS
-from faceparity.datasets.complete import complete
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.locate import locate
+from faceparity.data.dataset import Source
+from faceparity.data.image_files import locate
+from faceparity.data.reading import complete
 from faceparity.errors import FaceparityError
-from faceparity.plugins import load_plugin
+from faceparity.metrics.pairs import MIXED, UNKNOWN, pair_groups
+from faceparity.runtime import load_plugin
 from faceparity.stages.write_pairs import write_pairs
-from faceparity.store.columns import MIXED, UNKNOWN, pair_groups
-from faceparity.store.tables import write_table
+from faceparity.storage import write_table
 from helpers import SHARED, needs_shared, synthetic_people
 
 BFW = """\

@@ -8,14 +8,14 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from faceparity.config.load import load_config
-from faceparity.config.project import Project
+from faceparity.data.embeddings import embeddings_table
+from faceparity.debface.measures import biasness_errors, cohort_measures
 from faceparity.errors import FaceparityError
-from faceparity.metrics.cohorts import biasness_errors, cohort_measures
-from faceparity.report.debface import claims
+from faceparity.jobs.project import Project
+from faceparity.report.debface import page as claims
 from faceparity.report.debface.findings import EMPTY, Findings
 from faceparity.stages.fit_erasure import Settings, fit_erasure, with_erased
-from faceparity.store.embeddings import embeddings_table
-from faceparity.store.tables import read_notes, write_table
+from faceparity.storage import read_notes, write_table
 from helpers import faceparity, pending, write_config
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from faceparity.config.load import load_config
-from faceparity.config.project import Project
+from faceparity.jobs.project import Project
 from faceparity.report.debface.findings import published
 from helpers import SHARED, needs_shared
 

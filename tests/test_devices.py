@@ -16,13 +16,13 @@ import pytest
 import torch
 import yaml
 
-from faceparity.config import threads
-from faceparity.config.home import STAGES
+from faceparity.config.load import STAGES
 from faceparity.config.schema import Config
 from faceparity.errors import FaceparityError
-from faceparity.faces.detect import Detector
-from faceparity.models.device import Inference, choose_device
-from faceparity.training import gpu_locks
+from faceparity.faces import devices as gpu_locks
+from faceparity.faces.devices import Inference, choose_device
+from faceparity.faces.mtcnn import Detector
+from faceparity.jobs import threads
 from helpers import REPOSITORY, faceparity, write_config
 from test_embedders import CROPS, no_gpu, onnx_model
 from test_faces import face

@@ -16,8 +16,7 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.material import Material
-from faceparity.config.home import STAGES
-from faceparity.config.load import defaults, load_config
+from faceparity.config.load import STAGES, defaults, load_config
 from helpers import (
     REPOSITORY,
     environment,

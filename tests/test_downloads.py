@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from faceparity import progress
-from faceparity.datasets import fetch
+from faceparity import runtime as progress
+from faceparity.data import downloads as fetch
 from faceparity.errors import FaceparityError
 from test_archives import tarred, zipped
 

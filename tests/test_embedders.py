@@ -11,13 +11,12 @@ import torch
 from facenet_pytorch import InceptionResnetV1
 from onnx import TensorProto, helper, numpy_helper
 
-from faceparity.datasets.precomputed import read_precomputed
+from faceparity.data.embeddings import read_precomputed
 from faceparity.errors import FaceparityError
-from faceparity.models.device import choose_device
-from faceparity.models.facenet import FaceNet
-from faceparity.models.onnx_model import OnnxModel
-from faceparity.models.torch_model import TorchModel
-from faceparity.store.onnx_files import files_of
+from faceparity.faces.devices import choose_device
+from faceparity.faces.embedders import OnnxModel
+from faceparity.faces.torch_models import FaceNet, TorchModel
+from faceparity.files import files_of
 from legacy_weights import as_views, write_legacy
 
 CROPS = np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), np.uint8)

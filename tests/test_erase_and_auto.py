@@ -9,12 +9,11 @@ from scipy.linalg import sqrtm
 from sklearn.linear_model import LogisticRegression
 
 from faceparity import Calibrator, NotApplicable
-from faceparity.calibration.choice import Choice, choose, explain
+from faceparity.arrays import unit_length
+from faceparity.calibration.auto import Auto, Choice, choose, explain
+from faceparity.calibration.cohort import fit_with_offsets
 from faceparity.calibration.erasure import Erasure
 from faceparity.calibration.method import Images, Pairs
-from faceparity.calibration.methods.auto import Auto
-from faceparity.calibration.offsets import fit_with_offsets
-from faceparity.metrics.similarity import unit_length
 from helpers import SHARED, comparisons, held_out, needs_shared, synthetic_people
 
 IMAGES, VECTORS, PAIRS = synthetic_people(people=240)

@@ -8,11 +8,17 @@ from facenet_pytorch import MTCNN, extract_face
 from PIL import Image
 from scipy.ndimage import map_coordinates
 
-from faceparity.datasets.drawn.faces import draw_face, new_person
-from faceparity.faces.align import TEMPLATE, BoxCrop, LandmarkWarp, choose_face
-from faceparity.faces.detect import Detector
-from faceparity.faces.images import Unreadable, load_ahead, load_image
-from faceparity.faces.quick_layers import row_max_pool, row_prelu
+from faceparity.data.drawn import draw_face, new_person
+from faceparity.faces.images import (
+    TEMPLATE,
+    BoxCrop,
+    LandmarkWarp,
+    Unreadable,
+    choose_face,
+    load_ahead,
+    load_image,
+)
+from faceparity.faces.mtcnn import Detector, row_max_pool, row_prelu
 
 
 def face(seed, size=(108, 124)):

@@ -13,18 +13,25 @@ from PIL import Image
 
 from benchmarks.plain import metrics as reference
 from faceparity.config.load import defaults
-from faceparity.report.faircal import published, sweep
-from faceparity.report.faircal.attribution import as_shown
-from faceparity.report.faircal.comparison import pair_counts
-from faceparity.report.faircal.group_curves import fit_line, fpr_curves
-from faceparity.report.faircal.page import opening
-from faceparity.report.faircal.tables import build, metric_table
-from faceparity.report.faircal.violins import nearest_threshold
-from faceparity.report.render import as_frame, as_html, as_latex, as_markdown, write_formats
+from faceparity.report.faircal import figures as sweep
+from faceparity.report.faircal import tables as published
+from faceparity.report.faircal.figures import fit_line, fpr_curves, nearest_threshold
+from faceparity.report.faircal.page import opening, pair_counts
+from faceparity.report.faircal.tables import as_shown, build, metric_table
 from faceparity.report.results import Results
 from faceparity.report.summary import Summary
-from faceparity.report.table import Row, Table, columns, words
-from faceparity.report.titles import read_caption
+from faceparity.report.tables import (
+    Row,
+    Table,
+    as_frame,
+    as_html,
+    as_latex,
+    as_markdown,
+    columns,
+    read_caption,
+    words,
+    write_formats,
+)
 from faceparity.report.verdicts import verdicts
 from helpers import SHARED, faceparity, needs_shared, pending, write_config, write_synthetic
 
@@ -435,7 +442,7 @@ def test_figure_5_leaves_out_a_run_that_was_not_swept():
     unswept = pd.concat([main, by_gender]).assign(model="third")
     folds = pd.concat([main, main.assign(clusters=5, value=80), unswept])
     runs = [*results.runs, results.runs[0] | {"model": "third"}]
-    figure = sweep.draw(Results(results.about | {"runs": runs}, folds, pd.DataFrame()))
+    figure = sweep.draw_sweep(Results(results.about | {"runs": runs}, folds, pd.DataFrame()))
     assert len(figure.axes) == 3
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[5, 80], [100, 90]]
 

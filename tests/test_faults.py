@@ -12,13 +12,11 @@ from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import save_file
 
 from faceparity.calibration.saving import load_state, save_state
-from faceparity.datasets.drawn.crowd import Crowd
-from faceparity.datasets.drawn.layouts import write_lfw
+from faceparity.data.drawn import Crowd, write_lfw
+from faceparity.debface.networks import load_tensors, save_tensors
 from faceparity.errors import FaceparityError, exit_on_error
-from faceparity.models.weights import load_tensors, save_tensors
-from faceparity.store.atomic import remove
-from faceparity.store.spreadsheet import write_csv
-from faceparity.store.tables import read_table, write_table
+from faceparity.files import remove
+from faceparity.storage import read_table, write_csv, write_table
 from helpers import faceparity, write_config, write_synthetic
 from killing import differing_tables, kill_in_every_stage
 

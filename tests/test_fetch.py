@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
-from faceparity.datasets import fetch
+from faceparity.data import downloads as fetch
 from faceparity.errors import FaceparityError
 from helpers import faceparity, write_config
 
@@ -63,10 +63,9 @@ def test_a_failure_leaves_nothing_and_says_where_to_put_the_file(server, tmp_pat
 
 
 def test_the_lfw_study_downloads_its_data_and_weights(server, tmp_path):
-    from faceparity.datasets.drawn.crowd import Crowd
-    from faceparity.datasets.drawn.layouts import write_lfw
-    from faceparity.models.export import to_onnx
-    from faceparity.networks.backbones import small
+    from faceparity.data.drawn import Crowd, write_lfw
+    from faceparity.debface.networks import small
+    from faceparity.faces.torch_models import to_onnx
 
     address, files = server
     write_lfw(Crowd(20, 2, [1] * 4, [0]), tmp_path / "source")

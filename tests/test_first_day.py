@@ -9,12 +9,11 @@ import pandas as pd
 import pytest
 import torch
 
+from faceparity.arrays import cosines
 from faceparity.auditing.separation import separation_alarm
-from faceparity.datasets.drawn.crowd import Crowd
-from faceparity.datasets.drawn.layouts import write_bfw, write_lfw
-from faceparity.metrics.similarity import cosines
-from faceparity.models.export import to_onnx
-from faceparity.networks.backbones import small
+from faceparity.data.drawn import Crowd, write_bfw, write_lfw
+from faceparity.debface.networks import small
+from faceparity.faces.torch_models import to_onnx
 from helpers import (
     SHARED,
     change_config,

@@ -8,7 +8,7 @@ import torch
 
 from faceparity.cli import gpu_check
 from faceparity.cli.gpu_check import check_gpu
-from faceparity.models import onnx_model
+from faceparity.faces import embedders as onnx_model
 from test_embedders import no_gpu
 
 cuda_builds = pytest.mark.skipif(

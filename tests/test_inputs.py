@@ -12,16 +12,16 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from faceparity.config.datasets import DataSets
 from faceparity.config.load import load_config
-from faceparity.config.registry import FORMATS
-from faceparity.datasets import table_files, workbooks
-from faceparity.datasets.complete import read_complete
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.photographs import image_table
-from faceparity.datasets.precomputed import read_precomputed
-from faceparity.datasets.score_files import score_columns
+from faceparity.data import table_files
+from faceparity.data import table_files as workbooks
+from faceparity.data.dataset import Source
+from faceparity.data.embeddings import read_precomputed
+from faceparity.data.image_files import image_table
+from faceparity.data.reading import read_complete
+from faceparity.data.tables import score_columns
 from faceparity.errors import FaceparityError
+from faceparity.jobs.datasets import DataSets
 from helpers import SHARED, needs_shared
 
 HEADER = ["id1", "id2", "label", "score"]
@@ -67,7 +67,7 @@ def zipped(files):
 def read(pairs=None, form="scores", **given):
     """The data set, and its warnings other than those about folds."""
     given = {"root": ".", "scores": ["score"]} | ({"pairs": pairs} if pairs else {}) | given
-    dataset, notes = read_complete(FORMATS[form].reader, Source.from_settings(given))
+    dataset, notes = read_complete(form, Source.from_settings(given))
     return dataset, " ".join(warning for warning in notes["warnings"] if "folds" not in warning)
 
 

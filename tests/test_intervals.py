@@ -8,12 +8,16 @@ from scipy.optimize import brentq
 from scipy.stats import beta, binomtest, gmean, norm, t
 
 from faceparity.metrics.audit import Auditor, Scores, fairness_table, gains_table, recorded_rate
-from faceparity.metrics.bootstrap import Bootstrap, OperatingPoint
-from faceparity.metrics.fairness import fairness_measures, gaps, mean_absolute_deviation
-from faceparity.metrics.fairness_intervals import fairness_intervals
-from faceparity.metrics.gains import aad_gain, fnmr_gain
-from faceparity.metrics.intervals import Rate, SharedPeople
-from faceparity.metrics.release import (
+from faceparity.metrics.bootstrap import Bootstrap, OperatingPoint, aad_gain, fnmr_gain
+from faceparity.metrics.fairness import (
+    fairness_intervals,
+    fairness_measures,
+    gaps,
+    mean_absolute_deviation,
+)
+from faceparity.metrics.rates import (
+    Rate,
+    SharedPeople,
     check,
     highest_interval,
     ratio,

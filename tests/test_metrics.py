@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from faceparity.metrics.calibration_error import calibration_errors
-from faceparity.metrics.evaluate import summarise
+from faceparity.metrics.folds import calibration_errors, summarise
 from faceparity.metrics.roc import Roc
 from faceparity.metrics.thresholds import operating_thresholds
 from helpers import comparisons, held_out, metrics_of, synthetic_people

@@ -8,9 +8,9 @@ import pytest
 import torch
 from PIL import Image
 
-from faceparity.datasets.drawn.faces import draw_face, new_person
-from faceparity.models.export import to_onnx
-from faceparity.networks.backbones import small
+from faceparity.data.drawn import draw_face, new_person
+from faceparity.debface.networks import small
+from faceparity.faces.torch_models import to_onnx
 from helpers import faceparity, write_config
 
 PEOPLE = ["007", "NA", "Zoë O'Neil", *(f"p{n}" for n in range(17))]

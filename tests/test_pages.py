@@ -13,7 +13,7 @@ from pypdf import PdfReader
 
 from faceparity.api.out_folder import claimed
 from faceparity.report.page import link, preformatted, render_page, table_block
-from faceparity.report.table import Cell, Column, Row, Table
+from faceparity.report.tables import Cell, Column, Row, Table
 from helpers import faceparity, synthetic_people
 
 DESKTOP, PHONE = (1280, 800), (360, 780)

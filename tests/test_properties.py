@@ -6,15 +6,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from faceparity import Options, Pairs
-from faceparity.calibration.beta import COSINE, fit_beta
-from faceparity.calibration.maps import MapFitter
+from faceparity.arrays import exact_cosines
+from faceparity.calibration.maps import COSINE, MapFitter, fit_beta
 from faceparity.calibration.method import Images
-from faceparity.calibration.methods.baseline import Baseline
-from faceparity.calibration.methods.faircal import FairCal
-from faceparity.calibration.methods.fsn import Fsn
-from faceparity.calibration.methods.oracle import Oracle
-from faceparity.config.protocols import PRESETS
-from faceparity.metrics.similarity import exact_cosines
+from faceparity.calibration.methods import Baseline, FairCal, Fsn, Oracle
+from faceparity.config.registry import PRESETS
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 scores = st.floats(-1, 1) | st.sampled_from([-1, 0.25, 1, 1.0000002])

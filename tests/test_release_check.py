@@ -14,8 +14,8 @@ from faceparity.cli.commands import app
 from faceparity.config.load import load_config
 from faceparity.errors import FaceparityError
 from faceparity.metrics.audit import rate_record
-from faceparity.metrics.intervals import Rate
 from faceparity.metrics.predictions import HeldOut, Prediction, Variant
+from faceparity.metrics.rates import Rate
 from faceparity.report.audit.checks import checks_of
 from faceparity.report.audit.view import Audit
 from faceparity.report.study_page import build
@@ -64,7 +64,7 @@ def judge(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("faceparity.cli.audit.prepare_process", lambda: None)
     monkeypatch.setattr("faceparity.report.audit.figures.figures", lambda *_: [])
-    monkeypatch.setattr("faceparity.metrics.fairness_intervals.DRAWS", 10)
+    monkeypatch.setattr("faceparity.metrics.fairness.DRAWS", 10)
 
     def run(pairs, outcome, *options, page=False):
         monkeypatch.setattr("faceparity.report.study_page.build", build if page else lambda *_: "")

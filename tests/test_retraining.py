@@ -5,8 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from faceparity.datasets.drawn.crowd import Crowd
-from faceparity.datasets.drawn.layouts import LAYOUTS
+from faceparity.data.drawn import LAYOUTS, Crowd
 from helpers import change_config, edit_code, faceparity, pending, write_config
 
 WEIGHTS = "results/cache/trainings/net/weights.safetensors"

@@ -10,11 +10,11 @@ import pytest
 from scipy.stats import ortho_group
 
 from faceparity import Calibrator, FaceparityError
-from faceparity.calibration.export import methods
-from faceparity.calibration.export.writing import export
-from faceparity.calibration.held_out import held_out_rates
-from faceparity.calibration.splits import inner_splits
-from faceparity.datasets.precomputed import read_precomputed
+from faceparity.calibration import export as methods
+from faceparity.calibration.calibrator import held_out_rates
+from faceparity.calibration.export import export
+from faceparity.data.embeddings import read_precomputed
+from faceparity.data.splits import inner_splits
 from helpers import faceparity, write_synthetic
 from test_calibrator import DATA, IMAGES, LABELS, NEW, PAIRS, ROWS, VECTORS, fitted, given
 

@@ -14,19 +14,15 @@ import pytest
 import torch
 from torch.nn import functional
 
-from faceparity.config.training_schema import Training
-from faceparity.models.export import to_onnx
-from faceparity.models.weights import load_model, save_model
-from faceparity.networks.debface import DebFaceObjective, LossSettings
-from faceparity.networks.face_model import Architecture, FaceModel
-from faceparity.networks.objectives import hard_triplet_loss
-from faceparity.training import loop
-from faceparity.training.decoders import Decoder
-from faceparity.training.orders import Balanced, ByPerson
-from faceparity.training.probes import probe
-from faceparity.training.recipes import make_recipe, subset
-from faceparity.training.samples import Vectors
-from faceparity.training.split import folds_of_people, held_out_people
+from faceparity.config.schema import Training
+from faceparity.data.splits import folds_of_people, held_out_people
+from faceparity.debface import training as loop
+from faceparity.debface.losses import DebFaceObjective, LossSettings, hard_triplet_loss
+from faceparity.debface.networks import Architecture, FaceModel, load_model, save_model
+from faceparity.debface.probes import probe
+from faceparity.debface.samples import Balanced, ByPerson, Vectors
+from faceparity.debface.training import Decoder, make_recipe, subset
+from faceparity.faces.torch_models import to_onnx
 from helpers import REPOSITORY, faceparity, write_config, write_synthetic
 
 CPU = torch.device("cpu")

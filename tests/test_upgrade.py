@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from faceparity import Calibrator
-from faceparity.calibration.export.writing import export
+from faceparity.calibration.export import export
 from helpers import REPOSITORY, change_config, faceparity, pending
 
 COSTLY = ["detect", "pack", "train", "embed"]

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from faceparity.datasets import table_files
+from faceparity.data import table_files
 from faceparity.errors import FaceparityError
-from faceparity.store.spreadsheet import write_csv
+from faceparity.storage import write_csv
 from test_datasets import read
 
 CLEAN = (

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from faceparity.api.result import Audit
     from faceparity.calibration.calibrator import Calibrator
     from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
-    from faceparity.config.home import SNAKEFILE
+    from faceparity.config.load import SNAKEFILE
     from faceparity.errors import FaceparityError
     from faceparity.metrics.predictions import Prediction
 
@@ -29,7 +29,7 @@ __all__ = [
     "audit",
 ]
 _HOMES = {
-    "SNAKEFILE": "config.home",
+    "SNAKEFILE": "config.load",
     "Audit": "api.result",
     "audit": "api.call",
     "Calibrator": "calibration.calibrator",

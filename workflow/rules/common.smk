@@ -11,18 +11,19 @@ from typing import Any
 from snakemake.iocontainers import InputFiles, Wildcards
 from snakemake.settings.types import DeploymentMethod
 
-from faceparity.config import console, home, outputs, threads as thread_counts
-from faceparity.config.calibration_study import CalibrationStudy
-from faceparity.config.code import stage_digest
-from faceparity.config.debface_study import DebFaceStudy
-from faceparity.config.fingerprints import one_spelling, without_braces
+from faceparity.config import load as home
+from faceparity.jobs import console, outputs, threads as thread_counts
+from faceparity.jobs.calibration_study import CalibrationStudy
+from faceparity.jobs.code import stage_digest
+from faceparity.jobs.debface_study import DebFaceStudy
+from faceparity.jobs.datasets import one_spelling, without_braces
 from faceparity.config.load import load_config
-from faceparity.config.project import Project
+from faceparity.jobs.project import Project
 from faceparity.config.registry import METHODS
-from faceparity.config.reruns import CLOCK, Reruns
-from faceparity.config.settings import StageSettings
+from faceparity.jobs.reruns import CLOCK, Reruns
+from faceparity.jobs.settings import StageSettings
 from faceparity.errors import FaceparityError, exit_on_error
-from faceparity.store.versions import TRAIN_AGAIN
+from faceparity.jobs.versions import TRAIN_AGAIN
 
 Files = str | list[str]
 InputFunction = Callable[[Wildcards], Files]

@@ -1,8 +1,8 @@
 # Input functions, for where the config decides which output a job takes.
 
-from faceparity.config.agenda_time import agenda_notice
-from faceparity.config.calibration_study import Fit, Run
-from faceparity.config.models import Embeddings, Labels
+from faceparity.jobs.agenda_time import agenda_notice
+from faceparity.jobs.calibration_study import Fit, Run
+from faceparity.jobs.models import Embeddings, Labels
 from faceparity.config.registry import method_entry
 
 # Data sets

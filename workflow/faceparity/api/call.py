@@ -14,14 +14,13 @@ from faceparity.api.out_folder import claimed
 from faceparity.api.result import Audit
 from faceparity.api.routes import from_photographs, from_tables
 from faceparity.api.running import run_study
-from faceparity.config.calibration_study import CalibrationStudy
-from faceparity.config.load import load_config
-from faceparity.config.outputs import table_files
-from faceparity.config.project import Project
+from faceparity.config.load import bins_from, columns_from, load_config, names_from, numbers_from
 from faceparity.config.registry import METHODS
-from faceparity.config.typed_options import bins_from, columns_from, names_from, numbers_from
 from faceparity.errors import FaceparityError, refusals_explained
-from faceparity.report.provenance import Provenance
+from faceparity.jobs.calibration_study import CalibrationStudy
+from faceparity.jobs.outputs import table_files
+from faceparity.jobs.project import Project
+from faceparity.report.page import Provenance
 
 STUDY = "audit"
 Names = str | Sequence[str]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from faceparity.config.outputs import OPTIONAL, SUMMARIES
 from faceparity.errors import FaceparityError
-from faceparity.store.atomic import PARTIAL, remove
+from faceparity.files import PARTIAL, remove
+from faceparity.jobs.outputs import OPTIONAL, SUMMARIES
 
 LOCK = ".faceparity-lock"
 VERDICTS = ("checks.csv", "audit.json", "report.html")

@@ -13,13 +13,12 @@ from typing import Any
 import pandas as pd
 
 from faceparity.api.inputs import by_name, name_from
-from faceparity.config.calibration_study import CalibrationStudy
-from faceparity.config.home import CONFIG
-from faceparity.config.load import defaults, load_config, read_configs, updated
-from faceparity.config.models import Embeddings
-from faceparity.config.project import Project
+from faceparity.config.load import CONFIG, defaults, load_config, read_configs, updated
 from faceparity.errors import FaceparityError, suggest
-from faceparity.store.spreadsheet import write_csv
+from faceparity.jobs.calibration_study import CalibrationStudy
+from faceparity.jobs.models import Embeddings
+from faceparity.jobs.project import Project
+from faceparity.storage import write_csv
 
 KINDS = {".onnx": "onnx", ".pt": "facenet", ".pth": "facenet", ".safetensors": "debface"}
 BANNER = re.compile(r"Using workflow|Assuming|SNAKEMAKE$|=+$|$|  [A-Z][\w() ]+: ")

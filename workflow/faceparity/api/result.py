@@ -15,7 +15,7 @@ from faceparity.report import study_page
 from faceparity.report.audit.record import outcome_or_not_judged
 from faceparity.report.audit.terminal import terminal_summary
 from faceparity.report.audit.view import ANSWERS
-from faceparity.report.provenance import Provenance
+from faceparity.report.page import Provenance
 from faceparity.report.summary import Summary
 
 COPIED_AT_ONCE = 2**24

@@ -7,10 +7,10 @@ from typing import Any
 
 from faceparity.api.inputs import Files, name_from
 from faceparity.api.photographs import Cached, embed_photographs
-from faceparity.datasets.photographs import image_table
-from faceparity.datasets.score_files import score_columns
+from faceparity.data.image_files import image_table
+from faceparity.data.tables import score_columns
 from faceparity.errors import FaceparityError
-from faceparity.store.atomic import sha256
+from faceparity.files import sha256
 
 
 @dataclass(frozen=True)

@@ -21,19 +21,24 @@ from faceparity.auditing.questions import answers
 from faceparity.auditing.scoring import Scored, score_pairs
 from faceparity.auditing.shipped import apply_saved
 from faceparity.calibration.clustering import Clustering, cluster_folds
-from faceparity.calibration.cross_validation import Comparisons
 from faceparity.calibration.maps import MapFitter
-from faceparity.calibration.method import Options
+from faceparity.calibration.method import Comparisons, Options
 from faceparity.calibration.selection import Selection
-from faceparity.config.calibration_study import CalibrationStudy, Fit, Run
 from faceparity.config.registry import is_plugin, method_entry
-from faceparity.config.threads import usable_cores
-from faceparity.datasets.complete import read_complete
-from faceparity.datasets.dataset import Dataset, Source
-from faceparity.datasets.precomputed import read_precomputed
-from faceparity.metrics.evaluate import Conventions, evaluate
+from faceparity.data.dataset import Dataset, Source
+from faceparity.data.embeddings import (
+    embeddings_table,
+    in_image_order,
+    origin_of,
+    read_embeddings,
+    read_precomputed,
+)
+from faceparity.data.reading import read_complete
+from faceparity.files import sha256
+from faceparity.jobs.calibration_study import CalibrationStudy, Fit, Run
+from faceparity.jobs.threads import usable_cores
+from faceparity.metrics.folds import Conventions, evaluate
 from faceparity.metrics.predictions import HeldOut
-from faceparity.plugins import load_plugin
 from faceparity.report.summary import (
     Evaluated,
     Measured,
@@ -41,8 +46,7 @@ from faceparity.report.summary import (
     add_predictions,
     open_predictions,
 )
-from faceparity.store.atomic import sha256
-from faceparity.store.embeddings import embeddings_table, in_image_order, origin_of, read_embeddings
+from faceparity.runtime import load_plugin
 
 Embedded = tuple[pd.DataFrame, Floats]
 Fitted = tuple[HeldOut, Evaluated]
@@ -86,7 +90,7 @@ def run_study(
 def _gpu_for(study: CalibrationStudy) -> AbstractContextManager[object]:
     if not any(method_entry(method).learned for method in study.settings.methods):
         return nullcontext()
-    from faceparity.training.gpu_locks import own_gpus
+    from faceparity.faces.devices import own_gpus
 
     return own_gpus(1)
 

@@ -9,9 +9,16 @@ from scipy.sparse.csgraph import connected_components
 
 from faceparity.arrays import Bools, Ints
 from faceparity.metrics.audit import EVERYBODY
-from faceparity.metrics.influence import most_influential, pairs_of
+from faceparity.metrics.pairs import (
+    GROUP,
+    attributes_of,
+    most_influential,
+    pairs_of,
+    shared_group,
+    side_groups,
+    units_of,
+)
 from faceparity.metrics.roc import NAN
-from faceparity.store.columns import GROUP, attributes_of, shared_group, side_groups, units_of
 
 
 def unit_names(images: pd.DataFrame, unit: str) -> list[str]:

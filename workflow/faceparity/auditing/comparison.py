@@ -9,9 +9,8 @@ import pandas as pd
 
 from faceparity.arrays import Floats
 from faceparity.metrics.audit import Auditor, Scores, recorded_rate, target_points
-from faceparity.metrics.bootstrap import OperatingPoint
-from faceparity.metrics.gains import rate_difference
-from faceparity.store.columns import SIDES
+from faceparity.metrics.bootstrap import OperatingPoint, rate_difference
+from faceparity.metrics.pairs import SIDES
 
 COLUMNS = (
     dict.fromkeys(["model", "against", "attribute", "group", "operating_point", "metric"], "str")

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from faceparity.metrics.audit import Auditor, Record, rate_record
-from faceparity.metrics.intervals import SharedPeople
-from faceparity.store.columns import side_groups
+from faceparity.metrics.pairs import side_groups
+from faceparity.metrics.rates import SharedPeople
 
 COLUMNS = (
     dict.fromkeys(["attribute", "operating_point", "group1", "group2"], "str")

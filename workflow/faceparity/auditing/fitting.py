@@ -6,12 +6,11 @@ from typing import Any
 import pandas as pd
 
 from faceparity.arrays import Ints
-from faceparity.calibration.cross_validation import Comparisons, cross_validate
-from faceparity.calibration.method import NotApplicable, Options
-from faceparity.calibration.occupancy import collapse_warnings, occupancy
+from faceparity.calibration.clustering import collapse_warnings, occupancy
+from faceparity.calibration.method import Comparisons, NotApplicable, Options, cross_validate
 from faceparity.config.registry import method_entry
 from faceparity.metrics.predictions import HeldOut
-from faceparity.plugins import load_plugin
+from faceparity.runtime import load_plugin
 
 
 def given_clusters(scored: pd.DataFrame, images: pd.DataFrame) -> dict[int, Ints]:

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, Ints
+from faceparity.arrays import Bools, Floats, Ints, exact_cosines, unit_length
 from faceparity.metrics.audit import EVERYBODY, Record
-from faceparity.metrics.intervals import Rate, SharedPeople
-from faceparity.metrics.similarity import exact_cosines, unit_length
-from faceparity.store.columns import GROUP, attributes_of
+from faceparity.metrics.pairs import GROUP, attributes_of
+from faceparity.metrics.rates import Rate, SharedPeople
 
 COUNTS = {"fpir": ("unenrolled_searches", "false_alarms"), "fnir": ("enrolled_searches", "misses")}
 COLUMNS = (

@@ -8,8 +8,8 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.metrics.audit import Auditor
-from faceparity.metrics.influence import Who, most_influential, pairs_of
-from faceparity.metrics.intervals import Rate, SharedPeople
+from faceparity.metrics.pairs import Who, most_influential, pairs_of
+from faceparity.metrics.rates import Rate, SharedPeople
 from faceparity.metrics.roc import Roc
 
 COLUMNS = {"who": "str", "refitted": bool, "rate": "str", "attribute": "str", "group": "str"} | {

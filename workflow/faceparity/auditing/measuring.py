@@ -22,9 +22,9 @@ from faceparity.metrics.audit import (
 )
 from faceparity.metrics.bootstrap import OperatingPoint
 from faceparity.metrics.curves import curves
+from faceparity.metrics.pairs import MIXED, UNKNOWN
 from faceparity.metrics.predictions import HeldOut
 from faceparity.metrics.roc import Roc
-from faceparity.store.columns import MIXED, UNKNOWN
 
 
 def measure_model(

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats
-from faceparity.faces.align import FIELDS, BoxCrop, Choice, LandmarkWarp, choose_face
+from faceparity.faces.images import FIELDS, BoxCrop, Choice, LandmarkWarp, choose_face
 from faceparity.metrics.audit import RATES_COLUMNS, Auditor, rates_record
+from faceparity.metrics.pairs import QUALITY
 from faceparity.metrics.roc import NAN
-from faceparity.store.columns import QUALITY
-from faceparity.store.tables import read_table
+from faceparity.storage import read_table
 
 COLUMNS = {"quality": "str", "band": "str", "band_from": float, "band_to": float}
 COLUMNS |= dict.fromkeys(["attribute", "group", "operating_point"], "str") | RATES_COLUMNS

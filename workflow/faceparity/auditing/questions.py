@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Floats
+from faceparity.arrays import Floats, exact_cosines
 from faceparity.auditing.cross_groups import cross_groups
 from faceparity.auditing.equal_error import equal_error_rates
 from faceparity.auditing.identification import NO_IDENTIFICATION, identification
@@ -14,7 +14,6 @@ from faceparity.auditing.one_threshold import one_threshold
 from faceparity.auditing.quality import given_qualities, rates_by_quality
 from faceparity.errors import FaceparityError
 from faceparity.metrics.audit import RAW, Auditor
-from faceparity.metrics.similarity import exact_cosines
 
 SAME_SCORE = 1e-3
 """How far a given score may be from a cosine, as when it was rounded."""

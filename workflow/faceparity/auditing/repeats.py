@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats
-from faceparity.metrics.influence import couple_keys
+from faceparity.metrics.pairs import couple_keys
 
 
 def count_once(pairs: pd.DataFrame, scores: Floats | None) -> tuple[Bools, dict[str, int]]:

@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Floats
+from faceparity.arrays import Floats, exact_cosines
 from faceparity.auditing.census import Census
 from faceparity.auditing.repeats import count_once
 from faceparity.auditing.separation import separation_alarm
-from faceparity.calibration.beta import are_cosines
+from faceparity.calibration.maps import are_cosines
 from faceparity.calibration.selection import (
     Selection,
     check_direction,
     refuse_heavy_loss,
     select_pairs,
 )
-from faceparity.calibration.splits import with_usable_folds
+from faceparity.data.splits import with_usable_folds
 from faceparity.errors import FaceparityError
-from faceparity.metrics.similarity import exact_cosines
-from faceparity.store.columns import NO_FOLD, SCORE, attributes_of, group_names
+from faceparity.metrics.pairs import NO_FOLD, SCORE, attributes_of, group_names
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from faceparity.arrays import Bools, Floats
+from faceparity.arrays import Bools, Floats, unit_length
 from faceparity.metrics.roc import Roc
-from faceparity.metrics.similarity import unit_length
 
 LOWEST_AUROC = 0.75
 HIGHEST_MEAN_COSINE = 0.97

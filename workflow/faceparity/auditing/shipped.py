@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats
-from faceparity.calibration.splits import images_in
+from faceparity.data.splits import images_in
 from faceparity.errors import FaceparityError
-from faceparity.store.atomic import sha256
-from faceparity.store.columns import SIDES, attributes_of
+from faceparity.files import sha256
+from faceparity.metrics.pairs import SIDES, attributes_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def apply_saved(
     *,
     distance: bool,
 ) -> Shipped:
-    from faceparity.calibration.calibrator import Calibrator  # scikit-learn is slow to import
+    from faceparity.calibration.calibrator import Calibrator
 
     calibrator, sides = Calibrator.load(path), scored[["first", "second"]].to_numpy()
     given: dict[str, Any] = {}

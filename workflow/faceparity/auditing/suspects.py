@@ -7,7 +7,7 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.metrics.audit import Auditor
-from faceparity.metrics.influence import couple_keys, couple_of
+from faceparity.metrics.pairs import couple_keys, couple_of
 
 COLUMNS = dict.fromkeys(["kind", "name", "other_name", "error"], "str") | {
     "errors": int,

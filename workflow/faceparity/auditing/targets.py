@@ -8,10 +8,10 @@ import pandas as pd
 from scipy.special import bdtr, bdtrc
 
 from faceparity.arrays import Floats
-from faceparity.metrics.intervals import TAIL, SharedPeople
+from faceparity.metrics.pairs import units_of
 from faceparity.metrics.predictions import TARGETS, HeldOut
+from faceparity.metrics.rates import TAIL, SharedPeople
 from faceparity.metrics.roc import Roc
-from faceparity.store.columns import units_of
 
 
 def nearest_if_unreachable(roc: Roc, target: float) -> dict[str, float] | None:

@@ -11,27 +11,35 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
-from faceparity.arrays import Bools, Floats, Ints
-from faceparity.calibration import mixture
-from faceparity.calibration.beta import COSINE, are_cosines, range_of
+from faceparity.arrays import Bools, Floats, Ints, unit_length
+from faceparity.calibration import clustering as mixture
+from faceparity.calibration.auto import Auto
 from faceparity.calibration.clustering import Clustering, assign, fit_clusters
 from faceparity.calibration.cohort import IMAGES_AT_ONCE, STRANGER_SHARE
-from faceparity.calibration.given import BAD_EMBEDDING, GivenPairs, Groups, checked_embeddings
-from faceparity.calibration.guard import EmbeddingProfile, ScoreProfile
-from faceparity.calibration.maps import MapFitter, has_both_classes
+from faceparity.calibration.erasure import Erase
+from faceparity.calibration.inputs import (
+    BAD_EMBEDDING,
+    EmbeddingProfile,
+    GivenPairs,
+    Groups,
+    ScoreProfile,
+    by_attribute,
+    checked_embeddings,
+)
+from faceparity.calibration.maps import COSINE, MapFitter, are_cosines, range_of
 from faceparity.calibration.method import NotApplicable, Options, Pairs
-from faceparity.calibration.methods.auto import Auto
-from faceparity.calibration.methods.erase import Erase
 from faceparity.calibration.saving import load_state, save_state
-from faceparity.calibration.splits import inner_splits
 from faceparity.config.load import check_method
-from faceparity.config.protocols import PRESETS
-from faceparity.config.registry import method_entry, method_options
+from faceparity.config.registry import PRESETS, method_entry, method_options
+from faceparity.data.splits import inner_splits
 from faceparity.errors import FaceparityError
+from faceparity.metrics.pairs import has_both_classes
 from faceparity.metrics.predictions import Prediction
+from faceparity.metrics.rates import Rate, SharedPeople
 from faceparity.metrics.roc import Roc
-from faceparity.metrics.similarity import unit_length
-from faceparity.plugins import load_plugin
+from faceparity.runtime import load_plugin
+
+# A fitted method with its threshold, to take into production.
 
 STRICT = PRESETS["strict"]
 FITTED = (
@@ -360,3 +368,42 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "fitting.",
                 stacklevel=4,
             )
+
+
+# The error rates that a way of fitting reaches on people whom it has not seen.
+
+PARTS = 3
+
+
+def held_out_rates(
+    calibrator: Calibrator, labels: Bools, people: tuple[Ints, Ints], given: Mapping[str, Any]
+) -> tuple[Rate, Rate]:
+    """The FMR and the FNMR over each third of the people, with the method and its threshold
+    fitted on the other two. A method that trains a network is tested on one third only.
+
+    `given` holds the arguments of `Calibrator.fit`, but for the labels.
+    """
+    splits = inner_splits(*people, labels, PARTS, calibrator.random_state)
+    margin = np.full(len(labels), np.nan)
+    for seen, test in splits[: 1 if method_entry(calibrator.method).learned else PARTS]:
+        if not (has_both_classes(labels[seen]) and has_both_classes(labels[test])):
+            raise FaceparityError("There are too few people to leave a third of them out.")
+        # Whatever there is to warn of, the fit on all the pairs has done so.
+        with warnings.catch_warnings(action="ignore"):
+            fitted = clone(calibrator).fit(y=labels[seen], **_of_pairs(given, seen))
+            scores = fitted.decision_function(**_of_pairs(given, test), allow_mismatch=True)
+        margin[test] = scores - fitted.threshold_
+    impostors, genuine = (np.flatnonzero(kind & ~np.isnan(margin)) for kind in (~labels, labels))
+    among_impostors, among_genuine = (
+        SharedPeople(people[0][rows], people[1][rows]) for rows in (impostors, genuine)
+    )
+    return (
+        among_impostors.rate(margin[impostors] >= 0, margin[impostors]),
+        among_genuine.rate(margin[genuine] < 0, -margin[genuine]),
+    )
+
+
+def _of_pairs(given: Mapping[str, Any], rows: Bools) -> dict[str, Any]:
+    part = dict(given) | {name: given[name][rows] for name in ("X", "scores") if name in given}
+    groups = by_attribute(given.get("groups"))
+    return part | {"groups": {name: np.asarray(sides)[rows] for name, sides in groups.items()}}

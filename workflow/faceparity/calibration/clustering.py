@@ -1,20 +1,171 @@
-"""Cluster each fold's calibration images, and assign every image."""
+"""Clusters of embeddings: k-means and a Gaussian mixture."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
+import faiss
 import numpy as np
 import pandas as pd
+import scipy
 
-from faceparity.arrays import Bools, Floats, Ints
-from faceparity.calibration.kmeans import fit_centres, nearest_centre
-from faceparity.calibration.mixture import Component, fit_mixture, likeliest_component
-from faceparity.calibration.splits import images_in, splits
+from faceparity.arrays import Bools, Floats, Ints, unit_length
+from faceparity.data.splits import images_in, splits
 from faceparity.errors import FaceparityError
-from faceparity.metrics.similarity import unit_length
-from faceparity.parallel import in_order
-from faceparity.progress import Progress
+from faceparity.runtime import Progress, in_order
+
+# k-means, by faiss.
+
+MAX_STEPS = 300
+TOLERANCE = 1e-4
+
+
+def fit_centres(points: Floats, count: int, seed: int) -> Floats:
+    """One k-means++ start, then Lloyd's steps until the inertia falls by under 0.01%."""
+    kmeans = faiss.Kmeans(
+        points.shape[1],
+        count,
+        niter=MAX_STEPS,
+        early_stop_threshold=TOLERANCE,
+        init_method=faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS,
+        seed=seed,
+        # Otherwise faiss subsamples large sets and warns of small ones.
+        min_points_per_centroid=1,
+        max_points_per_centroid=len(points),
+    )
+    kmeans.train(np.ascontiguousarray(points, np.float32))
+    return np.asarray(kmeans.centroids)
+
+
+def nearest_centre(points: Floats, centres: Floats) -> Ints:
+    return np.argmax(points @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
+
+
+# A full-covariance Gaussian mixture, fitted by EM.
+#
+# It takes the same steps as scikit-learn's, but saves work in three exact ways. A component with
+# few points is a low-rank update of the ridge, so the Woodbury identity applies. Most points are
+# shown to be far from a component by their first coordinates alone. And in high dimensions most
+# components
+# stop changing at once, so their densities are not computed again.
+
+MAX_EM_STEPS = 100
+EM_TOLERANCE = 1e-3
+NEGLIGIBLE_SHARE = 1e-12
+NEGLIGIBLE_GAP = 40
+"""Between log densities: a share far under the negligible one, even after rounding."""
+EMPTY_MASS = 10 * np.finfo(np.float64).eps
+POINTS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Component:
+    mean: Floats
+    factor: Floats
+    """Low rank: W, where the precision is (I - W'W) / ridge. Full: the inverse Cholesky factor."""
+    ridge: float
+    log_scale: float
+    """The log of its weight times its density's constant."""
+
+    @classmethod
+    def fit(cls, points: Floats, shares: Floats, ridge: float) -> Self:
+        rows = np.flatnonzero(shares > NEGLIGIBLE_SHARE)
+        dimensions, mass = points.shape[1], shares.sum() + EMPTY_MASS
+        members = points[rows].astype(np.float64)
+        mean = shares[rows] @ members / mass
+        spread = (members - mean) * np.sqrt(shares[rows] / mass)[:, None]
+        # The low-rank form subtracts nearly equal numbers, so it needs double precision. The full
+        # one is a triangle and does not, which makes it the cheaper from a quarter of the rank up.
+        low_rank = 4 * len(rows) < dimensions
+        gram = spread @ spread.T if low_rank else spread.T @ spread
+        lower = scipy.linalg.cholesky(gram + ridge * np.eye(len(gram)), lower=True)
+        if low_rank:
+            factor = scipy.linalg.solve_triangular(lower, spread, lower=True)
+        else:
+            factor = np.asfortranarray(scipy.linalg.lapack.dtrtri(lower, lower=True)[0], np.float32)
+        log_determinant = 2 * np.log(lower.diagonal()).sum() + (dimensions - len(gram)) * np.log(
+            ridge
+        )
+        constant = -(log_determinant + dimensions * np.log(2 * np.pi)) / 2
+        return cls(mean, factor, ridge, constant + np.log(mass / len(points)))
+
+    def distances(self, single: Floats, double: Floats, lengths: Floats) -> Floats:
+        """Squared Mahalanobis distances, from the points in both precisions and their squared
+        lengths."""
+        if len(self.factor) == len(self.mean):
+            offsets = single - self.mean.astype(np.float32)
+            white = scipy.linalg.blas.strmm(
+                1.0, self.factor, offsets.T, lower=True, overwrite_b=True
+            ).T
+            return np.vecdot(white, white)
+        inside = double @ self.factor.T - self.factor @ self.mean
+        apart = lengths - 2 * (double @ self.mean) + self.mean @ self.mean
+        return (apart - np.vecdot(inside, inside)) / self.ridge
+
+
+def log_densities(points: Floats, components: Sequence[Component]) -> Floats:
+    densities = np.empty((len(components), len(points)))
+    for start in range(0, len(points), POINTS_AT_ONCE):
+        part = slice(start, start + POINTS_AT_ONCE)
+        double = points[part].astype(np.float64)
+        forms = double.astype(np.float32), double, np.vecdot(double, double)
+        for row, component in zip(densities, components, strict=True):
+            row[part] = component.log_scale - component.distances(*forms).astype(np.float64) / 2
+    return densities
+
+
+class _Densities:
+    """Log densities by component and point. Where one is negligible, it may be an upper bound."""
+
+    def __init__(self, points: Floats, count: int, ridge: float) -> None:
+        self.points, self.ridge = points, ridge
+        self.leading = points[:, : -(-points.shape[1] // 4)].copy()
+        self.components: dict[int, Component] = {}
+        self.values = np.empty((count, len(points)))
+        self.exact = np.zeros(self.values.shape, bool)
+
+    def refit(self, shares: Floats, changed: Ints) -> None:
+        marginals = []
+        for index in changed.tolist():
+            whole = self.components[index] = Component.fit(self.points, shares[index], self.ridge)
+            # No Mahalanobis distance is shorter than its part in the leading coordinates.
+            marginal = Component.fit(self.leading, shares[index], self.ridge)
+            marginals.append(replace(marginal, log_scale=whole.log_scale))
+        self.values[changed], self.exact[changed] = log_densities(self.leading, marginals), False
+        self._make_exact(shares == shares.max(axis=0))
+        floor = self.values.max(axis=0, where=self.exact, initial=-np.inf) - NEGLIGIBLE_GAP
+        self._make_exact(self.values > floor)
+
+    def _make_exact(self, wanted: Bools) -> None:
+        for index, lacking in enumerate(wanted & ~self.exact):
+            (found,) = log_densities(self.points[lacking], [self.components[index]])
+            self.values[index, lacking], self.exact[index, lacking] = found, True
+
+
+def fit_mixture(
+    points: Floats, start: Ints, count: int, ridge: float
+) -> tuple[list[Component], Ints]:
+    """The components, from the hard assignment `start`, and each point's likeliest one."""
+    shares: Floats = (start == np.arange(count)[:, None]).astype(np.float64)
+    densities, likelihood = _Densities(points, count, ridge), -np.inf
+    densities.refit(shares, np.arange(count))
+    for _ in range(MAX_EM_STEPS):
+        totals = scipy.special.logsumexp(densities.values, axis=0)
+        updated = np.exp(densities.values - totals)
+        changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
+        shares[changed] = updated[changed]
+        densities.refit(shares, changed)
+        gain, likelihood = totals.mean() - likelihood, totals.mean()
+        if abs(gain) < EM_TOLERANCE:
+            break
+    return list(densities.components.values()), densities.values.argmax(axis=0)
+
+
+def likeliest_component(points: Floats, components: Sequence[Component]) -> Ints:
+    return log_densities(points, components).argmax(axis=0)
+
+
+# Cluster each fold's calibration images, and assign every image.
 
 
 @dataclass(frozen=True)
@@ -80,3 +231,44 @@ def cluster_folds(
 def clusters_table(assigned: Mapping[int, Ints]) -> pd.DataFrame:
     """One row per image and one column per test fold."""
     return pd.DataFrame({str(fold): labels for fold, labels in assigned.items()})
+
+
+# How held-out images spread over the clusters. A full-covariance mixture can collapse on them.
+
+COLLAPSED_SHARE = 0.25
+COLLAPSED_RATIO = 3
+
+
+def occupancy(scored: pd.DataFrame, clusters: Mapping[int, Ints]) -> list[dict[str, Any]]:
+    """Per fold: a collapse is one cluster with over a quarter of the held-out images, and over
+    three times the share of the fullest cluster among the calibration images."""
+    folds = []
+    for fold, calibration, test in splits(scored) if clusters else ():
+        labels = clusters[fold]
+        seen = images_in(scored, calibration, len(labels))
+        unseen = np.bincount(labels[images_in(scored, test, len(labels)) & ~seen])
+        if unseen.any():
+            share = float(unseen.max() / unseen.sum())
+            usual = float(np.bincount(labels[seen]).max() / seen.sum())
+            folds.append(
+                {
+                    "fold": fold,
+                    "occupied": int(np.count_nonzero(unseen)),
+                    "largest_share": share,
+                    "collapsed": share > max(COLLAPSED_SHARE, COLLAPSED_RATIO * usual),
+                }
+            )
+    return folds
+
+
+def collapse_warnings(folds: list[dict[str, Any]]) -> list[str]:
+    collapsed = [fold for fold in folds if fold["collapsed"]]
+    if not collapsed:
+        return []
+    worst = max(collapsed, key=lambda fold: fold["largest_share"])
+    return [
+        f"The clustering collapsed in {len(collapsed)} of {len(folds)} folds. In fold "
+        f"{worst['fold']} the held-out images fell into {worst['occupied']} clusters, "
+        f"{worst['largest_share']:.0%} of them in one. Try fewer clusters or a larger "
+        "`gmm_regularisation`."
+    ]

@@ -1,17 +1,65 @@
-"""A cohort: one mean embedding per calibration person, to measure how crowded a face's region
-is."""
+"""The methods that measure an image against a cohort of people."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.sparse import coo_array, csr_array
 
-from faceparity.arrays import Floats, Ints
-from faceparity.calibration.maps import members_of
-from faceparity.calibration.method import NotApplicable, Pairs
-from faceparity.calibration.whitening import Whitening, sums_by_person
-from faceparity.metrics.similarity import unit_length
+from faceparity.arrays import Bools, Floats, Ints, cosines, dot_products, unit_length
+from faceparity.calibration.maps import (
+    COSINE,
+    Assessment,
+    Bounds,
+    CalibrationMap,
+    beta_features,
+    fit_logistic,
+    members_of,
+    newton,
+    range_of,
+    sigmoid,
+)
+from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+from faceparity.metrics.predictions import Prediction
+
+# Shrink the directions in which one person's images differ most, such as pose and light.
+
+DAMPING = 2
+"""Added to each direction's relative variance, so that weak directions are not blown up."""
+
+
+def sums_by_person(vectors: Floats, person: Ints) -> Floats:
+    """For people numbered from 0, each of whom has an image."""
+    order = np.argsort(person, kind="stable")
+    return np.add.reduceat(vectors[order], np.searchsorted(person[order], range(person.max() + 1)))
+
+
+@dataclass(frozen=True)
+class Whitening:
+    mean: Floats
+    matrix: Floats
+
+    @classmethod
+    def fit(cls, vectors: Floats, identity: Ints) -> Self:
+        unit = unit_length(vectors)
+        _, person, images = np.unique(identity, return_inverse=True, return_counts=True)
+        centres = sums_by_person(unit, person) / images[:, None].astype(unit.dtype)
+        within = unit - centres[person]
+        variances, axes = np.linalg.eigh((within.T @ within).astype(np.float64))
+        if variances.sum() > 0:
+            variances /= variances @ variances / variances.sum()
+        return cls(unit.mean(axis=0), (axes / np.sqrt(variances + DAMPING)).astype(unit.dtype))
+
+    def centred(self, vectors: Floats) -> Floats:
+        return unit_length(vectors) - self.mean
+
+    def __call__(self, vectors: Floats) -> Floats:
+        return unit_length(self.centred(vectors) @ self.matrix)
+
+
+# A cohort: one mean embedding per calibration person, to measure how crowded a face's region
+# is.
 
 MIN_PEOPLE = 50
 IMAGES_AT_ONCE = 1024
@@ -133,3 +181,214 @@ def _top_means(values: Floats, skipped: tuple[Ints, Ints], counts: Ints) -> list
         skips = rank < count
         means.append((totals[row, count - 1 + skips] - skips * left_out) / count)
     return means
+
+
+# Logistic regression on pairs, to which each of their two images adds an offset.
+
+
+def fit_with_offsets(
+    features: Floats,
+    labels: Bools,
+    places: Floats,
+    sides: tuple[Ints, Ints],
+    ridge: float,
+    place_ridge: float,
+) -> tuple[Floats, Floats]:
+    """Logistic regression on pairs' `features`, and on the sum of their two rows of `places`.
+
+    Returns the weights as `fit_logistic` does, and the slopes of the places. The sums are never
+    formed, so time and memory grow with pairs plus images, not with their product with the places.
+    """
+    count, pairs = features.shape
+    targets = labels.astype(np.float64)
+    mean = features.mean(axis=1)
+    design = np.vstack([features - mean[:, None], np.ones(pairs)])
+    images_of = csr_array(
+        (np.ones(2 * pairs), np.stack(sides, axis=1).ravel(), 2 * np.arange(pairs + 1)),
+        shape=(pairs, len(places)),
+    )
+    penalty = np.r_[np.full(count, ridge), 0, np.full(places.shape[1], place_ridge)]
+
+    def assess(weights: Floats) -> Assessment:
+        logits = weights[: count + 1] @ design + images_of @ (places @ weights[count + 1 :])
+        probability, pull = sigmoid(logits), penalty * weights
+        loss = np.logaddexp(0, logits).sum() - targets @ logits + weights @ pull / 2
+        errors, curvature = probability - targets, probability * (1 - probability)
+        gradient = np.r_[design @ errors, (errors @ images_of) @ places]
+        curved = design * curvature
+        across = (curved @ images_of) @ places
+        # Each pair adds its curvature to both of its images, and between them.
+        links = coo_array((curvature, sides), shape=(len(places),) * 2)
+        half = places.T @ (links @ places + (curvature @ images_of)[:, None] / 2 * places)
+        hessian = np.block([[curved @ design.T, across], [across.T, half + half.T]])
+        return loss, gradient + pull, hessian + np.diag(penalty)
+
+    start = fit_logistic(features, targets, ridge)
+    weights = np.r_[start[:-1], start[:-1] @ mean + start[-1], np.zeros(places.shape[1])]
+    weights = newton(assess, weights, assess(weights))
+    slopes = weights[:count]
+    return np.append(slopes, weights[count] - slopes @ mean), weights[count + 1 :]
+
+
+# Adaptive symmetric cohort normalisation, as Linghu et al. (2024) apply it to faces.
+
+TOP = 100
+
+
+def _normalised(cohort: Cohort, pairs: Pairs) -> Floats:
+    cosine = cosines(pairs.images.embeddings, pairs.first, pairs.second)
+    first, second = ((cosine - mean) / sd for mean, sd in cohort.statistics(pairs, [TOP], TOP))
+    return (first + second) / 2
+
+
+@dataclass(frozen=True)
+class AsNorm(Method):
+    """The mean over both images of (s - m) / sd, from each one's 100 highest cohort scores."""
+
+    cohort: Cohort
+    map: CalibrationMap
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        cohort = Cohort.of(pairs)
+        scores = _normalised(cohort, pairs)
+        return cls(cohort, replace(options.maps, bounds=range_of(scores)).fit(scores, labels))
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        scores = _normalised(self.cohort, pairs)
+        return Prediction(scores, self.map(scores))
+
+
+# Cohort calibration, this project's own method. It uses identities, and no group label.
+#
+# One logistic regression sees the cosine of whitened embeddings, how crowded each image's
+# neighbourhood in the cohort is, how far each image lies from the mean face, and where it lies.
+
+TOPS, SPREAD = (5, 30, 200), 100
+MOST_PEOPLE = 2500
+DIRECTIONS = 128
+RIDGE, DIRECTION_RIDGE = 1e-4, 10.0
+DECOY_SHARE, DECOY_TAIL = 0.003, 0.02
+SHORTEST = 1e-6
+"""A floor for the distance from the mean, whose logarithm is taken."""
+
+
+@dataclass(frozen=True)
+class WhitenedCohortCal(Method):
+    cohort: Cohort
+    given_bounds: Bounds | None
+    """The range of the scores, if they are not the embeddings' cosines and so must be kept."""
+    weights: Floats
+    offset: Floats
+    """Its dot product with each whitened embedding is added to the pair's score."""
+    map: CalibrationMap
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        identity, vectors = calibration_people(pairs)
+        cohort = Cohort.of(pairs, Whitening.fit(vectors, identity), MOST_PEOPLE, options.seed)
+        bounds = None if _are_own_cosines(pairs) else options.maps.bounds
+        whitened, score, context = _describe(cohort, bounds, pairs)
+        centres = cohort.centres.astype(np.float64)
+        directions = np.linalg.eigh(centres.T @ centres)[1][:, -DIRECTIONS:]
+
+        # A strong model has almost no genuine pairs near its impostors, which leaves the fit free
+        # to give some faces more false matches there. A few decoys hold it level: impostor pairs
+        # that count as genuine, with high impostor scores that do not depend on their faces.
+        random, impostors = np.random.default_rng(options.seed), np.flatnonzero(~labels)
+        decoys = random.choice(impostors, int(DECOY_SHARE * len(impostors)))
+        decoy_scores = np.quantile(score[impostors], 1 - DECOY_TAIL * random.random(len(decoys)))
+        rows = np.r_[np.arange(len(labels)), decoys]
+        features = _features(np.r_[score, decoy_scores], context[:, rows])
+        weights, slopes = fit_with_offsets(
+            features,
+            np.r_[labels, np.ones(len(decoys), bool)],
+            whitened @ directions,
+            (pairs.first[rows], pairs.second[rows]),
+            RIDGE,
+            DIRECTION_RIDGE,
+        )
+        offset = directions @ slopes
+        scores = _scores(weights, features[:, : len(labels)], whitened @ offset, pairs)
+        maps = replace(options.maps, bounds=range_of(scores))
+        return cls(cohort, bounds, weights, offset, maps.fit(scores, labels))
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        whitened, score, context = _describe(self.cohort, self.given_bounds, pairs)
+        scores = _scores(self.weights, _features(score, context), whitened @ self.offset, pairs)
+        return Prediction(scores, self.map(scores))
+
+
+def depths(cohort: Cohort) -> tuple[list[int], int]:
+    """`TOPS` and `SPREAD`, but no more than a third of the cohort.
+
+    A mean over nearly all of it would show whether one person or two were left out, which is a
+    calibration pair's label.
+    """
+    most = len(cohort.people) // 3
+    return [min(top, most) for top in TOPS], min(SPREAD, most)
+
+
+def _are_own_cosines(pairs: Pairs) -> bool:
+    own = cosines(pairs.images.embeddings, pairs.first, pairs.second)
+    return bool(np.allclose(pairs.score, own, atol=1e-3))
+
+
+def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floats, Floats, Floats]:
+    """The whitened embeddings, each pair's score on the scale of a cosine, and its context."""
+    assert cohort.whitening
+    vectors = pairs.images.embeddings
+    whitened = cohort.whitening(vectors)
+    if bounds is None:
+        score = dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
+    else:
+        score = 2 * (pairs.score.astype(np.float64) - bounds[0]) / (bounds[1] - bounds[0]) - 1
+    remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
+    first, second = remoteness[pairs.first], remoteness[pairs.second]
+    # A member's own entry lies far outside what was fitted on, and could make any pair match.
+    crowding = np.add(*cohort.statistics(pairs, *depths(cohort), recognise=True))
+    return whitened, score, np.vstack([crowding, first + second, np.abs(first - second)])
+
+
+def _features(score: Floats, context: Floats) -> Floats:
+    return np.vstack([beta_features(score, COSINE), context, context * score])
+
+
+def _scores(weights: Floats, features: Floats, offsets: Floats, pairs: Pairs) -> Floats:
+    return weights[:-1] @ features + weights[-1] + (offsets[pairs.first] + offsets[pairs.second])
+
+
+# `cohortcal` as version 1 saved it, with k-means regions and no whitening. It only predicts.
+
+
+@dataclass(frozen=True)
+class Features:
+    cohort: Cohort
+    bounds: Bounds
+    regions: Floats
+    """Their centres, scaled so that a dot product with one is a logit."""
+
+    def of(self, pairs: Pairs) -> Floats:
+        crowding = np.add(*self.cohort.statistics(pairs, TOPS, SPREAD))
+        logits = unit_length(pairs.images.embeddings) @ self.regions.T
+        shares = np.exp(logits - logits.max(axis=1, keepdims=True)).T
+        shares /= shares.sum(axis=0)
+        score = 2 * (pairs.score - self.bounds[0]) / (self.bounds[1] - self.bounds[0]) - 1
+        places = shares[:, pairs.first] + shares[:, pairs.second]
+        return np.vstack(
+            [beta_features(pairs.score, self.bounds), crowding, crowding * score, places]
+        )
+
+
+@dataclass(frozen=True)
+class CohortCal(Method):
+    features: Features
+    weights: Floats
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.features.cohort
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        logits = self.weights[:-1] @ self.features.of(pairs) + self.weights[-1]
+        return Prediction(logits, sigmoid(logits))

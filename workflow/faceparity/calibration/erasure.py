@@ -1,15 +1,18 @@
-"""Take the groups out of embeddings, by LEACE (Belrose et al., 2023)."""
+"""Take the groups out of embeddings, and compare what is left."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
-from faceparity.arrays import Floats, Ints
-from faceparity.calibration.method import NotApplicable
-from faceparity.metrics.similarity import unit_length
+from faceparity.arrays import Bools, Floats, Ints, dot_products, unit_length
+from faceparity.calibration.maps import COSINE, CalibrationMap
+from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+from faceparity.metrics.predictions import Prediction
+
+# Take the groups out of embeddings, by LEACE (Belrose et al., 2023).
 
 SMALLEST_EIGENVALUE = 1e-3
 """As a share of the largest. Whitening would blow up the noise in weaker directions."""
@@ -157,3 +160,32 @@ def _principal(covariance: Floats) -> tuple[Floats, Floats]:
 def _power(covariance: Floats, exponent: float) -> Floats:
     variances, axes = np.linalg.eigh(covariance)
     return (axes * variances.clip(1e-12) ** exponent) @ axes.T
+
+
+# The plain cosine, of embeddings from which the groups have been erased.
+
+
+def _cosines(erasure: Erasure, pairs: Pairs) -> Floats:
+    return dot_products(erasure.transform(pairs.images.embeddings), pairs.first, pairs.second)
+
+
+@dataclass(frozen=True)
+class Erase(Method):
+    erasure: Erasure
+    map: CalibrationMap
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        images, rows = pairs.images, pairs.distinct_images()
+        erasure = Erasure.fit(
+            images.embeddings[rows],
+            [codes[rows] for codes in images.attributes.values()],
+            None if images.identity is None else images.identity[rows],
+            **options.settings,
+        )
+        maps = replace(options.maps, bounds=COSINE)
+        return cls(erasure, maps.fit(_cosines(erasure, pairs), labels))
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        scores = _cosines(self.erasure, pairs)
+        return Prediction(scores, self.map(scores))

@@ -16,30 +16,18 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from faceparity.errors import FaceparityError
-from faceparity.plugins import load_plugin
-from faceparity.store.atomic import atomic
+from faceparity.files import atomic
+from faceparity.runtime import load_plugin
 
 FORMAT_VERSION = 2
 MODULES = {
-    "beta": ("BetaMap",),
-    "other_maps": ("IsotonicMap", "HistogramMap"),
-    "mixture": ("Component",),
-    "cohort": ("Cohort",),
-    "whitening": ("Whitening",),
-    "erasure": ("Erasure", "Matching"),
-    "guard": ("EmbeddingProfile", "ScoreProfile"),
-    "methods.baseline": ("Baseline",),
-    "methods.faircal": ("FairCal",),
-    "methods.fsn": ("Fsn",),
-    "methods.gst": ("Gst",),
-    "methods.oracle": ("Oracle",),
-    "methods.agenda": ("Agenda", "Projection"),
-    "methods.pass_method": ("Pass",),
-    "methods.ftc": ("Ftc", "Comparator"),
-    "methods.asnorm": ("AsNorm",),
-    "methods.cohortcal": ("WhitenedCohortCal",),
-    "methods.cohortcal_v1": ("CohortCal", "Features"),
-    "methods.erase": ("Erase",),
+    "maps": ("BetaMap", "IsotonicMap", "HistogramMap"),
+    "clustering": ("Component",),
+    "cohort": ("Cohort", "Whitening", "AsNorm", "WhitenedCohortCal", "CohortCal", "Features"),
+    "erasure": ("Erasure", "Matching", "Erase"),
+    "inputs": ("EmbeddingProfile", "ScoreProfile"),
+    "methods": ("Baseline", "FairCal", "Fsn", "Gst", "Oracle"),
+    "learned": ("Agenda", "Projection", "Pass", "Ftc", "Comparator"),
 }
 CLASSES = {
     name: f"faceparity.calibration.{module}:{name}"

@@ -8,8 +8,8 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats
 from faceparity.errors import FaceparityError
+from faceparity.metrics.pairs import GROUP, NO_FOLD, attributes_of, pair_groups
 from faceparity.metrics.roc import Roc
-from faceparity.store.columns import GROUP, NO_FOLD, attributes_of, pair_groups
 
 UNUSUAL_SIZE = "not of the usual size"
 EXCLUDED = "identity excluded by the protocol"

@@ -19,8 +19,7 @@ from faceparity.cli.options import (
     Missing,
     Seed,
 )
-from faceparity.cli.process import prepare_process
-from faceparity.progress import NOTICE
+from faceparity.runtime import NOTICE, prepare_process
 
 EXIT_STATUS = {"not judged": 0, "pass": 0, "fail": 1, "undecided": 3}
 

@@ -11,7 +11,7 @@ import typer
 
 from faceparity.cli import deploy_commands
 from faceparity.cli.audit import audit
-from faceparity.config.home import CONFIG, HOME, SNAKEFILE
+from faceparity.config.load import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
 
 ConfigFile = Annotated[Path, typer.Option("--configfile", help="The settings to use.")]

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faceparity.calibration.calibrator import Calibrator
-from faceparity.calibration.held_out import held_out_rates
+from faceparity.calibration.calibrator import Calibrator, held_out_rates
 from faceparity.calibration.selection import check_direction
 from faceparity.cli.deploy_files import Files, Read, read_pairs, read_vectors
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.table_files import is_parquet
+from faceparity.data.dataset import Source
+from faceparity.data.table_files import is_parquet
 from faceparity.errors import FaceparityError
+from faceparity.files import atomic
+from faceparity.metrics.pairs import units_of
 from faceparity.report.audit.words import in_percent, share
-from faceparity.store.atomic import atomic
-from faceparity.store.columns import units_of
-from faceparity.store.spreadsheet import write_csv
+from faceparity.storage import write_csv
 
 HELD_OUT = {
     "people": "people",
@@ -165,7 +164,7 @@ def transform(
 
 
 def export(saved: Path, out: Path) -> None:
-    from faceparity.calibration.export import writing
+    from faceparity.calibration import export as writing
 
     with _running(out, [saved]):
         calibrator = Calibrator.load(saved)

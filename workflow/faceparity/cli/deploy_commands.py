@@ -20,7 +20,7 @@ from faceparity.cli.options import (
     Seed,
     reading_options,
 )
-from faceparity.config.typed_options import columns_from, names_from
+from faceparity.config.load import columns_from, names_from
 from faceparity.errors import FaceparityError
 
 WITH_EVERY_ATTRIBUTE = ("erase", "auto")

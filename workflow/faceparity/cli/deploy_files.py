@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats
-from faceparity.datasets import score_files
-from faceparity.datasets.attributes import with_attributes
-from faceparity.datasets.complete import _refuse_unused_columns
-from faceparity.datasets.dataset import Dataset, Source
-from faceparity.datasets.precomputed import read_precomputed
+from faceparity.data import tables as score_files
+from faceparity.data.attributes import with_attributes
+from faceparity.data.dataset import Dataset, Source
+from faceparity.data.embeddings import read_precomputed
+from faceparity.data.reading import _refuse_unused_columns
 from faceparity.errors import FaceparityError
-from faceparity.store.columns import SIDES, attributes_of
+from faceparity.metrics.pairs import SIDES, attributes_of
 
 MOST_FAILED = 0.2
 
@@ -63,7 +63,7 @@ def read_pairs(files: Files, *, labelled: bool) -> Read:
     source = Source.from_settings(
         {**settings, **files.reading, **files.paths, "embeddings": embeddings}
     )
-    dataset = with_attributes(score_files.read(source), source)
+    dataset = with_attributes(score_files.read_scores(source), source)
     _refuse_unused_columns(dataset, source)
     for message in dataset.warnings:
         warnings.warn(message, stacklevel=1)

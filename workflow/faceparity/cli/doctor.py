@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from faceparity.cli.gpu_check import check_gpu
-from faceparity.config.calibration_study import CalibrationStudy
 from faceparity.config.load import load_config, read_configs
-from faceparity.config.models import Embeddings
-from faceparity.config.project import PAPERS, AnyStudy, Project
-from faceparity.datasets.complete import complete
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.locate import locate
+from faceparity.data.dataset import Source
+from faceparity.data.image_files import locate
+from faceparity.data.reading import complete
 from faceparity.errors import FaceparityError, suggest
-from faceparity.plugins import load_plugin
-from faceparity.store.atomic import sha256
+from faceparity.files import sha256
+from faceparity.jobs.calibration_study import CalibrationStudy
+from faceparity.jobs.models import Embeddings
+from faceparity.jobs.project import PAPERS, AnyStudy, Project
+from faceparity.runtime import load_plugin
 
 Finding = tuple[str, str]
 """`ok`, `note` or `problem`, and what was found."""

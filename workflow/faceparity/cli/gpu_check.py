@@ -12,8 +12,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from faceparity.arrays import Floats
-from faceparity.models.device import choose_device, describe
-from faceparity.models.onnx_model import CUDA, open_session
+from faceparity.faces.devices import choose_device, describe
+from faceparity.faces.embedders import CUDA, open_session
 
 Finding = tuple[str, str]
 """`ok`, `note` or `problem`, and what was found."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from faceparity.config.typed_options import bins_from, columns_from
+from faceparity.config.load import bins_from, columns_from
 
 PairFile = Annotated[Path, typer.Argument(metavar="PAIRS", help="A pair file or score file.")]
 Images = Annotated[

@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from faceparity.config.home import CONFIG, SNAKEFILE
-from faceparity.config.load import load_config, read_configs
-from faceparity.config.project import Project
-from faceparity.config.session import begin
-from faceparity.config.settings import StageSettings
+from faceparity.config.load import CONFIG, SNAKEFILE, load_config, read_configs
 from faceparity.errors import FaceparityError, suggest
-from faceparity.store.atomic import PARTIAL, remove
-from faceparity.store.records import OLD_KEY, read_record, record_path, recorded_results
-from faceparity.store.versions import FOLDER
+from faceparity.files import PARTIAL, remove
+from faceparity.jobs.project import Project
+from faceparity.jobs.records import OLD_KEY, read_record, record_path, recorded_results
+from faceparity.jobs.session import begin
+from faceparity.jobs.settings import StageSettings
+from faceparity.jobs.versions import FOLDER
 
 
 def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run: bool) -> None:

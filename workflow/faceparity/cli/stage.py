@@ -12,14 +12,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
-from faceparity.cli.process import prepare_process
 from faceparity.errors import FaceparityError, refusals_explained
-from faceparity.gpu_driver import has_gpu_driver
-from faceparity.progress import NOTICE
+from faceparity.files import ERROR_FILE, LINKS, remove_partial
+from faceparity.jobs.records import Record, checksums_of, record_path, verify, write_record
+from faceparity.runtime import NOTICE, has_gpu_driver, prepare_process
 from faceparity.stages import CheckedOutput, Output
-from faceparity.store.atomic import remove_partial
-from faceparity.store.files import ERROR_FILE, LINKS
-from faceparity.store.records import Record, checksums_of, record_path, verify, write_record
 
 SHARED_FLAGS = ("settings", "device", "threads", "code")
 NOT_FOR_THE_STAGE = ("fingerprints", "modules")
@@ -104,7 +101,7 @@ def _call(function: Callable[..., str | None], given: argparse.Namespace) -> str
 def _gpus(values: dict[str, Any]) -> AbstractContextManager[object]:
     if values.get("device", "cpu") == "cpu" or not has_gpu_driver():
         return nullcontext()
-    from faceparity.training.gpu_locks import own_gpus
+    from faceparity.faces.devices import own_gpus
 
     return own_gpus(getattr(values.get("settings"), "processes", 1))
 

@@ -1,1 +1,1 @@
-"""The settings, and what follows from them for each job. Imports no numerical library."""
+"""The settings: their schema, their loading, and the names that they may use."""

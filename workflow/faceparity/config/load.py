@@ -10,13 +10,34 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from faceparity.config import dataset_schema, schema
-from faceparity.config.home import CONFIG, STAGES
-from faceparity.config.protocols import PRESETS, Protocol
-from faceparity.config.registry import EMBEDDERS, FORMATS, METHODS, is_plugin, method_entry
-from faceparity.config.schema import Config
-from faceparity.config.training_schema import DebFaceStudy, Decoders, Training
+from faceparity.config import schema
+from faceparity.config import schema as dataset_schema
+from faceparity.config.registry import (
+    EMBEDDERS,
+    FORMATS,
+    METHODS,
+    PRESETS,
+    Protocol,
+    is_plugin,
+    method_entry,
+)
+from faceparity.config.schema import Config, DebFaceStudy, Decoders, Training
 from faceparity.errors import FaceparityError, suggest
+
+# Where the Snakefile and its companions are: in the checkout, or inside the installed package.
+
+_PACKAGE = Path(__file__).parents[1]
+HOME = _PACKAGE / "_workflow" if (_PACKAGE / "_workflow").is_dir() else _PACKAGE.parents[1]
+SNAKEFILE = HOME / "Snakefile"
+PYCAVE_SCRIPT = HOME / "workflow" / "scripts" / "cluster_pycave.py"
+PYCAVE_ENVIRONMENT = HOME / "envs" / "pycave.yaml"
+CAPTIONS = _PACKAGE / "report" / "captions"
+CONFIG = Path("config.yaml")
+STAGES = sorted({path.stem for path in _PACKAGE.glob("stages/[!_]*.py")} - {"publish", "conclude"})
+"""The stages that have a rule of their name."""
+
+
+# Lay a user's settings over the defaults, and check the result.
 
 SECTIONS: dict[str, type[BaseModel]] = {
     "datasets": dataset_schema.Dataset,
@@ -187,3 +208,43 @@ def _check_names(config: Config) -> None:
             study.settings_of("strict")
         except ValidationError as error:
             raise _explained(error, Protocol, f"studies.{name}.overrides.") from error
+
+
+# Options that people type as one piece of text, as the values of their config keys.
+
+
+def names_from(texts: str | Iterable[str]) -> list[str]:
+    parts = ",".join([texts] if isinstance(texts, str) else texts).split(",")
+    return [part.strip() for part in parts if part.strip()]
+
+
+def numbers_from(text: str, option: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise FaceparityError(
+            f"{option} takes numbers with commas between them, not {text!r}."
+        ) from None
+
+
+def _assignments(texts: Iterable[str], option: str, example: str) -> dict[str, str]:
+    """A comma starts the next `name=value` only where one follows, so a value may hold commas."""
+    found: dict[str, str] = {}
+    for text in texts:
+        for part in re.split(r",(?=[^,=]*=)", text):
+            name, _, value = (piece.strip() for piece in part.partition("="))
+            if not (name and value):
+                raise FaceparityError(f"{option} cannot read {part!r}. Write it as {example}.")
+            if name in found:
+                raise FaceparityError(f"{option} names {name} twice.")
+            found[name] = value
+    return found
+
+
+def columns_from(texts: Iterable[str]) -> dict[str, str]:
+    return _assignments(texts, "--columns", "ours=theirs, such as score=Similarity")
+
+
+def bins_from(texts: Iterable[str]) -> dict[str, list[float]]:
+    edges = _assignments(texts, "--bins", "age=30,60")
+    return {name: numbers_from(text, f"--bins {name}") for name, text in edges.items()}

@@ -1,14 +1,138 @@
-"""Every data set format, embedder and method. Each is named, not imported, so that the Snakefile
-loads quickly and only the chosen one's code is in a job's digest."""
+"""Every protocol, data set format, embedder and method, by its stable name."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from faceparity.config import method_settings
-from faceparity.config.protocols import Protocol
-from faceparity.config.section import Section
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, StringConstraints
+
+# What every part of the config has in common.
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{64}$", to_lower=True)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
+    )
+
+
+# The choices on which the two FairCal papers and sound practice differ, and their presets.
+
+Face = Literal["largest", "centre", "confident"]
+
+
+class Protocol(BaseModel):
+    """The defaults are the `strict` preset. docs/protocols.md explains each setting."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    rfw_folds: Literal["blocks", "five"] = "five"
+    drop_unusual_sizes: bool = False
+    drop_rfw_identities: bool = False
+    facenet_margin: int = Field(default=14, ge=0, lt=160)
+    facenet_face: Face = "centre"
+    facenet_pixels: Literal["standardised", "unit"] = "standardised"
+    aligned_face: Face = "centre"
+    arcface_channels: Literal["rgb", "bgr"] = "rgb"
+    normalise_embeddings: bool = True
+    gmm_regularisation: float = Field(default=1e-3, gt=0)
+    baseline_score: Literal["raw", "probability"] = "raw"
+    oracle_mixed_pairs: Literal["global", "zero"] = "global"
+    agenda_bfw_identity: Literal["person", "image"] = "person"
+    fsn_target: Literal["column", "fixed"] = "column"
+    fsn_unreachable: Literal["global", "sentinel"] = "global"
+    ftc_scores_with_dropout: bool = False
+    calibration_groups: Literal["main", "overlapping"] = "main"
+    group_ddof: Literal[0, 1] = 0
+    fold_ddof: Literal[0, 1] = 1
+    thresholds: Literal["calibration", "test"] = "calibration"
+    group_rates: Literal["counted", "interpolated"] = "counted"
+    ties: Literal["averaged", "row_order"] = "averaged"
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        """Only the settings that a stage uses, so that the others stay out of its key."""
+        return {name: getattr(self, name) for name in names}
+
+    def conventions(self) -> dict[str, Any]:
+        """The settings that the metrics use."""
+        return self.pick("calibration_groups", "group_ddof", "thresholds", "group_rates", "ties")
+
+
+_BOTH_PAPERS: dict[str, Any] = {
+    "aligned_face": "confident",
+    "normalise_embeddings": False,
+    "gmm_regularisation": 1e-6,
+    "oracle_mixed_pairs": "zero",
+    "fsn_target": "fixed",
+    "fsn_unreachable": "sentinel",
+    "ftc_scores_with_dropout": True,
+    "thresholds": "test",
+    "group_rates": "interpolated",
+    "ties": "row_order",
+}
+
+PRESETS = {
+    "strict": Protocol(),
+    "original": Protocol(**_BOTH_PAPERS, facenet_pixels="unit", fold_ddof=0),
+    "reproduction": Protocol(
+        **_BOTH_PAPERS,
+        rfw_folds="blocks",
+        drop_unusual_sizes=True,
+        drop_rfw_identities=True,
+        facenet_margin=0,
+        facenet_face="largest",
+        arcface_channels="bgr",
+        baseline_score="probability",
+        agenda_bfw_identity="image",
+        calibration_groups="overlapping",
+        group_ddof=1,
+    ),
+}
+
+
+# What `method_settings` may hold for each method. The defaults are the papers'.
+
+
+class Agenda(Section):
+    episodes: PositiveInt = 100
+    identity_epochs: PositiveInt = 50
+    """Before the first episode."""
+    discriminator_epochs: PositiveInt = 25
+    """For the new discriminators of every tenth episode."""
+    episode_epochs: PositiveInt = 5
+    """For each side, in every episode."""
+
+
+class Pass(Agenda):
+    identity_epochs: PositiveInt = 100
+    discriminator_epochs: PositiveInt = 100
+
+
+class Ftc(Section):
+    epochs: PositiveInt = 50
+
+
+class Erase(Section):
+    match_covariance: bool = False
+    """Also give the groups the same covariance. It hides more, and costs accuracy."""
+
+
+class Free(Section):
+    """A user's own method takes whatever it is given."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+# Every data set format, embedder and method. Each is named, not imported, so that the Snakefile
+# loads quickly and only the chosen one's code is in a job's digest.
 
 
 @dataclass(frozen=True)
@@ -53,10 +177,10 @@ class Method:
 
 
 NUMBERED = r"_\d{4}\.\w+$"
-_NAMED = "faceparity.datasets.named:read_"
+_NAMED = "faceparity.data.training_sets:read_"
 FORMATS = {
     "bfw": Format(
-        "faceparity.datasets.bfw:read",
+        "faceparity.data.benchmarks:read_bfw",
         terms="It is for non-commercial research only, on the terms at "
         "https://github.com/visionjo/facerec-bias-bfw.",
         tables=(("bfw.csv", "bfw*datatable*.csv", "datatable*.csv"),),
@@ -69,7 +193,7 @@ FORMATS = {
         labels=("gender", "race"),
     ),
     "rfw": Format(
-        "faceparity.datasets.rfw:read",
+        "faceparity.data.benchmarks:read_rfw",
         "ask for it at http://www.whdeng.cn/RFW/",
         tables=(("*_pairs.txt", "*_pairs.csv"),),
         image_names=NUMBERED,
@@ -78,7 +202,7 @@ FORMATS = {
         labels=("race",),
     ),
     "lfw": Format(
-        "faceparity.datasets.lfw:read",
+        "faceparity.data.benchmarks:read_lfw",
         tables=(("pairs.txt", "pairs.csv"), ("pairsdev*.txt", "pairsdev*.csv")),
         image_names=NUMBERED,
         images=7_701,
@@ -86,11 +210,11 @@ FORMATS = {
         files=("pairs",),
     ),
     "table": Format(
-        "faceparity.datasets.table:read",
+        "faceparity.data.tables:read_tables",
         tables=(("/images.csv", "/pairs.csv"),),
         files=("images", "pairs"),
     ),
-    "scores": Format("faceparity.datasets.score_files:read", files=("images", "pairs")),
+    "scores": Format("faceparity.data.tables:read_scores", files=("images", "pairs")),
     "folders": Format(_NAMED + "folders", from_names=True, has_pairs=False),
     "bupt": Format(_NAMED + "bupt", labels=("race",), from_names=True, has_pairs=False),
     "fgnet": Format(_NAMED + "fgnet", labels=("age",), from_names=True, has_pairs=False),
@@ -100,69 +224,69 @@ FORMATS = {
     ),
     "cacd-vs": Format(_NAMED + "cacd_vs", from_names=True),
     "recordio": Format(
-        "faceparity.datasets.recordio:read",
+        "faceparity.data.training_sets:read_recordio",
         tables=(("train.rec", "train.idx"),),
         packed=True,
         has_pairs=False,
     ),
     "bin": Format(
-        "faceparity.datasets.insightface_bin:read",
+        "faceparity.data.training_sets:read_bin",
         tables=(("*.bin",),),
         files=("pairs",),
         packed=True,
     ),
     "ijba": Format(
-        "faceparity.datasets.ijb:read_ijba",
+        "faceparity.data.benchmarks:read_ijba",
         tables=(("verify_metadata_*.csv", "verify_comparisons_*.csv"),),
         has_templates=True,
     ),
     "ijbc": Format(
-        "faceparity.datasets.ijb:read_ijbc",
+        "faceparity.data.benchmarks:read_ijbc",
         tables=(("*_face_tid_mid.txt", "*_template_pair_label.txt", "*_name_5pts_score.txt"),),
         has_landmarks=True,
         has_templates=True,
     ),
 }
 
-TORCH_EMBEDDER = "faceparity.models.torch_model:TorchModel"
+TORCH_EMBEDDER = "faceparity.faces.torch_models:TorchModel"
 EMBEDDERS = {
-    "facenet": "faceparity.models.facenet:FaceNet",
-    "onnx": "faceparity.models.onnx_model:OnnxModel",
-    "debface": "faceparity.models.debface:DebFace",
+    "facenet": "faceparity.faces.torch_models:FaceNet",
+    "onnx": "faceparity.faces.embedders:OnnxModel",
+    "debface": "faceparity.debface.networks:DebFace",
 }
 
-_METHODS = "faceparity.calibration.methods."
+_METHODS = "faceparity.calibration."
 METHODS = {
-    "baseline": Method(_METHODS + "baseline:Baseline", "Baseline", protocol=("baseline_score",)),
-    "fsn": Method(_METHODS + "fsn:Fsn", "FSN", "kmeans", ("fsn_target", "fsn_unreachable")),
-    "faircal": Method(_METHODS + "faircal:FairCal", "FairCal", "kmeans"),
-    "faircal-gmm": Method(_METHODS + "faircal:FairCal", "FairCal-GMM", "gmm"),
-    "oracle": Method(_METHODS + "oracle:Oracle", "Oracle", protocol=("oracle_mixed_pairs",)),
+    "baseline": Method(_METHODS + "methods:Baseline", "Baseline", protocol=("baseline_score",)),
+    "fsn": Method(_METHODS + "methods:Fsn", "FSN", "kmeans", ("fsn_target", "fsn_unreachable")),
+    "faircal": Method(_METHODS + "methods:FairCal", "FairCal", "kmeans"),
+    "faircal-gmm": Method(_METHODS + "methods:FairCal", "FairCal-GMM", "gmm"),
+    "oracle": Method(_METHODS + "methods:Oracle", "Oracle", protocol=("oracle_mixed_pairs",)),
     "agenda": Method(
-        _METHODS + "agenda:Agenda",
+        _METHODS + "learned:Agenda",
         "AGENDA",
         protocol=("normalise_embeddings", "agenda_bfw_identity"),
-        settings=method_settings.Agenda,
+        settings=Agenda,
         learned=True,
     ),
-    "gst": Method(_METHODS + "gst:Gst", "GST", protocol=("fsn_target", "fsn_unreachable")),
+    "gst": Method(_METHODS + "methods:Gst", "GST", protocol=("fsn_target", "fsn_unreachable")),
     "ftc": Method(
-        _METHODS + "ftc:Ftc",
+        _METHODS + "learned:Ftc",
         "FTC",
         protocol=("normalise_embeddings", "ftc_scores_with_dropout"),
-        settings=method_settings.Ftc,
+        settings=Ftc,
         learned=True,
     ),
     "pass": Method(
-        _METHODS + "pass_method:Pass",
+        _METHODS + "learned:Pass",
         "PASS",
         protocol=("normalise_embeddings", "agenda_bfw_identity"),
-        settings=method_settings.Pass,
+        settings=Pass,
         learned=True,
     ),
-    "asnorm": Method(_METHODS + "asnorm:AsNorm", "AS-norm"),
-    "cohortcal": Method(_METHODS + "cohortcal:WhitenedCohortCal", "CohortCal", seeded=True),
-    "erase": Method(_METHODS + "erase:Erase", "Erasure", settings=method_settings.Erase),
+    "asnorm": Method(_METHODS + "cohort:AsNorm", "AS-norm"),
+    "cohortcal": Method(_METHODS + "cohort:WhitenedCohortCal", "CohortCal", seeded=True),
+    "erase": Method(_METHODS + "erasure:Erase", "Erasure", settings=Erase),
     "auto": Method(_METHODS + "auto:Auto", "Auto", seeded=True),
 }
 
@@ -174,7 +298,7 @@ def is_plugin(name: str) -> bool:
 def method_entry(name: str) -> Method:
     """A user's own method is given k-means clusters, where there are embeddings, and a seed."""
     if is_plugin(name):
-        return Method(name, name, "kmeans", settings=method_settings.Free, seeded=True)
+        return Method(name, name, "kmeans", settings=Free, seeded=True)
     return METHODS[name]
 
 

@@ -1,24 +1,230 @@
 """What a config may hold."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
     FiniteFloat,
+    NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
     Tag,
+    field_validator,
     model_validator,
 )
 
-from faceparity.config.dataset_schema import Dataset
-from faceparity.config.protocols import PRESETS, Protocol
-from faceparity.config.registry import METHODS
-from faceparity.config.section import Names, Section, Sha256, as_list
-from faceparity.config.training_schema import DebFaceStudy, Training
+from faceparity.config.registry import METHODS, PRESETS, Names, Protocol, Section, Sha256, as_list
+from faceparity.errors import FaceparityError, suggest
+
+Entry = TypeVar("Entry")
+
+# What an entry of the config's `datasets` may hold.
+
+
+class Download(Section):
+    url: Names
+    """One address, or several to try in turn."""
+    sha256: Sha256 | None = None
+    """Without it, the sha256 of what arrives is only recorded."""
+
+
+class Drawn(Section):
+    """Synthetic faces, written in the data set's format."""
+
+    people: PositiveInt
+    """People in all."""
+    images: int = Field(default=4, ge=1)
+    """Images of each person."""
+    shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1, 1)
+    """Relative sizes of the four groups."""
+
+
+class Dataset(Section):
+    format: str
+    """The layout on disk; see docs/data.md."""
+    root: str = "."
+    """The folder that holds it."""
+    images: str | None = None
+    """For `table`, the image table. For `bfw`, the image folder, where there are several."""
+    pairs: str | None = None
+    """The pair file, where the format does not find it by itself."""
+    impostors: str | None = None
+    """A file of impostor pairs. `pairs` then holds the genuine ones."""
+    people: str | None = None
+    """A table of attributes by `identity`."""
+    attributes: Names | None = None
+    """The attributes to report on, the main one first. By default, all that the data has."""
+    columns: dict[str, str] = {}
+    """The header that your tables have for a column, such as `score: Similarity`."""
+    missing: Names = []
+    """Words that stand for an unknown value, such as `NA`."""
+    bins: dict[str, list[FiniteFloat]] = {}
+    """The edges that cut a numeric attribute into bands. An edge is in the band above it."""
+    quality: Names = []
+    """Numeric columns of image quality. A pair has the lower of its two images' values."""
+    clusters: str | None = None
+    """A column of the image table whose values FSN and FairCal use instead of k-means."""
+    rename: dict[str, str] = {}
+    """New names for groups, to merge them or to match another data set."""
+    aligned: bool = False
+    """The images are already five-point aligned faces, so nothing is detected."""
+    downloads: dict[str, Download] = {}
+    """Files to fetch when the root holds no images, by file name."""
+    accept_terms: bool = False
+    """You accept its authors' terms of use, which BFW needs before it is downloaded."""
+    drawn: Drawn | None = None
+    """Draw synthetic faces instead of reading the root."""
+    synthetic: bool = False
+    """Label every result from this data set as synthetic."""
+    shards: PositiveInt | None = None
+    """Jobs per image stage, instead of the top-level setting."""
+
+    @field_validator("bins")
+    @classmethod
+    def _edges_rise(cls, bins: dict[str, list[float]]) -> dict[str, list[float]]:
+        for name, edges in bins.items():
+            if not edges or edges != sorted(set(edges)):
+                raise ValueError(f"give {name} one or more edges, in rising order")
+        return bins
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.synthetic or self.drawn is not None
+
+
+# The settings of trainings, and of the study that regenerates DebFace's results.
+
+ATTRIBUTES = ["gender", "age", "race"]
+Role = Literal[
+    "baseface", "debface", "demoid", "debface_race", "base_gender", "base_age", "base_race"
+]
+Benchmark = Literal["rfw", "lfw", "ijba", "ijbc", "cacd_vs", "fgnet"]
+IMPLIED: dict[str, dict[str, Any]] = {
+    "debface": {"attributes": ATTRIBUTES},
+    "demoid": {"epochs": 5, "learning_rate": 0.01, "rate_drops": []},
+    "paper": {"weight_decay": 0.01, "margin": 0.5},
+}
+
+
+class Training(Section):
+    """The defaults are those of DebFace's official code, with the paper's schedule."""
+
+    objective: Literal["debface", "baseface", "classifier", "demoid"] = "debface"
+    dataset: Names = Field(min_length=1)
+    """The data set to train on, or several, of which those on disk are pooled."""
+    backbone: Literal["debface50", "ir50", "resnet18", "resnet34", "small", "frozen"] = "debface50"
+    base: str | None = None
+    """The model under a `frozen` backbone, or the DebFace training that `demoid` builds on."""
+    attributes: Names = []
+    """For `debface`, by default gender, age and race. A `classifier` has one."""
+    labellers: dict[str, str] = {}
+    """By attribute, the model that labels a data set which lacks it."""
+    dimensions: PositiveInt = 512
+    """The size of each block."""
+    preset: Literal["code", "paper"] = "code"
+    """`paper` makes the default weight decay 0.01 and the default margin 0.5."""
+    epochs: PositiveInt = 30
+    steps: PositiveInt | None = None
+    """The length of the run, instead of `epochs`."""
+    batch_size: int = Field(default=256, ge=2)
+    """Over all processes."""
+    learning_rate: PositiveFloat = 0.1
+    rate_drops: list[PositiveInt] | Literal["cosine"] = [8, 13, 15]
+    """The epochs after which the learning rate is divided by ten."""
+    weight_decay: NonNegativeFloat = 5e-4
+    scale: PositiveFloat = 64
+    margin: NonNegativeFloat = 0.35
+    margin_kind: Literal["cosine", "angular"] = "cosine"
+    adversarial_weight: NonNegativeFloat = 1
+    factorisation_weight: NonNegativeFloat = 1
+    mean_matching: NonNegativeFloat = 0
+    """The weight of this project's extension, which is no part of DebFace. Try 30."""
+    balanced: bool = False
+    """For a `classifier`: as many of each class in every batch."""
+    holdout: float = Field(default=0, ge=0, lt=1)
+    """The share of people to keep out of training. A `classifier` is tested on them, and so is a
+    `debface` study that names the same data set."""
+    test_dataset: str | None = None
+    """For a `classifier`: a data set to test on."""
+    max_lost_share: float = Field(default=0.2, ge=0, le=1)
+    """Its own, so that changing the top-level one retrains nothing."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` mixes in bfloat16 on a GPU that has it."""
+    processes: PositiveInt = 1
+    """How many GPUs to train on, through torchrun."""
+    threads: PositiveInt = 1
+    """CPU threads for the network itself, in each process."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        objective, preset = str(given.get("objective", "debface")), str(given.get("preset"))
+        return IMPLIED.get(objective, {}) | IMPLIED.get(preset, {}) | given
+
+    @property
+    def takes_embeddings(self) -> bool:
+        return self.backbone == "frozen" or self.objective == "demoid"
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        counts = {"debface": range(1, 99), "classifier": [1]}.get(self.objective, [0])
+        if len(self.attributes) not in counts:
+            raise ValueError(
+                "`debface` takes one or more `attributes`, `classifier` one, and the others none"
+            )
+        if self.takes_embeddings != (self.base is not None):
+            raise ValueError(
+                "`base` is needed for a `frozen` backbone and for `demoid`, and only there"
+            )
+        if self.objective != "classifier" and (self.balanced or self.test_dataset):
+            raise ValueError("`balanced` and `test_dataset` are for a `classifier`")
+        if self.batch_size < 2 * self.processes:
+            raise ValueError("`batch_size` must give each process two or more images")
+        return self
+
+
+class Decoders(Section):
+    width: int = Field(default=256, ge=8)
+    steps: NonNegativeInt = 20_000
+    """0 leaves Figure 8 out."""
+    batch_size: int = Field(default=64, ge=2)
+    learning_rate: PositiveFloat = 2e-4
+
+
+class DebFaceStudy(Section):
+    kind: Literal["debface"]
+    attributes: Names = Field(default=ATTRIBUTES, min_length=1, max_length=3)
+    models: dict[Role, str]
+    """The model in each of the paper's roles."""
+    labellers: dict[str, str] = {}
+    """By attribute, the model that labels test sets which lack it."""
+    test: Names = []
+    """The data sets that are pooled into the test set."""
+    estimation: Names = []
+    """Further data sets for Figure 5."""
+    probes: Names | None = None
+    """The data sets whose own labels the probes use. By default, those of `test`."""
+    probe_folds: int = Field(default=1, ge=1, le=5)
+    """How many fifths of the people are tested in turn, each by probes fitted on the rest."""
+    erasure: Names | None = None
+    """The data sets on which BaseFace's erasure, this project's extension, is fitted. By default,
+    those that BaseFace was trained on. `[]` leaves it out."""
+    people_limit: dict[str, PositiveInt] = {}
+    """By data set, the size of a seeded subset of people to use."""
+    benchmarks: dict[Benchmark, str] = {}
+    """The data set for each benchmark."""
+    pooling: Literal["media", "plain"] = "media"
+    """How a template's images are averaged. `plain` is the official code's way."""
+    decoders: Decoders = Decoders()
+
+
+# What a config may hold.
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
 PER_CHANNEL = Field(min_length=3, max_length=3)
@@ -217,3 +423,21 @@ class Config(Section):
     models: dict[Name, Model] = {}
     trainings: dict[Name, Training] = {}
     studies: dict[Name, AnyStudy] = {}
+
+    def dataset(self, name: str) -> Dataset:
+        return _entry("datasets", self.datasets, name)
+
+    def model(self, name: str) -> Model:
+        """Every training is also a model of the same name."""
+        if name not in self.models and name in self.trainings:
+            return Model(kind="debface", training=name)
+        return _entry("models", self.models, name)
+
+    def training(self, name: str) -> Training:
+        return _entry("trainings", self.trainings, name)
+
+
+def _entry(section: str, entries: dict[str, Entry], name: str) -> Entry:
+    if name not in entries:
+        raise FaceparityError(f"The config's {section} have no {name!r}. {suggest(name, entries)}")
+    return entries[name]

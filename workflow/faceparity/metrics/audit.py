@@ -10,14 +10,19 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.metrics.bootstrap import Bootstrap, Grouping, OperatingPoint, Rates
-from faceparity.metrics.fairness import mean_absolute_deviation
-from faceparity.metrics.fairness_intervals import fairness_intervals
-from faceparity.metrics.gains import aad_gain, fnmr_gain
-from faceparity.metrics.intervals import Rate, SharedPeople
+from faceparity.metrics.bootstrap import (
+    Bootstrap,
+    Grouping,
+    OperatingPoint,
+    Rates,
+    aad_gain,
+    fnmr_gain,
+)
+from faceparity.metrics.fairness import fairness_intervals, mean_absolute_deviation
+from faceparity.metrics.pairs import attributes_of, pair_groups, units_of
 from faceparity.metrics.predictions import TARGETS, HeldOut
+from faceparity.metrics.rates import Rate, SharedPeople
 from faceparity.metrics.roc import Roc
-from faceparity.store.columns import attributes_of, pair_groups, units_of
 
 RAW = "baseline"
 SHIPPED = "calibrator"

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats, Ints
+from faceparity.metrics.pairs import attributes_of, pair_groups
 from faceparity.metrics.predictions import HeldOut
 from faceparity.metrics.roc import Roc
-from faceparity.store.columns import attributes_of, pair_groups
 
 DET_POINTS = 120
 SCORE_BINS = 50

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats
-from faceparity.store.tables import read_numbers, read_table
+from faceparity.storage import read_numbers, read_table
 
 TARGETS = (0.001, 0.01)
 POOLED = "all-attributes"

@@ -2,9 +2,8 @@
 
 import pandas as pd
 
-from faceparity.report.metric_names import metric_title
 from faceparity.report.results import KEYS, Results, run_title
-from faceparity.report.table import Row, Table, columns, number, words
+from faceparity.report.tables import Row, Table, columns, metric_title, number, words
 
 TITLES = {"betacal": "betacal", "pycave": "PyCave"}
 

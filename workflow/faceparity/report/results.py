@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from faceparity.arrays import Ints
-from faceparity.metrics.calibration_error import MEASURES
-from faceparity.metrics.evaluate import summarise
+from faceparity.metrics.folds import MEASURES, summarise
 from faceparity.metrics.predictions import POOLED
 from faceparity.metrics.roc import NAN
 

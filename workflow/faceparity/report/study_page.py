@@ -14,18 +14,12 @@ from faceparity.report.audit.verdict import conclusions, joint_verdict, verdict_
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import impostor_mix
 from faceparity.report.faircal import page as faircal_page
-from faceparity.report.faircal.comparison import pair_counts
+from faceparity.report.faircal.page import pair_counts
 from faceparity.report.libraries import libraries_table
-from faceparity.report.page import (
-    bullets,
-    paragraph,
-    render_page,
-    table_block,
-)
-from faceparity.report.provenance import Fact, Provenance
+from faceparity.report.page import Fact, Provenance, bullets, paragraph, render_page, table_block
 from faceparity.report.results import Results, run_title
 from faceparity.report.summary import Summary
-from faceparity.report.table import SYNTHETIC, Table, distinct
+from faceparity.report.tables import SYNTHETIC, Table, distinct
 from faceparity.report.verdicts import verdicts
 
 MOSTLY = 0.6

@@ -4,16 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from faceparity.report.metric_names import ACCURACY, HEADLINES, deviations_of, metric_title
 from faceparity.report.results import Results, Run, coverage_note, run_title
-from faceparity.report.table import (
+from faceparity.report.tables import (
+    ACCURACY,
     BLANK,
+    HEADLINES,
     Cell,
     Column,
     Row,
     Table,
     columns,
+    deviations_of,
     distinct,
+    metric_title,
     number,
     words,
 )

@@ -18,13 +18,13 @@ from faceparity.report.audit.record import as_json
 from faceparity.report.libraries import library_differences
 from faceparity.report.results import KEYS, SETTINGS, Results, Run
 from faceparity.report.verdicts import verdicts
-from faceparity.store.spreadsheet import write_csv
-from faceparity.store.tables import (
+from faceparity.storage import (
     CODED_TEXT,
     FORMAT_VERSION,
     METADATA_KEY,
     read_notes,
     read_table,
+    write_csv,
     write_table,
 )
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from faceparity.report.metric_names import ACCURACY
 from faceparity.report.results import Results, Run
+from faceparity.report.tables import ACCURACY
 
 RIVALS = ("fsn", "agenda")
 MIN_FOLDS = 3

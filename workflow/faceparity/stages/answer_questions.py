@@ -4,10 +4,10 @@ from typing import Any
 
 from faceparity.auditing.quality import detected_qualities
 from faceparity.auditing.questions import answers
+from faceparity.data.embeddings import read_embeddings
+from faceparity.files import atomic_folder
 from faceparity.stages import Output
-from faceparity.store.atomic import atomic_folder
-from faceparity.store.embeddings import read_embeddings
-from faceparity.store.tables import read_notes, read_table, write_table
+from faceparity.storage import read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)

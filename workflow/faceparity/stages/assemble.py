@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from faceparity.datasets.pooling import comparable_names, pool_datasets
+from faceparity.debface.pools import BY_MODEL, comparable_names, pool_datasets
 from faceparity.errors import FaceparityError
 from faceparity.stages import Output
-from faceparity.store.pool import BY_MODEL
-from faceparity.store.tables import read_notes, read_table, write_table
+from faceparity.storage import read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.auditing.fitting import fit_method, given_clusters
-from faceparity.calibration.cross_validation import Comparisons
 from faceparity.calibration.maps import MapFitter
-from faceparity.calibration.method import Options
+from faceparity.calibration.method import Comparisons, Options
+from faceparity.data.embeddings import read_embeddings
 from faceparity.stages import Output
-from faceparity.store.embeddings import read_embeddings
-from faceparity.store.tables import read_notes, read_table, write_table
+from faceparity.storage import read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)

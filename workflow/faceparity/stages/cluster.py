@@ -1,9 +1,9 @@
 from pathlib import Path
 
 from faceparity.calibration.clustering import Clustering, cluster_folds, clusters_table
+from faceparity.data.embeddings import read_embeddings
 from faceparity.stages import Output
-from faceparity.store.embeddings import read_embeddings
-from faceparity.store.tables import read_table, write_table
+from faceparity.storage import read_table, write_table
 
 
 def cluster(

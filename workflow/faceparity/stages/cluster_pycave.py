@@ -6,8 +6,8 @@ from pathlib import Path
 
 from faceparity.calibration.clustering import Clustering
 from faceparity.errors import FaceparityError
+from faceparity.files import atomic
 from faceparity.stages import Output
-from faceparity.store.atomic import atomic
 
 
 def cluster_pycave(*, script: Path, points: Path, settings: Clustering, out: Output) -> None:

@@ -3,15 +3,19 @@ from pathlib import Path
 
 import numpy as np
 
+from faceparity.arrays import unit_length
 from faceparity.auditing.separation import alarm
+from faceparity.debface.measures import (
+    biasness_errors,
+    cohort_measures,
+    effective_rank,
+    impostor_analysis,
+)
+from faceparity.debface.pools import read_pool
 from faceparity.errors import FaceparityError
-from faceparity.metrics.benchmarks import effective_rank
-from faceparity.metrics.cohorts import biasness_errors, cohort_measures, impostor_analysis
-from faceparity.metrics.similarity import unit_length
 from faceparity.stages import Output
 from faceparity.stages.fit_erasure import identity_features
-from faceparity.store.pool import read_pool
-from faceparity.store.tables import read_notes, write_table
+from faceparity.storage import read_notes, write_table
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from faceparity.auditing.comparison import comparison, scores_by_row
 from faceparity.stages import Output
-from faceparity.store.tables import read_table, write_table
+from faceparity.storage import read_table, write_table
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,15 @@ import pandas as pd
 import torch
 
 from faceparity.arrays import Floats
-from faceparity.models.device import Inference, choose_device, describe
-from faceparity.networks.objectives import ReconstructionObjective
+from faceparity.data.image_files import aligned_faces
+from faceparity.data.splits import held_out_people
+from faceparity.debface.losses import ReconstructionObjective
+from faceparity.debface.pools import pool_vectors, read_pool, sets_of_shards
+from faceparity.debface.samples import Samples, Shuffled, packed_faces
+from faceparity.debface.training import Decoder, Schedule, train
+from faceparity.faces.devices import Inference, choose_device, describe
 from faceparity.stages import Output
-from faceparity.store.locations import aligned_faces
-from faceparity.store.pool import pool_vectors, read_pool, sets_of_shards
-from faceparity.store.tables import read_notes, write_table
-from faceparity.training.decoders import Decoder
-from faceparity.training.loop import Schedule, train
-from faceparity.training.orders import Shuffled
-from faceparity.training.samples import Samples, packed_faces
-from faceparity.training.split import held_out_people
+from faceparity.storage import read_notes, write_table
 
 SHOWN = 8
 HELD_OUT = 0.2

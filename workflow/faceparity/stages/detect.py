@@ -7,14 +7,13 @@ from typing import Any
 import pyarrow as pa
 from PIL import Image
 
-from faceparity.faces.detect import Detector
+from faceparity.data.image_files import below, read_locations
+from faceparity.faces.devices import choose_device, describe
 from faceparity.faces.images import Unreadable, load_ahead, shard_of
-from faceparity.models.device import choose_device, describe
-from faceparity.parallel import in_order
-from faceparity.progress import Progress
+from faceparity.faces.mtcnn import Detector
+from faceparity.runtime import Progress, in_order
 from faceparity.stages import Output
-from faceparity.store.locations import below, read_locations
-from faceparity.store.tables import write_table
+from faceparity.storage import write_table
 
 FOUND = pa.schema(
     {

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from faceparity.datasets import fetch
+from faceparity.data import downloads as fetch
 from faceparity.stages import CheckedOutput
 
 

@@ -1,9 +1,8 @@
 from dataclasses import dataclass
 
-from faceparity.datasets.drawn.crowd import Crowd
-from faceparity.datasets.drawn.layouts import LAYOUTS
+from faceparity.data.drawn import LAYOUTS, Crowd
+from faceparity.files import atomic_folder
 from faceparity.stages import Output
-from faceparity.store.atomic import atomic_folder
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.config.registry import embedder_of
-from faceparity.faces.crops import cut_chunks
-from faceparity.models.embedder import embed_chunks
-from faceparity.plugins import load_plugin
+from faceparity.data.embeddings import embeddings_table
+from faceparity.data.image_files import read_locations
+from faceparity.faces.embedders import embed_chunks
+from faceparity.faces.images import cut_chunks
+from faceparity.files import checked_sha256, files_of, sha256
+from faceparity.runtime import load_plugin
 from faceparity.stages import Output
-from faceparity.store.atomic import checked_sha256, sha256
-from faceparity.store.embeddings import embeddings_table
-from faceparity.store.locations import read_locations
-from faceparity.store.onnx_files import files_of
-from faceparity.store.tables import read_notes, write_table
+from faceparity.storage import read_notes, write_table
 
 
 @dataclass(frozen=True)

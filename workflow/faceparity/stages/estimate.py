@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from faceparity.metrics.cohorts import estimation_cells
+from faceparity.debface.measures import estimation_cells
+from faceparity.debface.pools import pool_vectors, predicted_labels, read_pool
 from faceparity.stages import Output
-from faceparity.store.logits import predicted_labels
-from faceparity.store.pool import pool_vectors, read_pool
-from faceparity.store.tables import write_table
+from faceparity.storage import write_table
 
 
 @dataclass(frozen=True)

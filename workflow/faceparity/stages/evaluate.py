@@ -1,11 +1,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from faceparity.metrics.evaluate import Conventions
-from faceparity.metrics.evaluate import evaluate as evaluate_folds
+from faceparity.metrics.folds import Conventions
+from faceparity.metrics.folds import evaluate as evaluate_folds
 from faceparity.metrics.predictions import HeldOut
 from faceparity.stages import Output
-from faceparity.store.tables import read_notes, read_table, write_table
+from faceparity.storage import read_notes, read_table, write_table
 
 
 def evaluate(

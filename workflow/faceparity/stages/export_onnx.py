@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from faceparity.faces.align import TEMPLATE_SIZE
-from faceparity.models.export import to_onnx
-from faceparity.models.weights import load_model
+from faceparity.debface.networks import load_model
+from faceparity.faces.images import TEMPLATE_SIZE
+from faceparity.faces.torch_models import to_onnx
+from faceparity.files import atomic
 from faceparity.stages import CheckedOutput
-from faceparity.store.atomic import atomic
 
 
 def export_onnx(*, weights: Path, out: CheckedOutput) -> None:

@@ -11,10 +11,15 @@ import pyarrow as pa
 from faceparity.arrays import Floats
 from faceparity.calibration.erasure import Erasure
 from faceparity.calibration.method import NotApplicable
-from faceparity.datasets.pooling import comparable_names
+from faceparity.debface.pools import (
+    Shards,
+    comparable_names,
+    people_of,
+    pool_vectors,
+    sets_of_shards,
+)
 from faceparity.stages import Output
-from faceparity.store.pool import Shards, people_of, pool_vectors, sets_of_shards
-from faceparity.store.tables import read_arrow, read_notes, read_table, write_table
+from faceparity.storage import read_arrow, read_notes, read_table, write_table
 
 MAX_IMAGES = 100_000
 """Plenty for a covariance, and few enough to hold in double precision."""

@@ -2,12 +2,11 @@ import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.precomputed import read_precomputed
+from faceparity.data.dataset import Source
+from faceparity.data.embeddings import embeddings_table, read_precomputed
+from faceparity.files import sha256
 from faceparity.stages import Output
-from faceparity.store.atomic import sha256
-from faceparity.store.embeddings import embeddings_table
-from faceparity.store.tables import write_table
+from faceparity.storage import write_table
 
 
 @dataclass(frozen=True)

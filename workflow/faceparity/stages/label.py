@@ -1,12 +1,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from faceparity.datasets.demographics import given_labels
+from faceparity.data.attributes import given_labels
+from faceparity.data.embeddings import read_embeddings
+from faceparity.debface.pools import BY_MODEL, predicted_labels, sets_of_shards
 from faceparity.stages import Output
-from faceparity.store.embeddings import read_embeddings
-from faceparity.store.logits import predicted_labels
-from faceparity.store.pool import BY_MODEL, sets_of_shards
-from faceparity.store.tables import read_table, write_table
+from faceparity.storage import read_table, write_table
 
 
 @dataclass(frozen=True)

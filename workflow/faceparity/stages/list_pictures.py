@@ -3,13 +3,12 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.config.registry import FORMATS
-from faceparity.datasets.dataset import Source
-from faceparity.datasets.locate import locate
-from faceparity.plugins import load_plugin
+from faceparity.data.dataset import Source
+from faceparity.data.image_files import below, locate
+from faceparity.jobs.datasets import note_used_images
+from faceparity.runtime import load_plugin
 from faceparity.stages import Output
-from faceparity.store.locations import below
-from faceparity.store.tables import write_table
-from faceparity.store.used_images import note_used_images
+from faceparity.storage import write_table
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@ from pathlib import Path
 
 from faceparity.auditing.measuring import measure_model
 from faceparity.auditing.shipped import apply_saved
+from faceparity.data.embeddings import read_embeddings
+from faceparity.files import atomic_folder
 from faceparity.metrics.predictions import HeldOut
 from faceparity.stages import Output
-from faceparity.store.atomic import atomic_folder
-from faceparity.store.embeddings import read_embeddings
-from faceparity.store.tables import read_notes, read_table, write_table
+from faceparity.storage import read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from faceparity.faces.align import LandmarkWarp
-from faceparity.faces.crops import cut_chunks
-from faceparity.progress import Progress
+from faceparity.data.image_files import read_locations
+from faceparity.faces.images import LandmarkWarp, cut_chunks
+from faceparity.files import atomic
+from faceparity.runtime import Progress
 from faceparity.stages import Output
-from faceparity.store.atomic import atomic
-from faceparity.store.locations import read_locations
-from faceparity.store.tables import write_table
+from faceparity.storage import write_table
 
 
 def pack(*, faces: Path, root: Path, threads: int, out_table: Output, out_crops: Output) -> None:

@@ -4,20 +4,23 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from faceparity.data.image_files import read_locations
+from faceparity.debface.pools import pool_vectors, read_pool
+from faceparity.files import atomic
 from faceparity.metrics.predictions import HeldOut
-from faceparity.report.debface import charts, heatmaps
-from faceparity.report.faircal import group_curves, montage, sweep, violins
-from faceparity.report.faircal.fold_scores import FoldScores
+from faceparity.report.debface import figures as charts
+from faceparity.report.debface import figures as heatmaps
+from faceparity.report.faircal import figures as group_curves
+from faceparity.report.faircal import figures as montage
+from faceparity.report.faircal import figures as sweep
+from faceparity.report.faircal import figures as violins
+from faceparity.report.faircal.figures import FoldScores
 from faceparity.report.page import picture
 from faceparity.report.style import as_png, notice, save_figure
 from faceparity.report.summary import Summary
-from faceparity.report.table import distinct
-from faceparity.report.titles import read_caption
+from faceparity.report.tables import distinct, read_caption
 from faceparity.stages import Output
-from faceparity.store.atomic import atomic
-from faceparity.store.locations import read_locations
-from faceparity.store.pool import pool_vectors, read_pool
-from faceparity.store.tables import read_notes, read_table
+from faceparity.storage import read_notes, read_table
 
 
 @dataclass(frozen=True)
@@ -84,11 +87,15 @@ def _draw(sources: list[Path], root: Path | None, settings: Settings) -> Figure:
             fitted = map(HeldOut.read, others[: len(names)], others[len(names) :])
             methods = dict(zip(names, fitted, strict=True))
             fold = FoldScores.of(settings.subject, read_table(first), methods, settings.fold)
-            return violins.draw(fold) if settings.kind == "violins" else group_curves.draw(fold)
+            return (
+                violins.draw_violins(fold)
+                if settings.kind == "violins"
+                else group_curves.draw_group_curves(fold)
+            )
         case "montage":
             assert root
             clusters, images, locations = others
-            return montage.draw(
+            return montage.draw_montage(
                 settings.subject,
                 settings.fold,
                 scored=read_table(first),
@@ -97,13 +104,13 @@ def _draw(sources: list[Path], root: Path | None, settings: Settings) -> Figure:
                 locations=read_locations(locations, root),
             )
         case "sweep":
-            return sweep.draw(Summary.load(first).results)
+            return sweep.draw_sweep(Summary.load(first).results)
         case "projection":
-            from faceparity.report.debface import projection  # scikit-learn is slow to import
+            from faceparity.report.debface import figures as projection
 
             pool, shards = read_pool(first, others, names)
             features = {role: pool_vectors(pool, shards[role]) for role in names}
-            return projection.draw(pool, features, attributes, settings.seed)
+            return projection.draw_projection(pool, features, attributes, settings.seed)
         case "labellers":
             counts = (pd.DataFrame(read_notes(history)["classes"]) for history in sources)
             return charts.labellers(dict(zip(names, counts, strict=True)))

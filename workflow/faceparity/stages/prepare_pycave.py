@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from faceparity.arrays import unit_length
 from faceparity.calibration.clustering import calibration_images
-from faceparity.metrics.similarity import unit_length
+from faceparity.data.embeddings import read_embeddings
 from faceparity.stages import Output
-from faceparity.store.embeddings import read_embeddings
-from faceparity.store.tables import read_table, vector_column, write_table
+from faceparity.storage import read_table, vector_column, write_table
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from faceparity.data.splits import folds_of_people
+from faceparity.debface import probes
+from faceparity.debface.pools import read_pool
 from faceparity.stages import Output
 from faceparity.stages.fit_erasure import identity_features
-from faceparity.store.pool import read_pool
-from faceparity.store.tables import write_table
-from faceparity.training import probes
-from faceparity.training.split import folds_of_people
+from faceparity.storage import write_table
 
 
 @dataclass(frozen=True)

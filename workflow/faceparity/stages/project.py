@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from faceparity.models.debface import DebFace
+from faceparity.data.embeddings import embeddings_table
+from faceparity.debface.networks import DebFace
+from faceparity.files import checked_sha256
 from faceparity.stages import Output
-from faceparity.store.atomic import checked_sha256
-from faceparity.store.embeddings import embeddings_table
-from faceparity.store.tables import column_vectors, read_arrow, read_notes, write_table
+from faceparity.storage import column_vectors, read_arrow, read_notes, write_table
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from faceparity.store.atomic import copy
+from faceparity.files import copy
 
 
 def publish(*, sources: list[Path], outdated: list[Path], out_files: list[Path]) -> None:

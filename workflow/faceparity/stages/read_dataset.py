@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from faceparity.datasets.complete import read_complete
-from faceparity.datasets.dataset import Source
+from faceparity.data.dataset import Source
+from faceparity.data.reading import read_complete
+from faceparity.files import UNPACKED_FROM
 from faceparity.stages import Output
-from faceparity.store.files import UNPACKED_FROM
-from faceparity.store.tables import write_table
+from faceparity.storage import write_table
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from faceparity.arrays import unit_length
+from faceparity.data.embeddings import read_embeddings
+from faceparity.debface.measures import COLUMNS, measure
+from faceparity.debface.pools import sets_of_shards
 from faceparity.errors import FaceparityError
-from faceparity.metrics.benchmark_protocols import COLUMNS, measure
-from faceparity.metrics.similarity import unit_length
 from faceparity.stages import Output
 from faceparity.stages.fit_erasure import with_erased
-from faceparity.store.embeddings import read_embeddings
-from faceparity.store.pool import sets_of_shards
-from faceparity.store.tables import read_notes, read_table, write_table
+from faceparity.storage import read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)

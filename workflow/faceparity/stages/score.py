@@ -5,9 +5,9 @@ from typing import Any
 
 from faceparity.auditing.scoring import score_pairs
 from faceparity.calibration.selection import Selection
+from faceparity.data.embeddings import origin_of, read_embeddings
 from faceparity.stages import Output
-from faceparity.store.embeddings import origin_of, read_embeddings
-from faceparity.store.tables import read_notes, read_table, write_table
+from faceparity.storage import read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)

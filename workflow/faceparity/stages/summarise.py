@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from faceparity.files import atomic_folder
 from faceparity.report.summary import (
     Evaluated,
     Measured,
@@ -10,8 +11,7 @@ from faceparity.report.summary import (
     open_predictions,
 )
 from faceparity.stages import CheckedOutput
-from faceparity.store.atomic import atomic_folder
-from faceparity.store.tables import read_batches, read_notes, read_table
+from faceparity.storage import read_batches, read_notes, read_table
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,15 @@ from typing import Any
 
 import pandas as pd
 
+from faceparity.files import atomic_folder
 from faceparity.report.debface import tables as debface_tables
 from faceparity.report.debface.findings import EMPTY, Findings, Trained
 from faceparity.report.faircal import tables as faircal_tables
-from faceparity.report.faircal.attribution import as_shown
-from faceparity.report.render import as_frame, as_latex, as_markdown, write_formats
+from faceparity.report.faircal.tables import as_shown
 from faceparity.report.summary import Summary
-from faceparity.report.table import Table
+from faceparity.report.tables import Table, as_frame, as_latex, as_markdown, write_formats
 from faceparity.stages import CheckedOutput
-from faceparity.store.atomic import atomic_folder
-from faceparity.store.spreadsheet import write_csv
-from faceparity.store.tables import read_notes, read_settings, read_table
+from faceparity.storage import read_notes, read_settings, read_table, write_csv
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import numpy as np
 
+from faceparity.data.image_files import below, read_locations
 from faceparity.faces.images import shard_of
 from faceparity.stages import Output
-from faceparity.store.locations import below, read_locations
-from faceparity.store.tables import write_table
+from faceparity.storage import write_table
 
 
 @dataclass(frozen=True)

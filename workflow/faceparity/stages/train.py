@@ -8,22 +8,21 @@ import pandas as pd
 import torch
 
 from faceparity.arrays import Bools
+from faceparity.data.image_files import aligned_faces
+from faceparity.data.splits import held_out_people
+from faceparity.debface.networks import save_model
+from faceparity.debface.pools import BY_MODEL, people_of, sets_of_shards
+from faceparity.debface.samples import Inputs, mapped_vectors, packed_faces
+from faceparity.debface.training import Schedule, class_report, make_recipe, subset
+from faceparity.debface.training import train as run_loop
 from faceparity.errors import FaceparityError
-from faceparity.models.device import describe
-from faceparity.models.weights import save_model
-from faceparity.progress import NOTICE
+from faceparity.faces import devices as processes
+from faceparity.faces.devices import describe
+from faceparity.files import link
+from faceparity.jobs.versions import TRAIN_AGAIN, Version
+from faceparity.runtime import NOTICE
 from faceparity.stages import Output
-from faceparity.store.atomic import link
-from faceparity.store.locations import aligned_faces
-from faceparity.store.pool import BY_MODEL, people_of, sets_of_shards
-from faceparity.store.tables import read_table, write_table
-from faceparity.store.versions import TRAIN_AGAIN, Version
-from faceparity.training import processes
-from faceparity.training.loop import Schedule
-from faceparity.training.loop import train as run_loop
-from faceparity.training.recipes import class_report, make_recipe, subset
-from faceparity.training.samples import Inputs, mapped_vectors, packed_faces
-from faceparity.training.split import held_out_people
+from faceparity.storage import read_table, write_table
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,9 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from faceparity.datasets.archives import unpack_all
+from faceparity.data.downloads import unpack_all
+from faceparity.files import UNPACKED_FROM, atomic_folder, sha256
 from faceparity.stages import Output
-from faceparity.store.atomic import atomic_folder, sha256
-from faceparity.store.files import UNPACKED_FROM
 
 
 @dataclass(frozen=True)

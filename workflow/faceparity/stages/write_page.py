@@ -5,17 +5,17 @@ from typing import Any
 
 from markupsafe import Markup
 
-from faceparity.config.code import stage_digest
+from faceparity.files import atomic
+from faceparity.jobs.code import stage_digest
+from faceparity.jobs.records import Record, records_behind
 from faceparity.report import study_page
 from faceparity.report.audit.checks import outcome_of_study
 from faceparity.report.debface import page as debface_page
-from faceparity.report.provenance import Fact, Provenance
+from faceparity.report.page import Fact, Provenance
 from faceparity.report.summary import Summary
 from faceparity.stages import Output
 from faceparity.stages.tabulate import StudyFiles, paper_tables, read_findings
-from faceparity.store.atomic import atomic
-from faceparity.store.records import Record, records_behind
-from faceparity.store.tables import read_notes
+from faceparity.storage import read_notes
 
 
 @dataclass(frozen=True)

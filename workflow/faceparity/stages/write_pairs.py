@@ -1,9 +1,8 @@
 from pathlib import Path
 
+from faceparity.metrics.pairs import NO_FOLD, SIDES, attributes_of
 from faceparity.stages import Output
-from faceparity.store.columns import NO_FOLD, SIDES, attributes_of
-from faceparity.store.spreadsheet import write_csv
-from faceparity.store.tables import read_table
+from faceparity.storage import read_table, write_csv
 
 
 def write_pairs(*, images: Path, pairs: Path, out: Output) -> None:

@@ -6,7 +6,7 @@ from faceparity.metrics.audit import RAW
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import share
 from faceparity.report.results import Results, run_title
-from faceparity.report.table import distinct
+from faceparity.report.tables import distinct
 
 
 def alarms_of(results: Results) -> list[str]:

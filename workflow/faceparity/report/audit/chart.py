@@ -13,7 +13,7 @@ from markupsafe import Markup
 from faceparity.report.audit.decision import RATE_LIMITS, Decision
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import PAIRS, WRONGLY, at_point, how_often, one_in, share
-from faceparity.report.render import TEMPLATES
+from faceparity.report.tables import TEMPLATES
 
 ASSETS = ["../templates/chart.html"]
 MOST_TICKS = 4

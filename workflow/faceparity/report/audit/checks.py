@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.metrics.audit import FEWEST_PEOPLE
-from faceparity.metrics.intervals import Rate
-from faceparity.metrics.release import Check, Outcome, check, outcome_of, overall
+from faceparity.metrics.rates import Check, Outcome, Rate, check, outcome_of, overall
 from faceparity.metrics.roc import NAN
 from faceparity.report.audit.view import Audit
 

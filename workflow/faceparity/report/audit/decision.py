@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from faceparity.metrics.audit import FEWEST_PEOPLE
-from faceparity.metrics.intervals import TAIL
-from faceparity.metrics.release import Outcome, overall
+from faceparity.metrics.rates import TAIL, Outcome, overall
 from faceparity.report.audit.checks import Judged, checks_of, with_as_much_data
 from faceparity.report.audit.verdict import not_judged, verdict_line
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import WRONGLY, how_often, listing, one_in, share, times
-from faceparity.report.table import distinct
+from faceparity.report.tables import distinct
 
 ADVICE = {
     "pass": "It is within the limits that were set.",

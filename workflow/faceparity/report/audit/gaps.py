@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from faceparity.metrics.audit import FEWEST_PEOPLE
-from faceparity.metrics.intervals import Rate
-from faceparity.metrics.release import ratio, ratio_interval
+from faceparity.metrics.rates import Rate, ratio, ratio_interval
 from faceparity.report.audit.view import Audit, Without
 from faceparity.report.audit.words import ERRORS, counted, times
 

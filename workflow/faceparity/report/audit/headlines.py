@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from faceparity.metrics.audit import FEWEST_PEOPLE
-from faceparity.metrics.release import ratio_interval
+from faceparity.metrics.rates import ratio_interval
 from faceparity.report.audit.gaps import Gap, gap_of
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import ERRORS, PAIRS, WRONGLY, how_often, listing

@@ -16,7 +16,7 @@ from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import NARROW, PAIRS, WRONGLY, how_often
 from faceparity.report.page import bullets, link, paragraph, section_anchor, subheading, table_block
 from faceparity.report.results import Results, run_title
-from faceparity.report.table import Cell, Mark, Row, Table, columns, distinct
+from faceparity.report.tables import Cell, Mark, Row, Table, columns, distinct
 
 REMEDY = "Would a method help?"
 WARNINGS = "Warnings"

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from faceparity.config.registry import method_entry
 from faceparity.metrics.audit import FEWEST_PEOPLE, RAW, recorded_rate
-from faceparity.metrics.intervals import Rate
-from faceparity.metrics.release import ratio_interval
+from faceparity.metrics.rates import Rate, ratio_interval
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import WRONGLY, at_point, how_often, listing, share
 from faceparity.report.results import Results, run_title
-from faceparity.report.table import BLANK, Cell, Column, Mark, Row, Table, columns, distinct
+from faceparity.report.tables import BLANK, Cell, Column, Mark, Row, Table, columns, distinct
 
 AUTO = "auto"
 NEED_GROUPS = ("oracle", "gst")

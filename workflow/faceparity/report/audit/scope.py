@@ -8,7 +8,7 @@ from faceparity.report.audit.gaps import too_small
 from faceparity.report.audit.remedies import Recommendation
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import PAIRS, at_point, listing, share
-from faceparity.report.table import distinct
+from faceparity.report.tables import distinct
 
 GROUPS_NAMED = 12
 

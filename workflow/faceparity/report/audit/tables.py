@@ -10,7 +10,7 @@ from faceparity.metrics.fairness import MEASURES
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import in_percent
 from faceparity.report.results import run_title
-from faceparity.report.table import BLANK, Cell, Column, Row, Table, columns, number, words
+from faceparity.report.tables import BLANK, Cell, Column, Row, Table, columns, number, words
 
 MEASURE_TITLES = dict(zip(MEASURES, ("FDR", "Inequity", "GARBE", "WERM", "SER"), strict=True))
 SUSPECTS_SHOWN = 10

@@ -15,7 +15,7 @@ from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import NARROW, how_often, listing
 from faceparity.report.results import Results, run_title
 from faceparity.report.summary import Summary
-from faceparity.report.table import distinct
+from faceparity.report.tables import distinct
 
 ROWS, COLUMNS = 23, 100
 """A screen, less the line that names the page."""

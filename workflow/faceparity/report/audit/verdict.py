@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from faceparity.metrics.audit import FEWEST_PEOPLE
-from faceparity.metrics.release import overall
+from faceparity.metrics.rates import overall
 from faceparity.report.audit.checks import GAPS, Judged, checks_of, outcome_of_study
 from faceparity.report.audit.gaps import gap_sentences
 from faceparity.report.audit.view import Audit

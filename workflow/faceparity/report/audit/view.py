@@ -16,9 +16,9 @@ from faceparity.metrics.audit import (
     Record,
     recorded_rate,
 )
-from faceparity.metrics.intervals import Rate
-from faceparity.report.metric_names import percent
+from faceparity.metrics.rates import Rate
 from faceparity.report.results import Results, Run
+from faceparity.report.tables import percent
 
 MEASURES = ("groups", "fairness", "gains", "curves", "suspects", "without")
 ANSWERS = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from faceparity.metrics.intervals import Rate
+from faceparity.metrics.rates import Rate
 from faceparity.report.audit.view import Audit
 
 ERRORS = {"fmr": "false matches", "fnmr": "false non-matches"}

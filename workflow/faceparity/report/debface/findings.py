@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from faceparity.metrics.benchmarks import biasness
+from faceparity.debface.measures import biasness
 from faceparity.metrics.roc import NAN
-from faceparity.report.table import distinct
+from faceparity.report.tables import distinct
 
 ASSETS = ["../published/debface.yaml"]
 TITLES = {

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from faceparity.metrics.audit import FEWEST_PEOPLE, recorded_rate
 from faceparity.report.audit.words import in_percent, share
-from faceparity.report.table import BLANK, Cell, Column, Table
+from faceparity.report.tables import BLANK, Cell, Column, Table
 
 SMALL = f"† Under {FEWEST_PEOPLE} people, which is too few to tell by."
 IN_PERCENT = "Rates are in percent, with 95% intervals."

@@ -8,7 +8,7 @@ import pandas as pd
 from faceparity.report.audit.questions.answer import SMALL, Answer, Record, by_group, is_small
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import in_percent, listing, share
-from faceparity.report.table import BLANK, Cell, Column, Row, Table
+from faceparity.report.tables import BLANK, Cell, Column, Row, Table
 
 HEADING = "Which model is better?"
 POINT = "fmr@0.001"

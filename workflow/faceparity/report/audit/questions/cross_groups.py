@@ -8,7 +8,7 @@ from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.report.audit.questions.answer import IN_PERCENT, SMALL, Answer, ranged, rate_cell
 from faceparity.report.audit.view import Audit
 from faceparity.report.page import picture
-from faceparity.report.table import Cell, Row, Table, columns
+from faceparity.report.tables import Cell, Row, Table, columns
 
 HEADING = "Who is mistaken for whom?"
 MOST_GROUPS_DRAWN = 12

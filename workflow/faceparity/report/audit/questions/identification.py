@@ -7,7 +7,7 @@ import pandas as pd
 from faceparity.metrics.audit import FEWEST_PEOPLE
 from faceparity.report.audit.questions.answer import IN_PERCENT, SMALL, Answer, ranged, rate_cell
 from faceparity.report.audit.view import Audit
-from faceparity.report.table import Cell, Column, Row, Table, columns
+from faceparity.report.tables import Cell, Column, Row, Table, columns
 
 HEADING = "And when it searches a gallery?"
 

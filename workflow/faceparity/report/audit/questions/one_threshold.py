@@ -15,7 +15,7 @@ from faceparity.report.audit.questions.answer import (
 )
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import listing, share
-from faceparity.report.table import Row, Table
+from faceparity.report.tables import Row, Table
 
 HEADING = "Which one threshold suits every group?"
 EVERYONE = ("", "all")

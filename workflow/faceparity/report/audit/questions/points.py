@@ -12,8 +12,7 @@ from faceparity.report.audit.questions.answer import (
 )
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import share
-from faceparity.report.metric_names import percent
-from faceparity.report.table import Cell, Row, Table, columns
+from faceparity.report.tables import Cell, Row, Table, columns, percent
 
 HEADING = "What happens at other operating points?"
 ENOUGH_FALSE_MATCHES = 10

@@ -6,8 +6,7 @@ import pandas as pd
 
 from faceparity.auditing.quality import UNKNOWN_BAND
 from faceparity.metrics.audit import recorded_rate
-from faceparity.metrics.intervals import Rate
-from faceparity.metrics.release import ratio, ratio_interval
+from faceparity.metrics.rates import Rate, ratio, ratio_interval
 from faceparity.report.audit.questions.answer import (
     IN_PERCENT,
     SMALL,
@@ -20,7 +19,7 @@ from faceparity.report.audit.questions.answer import (
 )
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import share, times
-from faceparity.report.table import Row, Table
+from faceparity.report.tables import Row, Table
 
 HEADING = "Is it the group, or the pictures?"
 

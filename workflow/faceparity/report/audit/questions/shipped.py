@@ -12,8 +12,7 @@ from faceparity.report.audit.questions.answer import (
 )
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import share
-from faceparity.report.metric_names import percent
-from faceparity.report.table import Row, Table
+from faceparity.report.tables import Row, Table, percent
 
 HEADING = "Does the shipped fix still hold?"
 

@@ -1,0 +1,287 @@
+"""What a calibration study's settings ask for: its runs, and the fits of each.
+
+An audit and the workflow's jobs both work from a `Plan`. Making one reads no file.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from faceparity.config.load import defaults
+from faceparity.config.registry import FORMATS, PRESETS, Protocol, method_entry
+from faceparity.config.schema import Config, Study
+
+USUAL_FMR_LIMIT = 0.001
+PAPER_CLUSTERS = 100
+FAIRCALS = ("faircal", "faircal-gmm")
+SWEPT_MODELS = 2
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Where a run's scores come from, and which pairs its protocol keeps."""
+
+    max_lost_share: float
+    column: str | None = None
+    """Of the pair file. Without one, a score is the cosine of two embeddings."""
+    distance: bool = False
+    usual_size: tuple[int, int] | None = None
+    drop_rfw_identities: bool = False
+    rfw_folds: Literal["blocks", "five"] = "five"
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """How each fold's calibration images are clustered."""
+
+    algorithm: Literal["kmeans", "gmm"]
+    clusters: int | Literal["auto"]
+    seed: int
+    normalise_embeddings: bool
+    gmm_regularisation: float = 1e-3
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """All that decides a method's predictions, beside the pairs and their clusters."""
+
+    method: str
+    calibrator: str = "beta"
+    protocol: dict[str, Any] = field(default_factory=dict)
+    """The protocol's settings that the method's registry entry names."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One method on one run, with one K, seed and library."""
+
+    fitting: Fitting
+    clusters: int | Literal["auto"]
+    seed: int
+    library: str = ""
+    """The paper's library that stands in for a default: `betacal` or `pycave`."""
+    main: bool = True
+    """Whether it has the study's own K and seed, under its first protocol."""
+    clustering: Clustering | None = None
+    pycave: bool = False
+    given_clusters: bool = False
+    """Whether the image table's clusters stand in for k-means."""
+
+    @property
+    def method(self) -> str:
+        return self.fitting.method
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The protocol's choices that FairCal's metrics depend on."""
+
+    calibration_groups: Literal["main", "overlapping"]
+    group_ddof: int
+    thresholds: Literal["calibration", "test"]
+    group_rates: Literal["counted", "interpolated"]
+    ties: Literal["averaged", "row_order"]
+    ece_bins: int
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """What is asked of each model, beside FairCal's metrics."""
+
+    compare_with: list[str]
+    threshold: float | None
+    fmr: list[float]
+    fmr_limit: float
+    """The FMR that the one threshold for all groups must keep to."""
+    gallery: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """One model on one data set, under one protocol."""
+
+    dataset: str
+    model: str
+    protocol: str
+    model_title: str
+    kind: str
+    format: str
+    synthetic: bool
+    available: bool
+    """Whether the data set is there."""
+    has_embeddings: bool
+    scoring: Scoring
+    conventions: Conventions
+    fits: list[Fit]
+    paper_model: str
+    """The model in FairCal's paper that it is, or stands in for."""
+    official_sha256: str | None
+    departures: list[str]
+    """How its settings differ from the paper's."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A calibration study: its settings, and the runs that follow from them."""
+
+    name: str
+    settings: Study
+    seed: int
+    runs: list[Run]
+    """Under the first protocol, with those whose data set is absent."""
+    further_runs: list[Run]
+    """The available runs under the other protocols, which get FairCal's metrics alone."""
+    lacks_pycave: bool = False
+    """Whether the comparison with PyCave is wanted, and has no conda to run in."""
+
+    @property
+    def available_runs(self) -> list[Run]:
+        return [run for run in self.runs if run.available]
+
+    @property
+    def measuring(self) -> Measuring:
+        study = self.settings
+        limit = study.limits.get("max_fmr", USUAL_FMR_LIMIT)
+        return Measuring(
+            study.compare_with, study.threshold, study.fmr, limit, study.gallery, self.seed
+        )
+
+
+def plan_study(
+    name: str, config: Config, absent: Collection[str] = (), *, has_conda: bool = False
+) -> Plan:
+    """The plan of one of the config's studies, whose `absent` data sets cannot be had."""
+    study = config.studies[name]
+    assert isinstance(study, Study)
+    listed = [(dataset, model) for dataset, models in study.runs.items() for model in models]
+    on_bfw = [run for run in listed if config.datasets[run[0]].format == "bfw"]
+    swept = (on_bfw or listed)[:SWEPT_MODELS]
+
+    runs, further_runs = [], []
+    for dataset, model in listed:
+        for protocol in study.protocol:
+            planner = _RunPlanner(config, study, dataset, model, protocol)
+            fits = [planner.fit(method) for method in study.methods]
+            if protocol == study.protocol[0]:
+                fits += planner.further_fits((dataset, model) in swept, has_conda)
+                runs.append(planner.run(fits, dataset not in absent))
+            elif dataset not in absent:
+                further_runs.append(planner.run(fits, True))
+    wants_pycave = "pycave" in study.libraries and study.clustering == "builtin"
+    lacks_pycave = study.kind == "faircal" and wants_pycave and not has_conda
+    return Plan(name, study, config.seed, runs, further_runs, lacks_pycave)
+
+
+def fitting_of(
+    method: str, protocol: Protocol, settings: dict[str, Any], seed: int, calibrator: str = "beta"
+) -> Fitting:
+    """With only what the method uses, so that nothing else makes it run again."""
+    entry = method_entry(method)
+    return Fitting(
+        method,
+        calibrator,
+        protocol.pick(*entry.protocol),
+        entry.settings(**settings).model_dump(),
+        seed if entry.learned or entry.seeded else 0,
+    )
+
+
+class _RunPlanner:
+    def __init__(self, config: Config, study: Study, dataset: str, model: str, protocol: str):
+        self.config, self.study = config, study
+        self.dataset_name, self.dataset = dataset, config.dataset(dataset)
+        self.model_name, self.model = model, config.model(model)
+        self.protocol_name, self.protocol = protocol, study.settings_of(protocol)
+        self.format = FORMATS[self.dataset.format]
+        self.has_embeddings = self.model.kind != "scores" or bool(self.model.embeddings)
+
+    def run(self, fits: list[Fit], available: bool) -> Run:
+        paper_model = self.study.stands_for.get(self.model_name, self.model_name)
+        ece_bins = self.study.ece_bins or self.format.ece_bins
+        return Run(
+            dataset=self.dataset_name,
+            model=self.model_name,
+            protocol=self.protocol_name,
+            model_title=self.model.title or self.model_name,
+            kind=self.model.kind,
+            format=self.dataset.format,
+            synthetic=self.dataset.is_synthetic,
+            available=available,
+            has_embeddings=self.has_embeddings,
+            scoring=self._scoring(),
+            conventions=Conventions(**self.protocol.conventions(), ece_bins=ece_bins),
+            fits=fits,
+            paper_model=paper_model,
+            official_sha256=defaults()["models"].get(paper_model, {}).get("sha256"),
+            departures=self._departures(),
+        )
+
+    def fit(self, method: str, clusters: int = 0, seed_step: int = 0, library: str = "") -> Fit:
+        """By default with the study's own K and seed."""
+        study, protocol, algorithm = self.study, self.protocol, method_entry(method).clustering
+        count, seed = clusters or study.clusters, self.config.seed + seed_step
+        if self.dataset.format != "bfw":
+            protocol = protocol.model_copy(update={"agenda_bfw_identity": "person"})
+        calibrator = "betacal" if library == "betacal" else study.calibrator
+        settings = study.method_settings.get(method, {})
+
+        given_clusters = algorithm == "kmeans" and self.dataset.clusters is not None
+        clustering = None
+        if algorithm and self.has_embeddings and not given_clusters:
+            ridge = protocol.pick("gmm_regularisation") if algorithm == "gmm" else {}
+            clustering = Clustering(algorithm, count, seed, protocol.normalise_embeddings, **ridge)
+        is_varied = bool(clusters or seed_step or library)
+        return Fit(
+            fitting_of(method, protocol, settings, seed, calibrator),
+            count,
+            seed,
+            library,
+            main=self.protocol_name == study.protocol[0] and not is_varied,
+            clustering=clustering,
+            pycave=clustering is not None and "pycave" in (library, study.clustering),
+            given_clusters=given_clusters,
+        )
+
+    def further_fits(self, is_swept: bool, has_conda: bool) -> list[Fit]:
+        """Those with other seeds and, for the paper's study, other K and other libraries."""
+        study = self.study
+        seeded = [m for m in study.methods if method_entry(m).clustering or m == "cohortcal"]
+        fits = [self.fit(m, seed_step=step) for step in range(1, study.seeds) for m in seeded]
+        faircals = [m for m in FAIRCALS if m in study.methods and study.kind == "faircal"]
+        sweep = [k for k in dict.fromkeys(study.sweep) if is_swept and k != study.clusters]
+        fits += [self.fit(method, clusters) for method in faircals for clusters in sweep]
+        for method in faircals:
+            if "betacal" in study.libraries and study.calibrator == "beta":
+                fits.append(self.fit(method, library="betacal"))
+            usual = self.fit(method)
+            if "pycave" in study.libraries and has_conda and usual.clustering and not usual.pycave:
+                fits.append(self.fit(method, library="pycave"))
+        return fits
+
+    def _scoring(self) -> Scoring:
+        choices: dict[str, Any] = {}
+        if self.model.kind == "scores":
+            choices = {"column": self.model.column, "distance": self.model.distance}
+        is_real_facenet = self.model.kind == "facenet" and not self.dataset.drawn
+        if self.protocol.drop_unusual_sizes and is_real_facenet:
+            choices["usual_size"] = self.format.usual_size
+        if self.dataset.format == "rfw":
+            choices |= self.protocol.pick("drop_rfw_identities", "rfw_folds")
+        return Scoring(self.config.max_lost_share, **choices)
+
+    def _departures(self) -> list[str]:
+        study, model = self.study, self.model
+        departures = {
+            "the protocol is overridden": self.protocol != PRESETS[self.protocol_name],
+            "K is not 100": study.clusters != PAPER_CLUSTERS,
+            "the ECE bins differ": study.ece_bins not in (None, self.format.ece_bins),
+            "the calibrator is not beta": study.calibrator not in ("beta", "betacal"),
+            "a method's settings differ": any(study.method_settings.values()),
+            "the attributes differ": self.dataset.attributes is not None,
+            "the model's input differs": (model.channels, model.mean, model.std) != (None, 0, 1),
+            "the model runs in bfloat16": model.precision != "float32",
+        }
+        return [departure for departure, applies in departures.items() if applies]

@@ -1,0 +1,1 @@
+"""Data sets: their tables, embeddings, image files, splits and downloads."""

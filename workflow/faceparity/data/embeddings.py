@@ -1,0 +1,325 @@
+"""Embeddings: a user's files of them, and the cache's tables."""
+
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from faceparity.arrays import Floats
+from faceparity.data import table_files
+from faceparity.data.dataset import Source
+from faceparity.data.table_files import (
+    EMBEDDINGS,
+    IMAGES,
+    in_our_names,
+    limit_rows,
+    limit_unpacked,
+    open_table,
+)
+from faceparity.data.user_tables import UserTable
+from faceparity.errors import FaceparityError
+from faceparity.storage import column_vectors, read_arrow, read_notes, vector_column
+
+# Embedding tables: one row per image, with a vector or the reason there is none.
+
+NO_EMBEDDING = "not in the embeddings table"
+
+
+def embeddings_table(about: pd.DataFrame, vectors: Floats) -> pa.Table:
+    """`about` has `image`, `problem` ("" for none), and `width` and `height` (0 if unknown)."""
+    table = pa.Table.from_pandas(
+        about[["image", "problem", "width", "height"]].astype({"image": str, "problem": str}),
+        preserve_index=False,
+    )
+    return table.append_column("embedding", vector_column(vectors.astype(np.float32, copy=False)))
+
+
+def read_embeddings(shards: Sequence[Path], images: pd.Series) -> tuple[pd.DataFrame, Floats]:
+    return in_image_order(map(read_arrow, shards), images)
+
+
+def in_image_order(shards: Iterable[pa.Table], images: pd.Series) -> tuple[pd.DataFrame, Floats]:
+    """The shards' rows in the order of `images`. An image with a problem has a zero vector."""
+    index = pd.Index(images)
+    about = pd.DataFrame({"problem": NO_EMBEDDING, "width": 0, "height": 0}, range(len(index)))
+    vectors: Floats | None = None
+    for table in shards:
+        found = column_vectors(table["embedding"])
+        if vectors is None:
+            vectors = np.zeros((len(index), found.shape[1]), np.float32)
+        rows = index.get_indexer(table["image"].to_pandas())
+        wanted = rows >= 0
+        vectors[rows[wanted]] = found[wanted]
+        for column in about:
+            about.loc[rows[wanted], column] = table[column].to_pandas().to_numpy()[wanted]
+    assert vectors is not None
+    return about, vectors
+
+
+def origin_of(embeddings: Sequence[Path]) -> dict[str, Any]:
+    """The weights and the devices behind these shards."""
+    shards = [read_notes(path) for path in embeddings]
+    devices = {
+        step: ", ".join(sorted({shard.get(note) or "" for shard in shards}))
+        for step, note in (("detection", "detection_device"), ("embedding", "device"))
+    }
+    return {"weights_sha256": shards[0]["sha256"] if shards else None, "devices": devices}
+
+
+# Embeddings in NumPy's files. Nothing in them is unpickled.
+
+ARRAYS = (".npy", ".npz")
+USUAL_KEYS = {
+    "image": ("image", "images", "paths", "filenames", "files"),
+    "embedding": ("embedding", "embeddings", "features"),
+}
+Arrays = dict[str, NDArray[Any]]
+
+
+def read_arrays(path: Path, file: Path, source: Source) -> tuple[UserTable, Floats]:
+    """A matrix with the images' names, a matrix in the image table's order, or a vector under each
+    image's name."""
+    arrays = _load(path, file)
+    numeric = {key: array for key, array in arrays.items() if array.dtype.kind in "fiu"}
+    shapes = {array.squeeze().shape for array in numeric.values()}
+    if len(numeric) == len(arrays) > 1 and len(shapes) == 1 and len(*shapes) == 1:
+        vectors = np.stack([array.ravel() for array in arrays.values()]).astype(np.float32)
+        return _names(path, np.array(list(arrays))), vectors
+
+    # A model that is run on one image at a time leaves a batch of one in the shape.
+    squeezed = {k: a[:, 0] if a.ndim == 3 and a.shape[1] == 1 else a for k, a in numeric.items()}
+    matrices = {key: array for key, array in squeezed.items() if array.ndim == 2 and array.size}
+    matrix = _chosen(path, arrays, matrices, "embedding", source)
+    if matrix is None:
+        raise FaceparityError(
+            f"{path} holds no matrix of numbers with a row for each image, but {_listed(arrays)}."
+        )
+    limit_rows(path, len(matrix))
+    lists = {key: array for key, array in arrays.items() if array.ndim == 1}
+    # A list of whole numbers is more likely to be labels, unless its key says otherwise.
+    texts = {key: array for key, array in lists.items() if array.dtype.kind in "US"}
+    names = _chosen(path, lists, texts, "image", source)
+    if names is not None:
+        table, lister = _names(path, names), "its list of names"
+    else:
+        table, lister = _image_table(path, source), str(source.images)
+    if len(table) != len(matrix):
+        raise FaceparityError(
+            f"{path} has {len(matrix):,} rows of {matrix.shape[1]:,} numbers, but {lister} has "
+            f"{len(table):,} images. It needs one row for each, in the same order."
+        )
+    return table, np.array(matrix, np.float32, order="C")
+
+
+def _load(path: Path, file: Path) -> Arrays:
+    try:
+        if file.suffix.lower() == ".npy":
+            loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return {"array": loaded}
+            loaded.close()
+        with zipfile.ZipFile(file) as archive:
+            limit_unpacked(path, sum(member.file_size for member in archive.infolist()))
+        with np.load(file, allow_pickle=False) as loaded:
+            return {key: np.asarray(loaded[key]) for key in loaded}
+    except (ValueError, MemoryError) as error:
+        if not re.search("Object arrays|Python objects", str(error)):
+            raise FaceparityError(f"{path} is damaged, or is not NumPy's own format.") from error
+        raise FaceparityError(
+            f"{path} holds Python objects, which could run code. Save the embeddings as one "
+            "matrix of numbers, and any names as np.array(names, dtype=str)."
+        ) from error
+
+
+def _chosen(
+    path: Path, arrays: Arrays, fitting: Arrays, ours: str, source: Source
+) -> NDArray[Any] | None:
+    """The array that its key names, or else the only one that fits."""
+    theirs = [name for key, name in source.columns.items() if key.casefold() == ours]
+    allowed = fitting if ours == "embedding" else arrays
+    by_key = {key.casefold(): array for key, array in allowed.items()}
+    for key in (*theirs, *USUAL_KEYS[ours]):
+        if key.casefold() in by_key:
+            return by_key[key.casefold()]
+    if ours == "image":  # names of people repeat
+        fitting = {key: a for key, a in fitting.items() if len(np.unique(a)) > len(a) / 2}
+    if len(fitting) > 1:
+        raise FaceparityError(
+            f"{path} holds {_listed(fitting)}. Choose one with --columns {ours}=KEY (`columns` in "
+            "a config)."
+        )
+    return next(iter(fitting.values()), None)
+
+
+def _listed(arrays: Arrays) -> str:
+    shapes = [f"{key!r} of shape {array.shape}" for key, array in arrays.items()]
+    return " and ".join(shapes[:5]) or "nothing"
+
+
+def _names(path: Path, names: NDArray[Any]) -> UserTable:
+    texts = np.char.decode(names, "utf-8") if names.dtype.kind == "S" else names.astype(str)
+    return UserTable(path, pd.DataFrame({"image": texts}, range(1, len(texts) + 1)), "row")
+
+
+def _image_table(path: Path, source: Source) -> UserTable:
+    if source.images is None:
+        raise FaceparityError(
+            f"{path} has no names of images, so its rows must follow a table of images. Give that "
+            "with --images (`images` in a config)."
+        )
+    images = open_table(source.images, IMAGES, source)
+    images.refuse_repeats("image", images.image_names("image"))
+    return _names(path, images.text("image").to_numpy(str))
+
+
+# A user's embeddings: a table with a list or a column per dimension, or NumPy's arrays.
+
+DIMENSION = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,9})\]?")
+Embedded = tuple[UserTable, Floats]
+"""A table with `image`, and its vectors. One that is all NaN is a failure to acquire."""
+
+
+def read_precomputed(path: Path, source: Source | None = None) -> tuple[pd.DataFrame, Floats]:
+    """The images with their problems, and the vectors. An empty embedding is a failure to
+    acquire. What was left out of the file is in the table's `attrs["warnings"]`."""
+    source = source or Source(Path())
+    with table_files.unpacked(path) as file, np.errstate(over="ignore"):
+        if file.suffix.lower() in ARRAYS:
+            table, vectors = read_arrays(path, file, source)
+        elif table_files.is_parquet(file):
+            table, vectors = _read_parquet(path, file, source)
+        else:
+            table, vectors = _read_text(path, file, source)
+    names = table.image_names("image").astype("str")
+    table.refuse_repeats("image", names)
+    present = ~np.isnan(vectors).all(axis=1)
+    if not present.any():
+        raise FaceparityError(f"{path}: every embedding is empty.")
+    vectors[~present] = 0
+    remedy = "Correct it, or make the embedding empty or all NaN to count a failure to acquire."
+    table.refuse("image", ~np.isfinite(vectors).all(axis=1), f"has a NaN or infinity. {remedy}")
+    table.refuse("image", present & ~vectors.any(axis=1), f"has an embedding of zeros. {remedy}")
+    problems = np.where(present, "", "empty embedding")
+    about = pd.DataFrame({"image": names, "problem": problems, "width": 0, "height": 0})
+    if table.warnings:
+        about.attrs["warnings"] = list(table.warnings)
+    return about, vectors
+
+
+def names_in(path: Path, source: Source) -> set[str]:
+    """The headers or keys of a file of embeddings, in lower case."""
+    with table_files.unpacked(path) as file:
+        if zipfile.is_zipfile(file) and file.suffix.lower() in ARRAYS:
+            with zipfile.ZipFile(file) as archive:
+                return {name.removesuffix(".npy").casefold() for name in archive.namelist()}
+        if file.suffix.lower() in ARRAYS:
+            return set()
+    header = table_files.column_names(path, EMBEDDINGS.known_names(source))
+    return {name.casefold() for name in header or source.columns.values()}
+
+
+def _with_images(table: UserTable, source: Source) -> UserTable:
+    """The names may be the index that pandas saved, or the first column under no header."""
+    table = in_our_names(table, EMBEDDINGS, source)
+    if table.has("image"):
+        return table
+    if not table.has_header and table.frame.iloc[:, 0].str.fullmatch(r"[-+\d.eE]+").mean() < 0.5:
+        return replace(table, frame=table.frame.rename(columns={"1": "image"}))
+    if table.unnamed is not None and not table.unnamed.astype("str").str.isdigit().all():
+        return replace(table, frame=table.frame.assign(image=table.unnamed))
+    return table
+
+
+def _read_parquet(path: Path, file: Path, source: Source) -> Embedded:
+    whole = table_files.read_parquet(path, file)
+    theirs = {ours.casefold(): name for ours, name in source.columns.items()}
+    wanted = theirs.get("embedding", "embedding").strip().casefold()
+    header = {name.strip().casefold(): name for name in whole.column_names}
+    name = header.get(wanted, header.get("embedding"))
+    if name is None:
+        return _from_columns(_with_images(table_files.from_arrow(path, whole), source))
+    element = getattr(whole[name].type, "value_type", pa.null())
+    if not (pa.types.is_floating(element) or pa.types.is_integer(element)):
+        raise FaceparityError(f"{path} needs a column `embedding` that holds lists of numbers.")
+    table = _with_images(table_files.from_arrow(path, whole.drop_columns(name)), source)
+    return _from_lists(table, whole[name])
+
+
+def _read_text(path: Path, file: Path, source: Source) -> Embedded:
+    known, required = EMBEDDINGS.known_names(source), EMBEDDINGS.required_names(source)
+    table = _with_images(table_files.read_unpacked(path, file, known, required), source)
+    if not table.has("embedding"):
+        return _from_columns(table)
+    cells = table.text("embedding", required=False).fillna("").str.strip("[]() ")
+    # In "0,5 0,25" the commas are decimal marks, and splitting at them would invent numbers.
+    unclear = cells.str.contains(r"\d,\d") & cells.str.contains(r"\d[ ;]")
+    table.refuse("embedding", unclear, "seems to hold decimal commas. Use decimal points.")
+    vectors = []
+    for row, cell in enumerate(cells):
+        try:
+            vectors.append(np.array(cell.replace(",", " ").split(), np.float32))
+        except ValueError as error:
+            table.fail(row, f"the embedding is not a whole list of numbers ({error}).")
+    return _from_lists(table, pa.array(vectors, pa.large_list(pa.float32())))
+
+
+def _from_lists(table: UserTable, lists: pa.Array | pa.ChunkedArray) -> Embedded:
+    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+    present = sizes > 0
+    size = int(np.bincount(sizes[present], minlength=1).argmax()) or 1
+    problem = f"has an embedding of another size than the usual {size}. Use one model per table."
+    table.refuse("image", present & (sizes != size), problem)
+    vectors = np.full((len(table), size), np.nan, np.float32)
+    vectors[present] = pc.list_flatten(lists).to_numpy(zero_copy_only=False).reshape(-1, size)
+    return table, vectors
+
+
+def _from_columns(table: UserTable) -> Embedded:
+    table.column("image")
+    dimensions = _dimensions(table)
+    vectors = np.empty((len(table), len(dimensions)), np.float32)
+    for place, name in enumerate(dimensions):
+        vectors[:, place] = table.numbers(name)
+    return table, vectors
+
+
+def _dimensions(table: UserTable) -> list[str]:
+    """The longest series of numbered columns, such as `e0` to `e511`, in the numbers' order."""
+    series: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for name in table.frame:
+        if found := DIMENSION.fullmatch(name):
+            series[found["prefix"].casefold()].append((int(found["number"]), name))
+    ranked = sorted((sorted(columns) for columns in series.values()), key=len, reverse=True)
+    longest, rival = (*ranked, [], [])[:2]
+    if len(longest) < 2:
+        table.column("embedding")
+    if 2 * len(rival) > len(longest):
+        raise FaceparityError(
+            f"{table.path}: the dimensions could be the columns from {longest[0][1]!r} on, or "
+            f"those from {rival[0][1]!r} on. Remove the ones that are not."
+        )
+    start = min(longest[0][0], 2)  # the names may take up column 1
+    for expected, (number, name) in enumerate(longest, start):
+        if number != expected:
+            raise FaceparityError(
+                f"{table.path}: the dimensions' numbers skip or repeat at the column {name!r}. "
+                "Give each dimension one column."
+            )
+    if not table.has_header:  # nothing else tells a dimension from a label or a count
+        for _, name in longest:
+            numbers = table.numbers(name)
+            if (numbers == np.round(numbers)).all():
+                raise FaceparityError(
+                    f"{table.path} has no header, and its column {name} of whole numbers may not "
+                    "be a dimension. Add a header, such as image,e0,e1."
+                )
+    return [name for _, name in longest]

@@ -1,1 +1,0 @@
-"""One module per format, each giving a table of images and a table of pairs."""

@@ -1,1 +1,0 @@
-"""Synthetic faces for the demos and tests. They depict nobody."""

@@ -1,0 +1,1 @@
+"""DebFace: its networks, their training, and its measures."""

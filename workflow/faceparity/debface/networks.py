@@ -1,0 +1,329 @@
+"""The networks that are trained, their weight files, and embedding with them."""
+
+import json
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+from torch.nn import functional
+
+from faceparity.arrays import Floats, Pixels
+from faceparity.errors import FaceparityError, suggest
+from faceparity.faces.devices import Inference, Precision, choose_device
+from faceparity.faces.images import Choice, Crop, LandmarkWarp
+from faceparity.files import atomic
+
+# Trunks that map a 112 x 112 face, scaled to [-1, 1], to a vector.
+
+STAGES = ((64, 3), (128, 4), (256, 14), (512, 3))
+"""The width and the number of units of each stage of the 50-layer network."""
+
+
+def small(outputs: int) -> nn.Module:
+    """Three strided convolutions: enough for drawn faces, on one core."""
+    layers: list[nn.Module] = [nn.Conv2d(3, 16, 4, 4, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
+    for inputs, width in pairwise((16, 32, 48)):
+        layers += [nn.Conv2d(inputs, width, 3, 2, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()]
+    return nn.Sequential(
+        *layers, nn.Flatten(), nn.Linear(48 * 7 * 7, outputs), nn.BatchNorm1d(outputs)
+    )
+
+
+class _Unit(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int, *, activated: bool) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.BatchNorm2d(inputs),
+            nn.Conv2d(inputs, width, 3, 1, 1, bias=False),
+            nn.BatchNorm2d(width),
+            nn.PReLU(width),
+            nn.Conv2d(width, width, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(width),
+        )
+        self.shortcut: nn.Module = nn.Identity()
+        if inputs != width or stride > 1:
+            self.shortcut = nn.Sequential(
+                nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)
+            )
+        self.activation = nn.PReLU(width) if activated else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.body(x) + self.shortcut(x))
+
+
+def fifty_layers(outputs: int, *, standard: bool) -> nn.Module:
+    """ArcFace's IR-50, or DebFace's variant, which pools in the stem and activates after each
+    sum."""
+    layers: list[nn.Module] = [
+        nn.Conv2d(3, 64, 3, 1, 1, bias=False),
+        nn.BatchNorm2d(64),
+        nn.PReLU(64),
+    ]
+    layers += [] if standard else [nn.MaxPool2d(2)]
+    inputs = 64
+    for stage, (width, units) in enumerate(STAGES):
+        for unit in range(units):
+            stride = 2 if unit == 0 and (stage or standard) else 1
+            layers.append(_Unit(inputs, width, stride, activated=not standard))
+            inputs = width
+    layers += [nn.BatchNorm2d(inputs), nn.Dropout(0.4), nn.Flatten()]
+    network = nn.Sequential(*layers, nn.Linear(inputs * 7 * 7, outputs), nn.BatchNorm1d(outputs))
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.xavier_normal_(layer.weight)
+    return network
+
+
+def resnet(name: str, outputs: int) -> nn.Module:
+    import torchvision  # slow to import
+
+    return torchvision.models.get_model(name, weights=None, num_classes=outputs)
+
+
+BACKBONES: dict[str, Callable[[int], nn.Module]] = {
+    "debface50": partial(fifty_layers, standard=False),
+    "ir50": partial(fifty_layers, standard=True),
+    "resnet18": partial(resnet, "resnet18"),
+    "resnet34": partial(resnet, "resnet34"),
+    "small": small,
+}
+
+
+# The smaller networks around DebFace's encoder.
+
+
+class ResidualUnit(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.Linear(width, width),
+            nn.BatchNorm1d(width),
+            nn.PReLU(width),
+            nn.Linear(width, width),
+            nn.BatchNorm1d(width),
+        )
+        self.activation = nn.PReLU(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(x + self.body(x))
+
+
+def distribution_classifier(width: int) -> nn.Module:
+    """Tells real concatenations of the blocks from shuffled ones."""
+    network = nn.Sequential(ResidualUnit(width), nn.Linear(width, 2), nn.BatchNorm1d(2))
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm1d):
+            # It only ever runs in training, twice a step.
+            layer.track_running_stats = False
+    return network
+
+
+def aggregator(width: int, outputs: int) -> nn.Module:
+    """DemoID: fuses the identity block with the demographic ones."""
+    return nn.Sequential(
+        ResidualUnit(width), ResidualUnit(width), nn.Linear(width, outputs), nn.BatchNorm1d(outputs)
+    )
+
+
+def decoder(inputs: int, width: int) -> nn.Module:
+    """From a block to a 112 x 112 face in [-1, 1], doubling the size four times."""
+    layers: list[nn.Module] = [nn.Linear(inputs, width * 7 * 7), nn.Unflatten(1, (width, 7, 7))]
+    for before, after in pairwise((width, width // 2, width // 4, width // 8, 3)):
+        layers += [nn.BatchNorm2d(before), nn.ReLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)]
+    return nn.Sequential(*layers, nn.Tanh())
+
+
+# The network that training produces and embedding uses.
+
+IDENTITY = "identity"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    backbone: str
+    dimensions: int
+    """The size of each block."""
+    blocks: Sequence[str] = (IDENTITY,)
+    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The classes of each attribute's block."""
+    inputs: int = 0
+    """For the `frozen` backbone, the size of the embeddings that it takes."""
+    aggregated: bool = False
+
+    @property
+    def fused_blocks(self) -> list[str]:
+        """Age says nothing of who someone is, so DemoID leaves it out."""
+        return [block for block in self.blocks if block != "age"]
+
+    @property
+    def outputs(self) -> list[str]:
+        """What the model can give, the usual one first."""
+        offered = {
+            "demoid": self.aggregated,
+            IDENTITY: IDENTITY in self.blocks,
+            "logits": bool(self.classes),
+        }
+        return [name for name, is_offered in offered.items() if is_offered] + ["features"]
+
+
+class FaceModel(nn.Module):
+    """Takes RGB faces with pixels from 0 to 255, channels first, as ArcFace's ONNX file does. With
+    the `frozen` backbone, it takes another model's embeddings."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        size = architecture.dimensions
+        width = size * len(architecture.blocks)
+        if architecture.inputs:
+            self.encoder: nn.Module = nn.Sequential(
+                nn.Linear(architecture.inputs, width), nn.BatchNorm1d(width)
+            )
+        else:
+            self.encoder = BACKBONES[architecture.backbone](width)
+        # A list, since an attribute's name could clash with a method of ModuleDict.
+        self.classifiers = nn.ModuleList(
+            nn.Linear(size, len(c)) for c in architecture.classes.values()
+        )
+        if architecture.aggregated:
+            self.aggregator = aggregator(size * len(architecture.fused_blocks), size)
+        self.output = architecture.outputs[0]
+
+    def choose_output(self, output: str | None) -> None:
+        if output and output not in self.architecture.outputs:
+            raise FaceparityError(
+                f"This model has no output {output!r}. {suggest(output, self.architecture.outputs)}"
+            )
+        self.output = output or self.output
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """All the blocks, side by side."""
+        if self.architecture.inputs:
+            return self.encoder(functional.normalize(inputs))
+        return self.encoder(inputs.to(torch.float32, copy=True).mul_(1 / 127.5).sub_(1))
+
+    def split(self, features: Tensor) -> dict[str, Tensor]:
+        size = self.architecture.dimensions
+        return {
+            b: features[:, n * size : (n + 1) * size]
+            for n, b in enumerate(self.architecture.blocks)
+        }
+
+    def heads(self) -> dict[str, nn.Module]:
+        return dict(zip(self.architecture.classes, self.classifiers, strict=True))
+
+    def fuse(self, features: Tensor) -> Tensor:
+        blocks = self.split(features)
+        fused = self.aggregator(
+            torch.cat([blocks[b] for b in self.architecture.fused_blocks], dim=1)
+        )
+        return functional.normalize(fused.float())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = self.encode(inputs)
+        if self.output == "demoid":
+            return self.fuse(features)
+        blocks = self.split(features)
+        if self.output == "logits":
+            return torch.cat([head(blocks[name]) for name, head in self.heads().items()], dim=1)
+        return blocks[IDENTITY] if self.output == IDENTITY else features
+
+
+# Trained networks as safetensors files, which describe their own architecture.
+
+FORMAT_VERSION = 1
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
+    return total
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], **about: Any) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    about |= {"version": FORMAT_VERSION, "crc32": _checksum(plain)}
+    with atomic(path) as scratch:
+        # Not `save_file`, whose errors hide a full disk.
+        scratch.write_bytes(save(plain, {"faceparity": json.dumps(about)}))
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()["faceparity"])
+            names = file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+        if "crc32" in about and about["crc32"] != _checksum(tensors):
+            raise ValueError("its checksum differs")
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise FaceparityError(
+            f"{path} is damaged, or is not a safetensors file that faceparity wrote ({error}). "
+            "Replace it, or delete it if it is in the cache."
+        ) from error
+    if about["version"] > FORMAT_VERSION:
+        raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
+    return tensors, about
+
+
+def save_model(path: Path, model: FaceModel, **notes: Any) -> None:
+    save_tensors(path, model.state_dict(), architecture=asdict(model.architecture), **notes)
+
+
+def load_model(path: Path) -> FaceModel:
+    tensors, about = load_tensors(path)
+    if "architecture" not in about:
+        raise FaceparityError(
+            f"{path} holds no face model. Use the weights of a finished training."
+        )
+    model = FaceModel(Architecture(**about["architecture"]))
+    model.load_state_dict(tensors)
+    return model.eval()
+
+
+# A network trained by this workflow, as an embedder.
+
+
+class DebFace:
+    def __init__(
+        self,
+        *,
+        weights: Path,
+        device: str,
+        face: Choice = "centre",
+        output: str | None = None,
+        precision: Precision = "float32",
+    ) -> None:
+        self._weights, self._inference = weights, Inference(choose_device(device), precision)
+        self._model = load_model(weights).to(self._inference.device)
+        self._model.choose_output(output)
+        self.crop: Crop = LandmarkWarp(face)
+        self.device = str(self._inference)
+        self.notes = {"architecture": asdict(self._model.architecture)}
+
+    def embed(self, crops: Pixels) -> Floats:
+        if self._model.architecture.inputs:
+            raise FaceparityError(
+                f"{self._weights} was trained on a frozen embedder. Name that model as its `base`."
+            )
+        return self._inference.run(self._model, torch.from_numpy(crops).permute(0, 3, 1, 2), 64)
+
+    def project(self, embeddings: Floats) -> Floats:
+        """For the `frozen` backbone."""
+        expected = self._model.architecture.inputs
+        if embeddings.shape[1] != expected:
+            takes = f"embeddings of size {expected}" if expected else "images"
+            raise FaceparityError(
+                f"{self._weights} takes {takes}, but its `base` gives size {embeddings.shape[1]}. "
+                "Name the model that it was trained on, if any."
+            )
+        return self._inference.run(self._model, torch.tensor(embeddings), 4096)

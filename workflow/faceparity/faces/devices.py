@@ -1,0 +1,188 @@
+"""The CPU or GPUs that a job runs on."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor, distributed
+
+from faceparity.arrays import Floats
+from faceparity.errors import FaceparityError
+from faceparity.runtime import NOTICE
+
+# The device that a job runs on.
+
+Precision = Literal["float32", "bfloat16"]
+
+log = logging.getLogger(__name__)
+
+
+def choose_device(wanted: str) -> torch.device:
+    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise FaceparityError("`device` is cuda, but torch finds no GPU. Set it to auto or cpu.")
+    # TF32 keeps 10 bits of each number, which would make results depend on the GPU.
+    torch.backends.cudnn.allow_tf32 = False
+    # A job has taken its own GPU already; under torchrun, each process takes one of the job's.
+    gpu = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    torch.cuda.set_device(gpu)
+    return torch.device("cuda", gpu)
+
+
+def describe(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
+
+
+@dataclass
+class Inference:
+    """Where a network runs, and in what precision."""
+
+    device: torch.device
+    precision: Precision = "float32"
+    largest_batch: int | None = None
+    """Learnt by running out of memory."""
+
+    def __str__(self) -> str:
+        return describe(self.device) + " in bfloat16" * (self.precision == "bfloat16")
+
+    @torch.inference_mode()
+    def run(self, network: Callable[[Tensor], Tensor], inputs: Tensor, size: int) -> Floats:
+        """In batches, which are halved for good whenever the GPU runs out of memory."""
+        device, reduced = self.device, self.precision == "bfloat16"
+        if device.type == "cuda":
+            inputs = inputs.pin_memory()  # so that copies are queued without waiting for them
+        while True:
+            batches = inputs.split(min(size, self.largest_batch or size))
+            try:
+                with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+                    outputs = [network(batch.to(device, non_blocking=True)) for batch in batches]
+                return torch.cat(outputs).float().cpu().numpy()
+            except torch.OutOfMemoryError:
+                if len(batches[0]) == 1:
+                    raise
+                self.largest_batch = len(batches[0]) // 2
+                log.warning("Out of GPU memory: trying batches of %d", self.largest_batch)
+
+
+# Training on several GPUs, as one process each.
+
+
+def is_worker() -> bool:
+    return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+def launch(processes: int, threads: int) -> None:
+    """Run this process's own stage again under torchrun."""
+    with tempfile.TemporaryDirectory() as folder:
+        # In a file, since torchrun takes some of a stage's flags for its own.
+        file = Path(folder, "arguments.json")
+        arguments = [*sys.argv[2:], f"--threads={max(1, threads // processes)}"]
+        file.write_text(json.dumps(arguments), encoding="utf-8")
+        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+        stage = [f"--nproc-per-node={processes}", "-m", "faceparity", "stage", f"@{file}"]
+        if subprocess.run([sys.executable, *torchrun, *stage], check=False).returncode:
+            raise FaceparityError("A training process failed, for the reason printed above.")
+
+
+@contextmanager
+def joined(wanted: str) -> Iterator[tuple[torch.device, bool]]:
+    """This process's device, and whether it is the one that writes the results."""
+    if not is_worker():
+        yield choose_device(wanted), True
+        return
+    device = choose_device(wanted)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield device, distributed.get_rank() == 0
+    finally:
+        distributed.destroy_process_group()
+
+
+# One job at a time on each GPU, across all the runs on a machine.
+
+SECONDS_BETWEEN_TRIES = 0.5
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def _open_shared(path: Path) -> int:
+    """Open a lock file that any user may have made. It is never changed or removed.
+
+    filelock will not do: it refuses a file that another user owns. Nor may O_CREAT be used, which
+    Linux can refuse for another user's file in a sticky folder.
+    """
+    try:
+        if not path.exists():
+            # Linked into place, so that nobody meets it with the mode that the umask gave it.
+            with tempfile.NamedTemporaryFile(dir=path.parent) as new, suppress(FileExistsError):
+                os.fchmod(new.fileno(), 0o666)
+                os.link(new.name, path)
+        # Reading is enough for a lock, except on NFS.
+        access = os.O_RDWR if os.access(path, os.W_OK, effective_ids=True) else os.O_RDONLY
+        return os.open(path, access | os.O_NOFOLLOW)
+    except OSError as error:
+        raise FaceparityError(
+            f"The GPU lock {path} cannot be opened: {error.strerror}. Have its owner remove it, "
+            "or set TMPDIR to another folder."
+        ) from error
+
+
+@contextmanager
+def take_gpus(gpus: Sequence[str], count: int, folder: Path) -> Iterator[list[int]]:
+    """Wait until `count` of these GPUs are free, and yield their places.
+
+    It takes all or none, so two jobs cannot block each other. A lock ends with its process.
+    """
+    import fcntl  # Windows lacks it, and runs on the CPU must import this module
+
+    files = [folder / f"faceparity-gpu-{gpu}.lock" for gpu in gpus]
+    has_waited = False
+    while True:
+        with ExitStack() as held:
+            taken: list[int] = []
+            for place, file in enumerate(files):
+                descriptor = _open_shared(file)
+                held.callback(os.close, descriptor)
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    taken.append(place)
+                if len(taken) == count:
+                    yield taken
+                    return
+        if not has_waited:
+            log.log(NOTICE, "Waiting for a free GPU")
+        has_waited = True
+        time.sleep(SECONDS_BETWEEN_TRIES)
+
+
+@contextmanager
+def own_gpus(count: int) -> Iterator[None]:
+    """Make one free GPU torch's current one, or several the only ones that the processes which
+    this one starts can see. Those take none themselves."""
+    if not torch.cuda.is_available() or (count > 1 and is_worker()):
+        yield
+        return
+    # Numbers will not do: a cluster shows each job its own GPU as number 0.
+    gpus = [str(torch.cuda.get_device_properties(n).uuid) for n in range(torch.cuda.device_count())]
+    if count > len(gpus):
+        raise FaceparityError(f"`processes` is {count}, but there are {len(gpus)} GPUs. Lower it.")
+    with take_gpus(gpus, count, Path(tempfile.gettempdir())) as places:
+        if count == 1:
+            torch.cuda.set_device(places[0])
+        else:
+            visible = os.environ.get(VISIBLE, ",".join(map(str, range(len(gpus))))).split(",")
+            os.environ[VISIBLE] = ",".join(visible[place] for place in places)
+        try:
+            yield
+        finally:
+            torch.cuda.empty_cache()

@@ -1,0 +1,170 @@
+"""Embedders for torch's weights: FaceNet, and a researcher's own network."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from facenet_pytorch import InceptionResnetV1
+from facenet_pytorch.models.inception_resnet_v1 import BasicConv2d
+from torch.nn.utils import fuse_conv_bn_eval
+
+from faceparity.arrays import Floats, Pixels
+from faceparity.errors import FaceparityError
+from faceparity.faces.devices import Inference, Precision, choose_device
+from faceparity.faces.embedders import PerChannel, per_channel
+from faceparity.faces.images import BoxCrop, Choice, Crop, LandmarkWarp
+from faceparity.faces.weights import read_state_dict
+from faceparity.runtime import load_plugin
+
+# A torch network as ONNX, with a free batch size.
+
+
+def to_onnx(network: torch.nn.Module, shape: tuple[int, ...]) -> bytes:
+    """The graph takes `data` of shape [batch, *shape] and gives `embedding`."""
+    file = BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but it is many times quicker and needs no onnxscript.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.onnx.export(
+            network.eval(),
+            (torch.zeros(2, *shape),),
+            file,  # type: ignore[arg-type]
+            input_names=["data"],
+            output_names=["embedding"],
+            dynamic_axes={"data": {0: "batch"}, "embedding": {0: "batch"}},
+            dynamo=False,
+        )
+    return file.getvalue()
+
+
+# FaceNet, from facenet-pytorch's weight files, on box crops.
+
+Runner = Callable[[Pixels], Floats]
+PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
+TORCH_BATCH = {"cpu": 16, "cuda": 64}
+ONNX_BATCH = 4
+
+
+def load_facenet(weights: Path) -> InceptionResnetV1:
+    with torch.device("meta"):  # so that no random weights are drawn
+        network = InceptionResnetV1().eval().requires_grad_(False)
+    try:
+        # Not strict, as the official files also hold the classifier that they were trained with.
+        state = read_state_dict(weights)
+        missing = network.load_state_dict(state, strict=False, assign=True).missing_keys
+        if missing:
+            raise ValueError(f"it lacks {missing[0]}")
+    except Exception as error:  # a file of another kind can fail in many ways
+        raise FaceparityError(
+            f"{weights} is not a state dict of facenet-pytorch's InceptionResnetV1 "
+            f"({str(error)[:200]}). Use one of its weight files."
+        ) from error
+    for block in list(network.float().modules()):
+        if isinstance(block, BasicConv2d):  # the same function, in fewer passes over memory
+            block.conv = fuse_conv_bn_eval(block.conv, block.bn)
+            block.bn = torch.nn.Identity()
+            block.relu.inplace = True
+    # Scaled to unit length in bfloat16, an embedding would miss it by up to 0.4%.
+    network.last_bn.register_forward_hook(lambda _layer, _inputs, output: output.float())
+    return network
+
+
+class _Scale(torch.nn.Module):
+    def __init__(self, mean: float, std: float) -> None:
+        super().__init__()
+        self.mean, self.std = mean, std
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return (pixels - self.mean) / self.std
+
+
+def _in_torch(network: torch.nn.Module, inference: Inference) -> Runner:
+    network.to(inference.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    batch = TORCH_BATCH[inference.device.type]
+    return lambda planes: inference.run(network, torch.from_numpy(planes), batch)
+
+
+def _in_onnxruntime(network: torch.nn.Module, size: int) -> Runner:
+    from faceparity.faces.embedders import open_session
+
+    session = open_session(to_onnx(network, (3, size, size)), "cpu")
+
+    def run(planes: Pixels) -> Floats:
+        vectors = []
+        for batch in np.split(planes, range(ONNX_BATCH, len(planes), ONNX_BATCH)):
+            vectors += session.run(None, {"data": np.ascontiguousarray(batch, np.float32)})
+        return np.concatenate(vectors)
+
+    return run
+
+
+class FaceNet:
+    def __init__(
+        self,
+        *,
+        weights: Path,
+        device: str,
+        face: Choice,
+        margin: int,
+        pixels: Literal["standardised", "unit"],
+        precision: Precision = "float32",
+    ) -> None:
+        self.crop: Crop = BoxCrop(face, margin)
+        inference = Inference(choose_device(device), precision)
+        network = torch.nn.Sequential(_Scale(*PIXEL_SCALES[pixels]), load_facenet(weights))
+        if inference.device.type == "cpu" and precision == "float32":
+            # It takes a quarter less time than torch, which soon repays the export.
+            self._run, self.device = _in_onnxruntime(network, self.crop.size), "cpu (onnxruntime)"
+        else:
+            self._run, self.device = _in_torch(network, inference), str(inference)
+
+    def embed(self, crops: Pixels) -> Floats:
+        return self._run(crops.transpose(0, 3, 1, 2))
+
+
+# A researcher's own torch network, named as `package.module:Class`, on aligned faces.
+
+
+class TorchModel:
+    def __init__(
+        self,
+        *,
+        weights: Path,
+        device: str,
+        face: Choice,
+        network: str,
+        arguments: Mapping[str, Any],
+        size: int,
+        channels: Literal["rgb", "bgr"],
+        mean: PerChannel,
+        std: PerChannel,
+        precision: Precision = "float32",
+    ) -> None:
+        self._inference = Inference(choose_device(device), precision)
+        self._channels = channels
+        place = self._inference.device
+        self._mean = torch.tensor(per_channel("mean", mean)).view(3, 1, 1).to(place)
+        self._std = torch.tensor(per_channel("std", std)).view(3, 1, 1).to(place)
+        self._network = load_plugin(network)(**arguments)
+        try:
+            self._network.load_state_dict(read_state_dict(weights))
+        except Exception as error:  # a file of another kind can fail in many ways
+            raise FaceparityError(
+                f"{weights} is not a state dict of {network}: {str(error)[:500]}"
+            ) from error
+        self._network.to(self._inference.device).eval()
+        self.crop: Crop = LandmarkWarp(face, size)
+        self.device = str(self._inference)
+
+    def embed(self, crops: Pixels) -> Floats:
+        pixels = torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
+        pixels = pixels.flip(1) if self._channels == "bgr" else pixels
+        return self._inference.run(
+            lambda batch: self._network((batch - self._mean) / self._std).flatten(1),
+            pixels,
+            32,
+        )

@@ -1,0 +1,215 @@
+"""Files on disk: atomic writes, checksums, and which files under a folder count."""
+
+import glob
+import hashlib
+import mmap
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from faceparity.errors import FaceparityError
+
+# Writes that leave either the whole result or nothing.
+
+PARTIAL = ".partial-"
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_partial(path: Path) -> None:
+    """Clear what a killed process left of its writes to a path."""
+    for leftover in path.parent.glob(f"{PARTIAL}*-{glob.escape(path.name)}"):
+        remove(leftover)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, and rename it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    try:
+        yield scratch
+        if scratch.is_dir():
+            remove(path)
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Like `atomic`, for a folder, which is made empty."""
+    with atomic(path) as scratch:
+        scratch.mkdir()
+        yield scratch
+
+
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def link(source: Path | str, target: Path | str) -> None:
+    """Give a cached file a second name: a hard link where the disk allows one, or else a copy."""
+    with atomic(Path(target)) as scratch:
+        try:
+            scratch.hardlink_to(source)
+        except OSError:
+            shutil.copy2(source, scratch)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checked_sha256(path: Path, expected: str | None) -> str:
+    found = sha256(path)
+    if expected and found != expected:
+        raise FaceparityError(f"{path} has the sha256 {found}, not {expected}. Replace the file.")
+    return found
+
+
+# Which files under a data set's root count.
+
+IMAGE_ENDINGS: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".gif",
+)
+# HEIC cannot be decoded, but is listed so that such an image is counted as lost.
+IMAGE_ENDINGS += (".jfif", ".jpe", ".avif", ".heic", ".heif")
+ARCHIVES = (".tar", ".tgz", ".tar.gz", ".zip")
+PACKS = (".rec", ".bin")
+TABLES = (".csv", ".txt", ".idx", *PACKS)
+UNPACKED_FROM = ".unpacked-from"
+"""In an unpacked folder: the sha256 of each file that it came from."""
+RESULTS_MARKER = ".faceparity"
+LINKS = ".links"
+"""In the cache: other names for users' files, where Snakemake would misread their own."""
+ERROR_FILE = ".error"
+"""Where a failed job leaves its message, for the workflow to end on."""
+
+
+Stamps = dict[str, str]
+"""The size and time of each file, by its name below a root."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    images: Stamps
+    tables: Stamps
+    archives: Stamps
+
+
+def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each file with its relative POSIX path, less hidden files and this workflow's results."""
+    pending = [("", str(root))]
+    entered = set()
+    while pending:
+        prefix, folder = pending.pop()
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
+        if prefix and any(entry.name == RESULTS_MARKER for entry in entries):
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__MACOSX":
+                continue
+            if entry.is_file():
+                yield prefix + entry.name, entry
+            elif entry.is_dir():
+                if entry.is_symlink():
+                    target = os.path.realpath(entry.path)
+                    if target in entered:  # a link back up the tree
+                        continue
+                    entered.add(target)
+                pending.append((f"{prefix}{entry.name}/", entry.path))
+
+
+def list_files(root: Path, endings: tuple[str, ...]) -> list[str]:
+    return sorted(name for name, _ in walk(root) if name.lower().endswith(endings))
+
+
+def stamp(file: Path | os.DirEntry[str]) -> str:
+    status = file.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def list_folder(root: Path) -> Listing:
+    listing = Listing({}, {}, {})
+    for name, entry in walk(root) if root.is_dir() else ():
+        if name.lower().endswith(IMAGE_ENDINGS):
+            listing.images[name] = stamp(entry)
+        elif name.lower().endswith(TABLES):
+            listing.tables[name] = stamp(entry)
+        elif name.lower().endswith(ARCHIVES):
+            listing.archives[name] = stamp(entry)
+    return listing
+
+
+def stamps_digest(stamps: Stamps) -> str:
+    lines = "".join(f"{name}:{value}\n" for name, value in stamps.items())
+    return hashlib.sha256(os.fsencode(lines)).hexdigest()
+
+
+# The files in which an ONNX model keeps its weights, if not in itself.
+
+LOCATION_KEY = b"\x0a\x08location"
+"""How protobuf writes the key that every tensor with external data has."""
+
+
+def files_of(model: Path) -> list[Path]:
+    """The external data files, whether or not they exist. None for a file that is not ONNX."""
+    if not _may_have_external_data(model):
+        return []
+    # Imported late: this runs whenever the Snakefile is parsed, and onnx brings NumPy.
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        parsed = onnx.load(model, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return []
+    files = set()
+    for tensor in _tensors(parsed):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            for entry in tensor.external_data:
+                if entry.key == "location":
+                    files.add(model.parent / entry.value)
+    return sorted(files)
+
+
+def _may_have_external_data(model: Path) -> bool:
+    if not model.is_file() or not model.stat().st_size:
+        return False
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(LOCATION_KEY) >= 0
+
+
+def _tensors(message: Any) -> Iterator[Any]:
+    """At any depth: initializers, sparse ones, and those of attributes, subgraphs and functions."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            is_single = hasattr(value, "ListFields")
+            for child in [value] if is_single else value:
+                yield from _tensors(child)

@@ -1,0 +1,1 @@
+"""What each job takes, what runs again, and the jobs themselves."""

@@ -1,0 +1,370 @@
+"""The config's data sets: where their files are, and what their readers are told."""
+
+import hashlib
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, TypeVar
+
+from faceparity.config.registry import FORMATS, Format
+from faceparity.config.schema import Config, Dataset, Download, Study
+from faceparity.errors import FaceparityError, suggest
+from faceparity.files import (
+    LINKS,
+    PACKS,
+    Listing,
+    Stamps,
+    atomic,
+    list_folder,
+    remove_partial,
+    sha256,
+    stamp,
+    stamps_digest,
+)
+
+# The files that a config names, and short digests that change when they do.
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def content_of(path: Path) -> str:
+    """A pack of images is too large to read on every run, and goes by its size and time."""
+    if not path.is_file():
+        return path.name
+    return stamp(path) if path.name.lower().endswith(PACKS) else sha256(path)
+
+
+def one_spelling(path: Path) -> Path:
+    """The same text however the config spells the folder, since Snakemake compares it."""
+    whole, here = path.parent.resolve() / path.name, Path.cwd().resolve()
+    return whole.relative_to(here) if whole.is_relative_to(here) else whole
+
+
+def without_braces(path: Path, cache: Path) -> Path:
+    """Snakemake takes braces for wildcards, so such a file gets a link that the stage follows."""
+    if "{" not in str(path):
+        return path
+    link = (cache / LINKS / digest(str(path))).absolute()
+    link.parent.mkdir(parents=True, exist_ok=True)
+    if not link.is_symlink():
+        link.symlink_to(os.path.relpath(path.parent.resolve() / path.name, link.parent.resolve()))
+    return one_spelling(link)
+
+
+def find_file(name: str, place: str, root: Path = Path()) -> Path:
+    """A file that the config names, under a data set's root or the working folder."""
+    given = Path(name).expanduser()
+    candidates = list(dict.fromkeys([root / given, given]))
+    found = [path for path in candidates if path.exists()]
+    if not found:
+        tried = " or ".join(map(str, candidates))
+        raise FaceparityError(f"In the config, {place}: there is no {tried}. Correct the path.")
+    if not found[0].samefile(found[-1]):
+        raise FaceparityError(
+            f"In the config, {place}: both {found[0]} and {found[1]} exist. Give an absolute path."
+        )
+    return found[0]
+
+
+# Which of the images under a root its tables name, so that a stray one reruns nothing.
+
+NOTE = ".used-images"
+
+
+def _stem(name: str) -> str:
+    """A file can only stand for an image of the same stem, in whatever folder it lies."""
+    return unicodedata.normalize("NFC", PurePosixPath(name).stem).casefold()
+
+
+def _digest_of_used(images: Stamps, stems: set[str]) -> str:
+    return stamps_digest({name: stamp for name, stamp in images.items() if _stem(name) in stems})
+
+
+def note_used_images(
+    folder: Path, root: Path, names: Iterable[str], listing: dict[str, Any]
+) -> None:
+    stems = {stem for name in names for stem in (_stem(name), _stem(f"{name}.ending"))}
+    used = _digest_of_used(list_folder(root).images, stems)
+    remove_partial(folder / NOTE)
+    with atomic(folder / NOTE) as scratch:
+        scratch.write_text(json.dumps([listing, sorted(stems), used]), encoding="utf-8")
+
+
+def lasting_listing(folder: Path, images: Stamps, listing: dict[str, Any]) -> dict[str, Any]:
+    """The listing that was noted, for as long as the tables and the images in use are the same."""
+    try:
+        noted, stems, used = json.loads((folder / NOTE).read_bytes())
+    except (OSError, ValueError):
+        return listing
+    if noted == listing or noted["tables"] != listing["tables"]:
+        return listing
+    return noted if used == _digest_of_used(images, set(stems)) else listing
+
+
+# The config's data sets: where their files are, and what their readers are told.
+
+Entry = TypeVar("Entry")
+Origin = Literal["drawn", "root", "archives", "downloads"]
+IMAGES_PER_SHARD = 2_500
+"""Fewer are not worth the seconds that a job takes to start."""
+ADOPTED_SHARDS = ".shards"
+IMAGE_COLUMNS = ("image", "image1", "image2", "p1", "p2")
+EMBEDDING_COLUMNS = ("image", "embedding")
+
+
+class NoData(FaceparityError):
+    """A data set is not on disk. A paper's study builds what it can without it."""
+
+
+def lookup(section: str, entries: dict[str, Entry], name: str) -> Entry:
+    if name not in entries:
+        raise FaceparityError(f"The config's {section} have no {name!r}. {suggest(name, entries)}")
+    return entries[name]
+
+
+class DataSets:
+    """Each folder is listed, and each table hashed, once and only if a job needs it."""
+
+    def __init__(self, config: Config, cache_folder: Path) -> None:
+        self.config, self.cache_folder = config, cache_folder
+        self._list, self.content_of = cache(list_folder), cache(content_of)
+        self.origin, self.image_listing = cache(self._origin), cache(self._image_listing)
+
+    def entry(self, name: str) -> Dataset:
+        return lookup("datasets", self.config.datasets, name)
+
+    def format(self, name: str) -> Format:
+        return FORMATS[self.entry(name).format]
+
+    def root(self, name: str) -> Path:
+        return Path(self.entry(name).root).expanduser()
+
+    def listing(self, name: str) -> Listing:
+        return self._list(self.root(name))
+
+    def archives(self, name: str) -> Stamps:
+        """Those at the top of the root, or else in the folders that unpacking one by hand made."""
+        found = self.listing(name).archives.items()
+        at_top = {file: stamp for file, stamp in found if "/" not in file}
+        return at_top or {file: stamp for file, stamp in found if file.count("/") == 1}
+
+    def downloads(self, name: str) -> dict[str, Download]:
+        entry = self.entry(name)
+        is_authors_own = any(file.sha256 is None for file in entry.downloads.values())
+        if self.format(name).terms and is_authors_own and not entry.accept_terms:
+            return {}
+        return {Path(file).name: download for file, download in entry.downloads.items()}
+
+    def is_on_disk(self, name: str) -> bool:
+        """Or can be made without the network."""
+        entry = self.entry(name)
+        if entry.drawn or entry.pairs or entry.images:
+            return True
+        return bool(self.listing(name).images or self.listing(name).tables or self.archives(name))
+
+    def is_available(self, name: str) -> bool:
+        return bool(self.downloads(name)) or self.is_on_disk(name)
+
+    def is_aligned(self, name: str) -> bool:
+        return self.entry(name).aligned or self.format(name).packed
+
+    def needs_detection(self, name: str) -> bool:
+        return not (self.is_aligned(name) or self.format(name).has_landmarks)
+
+    def absence(self, name: str) -> str:
+        source = self.format(name).source
+        place = f"There is no {name} in {self.entry(name).root}"
+        return (f"{place}: {source}." if source else f"{place}.") + self._offer(name)
+
+    def _offer(self, name: str) -> str:
+        if not self.entry(name).downloads or self.downloads(name):
+            return ""
+        return (
+            f" {self.format(name).terms} To accept those terms and have it downloaded, set "
+            f"`datasets: {{{name}: {{accept_terms: true}}}}`."
+        )
+
+    def _origin(self, name: str) -> Origin | None:
+        """Where the images come from; None if there are none."""
+        entry, form = self.entry(name), self.format(name)
+        if entry.drawn:
+            return "drawn"
+        listing = self.listing(name)
+        if form.packed:
+            in_root = bool(entry.pairs) or any(f.lower().endswith(PACKS) for f in listing.tables)
+        else:
+            in_root = any(re.search(form.image_names, file) for file in listing.images)
+        if in_root:
+            return "root"
+        if self.archives(name):
+            return "archives"
+        return "downloads" if self.downloads(name) else "root" if listing.images else None
+
+    def named_files(self, name: str) -> dict[str, Path]:
+        given = self.entry(name).model_dump(include={"images", "pairs", "impostors", "people"})
+        return {
+            key: find_file(file, f"datasets.{name}.{key}", self.root(name))
+            for key, file in given.items()
+            if file
+        }
+
+    def names_its_tables(self, name: str) -> bool:
+        """Otherwise the reader looks for them."""
+        entry = self.entry(name)
+        return bool(entry.pairs or (entry.format == "table" and entry.images))
+
+    def found_tables(self, name: str, *, only_usual: bool = False) -> dict[str, str]:
+        """The content of the tables under the root that the reader would open."""
+        if self.entry(name).drawn or self.names_its_tables(name):
+            return {}
+        for patterns in self.format(name).tables[: 1 if only_usual else None]:
+            found = [
+                file
+                for file in self.listing(name).tables
+                if any(map(PurePosixPath("/", file.lower()).match, patterns))
+            ]
+            if found:
+                return {file: self.content_of(self.root(name) / file) for file in sorted(found)}
+        return {}
+
+    def has_generated_tables(self, name: str) -> bool:
+        """Whether its tables can only be read once it is drawn or unpacked."""
+        if self.names_its_tables(name) or self.origin(name) in ("root", None):
+            return False
+        return self.origin(name) != "downloads" or not self.found_tables(name, only_usual=True)
+
+    def drawing(self, name: str) -> dict[str, Any]:
+        entry = self.entry(name)
+        assert entry.drawn
+        # The name enters the seed so that no two drawn sets share a person.
+        seed = [self.config.seed, *name.encode()]
+        return {"format": entry.format, "seed": seed} | entry.drawn.model_dump()
+
+    def generated_from(self, name: str) -> Any:
+        """What the drawn or unpacked folder is made of."""
+        if self.origin(name) == "drawn":
+            return self.drawing(name)
+        if self.origin(name) == "archives":
+            return self.archives(name)
+        return {file: d.sha256 or d.url for file, d in self.downloads(name).items()}
+
+    def image_tables(self, name: str) -> dict[str, Path]:
+        """The named files that say which images there are. The others only describe them."""
+        named = self.named_files(name)
+        lists_images = self.entry(name).format == "table" and "images" in named
+        wanted = ["images"] if lists_images else ["images", "pairs", "impostors"]
+        return {key: named[key] for key in wanted if key in named}
+
+    def _headers(self, name: str, wanted: tuple[str, ...]) -> dict[str, str]:
+        columns = self.entry(name).columns.items()
+        return {ours: theirs for ours, theirs in columns if ours.lower() in wanted}
+
+    def _image_listing(self, name: str) -> dict[str, Any]:
+        """The fingerprint of the images, and how many there are if that is known."""
+        entry, form, origin = self.entry(name), self.format(name), self.origin(name)
+        if origin is None:
+            raise FaceparityError(
+                f"Data set {name}: {entry.root} holds no images. Unpack them there, correct "
+                f"datasets.{name}.root, or use a model of kind `precomputed`.{self._offer(name)}"
+            )
+        named = {key: self.content_of(file) for key, file in self.image_tables(name).items()}
+        named |= self._headers(name, IMAGE_COLUMNS)
+        found = self.found_tables(name)
+        if entry.format == "table" and "images.csv" in found:
+            found = {"images.csv": found["images.csv"]}
+        # A named pack may lie outside the root, and is then found by its whole path.
+        place = entry.pairs if form.packed else None
+        listing: dict[str, Any] = {"tables": digest([entry.format, named, found, place])}
+        if origin != "root":
+            count = entry.drawn.people * entry.drawn.images if entry.drawn else None
+            return listing | {"images": digest(self.generated_from(name)), "count": count}
+        if form.packed:
+            return listing | {"images": None, "count": None}
+        images = self.listing(name).images
+        listing |= {"images": stamps_digest(images), "count": len(images)}
+        if form.from_names:
+            return listing
+        return lasting_listing(self.cache_folder / name, images, listing)
+
+    def images_key(self, name: str) -> str:
+        return digest(self.image_listing(name))
+
+    def tables_key(self, name: str) -> str:
+        """The fingerprint of the image and pair tables, whatever the studies ask of them."""
+        entry = self.entry(name)
+        files = {key: self.content_of(file) for key, file in self.named_files(name).items()}
+        others = None
+        if self.has_generated_tables(name):
+            others = self.generated_from(name)
+        elif self.format(name).from_names:
+            others = stamps_digest(self.listing(name).images)
+        described = entry.model_dump(include={"format", "attributes", "rename"})
+        described |= entry.model_dump(include={"columns", "missing", "bins"}, exclude_defaults=True)
+        return digest([described, files, self.found_tables(name), others])
+
+    def shards(self, name: str) -> int:
+        wanted = self.entry(name).shards
+        if wanted or "shards" in self.config.model_fields_set:
+            return wanted or self.config.shards
+        if (adopted := self.cache_folder / name / ADOPTED_SHARDS).exists():
+            return int(adopted.read_text())
+        count = self.image_listing(name)["count"]
+        needed = -(-count // IMAGES_PER_SHARD) if count else self.config.shards
+        return min(needed, self.config.shards)
+
+    def reader_options(self, name: str) -> dict[str, Any]:
+        """The reader's settings, with what the calibration studies on this data set need of it."""
+        entry, config = self.entry(name), self.config
+        studies = [s for s in config.studies.values() if isinstance(s, Study) and name in s.runs]
+        models = [config.models[m] for s in studies for m in s.runs[name] if m in config.models]
+        scores = sorted({model.column for model in models if model.kind == "scores"})
+        if scores and entry.format != "scores":
+            raise FaceparityError(
+                f"A model of kind `scores` runs on {name}, so its format must be `scores`."
+            )
+        if entry.clusters and not (entry.format in ("table", "scores") and entry.images):
+            raise FaceparityError(
+                f"Given clusters are a column of a table of images, but {name} has no such table."
+            )
+        if entry.impostors and not (entry.format in ("table", "scores") and entry.pairs):
+            raise FaceparityError(
+                f"{name} has `impostors`, so it needs the genuine pairs as `pairs`, and the format "
+                "`scores` or `table`."
+            )
+        is_bare_table = entry.format == "table" and not entry.pairs
+        wanted = {
+            "scores": scores,
+            "clusters": entry.clusters,
+            "draw_pairs": bool(studies) and (is_bare_table or not self.format(name).has_pairs),
+            **entry.model_dump(include={"rename", "columns", "missing", "bins", "quality"}),
+        }
+        options = {key: value for key, value in wanted.items() if value}
+        if self._headers(name, EMBEDDING_COLUMNS):
+            tables = [model.embeddings for model in models]
+            files = [table.get(name) if isinstance(table, dict) else table for table in tables]
+            options["embeddings"] = sorted({file for file in files if file})
+        return {"attributes": entry.attributes, "seed": config.seed} | options
+
+    def import_settings(self, name: str, embeddings: Path) -> dict[str, Any]:
+        """What decides the reading of a user's embeddings for this data set."""
+        settings: dict[str, Any] = {"fingerprints": {"embeddings": self.content_of(embeddings)}}
+        if columns := self._headers(name, EMBEDDING_COLUMNS):
+            settings["columns"] = columns
+        images = self.named_files(name).get("images")
+        if images is None and "images.csv" in self.found_tables(name):
+            images = self.root(name) / "images.csv"
+        # An array may have no names of its own, and then follows the image table.
+        if (
+            images
+            and images.is_file()
+            and {".npy", ".npz"} & {*map(str.lower, embeddings.suffixes)}
+        ):
+            settings["images"] = str(images)
+            settings["fingerprints"]["image table"] = self.content_of(images)
+        return settings

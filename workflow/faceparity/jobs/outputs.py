@@ -1,0 +1,52 @@
+"""The names of a study's public files, below its folder."""
+
+from faceparity.config.schema import DebFaceStudy, Study
+from faceparity.jobs.debface_study import FIGURES as DEBFACE_FIGURES
+
+TABLES = {
+    "faircal": [f"table_{number}" for number in range(1, 11)],
+    "debface": [f"table_{number}" for number in (1, 2, 3, 4, "s1", "s2", "s3", "s4", "s5")],
+}
+FIGURES = {"faircal": [f"figure_{n}" for n in range(1, 6)], "debface": list(DEBFACE_FIGURES)}
+DEBFACE_DATA = ["cohorts", "false_accepts", "estimation", "probes", "benchmarks"]
+SUMMARIES = [
+    *("summary", "folds", "thresholds", "losses", "verdicts"),
+    *("groups", "fairness", "gains", "pooled", "suspects"),
+    *("cross_groups", "one_threshold", "equal_error", "identification", "quality"),
+]
+OPTIONAL = ["seeds", "protocols", "sweep", "libraries", "checks", "comparison"]
+OTHER_FILES = ["predictions.parquet", "audit.json"]
+
+
+def _papers_tables(paper: str) -> list[str]:
+    names = TABLES.get(paper, [])
+    return [f"tables/{name}.{ending}" for name in names for ending in ("csv", "md", "tex")]
+
+
+def _papers_figures(paper: str) -> list[str]:
+    names = FIGURES.get(paper, [])
+    return [f"figures/{name}.{ending}" for name in names for ending in ("pdf", "png")]
+
+
+def table_files(study: Study | DebFaceStudy) -> list[str]:
+    if isinstance(study, DebFaceStudy):
+        return [f"{name}.csv" for name in DEBFACE_DATA] + _papers_tables(study.kind)
+    wanted = {
+        "seeds": study.seeds > 1,
+        "protocols": len(study.protocol) > 1,
+        "sweep": study.kind == "faircal",
+        "libraries": study.kind == "faircal",
+        "checks": bool(study.limits),
+        "comparison": any(len(models) > 1 for models in study.runs.values()),
+    }
+    names = SUMMARIES + [name for name in OPTIONAL if wanted[name]]
+    return [*(f"{name}.csv" for name in names), *OTHER_FILES, *_papers_tables(study.kind)]
+
+
+def outdated_files(study: Study | DebFaceStudy) -> list[str]:
+    """Those that other settings would make. One that stayed would pass for a result."""
+    possible = [f"{name}.csv" for name in SUMMARIES + OPTIONAL + DEBFACE_DATA]
+    possible += OTHER_FILES
+    for paper in TABLES:
+        possible += _papers_tables(paper) + _papers_figures(paper)
+    return sorted(set(possible) - {*table_files(study), *_papers_figures(study.kind)})

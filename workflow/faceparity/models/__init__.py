@@ -1,1 +1,0 @@
-"""Embedders, their weights and the device they run on."""

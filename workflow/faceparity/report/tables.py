@@ -1,0 +1,275 @@
+"""One definition of a table, and its rendering in every format."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from faceparity.storage import write_csv
+
+# One definition of a table, from which every format is rendered.
+
+Mark = Literal["", "reproduced", "differs", "flagged"]
+MARKS = {"": "", "reproduced": "✓", "differs": "✗", "flagged": "†"}
+BLANK = "\N{EN DASH}"
+SYNTHETIC = "Synthetic data: these numbers describe no real people and no real benchmark."
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """What the CSV holds, by the suffix that each adds to the column's key."""
+    mark: Mark = ""
+    link: str = ""
+    """The `name` of the table or figure that the cell leads to on a page."""
+
+    @property
+    def marked(self) -> str:
+        return f"{self.text} {MARKS[self.mark]}".strip()
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    label: str
+    group: str = ""
+    numeric: bool = True
+
+    @property
+    def heading(self) -> str:
+        return f"{self.group}: {self.label}" if self.group else self.label
+
+
+@dataclass(frozen=True)
+class Row:
+    section: str
+    label: str
+    cells: Sequence[Cell]
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    """What identifies the row in the CSV."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()
+    stub: str = "Method"
+    """The heading of the rows' labels."""
+    name: str = ""
+    """A paper's table has one, such as `table_2`: its anchor on a page, and its files' stem."""
+
+    def sections(self) -> list[tuple[str, list[Row]]]:
+        return [(name, list(rows)) for name, rows in groupby(self.rows, lambda row: row.section)]
+
+    def column_groups(self) -> list[tuple[str, int]]:
+        """Each group's heading and width; none if no column is in a group."""
+        groups = [(name, len(list(same))) for name, same in groupby(c.group for c in self.columns)]
+        return groups if any(name for name, _ in groups) else []
+
+
+def is_missing(value: float | None) -> bool:
+    return value is None or math.isnan(value)
+
+
+def number(value: float | None, sd: float | None = None, digits: int = 2) -> Cell:
+    values = {"": value} | ({} if sd is None else {"_sd": sd})
+    if is_missing(value):
+        return Cell(BLANK, values)
+    spread = "" if is_missing(sd) else f" ± {sd:.{digits}f}"
+    return Cell(f"{value:,.{digits}f}{spread}", values)
+
+
+def words(text: str) -> Cell:
+    return Cell(text, {"": text})
+
+
+def columns(*labels: str, numeric: bool = True) -> list[Column]:
+    return [Column(label.lower().replace(" ", "_"), label, numeric=numeric) for label in labels]
+
+
+def distinct(notes: Iterable[str]) -> list[str]:
+    return [note for note in dict.fromkeys(notes) if note]
+
+
+# A table as CSV, Markdown, LaTeX and HTML. Users' text stays text in each.
+
+ASSETS = ["templates/table.html"]
+WIDE_CHARACTERS = 125
+LONGEST_WORD = 16
+"""On a page, a longer word may be broken."""
+TABLE_WIDTHS = (40, 50, 70, 100, 130, 160, 1000)
+"""In characters. The style sheet knows how much room a table of each width needs."""
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+    | {"±": r"$\pm$", "✓": r"$\surd$", "✗": r"$\times$", "†": r"\dag{}", BLANK: "--"}
+    | {"“": "``", "”": "''", "→": r"$\rightarrow$"}
+)
+
+
+def as_frame(table: Table) -> pd.DataFrame:
+    records = [
+        {
+            column.key + suffix: value
+            for column, cell in zip(table.columns, row.cells, strict=True)
+            for suffix, value in cell.values.items()
+        }
+        for row in table.rows
+    ]
+    names = (
+        column.key + suffix
+        for index, column in enumerate(table.columns)
+        for row in table.rows
+        for suffix in row.cells[index].values
+    )
+    values = pd.DataFrame(records, columns=list(dict.fromkeys(names)))
+    return pd.concat([pd.DataFrame([row.keys for row in table.rows]), values], axis=1)
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+
+
+def as_markdown(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        return "| " + " | ".join(cells) + " |"
+
+    headings = [column.heading for column in table.columns]
+    lines = [f"**{_markdown(table.title)}** {_markdown(table.caption)}", ""]
+    lines.append(line([_markdown(heading) for heading in (table.stub, *headings)]))
+    lines.append(line([":--", *("--:" if column.numeric else ":--" for column in table.columns)]))
+    for section, rows in table.sections():
+        if section:
+            lines.append(line([f"**{_markdown(section)}**"] + [""] * len(headings)))
+        lines += [
+            line([_markdown(t) for t in (r.label, *(c.marked for c in r.cells))]) for r in rows
+        ]
+    return "\n".join([*lines, *(f"\n{_markdown(note)}" for note in table.notes)]) + "\n"
+
+
+def as_latex(table: Table) -> str:
+    """A float that needs only the booktabs package."""
+
+    def line(cells: list[str]) -> str:
+        return (
+            " & ".join(
+                re.sub(r" ?(±) ?| ([✓✗†])", r"\1\2", cell).translate(LATEX) for cell in cells
+            )
+            + r" \\"
+        )
+
+    title = re.sub(r"^Table \w+\. ", "", table.title)
+    alignment = "l" + "".join("r" if column.numeric else "l" for column in table.columns)
+    lines = [r"\begin{table}[htbp]", rf"\caption{{{f'{title} {table.caption}'.translate(LATEX)}}}"]
+    texts = [[row.label, *(cell.marked for cell in row.cells)] for row in table.rows]
+    texts.append([table.stub, *(column.label for column in table.columns)])
+    characters = sum(max(map(len, column)) for column in zip(*texts, strict=True))
+    size, gap = (r"\tiny", 2) if characters > WIDE_CHARACTERS else (r"\scriptsize", 3)
+    lines.append(rf"\centering{size}\setlength{{\tabcolsep}}{{{gap}pt}}")
+    if len(table.rows) > 40:
+        lines.append(r"\renewcommand{\arraystretch}{0.85}")
+    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
+    spans, rules, start = "", "", 2
+    for name, width in table.column_groups():
+        spans += rf" & \multicolumn{{{width}}}{{c}}{{{name.translate(LATEX)}}}"
+        rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if name else ""
+        start += width
+    lines += [spans + r" \\", rules] if spans else []
+    lines.append(line([table.stub, *(column.label for column in table.columns)]))
+    for section, rows in table.sections():
+        lines.append(r"\midrule")
+        if section:
+            heading = rf"\textit{{{section.translate(LATEX)}}}"
+            lines.append(rf"\multicolumn{{{len(alignment)}}}{{l}}{{{heading}}} \\")
+        lines += [line([row.label, *(cell.marked for cell in row.cells)]) for row in rows]
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    if table.notes:
+        lines.append(r"\par\smallskip\raggedright " + " ".join(table.notes).translate(LATEX))
+    return "\n".join([*lines, r"\end{table}"]) + "\n"
+
+
+def _shown(cell: Cell) -> str:
+    return cell.marked.replace("± ", "±\N{NO-BREAK SPACE}")
+
+
+def _least_width(heading: str, texts: Sequence[str]) -> int:
+    """The characters that a column needs for its longest word, and more if it holds sentences."""
+    longest = max((len(word) for text in texts for word in text.split(" ")), default=1)
+    prose = max(map(len, texts), default=0) // 5
+    bold = math.ceil(1.1 * max(map(len, heading.split(" "))))
+    return max(min(max(longest, bold), LONGEST_WORD), min(prose, 2 * LONGEST_WORD))
+
+
+def as_html(table: Table) -> str:
+    widths = [_least_width(table.stub, [row.label for row in table.rows]) + 1]
+    for place, column in enumerate(table.columns):
+        widths.append(_least_width(column.label, [_shown(row.cells[place]) for row in table.rows]))
+    characters = sum(widths) + 1.5 * len(widths)  # with the cells' padding
+    return TEMPLATES.get_template("table.html").render(
+        table=table,
+        shown=_shown,
+        widths=widths,
+        characters=characters,
+        width_class=next((w for w in TABLE_WIDTHS if characters <= w), TABLE_WIDTHS[-1]),
+    )
+
+
+def write_formats(table: Table, stem: Path) -> None:
+    write_csv(stem.with_suffix(".csv"), as_frame(table))
+    for ending, render in ((".md", as_markdown), (".tex", as_latex)):
+        stem.with_suffix(ending).write_text(render(table), encoding="utf-8")
+
+
+# How metrics are headed.
+
+ACCURACY = ("auroc", "tpr@0.001", "tpr@0.01")
+STATISTICS = {"mean": "Mean", "aad": "AAD", "mad": "MAD", "std": "STD"}
+HEADLINES = (*ACCURACY, "ks_mean", "fpr@0.01_aad", "fpr@0.001_aad")
+_NAMES = {"auroc": "AUROC", "accuracy": "Accuracy", "ks": "KS", "ece": "ECE", "brier": "Brier"}
+
+
+def percent(rate: float | str) -> str:
+    return f"{100 * float(rate):g}%"
+
+
+def metric_title(metric: str) -> str:
+    if metric.startswith("achieved_"):
+        rate, _, target = metric.removeprefix("achieved_").partition("@")
+        return f"{rate.upper()} achieved for {percent(target)}"
+    measure, _, statistic = metric.partition("_")
+    rate, _, target = measure.partition("@")
+    title = _NAMES.get(measure) or f"{rate.upper()} at {percent(target)}" + " FPR" * (rate == "tpr")
+    return f"{title}, {STATISTICS[statistic].replace('Mean', 'mean')}" if statistic else title
+
+
+def deviations_of(measure: str, statistics: Iterable[str] = STATISTICS) -> list[str]:
+    return [f"{measure}_{statistic}" for statistic in statistics]
+
+
+# Titles and captions, which `snakemake --report` reads from the same files.
+
+
+def read_caption(paper: str, name: str) -> tuple[str, str]:
+    """The title, numbered as in the paper, and the caption."""
+    text = (Path(__file__).with_name("captions") / paper / f"{name}.rst").read_text("utf-8")
+    title, caption = (" ".join(part.split()) for part in text.split("\n\n", 1))
+    kind, _, number = name.partition("_")
+    return f"{kind.capitalize()} {number.upper()}. {title}", caption

@@ -1,0 +1,142 @@
+"""The running process: its threads, its progress lines and its plug-ins."""
+
+import atexit
+import ctypes
+import gc
+import logging
+import os
+import platform
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from faceparity.errors import FaceparityError
+
+# Settings of the whole process, to be made before any numerical library is imported.
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+
+
+def prepare_process() -> None:
+    # faceparity.parallel says why. Only training asks for more, by its own settings.
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    collect_garbage_seldom()
+    # glibc hands each large array back to the kernel when it is freed, and then pays for its pages
+    # again, which slows detection by half.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**28)
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+        mallopt(M_ARENA_MAX, 1)  # or each thread would keep that much for itself
+
+
+def collect_garbage_seldom() -> None:
+    """Importing torch or Snakemake makes a great many lasting objects. Searching them for garbage,
+    on the way and at exit, can take longer than a job."""
+    gc.set_threshold(200_000)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    # Triton, which torchvision imports, prints a list of the objects that were not collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
+# Whether a GPU is possible here. Asking torch would add two seconds to a job.
+
+
+def has_gpu_driver() -> bool:
+    """torch and onnxruntime reach a GPU only through this library."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+# Threads that each take a whole piece of work.
+#
+# A library that splits one sum between its threads rounds it differently for each number of them.
+# So libraries keep to one thread here, and results do not depend on the cores.
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+def in_order(
+    work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int
+) -> Iterator[Result]:
+    """Like `map`. It holds no more pieces than there are threads."""
+    if threads == 1:
+        yield from map(work, pieces)
+        return
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for piece in pieces:
+            running.append(pool.submit(work, piece))
+            if len(running) == threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+# Progress as whole log lines, which stay readable when jobs run side by side.
+
+NOTICE = 25
+"""The log level from which a line also reaches the terminal."""
+FIRST_WAIT, LONGEST_WAIT = 30, 900
+"""Seconds between lines. The wait grows, so that a long job does not fill the screen."""
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    _first_started = _last_line = 0.0
+    """Of the whole process, whose folds each have a `Progress` of their own."""
+
+    def __init__(self, total: int, unit: str, done: int = 0) -> None:
+        self.total, self.unit, self.done, self.initial = total, unit, done, done
+        self.started = time.monotonic()
+        if not Progress._first_started:
+            Progress._first_started = Progress._last_line = self.started
+
+    @property
+    def rate(self) -> float:
+        return (self.done - self.initial) / (time.monotonic() - self.started)
+
+    def advance(self, count: int = 1, detail: str = "") -> None:
+        self.done += count
+        now = time.monotonic()
+        wait = min(max(FIRST_WAIT, self._last_line - self._first_started), LONGEST_WAIT)
+        due = now - self._last_line >= wait
+        if due:
+            Progress._last_line = now
+        if due or self.done == self.total:
+            line = tqdm.format_meter(
+                self.done,
+                self.total,
+                now - self.started,
+                ncols=0,
+                unit=f" {self.unit}",
+                rate=self.rate,
+            )
+            log.log(NOTICE if due else logging.INFO, "%s %s", line.strip(), detail)
+
+
+# Readers, embedders and methods that are named as `module:attribute`.
+
+
+def load_plugin(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    if "" not in sys.path:
+        sys.path.append("")  # a user's own code may lie in the working folder
+    found = getattr(import_module(module), attribute, None)
+    if found is None:
+        raise FaceparityError(f"The module {module} has no {attribute}. Correct the name.")
+    return found

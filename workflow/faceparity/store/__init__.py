@@ -1,1 +1,0 @@
-"""Table schemas, and atomic reads and writes."""
