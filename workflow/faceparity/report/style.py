@@ -1,16 +1,22 @@
-"""How figures look."""
+"""How figures look, and how they get into files and pages. Importing this loads matplotlib."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from faceparity.files import atomic
+from faceparity.report.page import picture
+from faceparity.report.tables import BLANK, distinct, read_caption
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = (
@@ -25,6 +31,10 @@ COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#000000", "#999999")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 WIDTH = 7.2
 """Inches: the width of a two-column page."""
+HEAT = matplotlib.colormaps["cividis"].with_extremes(bad="#eeeeee")
+CHARACTERS_ACROSS = 100
+"""Of ticks' labels, that fit side by side in a figure."""
+LONGEST_TICK = 24
 
 matplotlib.rcParams.update(
     {
@@ -71,6 +81,113 @@ def notice(text: str) -> Figure:
     figure = Figure((WIDTH, 1))
     figure.text(0.5, 0.4, text, ha="center", va="center", wrap=True, fontsize=10)
     return figure
+
+
+def tick_labels(names: Iterable[str], width: int = 9) -> list[str]:
+    """Names wrapped at their spaces. A very long one loses its middle."""
+    short = (name if len(name) <= LONGEST_TICK else f"{name[:11]}…{name[-12:]}" for name in names)
+    return [textwrap.fill(name, width, break_long_words=False) for name in short]
+
+
+def heat_maps(
+    grids: Mapping[str, pd.DataFrame],
+    label: str,
+    *,
+    texts: Mapping[str, pd.DataFrame] | None = None,
+    low: float | None = None,
+) -> Figure:
+    """A panel for each grid, by its title, on one colour scale that is called `label`.
+
+    The names of a grid's index and columns label the axes. A cell shows its value to one decimal,
+    or else what `texts` has in the same place. A missing value is grey. The scale starts at `low`
+    or the lowest value. The figure's text alternative names each panel's extremes.
+    """
+    values = pd.Series([x for grid in grids.values() for x in grid.to_numpy(float).ravel()])
+    low = np.nan_to_num(values.min()) if low is None else low
+    high = values.max() if values.max() > low else low + 1e-3
+    across = 3 if len(grids) == 3 else min(len(grids), 2)
+    longest = max(len(grid) for grid in grids.values())
+    figure, all_axes = panels(len(grids), across, 1 + longest * (0.4 if across == 1 else 0.25))
+    for axes, (title, grid) in zip(all_axes, grids.items(), strict=True):
+        cells = grid.to_numpy(float)
+        image = axes.imshow(cells, HEAT, vmin=low, vmax=high, aspect="auto")
+        for (row, column), value in np.ndenumerate(cells):
+            text = BLANK if np.isnan(value) else f"{value:.1f}"
+            text = texts[title].iat[row, column] if texts else text
+            colour = "white" if value - low < 0.55 * (high - low) else "black"
+            axes.text(column, row, text, ha="center", va="center", color=colour)
+        _label_grid(axes, grid, CHARACTERS_ACROSS // across)
+        axes.set_title(title.replace(" (", "\n(") if across == 3 else title)
+    bar = figure.colorbar(image, ax=all_axes, label=label, location="bottom", shrink=0.5, aspect=40)
+    bar.ax.ticklabel_format(useOffset=False)
+    extremes = (_extremes(title, grid) for title, grid in grids.items())
+    figure.set_label(" ".join([f"Heat maps of {label}.", *extremes]))
+    return figure
+
+
+def _label_grid(axes: Axes, grid: pd.DataFrame, room: int) -> None:
+    """Slants the columns' names if they need more than `room` characters."""
+    names = tick_labels(grid.columns)
+    widest = max((len(line) for name in names for line in name.split("\n")), default=0)
+    if widest * len(names) > room:
+        slanted = tick_labels(grid.columns, LONGEST_TICK)
+        axes.set_xticks(range(len(names)), slanted, rotation=30, ha="right")
+        axes.set_yticks(range(len(grid)), tick_labels(grid.index, LONGEST_TICK))
+    else:
+        axes.set_xticks(range(len(names)), names)
+        axes.set_yticks(range(len(grid)), tick_labels(grid.index))
+    axes.set(xlabel=grid.columns.name, ylabel=grid.index.name)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _extremes(title: str, grid: pd.DataFrame) -> str:
+    cells = grid.unstack().dropna()
+    ends = {"lowest": cells.idxmin(), "highest": cells.idxmax()} if len(cells) else {}
+    parts = [
+        f"{end} for {' and '.join(filter(None, at))} {cells[at]:.1f}" for end, at in ends.items()
+    ]
+    return f"{' '.join(title.split())}: {'; '.join(parts) or 'no values'}."
+
+
+def figure_block(figure: Figure, title: str, caption: str, *, name: str = "") -> Markup:
+    """A figure on a page, with its text alternative. `name` is its anchor."""
+    alt = f"{title} {text_alternative(figure)}"
+    return picture(as_png(figure), title, caption, alt=alt, name=name)
+
+
+def publish_figure(
+    figure: Figure, folder: Path, paper: str, name: str, *, synthetic: bool = False
+) -> Markup:
+    """Writes a paper's figure as `figures/NAME.pdf` and `.png`, and gives its block for the page.
+
+    The title and caption come from `captions/PAPER/NAME.rst`. A figure of `synthetic` data says so
+    itself, as it is also seen without its page. A `notice` is never marked.
+    """
+    if synthetic and figure.axes:
+        title = figure.get_suptitle()
+        figure.suptitle(f"{title} (synthetic)" if title else "Synthetic data")
+    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    for ending in ("pdf", "png"):
+        save_figure(figure, folder / f"figures/{name}.{ending}")
+    return figure_block(figure, *read_caption(paper, name), name=name)
+
+
+def text_alternative(figure: Figure) -> str:
+    """What a figure shows, in words: those of its `set_label`, or else the names of its parts."""
+    texts = [text.get_text().rstrip(".") for text in figure.texts]
+    if figure.get_label():
+        titles = [f"{text}." for text in texts if text == figure.get_suptitle()]
+        return " ".join([*titles, str(figure.get_label())])
+    parts = {
+        "Panels": [axes.get_title() for axes in figure.axes],
+        "Axes": [name for axes in figure.axes for name in (axes.get_ylabel(), axes.get_xlabel())],
+        "Series": [text.get_text() for legend in figure.legends for text in legend.get_texts()],
+    }
+    texts += [
+        f"{part}: {'; '.join(distinct(names))}" for part, names in parts.items() if any(names)
+    ]
+    return " ".join(f"{text}." for text in texts)
 
 
 def as_png(figure: Figure, dpi: int = 150) -> bytes:

@@ -1,24 +1,64 @@
-"""One definition of a table, and its rendering in every format."""
+"""Tables, made from data frames and rendered as Markdown, LaTeX and HTML."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from faceparity.files import atomic
 from faceparity.storage import write_csv
-
-# One definition of a table, from which every format is rendered.
 
 Mark = Literal["", "reproduced", "differs", "flagged"]
 MARKS = {"": "", "reproduced": "✓", "differs": "✗", "flagged": "†"}
 BLANK = "\N{EN DASH}"
 SYNTHETIC = "Synthetic data: these numbers describe no real people and no real benchmark."
+Record = Mapping[str, Any]
+"""One row of a data frame."""
+Format = Callable[[Record, str], str]
+"""Gives a cell's text from its row and its column's key. It never gets a missing value or text."""
+
+
+def in_percent(share: float) -> str:
+    """A share in percent, to three digits and with no exponent however small it is."""
+    return np.format_float_positional(100 * share, 3, fractional=False, trim="-")
+
+
+def decimals(digits: int, sign: Literal["", "+"] = "") -> Format:
+    """The format `1,234.50`, or `1,234.50 ± 0.25` where the row has a `KEY_sd`."""
+
+    def text(row: Record, key: str) -> str:
+        sd = row.get(f"{key}_sd")
+        return f"{row[key]:{sign},.{digits}f}" + ("" if pd.isna(sd) else f" ± {sd:.{digits}f}")
+
+    return text
+
+
+def interval(show: Callable[[float], str], between: str = " to ") -> Format:
+    """The format `1.2 (0.8 to 1.9)`. The brackets hold `KEY_low` and `KEY_high`, if known."""
+
+    def text(row: Record, key: str) -> str:
+        values = row[key], row.get(f"{key}_low"), row.get(f"{key}_high")
+        value, *ends = ("∞" if x == math.inf else show(x) for x in values if not pd.isna(x))
+        return f"{value} ({between.join(ends)})" if ends else value
+
+    return text
+
+
+def out_of(total: str) -> Format:
+    """The format `12 of 3,000`, whose second count is in the column `total`."""
+    return lambda row, key: f"{row[key]:,.0f} of {row[total]:,.0f}" if row[total] >= 0 else BLANK
+
+
+COUNT = decimals(0)
+NUMBER = decimals(2)
+RATE = interval(in_percent)
 
 
 @dataclass(frozen=True)
@@ -37,10 +77,23 @@ class Cell:
 
 @dataclass(frozen=True)
 class Column:
+    """How a table shows the data frame's column `key`."""
+
     key: str
     label: str
     group: str = ""
+    """A heading over it and its neighbours of the same group."""
     numeric: bool = True
+    """Numbers are set to the right, and words to the left."""
+    format: Format = NUMBER
+
+    def cell(self, row: Record) -> Cell:
+        value = row.get(self.key)
+        if pd.isna(value):
+            return Cell(BLANK)
+        text = value if isinstance(value, str) else self.format(row, self.key)
+        mark, link = (row.get(f"{self.key}_{part}") for part in ("mark", "link"))
+        return Cell(text, mark="" if pd.isna(mark) else mark, link="" if pd.isna(link) else link)
 
     @property
     def heading(self) -> str:
@@ -75,6 +128,60 @@ class Table:
         """Each group's heading and width; none if no column is in a group."""
         groups = [(name, len(list(same))) for name, same in groupby(c.group for c in self.columns)]
         return groups if any(name for name, _ in groups) else []
+
+
+def make_table(
+    frame: pd.DataFrame,
+    title: str,
+    caption: str,
+    columns: Sequence[Column],
+    *,
+    stub: str = "Method",
+    label: str = "label",
+    section: str = "section",
+    across: str = "",
+    notes: Iterable[str] = (),
+    name: str = "",
+) -> Table:
+    """A table of a data frame's rows, in their order.
+
+    The frame's column `label` names each row, under the heading `stub`. Its column `section`, if
+    it has one, puts a heading over each run of rows. Empty and repeated notes are left out.
+
+    A cell shows text as it is, a missing value or column as a dash, and a number in its column's
+    format: `NUMBER`, `COUNT`, `RATE`, `decimals(1)`, `interval(show)`, `out_of("pairs")` or any
+    `Format`. The frame's columns `KEY_mark` and `KEY_link` give a cell a `Mark`, and the name of a
+    table, figure or section to lead to.
+
+    With `across`, the columns are repeated under each value of that column of the frame, and rows
+    with the same section and label stand side by side:
+
+        make_table(rates, "Raw scores.", "", [Column("fmr", "FMR", format=RATE)],
+                   stub="Group", label="group", section="attribute", across="band")
+    """
+    records: list[Any] = frame.to_dict("records")
+    # Each row of the table, with its record under each heading.
+    merged: dict[Any, dict[str, Record]] = {}
+    for place, record in enumerate(records):
+        key = (record.get(section), record[label]) if across else place
+        merged.setdefault(key, {})[record[across] if across else ""] = record
+    headings = list(dict.fromkeys(frame[across])) if across else [""]
+    rows = []
+    for by_heading in merged.values():
+        first = next(iter(by_heading.values()))
+        cells = [column.cell(by_heading.get(h, {})) for h in headings for column in columns]
+        rows.append(Row(first.get(section, ""), str(first[label]), cells))
+    shown = [replace(column, group=h or column.group) for h in headings for column in columns]
+    return Table(title, caption, shown, rows, distinct(notes), stub, name)
+
+
+def save_table(folder: Path, name: str, data: pd.DataFrame, *shown: Table) -> None:
+    """Writes `tables/NAME.csv` from the data, and `.md` and `.tex` from the tables that show it."""
+    (folder / "tables").mkdir(parents=True, exist_ok=True)
+    write_csv(folder / f"tables/{name}.csv", data)
+    for ending, render in (("md", as_markdown), ("tex", as_latex)):
+        with atomic(folder / f"tables/{name}.{ending}") as scratch:
+            scratch.write_text("\n".join(map(render, shown)), encoding="utf-8")
 
 
 def is_missing(value: float | None) -> bool:
