@@ -1,8 +1,10 @@
-"""The formats that results are stored in: Parquet, and CSV for spreadsheets."""
+"""The formats that results are stored in: Parquet, safetensors, and CSV for spreadsheets."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,17 +13,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import safetensors.numpy
 
 from faceparity.arrays import Floats
 from faceparity.errors import FaceparityError
 from faceparity.files import atomic
 
-# Cached Parquet tables. Each carries its format version, and notes on its making.
-
+METADATA_KEY = "faceparity"
+"""Under it, a Parquet or safetensors file has JSON with its format's version and its notes."""
 FORMAT_VERSION = 1
-METADATA_KEY = b"faceparity"
 ROWS_AT_ONCE = 2**20
 CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+# Text that already looks guarded is guarded again, so that reading can always take one off.
+FORMULA_START = r"^('*[=+\-@\t\r])"
+GUARDED = r"^'('*[=+\-@\t\r])"
+"""Its group is the text as it was before `write_csv`."""
 
 Table: TypeAlias = pd.DataFrame | pa.Table
 
@@ -32,15 +38,11 @@ def write_table(
     settings: Mapping[str, Any] | None = None,
     **notes: Any,
 ) -> None:
-    """A table too large to hold twice may come as one or more parts."""
-    given = table if isinstance(table, Iterator) else iter([table])
-    parts = (
-        pa.Table.from_pandas(part, preserve_index=False) if isinstance(part, pd.DataFrame) else part
-        for part in given
-    )
+    """Write a Parquet file of the cache. A table too large to hold twice may come in parts."""
+    parts = map(_as_arrow, table if isinstance(table, Iterator) else [table])
     first = next(parts)
-    about = {"version": FORMAT_VERSION, "settings": settings or {}, "notes": notes}
-    schema = first.schema.with_metadata({METADATA_KEY: json.dumps(about)})
+    header = {"version": FORMAT_VERSION, "settings": settings or {}, "notes": notes}
+    schema = first.schema.with_metadata({METADATA_KEY: json.dumps(header)})
     # Dictionaries of numbers cost more time than they save space.
     coded = [f.name for f in schema if not (pa.types.is_primitive(f.type) or f.type.num_fields)]
     with (
@@ -51,14 +53,24 @@ def write_table(
             file.write_table(part)
 
 
+def _as_arrow(table: Table) -> pa.Table:
+    if isinstance(table, pd.DataFrame):
+        return pa.Table.from_pandas(table, preserve_index=False)
+    return table
+
+
+def _refuse_newer(path: Path, header: Mapping[str, Any], version: int) -> None:
+    if header["version"] > version:
+        raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
-            about = json.loads(file.schema_arrow.metadata[METADATA_KEY])
-            if about["version"] > FORMAT_VERSION:
-                raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
-            yield file, about
+            header = json.loads(file.schema_arrow.metadata[METADATA_KEY.encode()])
+            _refuse_newer(path, header, FORMAT_VERSION)
+            yield file, header
     except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
         raise FaceparityError(
             f"The cache file {path} is damaged ({error}). Delete it and run again."
@@ -82,7 +94,8 @@ def read_batches(path: Path, columns: Sequence[str] | None = None) -> Iterator[p
 def read_numbers(path: Path, column: str) -> Floats:
     """One column, without the second copy that a whole table would need."""
     with _opened(path) as (file, _):
-        numbers, start = np.empty(file.metadata.num_rows), 0
+        numbers = np.empty(file.metadata.num_rows)
+    start = 0
     for batch in read_batches(path, [column]):
         numbers[start : start + len(batch)] = batch[column].to_numpy(zero_copy_only=False)
         start += len(batch)
@@ -90,13 +103,13 @@ def read_numbers(path: Path, column: str) -> Floats:
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    with _opened(path) as (_, about):
-        return about["notes"]
+    with _opened(path) as (_, header):
+        return header["notes"]
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    with _opened(path) as (_, about):
-        return about["settings"]
+    with _opened(path) as (_, header):
+        return header["settings"]
 
 
 def vector_column(vectors: Floats) -> pa.Array:
@@ -108,16 +121,55 @@ def column_vectors(column: pa.ChunkedArray) -> Floats:
     return vectors.flatten().to_numpy().reshape(-1, vectors.type.list_size)
 
 
-# CSV files that a spreadsheet opens without running anyone's text as a formula.
+@dataclass(frozen=True)
+class ArrayFormat:
+    """A kind of safetensors file: named arrays, a header of JSON, and a checksum."""
 
-# Text that already looks guarded is guarded again, so that reading can always take one off.
-FORMULA_START = r"^('*[=+\-@\t\r])"
-GUARDED = r"^'('*[=+\-@\t\r])"
-"""Its group is the text as it was before `write_csv`."""
+    version: int
+    complaint: str
+    """The message for a file that cannot be read, with `{path}` and `{error}`."""
+    checked_key: str | None = None
+    """An entry of the header that the checksum covers too."""
+
+    def write(self, path: Path, arrays: Mapping[str, np.ndarray], **header: Any) -> None:
+        dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        header |= {"version": self.version, "crc32": self._checksum(dense, header)}
+        with atomic(path) as scratch:
+            # Not `save_file`, whose errors hide a full disk.
+            scratch.write_bytes(safetensors.numpy.save(dense, {METADATA_KEY: json.dumps(header)}))
+
+    def read(self, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The arrays and the header. The earliest files have no checksum."""
+        with self.reading(path), safetensors.safe_open(path, "np") as file:
+            header = json.loads(file.metadata()[METADATA_KEY])
+            _refuse_newer(path, header, self.version)
+            names = file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+            if "crc32" in header and header["crc32"] != self._checksum(arrays, header):
+                raise ValueError("its checksum differs")
+        return arrays, header
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[None]:
+        """Turn whatever a damaged or foreign file makes its reader raise into the complaint."""
+        foreign = (KeyError, TypeError, ValueError, AttributeError)
+        try:
+            yield
+        except (OSError, safetensors.SafetensorError, *foreign) as error:
+            raise FaceparityError(self.complaint.format(path=path, error=error)) from error
+
+    def _checksum(self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> int:
+        total = zlib.crc32(json.dumps(header[self.checked_key]).encode()) if self.checked_key else 0
+        for name in sorted(arrays):
+            total = zlib.crc32(arrays[name].data, total)
+        return total
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text that starts like a formula gets a leading apostrophe."""
+    """Write a CSV file that a spreadsheet opens without running anyone's text as a formula.
+
+    Text that starts like one gets a leading apostrophe.
+    """
     safe = table.infer_objects()  # a negative number is no formula, whatever its column's type
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].astype("str").str.replace(FORMULA_START, r"'\1", regex=True)

@@ -224,19 +224,19 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Higher means more alike.
         """
-        return self._predict(X, **given).score
+        return self.score_and_probability(X, **given).score
 
     def predict_proba(self, X: ArrayLike, **given: Groups | None) -> Floats:
         """For each pair of `X`, as in `fit`: the probability of an impostor, then of a match.
 
         They hold at the mix of genuine and impostor pairs that was fitted on.
         """
-        probability = self._predict(X, **given).probability
+        probability = self.score_and_probability(X, **given).probability
         return np.c_[1 - probability, probability]
 
     def predict(self, X: ArrayLike, **given: Groups | None) -> Bools:
         """Whether each pair of `X`, as in `fit`, is accepted at `threshold_`."""
-        return self._predict(X, **given).score >= self.threshold_
+        return self.score_and_probability(X, **given).score >= self.threshold_
 
     def transform(self, embeddings: ArrayLike, *, allow_mismatch: bool = False) -> Floats:
         """The embeddings with the groups erased: float32, of unit length and of the same size.
@@ -319,7 +319,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         warnings.warn(message, stacklevel=4)
 
-    def _predict(self, X: ArrayLike, **given: Any) -> Prediction:
+    def score_and_probability(self, X: ArrayLike, **given: Any) -> Prediction:
         self._require_fit()
         allow_mismatch = bool(given.pop("allow_mismatch", False))
         if self.attribute_ and isinstance(groups := given.get("groups"), Mapping):

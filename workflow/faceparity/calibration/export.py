@@ -352,7 +352,7 @@ def _check(calibrator: Calibrator, content: bytes) -> float:
         scores = np.linspace(low, high, TRIAL_PAIRS, dtype=np.float32)
         feed[_score_input(calibrator)] = given["scores" if given else "X"] = scores
     with warnings.catch_warnings(action="ignore"):
-        score, probability = calibrator._predict(**given, allow_mismatch=True)
+        score, probability = calibrator.score_and_probability(**given, allow_mismatch=True)
         expected = {"score": score, "probability": probability}
         if calibrator.chosen_ == "erase":
             erased = calibrator.transform(given["embeddings"], allow_mismatch=True)

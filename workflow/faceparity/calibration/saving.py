@@ -4,22 +4,21 @@ Nothing in a file can name code. Only the classes listed here can be rebuilt, an
 fields are part of the format.
 """
 
-import json
-import zlib
-from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from faceparity.errors import FaceparityError
-from faceparity.files import atomic
 from faceparity.runtime import load_plugin
+from faceparity.storage import ArrayFormat
 
-FORMAT_VERSION = 2
+FORMAT = ArrayFormat(
+    version=2,
+    complaint="{path} is missing or damaged, or is not a calibrator ({error}).",
+    checked_key="calibrator",
+)
 MODULES = {
     "maps": ("BetaMap", "IsotonicMap", "HistogramMap"),
     "clustering": ("Component",),
@@ -34,13 +33,6 @@ CLASSES = {
     for module, names in MODULES.items()
     for name in names
 }
-
-
-def _checksum(layout: Any, arrays: Mapping[str, np.ndarray]) -> int:
-    total = zlib.crc32(json.dumps(layout).encode())
-    for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].tobytes(), total)
-    return total
 
 
 def save_state(path: Path, state: dict[str, Any]) -> None:
@@ -68,9 +60,7 @@ def save_state(path: Path, state: dict[str, Any]) -> None:
         raise FaceparityError(f"A {kind.__name__} cannot be saved: only the built-in methods can.")
 
     layout = encode(state)
-    about = {"version": FORMAT_VERSION, "calibrator": layout, "crc32": _checksum(layout, arrays)}
-    with atomic(path) as scratch:
-        scratch.write_bytes(save(arrays, {"faceparity": json.dumps(about)}))
+    FORMAT.write(path, arrays, calibrator=layout)
 
 
 def load_state(path: Path) -> dict[str, Any]:
@@ -84,16 +74,6 @@ def load_state(path: Path) -> dict[str, Any]:
         given = {name: decode(item) for name, item in value["fields"].items()}
         return load_plugin(CLASSES[value["class"]])(**given) if "class" in value else given
 
-    try:
-        with safe_open(path, "np") as file:
-            about, names = json.loads(file.metadata()["faceparity"]), file.keys()
-            arrays = {name: file.get_tensor(name) for name in names}
-        if about["version"] > FORMAT_VERSION:
-            raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
-        if "crc32" in about and about["crc32"] != _checksum(about["calibrator"], arrays):
-            raise ValueError("its checksum differs")
-        return decode(about["calibrator"])
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise FaceparityError(
-            f"{path} is missing or damaged, or is not a calibrator ({error})."
-        ) from error
+    arrays, header = FORMAT.read(path)
+    with FORMAT.reading(path):
+        return decode(header["calibrator"])

@@ -134,8 +134,7 @@ def apply(saved: Path, files: Files, out: Path, *, allow_mismatch: bool) -> None
             for name, side in (("image1", "first"), ("image2", "second")):
                 table[name] = dataset.images.image.array[dataset.pairs[side]]
         table = table.assign(score=np.nan, probability=np.nan)
-        # Both at once, where the public methods would each do all the work.
-        prediction = calibrator._predict(**given, allow_mismatch=allow_mismatch)
+        prediction = calibrator.score_and_probability(**given, allow_mismatch=allow_mismatch)
         table.loc[usable, ["score", "probability"]] = np.column_stack(prediction)
         table["match"] = (table.score >= calibrator.threshold_).astype(int)
         _write(out, table)

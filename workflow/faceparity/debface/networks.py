@@ -1,7 +1,5 @@
 """The networks that are trained, their weight files, and embedding with them."""
 
-import json
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -10,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -19,7 +15,7 @@ from faceparity.arrays import Floats, Pixels
 from faceparity.errors import FaceparityError, suggest
 from faceparity.faces.devices import Inference, Precision, choose_device
 from faceparity.faces.images import Choice, Crop, LandmarkWarp
-from faceparity.files import atomic
+from faceparity.storage import ArrayFormat
 
 # Trunks that map a 112 x 112 face, scaled to [-1, 1], to a vector.
 
@@ -239,40 +235,21 @@ class FaceModel(nn.Module):
 
 # Trained networks as safetensors files, which describe their own architecture.
 
-FORMAT_VERSION = 1
+WEIGHTS = ArrayFormat(
+    version=1,
+    complaint="{path} is damaged, or is not a safetensors file that faceparity wrote ({error}). "
+    "Replace it, or delete it if it is in the cache.",
+)
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
-    total = 0
-    for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
-    return total
-
-
-def save_tensors(path: Path, tensors: Mapping[str, Tensor], **about: Any) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    about |= {"version": FORMAT_VERSION, "crc32": _checksum(plain)}
-    with atomic(path) as scratch:
-        # Not `save_file`, whose errors hide a full disk.
-        scratch.write_bytes(save(plain, {"faceparity": json.dumps(about)}))
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], **header: Any) -> None:
+    arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+    WEIGHTS.write(path, arrays, **header)
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safe_open(path, "pt") as file:
-            about = json.loads(file.metadata()["faceparity"])
-            names = file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
-        if "crc32" in about and about["crc32"] != _checksum(tensors):
-            raise ValueError("its checksum differs")
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise FaceparityError(
-            f"{path} is damaged, or is not a safetensors file that faceparity wrote ({error}). "
-            "Replace it, or delete it if it is in the cache."
-        ) from error
-    if about["version"] > FORMAT_VERSION:
-        raise FaceparityError(f"{path} was written by a newer faceparity. Upgrade to it.")
-    return tensors, about
+    arrays, header = WEIGHTS.read(path)
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}, header
 
 
 def save_model(path: Path, model: FaceModel, **notes: Any) -> None:
