@@ -1,5 +1,8 @@
 """Tables of pairs: their groups, folds and people."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
@@ -14,6 +17,19 @@ QUALITY = "quality:"
 UNKNOWN = -1
 MIXED = -2
 NO_FOLD = -1
+Unit = Literal["people", "images", "pairs"]
+"""What makes pairs depend on each other, as far as the data tells."""
+
+
+@dataclass(frozen=True)
+class NotCounted:
+    """The rows that add no evidence."""
+
+    self_pairs: int = 0
+    repeats: int = 0
+    other_labels: int = 0
+    """The repeats whose label differs from their first row's."""
+    other_scores: int = 0
 
 
 def attributes_of(table: pd.DataFrame) -> list[str]:
@@ -47,7 +63,7 @@ def pair_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, list[str]]:
     return shared_group(first, second), names
 
 
-def units_of(scored: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, str]:
+def units_of(scored: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, Unit]:
     """What makes pairs depend on each other, as far as the data tells: people, images or
     nothing."""
     first, second = scored["first"].to_numpy(), scored["second"].to_numpy()

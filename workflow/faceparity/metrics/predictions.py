@@ -1,7 +1,7 @@
 """A method's held-out predictions, which may differ by attribute or by target FPR."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -27,6 +27,34 @@ class Prediction(NamedTuple):
     score: Floats
     """What is ranked and thresholded."""
     probability: Floats
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """How one fold's held-out images spread over the clusters."""
+
+    fold: int
+    occupied: int
+    largest_share: float
+    collapsed: bool
+
+
+@dataclass(frozen=True)
+class FitNotes:
+    """What the report says of a method's fits."""
+
+    left_out: str = ""
+    """Why the data cannot support the method, if it cannot."""
+    maps: dict[str, int] = field(default_factory=dict)
+    """How many calibration maps there were of each kind."""
+    occupancy: list[Occupancy] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    device: str = ""
+    """Where it trained a network, if it did."""
+    chosen: list[str] = field(default_factory=list)
+    """For `auto`: the method of each fold."""
+    choice: str = ""
+    """For `auto`: why."""
 
 
 @dataclass(frozen=True)
