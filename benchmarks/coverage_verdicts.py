@@ -6,26 +6,18 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.coverage_people import Random
-from faceparity.report.results import Results
-from faceparity.report.tables import ACCURACY
-from faceparity.report.verdicts import CLAIMS, verdicts
+from faceparity.auditing.folds import ACCURACY, CLAIMS
 
 FOLDS = 5
 METHODS = ("baseline", "faircal", "faircal-gmm", "fsn", "agenda")
 METRICS = list(dict.fromkeys(metric for claim in CLAIMS.values() for metric in claim.metrics))
-ABOUT = {
-    "runs": [{"dataset": "d", "model": "m", "available": True}],
-    "protocols": {"strict": {}},
-    "seed": 0,
-    "clusters": 100,
-}
 
 
-class FoldResults(Results):
-    """Reads a fold's values by index, since a study's table is too slow to search in every run."""
+def _verdicts(folds: pd.DataFrame) -> dict[str, str]:
+    def by_fold(method: str, metric: str) -> pd.Series:
+        return folds[f"{method} {metric}"]
 
-    def by_fold(self, run: object, method: str, metric: str) -> pd.Series:
-        return self.all_folds[f"{method} {metric}"]
+    return {name: claim.verdict(claim.gains(by_fold)) for name, claim in CLAIMS.items()}
 
 
 def verdict_shares(
@@ -47,7 +39,6 @@ def verdict_shares(
         # Some folds are harder for every method.
         hardness = np.tile(random.normal(0, 2, (FOLDS, len(METRICS))), len(METHODS))
         folds = pd.DataFrame(own + shared + hardness + means, columns=columns)
-        table = verdicts(FoldResults(ABOUT, folds, pd.DataFrame()))
-        found.append(dict(zip(table.claim, table.verdict, strict=True)))
+        found.append(_verdicts(folds))
     shares = pd.DataFrame(found).apply(lambda claim: claim.value_counts(normalize=True)).T
     return shares.reindex(columns=["supported", "contradicted", "mixed"]).fillna(0)

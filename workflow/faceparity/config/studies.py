@@ -122,6 +122,14 @@ class Run:
     departures: list[str]
     """How its settings differ from the paper's."""
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.dataset, self.model
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset}, {self.model_title}" + (" (synthetic)" if self.synthetic else "")
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -1,0 +1,301 @@
+"""A study's metrics by fold, their summaries, and the verdicts on FairCal's claims."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from faceparity.arrays import Ints
+from faceparity.auditing.measures import Measures, MethodResult
+from faceparity.config.registry import Protocol, method_entry
+from faceparity.config.studies import Plan, Run
+from faceparity.metrics.folds import MEASURES, summarise
+from faceparity.metrics.predictions import POOLED
+from faceparity.metrics.rates import TAIL
+from faceparity.metrics.roc import NAN
+
+KEYS = ["dataset", "model", "method"]
+ACCURACY = ("auroc", "tpr@0.001", "tpr@0.01")
+"""The metrics in which higher is better."""
+RIVALS = ("fsn", "agenda")
+MIN_FOLDS = 3
+ROUNDING = 1e-9
+VERDICT_COLUMNS = ["dataset", "model", "claim", "verdict", "method", "against", "metric"]
+VERDICT_COLUMNS += ["gain", "low", "high"]
+
+Setting = Literal["protocol", "clusters", "seed", "library"]
+"""In which the fits of one method on one run can differ."""
+
+
+class Value(NamedTuple):
+    """A metric over the folds that have it, and the fewest groups that any of them used."""
+
+    mean: float = NAN
+    sd: float = NAN
+    folds: int = 0
+    groups: int | None = None
+
+
+@dataclass(frozen=True)
+class FoldMetrics:
+    """FairCal's metrics for every fit of a study."""
+
+    plan: Plan
+    measures: Mapping[tuple[str, str], Measures]
+    """Of the available runs under the first protocol, by data set and model."""
+    fits: list[tuple[Run, MethodResult]]
+    all_folds: pd.DataFrame
+    """Every metric of every fold, for every protocol, seed, number of clusters and library."""
+
+    @classmethod
+    def of(cls, plan: Plan, measures: Sequence[Measures]) -> Self:
+        """The `measures` are of the plan's available runs and further runs, in any order."""
+        protocols = plan.settings.protocol
+        places = {run.key: place for place, run in enumerate(plan.runs)}
+
+        def place_in_tables(fitted: tuple[Run, MethodResult]) -> tuple[int, ...]:
+            run, fit = fitted[0], fitted[1].fit
+            is_swept = fit.clusters != plan.settings.clusters
+            order = places[run.key], fit.seed, protocols.index(run.protocol)
+            return bool(fit.library), is_swept, *order
+
+        fits = [(measured.run, result) for measured in measures for result in measured.methods]
+        fits.sort(key=place_in_tables)
+        parts = []
+        for run, result in fits:
+            fit = result.fit
+            keys = (*run.key, fit.method, run.protocol, fit.clusters, fit.seed, fit.library)
+            parts.append((keys, result.metrics))
+        all_folds = stacked([*KEYS, "protocol", "clusters", "seed", "library"], parts)
+        first = {m.run.key: m for m in measures if m.run.protocol == protocols[0]}
+        return cls(plan, {run.key: first[run.key] for run in plan.available_runs}, fits, all_folds)
+
+    @property
+    def protocol(self) -> str:
+        """The first, which the tables follow."""
+        return self.plan.settings.protocol[0]
+
+    @cached_property
+    def protocols(self) -> dict[str, Protocol]:
+        study = self.plan.settings
+        return {name: study.settings_of(name) for name in study.protocol}
+
+    @cached_property
+    def method_titles(self) -> dict[str, str]:
+        return {method: method_entry(method).title for method in self.plan.settings.methods}
+
+    @property
+    def is_synthetic(self) -> bool:
+        return any(run.synthetic for run in self.plan.available_runs)
+
+    def main_results(self, run: Run) -> list[MethodResult]:
+        """Each method's fit under the first protocol, seed and K."""
+        return [result for result in self.measures[run.key].methods if result.fit.main]
+
+    def varying(self, *free: Setting) -> pd.DataFrame:
+        """The folds of the main fits, and of those that differ only in the `free` settings."""
+        main = {
+            "protocol": self.protocol,
+            "seed": self.plan.seed,
+            "clusters": self.plan.settings.clusters,
+            "library": "",
+        }
+        folds = self.all_folds
+        for setting in main.keys() - set(free):
+            folds = folds[folds[setting] == main[setting]]
+        return folds
+
+    def summary(self, *free: Setting) -> pd.DataFrame:
+        """The mean and deviation over folds, for each value of the `free` settings."""
+        keys = [*KEYS, *free]
+        parts = [
+            summarise(folds, keys, self.protocols[protocol].fold_ddof)
+            for protocol, folds in self.varying(*free).groupby("protocol", sort=False)
+        ]
+        return pd.concat(parts or [summarise(self.all_folds, keys, 1)], ignore_index=True)
+
+    def attribute_for(self, run: Run, metric: str, protocol: str | None = None) -> str:
+        """The attribute that the paper's tables report a metric over; "" for a global metric."""
+        attributes = self.measures[run.key].account.attributes if run.available else []
+        if not attributes or not metric.endswith(("_mean", "_aad", "_mad", "_std")):
+            return ""
+        groups = self.protocols[protocol or self.protocol].calibration_groups
+        is_pooled = groups == "overlapping" and len(attributes) > 1 and metric.startswith(MEASURES)
+        return POOLED if is_pooled else attributes[0]
+
+    def value(
+        self,
+        run: Run,
+        method: str,
+        metric: str,
+        attribute: str | None = None,
+        protocol: str | None = None,
+    ) -> Value:
+        """By default over the paper's attribute, and under the first protocol."""
+        if attribute is None:
+            attribute = self.attribute_for(run, metric, protocol)
+        key = (*run.key, method, protocol or self.protocol, attribute, metric)
+        return self._values.get(key, Value())
+
+    def by_fold(self, run: Run, method: str, metric: str) -> pd.Series:
+        key = (*run.key, method, self.attribute_for(run, metric), metric)
+        return self._main_folds.value.take(self._main_rows.get(key, []))
+
+    @cached_property
+    def between_seeds(self) -> pd.DataFrame:
+        """For methods run with several seeds: the mean, the mean deviation between folds, and the
+        deviation between the seeds' means."""
+        keys = [*KEYS, "attribute", "metric"]
+        grouped = self.summary("seed").groupby(keys, dropna=False, sort=False)
+        spread = grouped.agg(
+            mean=("mean", "mean"),
+            sd_folds=("sd", "mean"),
+            sd_seeds=("mean", "std"),
+            seeds=("seed", "size"),
+        )
+        return spread[spread.seeds > 1].reset_index()
+
+    @cached_property
+    def libraries(self) -> pd.DataFrame:
+        """For each method and library of the paper's, the mean that differs most, in points."""
+        metric = ["attribute", "metric"]
+        defaults = self.summary()[[*KEYS, *metric, "mean"]].rename(columns={"mean": "default"})
+        others = self.summary("library").query("library != ''").rename(columns={"mean": "value"})
+        both = others.merge(defaults, on=[*KEYS, *metric])
+        both = both.assign(difference=both.value - both.default).dropna(subset="difference")
+        largest = both.difference.abs().groupby([both[key] for key in (*KEYS, "library")]).idxmax()
+        columns = [*KEYS, "library", *metric, "default", "value", "difference"]
+        return both.loc[sorted(largest), columns]
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """For each run and claim, a row for each comparison, or one row if there is none."""
+        rows = []
+        for run in self.plan.runs:
+            for name, claim in CLAIMS.items():
+                gains = claim.gains(partial(self.by_fold, run))
+                verdict = claim.verdict(gains) if run.available else "no data"
+                keys = (*run.key, name, verdict, claim.method)
+                for gain in gains:
+                    interval = gain.interval(len(gains))
+                    rows.append((*keys, gain.against, gain.metric, gain.by_fold.mean(), *interval))
+                if not gains:
+                    rows.append((*keys, *[NAN] * 5))
+        return pd.DataFrame(rows, columns=VERDICT_COLUMNS)
+
+    @cached_property
+    def _values(self) -> dict[tuple[str, ...], Value]:
+        values: dict[tuple[str, ...], Value] = {}
+        for row in self.summary("protocol").fillna({"attribute": ""}).itertuples():
+            key = row.dataset, row.model, row.method, row.protocol, row.attribute, row.metric
+            groups = None if pd.isna(row.groups) else row.groups
+            values[key] = Value(row.mean, row.sd, row.folds, groups)
+        return values
+
+    @cached_property
+    def _main_folds(self) -> pd.DataFrame:
+        return self.varying().fillna({"attribute": ""}).set_index("fold")
+
+    @cached_property
+    def _main_rows(self) -> dict[tuple[str, ...], Ints]:
+        return self._main_folds.groupby([*KEYS, "attribute", "metric"]).indices
+
+
+def stacked(
+    keys: Sequence[str], parts: Iterable[tuple[Sequence[Any], pd.DataFrame]]
+) -> pd.DataFrame:
+    """One table, whose first columns are the `keys` and say which part each row is from."""
+    tables = [
+        table.assign(**dict(zip(keys, values, strict=True)))[[*keys, *table]]
+        for values, table in parts
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """How much better one method is than another in one metric."""
+
+    against: str
+    metric: str
+    by_fold: pd.Series
+    tolerance: float
+    """The other method's deviation between folds."""
+
+    def interval(self, among: int = 1) -> tuple[float, float]:
+        """The paired t interval, at the level at which `among` of them hold together in 95% of
+        runs (Bonferroni)."""
+        folds, mean = len(self.by_fold), self.by_fold.mean()
+        reach = stdtrit(folds - 1, 1 - TAIL / among) * self.by_fold.std() / np.sqrt(folds)
+        return mean - reach, mean + reach
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One of FairCal's claims, tested by paired differences over the folds."""
+
+    title: str
+    method: str
+    against: str
+    metrics: tuple[str, ...]
+    rivals: tuple[str, ...] = ()
+    """Methods that must not beat it, where the claim is to be the best."""
+    needs_gain: bool = True
+    """Otherwise the claim is only to be at least as good."""
+
+    def gains(self, by_fold: Callable[[str, str], pd.Series]) -> list[Gain]:
+        """Those that enough folds have. `by_fold` takes a method and a metric."""
+        gains = []
+        for against in (self.against, *self.rivals):
+            for metric in self.metrics:
+                other = by_fold(against, metric)
+                differences = (by_fold(self.method, metric) - other).dropna()
+                if len(differences) >= MIN_FOLDS:
+                    sign = 1 if metric in ACCURACY else -1
+                    gains.append(Gain(against, metric, sign * differences, other.std()))
+        return gains
+
+    def verdict(self, gains: Sequence[Gain]) -> str:
+        """By the `RULE`."""
+        main = [gain for gain in gains if gain.against == self.against]
+        if not main:
+            return "not tested"
+        among = len(gains)
+        has_gain = self.needs_gain and any(gain.interval(among)[0] > ROUNDING for gain in main)
+        if any(gain.interval(among)[1] < -ROUNDING for gain in gains):
+            return "mixed" if has_gain else "contradicted"
+        # Wider intervals hide losses, which must not make a claim easier to support.
+        if any(gain.interval()[1] < -ROUNDING for gain in gains):
+            return "inconclusive"
+        is_as_good = all(gain.interval()[0] >= -gain.tolerance for gain in main)
+        holds = has_gain if self.needs_gain else is_as_good
+        return "supported" if holds else "inconclusive"
+
+
+CLAIMS = {
+    "accuracy": Claim("Accuracy", "faircal", "baseline", ACCURACY, RIVALS),
+    "calibration": Claim("Fair calibration", "faircal", "baseline", ("ks_mean", "ks_aad"), RIVALS),
+    "equal_fpr": Claim("Equal FPRs", "faircal", "baseline", ("fpr@0.01_aad", "fpr@0.001_aad")),
+    "gmm": Claim(
+        "GMM is as good",
+        "faircal-gmm",
+        "faircal",
+        (*ACCURACY, "ks_mean", "fpr@0.01_aad"),
+        needs_gain=False,
+    ),
+}
+RULE = (
+    "A gain is the mean difference over folds, positive where the method is better. The t "
+    "intervals of a claim are widened so that all of them hold together at 95%, and a gain or "
+    "loss is clear if its interval excludes zero. A claim is supported if FairCal clearly gains on "
+    "the baseline in one of its metrics and shows a loss in none, even by a plain 95% interval; "
+    "contradicted if it clearly loses and never clearly gains; and mixed if it does both. For "
+    "accuracy and calibration, a loss to FSN or AGENDA counts too. The GMM is supported if every "
+    "plain interval shows no loss and excludes one larger than FairCal's deviation between folds, "
+    "and contradicted if it clearly loses in any metric. Folds share calibration data, so take a "
+    "narrow result as a guide."
+)
