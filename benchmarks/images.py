@@ -17,7 +17,7 @@ from benchmarks.material import Material
 from benchmarks.processes import Cost, python
 from benchmarks.study import Study
 from faceparity import SNAKEFILE
-from faceparity.data.embeddings import read_embeddings
+from faceparity.data.embeddings import Embeddings
 
 IMAGES, COMPARED, STUDIED, ON_GPU, PLANNED = 500, 2_000, 1_500, 20_000, 60_000
 PLANNING_RUNS = 5
@@ -43,7 +43,7 @@ def _study(
 
 
 def _vectors(study: Study, model: int, names: pd.Series) -> np.ndarray:
-    return read_embeddings(study.cached(f"data/embeddings/net{model}/*/*.parquet"), names)[1]
+    return Embeddings.load(study.cached(f"data/embeddings/net{model}/*/*.parquet"), names).vectors
 
 
 def _cosines(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from benchmarks.study import Study
 from faceparity.arrays import cosines, unit_length
 from faceparity.calibration.clustering import calibration_images, fit_centres, nearest_centre
 from faceparity.config.registry import PRESETS
-from faceparity.data.embeddings import read_embeddings
+from faceparity.data.embeddings import Embeddings
 
 METHODS = ["baseline", "oracle", "fsn", "faircal"]
 CLUSTERS = 100
@@ -51,7 +51,7 @@ def _largest_gap(study: Study, plain: Path, methods: list[str]) -> float:
 def _points(study: Study) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """The embeddings of a study that has run, and which of them each fold is fitted on."""
     images = pd.read_parquet(study.cached("data/images.parquet")[0])
-    vectors = read_embeddings(study.cached("data/embeddings/**/*.parquet"), images.image)[1]
+    vectors = Embeddings.load(study.cached("data/embeddings/**/*.parquet"), images.image).vectors
     scored = pd.read_parquet(study.cached("studies/**/scores.parquet")[0])
     return vectors, dict(calibration_images(scored, len(images), CLUSTERS))
 

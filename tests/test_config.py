@@ -186,6 +186,6 @@ def test_every_table_that_a_reader_opens_is_in_the_fingerprint(tmp_path, form):
     LAYOUTS[form](Crowd(80, 2, [1] * 4, [0]), tmp_path)
     (tmp_path / "NOTES.txt").touch()
     data = project_of({"datasets": {"mine": {"format": form, "root": str(tmp_path)}}}).data
-    opened = set(load_plugin(data.format("mine").reader)(Source(tmp_path)).sources)
+    opened = set(load_plugin(data.format("mine").reader)(Source(tmp_path)).files)
     counted = {tmp_path / name for name in data.found_tables("mine")}
     assert counted - set(tmp_path.rglob("*.rec")) == opened

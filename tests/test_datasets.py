@@ -8,7 +8,7 @@ from faceparity.calibration.selection import Selection, select_pairs
 from faceparity.config.registry import FORMATS
 from faceparity.data.dataset import Source
 from faceparity.data.image_files import locate
-from faceparity.data.reading import complete
+from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import MIXED, UNKNOWN, pair_groups
 from faceparity.runtime import load_plugin
@@ -24,8 +24,8 @@ BFW = """\
 
 
 def read(form, root, **given):
-    source = Source.from_settings({"root": root, **given})
-    return complete(load_plugin(FORMATS[form].reader)(source), source)
+    dataset = read_dataset(form, Source(root, **given))
+    return dataset, dataset.warnings
 
 
 def names(dataset, row):
@@ -235,7 +235,7 @@ def test_lfws_list_is_found_beside_the_archives_own(tmp_path, images, lists):
     write_funneled(tmp_path / images)
     paths = [write(tmp_path / name, LFW) for name in lists]
     dataset = read_with_folder("lfw", tmp_path / "root", tmp_path / "folder")
-    assert dataset.sources == (paths[:1] or [tmp_path / "folder/lfw_funneled/pairs.txt"])
+    assert dataset.files == (paths[:1] or [tmp_path / "folder/lfw_funneled/pairs.txt"])
 
 
 @pytest.mark.parametrize(
@@ -251,9 +251,9 @@ def test_two_different_lists_need_a_choice(tmp_path, files):
 def test_the_root_wins_over_the_folder_unless_it_is_the_default(tmp_path, monkeypatch):
     ours = write(tmp_path / "root/data/bfw-datatable.csv", BFW)
     packed = write(tmp_path / "folder/bfw-datatable.csv", BFW.replace("0010", "0011"))
-    assert read_with_folder("bfw", tmp_path / "root", packed.parent).sources == [ours]
+    assert read_with_folder("bfw", tmp_path / "root", packed.parent).files == [ours]
     monkeypatch.chdir(tmp_path / "root")
-    assert read_with_folder("bfw", ".", packed.parent).sources == [packed]
+    assert read_with_folder("bfw", ".", packed.parent).files == [packed]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from faceparity.config.load import load_config
-from faceparity.data.embeddings import embeddings_table
+from faceparity.data.embeddings import Embeddings
 from faceparity.debface.measures import biasness_errors, cohort_measures
 from faceparity.errors import FaceparityError
 from faceparity.jobs.project import Project
@@ -99,7 +99,7 @@ def fitted(folder, images, vectors, tested, benchmark=()):
     files = {name: folder / f"{name}.parquet" for name in ("labels", "vectors", "pool", "bench")}
     write_table(files["labels"], images)
     about = images.assign(problem="", width=0, height=0)
-    write_table(files["vectors"], embeddings_table(about, vectors))
+    Embeddings(about, vectors).save(files["vectors"])
     write_table(files["pool"], tested, held_out={"train": ["p3"]})
     write_table(files["bench"], pd.DataFrame({"identity": pd.Series(benchmark, dtype="str")}))
     fit_erasure(

@@ -11,7 +11,7 @@ import torch
 from facenet_pytorch import InceptionResnetV1
 from onnx import TensorProto, helper, numpy_helper
 
-from faceparity.data.embeddings import read_precomputed
+from faceparity.data.embeddings import read_embeddings
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import choose_device
 from faceparity.faces.embedders import OnnxModel
@@ -210,7 +210,8 @@ def test_precomputed_embeddings(tmp_path, ending):
             tmp_path / f"e.{ending}",
         )
         table.to_csv(path) if ending == "csv" else table.to_parquet(path)
-        return read_precomputed(path)
+        embeddings = read_embeddings(path)
+        return embeddings.images, embeddings.vectors
 
     about, vectors = read([[1.0, 2.5], None, [3.0, -4.0]])
     assert about[["image", "problem"]].to_numpy().tolist() == [

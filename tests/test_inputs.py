@@ -11,14 +11,15 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from pydantic import TypeAdapter
 
 from faceparity.config.load import load_config
 from faceparity.data import table_files
 from faceparity.data import table_files as workbooks
 from faceparity.data.dataset import Source
-from faceparity.data.embeddings import read_precomputed
+from faceparity.data.embeddings import read_embeddings
 from faceparity.data.image_files import image_table
-from faceparity.data.reading import read_complete
+from faceparity.data.reading import read_dataset
 from faceparity.data.tables import score_columns
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import DataSets
@@ -66,15 +67,16 @@ def zipped(files):
 
 def read(pairs=None, form="scores", **given):
     """The data set, and its warnings other than those about folds."""
-    given = {"root": ".", "scores": ["score"]} | ({"pairs": pairs} if pairs else {}) | given
-    dataset, notes = read_complete(form, Source.from_settings(given))
-    return dataset, " ".join(warning for warning in notes["warnings"] if "folds" not in warning)
+    given = {"scores": ["score"], "pairs": pairs} | given
+    dataset = read_dataset(form, TypeAdapter(Source).validate_python(given))
+    return dataset, " ".join(warning for warning in dataset.warnings if "folds" not in warning)
 
 
 def rows_of(dataset):
     pairs = dataset.pairs
     sides = [dataset.images.image.array[pairs[side]] for side in ("first", "second")]
-    return [list(row) for row in zip(*sides, pairs.label, *dataset.scores.values(), strict=True)]
+    scores = pairs.filter(like="score:").to_numpy().T
+    return [list(row) for row in zip(*sides, pairs.label, *scores, strict=True)]
 
 
 R_TABLE = '"id1" "id2" "label" "score"\n' + "".join(
@@ -177,7 +179,7 @@ def test_the_limits_hold_for_what_is_unpacked(monkeypatch):
         with pytest.raises(FaceparityError, match="limit of 100 times its size"):
             read(file(name, content))
     with pytest.raises(FaceparityError, match="limit of 100 times its size"):
-        read_precomputed(Path("e.npz"))
+        read_embeddings(Path("e.npz"))
     monkeypatch.setattr(table_files, "MAX_ROWS", 3)
     for name in ("spaces.txt", "p.csv.gz", "book.xlsx"):
         with pytest.raises(FaceparityError, match="limit of 3 rows"):
@@ -342,8 +344,8 @@ EMBEDDINGS = {
 def test_each_form_of_embeddings(name, tmp_path):
     EMBEDDINGS[name](tmp_path / name)
     images = file("i.csv", IMAGES) if name.startswith(("order", "batches")) else None
-    about, vectors = read_precomputed(tmp_path / name, Source(tmp_path, images))
-    assert (about.image.tolist(), vectors.tolist()) == (NAMES, VECTORS.tolist())
+    embeddings = read_embeddings(name, Source(images=images))
+    assert (embeddings.names.tolist(), embeddings.vectors.tolist()) == (NAMES, VECTORS.tolist())
 
 
 @pytest.mark.parametrize(
@@ -366,16 +368,13 @@ def test_each_form_of_embeddings(name, tmp_path):
 def test_unclear_embeddings_are_refused(name, write, message, tmp_path):
     write(tmp_path / name)
     with pytest.raises(FaceparityError, match=message):
-        read_precomputed(tmp_path / name, Source(tmp_path, file("i.csv", IMAGES)))
+        read_embeddings(tmp_path / name, Source(tmp_path, file("i.csv", IMAGES)))
 
 
 def test_a_row_of_nan_is_a_failure_to_acquire(tmp_path):
     np.savez("e.npz", image=NAMES, a=np.r_[VECTORS[:3], VECTORS[3:] * np.nan], b=VECTORS)
     source = Source(tmp_path, columns={"embedding": "a"})
-    assert read_precomputed(tmp_path / "e.npz", source)[0].problem.tolist()[2:] == [
-        "",
-        "empty embedding",
-    ]
+    assert read_embeddings("e.npz", source).present.tolist() == [True, True, True, False]
 
 
 def test_each_new_key_reruns_the_reading_and_only_names_rerun_the_images(tmp_path):
@@ -468,8 +467,7 @@ def test_the_shared_cases_have_the_clean_files_errors(pairs, given, embeddings, 
     dataset, _ = read(pairs, **given)
     found = dataset.pairs
     if embeddings:
-        about, vectors = read_precomputed(folder / embeddings)
-        vectors = vectors[pd.Index(about.image).get_indexer(dataset.images.image)]
+        vectors = read_embeddings(folder / embeddings).of(dataset.images.image).vectors
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         found["score:score"] = (vectors[found["first"]] * vectors[found["second"]]).sum(axis=1)
     errors = found[found.label != (found["score:score"] >= 0.55)]

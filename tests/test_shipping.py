@@ -13,7 +13,7 @@ from faceparity import Calibrator, FaceparityError
 from faceparity.calibration import export as methods
 from faceparity.calibration.calibrator import held_out_rates
 from faceparity.calibration.export import export
-from faceparity.data.embeddings import read_precomputed
+from faceparity.data.embeddings import read_embeddings
 from faceparity.data.splits import inner_splits
 from helpers import faceparity, write_synthetic
 from test_calibrator import DATA, IMAGES, LABELS, NEW, PAIRS, ROWS, VECTORS, fitted, given
@@ -184,7 +184,8 @@ def test_erase_from_the_command_line(tmp_path):
     assert 0.5 < float(rates["FMR"]) < 2 < float(rates["FNMR"])
 
     assert "1 left empty" in run("transform fix model0.parquet --out new.csv")
-    about, erased = read_precomputed(tmp_path / "new.csv")
+    written = read_embeddings(tmp_path / "new.csv")
+    about, erased = written.images, written.vectors
     assert about.problem.tolist() == [""] * len(IMAGES) + ["empty embedding"]
     run("apply fix pairs.csv --embeddings model0.parquet --out scored.csv")
     scored = pd.read_csv(tmp_path / "scored.csv")

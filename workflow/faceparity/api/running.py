@@ -26,15 +26,8 @@ from faceparity.calibration.method import Comparisons, Options
 from faceparity.calibration.selection import Selection
 from faceparity.config.registry import is_plugin, method_entry
 from faceparity.data.dataset import Dataset, Source
-from faceparity.data.embeddings import (
-    embeddings_table,
-    in_image_order,
-    origin_of,
-    read_embeddings,
-    read_precomputed,
-)
-from faceparity.data.reading import read_complete
-from faceparity.files import sha256
+from faceparity.data.embeddings import Embeddings, read_embeddings
+from faceparity.data.reading import read_dataset
 from faceparity.jobs.calibration_study import CalibrationStudy, Fit, Run
 from faceparity.jobs.threads import usable_cores
 from faceparity.metrics.folds import Conventions, evaluate
@@ -61,11 +54,13 @@ def run_study(
 ) -> Summary:
     """The predictions go to the `file`. `retitled` names the inputs in a warning."""
     (name,), data = study.datasets, study.data
-    files = {"root": data.root(name), **data.named_files(name)}
-    source = Source.from_settings(files | data.reader_options(name))
-    dataset, read = read_complete(data.entry(name).format, source)
+    files: dict[str, Any] = {"root": data.root(name), **data.named_files(name)}
+    source = Source(**files | data.reader_options(name))
+    dataset = read_dataset(data.entry(name).format, source)
+    read: dict[str, Any] = {"pairs": len(dataset.pairs), "drawn": dataset.drawn}
+    read |= {"has_images": dataset.has_images, "sha256": dataset.sha256}
     pa.default_memory_pool().release_unused()  # the file's text, which can be gigabytes
-    read["warnings"] = [retitled(warning) for warning in (*route.warnings, *read["warnings"])]
+    read["warnings"] = [retitled(warning) for warning in (*route.warnings, *dataset.warnings)]
     read["sha256"] |= route.sha256
     runs, methods, scores, compared = [], [], {}, {}
     # faceparity.parallel says why the libraries keep to one thread.
@@ -101,13 +96,14 @@ def _embeddings(
     """And what the report says of where they came from."""
     names = dataset.images.image
     if cached := route.cached.get(run.model):
-        origin = origin_of(cached.embeddings) | {"kind": cached.entry["kind"]}
-        return read_embeddings(cached.embeddings, names), origin
+        loaded = Embeddings.load(cached.embeddings, names)
+        origin = {"weights_sha256": loaded.sha256, "devices": vars(loaded.devices)}
+        return (loaded.images, loaded.vectors), origin | {"kind": cached.entry["kind"]}
     file = study.models.own_file(run.model, run.dataset) if study.embeddings_of(run) else None
     if not file:
-        return None, origin_of([])
-    embedded = in_image_order([embeddings_table(*read_precomputed(file, source))], names)
-    return embedded, {"weights_sha256": sha256(file), "devices": {}}
+        return None, {"weights_sha256": None, "devices": {}}
+    loaded = read_embeddings(file, source).of(names)
+    return (loaded.images, loaded.vectors), {"weights_sha256": loaded.sha256, "devices": {}}
 
 
 def _audit_model(

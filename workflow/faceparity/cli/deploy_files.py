@@ -10,13 +10,11 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats
-from faceparity.data import tables as score_files
-from faceparity.data.attributes import with_attributes
 from faceparity.data.dataset import Dataset, Source
-from faceparity.data.embeddings import read_precomputed
-from faceparity.data.reading import _refuse_unused_columns
+from faceparity.data.embeddings import read_embeddings
+from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import SIDES, attributes_of
+from faceparity.metrics.pairs import SCORE, SIDES, attributes_of
 
 MOST_FAILED = 0.2
 
@@ -50,28 +48,27 @@ class Read(NamedTuple):
 
 
 def read_vectors(path: Path, source: Source) -> tuple[pd.DataFrame, Floats]:
-    about, vectors = read_precomputed(path, source)
-    for message in about.attrs.get("warnings", ()):
+    embeddings = read_embeddings(path, source)
+    for message in embeddings.warnings:
         warnings.warn(message, stacklevel=1)
-    return about, vectors
+    return embeddings.images, embeddings.vectors
 
 
 def read_pairs(files: Files, *, labelled: bool) -> Read:
     column = files.score or (None if files.embeddings else "score")
-    settings = {"root": ".", "attributes": files.attributes, "scores": [column] if column else []}
-    embeddings = [str(files.embeddings)] if files.embeddings else []
-    source = Source.from_settings(
-        {**settings, **files.reading, **files.paths, "embeddings": embeddings}
+    source = Source(
+        pairs=files.pairs,
+        images=files.images,
+        impostors=files.impostors,
+        attributes=files.attributes,
+        scores=[column] if column else [],
+        embeddings=[files.embeddings] if files.embeddings else [],
+        **files.reading,
     )
-    dataset = with_attributes(score_files.read_scores(source), source)
-    _refuse_unused_columns(dataset, source)
+    dataset = read_dataset("scores", source, labels=labelled, folds=False)
     for message in dataset.warnings:
         warnings.warn(message, stacklevel=1)
     images, pairs = dataset.images, dataset.pairs
-    if labelled and "label" not in pairs:
-        raise FaceparityError(
-            f"{files.pairs} has no column `label`. Add it, with 1 for a genuine pair."
-        )
     usable, rows = np.ones(len(pairs), bool), pairs[["first", "second"]].to_numpy()
     given: dict[str, Any] = {}
     if files.embeddings:
@@ -81,8 +78,8 @@ def read_pairs(files: Files, *, labelled: bool) -> Read:
         given["embeddings"] = vectors[place]
         given["identities"] = images.identity if images.identity.notna().all() else None
     if column:
-        usable &= np.isfinite(dataset.scores[column])
-        given["scores" if files.embeddings else "X"] = dataset.scores[column][usable]
+        usable &= np.isfinite(pairs[SCORE + column].to_numpy())
+        given["scores" if files.embeddings else "X"] = pairs[SCORE + column].to_numpy()[usable]
     if not usable.any() or (labelled and files.embeddings and 1 - usable.mean() > MOST_FAILED):
         raise FaceparityError(
             f"{(~usable).sum():,} of the {len(usable):,} pairs in {files.pairs} have no score or "

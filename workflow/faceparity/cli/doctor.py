@@ -8,13 +8,12 @@ from faceparity.cli.gpu_check import check_gpu
 from faceparity.config.load import load_config, read_configs
 from faceparity.data.dataset import Source
 from faceparity.data.image_files import locate
-from faceparity.data.reading import complete
+from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError, suggest
 from faceparity.files import sha256
 from faceparity.jobs.calibration_study import CalibrationStudy
 from faceparity.jobs.models import Embeddings
 from faceparity.jobs.project import PAPERS, AnyStudy, Project
-from faceparity.runtime import load_plugin
 
 Finding = tuple[str, str]
 """`ok`, `note` or `problem`, and what was found."""
@@ -89,17 +88,16 @@ def _dataset(project: Project, name: str, *, needs_images: bool) -> Iterator[Fin
         yield "note", "not checked, as a run has yet to unpack it."
         return
     given = {"root": data.root(name), **data.named_files(name), **data.reader_options(name)}
-    source = Source.from_settings(given, [unpacked] if is_generated and unpacked.exists() else [])
-    read = load_plugin(data.format(name).reader)(source)
-    dataset, warnings = complete(read, source)
+    source = Source(**given, folder=unpacked if is_generated and unpacked.exists() else None)
+    dataset = read_dataset(data.entry(name).format, source)
     yield "ok", f"{len(dataset.images):,} images and {len(dataset.pairs):,} pairs."
-    yield from (("note", warning) for warning in warnings)
-    if not needs_images or read.places is not None:
+    yield from (("note", warning) for warning in dataset.warnings)
+    if not needs_images or dataset.places is not None:
         return
     if is_generated and not unpacked.exists():
         yield "note", "its images are not checked, as a run has yet to unpack them."
         return
-    files = locate(dataset.images.image.tolist(), source.image_root, read.image_folder)
+    files = locate(dataset.images.image.tolist(), source.image_root, dataset.image_folder)
     if missing := files.count(""):
         level = "problem" if missing > project.config.max_lost_share * len(files) else "note"
         yield level, f"{missing:,} images have no file."

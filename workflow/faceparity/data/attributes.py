@@ -28,18 +28,18 @@ def with_attributes(dataset: Dataset, source: Source) -> Dataset:
         people = open_table(source.people, IMAGES, source)
         dataset = noting(with_people(dataset, people, source), [people])
     images, pairs, present = dataset.images, dataset.pairs, attributes_of(dataset.images)
-    for name in source.attributes or ():
+    for name in source.plain_attributes or ():
         if name not in present:
             raise FaceparityError(
                 f"{source.pairs or source.root} has no attribute {name!r}. {suggest(name, present)}"
             )
-    plain = present if source.attributes is None else source.attributes
+    plain = present if source.plain_attributes is None else source.plain_attributes
     groups_of = {name: _groups_of(dataset, name) for name in plain}
     _refuse_unused_bins(groups_of, source)
     new_images, new_pairs = (
         t.drop(columns=[c for c in t if c.startswith((GROUP, *SIDES))]) for t in (images, pairs)
     )
-    for name in present if source.reported is None else source.reported:
+    for name in present if source.attributes is None else source.attributes:
         parts = [name] if name in present else name.split(INTERSECTION)
         new_images[GROUP + name] = _joined([images[GROUP + part] for part in parts], source)
         for prefix, side in zip(SIDES, ("first", "second"), strict=True):

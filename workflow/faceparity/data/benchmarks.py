@@ -84,7 +84,7 @@ def read_bfw(source: Source) -> Dataset:
     _refuse_packed_crops(source)
     path = source.pair_file("bfw.csv", "bfw*datatable*.csv", "datatable*.csv")
     table = open_table(path, PAIRS, source)
-    dataset = noting(from_table(table, source.attributes), [table])
+    dataset = noting(from_table(table, source.plain_attributes), [table])
     preferred = source.images.name if source.images else "bfw-cropped-aligned"
     return replace(with_quality(dataset, None, table, source.quality), image_folder=preferred)
 
@@ -167,7 +167,7 @@ def _read_group(group: str, path: Path) -> pd.DataFrame:
 
 
 def read_lfw(source: Source) -> Dataset:
-    path = source.pairs or _find_list(source)
+    path = source.pair_file("pairs.txt") if source.pairs else _find_list(source)
     lines = split_lines(path)
     first = lines[0][1] if lines else []
     if len(first) in (1, 2) and all(map(NUMBER.fullmatch, first)):
@@ -212,7 +212,7 @@ def _came_with_images(path: Path) -> bool:
 
 def _find_list(source: Source) -> Path:
     """The user's list, or else the downloaded one, the archive's own, or a development list."""
-    for top in source.places:
+    for top in source.table_folders:
         for name in ("pairs.txt", "pairs.csv"):
             found = [path for path in Source(top).find(name) if not _came_with_images(path)]
             if found:
@@ -276,7 +276,7 @@ def read_ijbc(source: Source) -> Dataset:
     return Dataset(
         images.assign(identity=pd.Series(dtype="str")),
         pd.DataFrame(sides | {"label": compared[2] == 1, "fold": np.int32(1)}),
-        files,
+        files=files,
         image_folder="loose_crop",
         places=pd.DataFrame({"image": marks.index, "faces": list(faces)}),
     )
@@ -321,7 +321,7 @@ def read_ijba(source: Source) -> Dataset:
     return Dataset(
         images[["image", "identity", "template", "medium"]],
         pd.concat(pairs, ignore_index=True),
-        sources,
+        files=sources,
         places=images[["image", "name", "region"]].drop_duplicates("image"),
         warnings=warnings,
     )

@@ -1,73 +1,192 @@
-"""What a format's reader is given, and what it returns."""
+"""A data set's tables, and the source that they are read from."""
 
 import filecmp
+import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path, PurePosixPath
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from faceparity.arrays import Floats
 from faceparity.errors import FaceparityError
-from faceparity.files import ARCHIVES, TABLES, list_files
-
-# What an archive holds itself comes before what lies in the archives inside it.
-
-
-def outermost(names: Sequence[str]) -> list[str]:
-    """The paths that lie inside the fewest inner archives, whose folders keep their names."""
-    depths = []
-    for name in names:
-        lower = name.lower()
-        depths.append(sum(lower.count(ending + "/") for ending in ARCHIVES))
-    least = min(depths, default=0)
-    return [name for name, depth in zip(names, depths, strict=True) if depth == least]
-
-
-# What a format's reader is given, and what it returns.
+from faceparity.files import ARCHIVES, TABLES, list_files, sha256
+from faceparity.storage import read_notes, read_table, write_table
 
 INTERSECTION = "+"
+PAIR_COLUMNS = ["image1", "image2", "label"]
+
+
+def _no_pairs() -> pd.DataFrame:
+    return pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Images, and pairs of them.
+
+    `images` has `image`, `identity` and a `group:` column per attribute. `pairs` has `first` and
+    `second` (rows of `images`), `label` and `fold`, in the order of the pair file, and its own
+    `group1:`, `group2:`, `quality:` and `score:` columns.
+    """
+
+    images: pd.DataFrame
+    pairs: pd.DataFrame = field(default_factory=_no_pairs)
+    has_images: bool = True
+    """Otherwise the rows of `images` only stand in for people."""
+    drawn: bool = False
+    """Whether it came without a list of pairs."""
+    warnings: Sequence[str] = ()
+    """What the reader left out or doubts."""
+    sha256: Mapping[str, str] = field(default_factory=dict)
+    """Of each file that it was read from, by name."""
+
+    # The rest comes from a format's reader, and is not saved.
+    files: Sequence["Input"] = ()
+    renamed: Collection[str] = ()
+    """The source's `columns` that one of the files had."""
+    image_folder: str = ""
+    """The end of the folder's path to prefer, where several folders hold these images."""
+    places: pd.DataFrame | None = None
+    """By `image`, what the format knows of where a face is: the `file`, `offset` and `length` in a
+    pack; the `name` of an image and a `region` in it; or its `faces`, as the detector gives
+    them."""
+
+    def save(self, images_path: Path, pairs_path: Path) -> None:
+        write_table(images_path, self.images)
+        write_table(
+            pairs_path,
+            self.pairs,
+            warnings=list(self.warnings),
+            pairs=len(self.pairs),
+            drawn=self.drawn,
+            has_images=self.has_images,
+            sha256=dict(self.sha256),
+        )
+
+    @classmethod
+    def load(cls, images_path: Path, pairs_path: Path) -> Self:
+        notes = read_notes(pairs_path)
+        saved = {key: notes[key] for key in ("has_images", "drawn", "warnings", "sha256")}
+        return cls(read_table(images_path), read_table(pairs_path), **saved)
+
+
+class InMemory:
+    """A data frame, or a matrix of embeddings, in place of a file.
+
+    Messages call it by its `title`, which is by default its name in backticks.
+    """
+
+    def __init__(self, content: pd.DataFrame | Floats, name: str, title: str = "") -> None:
+        self.content = _as_table(content, name) if isinstance(content, pd.DataFrame) else content
+        self.name = name
+        self.title = title or f"`{name}`"
+
+    def __str__(self) -> str:
+        return self.title
+
+
+Input: TypeAlias = Path | InMemory
+
+
+def table_input(table: Any, name: str) -> Input:
+    """A caller's path or data frame. Pairs may also be an array of two images and a label."""
+    if isinstance(table, InMemory):
+        return table
+    if isinstance(table, str | PathLike):
+        path = Path(table).expanduser()
+        if not path.exists():
+            raise FaceparityError(f"There is no file {table}.")
+        return path
+    frame = pd.DataFrame(table)
+    if not isinstance(table, pd.DataFrame) and isinstance(frame.columns, pd.RangeIndex):
+        if name not in ("pairs", "impostors") or frame.shape[1] not in (2, 3):
+            raise FaceparityError(
+                f"`{name}` has no column names. Give a data frame or, for pairs, an array of two "
+                "images and perhaps a label."
+            )
+        frame.columns = PAIR_COLUMNS[: frame.shape[1]]
+    return InMemory(frame, name)
+
+
+def embeddings_input(embeddings: Any, name: str = "embeddings") -> Input:
+    """A caller's path, data frame, or rows of numbers."""
+    if isinstance(embeddings, str | PathLike | pd.DataFrame | InMemory):
+        return table_input(embeddings, name)
+    try:
+        return InMemory(np.asarray(embeddings, np.float32), name)
+    except (TypeError, ValueError) as error:
+        raise FaceparityError(f"`{name}` needs a row of numbers for each image.") from error
+
+
+def _as_table(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """With a named index among the columns, text for headers, and one type in each column."""
+    is_data = all(level is not None and level not in frame for level in frame.index.names)
+    frame = frame.reset_index(drop=not is_data).rename(columns=str)
+    if frame.columns.has_duplicates:
+        raise FaceparityError(f"`{name}` has two columns of one name. Rename one.")
+    for column in frame.select_dtypes(include=object, exclude="str"):
+        try:
+            pa.array(frame[column], from_pandas=True)
+        except pa.ArrowException:  # text and numbers in one column, as a spreadsheet has them
+            frame[column] = frame[column].astype("str")
+    return frame
+
+
+def sha256_of(file: Input) -> str:
+    if isinstance(file, Path):
+        return sha256(file)
+    if isinstance(file.content, pd.DataFrame):
+        return hashlib.sha256(file.content.to_parquet(index=False)).hexdigest()
+    return hashlib.sha256(np.ascontiguousarray(file.content).data).hexdigest()
 
 
 @dataclass(frozen=True)
 class Source:
-    root: Path
-    images: Path | None = None
-    pairs: Path | None = None
-    people: Path | None = None
-    attributes: Sequence[str] | None = None
-    """The plain attributes that a reader must give; None for all that it has."""
-    reported: Sequence[str] | None = None
-    """The attributes as they were asked for, intersections included."""
-    scores: Sequence[str] = ()
-    clusters: str | None = None
-    draw_pairs: bool = False
-    rename: Mapping[str, str] = field(default_factory=dict)
-    seed: int = 0
+    """Where a data set's files are, and how to read them.
+
+    Most fields are the keys of a data set in the config, and the options of an audit.
+    """
+
+    __pydantic_config__ = {"arbitrary_types_allowed": True}  # a job gets one as JSON
+
+    root: Path = Path()
+    images: Input | None = None
+    pairs: Input | None = None
+    impostors: Input | None = None
+    """Where it is given, `pairs` holds the genuine pairs."""
+    people: Input | None = None
     folder: Path | None = None
     """Where the workflow drew or unpacked the images, if it did."""
-    impostors: Path | None = None
-    """Where it is given, `pairs` holds the genuine pairs."""
+    attributes: Sequence[str] | None = None
+    """Those to report on, intersections included; None for all that the tables have."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The user's header for each of our column names."""
     missing: Sequence[str] = ()
     bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
     quality: Sequence[str] = ()
-    embeddings: Sequence[str] | None = None
-    """The files of embeddings, whose headers `columns` may name too; None if they are not known."""
+    clusters: str | None = None
+    scores: Sequence[str] = ()
+    """The pair file's columns of scores."""
+    embeddings: Sequence[Input] | None = None
+    """The embeddings, whose headers `columns` may name too; None if they are not known."""
+    draw_pairs: bool = False
+    """Whether to draw pairs if the data set lists none."""
+    seed: int = 0
 
-    @classmethod
-    def from_settings(cls, settings: Mapping[str, Any], folder: Sequence[Path] = ()) -> Self:
-        places = ("root", "images", "pairs", "impostors", "people")
-        fields: dict[str, Any] = {
-            key: Path(v) if key in places else v for key, v in settings.items()
-        }
-        if (reported := fields.get("attributes")) is not None:
-            parts = (part for name in reported for part in name.split(INTERSECTION))
-            fields |= {"reported": reported, "attributes": list(dict.fromkeys(parts))}
-        return cls(**fields, folder=folder[0] if folder else None)
+    @property
+    def plain_attributes(self) -> list[str] | None:
+        """The attributes that a reader must give: an intersection stands for its parts."""
+        if self.attributes is None:
+            return None
+        parts = (part for name in self.attributes for part in name.split(INTERSECTION))
+        return list(dict.fromkeys(parts))
 
     @property
     def image_root(self) -> Path:
@@ -79,7 +198,7 @@ class Source:
         return self.root != Path()
 
     @property
-    def places(self) -> list[Path]:
+    def table_folders(self) -> list[Path]:
         """The folders that may hold tables, the one that wins first."""
         tops = (self.root, self.folder) if self.has_own_root else (self.folder, self.root)
         return [top for top in tops if top and top.is_dir()]
@@ -87,74 +206,52 @@ class Source:
     def find(self, *patterns: str) -> list[Path]:
         """The files that match a lower-case pattern, at any depth. One under the root hides those
         of its name in the generated folder."""
-        found: list[Path] = []
-        for top in self.places:
-            hidden = {path.name.lower() for path in found}
+        files: list[Path] = []
+        for top in self.table_folders:
+            hidden = {path.name.lower() for path in files}
             by_name = defaultdict(list)
             for name in list_files(top, TABLES):
                 path = PurePosixPath(name.lower())
                 if path.name not in hidden and any(map(path.match, patterns)):
                     by_name[path.name].append(name)
             for names in by_name.values():
-                found += [top / name for name in outermost(names)]
-            if found and not self.has_own_root:
+                files += [top / name for name in outermost(names)]
+            if files and not self.has_own_root:
                 break
-        return sorted(found)
+        return sorted(files)
 
     def one_file(self, pattern: str) -> Path:
-        found = self.find(pattern)
-        if not found:
+        files = self.find(pattern)
+        if not files:
             raise FaceparityError(
                 f"{self.root} holds no {pattern}. Put it there, or correct `root`."
             )
-        if len(found) > 1:
-            raise FaceparityError(f"Both {found[0]} and {found[1]} exist. Keep one under the root.")
-        return found[0]
+        if len(files) > 1:
+            raise FaceparityError(f"Both {files[0]} and {files[1]} exist. Keep one under the root.")
+        return files[0]
 
     def pair_file(self, usual_name: str, *patterns: str) -> Path:
-        found = [self.pairs] if self.pairs else self.find(usual_name, *patterns)
-        if not found:
+        if isinstance(self.pairs, InMemory):
+            raise FaceparityError(f"For this format, {self.pairs} must be a file.")
+        files = [self.pairs] if self.pairs else self.find(usual_name, *patterns)
+        if not files:
             raise FaceparityError(
                 f"{self.root} holds no {usual_name}. Put it there, or name the file as `pairs`."
             )
-        return only_pair_file(found)
+        return only_pair_file(files)
 
 
-def only_pair_file(found: Sequence[Path], remedy: str = "Name one as `pairs`.") -> Path:
+def only_pair_file(files: Sequence[Path], remedy: str = "Name one as `pairs`.") -> Path:
     """Copies of one file are no rivals."""
-    first, *others = found
+    first, *others = files
     for other in others:
         if not filecmp.cmp(first, other, shallow=False):
             raise FaceparityError(f"Both {first} and {other} could be the pair file. {remedy}")
     return first
 
 
-def no_pairs() -> pd.DataFrame:
-    return pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """`images` has `image`, `identity` and a `group:` column per attribute.
-
-    `pairs` has `first` and `second` (rows of `images`) and `label`, in the order of the pair file.
-    It may have `fold`, and its own `group1:` and `group2:` columns.
-    """
-
-    images: pd.DataFrame
-    pairs: pd.DataFrame = field(default_factory=no_pairs)
-    sources: Sequence[Path] = ()
-    """The files that it was read from."""
-    image_folder: str = ""
-    """The end of the folder's path to prefer, where several folders hold these images."""
-    places: pd.DataFrame | None = None
-    """By `image`, what the format knows of where a face is: the `file`, `offset` and `length` in a
-    pack; the `name` of an image and a `region` in it; or its `faces`, as the detector gives
-    them."""
-    scores: Mapping[str, Floats] = field(default_factory=dict)
-    has_images: bool = True
-    """Otherwise the rows of `images` only stand in for people."""
-    warnings: Sequence[str] = ()
-    """What the reader left out or doubts."""
-    renamed: Collection[str] = ()
-    """The source's `columns` that one of its tables had."""
+def outermost(names: Sequence[str]) -> list[str]:
+    """The paths that lie inside the fewest inner archives, whose folders keep their names."""
+    depths = [sum(name.lower().count(ending + "/") for ending in ARCHIVES) for name in names]
+    least = min(depths, default=0)
+    return [name for name, depth in zip(names, depths, strict=True) if depth == least]

@@ -4,9 +4,9 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from faceparity.arrays import Floats
+from faceparity.arrays import Bools, Floats
 from faceparity.data import table_files
-from faceparity.data.dataset import Source
+from faceparity.data.dataset import InMemory, Input, Source, embeddings_input, sha256_of
 from faceparity.data.table_files import (
     EMBEDDINGS,
     IMAGES,
@@ -27,52 +27,104 @@ from faceparity.data.table_files import (
 )
 from faceparity.data.user_tables import UserTable
 from faceparity.errors import FaceparityError
-from faceparity.storage import column_vectors, read_arrow, read_notes, vector_column
-
-# Embedding tables: one row per image, with a vector or the reason there is none.
+from faceparity.storage import (
+    column_vectors,
+    read_arrow,
+    read_notes,
+    read_table,
+    vector_column,
+    write_table,
+)
 
 NO_EMBEDDING = "not in the embeddings table"
 
 
-def embeddings_table(about: pd.DataFrame, vectors: Floats) -> pa.Table:
-    """`about` has `image`, `problem` ("" for none), and `width` and `height` (0 if unknown)."""
-    table = pa.Table.from_pandas(
-        about[["image", "problem", "width", "height"]].astype({"image": str, "problem": str}),
-        preserve_index=False,
-    )
-    return table.append_column("embedding", vector_column(vectors.astype(np.float32, copy=False)))
+@dataclass(frozen=True)
+class Devices:
+    """What the faces were detected and embedded on; empty where that is not known."""
+
+    detection: str = ""
+    embedding: str = ""
 
 
-def read_embeddings(shards: Sequence[Path], images: pd.Series) -> tuple[pd.DataFrame, Floats]:
-    return in_image_order(map(read_arrow, shards), images)
+@dataclass(frozen=True)
+class Embeddings:
+    """One model's vectors, with a row of zeros for each image that has none."""
+
+    images: pd.DataFrame
+    """For each vector: `image`, `problem` ("" for none), `width` and `height` (0 if unknown)."""
+    vectors: Floats
+    sha256: str | None = None
+    """Of the model's weights, or of the user's file of embeddings."""
+    devices: Devices = Devices()
+    warnings: Sequence[str] = ()
+    """What the reader left out of a user's file."""
+
+    @property
+    def names(self) -> pd.Series:
+        return self.images.image
+
+    @property
+    def present(self) -> Bools:
+        """Which images have a vector."""
+        return (self.images.problem == "").to_numpy()
+
+    def of(self, image_names: pd.Series) -> Self:
+        """The embeddings of these images, in their order."""
+        images, vectors = _in_order([(self.images, self.vectors)], image_names)
+        return replace(self, images=images, vectors=vectors)
+
+    def save(self, path: Path, **notes: Any) -> None:
+        images = self.images[["image", "problem", "width", "height"]]
+        table = pa.Table.from_pandas(
+            images.astype({"image": str, "problem": str}), preserve_index=False
+        )
+        vectors = vector_column(self.vectors.astype(np.float32, copy=False))
+        notes |= {
+            "sha256": self.sha256,
+            "device": self.devices.embedding,
+            "detection_device": self.devices.detection,
+            "warnings": list(self.warnings),
+        }
+        write_table(path, table.append_column("embedding", vectors), **notes)
+
+    @classmethod
+    def load(cls, shard_paths: Sequence[Path], image_names: pd.Series | None = None) -> Self:
+        """The shards' rows in the order of `image_names`, or else in their own."""
+        if image_names is None:
+            image_names = pd.concat(read_table(path, ["image"]).image for path in shard_paths)
+        images, vectors = _in_order(map(_read_shard, shard_paths), image_names)
+        notes = [read_notes(path) for path in shard_paths]
+        detection, embedding = (
+            ", ".join(sorted({shard.get(key) or "" for shard in notes}))
+            for key in ("detection_device", "device")
+        )
+        warnings = [warning for shard in notes for warning in shard.get("warnings", ())]
+        return cls(images, vectors, notes[0].get("sha256"), Devices(detection, embedding), warnings)
 
 
-def in_image_order(shards: Iterable[pa.Table], images: pd.Series) -> tuple[pd.DataFrame, Floats]:
-    """The shards' rows in the order of `images`. An image with a problem has a zero vector."""
-    index = pd.Index(images)
-    about = pd.DataFrame({"problem": NO_EMBEDDING, "width": 0, "height": 0}, range(len(index)))
+def _read_shard(path: Path) -> tuple[pd.DataFrame, Floats]:
+    table = read_arrow(path)
+    return table.drop_columns("embedding").to_pandas(), column_vectors(table["embedding"])
+
+
+def _in_order(
+    shards: Iterable[tuple[pd.DataFrame, Floats]], names: pd.Series
+) -> tuple[pd.DataFrame, Floats]:
+    """Shard by shard, so that the vectors are never held twice."""
+    index = pd.Index(names)
+    images = pd.DataFrame({"image": index, "problem": NO_EMBEDDING, "width": 0, "height": 0})
     vectors: Floats | None = None
-    for table in shards:
-        found = column_vectors(table["embedding"])
+    for shard_images, shard_vectors in shards:
         if vectors is None:
-            vectors = np.zeros((len(index), found.shape[1]), np.float32)
-        rows = index.get_indexer(table["image"].to_pandas())
+            vectors = np.zeros((len(index), shard_vectors.shape[1]), np.float32)
+        rows = index.get_indexer(shard_images.image)
         wanted = rows >= 0
-        vectors[rows[wanted]] = found[wanted]
-        for column in about:
-            about.loc[rows[wanted], column] = table[column].to_pandas().to_numpy()[wanted]
+        vectors[rows[wanted]] = shard_vectors[wanted]
+        for column in ("problem", "width", "height"):
+            images.loc[rows[wanted], column] = shard_images[column].to_numpy()[wanted]
     assert vectors is not None
-    return about, vectors
-
-
-def origin_of(embeddings: Sequence[Path]) -> dict[str, Any]:
-    """The weights and the devices behind these shards."""
-    shards = [read_notes(path) for path in embeddings]
-    devices = {
-        step: ", ".join(sorted({shard.get(note) or "" for shard in shards}))
-        for step, note in (("detection", "detection_device"), ("embedding", "device"))
-    }
-    return {"weights_sha256": shards[0]["sha256"] if shards else None, "devices": devices}
+    return images, vectors
 
 
 # Embeddings in NumPy's files. Nothing in them is unpickled.
@@ -85,10 +137,9 @@ USUAL_KEYS = {
 Arrays = dict[str, NDArray[Any]]
 
 
-def read_arrays(path: Path, file: Path, source: Source) -> tuple[UserTable, Floats]:
+def _from_arrays(path: Input, arrays: Arrays, source: Source) -> tuple[UserTable, Floats]:
     """A matrix with the images' names, a matrix in the image table's order, or a vector under each
     image's name."""
-    arrays = _load(path, file)
     numeric = {key: array for key, array in arrays.items() if array.dtype.kind in "fiu"}
     shapes = {array.squeeze().shape for array in numeric.values()}
     if len(numeric) == len(arrays) > 1 and len(shapes) == 1 and len(*shapes) == 1:
@@ -141,7 +192,7 @@ def _load(path: Path, file: Path) -> Arrays:
 
 
 def _chosen(
-    path: Path, arrays: Arrays, fitting: Arrays, ours: str, source: Source
+    path: Input, arrays: Arrays, fitting: Arrays, ours: str, source: Source
 ) -> NDArray[Any] | None:
     """The array that its key names, or else the only one that fits."""
     theirs = [name for key, name in source.columns.items() if key.casefold() == ours]
@@ -165,12 +216,12 @@ def _listed(arrays: Arrays) -> str:
     return " and ".join(shapes[:5]) or "nothing"
 
 
-def _names(path: Path, names: NDArray[Any]) -> UserTable:
+def _names(path: Input, names: NDArray[Any]) -> UserTable:
     texts = np.char.decode(names, "utf-8") if names.dtype.kind == "S" else names.astype(str)
     return UserTable(path, pd.DataFrame({"image": texts}, range(1, len(texts) + 1)), "row")
 
 
-def _image_table(path: Path, source: Source) -> UserTable:
+def _image_table(path: Input, source: Source) -> UserTable:
     if source.images is None:
         raise FaceparityError(
             f"{path} has no names of images, so its rows must follow a table of images. Give that "
@@ -188,17 +239,12 @@ Embedded = tuple[UserTable, Floats]
 """A table with `image`, and its vectors. One that is all NaN is a failure to acquire."""
 
 
-def read_precomputed(path: Path, source: Source | None = None) -> tuple[pd.DataFrame, Floats]:
-    """The images with their problems, and the vectors. An empty embedding is a failure to
-    acquire. What was left out of the file is in the table's `attrs["warnings"]`."""
-    source = source or Source(Path())
-    with table_files.unpacked(path) as file, np.errstate(over="ignore"):
-        if file.suffix.lower() in ARRAYS:
-            table, vectors = read_arrays(path, file, source)
-        elif table_files.is_parquet(file):
-            table, vectors = _read_parquet(path, file, source)
-        else:
-            table, vectors = _read_text(path, file, source)
+def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings:
+    """A user's embeddings, from a path, a data frame or an array. An empty one is a failure to
+    acquire. The source gives `columns`, and the `images` whose order a bare matrix follows."""
+    path = embeddings_input(embeddings)
+    with np.errstate(over="ignore"):
+        table, vectors = _read_vectors(path, source or Source())
     names = table.image_names("image").astype("str")
     table.refuse_repeats("image", names)
     present = ~np.isnan(vectors).all(axis=1)
@@ -209,14 +255,27 @@ def read_precomputed(path: Path, source: Source | None = None) -> tuple[pd.DataF
     table.refuse("image", ~np.isfinite(vectors).all(axis=1), f"has a NaN or infinity. {remedy}")
     table.refuse("image", present & ~vectors.any(axis=1), f"has an embedding of zeros. {remedy}")
     problems = np.where(present, "", "empty embedding")
-    about = pd.DataFrame({"image": names, "problem": problems, "width": 0, "height": 0})
-    if table.warnings:
-        about.attrs["warnings"] = list(table.warnings)
-    return about, vectors
+    images = pd.DataFrame({"image": names, "problem": problems, "width": 0, "height": 0})
+    return Embeddings(images, vectors, sha256_of(path), warnings=table.warnings)
 
 
-def names_in(path: Path, source: Source) -> set[str]:
+def _read_vectors(path: Input, source: Source) -> Embedded:
+    if isinstance(path, InMemory):
+        if isinstance(path.content, pd.DataFrame):
+            return _from_arrow(path, table_files.in_arrow(path), source)
+        return _from_arrays(path, {"array": path.content}, source)
+    with table_files.unpacked(path) as file:
+        if file.suffix.lower() in ARRAYS:
+            return _from_arrays(path, _load(path, file), source)
+        if table_files.is_parquet(file):
+            return _from_arrow(path, table_files.read_parquet(path, file), source)
+        return _read_text(path, file, source)
+
+
+def names_in(path: Input, source: Source) -> set[str]:
     """The headers or keys of a file of embeddings, in lower case."""
+    if isinstance(path, InMemory):
+        return {name.strip().casefold() for name in getattr(path.content, "columns", ())}
     with table_files.unpacked(path) as file:
         if zipfile.is_zipfile(file) and file.suffix.lower() in ARRAYS:
             with zipfile.ZipFile(file) as archive:
@@ -239,8 +298,7 @@ def _with_images(table: UserTable, source: Source) -> UserTable:
     return table
 
 
-def _read_parquet(path: Path, file: Path, source: Source) -> Embedded:
-    whole = table_files.read_parquet(path, file)
+def _from_arrow(path: Input, whole: pa.Table, source: Source) -> Embedded:
     theirs = {ours.casefold(): name for ours, name in source.columns.items()}
     wanted = theirs.get("embedding", "embedding").strip().casefold()
     header = {name.strip().casefold(): name for name in whole.column_names}

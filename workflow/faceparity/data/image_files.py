@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pandas as pd
 
-from faceparity.data.dataset import Source, outermost
+from faceparity.data.dataset import Input, Source, outermost
 from faceparity.data.table_files import IMAGES, open_table
 from faceparity.data.user_tables import UserTable
 from faceparity.errors import FaceparityError
@@ -128,7 +128,7 @@ NO_ROW = -1
 
 
 def image_table(
-    folder: Path, table: Path | None, columns: Mapping[str, str], missing: Sequence[str]
+    folder: Path, table: Input | None, columns: Mapping[str, str], missing: Sequence[str]
 ) -> tuple[pd.DataFrame, list[str]]:
     """`image` as a path below the folder, `identity` and the table's other columns; and warnings.
 
@@ -178,7 +178,7 @@ def image_table(
     return images[~nobody].reset_index(drop=True), warnings
 
 
-def _photographs(folder: Path, table: Path | None) -> tuple[list[str], list[str]]:
+def _photographs(folder: Path, table: Input | None) -> tuple[list[str], list[str]]:
     if not folder.is_dir():
         raise FaceparityError(f"There is no folder {folder}.")
     names, others = [], []

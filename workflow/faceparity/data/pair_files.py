@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from faceparity.arrays import Ints
-from faceparity.data.dataset import Dataset, Source
+from faceparity.data.dataset import Dataset, Input, Source
 from faceparity.data.table_files import PAIRS, limit_rows, open_table
 from faceparity.data.user_tables import GENUINE, IMPOSTOR, NOT_A_NUMBER, NUMBER, UserTable
 from faceparity.errors import FaceparityError
@@ -35,7 +35,7 @@ def joint_codes(sides: Sides) -> tuple[Ints, pd.Index]:
 
 
 def from_sides(
-    sources: Sequence[Path],
+    files: Sequence[Input],
     pairs: pd.DataFrame,
     names: Sides,
     identities: Sides | None,
@@ -59,7 +59,7 @@ def from_sides(
         identity, disputed = per_image(identities)
         if disputed.any():
             raise FaceparityError(
-                f"{sources[0]}: the image {images.image[disputed].iloc[0]!r} is given two "
+                f"{files[0]}: the image {images.image[disputed].iloc[0]!r} is given two "
                 "identities. Correct its rows."
             )
         images["identity"] = identity.astype("str")
@@ -68,7 +68,7 @@ def from_sides(
         images[GROUP + attribute] = group.mask(disputed)
         for prefix, side in zip(SIDES, sides, strict=True):
             pairs[prefix + attribute] = side.astype("category")
-    return Dataset(images, pairs, sources)
+    return Dataset(images, pairs, files=files)
 
 
 # A pair's quality: the lower of its two images' values, and unknown if either is.
@@ -118,12 +118,16 @@ NO_ATTACK |= {"genuine", "impostor", "bonafide", "bona fide", "bona-fide", "bona
 SAMPLE_ROWS = 10_000
 
 
-def open_pairs(path: Path, source: Source) -> UserTable:
+def open_pairs(path: Input, source: Source) -> UserTable:
     pairs = open_table(path, PAIRS, source)
     if source.impostors is None:
         return _from_bob(_without_attacks(_named(pairs)))
     impostors = open_table(source.impostors, PAIRS, source)
-    if path.samefile(source.impostors):
+    if (
+        isinstance(path, Path)
+        and isinstance(source.impostors, Path)
+        and path.samefile(source.impostors)
+    ):
         raise FaceparityError(f"{path} is given as both the genuine and the impostor pairs.")
     pairs = _named(pairs, impostors if impostors.has_header else None, only_genuine=True)
     impostors = _named(impostors, pairs)

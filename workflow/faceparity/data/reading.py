@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,44 +9,53 @@ import pandas as pd
 from faceparity.arrays import Ints
 from faceparity.config.registry import FORMATS
 from faceparity.data.attributes import with_attributes
-from faceparity.data.dataset import Dataset, Source
+from faceparity.data.dataset import Dataset, Source, embeddings_input, sha256_of
 from faceparity.data.embeddings import names_in
 from faceparity.data.pair_files import quality_on_pairs
 from faceparity.data.splits import make_folds, pairs_from_identities
 from faceparity.data.table_files import EMBEDDINGS
 from faceparity.errors import FaceparityError
-from faceparity.files import sha256
-from faceparity.metrics.pairs import NO_FOLD, SCORE, units_of
+from faceparity.metrics.pairs import NO_FOLD, units_of
 from faceparity.runtime import load_plugin
 
 
-def read_complete(format_name: str, source: Source) -> tuple[Dataset, dict[str, Any]]:
-    """The finished tables, and what the report says of them."""
-    read = load_plugin(FORMATS[format_name].reader)(source)
-    dataset, warnings = complete(read, source)
-    files = [*dataset.sources, *filter(None, [source.impostors])]
-    hashes: dict[str, str] = {}
-    for path in files:  # two files of one name are told apart by their folders
-        is_taken = path.name in hashes and source.impostors
-        hashes[f"{path.parent.name}/{path.name}" if is_taken else path.name] = sha256(path)
-    return dataset, {
-        "warnings": warnings,
-        "pairs": len(dataset.pairs),
-        "drawn": read.pairs.empty,
-        "has_images": dataset.has_images,
-        "sha256": hashes,
-    }
+def read_dataset(
+    format_name: str, source: Source, *, labels: bool = True, folds: bool = True
+) -> Dataset:
+    """A data set's finished tables.
 
-
-def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
-    """The finished tables, and warnings about them."""
-    if "template" in dataset.images:
-        return dataset, list(dataset.warnings)
-    if source.draw_pairs and dataset.pairs.empty:
+    Without `folds` none are made or checked, and without `labels` the pairs need none either.
+    """
+    dataset: Dataset = load_plugin(FORMATS[format_name].reader)(source)
+    dataset = replace(dataset, drawn=dataset.pairs.empty, sha256=_hashes(dataset, source))
+    if FORMATS[format_name].has_templates:
+        return dataset
+    if source.draw_pairs and dataset.drawn:
         images = with_attributes(dataset, source).images
         dataset = replace(dataset, pairs=pairs_from_identities(images, source.seed))
     dataset = with_attributes(dataset, source)
     _refuse_unused_columns(dataset, source)
+    pairs = quality_on_pairs(dataset, source.quality)
+    whole = [column for column in ("first", "second", "fold", "block") if column in pairs]
+    dataset = replace(dataset, pairs=pairs.astype(dict.fromkeys(whole, np.int32)))
+    if dataset.pairs.empty:
+        return replace(dataset, pairs=dataset.pairs.assign(fold=np.int32(0)))
+    if labels:
+        dataset = _with_checked_labels(dataset, source)
+    return _with_folds(dataset, source.seed) if labels and folds else dataset
+
+
+def _hashes(dataset: Dataset, source: Source) -> dict[str, str]:
+    hashes: dict[str, str] = {}
+    for file in [*dataset.files, *filter(None, [source.impostors])]:
+        name = file.name
+        if name in hashes and source.impostors and isinstance(file, Path):
+            name = f"{file.parent.name}/{name}"
+        hashes[name] = sha256_of(file)
+    return hashes
+
+
+def _with_checked_labels(dataset: Dataset, source: Source) -> Dataset:
     if "label" not in dataset.pairs:
         raise FaceparityError(
             f"{source.pairs} has no column `label`, nor `id1` and `id2` to tell it by. Add one, "
@@ -55,21 +63,21 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
             "ours=theirs, as in label=HEADER (`columns` in a config); or give the impostors in a "
             "file of their own with --impostors."
         )
-    pairs = quality_on_pairs(dataset, source.quality).astype(
-        {c: np.int32 for c in ("first", "second", "fold", "block") if c in dataset.pairs}
-    )
-    if pairs.empty:
-        return replace(dataset, pairs=pairs.assign(fold=pairs["first"])), [*dataset.warnings]
+    first, second, unit = units_of(dataset.pairs, dataset.images)
+    if unit != "people":
+        return dataset
+    warnings = _contradictions(dataset.pairs.label, first, second, source)
+    return replace(dataset, warnings=[*dataset.warnings, *warnings])
 
+
+def _with_folds(dataset: Dataset, seed: int) -> Dataset:
+    pairs, warnings = dataset.pairs, list(dataset.warnings)
     first, second, unit = units_of(pairs, dataset.images)
-    warnings = list(dataset.warnings)
-    if unit == "people":
-        warnings += _contradictions(pairs.label, first, second, source)
     if "fold" in pairs:
         warnings += _overlap(pairs.fold.to_numpy(), first, second, unit)
         folds = "the folds"
     else:
-        pairs["fold"] = make_folds(first, second, pairs.label.to_numpy(), source.seed)
+        pairs = pairs.assign(fold=make_folds(first, second, pairs.label.to_numpy(), seed))
         folds = "the folds made here"
         if unit != "people":
             warnings.append("The data names no people, so the folds made here may share some.")
@@ -78,9 +86,7 @@ def complete(dataset: Dataset, source: Source) -> tuple[Dataset, list[str]]:
             f"{lost:,} of {len(pairs):,} pairs span two of {folds}, and are left out of "
             "cross-validation."
         )
-    pairs = pairs.assign(**{SCORE + name: scores for name, scores in dataset.scores.items()})
-    held_once = {name: pairs[SCORE + name].to_numpy() for name in dataset.scores}
-    return replace(dataset, pairs=pairs, scores=held_once), warnings
+    return replace(dataset, pairs=pairs, warnings=warnings)
 
 
 def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:
@@ -90,7 +96,7 @@ def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:
         if ours.casefold() in EMBEDDINGS.required + EMBEDDINGS.others:
             if source.embeddings is None:
                 continue
-            headers = (names_in(Path(file).expanduser(), source) for file in source.embeddings)
+            headers = (names_in(embeddings_input(file), source) for file in source.embeddings)
             if any(theirs.strip().casefold() in header for header in headers):
                 continue
         raise FaceparityError(

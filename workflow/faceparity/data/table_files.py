@@ -22,7 +22,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from faceparity.arrays import Bools
-from faceparity.data.dataset import Dataset, Source
+from faceparity.data.dataset import Dataset, InMemory, Input, Source
 from faceparity.data.user_tables import (
     Layout,
     UserTable,
@@ -41,7 +41,7 @@ from faceparity.storage import CODED_TEXT, GUARDED
 MAX_NOTES = 50
 
 
-def ragged(path: Path, number: int, text: str, layout: Layout) -> FaceparityError:
+def ragged(path: Input, number: int, text: str, layout: Layout) -> FaceparityError:
     model = f"the header on line {layout.lines_above}" if layout.has_header else "the first row"
     return FaceparityError(
         f"{path}, line {number}: {len(split(text.partition(chr(10))[0], layout.separator))} "
@@ -225,7 +225,7 @@ def reading(path: Path) -> Iterator[None]:
         raise FaceparityError(f"{path} cannot be read: {error}") from error
 
 
-def limit_rows(path: Path, rows: int) -> None:
+def limit_rows(path: Input, rows: int) -> None:
     if rows > MAX_ROWS:
         raise FaceparityError(f"{path} is over the limit of {MAX_ROWS:,} rows. Use a sample.")
 
@@ -298,11 +298,18 @@ def read_parquet(path: Path, file: Path) -> pa.Table:
         return opened.read(use_threads=False).replace_schema_metadata()
 
 
+def in_arrow(table: InMemory) -> pa.Table:
+    limit_rows(table, len(table.content))
+    return pa.Table.from_pandas(table.content, preserve_index=False).replace_schema_metadata()
+
+
 def read_user_table(
-    path: Path, known: Collection[str] = (), required: Collection[str] = ()
+    path: Input, known: Collection[str] = (), required: Collection[str] = ()
 ) -> UserTable:
     """`known` are lower-case names that tell the header. A row of data has a value for each of the
     `required` columns that is there."""
+    if isinstance(path, InMemory):
+        return from_arrow(path, in_arrow(path))
     with unpacked(path) as file:
         return read_unpacked(path, file, known, required)
 
@@ -323,8 +330,10 @@ def read_unpacked(
     return _checked(without_strays(table, odd_lines, layout, required))
 
 
-def column_names(path: Path, known: Collection[str] = ()) -> list[str] | None:
+def column_names(path: Input, known: Collection[str] = ()) -> list[str] | None:
     """None for a file without a header."""
+    if isinstance(path, InMemory):
+        return [name.strip() for name in pd.DataFrame(path.content)]
     with unpacked(path) as file, tempfile.TemporaryDirectory() as folder:
         if is_parquet(file):
             return [name.strip() for name in pq.read_schema(file).names]
@@ -332,7 +341,7 @@ def column_names(path: Path, known: Collection[str] = ()) -> list[str] | None:
     return layout.names if layout.has_header else None
 
 
-def from_arrow(path: Path, table: pa.Table) -> UserTable:
+def from_arrow(path: Input, table: pa.Table) -> UserTable:
     frame = table.to_pandas().set_axis(pd.RangeIndex(1, len(table) + 1))
     return _checked(UserTable(path, frame, "row"))
 
@@ -484,7 +493,7 @@ class Kind:
 
     def known_names(self, source: Source) -> set[str]:
         names = [*self.required, *self.others, *self.mapped(source.columns).values()]
-        names += source.scores if self is PAIRS else source.attributes or ()
+        names += source.scores if self is PAIRS else source.plain_attributes or ()
         return {name.strip().casefold() for name in names if not name.isdigit()}
 
     def required_names(self, source: Source) -> set[str]:
@@ -504,7 +513,7 @@ EMBEDDINGS = Kind(("image",), ("embedding",))
 KINDS = (PAIRS, IMAGES, EMBEDDINGS)
 
 
-def open_table(path: Path, kind: Kind, source: Source) -> UserTable:
+def open_table(path: Input, kind: Kind, source: Source) -> UserTable:
     table = read_user_table(path, kind.known_names(source), kind.required_names(source))
     return in_our_names(table, kind, source)
 

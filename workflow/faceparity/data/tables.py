@@ -10,12 +10,12 @@ import pandas as pd
 
 from faceparity.arrays import Ints
 from faceparity.data import benchmarks as bfw
-from faceparity.data.dataset import Dataset, Source
+from faceparity.data.dataset import Dataset, Input, Source
 from faceparity.data.pair_files import Sides, from_sides, joint_codes, open_pairs, with_quality
 from faceparity.data.table_files import IMAGES, PAIRS, column_names, noting, open_table
 from faceparity.data.user_tables import NUMBER, UserTable, plain_spaces
 from faceparity.errors import FaceparityError, suggest
-from faceparity.metrics.pairs import GROUP, NO_FOLD, SIDES
+from faceparity.metrics.pairs import GROUP, NO_FOLD, SCORE, SIDES
 
 # The generic format: a table of images, a table of pairs, or both.
 
@@ -26,7 +26,7 @@ NOT_ATTRIBUTES = ("image", "identity", "index", "id")
 def read_tables(source: Source) -> Dataset:
     if not (source.images or source.pairs):
         found: dict[str, Path] = {}
-        for top in source.places if source.has_own_root else [source.image_root]:
+        for top in source.table_folders if source.has_own_root else [source.image_root]:
             for key in ("images", "pairs"):
                 if (top / f"{key}.csv").exists():
                     found.setdefault(key, top / f"{key}.csv")
@@ -59,7 +59,7 @@ def attribute_columns(
     table: UserTable, source: Source, optional: bool = False
 ) -> dict[str, pd.Series]:
     """The named attributes, or else every column that has no other use."""
-    if (named := source.attributes) is not None:
+    if (named := source.plain_attributes) is not None:
         return {GROUP + n: table.groups(n) for n in named if table.has(n) or not optional}
     skipped = _not_attributes(source)
     columns = {name: table.groups(name) for name in table.frame if name.casefold() not in skipped}
@@ -84,7 +84,7 @@ def with_images(
     if source.clusters:
         frame["cluster"] = images.text(source.clusters).factorize(sort=True)[0]
     if pairs is None:
-        return Dataset(frame, sources=[images.path])
+        return Dataset(frame, files=[images.path])
     table = labels_and_folds(pairs)
     for side, column in (("first", "image1"), ("second", "image2")):
         named = pairs.image_names(column).cat
@@ -95,7 +95,7 @@ def with_images(
             from_pairs(pairs, replace(source, attributes=[])).images.set_index("image").identity
         )
         frame["identity"] = names.map(people).fillna(names).astype("str")
-    return Dataset(frame, table, [images.path, pairs.path])
+    return Dataset(frame, table, files=[images.path, pairs.path])
 
 
 def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
@@ -108,7 +108,7 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
             f"{people.path} names none of the data set's people, such as "
             f"{images.identity.iloc[0]!r}. Use the same ids."
         )
-    for name in source.attributes or ():
+    for name in source.plain_attributes or ():
         if GROUP + name not in images and not people.has(name):
             raise FaceparityError(
                 f"{people.path} has no column {name!r}. {suggest(name, people.frame)} Another "
@@ -122,7 +122,7 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
             **{n: c.array.take(rows, allow_fill=True) for n, c in columns.items()}
         ),
         pairs=dataset.pairs.drop(columns=replaced, errors="ignore"),
-        sources=[*dataset.sources, people.path],
+        files=[*dataset.files, people.path],
     )
 
 
@@ -168,7 +168,7 @@ def _span_folds(pairs: UserTable, folds: Ints) -> bool:
 def side_attributes(pairs: UserTable, source: Source, optional: bool) -> dict[str, Sides]:
     """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken
     unasked, unless it has bins."""
-    attributes = source.attributes
+    attributes = source.plain_attributes
     if attributes is None:
         stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
         attributes = [
@@ -193,9 +193,9 @@ def side_attributes(pairs: UserTable, source: Source, optional: bool) -> dict[st
 BFW_SCORES = ("vgg16", "resnet50", "senet50", "sphereface")
 
 
-def score_columns(path: Path, columns: Mapping[str, str] = {}) -> list[str]:
+def score_columns(path: Input, columns: Mapping[str, str] = {}) -> list[str]:
     """The columns to audit when none is named: `score`, or all of BFW's own."""
-    header = column_names(path, PAIRS.known_names(Source(Path(), columns=columns)))
+    header = column_names(path, PAIRS.known_names(Source(columns=columns)))
     if header is None or "score" in map(str.lower, [*header, *columns]):
         return ["score"]
     found = [name for name in header if name in BFW_SCORES]
@@ -214,7 +214,7 @@ def read_scores(source: Source) -> Dataset:
     described = open_table(source.images, IMAGES, source) if source.images else None
     images, people = None, described
     if pairs.has("p1", "p2", "att1"):
-        dataset = bfw.from_table(pairs, source.attributes)
+        dataset = bfw.from_table(pairs, source.plain_attributes)
     elif not (pairs.has("image1") or pairs.has("image2")):
         dataset = _without_images(pairs, source, optional=described is not None)
     elif described and described.has("image"):
@@ -229,7 +229,8 @@ def read_scores(source: Source) -> Dataset:
             f"The clusters {source.clusters!r} must be a column of a table of images. Give one."
         )
     dataset = with_quality(noting(dataset, [pairs, described]), images, pairs, source.quality)
-    return replace(dataset, scores={name: pairs.scores(name) for name in source.scores})
+    scores = {SCORE + name: pairs.scores(name) for name in source.scores}
+    return replace(dataset, pairs=dataset.pairs.assign(**scores))
 
 
 def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Dataset:
@@ -249,4 +250,4 @@ def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Data
     }
     images = pd.DataFrame({"image": ["unnamed"]}).assign(identity=pd.Series(dtype="str"))
     images = images.assign(**{f"group:{name}": pd.Series(dtype="str") for name in groups})
-    return Dataset(images, rows.assign(**sides), [pairs.path], has_images=False)
+    return Dataset(images, rows.assign(**sides), files=[pairs.path], has_images=False)

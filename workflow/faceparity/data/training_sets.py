@@ -177,7 +177,7 @@ def read_recordio(source: Source) -> Dataset:
         {"image": names, "file": str(records), "offset": index.offset, "length": 0}
     )
     images = pd.DataFrame({"image": names, "identity": identity})
-    return Dataset(images, sources=[index_file], places=places)
+    return Dataset(images, files=[index_file], places=places)
 
 
 def _first_labels(records: Path, offsets: Ints) -> Floats:
@@ -249,7 +249,7 @@ def read_bin(source: Source) -> Dataset:
     return Dataset(
         pd.DataFrame({"image": names}).assign(identity=pd.Series(dtype="str")),
         pd.DataFrame(pairs),
-        [path],
+        files=[path],
         places=pd.DataFrame(places, columns=["offset", "length"]).assign(
             image=names, file=str(path)
         ),

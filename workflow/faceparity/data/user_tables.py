@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from faceparity.arrays import Bools, Floats, Ints
+from faceparity.data.dataset import Input
 from faceparity.errors import FaceparityError
 from faceparity.files import IMAGE_ENDINGS
 from faceparity.metrics.pairs import NO_FOLD
@@ -52,7 +53,7 @@ def band_names(edges: Sequence[float]) -> list[str]:
 class UserTable:
     """Column names match in any case. The frame's index is the line, or row, in the file."""
 
-    path: Path
+    path: Input
     frame: pd.DataFrame
     unit: str = "line"
     warnings: Sequence[str] = ()
@@ -63,7 +64,7 @@ class UserTable:
     """The user's `columns` that it had."""
     missing: Sequence[str] = ()
     bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    continued: tuple[int, Path] | None = None
+    continued: tuple[int, Input] | None = None
     """The row from which on it comes from a second file, and that file."""
 
     def __len__(self) -> int:
@@ -399,7 +400,7 @@ def is_note(cells: Sequence[str], layout: Layout, *, stands_apart: bool) -> bool
     return stands_apart and is_wordy
 
 
-def left_out(path: Path, where: str, lines: dict[int, str]) -> list[str]:
+def left_out(path: Input, where: str, lines: dict[int, str]) -> list[str]:
     if not lines:
         return []
     text = lines[min(lines)].strip(SEPARATORS + "\n")[:80]

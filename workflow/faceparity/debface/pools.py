@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats
-from faceparity.data.embeddings import read_embeddings
+from faceparity.data.embeddings import Embeddings
 from faceparity.errors import FaceparityError
 from faceparity.storage import read_notes, read_table
 
@@ -40,7 +40,7 @@ def read_pool(
 def pool_vectors(pool: pd.DataFrame, shards: Shards) -> Floats:
     """An image without a face has a row of zeros."""
     parts = [
-        read_embeddings(shards[dataset], images.image)[1]
+        Embeddings.load(shards[dataset], images.image).vectors
         for dataset, images in pool.groupby("dataset", sort=False)
     ]
     return np.concatenate(parts)
