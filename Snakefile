@@ -4,29 +4,23 @@ min_version("9.27")
 
 from pathlib import Path
 
-from faceparity.runtime import collect_garbage_seldom
 from faceparity.jobs import session
-from faceparity.jobs.upgrade import Adoption
+from faceparity.jobs.photographs import STANDS_ALONE
+from faceparity.jobs.reruns import Reruns
+from faceparity.jobs.upgrade import upgrade_cache
 
-if Path("config.yaml").exists():
+if not config.pop(STANDS_ALONE, False) and Path("config.yaml").exists():
 
     configfile: "config.yaml"
 
 
-IS_MODULE = workflow.snakefile != workflow.main_snakefile
-if not IS_MODULE:
-    collect_garbage_seldom()
-
-
 include: "workflow/rules/common.smk"
-include: "workflow/rules/inputs.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/faces.smk"
 include: "workflow/rules/training.smk"
 include: "workflow/rules/calibration.smk"
 include: "workflow/rules/debface.smk"
 include: "workflow/rules/report.smk"
-include: "workflow/rules/collect.smk"
 
 
 rule all:
@@ -38,18 +32,16 @@ rule all:
         LOGS / "conclude/all.log",
     localrule: True
     params:
-        command=command_of("conclude"),
+        job=job("conclude", "all"),
     shell:
-        "{params.command} --verdicts {input.verdicts:q} --pages {input.pages:q} --log {log:q}"
+        "{params.job}"
 
 
 onstart:
     with exit_on_error():
-        session.begin(project.results)
-    if workflow.local_exec:
-        # The limit is for clusters, and no flag lifts it. Its timers multiply with each job, and
-        # come to take up a core.
-        workflow.scheduler.job_rate_limiter = None
+        session.lock(project.results)
+        session.note_forced(project.results, forced())
+    lift_job_rate_limit()
 
 
 onerror:
@@ -57,13 +49,15 @@ onerror:
         session.repeat_error(project.results)
 
 
-if workflow.is_main_process:
-    with exit_on_error():
-        Adoption(project, outputs_of).run()
-        reruns.set_clock()
+with exit_on_error():
+    if IS_MAIN_PROCESS:
+        upgrade_cache(project, lambda stage, names: describe(stage, Wildcards(fromdict=names)))
+    reruns = Reruns(project.results, project.keep, say)
+    if IS_MAIN_PROCESS:
+        reruns.set_times()
 
-shown = workflow.output_settings
-if not (
-    IS_MODULE or project.config.full_log or shown.dryrun or shown.verbose or shown.printshellcmds
-):
-    console.shorten(logger, targets=["all", *project.config.studies])
+if IS_MODULE and IS_PLANNING and not IS_DRY_RUN:  # a module's `onstart` is never called
+    session.note_forced(project.results, forced())
+
+if not (IS_MODULE or project.config.full_log or WANTS_FULL_LOG):
+    session.shorten_log(logger, targets=["all", *project.config.studies])

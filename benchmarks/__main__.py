@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import coverage, gpu, images, pairs
 from benchmarks.findings import HEADER, Check, Finding, Timing
 from benchmarks.material import Material
-from faceparity.jobs.threads import usable_cores
+from faceparity.runtime import usable_cores
 
 Case = Callable[[Path], Iterator[Finding]]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from faceparity.stages import detect, embed
 from PIL import Image
 
 from benchmarks import gpu_training
@@ -22,8 +23,7 @@ from faceparity.faces.embedders import Embedder, OnnxModel
 from faceparity.faces.images import CHUNK, resized
 from faceparity.faces.mtcnn import Detector
 from faceparity.faces.torch_models import FaceNet, TorchModel, to_onnx
-from faceparity.jobs.threads import usable_cores
-from faceparity.stages import detect, embed
+from faceparity.runtime import usable_cores
 from faceparity.storage import column_vectors, read_arrow, write_table
 
 FACENET: dict[str, Any] = {"face": "centre", "margin": 0, "pixels": "standardised"}

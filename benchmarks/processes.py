@@ -12,8 +12,7 @@ from typing import TypeVar
 
 import psutil
 
-from faceparity.jobs.threads import usable_cores
-from faceparity.runtime import in_order
+from faceparity.runtime import in_order, usable_cores
 
 Result = TypeVar("Result")
 REPOSITORY = Path(__file__).parents[1]

@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +26,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """A folder in which the real Snakefile has built the demos on a tiny drawn set."""
-    folder = tmp_path_factory.mktemp("smoke run")
+    # A folder that is named here lasts, so that the next run builds only what is out of date.
+    folder = Path(os.environ.get("FACEPARITY_TEST_SMOKE") or tmp_path_factory.mktemp("smoke run"))
+    folder.mkdir(exist_ok=True)
     shutil.copy(REPOSITORY / "tests/smoke.yaml", folder / "config.yaml")
     (folder / "output.txt").write_text(faceparity(folder, "run"))
     return folder

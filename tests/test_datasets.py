@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from faceparity.stages.write_pairs import write_pairs
 
 from faceparity.calibration.selection import Selection, select_pairs
 from faceparity.config.registry import FORMATS
@@ -12,7 +13,6 @@ from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import MIXED, UNKNOWN, pair_groups
 from faceparity.runtime import load_plugin
-from faceparity.stages.write_pairs import write_pairs
 from faceparity.storage import write_table
 from helpers import SHARED, needs_shared, synthetic_people
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from faceparity.stages.fit_erasure import Settings, fit_erasure, with_erased
 from sklearn.metrics import roc_auc_score
 
 from faceparity.config.load import load_config
@@ -14,7 +15,6 @@ from faceparity.errors import FaceparityError
 from faceparity.jobs.project import Project
 from faceparity.report.debface import page as claims
 from faceparity.report.debface.findings import EMPTY, Findings
-from faceparity.stages.fit_erasure import Settings, fit_erasure, with_erased
 from faceparity.storage import read_notes, write_table
 from helpers import faceparity, pending, write_config
 

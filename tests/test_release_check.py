@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from faceparity.stages.conclude import conclude
 from typer.testing import CliRunner
 
 from faceparity.auditing.targets import missed_targets
@@ -19,7 +20,6 @@ from faceparity.metrics.rates import Rate
 from faceparity.report.audit.checks import checks_of
 from faceparity.report.audit.view import Audit
 from faceparity.report.study_page import build
-from faceparity.stages.conclude import conclude
 from helpers import faceparity, write_config
 
 STATUS = {"pass": 0, "fail": 1, "undecided": 3}

@@ -4,6 +4,7 @@ jobs: 100
 # Outputs can take a while to show on a shared file system.
 latency-wait: 60
 rerun-incomplete: true
+rerun-triggers: [mtime]
 nolock: true
 scheduler: greedy
 # On a cluster these cannot follow from the cores of the machine that submits.
@@ -12,3 +13,4 @@ set-threads:
   embed: 4
   pack: 4
   cluster: 1
+  calibrate: 1

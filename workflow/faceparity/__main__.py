@@ -5,8 +5,10 @@ import os
 import sys
 import threading
 import traceback
+from pathlib import Path
 
 from faceparity.errors import exit_on_error
+from faceparity.runtime import prepare_process
 
 CRASHED = 4
 """Python's own status for a crash is 1, which an audit gives to a fail."""
@@ -25,11 +27,13 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    # A run starts hundreds of stages, so they skip the import of the other commands.
-    if arguments[:1] == ["stage"]:
-        from faceparity.cli.stage import run_stage
+    # A run starts many jobs, so they skip the import of the other commands.
+    if len(arguments) == 2 and arguments[0] == "job":
+        from faceparity.jobs.runner import read_job, run_job
 
-        run_stage(arguments[1:])
+        prepare_process()
+        file = arguments[1]
+        run_job(read_job(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()))
         return
     if arguments[:1] == ["audit"]:
         from faceparity.api.out_folder import clear_before_parsing

@@ -102,10 +102,6 @@ TABLES = (".csv", ".txt", ".idx", *PACKS)
 UNPACKED_FROM = ".unpacked-from"
 """In an unpacked folder: the sha256 of each file that it came from."""
 RESULTS_MARKER = ".faceparity"
-LINKS = ".links"
-"""In the cache: other names for users' files, where Snakemake would misread their own."""
-ERROR_FILE = ".error"
-"""Where a failed job leaves its message, for the workflow to end on."""
 
 
 Stamps = dict[str, str]

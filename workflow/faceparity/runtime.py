@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -140,3 +141,16 @@ def load_plugin(name: str) -> Any:
     if found is None:
         raise FaceparityError(f"The module {module} has no {attribute}. Correct the name.")
     return found
+
+
+def likely_gpus() -> int:
+    """A guess that needs no torch. The jobs themselves find and lock the real ones."""
+    present = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return present
+    return min(present, sum(gpu not in ("", "-1") for gpu in visible.split(",")))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

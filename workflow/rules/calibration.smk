@@ -1,8 +1,82 @@
+from faceparity.config.load import PYCAVE_ENVIRONMENT, PYCAVE_SCRIPT
+from faceparity.config.registry import METHODS
+from faceparity.config.studies import Fit, Run
+from faceparity.jobs.calibration_study import clustering_names, fit_names, is_learned
+
+RUN = "{study}/{dataset}/{model}/{protocol}"
+CLUSTERS = "{algorithm}-{clusters}-seed{seed}"
+
+
+def run_of(wildcards: Wildcards) -> Run:
+    with exit_on_error():
+        return study_of(wildcards).run(wildcards.dataset, wildcards.model, wildcards.protocol)
+
+
+def fit_of(wildcards: Wildcards) -> Fit:
+    """The run's first fit that these wildcards name, by its method or by its clusters."""
+    with exit_on_error():
+        return study_of(wildcards).fit(run_of(wildcards), dict(wildcards))
+
+
+def file_of_run(pattern: str, study: str, run: Run, **others: object) -> str:
+    names = {"study": study, "dataset": run.dataset, "model": run.model, "protocol": run.protocol}
+    return file_of(pattern, names, **others)
+
+
+def embeddings_of_run(wildcards: Wildcards) -> list[str]:
+    return shards_of(study_of(wildcards).embeddings_of(run_of(wildcards)))
+
+
+def clusters_of_fit(study: str, run: Run, fit: Fit) -> str:
+    maker = rules.cluster_pycave if fit.pycave else rules.cluster
+    return file_of_run(maker.output.clusters, study, run, **clustering_names(fit))
+
+
+def clusters_of_run(wildcards: Wildcards) -> list[str]:
+    """One file for each fit that is clustered."""
+    run = run_of(wildcards)
+    return [clusters_of_fit(wildcards.study, run, fit) for fit in run.fits if fit.clustering]
+
+
+def learned_of_run(output: str) -> Callable[[Wildcards], list[str]]:
+    """One file for each fit that trains a network."""
+
+    def files(wildcards: Wildcards) -> list[str]:
+        fits = filter(is_learned, run_of(wildcards).fits)
+        return [file_of(rules.learn.output[output], wildcards, **fit_names(fit)) for fit in fits]
+
+    return files
+
+
+def points_for_pycave(wildcards: Wildcards) -> str:
+    return file_of(rules.prepare_pycave.output.points, wildcards)
+
+
+def pycave_if_it_can_run(wildcards: Wildcards) -> str:
+    if IS_PLANNING and not (HAS_CONDA or is_current("cluster_pycave", wildcards)):
+        raise FaceparityError(
+            "`clustering: pycave` runs in an environment of its own. Install conda and add "
+            "`--sdm conda`, or remove the setting."
+        )
+    return when_changed("cluster_pycave")(wildcards)
+
+
+def learn_with_notice(wildcards: Wildcards) -> str:
+    if wildcards.method == "agenda" and not is_current("learn", wildcards):
+        say(study_of(wildcards).agenda_notice())
+    return when_changed("learn")(wildcards)
+
+
+def faces_of_run(wildcards: Wildcards) -> list[str]:
+    is_detected = study_of(wildcards).chosen_face(run_of(wildcards))
+    return faces_of(wildcards.dataset) if is_detected else []
+
+
 rule score:
-    """The cosine of each pair that the protocol keeps, and the count of those it drops."""
+    """The score of each pair that the protocol keeps, and the count of those it drops."""
     input:
-        images=rules.read_dataset.output.images,
-        pairs=rules.read_dataset.output.pairs,
+        images=rules.read_dataset.output.image_table,
+        pairs=rules.read_dataset.output.pair_table,
         embeddings=embeddings_of_run,
         changed=when_changed("score"),
     output:
@@ -16,47 +90,41 @@ rule score:
         mem_mb=2000,
         runtime=15,
     params:
-        command=command_of("score"),
-        settings=settings_of("score"),
+        job=job("score"),
+        scoring=lambda w: run_of(w).scoring,
     shell:
-        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
-        " --embeddings {input.embeddings:q} --out-scores {output.scores:q}"
-        " --out-losses {output.losses:q} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule cluster:
     """k-means or a Gaussian mixture on each fold's calibration images."""
     input:
-        images=rules.read_dataset.output.images,
+        images=rules.read_dataset.output.image_table,
         embeddings=embeddings_of_run,
         scores=rules.score.output.scores,
         changed=when_changed("cluster"),
     output:
-        clusters=STUDIES / RUN / "clusters/{algorithm}-{clusters}-seed{seed}.parquet",
+        clusters=STUDIES / RUN / f"clusters/{CLUSTERS}.parquet",
     log:
-        LOGS / f"cluster/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.log",
+        LOGS / f"cluster/{RUN}/{CLUSTERS}.log",
     benchmark:
-        BENCHMARKS / f"cluster/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.tsv"
-    wildcard_constraints:
-        algorithm="kmeans|gmm",
+        BENCHMARKS / f"cluster/{RUN}/{CLUSTERS}.tsv"
     priority: 1  # it is long, and other jobs wait for it
-    threads: thread_counts.fold_threads(CORES)
+    threads: lambda w: project.fold_threads(cores())
     resources:
         mem_mb=3000,
         runtime=240,
     params:
-        command=command_of("cluster"),
-        settings=settings_of("cluster"),
+        job=job("cluster"),
+        clustering=lambda w: fit_of(w).clustering,
     shell:
-        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
-        " --scores {input.scores:q} --out {output.clusters:q} --threads {threads} --log {log:q}"
-        " --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule prepare_pycave:
     """The points to cluster, and which of them each fold fits on."""
     input:
-        images=rules.read_dataset.output.images,
+        images=rules.read_dataset.output.image_table,
         embeddings=embeddings_of_run,
         scores=rules.score.output.scores,
         changed=when_changed("prepare_pycave"),
@@ -68,199 +136,96 @@ rule prepare_pycave:
         mem_mb=2000,
         runtime=15,
     params:
-        command=command_of("prepare_pycave"),
-        settings=settings_of("prepare_pycave"),
+        job=job("prepare_pycave"),
+        clusters=lambda w: int(w.clusters),
+        normalise_embeddings=lambda w: fit_of(w).clustering.normalise_embeddings,
     shell:
-        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
-        " --scores {input.scores:q} --out {output.points:q} --log {log:q}"
-        " --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule cluster_pycave:
     """The same clusters by PyCave, in its own environment."""
     input:
         points=points_for_pycave,
-        changed=when_changed("cluster_pycave"),
+        changed=explained(pycave_if_it_can_run),
     output:
-        clusters=STUDIES / RUN / "pycave/{algorithm}-{clusters}-seed{seed}.parquet",
+        clusters=STUDIES / RUN / f"pycave/{CLUSTERS}.parquet",
     log:
-        LOGS / f"cluster_pycave/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.log",
+        LOGS / f"cluster_pycave/{RUN}/{CLUSTERS}.log",
     benchmark:
-        BENCHMARKS / f"cluster_pycave/{RUN}/{{algorithm}}-{{clusters}}-seed{{seed}}.tsv"
-    wildcard_constraints:
-        algorithm="kmeans|gmm",
+        BENCHMARKS / f"cluster_pycave/{RUN}/{CLUSTERS}.tsv"
     conda:
-        str(home.PYCAVE_ENVIRONMENT)
+        str(PYCAVE_ENVIRONMENT)
     resources:
         mem_mb=8000,
         runtime=720,
     params:
-        command=command_of("cluster_pycave"),
-        settings=settings_of("cluster_pycave"),
-        script=untracked(lambda wildcards: home.PYCAVE_SCRIPT),
+        job=job("cluster_pycave"),
+        clustering=lambda w: fit_of(w).clustering,
+        pycave=lambda w: [data.content_of(f) for f in (PYCAVE_SCRIPT, PYCAVE_ENVIRONMENT)],
+        script=untracked(lambda w: PYCAVE_SCRIPT),
     shell:
-        "{params.command} --script {params.script:q} --points {input.points:q}"
-        " --out {output.clusters:q} --log {log:q} --settings {params.settings:q}"
-
-
-rule calibrate:
-    """Held-out probabilities and thresholds of one method, for every fold."""
-    input:
-        images=rules.read_dataset.output.images,
-        embeddings=embeddings_of_run,
-        scores=rules.score.output.scores,
-        clusters=clusters_of_fit,
-        changed=when_changed("calibrate"),
-    output:
-        predictions=STUDIES / FIT / "predictions.parquet",
-        thresholds=STUDIES / FIT / "thresholds.parquet",
-    log:
-        LOGS / f"calibrate/{FIT}.log",
-    benchmark:
-        BENCHMARKS / f"calibrate/{FIT}.tsv"
-    wildcard_constraints:
-        method=rf"(?!(?:{LEARNED})/)[\w.-]+",
-    resources:
-        mem_mb=2000,
-        runtime=60,
-    params:
-        command=command_of("calibrate"),
-        settings=settings_of("calibrate"),
-    shell:
-        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
-        " --scores {input.scores:q} --clusters {input.clusters:q}"
-        " --out-predictions {output.predictions:q} --out-thresholds {output.thresholds:q}"
-        " --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule learn:
-    """The same for a method that trains a network, on a GPU if there is one."""
+    """The held-out predictions of a method that trains a network, on a GPU if there is one."""
     input:
-        images=rules.read_dataset.output.images,
+        images=rules.read_dataset.output.image_table,
         embeddings=embeddings_of_run,
-        scores=scores_to_learn_from,
-        clusters=clusters_of_fit,
-        changed=when_changed("learn"),
+        scores=rules.score.output.scores,
+        changed=learn_with_notice,
     output:
-        predictions=STUDIES / FIT / "predictions.parquet",
-        thresholds=STUDIES / FIT / "thresholds.parquet",
+        predictions=STUDIES / RUN / "{method}/{variant}/predictions.parquet",
+        thresholds=STUDIES / RUN / "{method}/{variant}/thresholds.parquet",
     log:
-        LOGS / f"learn/{FIT}.log",
+        LOGS / f"learn/{RUN}/{{method}}/{{variant}}.log",
     benchmark:
-        BENCHMARKS / f"learn/{FIT}.tsv"
+        BENCHMARKS / f"learn/{RUN}/{{method}}/{{variant}}.tsv"
     wildcard_constraints:
-        method=LEARNED,
+        method=one_of(name for name, method in METHODS.items() if method.learned),
     resources:
         mem_mb=3000,
         runtime=1440,
         gpu=GPUS,
     params:
-        command=command_of("learn"),
-        settings=settings_of("learn"),
-        device=ON_DEVICE,
+        job=job("learn"),
+        fitting=lambda w: fit_of(w).fitting,
+        device=DEVICE,
     shell:
-        "{params.command} --images {input.images:q} --embeddings {input.embeddings:q}"
-        " --scores {input.scores:q} --clusters {input.clusters:q}"
-        " --out-predictions {output.predictions:q} --out-thresholds {output.thresholds:q}"
-        " --device {params.device} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
-rule evaluate:
-    """Every metric of one method, on each test fold."""
+rule calibrate:
+    """One run's other fits, the metrics of them all, and its rates by group with their intervals."""
     input:
-        scores=rules.score.output.scores,
-        predictions=of_fit("predictions"),
-        thresholds=of_fit("thresholds"),
-        changed=when_changed("evaluate"),
-    output:
-        metrics=STUDIES / FIT / "metrics.parquet",
-        groups=STUDIES / FIT / "groups.parquet",
-    log:
-        LOGS / f"evaluate/{FIT}.log",
-    benchmark:
-        BENCHMARKS / f"evaluate/{FIT}.tsv"
-    resources:
-        mem_mb=2000,
-        runtime=15,
-    params:
-        command=command_of("evaluate"),
-        settings=settings_of("evaluate"),
-    shell:
-        "{params.command} --scores {input.scores:q} --predictions {input.predictions:q}"
-        " --thresholds {input.thresholds:q} --out-metrics {output.metrics:q}"
-        " --out-groups {output.groups:q} --log {log:q} --settings {params.settings:q}"
-
-
-rule measure:
-    """Rates by group, fairness measures and gains, with intervals that respect identity."""
-    input:
-        images=rules.read_dataset.output.images,
-        scores=rules.score.output.scores,
-        predictions=of_each_method("predictions"),
-        thresholds=of_each_method("thresholds"),
-        calibrator=saved_calibrator,
-        embeddings=embeddings_to_calibrate,
-        changed=when_changed("measure"),
-    output:
-        folder=directory(STUDIES / RUN / "measures.files"),
-    log:
-        LOGS / f"measure/{RUN}.log",
-    resources:
-        mem_mb=4000,
-        runtime=60,
-    params:
-        command=command_of("measure"),
-        settings=settings_of("measure"),
-    shell:
-        "{params.command} --images {input.images:q} --scores {input.scores:q}"
-        " --predictions {input.predictions:q} --thresholds {input.thresholds:q}"
-        " --calibrator {input.calibrator:q} --embeddings {input.embeddings:q}"
-        " --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
-
-
-rule answer_questions:
-    """Who is mistaken for whom, one threshold for all, the EER, searches and image quality."""
-    input:
-        images=rules.read_dataset.output.images,
-        scores=rules.score.output.scores,
-        measures=rules.measure.output.folder,
+        images=rules.read_dataset.output.image_table,
+        pairs=rules.read_dataset.output.pair_table,
         embeddings=embeddings_of_run,
         faces=faces_of_run,
-        changed=when_changed("answer_questions"),
+        scores=rules.score.output.scores,
+        losses=rules.score.output.losses,
+        clusters=clusters_of_run,
+        learned_predictions=learned_of_run("predictions"),
+        learned_thresholds=learned_of_run("thresholds"),
+        calibrator=explained(lambda w: users_file(study_of(w).saved_calibrator)),
+        changed=when_changed("calibrate"),
     output:
-        folder=directory(STUDIES / RUN / "answers.files"),
+        measures=directory(STUDIES / RUN / "measures.files"),
     log:
-        LOGS / f"answer_questions/{RUN}.log",
+        LOGS / f"calibrate/{RUN}.log",
+    benchmark:
+        BENCHMARKS / f"calibrate/{RUN}.tsv"
+    threads: lambda w: project.fold_threads(cores())
     resources:
         mem_mb=4000,
-        runtime=60,
+        runtime=240,
     params:
-        command=command_of("answer_questions"),
-        settings=settings_of("answer_questions"),
+        job=job("calibrate"),
+        run=run_of,
+        measuring=lambda w: study_of(w).measuring(run_of(w)),
+        chosen_face=lambda w: study_of(w).chosen_face(run_of(w)),
+        saved_calibrator=lambda w: study_of(w).calibrator_key,
+        plugins=untracked(lambda w: study_of(w).settings.methods),
     shell:
-        "{params.command} --images {input.images:q} --scores {input.scores:q}"
-        " --measures {input.measures:q} --embeddings {input.embeddings:q} --faces {input.faces:q}"
-        " --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
-
-
-rule compare_models:
-    """The differences between a data set's models, on the pairs that both scored."""
-    input:
-        images=rules.read_dataset.output.images,
-        pairs=rules.read_dataset.output.pairs,
-        scores=scores_of_each_model,
-        changed=when_changed("compare_models"),
-    output:
-        table=STUDIES / "{study}/{dataset}/comparison.parquet",
-    log:
-        LOGS / "compare_models/{study}/{dataset}.log",
-    resources:
-        mem_mb=4000,
-        runtime=60,
-    params:
-        command=command_of("compare_models"),
-        settings=settings_of("compare_models"),
-    shell:
-        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
-        " --scores {input.scores:q} --out {output.table:q} --log {log:q}"
-        " --settings {params.settings:q}"
+        "{params.job}"

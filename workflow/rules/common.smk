@@ -1,64 +1,109 @@
-# What all jobs share: a command, settings, and the check of whether they must run again.
+# What all rules share: the command of a job, and the check of whether it must run again.
 
-import json
-import os
 import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
-from snakemake.iocontainers import InputFiles, Wildcards
+from pydantic_core import to_json, to_jsonable_python
+from snakemake.exceptions import WorkflowError
+from snakemake.iocontainers import Wildcards
 from snakemake.settings.types import DeploymentMethod
 
-from faceparity.config import load as home
-from faceparity.jobs import console, outputs, threads as thread_counts
-from faceparity.jobs.calibration_study import CalibrationStudy
-from faceparity.jobs.code import stage_digest
-from faceparity.jobs.debface_study import DebFaceStudy
-from faceparity.jobs.datasets import one_spelling, without_braces
 from faceparity.config.load import load_config
-from faceparity.jobs.project import Project
-from faceparity.config.registry import METHODS
-from faceparity.jobs.reruns import CLOCK, Reruns
-from faceparity.jobs.settings import StageSettings
 from faceparity.errors import FaceparityError, exit_on_error
-from faceparity.jobs.versions import TRAIN_AGAIN
+from faceparity.files import RESULTS_MARKER
+from faceparity.jobs.datasets import file_behind, name_for_snakemake
+from faceparity.jobs.project import Project
+from faceparity.jobs.reruns import CLOCK
+from faceparity.jobs.runner import Job
+from faceparity.jobs.stages import STAGES, code_of
+from faceparity.runtime import collect_garbage_seldom
 
 Files = str | list[str]
-InputFunction = Callable[[Wildcards], Files]
 
-with_prefix = workflow.modifier.path_modifier.modify
+# All that is used of Snakemake beyond its manual. tests/test_workflow.py shows the need for each.
+IS_MODULE = workflow.snakefile != workflow.main_snakefile
+IS_MAIN_PROCESS = workflow.is_main_process
+IS_PLANNING = IS_MAIN_PROCESS and workflow.execution_settings is not None
+IS_DRY_RUN = workflow.output_settings.dryrun
+WANTS_FULL_LOG = (
+    IS_DRY_RUN or workflow.output_settings.verbose or workflow.output_settings.printshellcmds
+)
+HAS_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+
+
+def forced() -> list[str]:
+    """The stages and files that `-R`, `-F` or `-f` name."""
+    wanted = workflow.dag_settings
+    names = [*wanted.forcerun, *(wanted.targets if wanted.forcetargets else ())]
+    stages = [s for s in STAGES if wanted.forceall or rule_of(s).rule.name in names]
+    return stages + [str(Path(name)) for name in names if "/" in str(name)]
+
+
+def lift_job_rate_limit() -> None:
+    """It is meant for clusters. Its timers multiply with each job, and come to take up a core."""
+    if workflow.local_exec:
+        workflow.scheduler.job_rate_limiter = None
+
+
+if not IS_MODULE:
+    collect_garbage_seldom()
+
 said = set()
 
 
 def say(line: str) -> None:
-    if line and line not in said and workflow.is_main_process:
+    if line and line not in said and IS_MAIN_PROCESS:
         said.add(line)
         logger.info(line)
 
 
 with exit_on_error():
     loaded = load_config(config)
-    RESULTS = Path(loaded.config.results)
-    has_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-    project = Project(loaded, Path(with_prefix(str(RESULTS))), has_conda=has_conda)
-    data, models, settings = project.data, project.models, StageSettings(project)
-    reruns = Reruns(project, say)
 
-CACHE, LOGS, BENCHMARKS = (RESULTS / name for name in ("cache", "logs", "benchmarks"))
+RESULTS = Path(loaded.config.results)
+CACHE = RESULTS / "cache"
+LOGS = RESULTS / "logs"
+BENCHMARKS = RESULTS / "benchmarks"
 STUDIES = CACHE / "studies"
-RUN = "{study}/{dataset}/{model}/{protocol}"
-FIT = "{study}/{dataset}/{model}/{protocol}/{method}/{variant}"
-CORES = workflow.resource_settings.cores or 1
-GPUS = int(project.config.device == "cuda")
+GPUS = int(loaded.config.device == "cuda")
+
+
+rule:
+    """Never needed. Its output shows where a module's `prefix` puts the results."""
+    name:
+        "results.folder"
+    output:
+        touch(RESULTS / RESULTS_MARKER),
+
+
+with exit_on_error():
+    marker = Path(getattr(rules, "results.folder").output[0])
+    project = Project(loaded, marker.parent, has_conda=HAS_CONDA)
+    data, models = project.data, project.models
+
+
+def rule_name_for(stage: str) -> str:
+    """A study of the same name keeps it."""
+    return f"{stage}.study" if stage in project.config.studies else stage
+
+
+def rule_of(stage: str) -> Any:
+    return getattr(rules, rule_name_for(stage))
+
+
+def cores() -> int:
+    try:
+        return workflow.cores
+    except WorkflowError:  # as on a cluster, whose profile sets the threads
+        return 1
 
 
 def one_of(names: Iterable[str]) -> str:
-    return "|".join(map(re.escape, names)) or "(?!)"
-
-
-LEARNED = one_of(name for name, method in METHODS.items() if method.learned)
+    return "|".join(map(re.escape, names)) or "$."
 
 
 wildcard_constraints:
@@ -66,83 +111,111 @@ wildcard_constraints:
     study=one_of(project.config.studies),
     training=one_of(project.config.trainings),
     model=r"[\w-]+",
-    crop=r"[\w-]+",
     shard=r"\d+",
     protocol="[a-z]+",
-    method=r"[\w.-]+",
-    variant=r"[\w-]+",
 
 
 def file_of(pattern: str, wildcards: Wildcards | dict | tuple = (), **others: object) -> str:
     return expand(pattern, **dict(wildcards), **others)[0]
 
 
-def real_path(path: str | Path) -> Path:
-    """Where one of the workflow's files is, under a module's prefix."""
-    is_placed = Path(path).is_relative_to(project.results)
-    return Path(path if is_placed else with_prefix(str(path)))
-
-
-def outputs_of(stage: str, wildcards: Wildcards) -> list[Path]:
-    return [real_path(file_of(pattern, wildcards)) for pattern in getattr(rules, stage).output]
-
-
 def users_file(path: Path | None) -> Files:
     """A file that the config names. Its content is in the settings, so its time does not count."""
     if path is None:
         return []
-    path = without_braces(one_spelling(path), project.cache)
+    path = name_for_snakemake(path, project.cache)
     return ancient(str(path if project.results == RESULTS else path.absolute()))
 
 
-def untracked(value_of: Callable[[Wildcards], object]) -> Callable:
-    """A param that decides no number. Snakemake does not compare those that take `output`."""
-    return lambda wildcards, output: value_of(wildcards)
+def explained(function: Callable[[Wildcards], Any]) -> Callable[[Wildcards], Any]:
+    """Ends on the message of an error, which Snakemake would bury in a traceback."""
+
+    def call(wildcards: Wildcards) -> Any:
+        with exit_on_error():
+            return function(wildcards)
+
+    return call
 
 
-ON_DEVICE = untracked(lambda wildcards: project.config.device)
+def untracked(value_of: Callable[[Wildcards], Any]) -> Callable:
+    """A param that decides no number. Snakemake too ignores those that take `output`."""
+
+    def param(wildcards: Wildcards, output: Any) -> Any:
+        return value_of(wildcards)
+
+    param.untracked = value_of
+    return param
 
 
-def settings_as_dict(stage: str, wildcards: Wildcards) -> dict[str, Any]:
+DEVICE = untracked(lambda wildcards: project.config.device)
+
+
+def fill(files: Any, wildcards: Wildcards) -> Path | list[Path]:
+    """The paths that one of a rule's named inputs or outputs stands for."""
+    if callable(files):
+        return as_paths(files(wildcards))
+    if isinstance(files, str):
+        return as_paths(file_of(str(files), wildcards))
+    return [fill(file, wildcards) for file in files]
+
+
+def as_paths(files: Files) -> Path | list[Path]:
+    return file_behind(files) if isinstance(files, str) else list(map(file_behind, files))
+
+
+def describe(stage: str, wildcards: Wildcards, rule_name: str = "", inputs: Any = None) -> Job:
+    """A job, from what its rule says. The params are its settings, but for the untracked."""
+    own_rule = getattr(rules, rule_name) if rule_name else rule_of(stage)
+    settings, others = {}, {}
+    for name, param in own_rule.params.items():
+        if hasattr(param, "untracked"):
+            others[name] = param.untracked(wildcards)
+        elif name != "job":
+            settings[name] = param(wildcards) if callable(param) else param
+    if inputs is None:
+        # A training's inputs depend on whether it is current, and its settings stand for them.
+        named = () if stage == "train" else own_rule.input.items()
+        inputs = {name: fill(files, wildcards) for name, files in named if name != "changed"}
+    return Job(
+        stage,
+        inputs,
+        outputs={name: fill(files, wildcards) for name, files in own_rule.output.items()},
+        settings=to_jsonable_python(settings),
+        untracked=others,
+        label="/".join(wildcards),
+        code=code_of(stage, tuple(others.get("plugins", ()))),
+        results=project.results,
+        log=fill(own_rule.log[0], wildcards),
+    )
+
+
+def job(stage: str, rule_name: str = "") -> Callable:
+    """The command that runs a job. It holds all of the job, and so needs no Snakemake."""
+
+    def command(wildcards: Wildcards, input: Any, output: Any, threads: int) -> str:
+        inputs = {name: as_paths(files) for name, files in input.items() if name != "changed"}
+        outputs = {name: as_paths(files) for name, files in output.items()}
+        with exit_on_error():
+            described = describe(stage, wildcards, rule_name, inputs)
+        kept = reruns.is_kept(described)
+        described = replace(described, outputs=outputs, threads=threads, kept=kept)
+        program = shlex.join([sys.executable, "-m", "faceparity", "job", "-"])
+        return f"{program} <<< {shlex.quote(to_json(described).decode())}"
+
+    return command
+
+
+def is_current(stage: str, wildcards: Wildcards, rule_name: str = "") -> bool:
     with exit_on_error():
-        return settings.of(stage, dict(wildcards))
+        return reruns.is_current(describe(stage, wildcards, rule_name))
 
 
-def settings_of(stage: str) -> Callable[[Wildcards], str]:
-    return lambda wildcards: json.dumps(settings_as_dict(stage, wildcards))
-
-
-def command_of(stage: str) -> Callable:
-    def command(wildcards: Wildcards) -> str:
-        code = stage_digest(stage, settings_as_dict(stage, wildcards))
-        flags = [
-            f"--label={os.sep.join(wildcards)}",
-            f"--results={project.results}",
-            f"--code={code}",
-        ]
-        return shlex.join([sys.executable, "-m", "faceparity", "stage", stage, *flags])
-
-    return untracked(command)
-
-
-def is_current(stage: str, wildcards: Wildcards) -> bool:
-    label = str(Path(*(value for name, value in wildcards.items() if name != "shard")))
-    result = outputs_of(stage, wildcards)[0]
-    with exit_on_error():
-        return reruns.is_current(stage, settings_as_dict(stage, wildcards), result, label)
-
-
-def when_changed(stage: str) -> InputFunction:
-    """An input that is newer than the job's result if its settings, data or code have changed."""
+def when_changed(stage: str, rule_name: str = "") -> Callable[[Wildcards], str]:
+    """An input that is newer than the job's result if its settings, inputs or code have changed."""
     clock = str(CACHE / CLOCK)
-    return lambda wildcards: ancient(clock) if is_current(stage, wildcards) else clock
+    return lambda wildcards: ancient(clock) if is_current(stage, wildcards, rule_name) else clock
 
 
-def is_a_run() -> bool:
-    """Or a dry run, as against a graph, a summary or a report."""
-    return workflow.execution_settings is not None
-
-
-def study_of(name: str) -> CalibrationStudy | DebFaceStudy:
+def study_of(wildcards: Wildcards) -> Any:
     with exit_on_error():
-        return project.study(name)
+        return project.study(wildcards.study)

@@ -1,3 +1,40 @@
+def generated_folder(dataset: str) -> list[str]:
+    """Empty if the images are in the data set's own root."""
+    if data.origin(dataset) in ("root", None):
+        return []
+    maker = rules.draw if data.origin(dataset) == "drawn" else rules.unpack
+    return expand(maker.output.folder, dataset=dataset)
+
+
+def folder_of_images(wildcards: Wildcards) -> Files:
+    return next(iter(generated_folder(wildcards.dataset)), [])
+
+
+def folder_of_tables(wildcards: Wildcards) -> Files:
+    return folder_of_images(wildcards) if data.has_generated_tables(wildcards.dataset) else []
+
+
+def image_root(dataset: str) -> Path:
+    return Path(next(iter(generated_folder(dataset)), data.root(dataset)))
+
+
+def named_table(key: str) -> Callable[[Wildcards], Files]:
+    return explained(lambda wildcards: users_file(data.named_files(wildcards.dataset).get(key)))
+
+
+def downloads_of_dataset(wildcards: Wildcards) -> list[str]:
+    name = wildcards.dataset
+    files = data.downloads(name) if data.origin(name) == "downloads" else []
+    return expand(rules.download.output.file, source=name, file=files)
+
+
+def download_of(wildcards: Wildcards) -> Any:
+    return project.downloads[wildcards.source, wildcards.file]
+
+
+ROOT = untracked(lambda wildcards: data.root(wildcards.dataset))
+
+
 rule download:
     """One file from the network, checked against its sha256."""
     input:
@@ -7,20 +44,20 @@ rule download:
     log:
         LOGS / "download/{source}/{file}.log",
     wildcard_constraints:
-        source=one_of({source for source, _ in project.downloads()}),
+        source=one_of({source for source, _ in project.downloads}),
         file="[^/]+",
     localrule: True  # compute nodes often have no network
     resources:
         mem_mb=500,
         runtime=120,
     params:
-        command=command_of("download"),
-        settings=settings_of("download"),
-        addresses=untracked(lambda wildcards: download_of(wildcards)["addresses"]),
-        by_hand=untracked(lambda wildcards: download_of(wildcards)["by_hand"]),
+        job=job("download"),
+        sha256=lambda w: download_of(w).sha256,
+        address=lambda w: None if download_of(w).sha256 else download_of(w).addresses,
+        addresses=untracked(lambda w: download_of(w).addresses),
+        by_hand=untracked(lambda w: download_of(w).by_hand),
     shell:
-        "{params.command} --addresses {params.addresses:q} --by-hand {params.by_hand:q}"
-        " --out {output.file:q} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule unpack:
@@ -36,12 +73,12 @@ rule unpack:
         mem_mb=500,
         runtime=120,
     params:
-        command=command_of("unpack"),
-        settings=settings_of("unpack"),
-        root=root_of_tables,
+        job=job("unpack"),
+        archives=lambda w: list(data.archives(w.dataset)),
+        contents=lambda w: data.generated_from(w.dataset),
+        root=ROOT,
     shell:
-        "{params.command} --downloads {input.downloads:q} --root {params.root:q}"
-        " --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule draw:
@@ -56,10 +93,10 @@ rule draw:
         mem_mb=1000,
         runtime=30,
     params:
-        command=command_of("draw"),
-        settings=settings_of("draw"),
+        job=job("draw"),
+        drawing=lambda w: data.drawing(w.dataset),
     shell:
-        "{params.command} --out {output.folder:q} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule read_dataset:
@@ -72,22 +109,21 @@ rule read_dataset:
         people=named_table("people"),
         changed=when_changed("read_dataset"),
     output:
-        images=CACHE / "{dataset}/images.parquet",
-        pairs=CACHE / "{dataset}/pairs.parquet",
+        image_table=CACHE / "{dataset}/images.parquet",
+        pair_table=CACHE / "{dataset}/pairs.parquet",
     log:
         LOGS / "read_dataset/{dataset}.log",
     resources:
         mem_mb=3000,
         runtime=30,
     params:
-        command=command_of("read_dataset"),
-        settings=settings_of("read_dataset"),
-        root=root_of_tables,
+        job=job("read_dataset"),
+        format=lambda w: data.entry(w.dataset).format,
+        options=lambda w: data.reader_options(w.dataset),
+        tables=lambda w: data.tables_key(w.dataset),
+        root=untracked(lambda w: data.table_root(w.dataset)),
     shell:
-        "{params.command} --root {params.root:q} --folder {input.folder:q}"
-        " --images {input.images:q} --pairs {input.pairs:q} --people {input.people:q}"
-        " --impostors {input.impostors:q} --out-images {output.images:q}"
-        " --out-pairs {output.pairs:q} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule list_pictures:
@@ -103,25 +139,23 @@ rule list_pictures:
         mem_mb=3000,
         runtime=30,
     params:
-        command=command_of("list_pictures"),
-        settings=settings_of("list_pictures"),
-        root=root_of_tables,
-        images=image_table("images"),
-        pairs=image_table("pairs"),
-        impostors=image_table("impostors"),
-        columns=untracked(columns_of_dataset),
+        job=job("list_pictures"),
+        has_generated_tables=lambda w: data.has_generated_tables(w.dataset),
+        images=lambda w: data.images_key(w.dataset),
+        format=untracked(lambda w: data.entry(w.dataset).format),  # `images` stands for these
+        tables=untracked(lambda w: data.image_tables(w.dataset)),
+        columns=untracked(lambda w: data.entry(w.dataset).columns),
+        listing=untracked(lambda w: data.listing_to_note(w.dataset)),
+        root=untracked(lambda w: data.table_root(w.dataset)),
     shell:
-        "{params.command} --root {params.root:q} --folder {input.folder:q}"
-        " --images {params.images:q} --pairs {params.pairs:q} --impostors {params.impostors:q}"
-        " --columns {params.columns:q} --out {output.locations:q} --log {log:q}"
-        " --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule write_pairs:
     """A data set's pairs as CSV, in the generic format."""
     input:
-        images=rules.read_dataset.output.images,
-        pairs=rules.read_dataset.output.pairs,
+        images=rules.read_dataset.output.image_table,
+        pairs=rules.read_dataset.output.pair_table,
         changed=when_changed("write_pairs"),
     output:
         file=RESULTS / "pairs/{dataset}.csv",
@@ -131,7 +165,6 @@ rule write_pairs:
         mem_mb=3000,
         runtime=30,
     params:
-        command=command_of("write_pairs"),
+        job=job("write_pairs"),
     shell:
-        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
-        " --out {output.file:q} --log {log:q}"
+        "{params.job}"

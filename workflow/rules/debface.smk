@@ -1,105 +1,65 @@
-rule assemble:
-    """Labelled data sets, pooled into one test set."""
+def embeddings_of_parts(wildcards: Wildcards, *names: str) -> list[str]:
+    parts = study_of(wildcards).parts
+    return shards_of(table for name in names for table in parts[name].embeddings)
+
+
+def logits_of_study(wildcards: Wildcards) -> list[str]:
+    """What labels the data sets that lack an attribute."""
+    parts = study_of(wildcards).parts.values()
+    return shards_of(t for part in parts for labels in part.labels for t in labels.logits.values())
+
+
+def pairs_of_benchmarks(wildcards: Wildcards) -> list[str]:
+    study = study_of(wildcards)
+    datasets = dict.fromkeys(study.parts[name].datasets[0] for name in study.benchmarks)
+    return expand(rules.read_dataset.output.pair_table, dataset=list(datasets))
+
+
+def histories_of_split(wildcards: Wildcards) -> list[str]:
+    """The trainings' histories, which say who was held out."""
+    study = study_of(wildcards)
+    trainings = study.compared_trainings if study.split else []
+    return expand(rules.train.output.history, training=trainings)
+
+
+rule compare:
+    """The pooled test sets, BaseFace's erasure, and each model's results on them and the benchmarks."""
+    name:
+        rule_name_for("compare")
     input:
-        labels=labels_of_part,
-        trained_on=images_trained_on,
+        images=lambda w: image_tables(study_of(w).datasets),
+        pairs=pairs_of_benchmarks,
+        logits=logits_of_study,
+        embeddings=lambda w: embeddings_of_parts(w, *study_of(w).compared_parts),
         histories=histories_of_split,
-        changed=when_changed("assemble"),
+        changed=when_changed("compare"),
     output:
-        pool=STUDIES / "{study}/pools/{part}.parquet",
+        comparison=directory(STUDIES / "{study}/comparison.files"),
+        pools=directory(STUDIES / "{study}/pools.files"),
     log:
-        LOGS / "assemble/{study}/{part}.log",
-    wildcard_constraints:
-        part="[a-z]+",
-    resources:
-        mem_mb=6000,
-        runtime=30,
-    params:
-        command=command_of("assemble"),
-        settings=settings_of("assemble"),
-    shell:
-        "{params.command} --labels {input.labels:q} --trained-on {input.trained_on:q}"
-        " --histories {input.histories:q} --out {output.pool:q} --log {log:q}"
-        " --settings {params.settings:q}"
-
-
-rule fit_erasure:
-    """This project's extension: an erasure of the attributes from BaseFace's features."""
-    input:
-        labels=lambda wildcards: files_of_labels(study_of(wildcards.study).parts["erasure"].labels),
-        embeddings=embeddings_of_part("erasure"),
-        pools=pools_tested,
-        benchmarks=images_of_benchmarks,
-        changed=when_changed("fit_erasure"),
-    output:
-        erasure=STUDIES / "{study}/erasure.parquet",
-    log:
-        LOGS / "fit_erasure/{study}.log",
+        LOGS / "compare/{study}.log",
     resources:
         mem_mb=8000,
-        runtime=60,
+        runtime=240,
     params:
-        command=command_of("fit_erasure"),
-        settings=settings_of("fit_erasure"),
+        job=job("compare"),
+        parts=lambda w: study_of(w).parts,
+        trained_on=lambda w: study_of(w).trained_on,
+        split=lambda w: study_of(w).split,
+        attributes=lambda w: study_of(w).settings.attributes,
+        people_limit=lambda w: study_of(w).settings.people_limit,
+        pooling=lambda w: study_of(w).settings.pooling,
+        max_lost_share=project.config.max_lost_share,
+        seed=project.config.seed,
     shell:
-        "{params.command} --labels {input.labels:q} --embeddings {input.embeddings:q}"
-        " --pools {input.pools:q} --benchmarks {input.benchmarks:q} --out {output.erasure:q}"
-        " --log {log:q} --settings {params.settings:q}"
-
-
-rule compare_cohorts:
-    """Each model's AUC by cohort, and its false accepts between groups."""
-    input:
-        pool=pool_of("test"),
-        embeddings=embeddings_of_part("test"),
-        erasure=erasure_for("test"),
-        changed=when_changed("compare_cohorts"),
-    output:
-        cohorts=STUDIES / "{study}/cohorts.parquet",
-        false_accepts=STUDIES / "{study}/false_accepts.parquet",
-        impostors=STUDIES / "{study}/impostors.parquet",
-    log:
-        LOGS / "compare_cohorts/{study}.log",
-    resources:
-        mem_mb=8000,
-        runtime=120,
-    params:
-        command=command_of("compare_cohorts"),
-        settings=settings_of("compare_cohorts"),
-    shell:
-        "{params.command} --pool {input.pool:q} --embeddings {input.embeddings:q}"
-        " --erasure {input.erasure:q} --out-cohorts {output.cohorts:q}"
-        " --out-false-accepts {output.false_accepts:q} --out-impostors {output.impostors:q}"
-        " --log {log:q} --settings {params.settings:q}"
-
-
-rule estimate:
-    """The accuracy of demographic estimates by cohort."""
-    input:
-        pool=pool_of("estimation"),
-        logits=embeddings_of_part("estimation"),
-        changed=when_changed("estimate"),
-    output:
-        table=STUDIES / "{study}/estimation.parquet",
-    log:
-        LOGS / "estimate/{study}.log",
-    resources:
-        mem_mb=4000,
-        runtime=30,
-    params:
-        command=command_of("estimate"),
-        settings=settings_of("estimate"),
-    shell:
-        "{params.command} --pool {input.pool:q} --logits {input.logits:q} --out {output.table:q}"
-        " --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule probe:
     """Fresh probes for each attribute, on each model's identity features."""
     input:
-        pool=pool_of("probes"),
-        embeddings=embeddings_of_part("probes"),
-        erasure=erasure_for("probes"),
+        pools=rule_of("compare").output.pools,
+        embeddings=lambda w: embeddings_of_parts(w, "probes"),
         changed=when_changed("probe"),
     output:
         table=STUDIES / "{study}/probes.parquet",
@@ -109,46 +69,21 @@ rule probe:
         mem_mb=32000,
         runtime=720,
     params:
-        command=command_of("probe"),
-        settings=settings_of("probe"),
+        job=job("probe"),
+        part=lambda w: study_of(w).parts["probes"],
+        attributes=lambda w: study_of(w).settings.attributes,
+        probe_folds=lambda w: study_of(w).settings.probe_folds,
+        seed=project.config.seed,
     shell:
-        "{params.command} --pool {input.pool:q} --embeddings {input.embeddings:q}"
-        " --erasure {input.erasure:q} --out {output.table:q} --log {log:q}"
-        " --settings {params.settings:q}"
-
-
-rule run_benchmark:
-    """One benchmark's protocol, for each model."""
-    input:
-        images=table_of_benchmark(rules.read_dataset.output.images),
-        pairs=table_of_benchmark(rules.read_dataset.output.pairs),
-        embeddings=embeddings_of_benchmark,
-        erasure=lambda wildcards: erasure_for(wildcards.benchmark)(wildcards),
-        changed=when_changed("run_benchmark"),
-    output:
-        table=STUDIES / "{study}/benchmarks/{benchmark}.parquet",
-    log:
-        LOGS / "run_benchmark/{study}/{benchmark}.log",
-    wildcard_constraints:
-        benchmark="[a-z_]+",
-    resources:
-        mem_mb=8000,
-        runtime=60,
-    params:
-        command=command_of("run_benchmark"),
-        settings=settings_of("run_benchmark"),
-    shell:
-        "{params.command} --images {input.images:q} --pairs {input.pairs:q}"
-        " --embeddings {input.embeddings:q} --erasure {input.erasure:q} --out {output.table:q}"
-        " --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule decode:
     """A decoder for each block, and its reconstructions of people it has not seen."""
     input:
-        unpack(lambda wildcards: aligned_faces(decoded_datasets(wildcards))),
-        pool=pool_of("test"),
-        features=embeddings_of_part("decoders"),
+        pools=rule_of("compare").output.pools,
+        features=lambda w: embeddings_of_parts(w, "decoders"),
+        samples=lambda w: places_of_faces(study_of(w).parts["decoders"].datasets),
         changed=when_changed("decode"),
     output:
         table=STUDIES / "{study}/decoded.parquet",
@@ -160,12 +95,13 @@ rule decode:
         runtime=720,
         gpu=GPUS,
     params:
-        command=command_of("decode"),
-        settings=settings_of("decode"),
-        roots=untracked(lambda wildcards: list(map(root_of, decoded_datasets(wildcards)))),
-        device=ON_DEVICE,
+        job=job("decode"),
+        part=lambda w: study_of(w).parts["decoders"],
+        decoders=lambda w: study_of(w).settings.decoders,
+        seed=project.config.seed,
+        roots=untracked(
+            lambda w: {d: image_root(d) for d in study_of(w).parts["decoders"].datasets}
+        ),
+        device=DEVICE,
     shell:
-        "{params.command} --pool {input.pool:q} --features {input.features:q}"
-        " --samples {input.samples:q} --crops {input.crops:q} --roots {params.roots:q}"
-        " --out {output.table:q} --device {params.device} --threads {threads} --log {log:q}"
-        " --settings {params.settings:q}"
+        "{params.job}"

@@ -1,7 +1,57 @@
+from faceparity.jobs.models import EmbeddingTable
+
+
+def table_of(wildcards: Wildcards) -> EmbeddingTable:
+    return EmbeddingTable(wildcards.dataset, wildcards.model, wildcards.crop)
+
+
+def shards_of(tables: Iterable[EmbeddingTable]) -> list[str]:
+    files = []
+    for table in dict.fromkeys(tables):
+        pattern = getattr(rules, table.stage).output[0]
+        files += expand(pattern, **table._asdict(), shard=range(models.shards(table)))
+    return files
+
+
+def faces_of(dataset: str) -> list[str]:
+    """Empty if its faces are aligned already, or it gives its own landmarks."""
+    shards = range(data.shards(dataset) if data.needs_detection(dataset) else 0)
+    return expand(rules.detect.output.faces, dataset=dataset, shard=shards)
+
+
+def faces_of_shard(wildcards: Wildcards) -> Files:
+    is_detected = data.needs_detection(wildcards.dataset)
+    names = {"dataset": wildcards.dataset, "shard": wildcards.shard}
+    return file_of(rules.detect.output.faces, names) if is_detected else []
+
+
+def weights_of_model(wildcards: Wildcards) -> Files:
+    model = project.config.model(wildcards.model)
+    if model.training:
+        maker = rules.export_onnx if model.kind == "onnx" else rules.train
+        return file_of(maker.output.weights, training=model.training)
+    if model.addresses:
+        return file_of(rules.download.output.file, models.download(wildcards.model))
+    return own_file_of_model(wildcards)
+
+
+def own_file_of_model(wildcards: Wildcards) -> Files:
+    return users_file(models.own_file(wildcards.model, wildcards.dataset))
+
+
+def shard_of(wildcards: Wildcards) -> dict[str, int]:
+    return {"number": int(wildcards.shard), "shards": data.shards(wildcards.dataset)}
+
+
+def image_threads(wildcards: Wildcards) -> int:
+    return project.image_threads(wildcards.dataset, cores())
+
+
 rule detect:
     """Every face in one shard of images, by MTCNN."""
     input:
         locations=rules.list_pictures.output.locations,
+        folder=folder_of_images,
         changed=when_changed("detect"),
     output:
         faces=CACHE / "{dataset}/faces/{shard}.parquet",
@@ -9,8 +59,6 @@ rule detect:
         LOGS / "detect/{dataset}/{shard}.log",
     benchmark:
         BENCHMARKS / "detect/{dataset}/{shard}.tsv"
-    wildcard_constraints:
-        dataset=one_of(filter(data.needs_detection, project.config.datasets)),
     priority: 1  # or a short job on one core would keep it waiting
     threads: image_threads
     resources:
@@ -18,42 +66,44 @@ rule detect:
         runtime=720,
         gpu=GPUS,
     params:
-        command=command_of("detect"),
-        settings=settings_of("detect"),
-        root=root_of_images,
-        device=ON_DEVICE,
+        job=job("detect"),
+        shard=shard_of,
+        images=lambda w: data.images_key(w.dataset),
+        root=ROOT,
+        device=DEVICE,
     shell:
-        "{params.command} --locations {input.locations:q} --root {params.root:q}"
-        " --out {output.faces:q} --device {params.device} --threads {threads} --log {log:q}"
-        " --settings {params.settings:q}"
+        "{params.job}"
 
 
-rule take_faces:
-    """One shard of a data set that is aligned already, or gives its own landmarks."""
+rule pack:
+    """One shard of a training set, aligned once into a file that training reads at random."""
     input:
         locations=rules.list_pictures.output.locations,
-        changed=when_changed("take_faces"),
+        faces=faces_of_shard,
+        folder=folder_of_images,
+        changed=when_changed("pack"),
     output:
-        faces=CACHE / "{dataset}/faces/{shard}.parquet",
+        table=CACHE / "{dataset}/packs/{shard}.parquet",
+        crops=CACHE / "{dataset}/packs/{shard}.pack",
     log:
-        LOGS / "take_faces/{dataset}/{shard}.log",
-    wildcard_constraints:
-        dataset=one_of(name for name in project.config.datasets if not data.needs_detection(name)),
+        LOGS / "pack/{dataset}/{shard}.log",
+    threads: image_threads
     resources:
-        mem_mb=3000,
-        runtime=15,
+        mem_mb=2000,
+        runtime=720,
     params:
-        command=command_of("take_faces"),
-        settings=settings_of("take_faces"),
-        root=root_of_images,
+        job=job("pack"),
+        shard=shard_of,
+        images=lambda w: data.images_key(w.dataset),
+        root=ROOT,
     shell:
-        "{params.command} --locations {input.locations:q} --root {params.root:q}"
-        " --out {output.faces:q} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule embed:
     """One embedding per face, on a GPU if there is one."""
     input:
+        locations=rules.list_pictures.output.locations,
         faces=faces_of_shard,
         weights=weights_of_model,
         folder=folder_of_images,
@@ -65,7 +115,7 @@ rule embed:
     benchmark:
         BENCHMARKS / "embed/{dataset}/{model}/{crop}/{shard}.tsv"
     wildcard_constraints:
-        crop=r"(?!projected|imported)[\w-]+",
+        crop=r"(landmarks|largest|centre|confident)-[\w-]+",
     priority: 1  # or a short job on one core would keep it waiting
     threads: image_threads
     resources:
@@ -73,56 +123,58 @@ rule embed:
         runtime=720,
         gpu=GPUS,
     params:
-        command=command_of("embed"),
-        settings=settings_of("embed"),
-        root=root_of_images,
-        device=ON_DEVICE,
+        job=job("embed"),
+        shard=shard_of,
+        options=lambda w: models.embedder_options(table_of(w)),
+        kind=lambda w: project.config.model(w.model).kind,
+        sha256=lambda w: project.config.model(w.model).sha256,
+        weights=lambda w: models.weights_key(w.model),
+        images=lambda w: data.faces_key(w.dataset),
+        plugins=untracked(lambda w: [project.config.model(w.model).kind]),
+        root=ROOT,
+        device=DEVICE,
     shell:
-        "{params.command} --faces {input.faces:q} --weights {input.weights:q}"
-        " --root {params.root:q} --out {output.embeddings:q} --device {params.device}"
-        " --threads {threads} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule project:
     """Another model's embeddings, through a network trained on them."""
     input:
-        embeddings=shard_of_base,
+        base=lambda w: shards_of([models.base_of(table_of(w))])[int(w.shard)],
         weights=weights_of_model,
         changed=when_changed("project"),
     output:
         embeddings=CACHE / "{dataset}/embeddings/{model}/{crop}/{shard}.parquet",
     log:
         LOGS / "project/{dataset}/{model}/{crop}/{shard}.log",
-    benchmark:
-        BENCHMARKS / "project/{dataset}/{model}/{crop}/{shard}.tsv"
     wildcard_constraints:
         crop=r"projected[\w-]*",
     resources:
         mem_mb=3000,
         runtime=60,
     params:
-        command=command_of("project"),
-        settings=settings_of("project"),
+        job=job("project"),
+        output=lambda w: models.output_of(table_of(w)),
+        sha256=lambda w: project.config.model(w.model).sha256,
+        weights=lambda w: models.weights_key(w.model),
     shell:
-        "{params.command} --embeddings {input.embeddings:q} --weights {input.weights:q}"
-        " --out {output.embeddings:q} --log {log:q} --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule import_embeddings:
     """A user's own table of embeddings, checked."""
     input:
-        embeddings=own_file_of_model,
+        embeddings=explained(own_file_of_model),
         changed=when_changed("import_embeddings"),
     output:
-        embeddings=CACHE / "{dataset}/embeddings/{model}/imported/0.parquet",
+        table=CACHE / "{dataset}/embeddings/{model}/imported/0.parquet",
     log:
         LOGS / "import_embeddings/{dataset}/{model}.log",
     resources:
         mem_mb=3000,
         runtime=30,
     params:
-        command=command_of("import_embeddings"),
-        settings=settings_of("import_embeddings"),
+        job=job("import_embeddings"),
+        reading=lambda w: models.import_settings(w.model, w.dataset),
     shell:
-        "{params.command} --embeddings {input.embeddings:q} --out {output.embeddings:q}"
-        " --log {log:q} --settings {params.settings:q}"
+        "{params.job}"

@@ -1,55 +1,62 @@
-rule label:
-    """A data set's demographic labels. Those of an `attribute@model` are model-labelled."""
-    input:
-        images=rules.read_dataset.output.images,
-        logits=logits_of_labellers,
-        changed=when_changed("label"),
-    output:
-        labels=CACHE / "{dataset}/labels/{attributes}.parquet",
-    log:
-        LOGS / "label/{dataset}/{attributes}.log",
-    wildcard_constraints:
-        attributes="identity[^/]*",
-    resources:
-        mem_mb=6000,
-        runtime=30,
-    params:
-        command=command_of("label"),
-        settings=settings_of("label"),
-    shell:
-        "{params.command} --images {input.images:q} --logits {input.logits:q}"
-        " --out {output.labels:q} --log {log:q} --settings {params.settings:q}"
+def image_tables(datasets: Iterable[str]) -> list[str]:
+    return expand(rules.read_dataset.output.image_table, dataset=list(dict.fromkeys(datasets)))
 
 
-rule pack:
-    """One shard of a training set, aligned once into a file that training reads at random."""
-    input:
-        faces=faces_of_shard,
-        folder=folder_of_images,
-        changed=when_changed("pack"),
-    output:
-        table=CACHE / "{dataset}/packs/{shard}.parquet",
-        crops=CACHE / "{dataset}/packs/{shard}.pack",
-    log:
-        LOGS / "pack/{dataset}/{shard}.log",
-    threads: image_threads
-    resources:
-        mem_mb=2000,
-        runtime=720,
-    params:
-        command=command_of("pack"),
-        settings=settings_of("pack"),
-        root=root_of_images,
-    shell:
-        "{params.command} --faces {input.faces:q} --root {params.root:q}"
-        " --out-table {output.table:q} --out-crops {output.crops:q} --threads {threads}"
-        " --log {log:q} --settings {params.settings:q}"
+def places_of_faces(datasets: Iterable[str]) -> list[str]:
+    """The tables of where each data set's aligned faces are, and the packs that hold them."""
+    files = []
+    for dataset in dict.fromkeys(datasets):
+        if data.is_aligned(dataset):
+            files += expand(rules.list_pictures.output.locations, dataset=dataset)
+        else:
+            shards = range(data.shards(dataset))
+            files += expand(list(rules.pack.output), dataset=dataset, shard=shards)
+    return files
+
+
+def samples_of_training(name: str) -> list[str]:
+    embeddings = shards_of(models.training_embeddings(name))
+    return embeddings or places_of_faces(models.training_sets(name))
+
+
+def logits_of_training(name: str) -> list[str]:
+    return shards_of(t for labels in models.training_labels(name) for t in labels.logits.values())
+
+
+def base_of_training(name: str) -> Files:
+    training = project.config.training(name)
+    is_demoid = training.objective == "demoid"
+    return file_of(rules.train.output.weights, training=training.base) if is_demoid else []
+
+
+def until_trained(files_of: Callable[[str], Files]) -> Callable[[Wildcards], Files]:
+    """A finished training takes no input, so that days of work upstream are not redone for it.
+
+    In a module it does: there Snakemake would run it again for the change of its inputs.
+    """
+
+    def files(wildcards: Wildcards) -> Files:
+        is_forced = any(name in ("train", "pack") or "/trainings/" in name for name in forced())
+        outputs = fill(rules.train.output, wildcards)
+        is_done = is_current("train", wildcards) and all(map(Path.exists, outputs))
+        if is_done and IS_PLANNING and not (is_forced or IS_MODULE):
+            return []
+        if not is_done:
+            say(f"Training is needed for {wildcards.training}.")
+        return files_of(wildcards.training)
+
+    return explained(files)
 
 
 rule train:
     """One network. A killed job resumes from its last checkpoint."""
     input:
-        unpack(inputs_of_training),
+        images=until_trained(lambda name: image_tables(models.training_sets(name))),
+        logits=until_trained(logits_of_training),
+        samples=until_trained(samples_of_training),
+        # A cluster's node forces every job of the rule that it is sent, and must not redo the base.
+        base=until_trained(base_of_training) if IS_MAIN_PROCESS else [],
+        changed=when_changed("train"),
     output:
         weights=CACHE / "trainings/{training}/weights.safetensors",
         history=CACHE / "trainings/{training}/history.parquet",
@@ -57,29 +64,30 @@ rule train:
         LOGS / "train/{training}.log",
     benchmark:
         BENCHMARKS / "train/{training}.tsv"
-    threads: lambda wildcards: thread_counts.training_threads(models.training(wildcards.training))
+    threads: lambda w: project.training_threads(w.training)
     resources:
         mem_mb=16000,
         runtime=2880,
-        gpu=lambda wildcards: GPUS * models.training(wildcards.training).processes,
+        gpu=lambda w: GPUS * project.config.training(w.training).processes,
     params:
-        command=command_of("train"),
-        settings=settings_of("train"),
-        base=base_of_training,
-        roots=untracked(roots_of_training),
-        device=ON_DEVICE,
+        job=job("train"),
+        recipe=lambda w: models.recipe(w.training),
+        version=lambda w: models.version(w.training),  # a digest of the recipe, data and all
+        training=untracked(lambda w: project.config.training(w.training)),
+        seed=untracked(lambda w: project.config.seed),
+        labels=untracked(lambda w: models.training_labels(w.training)),
+        base_weights=untracked(lambda w: str(base_of_training(w.training) or "") or None),
+        roots=untracked(lambda w: {d: image_root(d) for d in models.training_sets(w.training)}),
+        gpus=untracked(lambda w: project.config.training(w.training).processes),
+        device=DEVICE,
     shell:
-        "{params.command} --labels {input.labels:q} --samples {input.samples:q}"
-        " --crops {input.crops:q} --base {params.base:q} --roots {params.roots:q}"
-        " --out-weights {output.weights:q} --out-history {output.history:q}"
-        " --device {params.device} --threads {threads} --log {log:q}"
-        " --settings {params.settings:q}"
+        "{params.job}"
 
 
 rule export_onnx:
     """A trained network as ONNX."""
     input:
-        weights=trained_weights,
+        network=rules.train.output.weights,
         changed=when_changed("export_onnx"),
     output:
         weights=CACHE / "trainings/{training}/weights.onnx",
@@ -89,6 +97,6 @@ rule export_onnx:
         mem_mb=3000,
         runtime=15,
     params:
-        command=command_of("export_onnx"),
+        job=job("export_onnx"),
     shell:
-        "{params.command} --weights {input.weights:q} --out {output.weights:q} --log {log:q}"
+        "{params.job}"

@@ -29,7 +29,6 @@ from faceparity.data.dataset import Dataset, Source
 from faceparity.data.embeddings import Embeddings, read_embeddings
 from faceparity.data.reading import read_dataset
 from faceparity.jobs.calibration_study import CalibrationStudy, Fit, Run
-from faceparity.jobs.threads import usable_cores
 from faceparity.metrics.folds import Conventions, evaluate
 from faceparity.metrics.predictions import HeldOut
 from faceparity.report.summary import (
@@ -39,7 +38,7 @@ from faceparity.report.summary import (
     add_predictions,
     open_predictions,
 )
-from faceparity.runtime import load_plugin
+from faceparity.runtime import load_plugin, usable_cores
 
 Embedded = tuple[pd.DataFrame, Floats]
 Fitted = tuple[HeldOut, Evaluated]

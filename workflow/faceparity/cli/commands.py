@@ -45,7 +45,9 @@ def run(context: typer.Context) -> None:
     # On a cluster, `--cores all` would limit all the jobs together to this machine's cores.
     on_slurm = re.search(r"--(workflow-profile|executor)[ =]slurm\b", " ".join(context.args))
     cores = [] if on_slurm else ["--cores", "all"]
-    os.execv(sys.executable, [*command, *cores, "--rerun-incomplete", *context.args])
+    # As in the default profile, which one in the working folder would replace.
+    flags = ["--rerun-triggers", "mtime", "--rerun-incomplete"]
+    os.execv(sys.executable, [*command, *cores, *flags, *context.args])
 
 
 @app.command()

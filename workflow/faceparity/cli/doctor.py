@@ -12,7 +12,7 @@ from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError, suggest
 from faceparity.files import sha256
 from faceparity.jobs.calibration_study import CalibrationStudy
-from faceparity.jobs.models import Embeddings
+from faceparity.jobs.models import EmbeddingTable
 from faceparity.jobs.project import PAPERS, AnyStudy, Project
 
 Finding = tuple[str, str]
@@ -63,7 +63,7 @@ def _inputs(project: Project, studies: Sequence[AnyStudy]) -> Iterator[Finding]:
     embeddings += [table for name in trainings for table in models.training_embeddings(name)]
     embeddings += [models.base_of(table) for table in embeddings if table.stage == "project"]
     trained_on = [
-        d for t in trainings if not models.training(t).base for d in models.training_sets(t)
+        d for t in trainings if not project.config.training(t).base for d in models.training_sets(t)
     ]
     with_images = [*(table.dataset for table in embeddings if table.stage == "embed"), *trained_on]
     for name in dict.fromkeys([*(d for study in studies for d in study.datasets), *trained_on]):
@@ -103,8 +103,8 @@ def _dataset(project: Project, name: str, *, needs_images: bool) -> Iterator[Fin
         yield level, f"{missing:,} images have no file."
 
 
-def _weights(project: Project, embeddings: Embeddings) -> Iterator[Finding]:
-    model = project.models.entry(embeddings.model)
+def _weights(project: Project, embeddings: EmbeddingTable) -> Iterator[Finding]:
+    model = project.config.model(embeddings.model)
     if model.addresses:
         yield from _download(project, **project.models.download(embeddings.model))
     elif file := project.models.own_file(embeddings.model, embeddings.dataset):
@@ -112,13 +112,13 @@ def _weights(project: Project, embeddings: Embeddings) -> Iterator[Finding]:
 
 
 def _download(project: Project, source: str, file: str) -> Iterator[Finding]:
-    download = project.downloads()[source, file]
+    download = project.downloads[source, file]
     if (project.cache / "downloads" / source / file).exists():
         return
-    if (by_hand := download["by_hand"]).exists():
-        yield _checked(by_hand, download["sha256"])
+    if (by_hand := download.by_hand).exists():
+        yield _checked(by_hand, download.sha256)
     else:
-        address = download["addresses"][0]
+        address = download.addresses[0]
         yield "note", f"{address} will be downloaded, unless you save it as {by_hand}."
 
 

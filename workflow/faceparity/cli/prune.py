@@ -10,12 +10,11 @@ from typing import Any
 
 from faceparity.config.load import CONFIG, SNAKEFILE, load_config, read_configs
 from faceparity.errors import FaceparityError, suggest
-from faceparity.files import PARTIAL, remove
+from faceparity.files import remove
 from faceparity.jobs.project import Project
-from faceparity.jobs.records import OLD_KEY, read_record, record_path, recorded_results
-from faceparity.jobs.session import begin
-from faceparity.jobs.settings import StageSettings
-from faceparity.jobs.versions import FOLDER
+from faceparity.jobs.records import VERSIONS, record_path, recorded_results, spare_path
+from faceparity.jobs.session import lock
+from faceparity.jobs.upgrade import leftovers
 
 
 def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run: bool) -> None:
@@ -27,7 +26,7 @@ def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run:
     for config, project in zip(configs, projects, strict=True):
         if project.cache.resolve() == cache.resolve():
             used |= {path.resolve() for path in _files_used(config, project)}
-    begin(projects[-1].results)
+    lock(projects[-1].results)
     trained = {path: name for path, name in _results(cache) if path.resolve() not in used}
     for name in weights:
         if name not in trained.values():
@@ -39,6 +38,7 @@ def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run:
         if not dry_run:
             remove(path)
             remove(record_path(path))
+            remove(spare_path(path))
     print(f"{len(unused)} unused cache files{'' if dry_run else ' removed'}.")
     if spared := sorted(set(trained.values()) - {"", *weights}):
         print(f"Unused weights stay until you name them with --weights: {', '.join(spared)}.")
@@ -48,13 +48,11 @@ def _results(cache: Path) -> Iterator[tuple[Path, str]]:
     """Each result with the name of its training, or "" unless it holds trained weights."""
     for path in recorded_results(cache):
         if path.exists():
-            yield path, path.parent.name if read_record(path).stage == "train" else ""
-    for path in sorted(cache.glob(f"trainings/*/{FOLDER}/*")):
+            is_trained = path.parents[1].name == "trainings" and path.suffix != ".onnx"
+            yield path, path.parent.name if is_trained else ""
+    for path in sorted(cache.glob(f"trainings/*/{VERSIONS}/*")):
         yield path, path.parents[1].name
-    for path in sorted(cache.glob("*/*")):
-        if key := OLD_KEY.search(path.name):
-            is_trained = path.parent.name == "train" and not path.name.startswith(PARTIAL)
-            yield path, path.name[: key.start()] if is_trained else ""
+    yield from leftovers(cache)
 
 
 def _files_used(config: dict[str, Any], project: Project) -> Iterator[Path]:
@@ -70,11 +68,11 @@ def _files_used(config: dict[str, Any], project: Project) -> Iterator[Path]:
             )
     for name in project.config.trainings:
         try:
-            version = StageSettings(project).train(name)["version"]
+            version = project.models.version(name)
         except FaceparityError:
             continue
         targets.append(f"model.{name}")
-        yield project.cache / "trainings" / name / FOLDER / version
+        yield project.cache / "trainings" / name / VERSIONS / version
     for path in recorded_results(project.cache):
         parts = path.relative_to(project.cache).parts
         is_absent = parts[0] in project.config.datasets and not project.data.is_available(parts[0])

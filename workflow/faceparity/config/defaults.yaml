@@ -18,6 +18,7 @@ datasets:
       pairs.txt:
         url: https://ndownloader.figshare.com/files/5976006
         sha256: ea42330c62c92989f9d7c03237ed5d591365e89b3e649747777b70e692dc1592
+  lfw-people: {format: folders, same_as: lfw} # pairs are drawn from all the people
 
   # DebFace's. A `table` here is an images.csv in its root; `attributes` says which labels it has.
   ms1mv2: {format: recordio, root: data/ms1mv2, shards: 128}
@@ -181,6 +182,12 @@ studies:
     sweep: [1, 5, 10, 15, 20, 25, 50, 75, 100, 150, 250, 500]
   lfw:
     runs: {lfw: [webface]}
+  faircal-lfw: # needs `datasets: {lfw: {people: FILE}}`
+    kind: faircal
+    protocol: reproduction
+    runs: {lfw-people: [webface]}
+    methods: [baseline, fsn, oracle, faircal, faircal-gmm]
+    sweep: [1, 5, 10, 25, 50, 100, 150]
   demo-faircal:
     kind: faircal
     protocol: reproduction

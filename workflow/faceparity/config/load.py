@@ -1,7 +1,7 @@
 """Lay a user's settings over the defaults, and check the result."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,6 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from faceparity.config import schema
-from faceparity.config import schema as dataset_schema
 from faceparity.config.registry import (
     EMBEDDERS,
     FORMATS,
@@ -33,31 +32,27 @@ PYCAVE_SCRIPT = HOME / "workflow" / "scripts" / "cluster_pycave.py"
 PYCAVE_ENVIRONMENT = HOME / "envs" / "pycave.yaml"
 CAPTIONS = _PACKAGE / "report" / "captions"
 CONFIG = Path("config.yaml")
-STAGES = sorted({path.stem for path in _PACKAGE.glob("stages/[!_]*.py")} - {"publish", "conclude"})
-"""The stages that have a rule of their name."""
-
-
-# Lay a user's settings over the defaults, and check the result.
 
 SECTIONS: dict[str, type[BaseModel]] = {
-    "datasets": dataset_schema.Dataset,
+    "datasets": schema.Dataset,
     "models": schema.Model,
     "trainings": Training,
     "studies": schema.Study,
 }
 NESTED: dict[str, type[BaseModel]] = {
-    "drawn": dataset_schema.Drawn,
-    "downloads": dataset_schema.Download,
+    "drawn": schema.Drawn,
+    "downloads": schema.Download,
     "decoders": Decoders,
 }
 UNION_TAG = re.compile(r"\[|^constrained-|^str$")  # pydantic puts a union's branch in the path
-RESERVED_NAMES = {"all", "cache", "logs", "benchmarks", "pairs", "models", *STAGES}
 # Setting the first field discards what the default entry said in the others.
 SUPERSEDES = {
     "weights": ("sha256", "training"),
     "training": ("weights", "sha256"),
     "root": ("drawn",),
 }
+OWN_TO_A_FORMAT = ("format", "images", "pairs", "impostors", "clusters", "same_as")
+"""The keys that `same_as` does not take over."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +99,9 @@ def load_config(user: Mapping[str, Any], *, alone: bool = False) -> Loaded:
     for name, entry in (user.get("datasets") or {}).items():
         root = (entry or {}).get("root")
         if root is not None and not Path(str(root)).expanduser().is_dir():
-            raise _error(f"datasets.{name}.root", f"there is no folder {root}. Correct the path.")
+            raise config_error(
+                f"datasets.{name}.root", f"there is no folder {root}. Correct the path."
+            )
     own = tuple(name for name in config.studies if name not in defaults()["studies"])
     return Loaded(config, own)
 
@@ -119,7 +116,17 @@ def _overlay(user: Mapping[str, Any]) -> dict[str, Any]:
             merged[key] = {name: entry for name, entry in entries.items() if entry is not None}
         elif value is not None or key not in Config.model_fields:
             merged[key] = value
+    if isinstance(datasets := merged["datasets"], dict):
+        merged["datasets"] = {name: _with_same_as(name, datasets) for name in datasets}
     return merged
+
+
+def _with_same_as(name: str, datasets: Mapping[str, Any]) -> Any:
+    entry = datasets[name]
+    other = datasets.get(str(entry.get("same_as"))) if isinstance(entry, dict) else None
+    if not isinstance(other, dict):
+        return entry
+    return {key: value for key, value in other.items() if key not in OWN_TO_A_FORMAT} | entry
 
 
 def _merge_entry(default: Mapping[str, Any] | None, entry: Any) -> Any:
@@ -134,7 +141,7 @@ def _merge_entry(default: Mapping[str, Any] | None, entry: Any) -> Any:
     return {key: value for key, value in (inherited | dict(entry)).items() if value is not None}
 
 
-def _error(place: str, problem: str) -> FaceparityError:
+def config_error(place: str, problem: str) -> FaceparityError:
     return FaceparityError(f"In the config, {place}: {problem}")
 
 
@@ -153,20 +160,20 @@ def _explained(error: ValidationError, model: type[BaseModel], within: str = "")
         path, problem = path[:3], "give one number, or a list of three. `std` must be above 0."
     else:
         problem = first["msg"].removeprefix("Value error, ") + "."
-    return _error(within + ".".join(path), problem)
+    return config_error(within + ".".join(path), problem)
 
 
-def _require(place: str, names: Iterable[str], known: Iterable[str]) -> None:
+def require_names(place: str, names: Iterable[str], known: Iterable[str]) -> None:
     choices, given = list(known), list(names)
     for name in given:
         if name not in choices:
-            raise _error(place, f"{name!r} is unknown. {suggest(name, choices)}")
+            raise config_error(place, f"{name!r} is unknown. {suggest(name, choices)}")
         if given.count(name) > 1:
-            raise _error(place, f"{name!r} is listed twice.")
+            raise config_error(place, f"{name!r} is listed twice.")
 
 
 def check_method(name: str, settings: Mapping[str, Any], within: str) -> None:
-    _require(within + "method", [name], [*METHODS, *filter(is_plugin, [name])])
+    require_names(within + "method", [name], [*METHODS, *filter(is_plugin, [name])])
     try:
         method_entry(name).settings(**settings)
     except ValidationError as error:
@@ -176,34 +183,35 @@ def check_method(name: str, settings: Mapping[str, Any], within: str) -> None:
 def _check_names(config: Config) -> None:
     """Check what the schema cannot. References between entries are checked when a study is
     wanted, so that removing an entry breaks only the studies that use it."""
-    _require("keep", config.keep, STAGES)
     if re.search("[{}]", config.results):
-        raise _error("results", "Snakemake takes braces for wildcards. Choose another folder.")
+        raise config_error(
+            "results", "Snakemake takes braces for wildcards. Choose another folder."
+        )
     for name, dataset in config.datasets.items():
-        _require(f"datasets.{name}.format", [dataset.format], FORMATS)
+        require_names(f"datasets.{name}.format", [dataset.format], FORMATS)
+        if dataset.same_as and name not in defaults()["datasets"]:
+            require_names(f"datasets.{name}.same_as", [dataset.same_as], config.datasets)
         for key in ("images", "pairs"):
             if getattr(dataset, key) and key not in FORMATS[dataset.format].files:
                 problem = f"the format {dataset.format} finds its own. Remove it, or use `table`."
-                raise _error(f"datasets.{name}.{key}", problem)
+                raise config_error(f"datasets.{name}.{key}", problem)
     for name, model in config.models.items():
-        _require(
+        require_names(
             f"models.{name}.kind",
             [model.kind],
             [*EMBEDDERS, "precomputed", "scores", *filter(is_plugin, [model.kind])],
         )
     for name, study in config.studies.items():
-        if name in RESERVED_NAMES:
-            raise _error(f"studies.{name}", "a rule or folder has this name. Choose another.")
         if isinstance(study, DebFaceStudy):
             continue
-        _require(f"studies.{name}.protocol", study.protocol, PRESETS)
-        _require(
+        require_names(f"studies.{name}.protocol", study.protocol, PRESETS)
+        require_names(
             f"studies.{name}.methods", study.methods, [*METHODS, *filter(is_plugin, study.methods)]
         )
         for method, settings in study.method_settings.items():
             check_method(method, settings, f"studies.{name}.method_settings.")
         for listed in study.runs.values():
-            _require(f"studies.{name}.runs", listed, listed)
+            require_names(f"studies.{name}.runs", listed, listed)
         try:
             study.settings_of("strict")
         except ValidationError as error:
@@ -248,3 +256,21 @@ def columns_from(texts: Iterable[str]) -> dict[str, str]:
 def bins_from(texts: Iterable[str]) -> dict[str, list[float]]:
     edges = _assignments(texts, "--bins", "age=30,60")
     return {name: numbers_from(text, f"--bins {name}") for name, text in edges.items()}
+
+
+def name_from(text: str) -> str:
+    """As a config may name a data set or model."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-_")[:40] or "data"
+
+
+def by_name(paths: Sequence[Path]) -> dict[str, Path]:
+    """By their stems or, where those are alike, with their folders or endings."""
+    for spell in (
+        lambda path: path.stem,
+        lambda path: f"{path.absolute().parent.name[-15:]}-{path.stem}",
+        lambda path: path.name,
+    ):
+        named = {name_from(spell(path)): path for path in paths}
+        if len(named) == len(paths):
+            return named
+    raise FaceparityError(f"{', '.join(map(str, paths))} need more distinct names.")

@@ -70,6 +70,8 @@ class Dataset(Section):
     """A column of the image table whose values FSN and FairCal use instead of k-means."""
     rename: dict[str, str] = {}
     """New names for groups, to merge them or to match another data set."""
+    same_as: str | None = None
+    """Another data set whose files this one reads in its own format. It takes that one's keys."""
     aligned: bool = False
     """The images are already five-point aligned faces, so nothing is detected."""
     downloads: dict[str, Download] = {}

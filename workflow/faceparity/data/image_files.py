@@ -15,7 +15,6 @@ from faceparity.data.table_files import IMAGES, open_table
 from faceparity.data.user_tables import UserTable
 from faceparity.errors import FaceparityError
 from faceparity.files import IMAGE_ENDINGS, list_files, walk
-from faceparity.jobs.records import read_record
 from faceparity.storage import read_table
 
 # Find the file of each image that a data set names.
@@ -344,11 +343,8 @@ def below(table: pd.DataFrame, root: Path) -> pd.DataFrame:
 
 def read_locations(path: Path, root: Path) -> pd.DataFrame:
     """The table with a whole path in `file`, or "" where the image is missing."""
-    table, old_root = read_table(path), read_record(path).old_root
-    files = table.file.astype("str")
-    if old_root is not None:
-        files = _whole(files, Path()).str.replace(f"^{old_root}", "", regex=True)
-    return table.assign(file=_whole(files, root))
+    table = read_table(path)
+    return table.assign(file=_whole(table.file.astype("str"), root))
 
 
 def aligned_faces(

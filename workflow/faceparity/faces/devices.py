@@ -1,10 +1,7 @@
 """The CPU or GPUs that a job runs on."""
 
-import json
 import logging
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -82,19 +79,6 @@ def is_worker() -> bool:
     return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
-def launch(processes: int, threads: int) -> None:
-    """Run this process's own stage again under torchrun."""
-    with tempfile.TemporaryDirectory() as folder:
-        # In a file, since torchrun takes some of a stage's flags for its own.
-        file = Path(folder, "arguments.json")
-        arguments = [*sys.argv[2:], f"--threads={max(1, threads // processes)}"]
-        file.write_text(json.dumps(arguments), encoding="utf-8")
-        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        stage = [f"--nproc-per-node={processes}", "-m", "faceparity", "stage", f"@{file}"]
-        if subprocess.run([sys.executable, *torchrun, *stage], check=False).returncode:
-            raise FaceparityError("A training process failed, for the reason printed above.")
-
-
 @contextmanager
 def joined(wanted: str) -> Iterator[tuple[torch.device, bool]]:
     """This process's device, and whether it is the one that writes the results."""
@@ -169,7 +153,7 @@ def take_gpus(gpus: Sequence[str], count: int, folder: Path) -> Iterator[list[in
 def own_gpus(count: int) -> Iterator[None]:
     """Make one free GPU torch's current one, or several the only ones that the processes which
     this one starts can see. Those take none themselves."""
-    if not torch.cuda.is_available() or (count > 1 and is_worker()):
+    if not torch.cuda.is_available():
         yield
         return
     # Numbers will not do: a cluster shows each job its own GPU as number 0.

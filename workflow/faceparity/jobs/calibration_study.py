@@ -1,240 +1,20 @@
-"""A study that compares calibration methods: its runs, and the fits of each."""
+"""A calibration study in the workflow: its plan, the files of its runs, and FairCal's figures."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal
 
-from faceparity.config.load import defaults
-from faceparity.config.registry import METHODS, PRESETS, Protocol, method_entry, method_options
+from faceparity.config.registry import METHODS, Face, method_entry
 from faceparity.config.schema import Study
+from faceparity.config.studies import Fit, Measuring, Run, plan_study
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import NoData, find_file
-from faceparity.jobs.models import Embeddings, Models
+from faceparity.jobs.models import EmbeddingTable, Models
+from faceparity.runtime import likely_gpus
 
-# A study that compares calibration methods: its runs, and the fits of each.
-
-FAIRCALS = ("faircal", "faircal-gmm")
-SWEPT_MODELS = 2
-USUAL_FMR_LIMIT = 0.001
-
-
-class Run(NamedTuple):
-    """The wildcards of one model on one data set, under one protocol."""
-
-    study: str
-    dataset: str
-    model: str
-    protocol: str
-
-
-@dataclass(frozen=True)
-class Fit:
-    """One method on one run."""
-
-    run: Run
-    method: str
-    clusters: int | str
-    seed: int
-    library: str = ""
-    """The paper's library that stands in for a default: `betacal` or `pycave`."""
-
-
-class CalibrationStudy:
-    def __init__(self, name: str, settings: Study, models: Models, *, has_conda: bool) -> None:
-        self.name, self.settings, self.models, self.data = name, settings, models, models.data
-        self.seed, self.has_conda = models.config.seed, has_conda
-        for dataset in settings.runs:
-            if self.data.format(dataset).has_templates:
-                raise FaceparityError(
-                    f"{dataset} compares templates, which only a `debface` study can do."
-                )
-        self.datasets = [dataset for dataset in settings.runs if self.data.is_available(dataset)]
-        self.skipped = [self.data.absence(d) for d in settings.runs if d not in self.datasets]
-        self.listed = [
-            Run(name, dataset, model, settings.protocol[0])
-            for dataset, names in settings.runs.items()
-            for model in names
-        ]
-        self.runs = [run for run in self.listed if run.dataset in self.datasets]
-        if not self.runs:
-            raise NoData(" ".join(self.skipped) or "Its `runs` names no model.")
-        self.fits = list(dict.fromkeys(self._fits()))
-        self.about = self._about()
-
-    def _fits(self) -> list[Fit]:
-        """Every method under every protocol; under the first, the seeds, sweep and libraries."""
-        study, fits = self.settings, []
-        for run in self.runs:
-            for protocol in study.protocol:
-                fits += [self.fit(run._replace(protocol=protocol), m) for m in study.methods]
-            seeded = [m for m in study.methods if method_entry(m).clustering or m == "cohortcal"]
-            for seed in range(self.seed + 1, self.seed + study.seeds):
-                fits += [replace(self.fit(run, method), seed=seed) for method in seeded]
-        if study.kind != "faircal":
-            return fits
-        bfw = [run for run in self.listed if self.data.entry(run.dataset).format == "bfw"]
-        faircals = [self.fit(run, m) for run in self.runs for m in FAIRCALS if m in study.methods]
-        for fit in faircals:
-            if fit.run in (bfw or self.listed)[:SWEPT_MODELS]:
-                fits += [replace(fit, clusters=clusters) for clusters in study.sweep]
-        for fit in faircals:
-            if "betacal" in study.libraries and study.calibrator == "beta":
-                fits.append(replace(fit, library="betacal"))
-            is_possible = self.has_conda and self.algorithm(fit) and study.clustering == "builtin"
-            if "pycave" in study.libraries and is_possible:
-                fits.append(replace(fit, library="pycave"))
-        return fits
-
-    def fit(self, run: Run, method: str) -> Fit:
-        """With the study's own K and seed."""
-        return Fit(run, method, self.settings.clusters, self.seed)
-
-    def protocol(self, run: Run) -> Protocol:
-        return self.settings.settings_of(run.protocol)
-
-    def embeddings_of(self, run: Run) -> list[Embeddings]:
-        """Empty for a model that only has scores."""
-        model = self.models.entry(run.model)
-        if model.kind == "scores" and not model.embeddings:
-            return []
-        return [self.models.embeddings(run.dataset, run.model, self.protocol(run))]
-
-    @property
-    def embeddings(self) -> list[Embeddings]:
-        runs = dict.fromkeys(fit.run for fit in self.fits)
-        return [embeddings for run in runs for embeddings in self.embeddings_of(run)]
-
-    def has_given_clusters(self, fit: Fit) -> bool:
-        is_kmeans = method_entry(fit.method).clustering == "kmeans"
-        return is_kmeans and self.data.entry(fit.run.dataset).clusters is not None
-
-    def algorithm(self, fit: Fit) -> str | None:
-        """How the images are clustered for this fit, if they are."""
-        if self.has_given_clusters(fit) or not self.embeddings_of(fit.run):
-            return None
-        return method_entry(fit.method).clustering
-
-    def uses_pycave(self, fit: Fit) -> bool:
-        return bool(self.algorithm(fit)) and "pycave" in (fit.library, self.settings.clustering)
-
-    def calibrator(self, fit: Fit) -> str:
-        return "betacal" if fit.library == "betacal" else self.settings.calibrator
-
-    def wildcards(self, fit: Fit) -> dict[str, str]:
-        """`variant` spells only what the fit depends on, such as `k100-seed0-beta`."""
-        entry, is_clustered = method_entry(fit.method), self.algorithm(fit) is not None
-        parts = [f"k{fit.clusters}"] if is_clustered else []
-        parts += [f"seed{fit.seed}"] if is_clustered or entry.learned or entry.seeded else []
-        parts += [self.calibrator(fit), *(["pycave"] if self.uses_pycave(fit) else [])]
-        method = fit.method.replace(":", ".")
-        return fit.run._asdict() | {"method": method, "variant": "-".join(parts)}
-
-    def scoring(self, run: Run) -> dict[str, Any]:
-        model, dataset = self.models.entry(run.model), self.data.entry(run.dataset)
-        protocol = self.protocol(run)
-        selection: dict[str, Any] = {"max_lost_share": self.models.config.max_lost_share}
-        if protocol.drop_unusual_sizes and model.kind == "facenet" and not dataset.drawn:
-            selection["usual_size"] = self.data.format(run.dataset).usual_size
-        if dataset.format == "rfw":
-            selection |= protocol.pick("drop_rfw_identities", "rfw_folds")
-        is_given = model.kind == "scores"
-        column = model.column if is_given else None
-        return {"selection": selection, "column": column, "distance": is_given and model.distance}
-
-    def clustering(self, run: Run, algorithm: str, clusters: str, seed: int) -> dict[str, Any]:
-        ridge = ["gmm_regularisation"] if algorithm == "gmm" else []
-        count = clusters if clusters == "auto" else int(clusters)
-        chosen = self.protocol(run).pick("normalise_embeddings", *ridge)
-        return {"algorithm": algorithm, "clusters": count, "seed": seed} | chosen
-
-    def fitting(self, fit: Fit) -> dict[str, Any]:
-        protocol = self.protocol(fit.run)
-        if self.data.entry(fit.run.dataset).format != "bfw":
-            protocol = protocol.model_copy(update={"agenda_bfw_identity": "person"})
-        own = self.settings.method_settings.get(fit.method, {})
-        return {
-            "method": fit.method,
-            "calibrator": self.calibrator(fit),
-            "options": method_options(fit.method, protocol, own, fit.seed),
-            "given_clusters": self.has_given_clusters(fit),
-        }
-
-    def conventions(self, run: Run) -> dict[str, Any]:
-        bins = self.settings.ece_bins or self.data.format(run.dataset).ece_bins
-        return self.protocol(run).conventions() | {"ece_bins": bins}
-
-    def measuring(self) -> dict[str, Any]:
-        own = self.settings.model_dump(include={"compare_with", "threshold", "fmr"})
-        return own | {"seed": self.seed}
-
-    @property
-    def saved_calibrator(self) -> Path | None:
-        file = self.settings.saved_calibrator
-        return find_file(file, f"studies.{self.name}.saved_calibrator") if file else None
-
-    def asking(self) -> dict[str, Any]:
-        limit = self.settings.limits.get("max_fmr", USUAL_FMR_LIMIT)
-        return {"fmr_limit": limit, "gallery": self.settings.gallery, "seed": self.seed}
-
-    def chosen_face(self, run: Run) -> dict[str, Any] | None:
-        """Which of the detected faces this run embeds, if it detects any."""
-        for embeddings in self.embeddings_of(run):
-            if embeddings.stage == "embed" and self.data.needs_detection(run.dataset):
-                face = self.models.embedder(embeddings)["options"]["face"]
-                return {"face": face, "aligned": self.models.entry(run.model).kind != "facenet"}
-        return None
-
-    def runs_on(self, dataset: str) -> list[Run]:
-        return [run for run in self.runs if run.dataset == dataset]
-
-    @property
-    def compared(self) -> list[str]:
-        """The data sets with several models."""
-        return [dataset for dataset in self.datasets if len(self.runs_on(dataset)) > 1]
-
-    def describe(self, fit: Fit) -> dict[str, Any]:
-        run = fit.run
-        about = {"dataset": run.dataset, "model": run.model, "method": fit.method}
-        main = self.fit(run._replace(protocol=self.settings.protocol[0]), fit.method)
-        settings = {"clusters": fit.clusters, "seed": fit.seed, "library": fit.library}
-        return about | settings | {"protocol": run.protocol, "main": fit == main}
-
-    def _about(self) -> dict[str, Any]:
-        """What the report says of the study and its runs."""
-        study = self.settings
-        unasked = [method.title for name, method in METHODS.items() if name not in study.methods]
-        lacks_pycave = "pycave" in study.libraries and study.clustering == "builtin"
-        shown = {"clusters", "threshold", "fmr", "gallery", "standard", "enforce"}
-        return study.model_dump(include=shown) | {
-            "name": self.name,
-            "limits": study.limits,
-            "protocols": {name: study.settings_of(name).model_dump() for name in study.protocol},
-            "seed": self.seed,
-            "unasked": unasked if study.all_methods else [],
-            "lacks_pycave": study.kind == "faircal" and lacks_pycave and not self.has_conda,
-            "methods": {method: method_entry(method).title for method in study.methods},
-            "runs": [self._describe_run(run) for run in self.listed],
-        }
-
-    def _describe_run(self, run: Run) -> dict[str, Any]:
-        model, dataset = self.models.entry(run.model), self.data.entry(run.dataset)
-        return {
-            "dataset": run.dataset,
-            "model": run.model,
-            "model_title": model.title or run.model,
-            "kind": model.kind,
-            "format": dataset.format,
-            "synthetic": dataset.is_synthetic,
-            "available": run in self.runs,
-        }
-
-
-# A calibration study that also gives the FairCal reproduction's tables and figures.
-
-PAPER_CLUSTERS = 100
+FigureKind = Literal["violins", "group_curves", "montage"]
 PANELS = ("baseline", "fsn", "oracle", "faircal", "faircal-gmm")
-TIMED = ("baseline", "fsn", "faircal", "faircal-gmm")
-FIGURES = {
+FIGURES: dict[str, tuple[FigureKind, str, tuple[str, ...], int]] = {
     "figure_1": ("violins", "webface", PANELS, 5),
     "figure_2": ("group_curves", "webface", PANELS, 5),
     "figure_3": ("montage", "webface", ("faircal",), 1),
@@ -242,61 +22,174 @@ FIGURES = {
 }
 """Each one's kind, and the model on RFW, the methods and the fold that the paper shows."""
 
+AGENDA_SECONDS, AGENDA_SECONDS_PER_CLASS = 1.8e-5, 2.4e-8
+"""For one pass over one image on one core, as docs/performance.md measured them."""
+FOLDS = 5
+ASSUMED_IMAGES = 10_000
 
-class FairCalStudy(CalibrationStudy):
-    def _role(self, run: Run) -> str:
-        return self.settings.stands_for.get(run.model, run.model)
 
-    def _describe_run(self, run: Run) -> dict[str, Any]:
-        """With what it stands for in the paper, and how its settings depart from the paper's."""
-        study, model = self.settings, self.models.entry(run.model)
-        usual_bins = self.data.format(run.dataset).ece_bins
-        departures = {
-            "the protocol is overridden": self.protocol(run) != PRESETS[run.protocol],
-            "K is not 100": study.clusters != PAPER_CLUSTERS,
-            "the ECE bins differ": study.ece_bins not in (None, usual_bins),
-            "the calibrator is not beta": study.calibrator not in ("beta", "betacal"),
-            "a method's settings differ": any(study.method_settings.values()),
-            "the attributes differ": self.data.entry(run.dataset).attributes is not None,
-            "the model's input differs": (model.channels, model.mean, model.std) != (None, 0, 1),
-            "the model runs in bfloat16": model.precision != "float32",
-        }
-        return super()._describe_run(run) | {
-            "paper_model": self._role(run),
-            "official_sha256": defaults()["models"].get(self._role(run), {}).get("sha256"),
-            "departures": [departure for departure, applies in departures.items() if applies],
-        }
+@dataclass(frozen=True)
+class ChosenFace:
+    """Which of an image's detected faces a model embeds."""
 
-    def timed_fits(self, run: Run) -> list[Fit]:
-        return [self.fit(run, method) for method in TIMED if method in self.settings.methods]
+    face: Face
+    aligned: bool
 
-    def figure(self, name: str) -> tuple[dict[str, Any], Run, list[Fit]]:
-        """Its settings, and the listed run nearest the paper's with the fits that it shows."""
-        settings: dict[str, Any] = {"paper": "faircal", "figure": name}
-        if name not in FIGURES:
-            return settings | {"kind": "sweep"}, self.runs[0], []
-        kind, role, methods, fold = FIGURES[name]
-        run = max(
-            self.listed,
-            key=lambda r: (self.data.entry(r.dataset).format == "rfw", self._role(r) == role),
-        )
-        fits = [self.fit(run, method) for method in methods if method in self.settings.methods]
+
+@dataclass(frozen=True)
+class FigurePlan:
+    """One of FairCal's Figures 1 to 4, on the study's run that is nearest to the paper's."""
+
+    name: str
+    kind: FigureKind
+    dataset: str
+    model: str
+    methods: list[str]
+    fold: int
+    lacks: str
+    """Why it cannot be drawn, or ""."""
+
+
+def is_learned(fit: Fit) -> bool:
+    return method_entry(fit.method).learned
+
+
+def fit_names(fit: Fit) -> dict[str, str]:
+    """The wildcards of a fit that trains a network."""
+    return {"method": fit.method, "variant": f"seed{fit.seed}-{fit.fitting.calibrator}"}
+
+
+def clustering_names(fit: Fit) -> dict[str, str]:
+    """The wildcards of a fit's clusters, if it has any."""
+    if not fit.clustering:
+        return {}
+    algorithm = fit.clustering.algorithm
+    return {"algorithm": algorithm, "clusters": str(fit.clusters), "seed": str(fit.seed)}
+
+
+class CalibrationStudy:
+    """A `Plan` for the data that is on disk."""
+
+    def __init__(self, name: str, settings: Study, models: Models, *, has_conda: bool) -> None:
+        self.name, self.settings = name, settings
+        self.models, self.data, self.config = models, models.data, models.config
+        for dataset in settings.runs:
+            self._check(dataset)
+        self.datasets = [dataset for dataset in settings.runs if self.data.is_available(dataset)]
+        absent = [dataset for dataset in settings.runs if dataset not in self.datasets]
+        self.skipped = [self.data.absence(dataset) for dataset in absent]
+        self.plan = plan_study(name, self.config, absent, has_conda=has_conda)
+        if not self.plan.available_runs:
+            raise NoData(" ".join(self.skipped) or "Its `runs` names no model.")
+        self.runs = [*self.plan.available_runs, *self.plan.further_runs]
+        self.embeddings = [table for run in self.runs for table in self.embeddings_of(run)]
+
+    def _check(self, dataset: str) -> None:
+        entry = self.data.entry(dataset)
+        if self.data.format(dataset).has_templates:
+            raise FaceparityError(
+                f"{dataset} compares templates, which only a `debface` study can do."
+            )
+        if entry.same_as and self.settings.kind == "faircal" and not entry.people:
+            raise FaceparityError(
+                f"{entry.same_as} has no labels. Name a table with the column identity and one or "
+                f"more attributes: `datasets: {{{entry.same_as}: {{people: people.csv}}}}`."
+            )
+
+    def run(self, dataset: str, model: str, protocol: str) -> Run:
+        for run in self.runs:
+            if (run.dataset, run.model, run.protocol) == (dataset, model, protocol):
+                return run
+        raise FaceparityError(f"{self.name} asks for no {dataset}/{model}/{protocol}.")
+
+    def fit(self, run: Run, wildcards: dict[str, str]) -> Fit:
+        """The first of the run's fits that these wildcards name."""
+        wanted = wildcards.keys() - {"study", "dataset", "model", "protocol"}
+        for fit in run.fits:
+            names = fit_names(fit) | clustering_names(fit)
+            if all(names.get(name) == wildcards[name] for name in wanted):
+                return fit
+        raise FaceparityError(f"The config asks for no {'/'.join(wildcards.values())}.")
+
+    def measuring(self, run: Run) -> Measuring | None:
+        """None under a further protocol."""
+        return self.plan.measuring if run.protocol == self.settings.protocol[0] else None
+
+    def embeddings_of(self, run: Run) -> list[EmbeddingTable]:
+        """Empty for a model that only has scores."""
+        if not run.has_embeddings:
+            return []
+        protocol = self.settings.settings_of(run.protocol)
+        return [self.models.embeddings(run.dataset, run.model, protocol)]
+
+    def chosen_face(self, run: Run) -> ChosenFace | None:
+        for table in self.embeddings_of(run):
+            if table.stage == "embed" and self.data.needs_detection(run.dataset):
+                face = self.models.embedder_options(table)["face"]
+                return ChosenFace(face, aligned=run.kind != "facenet")
+        return None
+
+    @property
+    def saved_calibrator(self) -> Path | None:
+        file = self.settings.saved_calibrator
+        return find_file(file, f"studies.{self.name}.saved_calibrator") if file else None
+
+    @property
+    def calibrator_key(self) -> str | None:
+        return self.saved_calibrator and self.data.content_of(self.saved_calibrator)
+
+    def figures(self) -> list[FigurePlan]:
+        """Empty unless it is the paper's study."""
+        return [self._figure(name) for name in FIGURES if self.settings.kind == "faircal"]
+
+    def _figure(self, name: str) -> FigurePlan:
+        kind, paper_model, shown, fold = FIGURES[name]
+        run = max(self.plan.runs, key=lambda r: (r.format == "rfw", r.paper_model == paper_model))
+        methods = [method for method in shown if method in self.settings.methods]
         lacks = ""
-        if run not in self.runs:
+        if not run.available:
             lacks = f"No data: {run.dataset} is not on disk."
-        elif kind == "montage" and not fits:
-            lacks = f"The study does not run {METHODS[methods[0]].title}."
+        elif kind == "montage" and not methods:
+            lacks = f"The study does not run {METHODS[shown[0]].title}."
         elif kind == "montage" and not self.data.origin(run.dataset):
             lacks = f"No data: {run.dataset} has no images on disk."
-        elif kind == "montage" and not self.algorithm(fits[0]):
+        elif kind == "montage" and not main_fit(run, methods[0]).clustering:
             lacks = "No data: the model has no embeddings to cluster."
-        settings |= {
-            "kind": kind,
-            "lacks": lacks,
-            "subject": f"{run.dataset}, {self.models.entry(run.model).title or run.model}",
-            "synthetic": self.data.entry(run.dataset).is_synthetic,
-            "fold": fold,
-            "names": [METHODS[fit.method].title for fit in fits],
-            "fingerprints": {"fits": [self.wildcards(fit) for fit in fits if not lacks]},
-        }
-        return settings, run, fits
+        return FigurePlan(name, kind, run.dataset, run.model, methods, fold, lacks)
+
+    def agenda_notice(self) -> str:
+        """How long AGENDA takes without a GPU. Empty with one, and for drawn faces."""
+        runs = [run for run in self.runs if not self.data.entry(run.dataset).drawn]
+        fits = [(run, fit) for run in runs for fit in run.fits if fit.method == "agenda"]
+        device = self.config.device
+        if not fits or device == "cuda" or (device == "auto" and likely_gpus()):
+            return ""
+        hours = sum(self._agenda_seconds(run, fit) for run, fit in fits) / 3600
+        estimate = f"{hours:.0f} CPU hours"
+        if hours < 2:
+            estimate = f"{max(2, 60 * hours):.0f} CPU minutes"
+        if not all(self._images(run.dataset) for run, _ in fits):
+            estimate += f" if there are {ASSUMED_IMAGES:,} images"
+        others = ", ".join(method for method in self.settings.methods if method != "agenda")
+        return (
+            f"{self.name}: without a GPU, AGENDA will take roughly {estimate}, on one core for "
+            f"each data set and model. To leave it out, set `studies: {{{self.name}: {{methods: "
+            f'[{others or "baseline"}]}}}}`. Its cells in the paper\'s tables then read "not run".'
+        )
+
+    def _images(self, dataset: str) -> int:
+        """0 if only reading the data set would tell."""
+        return len(self.data.listing(dataset).images) or self.data.format(dataset).images
+
+    def _agenda_seconds(self, run: Run, fit: Fit) -> float:
+        schedule = fit.fitting.settings
+        passes = schedule["identity_epochs"] + schedule["episodes"] * schedule["episode_epochs"]
+        classes = images = (self._images(run.dataset) or ASSUMED_IMAGES) * (FOLDS - 1) / FOLDS
+        if fit.fitting.protocol["agenda_bfw_identity"] == "person":
+            classes /= self.data.format(run.dataset).images_per_person
+        return FOLDS * passes * images * (AGENDA_SECONDS + AGENDA_SECONDS_PER_CLASS * classes)
+
+
+def main_fit(run: Run, method: str) -> Fit:
+    """With the study's own K and seed."""
+    return next(fit for fit in run.fits if fit.method == method)

@@ -1,6 +1,9 @@
-"""The config's data sets: where their files are, and what their readers are told."""
+"""The config's data sets: where their files are, and what their readers are told.
 
-import hashlib
+The keys here are digests that change when the files do. A training's version is made of them, so
+a change in how they are computed needs a step in `upgrade`.
+"""
+
 import json
 import os
 import re
@@ -8,13 +11,12 @@ import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from faceparity.config.registry import FORMATS, Format
 from faceparity.config.schema import Config, Dataset, Download, Study
-from faceparity.errors import FaceparityError, suggest
+from faceparity.errors import FaceparityError
 from faceparity.files import (
-    LINKS,
     PACKS,
     Listing,
     Stamps,
@@ -25,95 +27,17 @@ from faceparity.files import (
     stamp,
     stamps_digest,
 )
+from faceparity.jobs.records import digest
 
-# The files that a config names, and short digests that change when they do.
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-def content_of(path: Path) -> str:
-    """A pack of images is too large to read on every run, and goes by its size and time."""
-    if not path.is_file():
-        return path.name
-    return stamp(path) if path.name.lower().endswith(PACKS) else sha256(path)
-
-
-def one_spelling(path: Path) -> Path:
-    """The same text however the config spells the folder, since Snakemake compares it."""
-    whole, here = path.parent.resolve() / path.name, Path.cwd().resolve()
-    return whole.relative_to(here) if whole.is_relative_to(here) else whole
-
-
-def without_braces(path: Path, cache: Path) -> Path:
-    """Snakemake takes braces for wildcards, so such a file gets a link that the stage follows."""
-    if "{" not in str(path):
-        return path
-    link = (cache / LINKS / digest(str(path))).absolute()
-    link.parent.mkdir(parents=True, exist_ok=True)
-    if not link.is_symlink():
-        link.symlink_to(os.path.relpath(path.parent.resolve() / path.name, link.parent.resolve()))
-    return one_spelling(link)
-
-
-def find_file(name: str, place: str, root: Path = Path()) -> Path:
-    """A file that the config names, under a data set's root or the working folder."""
-    given = Path(name).expanduser()
-    candidates = list(dict.fromkeys([root / given, given]))
-    found = [path for path in candidates if path.exists()]
-    if not found:
-        tried = " or ".join(map(str, candidates))
-        raise FaceparityError(f"In the config, {place}: there is no {tried}. Correct the path.")
-    if not found[0].samefile(found[-1]):
-        raise FaceparityError(
-            f"In the config, {place}: both {found[0]} and {found[1]} exist. Give an absolute path."
-        )
-    return found[0]
-
-
-# Which of the images under a root its tables name, so that a stray one reruns nothing.
-
-NOTE = ".used-images"
-
-
-def _stem(name: str) -> str:
-    """A file can only stand for an image of the same stem, in whatever folder it lies."""
-    return unicodedata.normalize("NFC", PurePosixPath(name).stem).casefold()
-
-
-def _digest_of_used(images: Stamps, stems: set[str]) -> str:
-    return stamps_digest({name: stamp for name, stamp in images.items() if _stem(name) in stems})
-
-
-def note_used_images(
-    folder: Path, root: Path, names: Iterable[str], listing: dict[str, Any]
-) -> None:
-    stems = {stem for name in names for stem in (_stem(name), _stem(f"{name}.ending"))}
-    used = _digest_of_used(list_folder(root).images, stems)
-    remove_partial(folder / NOTE)
-    with atomic(folder / NOTE) as scratch:
-        scratch.write_text(json.dumps([listing, sorted(stems), used]), encoding="utf-8")
-
-
-def lasting_listing(folder: Path, images: Stamps, listing: dict[str, Any]) -> dict[str, Any]:
-    """The listing that was noted, for as long as the tables and the images in use are the same."""
-    try:
-        noted, stems, used = json.loads((folder / NOTE).read_bytes())
-    except (OSError, ValueError):
-        return listing
-    if noted == listing or noted["tables"] != listing["tables"]:
-        return listing
-    return noted if used == _digest_of_used(images, set(stems)) else listing
-
-
-# The config's data sets: where their files are, and what their readers are told.
-
-Entry = TypeVar("Entry")
 Origin = Literal["drawn", "root", "archives", "downloads"]
 IMAGES_PER_SHARD = 2_500
 """Fewer are not worth the seconds that a job takes to start."""
-ADOPTED_SHARDS = ".shards"
+FIXED_SHARDS = ".shards"
+"""In a data set's cache: the number of shards to keep to, unless the config sets one."""
+USED_IMAGES = ".used-images"
+"""In a data set's cache: which images its tables name, so that a stray one reruns nothing."""
+LINKS = ".links"
+"""In the cache: other names for users' files, where Snakemake would misread their own."""
 IMAGE_COLUMNS = ("image", "image1", "image2", "p1", "p2")
 EMBEDDING_COLUMNS = ("image", "embedding")
 
@@ -122,28 +46,28 @@ class NoData(FaceparityError):
     """A data set is not on disk. A paper's study builds what it can without it."""
 
 
-def lookup(section: str, entries: dict[str, Entry], name: str) -> Entry:
-    if name not in entries:
-        raise FaceparityError(f"The config's {section} have no {name!r}. {suggest(name, entries)}")
-    return entries[name]
-
-
 class DataSets:
     """Each folder is listed, and each table hashed, once and only if a job needs it."""
 
     def __init__(self, config: Config, cache_folder: Path) -> None:
         self.config, self.cache_folder = config, cache_folder
-        self._list, self.content_of = cache(list_folder), cache(content_of)
-        self.origin, self.image_listing = cache(self._origin), cache(self._image_listing)
+        self._list = cache(list_folder)
+        self.content_of = cache(content_of)
+        self.origin = cache(self._origin)
+        self.image_listing = cache(self._image_listing)
 
     def entry(self, name: str) -> Dataset:
-        return lookup("datasets", self.config.datasets, name)
+        return self.config.dataset(name)
 
     def format(self, name: str) -> Format:
         return FORMATS[self.entry(name).format]
 
     def root(self, name: str) -> Path:
         return Path(self.entry(name).root).expanduser()
+
+    def table_root(self, name: str) -> Path:
+        """Where its reader looks for tables."""
+        return self.cache_folder / name / "drawn" if self.entry(name).drawn else self.root(name)
 
     def listing(self, name: str) -> Listing:
         return self._list(self.root(name))
@@ -295,6 +219,14 @@ class DataSets:
     def images_key(self, name: str) -> str:
         return digest(self.image_listing(name))
 
+    def faces_key(self, name: str) -> str:
+        return digest([self.images_key(name), self.needs_detection(name)])
+
+    def listing_to_note(self, name: str) -> dict[str, Any] | None:
+        """The listing, where the root may hold images that the tables do not name."""
+        may_have_strays = self.origin(name) == "root" and not self.format(name).from_names
+        return self.image_listing(name) if may_have_strays else None
+
     def tables_key(self, name: str) -> str:
         """The fingerprint of the image and pair tables, whatever the studies ask of them."""
         entry = self.entry(name)
@@ -312,8 +244,8 @@ class DataSets:
         wanted = self.entry(name).shards
         if wanted or "shards" in self.config.model_fields_set:
             return wanted or self.config.shards
-        if (adopted := self.cache_folder / name / ADOPTED_SHARDS).exists():
-            return int(adopted.read_text())
+        if (fixed := self.cache_folder / name / FIXED_SHARDS).exists():
+            return int(fixed.read_text())
         count = self.image_listing(name)["count"]
         needed = -(-count // IMAGES_PER_SHARD) if count else self.config.shards
         return min(needed, self.config.shards)
@@ -360,11 +292,79 @@ class DataSets:
         if images is None and "images.csv" in self.found_tables(name):
             images = self.root(name) / "images.csv"
         # An array may have no names of its own, and then follows the image table.
-        if (
-            images
-            and images.is_file()
-            and {".npy", ".npz"} & {*map(str.lower, embeddings.suffixes)}
-        ):
+        is_array = any(suffix.lower() in (".npy", ".npz") for suffix in embeddings.suffixes)
+        if is_array and images and images.is_file():
             settings["images"] = str(images)
             settings["fingerprints"]["image table"] = self.content_of(images)
         return settings
+
+
+def content_of(path: Path) -> str:
+    """A pack of images is too large to read on every run, and goes by its size and time."""
+    if not path.is_file():
+        return path.name
+    return stamp(path) if path.name.lower().endswith(PACKS) else sha256(path)
+
+
+def name_for_snakemake(path: Path, cache_folder: Path) -> Path:
+    """One spelling of a user's file. Braces would be taken for wildcards, so they get a link."""
+    here = Path.cwd().resolve()
+    path = path.parent.resolve() / path.name
+    if "{" in str(path.relative_to(here) if path.is_relative_to(here) else path):
+        link = cache_folder.resolve() / LINKS / digest(str(path))
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(os.path.relpath(path, link.parent))
+        path = link
+    return path.relative_to(here) if path.is_relative_to(here) else path
+
+
+def file_behind(name: str) -> Path:
+    """The file that a name for Snakemake stands for."""
+    path = Path(name)
+    return path.resolve() if path.parent.name == LINKS else path
+
+
+def find_file(name: str, place: str, root: Path = Path()) -> Path:
+    """A file that the config names, under a data set's root or the working folder."""
+    given = Path(name).expanduser()
+    candidates = list(dict.fromkeys([root / given, given]))
+    found = [path for path in candidates if path.exists()]
+    if not found:
+        tried = " or ".join(map(str, candidates))
+        raise FaceparityError(f"In the config, {place}: there is no {tried}. Correct the path.")
+    if not found[0].samefile(found[-1]):
+        raise FaceparityError(
+            f"In the config, {place}: both {found[0]} and {found[1]} exist. Give an absolute path."
+        )
+    return found[0]
+
+
+def _stem(name: str) -> str:
+    """A file can only stand for an image of the same stem, in whatever folder it lies."""
+    return unicodedata.normalize("NFC", PurePosixPath(name).stem).casefold()
+
+
+def _digest_of_used(images: Stamps, stems: set[str]) -> str:
+    return stamps_digest({name: stamp for name, stamp in images.items() if _stem(name) in stems})
+
+
+def note_used_images(
+    folder: Path, root: Path, names: Iterable[str], listing: dict[str, Any]
+) -> None:
+    stems = {stem for name in names for stem in (_stem(name), _stem(f"{name}.ending"))}
+    used = _digest_of_used(list_folder(root).images, stems)
+    remove_partial(folder / USED_IMAGES)
+    with atomic(folder / USED_IMAGES) as scratch:
+        scratch.write_text(json.dumps([listing, sorted(stems), used]), encoding="utf-8")
+
+
+def lasting_listing(folder: Path, images: Stamps, listing: dict[str, Any]) -> dict[str, Any]:
+    """The listing that was noted, for as long as the tables and the images in use are the same."""
+    try:
+        noted, stems, used = json.loads((folder / USED_IMAGES).read_bytes())
+    except (OSError, ValueError):
+        return listing
+    if noted == listing or noted["tables"] != listing["tables"]:
+        return listing
+    return noted if used == _digest_of_used(images, set(stems)) else listing

@@ -7,7 +7,7 @@ from typing import Any
 from faceparity.config.schema import DebFaceStudy as Settings
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import NoData
-from faceparity.jobs.models import Embeddings, Labels, Models
+from faceparity.jobs.models import EmbeddingTable, Labelling, Models
 
 COMPARED = ("baseface", "debface")
 BENCHMARKS = {
@@ -40,9 +40,9 @@ class Part:
 
     roles: list[str]
     datasets: list[str]
-    embeddings: list[Embeddings]
+    embeddings: list[EmbeddingTable]
     """Model by model, and for each model data set by data set."""
-    labels: list[Labels]
+    labels: list[Labelling]
 
 
 class DebFaceStudy:
@@ -78,7 +78,7 @@ class DebFaceStudy:
         lacks = dict.fromkeys(message for found in self.lacking.values() for message in found)
         self.skipped = [message for message in lacks if not message.startswith(UNNAMED)]
         self.embeddings = [e for part in self.parts.values() for e in part.embeddings]
-        self.embeddings += [e for labels in self._labels() for e in models.logits(labels)]
+        self.embeddings += [e for labels in self._labels() for e in labels.logits.values()]
         for embeddings in self.embeddings:
             models.key(embeddings)  # finds a circle before anything follows it
         used = [e.model for e in self.embeddings] + list(labellers.values())
@@ -97,11 +97,18 @@ class DebFaceStudy:
             "labellers": self.labellers,
         }
 
-    def _labels(self) -> list[Labels]:
+    @property
+    def compared_parts(self) -> list[str]:
+        """Those whose embeddings the `compare` job reads."""
+        return [name for name in self.parts if name not in ("probes", "decoders")]
+
+    def _labels(self) -> list[Labelling]:
         return [labels for part in self.parts.values() for labels in part.labels]
 
     def _trainings_of(self, models: dict[str, str]) -> dict[str, str]:
-        trainings = {role: self.models.entry(model).training for role, model in models.items()}
+        trainings = {
+            role: self.models.config.model(model).training for role, model in models.items()
+        }
         return {role: training for role, training in trainings.items() if training}
 
     def _training_sets(self, trainings: Iterable[str]) -> list[str]:
@@ -109,7 +116,7 @@ class DebFaceStudy:
 
     def _split_datasets(self) -> list[str]:
         """Those of which only the people held out of training are tested."""
-        trainings = {name: self.models.training(name) for name in self.compared_trainings}
+        trainings = {name: self.models.config.training(name) for name in self.compared_trainings}
         split = self._training_sets(name for name in trainings if trainings[name].holdout)
         for dataset in split:
             for name, training in trainings.items():
@@ -149,8 +156,8 @@ class DebFaceStudy:
             try:
                 if role not in named:
                     raise NoData(f"{UNNAMED} {what} for {role}.")
-                if training := self.models.entry(named[role]).training:
-                    self.models.training_settings(training)
+                if training := self.models.config.model(named[role]).training:
+                    self.models.version(training)
                 found[role] = named[role]
             except NoData as absent:
                 self._lack(part, str(absent))
@@ -179,7 +186,7 @@ class DebFaceStudy:
                 for dataset in present
             ]
             attributes = self.settings.attributes
-            labels = [self.models.labels(d, attributes, labellers or {}) for d in present]
+            labels = [self.models.labelling(d, attributes, labellers or {}) for d in present]
             self.parts[part] = Part(list(models), present, embeddings, labels)
 
     def _add_benchmark(self, name: str) -> None:
@@ -192,7 +199,9 @@ class DebFaceStudy:
             )
 
     def _add_decoders(self, compared: dict[str, str]) -> None:
-        models = {role: m for role, m in compared.items() if self.models.entry(m).kind == "debface"}
+        models = {
+            role: m for role, m in compared.items() if self.models.config.model(m).kind == "debface"
+        }
         if "test" not in self.parts or not models:
             return
         datasets = self.parts["test"].datasets

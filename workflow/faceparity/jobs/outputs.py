@@ -15,6 +15,8 @@ SUMMARIES = [
     *("cross_groups", "one_threshold", "equal_error", "identification", "quality"),
 ]
 OPTIONAL = ["seeds", "protocols", "sweep", "libraries", "checks", "comparison"]
+VERDICT = "verdict.json"
+"""What the `report` job leaves for a run to end on."""
 OTHER_FILES = ["predictions.parquet", "audit.json"]
 
 
@@ -43,10 +45,14 @@ def table_files(study: Study | DebFaceStudy) -> list[str]:
     return [*(f"{name}.csv" for name in names), *OTHER_FILES, *_papers_tables(study.kind)]
 
 
+def study_files(study: Study | DebFaceStudy) -> list[str]:
+    return [*table_files(study), *_papers_figures(study.kind), "report.html"]
+
+
 def outdated_files(study: Study | DebFaceStudy) -> list[str]:
     """Those that other settings would make. One that stayed would pass for a result."""
     possible = [f"{name}.csv" for name in SUMMARIES + OPTIONAL + DEBFACE_DATA]
     possible += OTHER_FILES
     for paper in TABLES:
         possible += _papers_tables(paper) + _papers_figures(paper)
-    return sorted(set(possible) - {*table_files(study), *_papers_figures(study.kind)})
+    return sorted(set(possible) - set(study_files(study)))

@@ -1,37 +1,58 @@
 """A checked config, with its data sets, models and studies."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from faceparity.config.load import Loaded
+from faceparity.config.load import Loaded, config_error, require_names
 from faceparity.config.schema import Study
 from faceparity.errors import FaceparityError
-from faceparity.jobs.calibration_study import CalibrationStudy, FairCalStudy
+from faceparity.jobs.calibration_study import FOLDS, CalibrationStudy
 from faceparity.jobs.datasets import DataSets, NoData
 from faceparity.jobs.debface_study import DebFaceStudy
 from faceparity.jobs.models import Models
+from faceparity.jobs.records import CACHE
+from faceparity.jobs.stages import MERGED_STAGES, STAGES
+from faceparity.runtime import likely_gpus
 
 PAPERS = ("faircal", "debface")
 DEMOS = ("demo-faircal", "demo-debface")
-AnyStudy = CalibrationStudy | DebFaceStudy
+FOLDERS = (CACHE, "logs", "benchmarks", "pairs", "models")
+"""Those in the results that belong to no study."""
 WEIGHTS_BY_HAND = Path("weights")
+DECODING_THREADS = 8
+AnyStudy = CalibrationStudy | DebFaceStudy
+
+
+@dataclass(frozen=True)
+class WantedFile:
+    """A file to download."""
+
+    addresses: list[str]
+    sha256: str | None
+    by_hand: Path
+    """Where a user may put it instead."""
 
 
 class Project:
     def __init__(self, loaded: Loaded, results: Path | None = None, *, has_conda: bool = False):
         """`results` is the real folder, where a module's prefix has moved the config's."""
-        self.config, self._own_studies, self.has_conda = (
-            loaded.config,
-            loaded.own_studies,
-            has_conda,
-        )
+        self.config = loaded.config
+        self.own_studies = loaded.own_studies
+        self.has_conda = has_conda
         self.results = results or Path(self.config.results)
-        self.cache = self.results / "cache"
+        self.cache = self.results / CACHE
         self.data = DataSets(self.config, self.cache)
         self.models = Models(self.data)
         self.study = cache(self._study)
+
+        require_names("keep", self.config.keep, [*STAGES, *MERGED_STAGES])
+        self.keep = {MERGED_STAGES.get(stage, stage) for stage in self.config.keep}
+        reserved = {"all", *FOLDERS, *STAGES} - {"compare", "report"}  # those two rules give way
+        for name in self.config.studies.keys() & reserved:
+            raise config_error(f"studies.{name}", "a rule or folder has this name. Choose another.")
 
     def _study(self, name: str) -> AnyStudy:
         """Raises if it cannot be built, and says why."""
@@ -39,8 +60,7 @@ class Project:
         study: AnyStudy
         try:
             if isinstance(settings, Study):
-                kind = FairCalStudy if settings.kind == "faircal" else CalibrationStudy
-                study = kind(name, settings, self.models, has_conda=self.has_conda)
+                study = CalibrationStudy(name, settings, self.models, has_conda=self.has_conda)
             else:
                 study = DebFaceStudy(name, settings, self.models)
             for dataset in study.datasets:
@@ -63,21 +83,30 @@ class Project:
         """The user's own and each paper whose data is there, or else the demos."""
         papers = [name for name in PAPERS if name in self.config.studies]
         papers = [name for name in papers if not isinstance(self.obstacle(name), NoData)]
-        return [*self._own_studies, *papers] or [n for n in DEMOS if n in self.config.studies]
+        return [*self.own_studies, *papers] or [n for n in DEMOS if n in self.config.studies]
 
-    def downloads(self) -> dict[tuple[str, str], dict[str, Any]]:
-        """By the wildcards `source` and `file`: the addresses, checksum and place for a copy."""
-        found = {}
+    def outlook(self) -> Iterator[str]:
+        """What a run without a target says first."""
+        names = self.default_studies()
+        yield f"Studies to build: {', '.join(names)}."
+        for name in PAPERS:
+            if name in self.config.studies and name not in names:
+                yield f"Skipping {name}." + str(self.obstacle(name)).partition("built.")[2]
+
+    @cached_property
+    def downloads(self) -> dict[tuple[str, str], WantedFile]:
+        """By the wildcards `source` and `file`."""
+        wanted = {}
         for name in self.config.datasets:
             for file, download in self.data.downloads(name).items():
-                place = {"addresses": download.url, "by_hand": self.data.root(name) / file}
-                found[name, file] = place | {"sha256": download.sha256}
+                by_hand = self.data.root(name) / file
+                wanted[name, file] = WantedFile(download.url, download.sha256, by_hand)
         for name, model in self.config.models.items():
             if model.addresses:
                 source, file = self.models.download(name).values()
-                place = {"addresses": model.addresses, "by_hand": WEIGHTS_BY_HAND / file}
-                found[source, file] = place | {"sha256": model.sha256}
-        return found
+                by_hand = WEIGHTS_BY_HAND / file
+                wanted[source, file] = WantedFile(model.addresses, model.sha256, by_hand)
+        return wanted
 
     def config_used_by(self, study: AnyStudy) -> dict[str, Any]:
         """For the report's provenance."""
@@ -85,7 +114,7 @@ class Project:
         trainings = self.models.trainings_behind(list(dict.fromkeys(models)))
         datasets = [*study.datasets, *(d for t in trainings for d in self.models.training_sets(t))]
         if isinstance(study, CalibrationStudy):
-            models += [run.model for run in study.listed]
+            models += [run.model for run in study.plan.runs]
         used: Mapping[str, list[str]] = {
             "datasets": datasets,
             "models": models,
@@ -100,3 +129,28 @@ class Project:
                 if name in names
             }
         return shown
+
+    def image_digests(self, study: AnyStudy) -> dict[str, str]:
+        """By data set whose images the study embeds, a digest of their listing."""
+        embedded = {table.dataset for table in study.embeddings if table.stage == "embed"}
+        return {name: self.data.images_key(name) for name in sorted(embedded)}
+
+    # No result depends on the numbers of threads below.
+
+    def image_threads(self, dataset: str, cores: int) -> int:
+        """The cores, divided between the shards that can run at once: on GPUs, one for each."""
+        if self.data.origin(dataset) == "drawn":
+            return 1  # such a job is mostly its start, during which further cores would idle
+        shards = self.data.shards(dataset)
+        gpus = 0 if self.config.device == "cpu" else likely_gpus()
+        return max(1, cores // min(shards, gpus or shards))
+
+    def fold_threads(self, cores: int) -> int:
+        """With few cores, jobs side by side use them better than one job's folds."""
+        return FOLDS if cores >= 2 * FOLDS else 1
+
+    def training_threads(self, name: str) -> int:
+        """A deep network on a GPU needs further cores to decode its images."""
+        training = self.config.training(name)
+        is_light = training.takes_embeddings or training.backbone == "small"
+        return training.processes * max(training.threads, 1 if is_light else DECODING_THREADS)

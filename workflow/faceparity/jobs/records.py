@@ -1,36 +1,57 @@
-"""The record of what made a result: a hidden JSON file beside it."""
+"""What the cache keeps beside a result: the record of its making, and a spare of costly work.
 
+Snakemake deletes a job's outputs before it runs the job. So whatever took long to compute has a
+second name, by a hard link, from which the job can bring it back.
+"""
+
+import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from faceparity.errors import FaceparityError
-from faceparity.files import atomic, sha256
+from faceparity.files import atomic, remove_partial, sha256
 
-OLD_KEY = re.compile(r"-[0-9a-f]{24}(?=\.|$)")
-"""What ends the name of a result of version 1."""
+CACHE = "cache"
+FORCED = ".forced"
+"""In the results folder: the stages and files that this run was told to make again."""
+ERROR = ".error"
+"""In the results folder: a failed job's message, for the run to end on."""
+VERSIONS = "versions"
+TIMESTAMP = ".snakemake_timestamp"
+"""Snakemake takes a folder's time from this file in it."""
+UNVERIFIED = ("draw", "unpack", "pack")
+"""The stages that write images, which are too many to read again for each job."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """Without a stage, it marks a job that has started and not finished."""
+    """What made a result. Without a stage, it marks a job that has started and not finished.
+
+    Files are named by their path below the results folder.
+    """
 
     stage: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
-    code: str = ""
-    inputs: list[str] = field(default_factory=list)
-    checksums: dict[str, str] = field(default_factory=dict)
-    """For a result whose format has none of its own."""
-    old_root: str | None = None
-    """For a table adopted from version 1, which stored whole paths: a pattern of their start."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The digest of each source file, and the version of each library."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The `content` of each result that it was made from."""
+    outputs: list[str] = field(default_factory=list)
+    """All that the job wrote."""
+    content: str = ""
+    seconds: float | None = None
 
 
 def record_path(result: Path) -> Path:
     return result.with_name(f".{result.name}.json")
+
+
+def spare_path(result: Path) -> Path:
+    return result.with_name(f".{result.name}.spare")
 
 
 def read_record(result: Path) -> Record:
@@ -41,42 +62,82 @@ def read_record(result: Path) -> Record:
 
 
 def write_record(result: Path, record: Record) -> None:
+    remove_partial(record_path(result))
     with atomic(record_path(result)) as scratch:
         scratch.write_text(json.dumps(asdict(record)), encoding="utf-8")
 
 
-def records_behind(results: Iterable[Path], *, through_trainings: bool) -> dict[Path, Record]:
-    """The records of these results, and of those that they were made from."""
-    found, pending = {}, list(results)
-    while pending:
-        result = pending.pop()
-        if result not in found and (record := read_record(result)).stage:
-            found[result] = record
-            if through_trainings or record.stage != "train":
-                pending += map(Path, record.inputs)
-    return found
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def recorded_results(cache: Path) -> Iterator[Path]:
-    """Every result with a record. Folders of images are not entered."""
-    for parent, folders, files in os.walk(cache):
-        names = {name[1:-5] for name in files if name.startswith(".") and name.endswith(".json")}
-        is_old = Path(parent) in (cache / "draw", cache / "unpack")
-        folders[:] = [f for f in folders if f not in names and not (is_old and OLD_KEY.search(f))]
-        yield from (Path(parent, name) for name in sorted(names))
+def checksum(result: Path) -> str:
+    """A digest of the content of a file, or of all the files in a folder."""
+    if not result.is_dir():
+        return sha256(result)[:16]
+    files = sorted(path for path in result.rglob("*") if path.is_file() and path.name != TIMESTAMP)
+    return digest({path.relative_to(result).as_posix(): sha256(path) for path in files})
 
 
-def checksums_of(result: Path) -> dict[str, str]:
-    """The sha256 of a file, or of each file in a folder."""
-    files = [path for path in result.rglob("*") if path.is_file()] if result.is_dir() else [result]
-    return {path.relative_to(result).as_posix(): sha256(path) for path in files}
+def contents(files: Iterable[Path], results: Path) -> dict[str, str]:
+    """What their own records say is in those of these files that the workflow makes."""
+    named = {}
+    for file in files:
+        if file.is_relative_to(results / CACHE) and not file.parent.name.startswith("."):
+            named[file.relative_to(results).as_posix()] = read_record(file).content
+    return named
 
 
 def verify(result: Path) -> None:
-    for name, expected in read_record(result).checksums.items():
-        file = result / name
-        if not file.is_file() or sha256(file) != expected:
-            raise FaceparityError(
-                f"The cached result {result} is damaged ({file.name} has changed). Delete it and "
-                "run again."
-            )
+    """Refuse a result that has changed since its job. Parquet checks itself as it is read."""
+    record = read_record(result)
+    if not record.stage or record.stage in UNVERIFIED or result.suffix == ".parquet":
+        return
+    if checksum(result) != record.content:
+        raise FaceparityError(f"The cached result {result} is damaged. Delete it and run again.")
+
+
+def recorded_results(folder: Path) -> Iterator[Path]:
+    """Every result below a folder that has a record. Results that are folders are not entered."""
+    for parent, folders, files in os.walk(folder):
+        names = {name[1:-5] for name in files if name.startswith(".") and name.endswith(".json")}
+        folders[:] = [name for name in folders if name not in names]
+        yield from (Path(parent, name) for name in sorted(names))
+
+
+def records_behind(names: Iterable[str], results: Path) -> dict[str, Record]:
+    """The records of these results, and of those they were made from as far back as a training."""
+    records, pending = {}, list(names)
+    while pending:
+        name = pending.pop()
+        if name in records:
+            continue
+        records[name] = read_record(results / name)
+        if records[name].stage != "train":
+            pending += records[name].inputs
+    return {name: record for name, record in records.items() if record.stage}
+
+
+class TrainingVersion:
+    """A training's files for one set of settings and data. Its outputs are links to these."""
+
+    def __init__(self, training_folder: Path, version: str) -> None:
+        self.folder = training_folder / VERSIONS / version
+        self.weights = self.folder / "weights.safetensors"
+        self.history = self.folder / "history.parquet"
+        self.checkpoint = self.folder / "checkpoint.resume"
+        self.scratch = self.folder / "samples.npy"
+        self.finished = self.folder / "finished"
+        """Holds the `code` of the job that finished the training."""
+
+    def finish(self, code: dict[str, str]) -> None:
+        with atomic(self.finished) as scratch:
+            scratch.write_text(json.dumps(code), encoding="utf-8")
+        for file in (self.finished, self.weights, self.history, self.checkpoint, self.scratch):
+            remove_partial(file)
+        self.checkpoint.unlink(missing_ok=True)
+        self.scratch.unlink(missing_ok=True)
+
+    @property
+    def code(self) -> dict[str, str]:
+        return json.loads(self.finished.read_bytes())

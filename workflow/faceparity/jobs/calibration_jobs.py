@@ -1,0 +1,129 @@
+"""The jobs of a calibration study. They take the route that an audit takes, a step each."""
+
+import json
+import logging
+import subprocess
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from faceparity.arrays import unit_length
+from faceparity.auditing.scoring import predict, score_pairs
+from faceparity.calibration.clustering import calibration_images, cluster_folds
+from faceparity.config.studies import Clustering, Fitting, Measuring, Run, Scoring
+from faceparity.data.dataset import Dataset
+from faceparity.data.embeddings import Embeddings
+from faceparity.errors import FaceparityError
+from faceparity.files import atomic
+from faceparity.jobs.calibration_study import ChosenFace
+from faceparity.metrics.pairs import ScoredPairs
+from faceparity.storage import read_table, vector_column, write_table
+
+
+def score(
+    *,
+    images: Path,
+    pairs: Path,
+    embeddings: Sequence[Path] = (),
+    scoring: Scoring,
+    scores: Path,
+    losses: Path,
+) -> None:
+    dataset = Dataset.load(images, pairs)
+    embedded = Embeddings.load(embeddings, dataset.images.image) if embeddings else None
+    score_pairs(dataset, embedded, scoring).save(scores, losses)
+
+
+def _load(
+    images: Path, embeddings: Sequence[Path], scores: Path
+) -> tuple[ScoredPairs, Embeddings | None]:
+    scored = ScoredPairs.load(scores, read_table(images))
+    return scored, Embeddings.load(embeddings, scored.images.image) if embeddings else None
+
+
+def cluster(
+    *,
+    images: Path,
+    embeddings: list[Path],
+    scores: Path,
+    clustering: Clustering,
+    threads: int,
+    clusters: Path,
+) -> None:
+    """Writes one row for each image, and one column for each test fold."""
+    scored, embedded = _load(images, embeddings, scores)
+    assert embedded
+    by_fold = cluster_folds(scored.pairs, embedded.vectors, clustering, threads)
+    write_table(clusters, pd.DataFrame({str(fold): labels for fold, labels in by_fold.items()}))
+
+
+def prepare_pycave(
+    *,
+    images: Path,
+    embeddings: list[Path],
+    scores: Path,
+    clusters: int,
+    normalise_embeddings: bool,
+    points: Path,
+) -> None:
+    scored, embedded = _load(images, embeddings, scores)
+    assert embedded
+    vectors = unit_length(embedded.vectors) if normalise_embeddings else embedded.vectors
+    folds = calibration_images(scored.pairs, len(vectors), clusters)
+    columns = {str(fold): seen for fold, seen in folds}
+    write_table(points, pa.table({"point": vector_column(vectors)} | columns))
+
+
+def cluster_pycave(*, script: Path, points: Path, clustering: Clustering, clusters: Path) -> None:
+    with atomic(clusters) as scratch:
+        # Snakemake has put the Python of PyCave's environment first on the PATH.
+        command = ["python", str(script), str(points), json.dumps(asdict(clustering)), str(scratch)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        logging.info(done.stderr)
+        if done.returncode:
+            raise FaceparityError(f"PyCave failed:\n{done.stderr[-2000:]}")
+
+
+def learn(
+    *,
+    images: Path,
+    embeddings: Sequence[Path] = (),
+    scores: Path,
+    fitting: Fitting,
+    device: str,
+    predictions: Path,
+    thresholds: Path,
+) -> None:
+    scored, embedded = _load(images, embeddings, scores)
+    learned = predict(scored, embedded, fitting, {}, device)
+    learned.save(predictions, thresholds, scored.only_tested().pairs)
+
+
+def calibrate(
+    *,
+    images: Path,
+    pairs: Path,
+    embeddings: Sequence[Path] = (),
+    faces: Sequence[Path] = (),
+    scores: Path,
+    losses: Path,
+    clusters: Sequence[Path] = (),
+    learned_predictions: Sequence[Path] = (),
+    learned_thresholds: Sequence[Path] = (),
+    calibrator: Path | None = None,
+    run: Run,
+    measuring: Measuring | None,
+    chosen_face: ChosenFace | None,
+    threads: int,
+    measures: Path,
+) -> None:
+    """Writes the run's `Measures` and its main fits' predictions into the folder `measures`.
+
+    There is one file of `clusters` for each fit that is clustered, whose notes may hold
+    `warnings`, and one of each `learned_` kind for each fit that `is_learned`. A run under a
+    further protocol has no `measuring`.
+    """
+    raise NotImplementedError

@@ -1,0 +1,143 @@
+"""The jobs that fetch, draw and read data sets. Each imports only what it needs."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from faceparity.config.registry import FORMATS
+from faceparity.files import UNPACKED_FROM, atomic_folder
+from faceparity.files import sha256 as sha256_of
+from faceparity.jobs.datasets import note_used_images
+from faceparity.runtime import load_plugin
+
+
+@dataclass(frozen=True)
+class Drawing:
+    format: str
+    seed: list[int]
+    people: int
+    images: int
+    shares: list[float]
+
+
+@dataclass(frozen=True)
+class EmbeddingsReading:
+    images: Path | None = None
+    """The image table, whose order an array without names follows."""
+    columns: dict[str, str] = field(default_factory=dict)
+
+
+def download(*, addresses: list[str], by_hand: Path, sha256: str | None, file: Path) -> None:
+    from faceparity.data import downloads
+
+    downloads.download(addresses, sha256, by_hand, file)
+
+
+def unpack(
+    *, root: Path, archives: list[str], downloads: Sequence[Path] = (), folder: Path
+) -> None:
+    """The `archives` are names below the root."""
+    from faceparity.data.downloads import unpack_all
+
+    files = {name: root / name for name in archives} | {path.name: path for path in downloads}
+    with atomic_folder(folder) as scratch:
+        unpack_all(files, scratch)
+        hashes = {name: sha256_of(path) for name, path in files.items()}
+        (scratch / UNPACKED_FROM).write_text(json.dumps(hashes), encoding="utf-8")
+
+
+def draw(*, drawing: Drawing, folder: Path) -> None:
+    from faceparity.data.drawn import LAYOUTS, Crowd
+
+    crowd = Crowd(drawing.people, drawing.images, drawing.shares, drawing.seed)
+    with atomic_folder(folder) as scratch:
+        LAYOUTS[drawing.format](crowd, scratch)
+
+
+def read_dataset(
+    *,
+    format: str,
+    options: dict[str, Any],
+    root: Path,
+    folder: Path | None = None,
+    images: Path | None = None,
+    pairs: Path | None = None,
+    impostors: Path | None = None,
+    people: Path | None = None,
+    image_table: Path,
+    pair_table: Path,
+) -> None:
+    """The `options` are the fields of `Source` that are not files."""
+    from faceparity.data import reading
+    from faceparity.data.dataset import Source
+
+    source = Source(root, images, pairs, impostors, people, folder, **options)
+    dataset = reading.read_dataset(format, source)
+    for warning in dataset.warnings:
+        logging.warning(warning)
+    if folder and (folder / UNPACKED_FROM).exists():
+        archives = json.loads((folder / UNPACKED_FROM).read_bytes())
+        dataset = replace(dataset, sha256={**dataset.sha256, **archives})
+    dataset.save(image_table, pair_table)
+
+
+def list_pictures(
+    *,
+    format: str,
+    root: Path,
+    folder: Path | None = None,
+    has_generated_tables: bool,
+    tables: dict[str, Path],
+    columns: dict[str, str],
+    listing: dict[str, Any] | None,
+    locations: Path,
+) -> None:
+    """The `tables` are those of the data set's named files that say which images there are."""
+    from faceparity.data.dataset import Source
+    from faceparity.data.image_files import below, locate
+    from faceparity.storage import write_table
+
+    images, pairs, impostors = map(tables.get, ("images", "pairs", "impostors"))
+    tables_in = folder if has_generated_tables else None
+    source = Source(root, images, pairs, impostors, None, tables_in, attributes=[], columns=columns)
+    dataset = load_plugin(FORMATS[format].reader)(source)
+    places = dataset.images[["image"]] if dataset.places is None else dataset.places
+    if "file" not in places:
+        names = places.get("name", places.image).tolist()
+        files = locate(names, folder or root, dataset.image_folder)
+        places = places.drop(columns="name", errors="ignore").assign(file=files, offset=0, length=0)
+        if listing:
+            note_used_images(locations.parent, root, names, listing)
+    write_table(locations, below(places, folder or root))
+
+
+def import_embeddings(*, embeddings: Path, reading: EmbeddingsReading, table: Path) -> None:
+    from faceparity.data.dataset import Source
+    from faceparity.data.embeddings import read_embeddings
+
+    imported = read_embeddings(embeddings, Source(images=reading.images, columns=reading.columns))
+    for warning in imported.warnings:
+        logging.warning(warning)
+    imported.save(table)
+
+
+def write_pairs(*, images: Path, pairs: Path, file: Path) -> None:
+    from faceparity.metrics.pairs import NO_FOLD, SIDES, attributes_of
+    from faceparity.storage import read_table, write_csv
+
+    named, listed = read_table(images), read_table(pairs)
+    table = listed[["label"]].astype(int)
+    table["fold"] = listed.fold.astype("Int32").mask(listed.fold == NO_FOLD)
+    if "block" in listed:
+        table["block"] = listed.block
+    for number, side in enumerate(("first", "second"), 1):
+        table.insert(number - 1, f"image{number}", named.image.array[listed[side]])
+        if named.identity.notna().all():
+            table[f"id{number}"] = named.identity.array[listed[side]]
+    for attribute in attributes_of(listed):
+        for number, prefix in enumerate(SIDES, 1):
+            table[f"{attribute}{number}"] = listed[prefix + attribute]
+    write_csv(file, table)

@@ -1,3 +1,0 @@
-from faceparity.stages.calibrate import calibrate as learn
-
-__all__ = ["learn"]
