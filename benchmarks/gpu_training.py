@@ -15,8 +15,8 @@ from torch import nn
 from benchmarks import synthetic
 from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.processes import timed
-from faceparity.calibration.learned import Agenda
-from faceparity.calibration.networks import TRAINING_SHARE, Recipe, learn_projection
+from faceparity.calibration.method import Options
+from faceparity.calibration.networks import RECIPES, TRAINING_SHARE, learn_projection
 from faceparity.debface.losses import (
     DebFaceObjective,
     DemoIdObjective,
@@ -43,10 +43,10 @@ def debface(*, aggregated: bool = False) -> FaceModel:
 def agenda(count: int, device: str) -> Iterator[Finding]:
     person = np.arange(count) // 2
     vectors = synthetic.embeddings(person, person % 4, seed=0)
-    recipe = Recipe(1, 1, 1, 1, **Agenda.recipe)
-    learn = partial(learn_projection, vectors, person, person % 4, recipe, 0)
-    expected, found = (learn(choose_device(where))[0] for where in ("cpu", device))
-    _, seconds = timed(partial(learn, choose_device(device)))
+    once = {"episodes": 1, "identity_epochs": 1, "discriminator_epochs": 1, "episode_epochs": 1}
+    learn = partial(learn_projection, vectors, person, person % 4, RECIPES["agenda"])
+    expected, found = (learn(Options(settings=once, device=on))[0] for on in ("cpu", device))
+    _, seconds = timed(partial(learn, Options(settings=once, device=device)))
     yield f"AGENDA: {4 * TRAINING_SHARE * count / seconds:.0f} embeddings/s"
     gap = cosine_gap(vectors @ found.T, vectors @ expected.T)
     yield Check("AGENDA after one episode, 1 - cosine", gap, 1e-3)

@@ -4,15 +4,15 @@ from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
 from faceparity.calibration.clustering import (
-    Clustering,
+    assign,
     cluster_folds,
     collapse_warnings,
     fit_centres,
     fit_mixture,
-    likeliest_component,
     nearest_centre,
     occupancy,
 )
+from faceparity.config.studies import Clustering
 from faceparity.errors import FaceparityError
 from helpers import comparisons, synthetic_people
 
@@ -50,7 +50,7 @@ def test_mixture_gives_scikit_learns_labels_from_the_same_start(dimensions, coun
     ).fit(seen)
     components, labels = fit_mixture(seen, start, count, ridge)
     np.testing.assert_array_equal(labels, expected.predict(seen))
-    np.testing.assert_array_equal(likeliest_component(unseen, components), expected.predict(unseen))
+    np.testing.assert_array_equal(assign(unseen, None, components), expected.predict(unseen))
 
 
 @pytest.mark.parametrize("algorithm", ["kmeans", "gmm"])

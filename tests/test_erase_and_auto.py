@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from faceparity import Calibrator, NotApplicable
 from faceparity.arrays import unit_length
-from faceparity.calibration.auto import Auto, Choice, choose, explain
 from faceparity.calibration.cohort import fit_with_offsets
 from faceparity.calibration.erasure import Erasure
 from faceparity.calibration.method import Images, Pairs
+from faceparity.calibration.methods import Auto, Choice, choose, explain
 from helpers import SHARED, comparisons, held_out, needs_shared, synthetic_people
 
 IMAGES, VECTORS, PAIRS = synthetic_people(people=240)

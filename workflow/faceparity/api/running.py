@@ -20,11 +20,12 @@ from faceparity.auditing.quality import detected_qualities
 from faceparity.auditing.questions import answers
 from faceparity.auditing.scoring import Scored, score_pairs
 from faceparity.auditing.shipped import apply_saved
-from faceparity.calibration.clustering import Clustering, cluster_folds
+from faceparity.calibration.clustering import cluster_folds
 from faceparity.calibration.maps import MapFitter
 from faceparity.calibration.method import Comparisons, Options
 from faceparity.calibration.selection import Selection
 from faceparity.config.registry import is_plugin, method_entry
+from faceparity.config.studies import Clustering
 from faceparity.data.dataset import Dataset, Source
 from faceparity.data.embeddings import Embeddings, read_embeddings
 from faceparity.data.reading import read_dataset

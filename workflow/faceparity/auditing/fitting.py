@@ -1,6 +1,7 @@
 """Cross-validate one method, and note what the report says of its fits."""
 
 import logging
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -30,6 +31,6 @@ def fit_method(method: str, data: Comparisons, options: Options) -> tuple[HeldOu
     return held_out, options.notes | {
         "left_out": left_out,
         "maps": options.maps.counts,
-        "occupancy": occupied,
+        "occupancy": [asdict(fold) for fold in occupied],
         "warnings": collapse_warnings(occupied),
     }

@@ -1,36 +1,23 @@
-"""A fitted method with its threshold, to take into production."""
+"""A fitted method with its threshold, to take into production, and the file that holds it."""
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
-from faceparity.arrays import Bools, Floats, Ints, unit_length
-from faceparity.calibration import clustering as mixture
-from faceparity.calibration.auto import Auto
-from faceparity.calibration.clustering import Clustering, assign, fit_clusters
-from faceparity.calibration.cohort import IMAGES_AT_ONCE, STRANGER_SHARE
-from faceparity.calibration.erasure import Erase
-from faceparity.calibration.inputs import (
-    BAD_EMBEDDING,
-    EmbeddingProfile,
-    GivenPairs,
-    Groups,
-    ScoreProfile,
-    by_attribute,
-    checked_embeddings,
-)
-from faceparity.calibration.maps import COSINE, MapFitter, are_cosines, range_of
+from faceparity.arrays import Bools, Floats, Ints, slices, unit_length
+from faceparity.calibration import cohort, erasure, inputs, learned, maps, methods
+from faceparity.calibration.clustering import Component, fit_clusters
+from faceparity.calibration.inputs import EmbeddingProfile, Groups, ScoreProfile
 from faceparity.calibration.method import NotApplicable, Options, Pairs
-from faceparity.calibration.saving import load_state, save_state
 from faceparity.config.load import check_method
-from faceparity.config.registry import PRESETS, method_entry, method_options
+from faceparity.config.registry import PRESETS, method_entry
+from faceparity.config.studies import Clustering, fitting_of
 from faceparity.data.splits import inner_splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import has_both_classes
@@ -38,66 +25,67 @@ from faceparity.metrics.predictions import Prediction
 from faceparity.metrics.rates import Rate, SharedPeople
 from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin
-
-# A fitted method with its threshold, to take into production.
+from faceparity.storage import ArrayFormat
 
 STRICT = PRESETS["strict"]
-FITTED = (
-    "method_",
-    "threshold_",
-    "fitted_fmr_",
-    "dimensions_",
-    "from_embeddings_",
-    "people_",
-    "groups_",
-    "centres_",
-    "components_",
-)
-FITTED_SINCE_VERSION_2 = (
-    "chosen_",
-    "choice_",
-    "attribute_",
-    "embedding_profile_",
-    "score_profile_",
-)
 ENOUGH_FALSE_MATCHES = 10
+PARTS = 3
 APPLIED_WITH_GROUPS = ("oracle", "gst")
 APPLIED_WITHOUT_EMBEDDINGS = ("baseline", *APPLIED_WITH_GROUPS)
 APPLIED_WITHOUT_SCORES = ("asnorm", "erase", "agenda", "pass", "ftc")
 
+FORMAT = ArrayFormat(
+    version=2,
+    complaint="{path} is missing or damaged, or is not a calibrator ({error}).",
+    checked_key="calibrator",
+)
+SAVED_CLASSES: dict[str, Any] = {
+    saved.__name__: saved
+    for saved in (
+        *(maps.BetaMap, maps.IsotonicMap, maps.HistogramMap, Component),
+        *(methods.Baseline, methods.FairCal, methods.Fsn, methods.Gst, methods.Oracle),
+        *(erasure.Erase, erasure.Erasure, erasure.Matching),
+        *(cohort.Cohort, cohort.AsNorm, cohort.Whitening, cohort.WhitenedCohortCal),
+        *(cohort.CohortCal, cohort.Features),
+        *(learned.Agenda, learned.Pass, learned.Projection, learned.Ftc, learned.Comparator),
+        *(EmbeddingProfile, ScoreProfile),
+    )
+}
+"""A file can name no other code. These names and their fields are part of the format."""
+
 
 class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Turns comparisons into probabilities and decisions, under the `strict` protocol.
+    """A calibration method with a threshold, which turns comparisons into decisions.
+
+    It works under the `strict` protocol, and refuses input that seems to come from another model.
 
     Args:
         method: A calibration method's name, as in a study's `methods`.
         target_fmr: The false match rate that `threshold_` is set for.
         clusters: How many clusters the method uses. `None` sizes them to the data.
         distance: Whether lower scores mean more alike.
-        settings: The method's own settings, as under a config's `methods`.
+        settings: The method's own settings, as under a config's `method_settings`.
         random_state: The seed of the clustering and of any training.
 
-    `X` is either one score per pair, or an array of shape (pairs, 2) of rows of `embeddings`.
-    Every method takes the same keywords beside it:
-
-    - `embeddings`: one row per image.
-    - `scores`: one per pair, to use instead of the embeddings' cosine.
-    - `identities`: one per row of `embeddings`.
-    - `groups`: one per pair, or two, for its two sides. `None` or "" is unknown. For several
-      attributes, a mapping from each one's name to such groups; the first is the main one.
-
-    After `fit`, `threshold_` is the lowest decision score that keeps the FMR of the fitted pairs
-    at or under `target_fmr`, and `fitted_fmr_` is the rate that it gives there. `chosen_` is the
-    method in use, which for `auto` is the one that it chose, and `choice_` then says why.
-    `attribute_` names the attribute whose groups it must be given, if `fit` knew that name.
-
-    Input that seems to come from another model is refused. With `allow_mismatch=True` it gets a
-    warning instead.
+    Attributes:
+        threshold_: The lowest decision score that keeps the FMR of the fitted pairs at or under
+            `target_fmr`.
+        fitted_fmr_: The FMR that it gives on those pairs.
+        chosen_: The method in use, which for `auto` is the one that it chose.
+        choice_: For `auto`, why it chose that.
+        attribute_: The attribute whose groups it must be given, if `fit` knew that name.
     """
 
+    # All that a file holds, beside the parameters.
     method_: Any
     threshold_: float
     fitted_fmr_: float
+    dimensions_: int | None
+    from_embeddings_: bool
+    people_: list[str]
+    groups_: list[str]
+    centres_: Floats | None
+    components_: list[Component]
     chosen_: str
     choice_: str | None
     attribute_: str | None
@@ -121,86 +109,154 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.settings = settings
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, **given: Groups | None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        embeddings: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
+        identities: ArrayLike | None = None,
+        groups: Groups | None = None,
+    ) -> Self:
         """Fit the method, and then its threshold. If that fails, the calibrator stays as it was.
 
         Args:
-            X: The calibration pairs' scores, or their rows of `embeddings`.
+            X: One score per pair or, with shape (pairs, 2), each pair's rows of `embeddings`.
             y: For each pair, 1 if it is genuine and 0 if it is an impostor.
-            **given: `embeddings`, `scores`, `identities` and `groups`.
+            embeddings: One row per image.
+            scores: One per pair, to use instead of the embeddings' cosine.
+            identities: One per row of `embeddings`.
+            groups: One per pair, or two, for its two sides. `None` or "" is unknown. For several
+                attributes, a mapping from each one's name to such groups; the first is the main
+                one.
         """
-        fresh = clone(self)
-        fresh._fit(X, y, given)
-        for name in FITTED + FITTED_SINCE_VERSION_2:
-            setattr(self, name, getattr(fresh, name))
-        return self
-
-    def _fit(self, X: ArrayLike, y: ArrayLike, given: Mapping[str, Any]) -> None:
         check_method(self.method, self.settings or {}, "")
         if not 0 < self.target_fmr < 1:
             raise FaceparityError(
                 f"The target FMR is {self.target_fmr}, but must be a share, such as 0.001."
             )
-        data, labels = GivenPairs.of(X, distance=self.distance, **given), np.asarray(y)
-        if (
-            labels.shape != data.score.shape
-            or not np.isin(labels, (0, 1)).all()
-            or not has_both_classes(labels == 1)
-        ):
+        new = clone(self)
+        new.from_embeddings_ = embeddings is not None and scores is None
+        if self.distance and new.from_embeddings_:
+            raise FaceparityError(
+                "`distance` is for given scores, but these are cosines of embeddings."
+            )
+        new.people_ = [] if identities is None else inputs.distinct_names(identities)
+        new.groups_ = inputs.main_groups(groups)
+        new.attribute_ = None
+        if self.method in APPLIED_WITH_GROUPS:
+            new.attribute_ = next(iter(inputs.by_attribute(groups)), "") or None
+        pairs = new._as_pairs(X, embeddings, scores, identities, groups)
+        if pairs.images.identity is not None and (pairs.images.identity < 0).any():
+            raise FaceparityError("Some identities are missing. Give them all, or none.")
+        labels = np.asarray(y)
+        are_labels = labels.shape == pairs.score.shape and np.isin(labels, (0, 1)).all()
+        if not (are_labels and has_both_classes(labels == 1)):
             raise FaceparityError(
                 "The labels must be one 1 (genuine) or 0 (impostor) per pair, with some of each."
             )
-        labels, entry = labels == 1, method_entry(self.method)
-        if data.identities is not None and data.identities.isna().any():
-            raise FaceparityError("Some identities are missing. Give them all, or none.")
-        self.dimensions_ = None if data.embeddings is None else data.embeddings.shape[1]
-        self.from_embeddings_ = data.from_embeddings
-        self.people_: list[str] = (
-            [] if data.identities is None else pd.unique(data.identities.dropna()).tolist()
-        )
-        self.groups_ = data.group_names()
-        self.centres_: Floats | None = None
-        self.components_: list[mixture.Component] = []
-        if entry.clustering and data.embeddings is not None:
-            self._cluster(unit_length(data.used_embeddings), entry.clustering)
-        pairs = self._pairs(data)
-        bounds = COSINE if are_cosines(data.score) and not self.distance else range_of(data.score)
-        chosen = method_options(self.method, STRICT, self.settings or {}, self.random_state)
-        options = Options(MapFitter(bounds=bounds), target_fpr=self.target_fmr, **chosen)
-        try:
-            self.method_ = load_plugin(entry.plugin).fit(pairs, labels, options)
-        except NotApplicable as reason:
-            raise FaceparityError(f"{self.method} cannot be fitted, as {reason}.") from None
-        self.chosen_, self.choice_ = self.method, options.notes.get("choice")
-        if isinstance(auto := self.method_, Auto):
-            # Unwrapped, it keeps the chosen method's own scores, such as erasure's plain cosine.
-            self.chosen_, self.method_, self.centres_ = auto.name, auto.method, auto.centres
-            pairs = self._pairs(data)
-        self.attribute_ = None
-        if self.method in APPLIED_WITH_GROUPS:
-            self.attribute_ = next(iter(data.attributes)) or None
-        self._record_profiles(data, pairs, labels)
-        if not hasattr(self.method_, "cohort"):
-            self.people_ = []
-        roc = Roc.of(self.method_.predict(pairs).score, labels)
-        self.threshold_ = roc.threshold_for_fpr(self.target_fmr)
-        self.fitted_fmr_ = roc.rates_at(self.threshold_)["fpr"]
-        if roc.impostors * self.target_fmr < ENOUGH_FALSE_MATCHES:
-            message = (
-                f"{roc.impostors:,} impostor pairs are too few to set a threshold for "
-                f"{self.target_fmr:g} reliably."
-            )
-            warnings.warn(message, stacklevel=3)
+        pairs = new._fit_method(pairs, labels == 1)
+        new._fit_profiles(pairs, labels == 1)
+        new._fit_threshold(pairs, labels == 1)
+        self.__dict__.update(new._fitted())
+        return self
 
-    def _record_profiles(self, data: GivenPairs, pairs: Pairs, labels: Bools) -> None:
-        self.score_profile_ = ScoreProfile.fit(data.score, labels, distance=self.distance)
-        self.embedding_profile_ = None
-        if data.embeddings is not None and self.needs_embeddings:
-            some, others = (
-                data.embeddings[pairs.take(rows).distinct_images()]
-                for rows in inner_splits(*pairs.people(), labels, 3, self.random_state)[0]
+    def score_and_probability(
+        self,
+        X: ArrayLike,
+        *,
+        embeddings: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
+        identities: ArrayLike | None = None,
+        groups: Groups | None = None,
+        allow_mismatch: bool = False,
+    ) -> Prediction:
+        """Each pair's decision score, and the probability that it is genuine.
+
+        `threshold_` applies to the score, and higher means more alike. The probability holds at
+        the mix of genuine and impostor pairs that was fitted on.
+
+        Args:
+            X, embeddings, scores, identities, groups: As in `fit`.
+            allow_mismatch: Only warn of input that seems to come from another model.
+        """
+        return self._predict(X, embeddings, scores, identities, groups, allow_mismatch)
+
+    def decision_function(
+        self,
+        X: ArrayLike,
+        *,
+        embeddings: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
+        identities: ArrayLike | None = None,
+        groups: Groups | None = None,
+        allow_mismatch: bool = False,
+    ) -> Floats:
+        """Each pair's decision score. The arguments are those of `score_and_probability`."""
+        return self._predict(X, embeddings, scores, identities, groups, allow_mismatch).score
+
+    def predict_proba(
+        self,
+        X: ArrayLike,
+        *,
+        embeddings: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
+        identities: ArrayLike | None = None,
+        groups: Groups | None = None,
+        allow_mismatch: bool = False,
+    ) -> Floats:
+        """Each pair's probabilities of `classes_`. See `score_and_probability`."""
+        _, probability = self._predict(X, embeddings, scores, identities, groups, allow_mismatch)
+        return np.c_[1 - probability, probability]
+
+    def predict(
+        self,
+        X: ArrayLike,
+        *,
+        embeddings: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
+        identities: ArrayLike | None = None,
+        groups: Groups | None = None,
+        allow_mismatch: bool = False,
+    ) -> Bools:
+        """Whether each pair is accepted at `threshold_`. See `score_and_probability`."""
+        score, _ = self._predict(X, embeddings, scores, identities, groups, allow_mismatch)
+        return score >= self.threshold_
+
+    def transform(self, embeddings: ArrayLike, *, allow_mismatch: bool = False) -> Floats:
+        """The embeddings with the groups erased: float32, of unit length and of the same size.
+
+        Their cosine is the decision score. Only `erase` has them, or an `auto` that chose it.
+        """
+        self._require_fit()
+        if not isinstance(self.method_, erasure.Erase):
+            raise FaceparityError(
+                f"Only erase makes new embeddings. This calibrator uses {self.chosen_}, which "
+                "scores pairs. Fit one with the method erase."
             )
-            self.embedding_profile_ = EmbeddingProfile.fit(some, others)
+        vectors = inputs.checked_embeddings(embeddings)
+        if not vectors.any(axis=1).all():
+            raise FaceparityError(inputs.BAD_EMBEDDING)
+        self._check_model(vectors, None, allow_mismatch)
+        erased = np.empty_like(vectors)
+        for part in slices(len(vectors), cohort.IMAGES_AT_ONCE):
+            erased[part] = self.method_.erasure.transform(vectors[part])
+        return erased
+
+    def save(self, path: str | Path) -> None:
+        """Write the fitted calibrator to the file `path`."""
+        self._require_fit()
+        save_state(Path(path), {"parameters": self.get_params(), **self._fitted()})
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """The calibrator that `save` wrote to the file `path`."""
+        state = load_state(Path(path))
+        calibrator = cls(**state["parameters"])
+        state.setdefault("chosen_", calibrator.method)  # version 1 lacks this and the rest
+        calibrator.__dict__.update({name: state.get(name) for name in Calibrator.__annotations__})
+        return calibrator
 
     @property
     def classes_(self) -> Ints:
@@ -219,86 +275,122 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Whether the fitted calibrator must be given scores, which embeddings cannot replace."""
         return not self.from_embeddings_ and self.chosen_ not in APPLIED_WITHOUT_SCORES
 
-    def decision_function(self, X: ArrayLike, **given: Groups | None) -> Floats:
-        """The scores that `threshold_` applies to, for `X` and `given` as in `fit`.
-
-        Higher means more alike.
-        """
-        return self.score_and_probability(X, **given).score
-
-    def predict_proba(self, X: ArrayLike, **given: Groups | None) -> Floats:
-        """For each pair of `X`, as in `fit`: the probability of an impostor, then of a match.
-
-        They hold at the mix of genuine and impostor pairs that was fitted on.
-        """
-        probability = self.score_and_probability(X, **given).probability
-        return np.c_[1 - probability, probability]
-
-    def predict(self, X: ArrayLike, **given: Groups | None) -> Bools:
-        """Whether each pair of `X`, as in `fit`, is accepted at `threshold_`."""
-        return self.score_and_probability(X, **given).score >= self.threshold_
-
-    def transform(self, embeddings: ArrayLike, *, allow_mismatch: bool = False) -> Floats:
-        """The embeddings with the groups erased: float32, of unit length and of the same size.
-
-        Their cosine is the decision score. Only `erase` has them, or an `auto` that chose it.
-        """
-        self._require_fit()
-        if not isinstance(self.method_, Erase):
-            raise FaceparityError(
-                f"Only erase makes new embeddings. This calibrator uses {self.chosen_}, which "
-                "scores pairs. Fit one with the method erase."
-            )
-        vectors = checked_embeddings(embeddings)
-        if not vectors.any(axis=1).all():
-            raise FaceparityError(BAD_EMBEDDING)
-        self._check_input(vectors, None, allow_mismatch)
-        erased = np.empty_like(vectors)
-        for start in range(0, len(vectors), IMAGES_AT_ONCE):
-            part = slice(start, start + IMAGES_AT_ONCE)
-            erased[part] = self.method_.erasure.transform(vectors[part])
-        return erased
-
-    def save(self, path: str | Path) -> None:
-        """Write the fitted calibrator to the file `path`."""
-        self._require_fit()
-        fitted = {name: getattr(self, name) for name in FITTED + FITTED_SINCE_VERSION_2}
-        save_state(Path(path), {"parameters": self.get_params(), **fitted})
-
-    @classmethod
-    def load(cls, path: str | Path) -> Self:
-        """The calibrator that `save` wrote to the file `path`."""
-        state = load_state(Path(path))
-        calibrator = cls(**state["parameters"])
-        state = dict.fromkeys(FITTED_SINCE_VERSION_2) | {"chosen_": calibrator.method} | state
-        for name in FITTED + FITTED_SINCE_VERSION_2:
-            setattr(calibrator, name, state[name])
-        return calibrator
+    def _fitted(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Calibrator.__annotations__}
 
     def _require_fit(self) -> None:
         if not hasattr(self, "threshold_"):
             raise FaceparityError("The calibrator is not fitted. Call `fit` or `load` first.")
 
-    def _cluster(self, points: Floats, algorithm: Literal["kmeans", "gmm"]) -> None:
+    def _as_pairs(
+        self,
+        X: ArrayLike,
+        embeddings: ArrayLike | None,
+        scores: ArrayLike | None,
+        identities: ArrayLike | None,
+        groups: Groups | None,
+    ) -> Pairs:
+        pairs = inputs.as_pairs(X, embeddings, scores, distance=self.distance)
+        pairs = inputs.with_people(pairs, identities, self.people_)
+        return inputs.with_groups(pairs, groups, self.groups_)
+
+    def _fit_method(self, pairs: Pairs, labels: Bools) -> Pairs:
+        """Returns the pairs with their clusters, if the method has any."""
+        entry = method_entry(self.method)
+        self.dimensions_, self.centres_, self.components_ = None, None, []
+        if pairs.images.load_embeddings:
+            self.dimensions_ = pairs.images.embeddings.shape[1]
+            if entry.clustering:
+                self._fit_clusters(pairs, entry.clustering)
+        are_cosines = maps.are_cosines(pairs.score) and not self.distance
+        fitter = maps.MapFitter(bounds=maps.COSINE if are_cosines else maps.range_of(pairs.score))
+        fitting = fitting_of(self.method, STRICT, dict(self.settings or {}), self.random_state)
+        options = Options(fitter, fitting.protocol, fitting.settings, self.target_fmr, fitting.seed)
+        pairs = methods.with_clusters(pairs, self.centres_, self.components_)
+        try:
+            method = load_plugin(entry.plugin).fit(pairs, labels, options)
+        except NotApplicable as reason:
+            raise FaceparityError(f"{self.method} cannot be fitted, as {reason}.") from None
+        self.method_, self.chosen_, self.choice_ = method, self.method, options.notes.get("choice")
+        if isinstance(method, methods.Auto):
+            # Unwrapped, it keeps the chosen method's own scores, such as erasure's plain cosine.
+            self.method_, self.chosen_, self.centres_ = method.method, method.name, method.centres
+            pairs = methods.with_clusters(pairs, self.centres_)
+        if not hasattr(self.method_, "cohort"):
+            self.people_ = []
+        return pairs
+
+    def _fit_clusters(self, pairs: Pairs, algorithm: Literal["kmeans", "gmm"]) -> None:
+        points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
         if self.clusters and not 0 < self.clusters <= len(points):
             raise FaceparityError(
                 f"{self.clusters} clusters cannot be made of {len(points)} images. Ask for fewer."
             )
-        how = Clustering(
+        clustering = Clustering(
             algorithm, self.clusters or "auto", self.random_state, True, STRICT.gmm_regularisation
         )
-        self.centres_, self.components_, _ = fit_clusters(points, how)
+        self.centres_, self.components_, _ = fit_clusters(points, clustering)
 
-    def _pairs(self, data: GivenPairs) -> Pairs:
-        pairs = data.coded(self.people_, self.groups_)
-        if self.centres_ is None or data.embeddings is None:
-            return pairs
-        clusters = assign(unit_length(data.embeddings), self.centres_, self.components_)
-        return replace(
-            pairs, images=replace(pairs.images, cluster=clusters, clusters=len(self.centres_))
-        )
+    def _fit_profiles(self, pairs: Pairs, labels: Bools) -> None:
+        self.score_profile_ = ScoreProfile.fit(pairs.score, labels, distance=self.distance)
+        self.embedding_profile_ = None
+        if self.dimensions_ and self.needs_embeddings:
+            some, others = (
+                pairs.images.embeddings[pairs.take(rows).distinct_images()]
+                for rows in inner_splits(*pairs.people(), labels, 3, self.random_state)[0]
+            )
+            self.embedding_profile_ = EmbeddingProfile.fit(some, others)
 
-    def _check_input(self, vectors: Floats | None, scores: Floats | None, allow: bool) -> None:
+    def _fit_threshold(self, pairs: Pairs, labels: Bools) -> None:
+        roc = Roc.of(self.method_.predict(pairs).score, labels)
+        self.threshold_ = roc.threshold_for_fpr(self.target_fmr)
+        self.fitted_fmr_ = roc.rates_at(self.threshold_)["fpr"]
+        if roc.impostors * self.target_fmr < ENOUGH_FALSE_MATCHES:
+            warnings.warn(
+                f"{roc.impostors:,} impostor pairs are too few to set a threshold for "
+                f"{self.target_fmr:g} reliably.",
+                stacklevel=3,
+            )
+
+    def _predict(
+        self,
+        X: ArrayLike,
+        embeddings: ArrayLike | None,
+        scores: ArrayLike | None,
+        identities: ArrayLike | None,
+        groups: Groups | None,
+        allow_mismatch: bool,
+    ) -> Prediction:
+        self._require_fit()
+        if self.attribute_ and isinstance(groups, Mapping):
+            if self.attribute_ not in groups:
+                raise FaceparityError(f"The calibrator needs the groups by {self.attribute_}.")
+            groups = groups[self.attribute_]
+        pairs = self._as_pairs(X, embeddings, scores, identities, groups)
+        from_embeddings = embeddings is not None and scores is None
+        if from_embeddings and self.needs_scores:
+            raise FaceparityError(
+                "The calibrator was fitted on given scores, not on cosines. Give the same scores."
+            )
+        uses_scores = not from_embeddings and self.chosen_ not in APPLIED_WITHOUT_SCORES
+        vectors = None if embeddings is None else pairs.images.embeddings[pairs.distinct_images()]
+        self._check_model(vectors, pairs.score if uses_scores else None, allow_mismatch)
+        if embeddings is not None:
+            pairs = methods.with_clusters(pairs, self.centres_, self.components_)
+        try:
+            prediction = self.method_.predict(pairs)
+        except NotApplicable as reason:
+            raise FaceparityError(f"{self.chosen_} cannot be applied, as {reason}.") from None
+        if hasattr(self.method_, "cohort"):
+            self._warn_of_members(pairs)
+        if self.chosen_ in APPLIED_WITH_GROUPS:
+            new = ", ".join(name for name in inputs.main_groups(groups) if name not in self.groups_)
+            if new:
+                warnings.warn(f"Groups not seen in fitting count as unknown: {new}.", stacklevel=3)
+        return prediction
+
+    def _check_model(self, vectors: Floats | None, scores: Floats | None, allow: bool) -> None:
+        """Refuse, or with `allow` only warn of, input that seems to come from another model."""
         if vectors is not None and self.dimensions_ not in (None, vectors.shape[1]):
             raise FaceparityError(
                 f"The calibrator was fitted on embeddings of size {self.dimensions_}, but these "
@@ -319,60 +411,57 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         warnings.warn(message, stacklevel=4)
 
-    def score_and_probability(self, X: ArrayLike, **given: Any) -> Prediction:
-        self._require_fit()
-        allow_mismatch = bool(given.pop("allow_mismatch", False))
-        if self.attribute_ and isinstance(groups := given.get("groups"), Mapping):
-            if self.attribute_ not in groups:
-                raise FaceparityError(f"The calibrator needs the groups by {self.attribute_}.")
-            given["groups"] = groups[self.attribute_]
-        no_scores = given.get("embeddings") is not None and given.get("scores") is None
-        data = GivenPairs.of(X, distance=self.distance and not no_scores, **given)
-        if data.from_embeddings and self.needs_scores:
-            raise FaceparityError(
-                "The calibrator was fitted on given scores, not on cosines. Give the same scores."
-            )
-        uses_scores = not data.from_embeddings and self.chosen_ not in APPLIED_WITHOUT_SCORES
-        self._check_input(
-            None if data.embeddings is None else data.used_embeddings,
-            data.score if uses_scores else None,
-            allow_mismatch,
-        )
-        pairs = self._pairs(data)
-        try:
-            prediction = self.method_.predict(pairs)
-        except NotApplicable as reason:
-            raise FaceparityError(f"{self.chosen_} cannot be applied, as {reason}.") from None
-        if hasattr(self.method_, "cohort"):
-            self._warn_of_members(pairs)
-        if self.chosen_ in APPLIED_WITH_GROUPS and (new := {*data.group_names()} - {*self.groups_}):
-            warnings.warn(
-                f"Groups not seen in fitting count as unknown: {', '.join(sorted(new))}.",
-                stacklevel=3,
-            )
-        return prediction
-
     def _warn_of_members(self, pairs: Pairs) -> None:
-        cohort, rows, vectors = (
-            self.method_.cohort,
-            pairs.distinct_images(),
-            pairs.images.embeddings,
-        )
-        own = cohort.members(pairs.images.identity, len(vectors))[rows]
-        matches = int((cohort.nearest(vectors[rows], own, 1)[0] > cohort.match_level).sum())
-        expected = STRANGER_SHARE * len(rows)
+        images = len(pairs.distinct_images())
+        matches = self.method_.cohort.count_unnamed_members(pairs)
+        expected = cohort.STRANGER_SHARE * images
         if matches > expected + 3 * expected**0.5:
             warnings.warn(
-                f"{matches:,} of {len(rows):,} images match a person whom the calibrator was "
-                "fitted on, which can shift their scores. Give their identities, spelt as in "
-                "fitting.",
+                f"{matches:,} of {images:,} images match a person whom the calibrator was fitted "
+                "on, which can shift their scores. Give their identities, spelt as in fitting.",
                 stacklevel=4,
             )
 
 
-# The error rates that a way of fitting reaches on people whom it has not seen.
+def save_state(path: Path, state: dict[str, Any]) -> None:
+    """Write a safetensors file of the arrays, with JSON that says how they fit together."""
+    arrays: dict[str, np.ndarray] = {}
 
-PARTS = 3
+    def encode(value: Any) -> Any:
+        kind = type(value).__name__
+        if isinstance(value, np.ndarray):
+            name = str(len(arrays))
+            arrays[name] = value
+            return {"array": name}
+        if SAVED_CLASSES.get(kind) is type(value):
+            return {"class": kind} | encode({f.name: getattr(value, f.name) for f in fields(value)})
+        if isinstance(value, dict):
+            return {"fields": {name: encode(item) for name, item in value.items()}}
+        if isinstance(value, list | tuple):
+            return [encode(item) for item in value]
+        if value is None or isinstance(value, str | int | float | np.generic):
+            return value.item() if isinstance(value, np.generic) else value
+        raise FaceparityError(f"A {kind} cannot be saved: only the built-in methods can.")
+
+    layout = encode(state)
+    FORMAT.write(path, arrays, calibrator=layout)
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    arrays, header = FORMAT.read(path)
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decode(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "array" in value:
+            return arrays[value["array"]]
+        items = {name: decode(item) for name, item in value["fields"].items()}
+        return SAVED_CLASSES[value["class"]](**items) if "class" in value else items
+
+    with FORMAT.reading(path):
+        return decode(header["calibrator"])
 
 
 def held_out_rates(
@@ -405,5 +494,5 @@ def held_out_rates(
 
 def _of_pairs(given: Mapping[str, Any], rows: Bools) -> dict[str, Any]:
     part = dict(given) | {name: given[name][rows] for name in ("X", "scores") if name in given}
-    groups = by_attribute(given.get("groups"))
+    groups = inputs.by_attribute(given.get("groups"))
     return part | {"groups": {name: np.asarray(sides)[rows] for name, sides in groups.items()}}

@@ -1,32 +1,132 @@
-"""Clusters of embeddings: k-means and a Gaussian mixture."""
+"""Clusters of embeddings: k-means and a Gaussian mixture, for each fold or for a calibrator."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-import faiss
 import numpy as np
 import pandas as pd
-import scipy
+import scipy  # its parts load on first use
 
-from faceparity.arrays import Bools, Floats, Ints, unit_length
+from faceparity.arrays import Bools, Floats, Ints, slices, unit_length
+from faceparity.config.studies import PAPER_CLUSTERS, Clustering
 from faceparity.data.splits import images_in, splits
 from faceparity.errors import FaceparityError
+from faceparity.metrics.predictions import Occupancy
 from faceparity.runtime import Progress, in_order
 
-# k-means, by faiss.
+IMAGES_PER_CLUSTER = 20
+"""The least on average, where the number of clusters is `auto`."""
+COLLAPSED_SHARE, COLLAPSED_RATIO = 0.25, 3
 
-MAX_STEPS = 300
-TOLERANCE = 1e-4
+MAX_KMEANS_STEPS, KMEANS_TOLERANCE = 300, 1e-4
+MAX_EM_STEPS, EM_TOLERANCE = 100, 1e-3
+NEGLIGIBLE_SHARE = 1e-12
+NEGLIGIBLE_GAP = 40
+"""Between log densities: a share far under the negligible one, even after rounding."""
+EMPTY_MASS = 10 * np.finfo(np.float64).eps
+POINTS_AT_ONCE = 1024
+
+
+def cluster_folds(
+    scored: pd.DataFrame, embeddings: Floats, clustering: Clustering, threads: int = 1
+) -> dict[int, Ints]:
+    """Each image's cluster, by test fold. Only a fold's calibration images shape its clusters."""
+    points = unit_length(embeddings) if clustering.normalise_embeddings else embeddings
+    folds = dict(calibration_images(scored, len(points), clustering.clusters))
+    progress = Progress(len(folds), "folds")
+
+    def cluster_fold(seen: Bools) -> Ints:
+        labels = np.empty(len(points), np.int32)
+        centres, mixture, labels[seen] = fit_clusters(points[seen], clustering)
+        labels[~seen] = assign(points[~seen], centres, mixture)
+        progress.advance()
+        return labels
+
+    return dict(zip(folds, in_order(cluster_fold, folds.values(), threads), strict=True))
+
+
+def calibration_images(
+    scored: pd.DataFrame, images: int, clusters: int | Literal["auto"]
+) -> Iterator[tuple[int, Bools]]:
+    """Each test fold with its calibration images, which must suffice for so many clusters."""
+    for split in splits(scored):
+        seen = images_in(scored, split.calibration, images)
+        if clusters != "auto" and clusters > seen.sum():
+            raise FaceparityError(
+                f"{clusters} clusters are more than the {seen.sum()} calibration images of fold "
+                f"{split.fold}. Ask for fewer."
+            )
+        yield split.fold, seen
+
+
+def clusters_table(clusters: Mapping[int, Ints]) -> pd.DataFrame:
+    """One row per image and one column per test fold."""
+    return pd.DataFrame({str(fold): labels for fold, labels in clusters.items()})
+
+
+def occupancy(scored: pd.DataFrame, clusters: Mapping[int, Ints]) -> list[Occupancy]:
+    """How each fold's held-out images spread over the clusters.
+
+    A full-covariance mixture can collapse on them: one cluster then has over a quarter of them,
+    and over three times the share of the fullest cluster among the calibration images.
+    """
+    folds = []
+    for fold, calibration, test in splits(scored) if clusters else ():
+        labels = clusters[fold]
+        seen = images_in(scored, calibration, len(labels))
+        held_out = np.bincount(labels[images_in(scored, test, len(labels)) & ~seen])
+        if held_out.any():
+            share = float(held_out.max() / held_out.sum())
+            usual = float(np.bincount(labels[seen]).max() / seen.sum())
+            collapsed = share > max(COLLAPSED_SHARE, COLLAPSED_RATIO * usual)
+            folds.append(Occupancy(fold, int(np.count_nonzero(held_out)), share, collapsed))
+    return folds
+
+
+def collapse_warnings(folds: Sequence[Occupancy]) -> list[str]:
+    collapsed = [fold for fold in folds if fold.collapsed]
+    if not collapsed:
+        return []
+    worst = max(collapsed, key=lambda fold: fold.largest_share)
+    return [
+        f"The clustering collapsed in {len(collapsed)} of {len(folds)} folds. In fold "
+        f"{worst.fold} the held-out images fell into {worst.occupied} clusters, "
+        f"{worst.largest_share:.0%} of them in one. Try fewer clusters or a larger "
+        "`gmm_regularisation`."
+    ]
+
+
+def fit_clusters(points: Floats, clustering: Clustering) -> tuple[Floats, list["Component"], Ints]:
+    """The k-means centres, any mixture that starts from them, and each point's cluster."""
+    count = automatic_count(len(points)) if clustering.clusters == "auto" else clustering.clusters
+    centres = fit_centres(points, count, clustering.seed)
+    labels = nearest_centre(points, centres)
+    if clustering.algorithm == "kmeans":
+        return centres, [], labels
+    return centres, *fit_mixture(points, labels, count, clustering.gmm_regularisation)
+
+
+def automatic_count(images: int) -> int:
+    return max(1, min(PAPER_CLUSTERS, images // IMAGES_PER_CLUSTER))
+
+
+def assign(points: Floats, centres: Floats, mixture: Sequence["Component"] = ()) -> Ints:
+    """Each point's likeliest component, or without a mixture its nearest centre."""
+    if mixture:
+        return _log_densities(points, mixture).argmax(axis=0)
+    return nearest_centre(points, centres)
 
 
 def fit_centres(points: Floats, count: int, seed: int) -> Floats:
-    """One k-means++ start, then Lloyd's steps until the inertia falls by under 0.01%."""
+    """k-means: one k-means++ start, then Lloyd's steps until the inertia falls by under 0.01%."""
+    import faiss  # only fitting needs it
+
     kmeans = faiss.Kmeans(
         points.shape[1],
         count,
-        niter=MAX_STEPS,
-        early_stop_threshold=TOLERANCE,
+        niter=MAX_KMEANS_STEPS,
+        early_stop_threshold=KMEANS_TOLERANCE,
         init_method=faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS,
         seed=seed,
         # Otherwise faiss subsamples large sets and warns of small ones.
@@ -41,25 +141,36 @@ def nearest_centre(points: Floats, centres: Floats) -> Ints:
     return np.argmax(points @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
 
 
-# A full-covariance Gaussian mixture, fitted by EM.
-#
-# It takes the same steps as scikit-learn's, but saves work in three exact ways. A component with
-# few points is a low-rank update of the ridge, so the Woodbury identity applies. Most points are
-# shown to be far from a component by their first coordinates alone. And in high dimensions most
-# components
-# stop changing at once, so their densities are not computed again.
+def fit_mixture(
+    points: Floats, start: Ints, count: int, ridge: float
+) -> tuple[list["Component"], Ints]:
+    """A full-covariance Gaussian mixture from the clusters `start`, and each point's component.
 
-MAX_EM_STEPS = 100
-EM_TOLERANCE = 1e-3
-NEGLIGIBLE_SHARE = 1e-12
-NEGLIGIBLE_GAP = 40
-"""Between log densities: a share far under the negligible one, even after rounding."""
-EMPTY_MASS = 10 * np.finfo(np.float64).eps
-POINTS_AT_ONCE = 1024
+    It takes the same EM steps as scikit-learn's, but saves work in three exact ways. A component
+    with few points is a low-rank update of the ridge, so the Woodbury identity applies. Most
+    points are shown to be far from a component by their first coordinates alone. And in high
+    dimensions most components stop changing at once, so their densities are not computed again.
+    """
+    shares: Floats = (start == np.arange(count)[:, None]).astype(np.float64)
+    densities = _Densities(points, count, ridge)
+    densities.refit(shares, np.arange(count))
+    likelihood = -np.inf
+    for _ in range(MAX_EM_STEPS):
+        totals = scipy.special.logsumexp(densities.values, axis=0)
+        updated = np.exp(densities.values - totals)
+        changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
+        shares[changed] = updated[changed]
+        densities.refit(shares, changed)
+        if abs(totals.mean() - likelihood) < EM_TOLERANCE:
+            break
+        likelihood = totals.mean()
+    return list(densities.components.values()), densities.values.argmax(axis=0)
 
 
 @dataclass(frozen=True)
 class Component:
+    """One Gaussian of a mixture."""
+
     mean: Floats
     factor: Floats
     """Low rank: W, where the precision is (I - W'W) / ridge. Full: the inverse Cholesky factor."""
@@ -70,7 +181,8 @@ class Component:
     @classmethod
     def fit(cls, points: Floats, shares: Floats, ridge: float) -> Self:
         rows = np.flatnonzero(shares > NEGLIGIBLE_SHARE)
-        dimensions, mass = points.shape[1], shares.sum() + EMPTY_MASS
+        dimensions = points.shape[1]
+        mass = shares.sum() + EMPTY_MASS
         members = points[rows].astype(np.float64)
         mean = shares[rows] @ members / mass
         spread = (members - mean) * np.sqrt(shares[rows] / mass)[:, None]
@@ -83,30 +195,25 @@ class Component:
             factor = scipy.linalg.solve_triangular(lower, spread, lower=True)
         else:
             factor = np.asfortranarray(scipy.linalg.lapack.dtrtri(lower, lower=True)[0], np.float32)
-        log_determinant = 2 * np.log(lower.diagonal()).sum() + (dimensions - len(gram)) * np.log(
-            ridge
-        )
+        unspanned = dimensions - len(gram)
+        log_determinant = 2 * np.log(lower.diagonal()).sum() + unspanned * np.log(ridge)
         constant = -(log_determinant + dimensions * np.log(2 * np.pi)) / 2
         return cls(mean, factor, ridge, constant + np.log(mass / len(points)))
 
-    def distances(self, single: Floats, double: Floats, lengths: Floats) -> Floats:
-        """Squared Mahalanobis distances, from the points in both precisions and their squared
-        lengths."""
+    def distances(self, single: Floats, double: Floats, squared_lengths: Floats) -> Floats:
+        """The squared Mahalanobis distances of points that are given in both precisions."""
         if len(self.factor) == len(self.mean):
-            offsets = single - self.mean.astype(np.float32)
-            white = scipy.linalg.blas.strmm(
-                1.0, self.factor, offsets.T, lower=True, overwrite_b=True
-            ).T
-            return np.vecdot(white, white)
+            offsets = (single - self.mean.astype(np.float32)).T
+            white = scipy.linalg.blas.strmm(1.0, self.factor, offsets, lower=True, overwrite_b=True)
+            return np.vecdot(white.T, white.T)
         inside = double @ self.factor.T - self.factor @ self.mean
-        apart = lengths - 2 * (double @ self.mean) + self.mean @ self.mean
+        apart = squared_lengths - 2 * (double @ self.mean) + self.mean @ self.mean
         return (apart - np.vecdot(inside, inside)) / self.ridge
 
 
-def log_densities(points: Floats, components: Sequence[Component]) -> Floats:
+def _log_densities(points: Floats, components: Sequence[Component]) -> Floats:
     densities = np.empty((len(components), len(points)))
-    for start in range(0, len(points), POINTS_AT_ONCE):
-        part = slice(start, start + POINTS_AT_ONCE)
+    for part in slices(len(points), POINTS_AT_ONCE):
         double = points[part].astype(np.float64)
         forms = double.astype(np.float32), double, np.vecdot(double, double)
         for row, component in zip(densities, components, strict=True):
@@ -131,144 +238,14 @@ class _Densities:
             # No Mahalanobis distance is shorter than its part in the leading coordinates.
             marginal = Component.fit(self.leading, shares[index], self.ridge)
             marginals.append(replace(marginal, log_scale=whole.log_scale))
-        self.values[changed], self.exact[changed] = log_densities(self.leading, marginals), False
+        self.values[changed] = _log_densities(self.leading, marginals)
+        self.exact[changed] = False
         self._make_exact(shares == shares.max(axis=0))
         floor = self.values.max(axis=0, where=self.exact, initial=-np.inf) - NEGLIGIBLE_GAP
         self._make_exact(self.values > floor)
 
     def _make_exact(self, wanted: Bools) -> None:
         for index, lacking in enumerate(wanted & ~self.exact):
-            (found,) = log_densities(self.points[lacking], [self.components[index]])
-            self.values[index, lacking], self.exact[index, lacking] = found, True
-
-
-def fit_mixture(
-    points: Floats, start: Ints, count: int, ridge: float
-) -> tuple[list[Component], Ints]:
-    """The components, from the hard assignment `start`, and each point's likeliest one."""
-    shares: Floats = (start == np.arange(count)[:, None]).astype(np.float64)
-    densities, likelihood = _Densities(points, count, ridge), -np.inf
-    densities.refit(shares, np.arange(count))
-    for _ in range(MAX_EM_STEPS):
-        totals = scipy.special.logsumexp(densities.values, axis=0)
-        updated = np.exp(densities.values - totals)
-        changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
-        shares[changed] = updated[changed]
-        densities.refit(shares, changed)
-        gain, likelihood = totals.mean() - likelihood, totals.mean()
-        if abs(gain) < EM_TOLERANCE:
-            break
-    return list(densities.components.values()), densities.values.argmax(axis=0)
-
-
-def likeliest_component(points: Floats, components: Sequence[Component]) -> Ints:
-    return log_densities(points, components).argmax(axis=0)
-
-
-# Cluster each fold's calibration images, and assign every image.
-
-
-@dataclass(frozen=True)
-class Clustering:
-    algorithm: Literal["kmeans", "gmm"]
-    clusters: int | Literal["auto"]
-    seed: int
-    normalise_embeddings: bool
-    gmm_regularisation: float = 1e-3
-
-
-def automatic_count(images: int) -> int:
-    """The papers' 100, or fewer where that would leave under 20 images in a cluster."""
-    return max(1, min(100, images // 20))
-
-
-def calibration_images(
-    scored: pd.DataFrame, images: int, clusters: int | Literal["auto"]
-) -> Iterator[tuple[int, Bools]]:
-    for split in splits(scored):
-        seen = images_in(scored, split.calibration, images)
-        if clusters != "auto" and clusters > seen.sum():
-            raise FaceparityError(
-                f"{clusters} clusters are more than the {seen.sum()} calibration images of fold "
-                f"{split.fold}. Ask for fewer."
-            )
-        yield split.fold, seen
-
-
-def fit_clusters(points: Floats, how: Clustering) -> tuple[Floats, list[Component], Ints]:
-    """The k-means centres, the mixture that starts from them if one is wanted, and each point's
-    cluster."""
-    count = automatic_count(len(points)) if how.clusters == "auto" else how.clusters
-    centres = fit_centres(points, count, how.seed)
-    labels = nearest_centre(points, centres)
-    if how.algorithm == "kmeans":
-        return centres, [], labels
-    return centres, *fit_mixture(points, labels, count, how.gmm_regularisation)
-
-
-def assign(points: Floats, centres: Floats, mixture: Sequence[Component]) -> Ints:
-    return likeliest_component(points, mixture) if mixture else nearest_centre(points, centres)
-
-
-def cluster_folds(
-    scored: pd.DataFrame, embeddings: Floats, how: Clustering, threads: int = 1
-) -> dict[int, Ints]:
-    """Each image's cluster, by test fold."""
-    points = unit_length(embeddings) if how.normalise_embeddings else embeddings
-    folds = dict(calibration_images(scored, len(points), how.clusters))
-    progress = Progress(len(folds), "folds")
-
-    def labels_from(seen: Bools) -> Ints:
-        labels = np.empty(len(points), np.int32)
-        centres, mixture, labels[seen] = fit_clusters(points[seen], how)
-        labels[~seen] = assign(points[~seen], centres, mixture)
-        progress.advance()
-        return labels
-
-    return dict(zip(folds, in_order(labels_from, folds.values(), threads), strict=True))
-
-
-def clusters_table(assigned: Mapping[int, Ints]) -> pd.DataFrame:
-    """One row per image and one column per test fold."""
-    return pd.DataFrame({str(fold): labels for fold, labels in assigned.items()})
-
-
-# How held-out images spread over the clusters. A full-covariance mixture can collapse on them.
-
-COLLAPSED_SHARE = 0.25
-COLLAPSED_RATIO = 3
-
-
-def occupancy(scored: pd.DataFrame, clusters: Mapping[int, Ints]) -> list[dict[str, Any]]:
-    """Per fold: a collapse is one cluster with over a quarter of the held-out images, and over
-    three times the share of the fullest cluster among the calibration images."""
-    folds = []
-    for fold, calibration, test in splits(scored) if clusters else ():
-        labels = clusters[fold]
-        seen = images_in(scored, calibration, len(labels))
-        unseen = np.bincount(labels[images_in(scored, test, len(labels)) & ~seen])
-        if unseen.any():
-            share = float(unseen.max() / unseen.sum())
-            usual = float(np.bincount(labels[seen]).max() / seen.sum())
-            folds.append(
-                {
-                    "fold": fold,
-                    "occupied": int(np.count_nonzero(unseen)),
-                    "largest_share": share,
-                    "collapsed": share > max(COLLAPSED_SHARE, COLLAPSED_RATIO * usual),
-                }
-            )
-    return folds
-
-
-def collapse_warnings(folds: list[dict[str, Any]]) -> list[str]:
-    collapsed = [fold for fold in folds if fold["collapsed"]]
-    if not collapsed:
-        return []
-    worst = max(collapsed, key=lambda fold: fold["largest_share"])
-    return [
-        f"The clustering collapsed in {len(collapsed)} of {len(folds)} folds. In fold "
-        f"{worst['fold']} the held-out images fell into {worst['occupied']} clusters, "
-        f"{worst['largest_share']:.0%} of them in one. Try fewer clusters or a larger "
-        "`gmm_regularisation`."
-    ]
+            component = self.components[index]
+            self.values[index, lacking] = _log_densities(self.points[lacking], [component])[0]
+            self.exact[index, lacking] = True

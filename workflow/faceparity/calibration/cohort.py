@@ -1,21 +1,29 @@
-"""The methods that measure an image against a cohort of people."""
+"""The methods that measure an image against a cohort of people: AS-norm and CohortCal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+import scipy  # its parts load on first use
 
-from faceparity.arrays import Bools, Floats, Ints, cosines, dot_products, unit_length
+from faceparity.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    cosines,
+    dot_products,
+    members_of,
+    slices,
+    unit_length,
+)
 from faceparity.calibration.maps import (
     COSINE,
-    Assessment,
     Bounds,
     CalibrationMap,
+    Objective,
     beta_features,
     fit_logistic,
-    members_of,
     newton,
     range_of,
     sigmoid,
@@ -23,13 +31,36 @@ from faceparity.calibration.maps import (
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
 from faceparity.metrics.predictions import Prediction
 
-# Shrink the directions in which one person's images differ most, such as pose and light.
+MIN_PEOPLE = 50
+STRANGER_SHARE = 0.001
+IMAGES_AT_ONCE = 1024
+AS_NORM_TOP = 100
 
+# CohortCal
+TOPS, SPREAD = (5, 30, 200), 100
+MOST_PEOPLE = 2500
+DIRECTIONS = 128
+RIDGE, DIRECTION_RIDGE = 1e-4, 10.0
+DECOY_SHARE, DECOY_TAIL = 0.003, 0.02
 DAMPING = 2
-"""Added to each direction's relative variance, so that weak directions are not blown up."""
+"""Added to each direction's relative variance, so that whitening does not blow up weak ones."""
+SHORTEST = 1e-6
+"""A floor for the distance from the mean, whose logarithm is taken."""
 
 
-def sums_by_person(vectors: Floats, person: Ints) -> Floats:
+def _calibration_people(pairs: Pairs) -> tuple[Ints, Floats]:
+    """The person and the embedding of each image in the pairs, if they suffice for a cohort."""
+    rows, vectors = pairs.distinct_images(), pairs.images.embeddings
+    if pairs.images.identity is None:
+        raise NotApplicable("it needs identities")
+    identity = pairs.images.identity[rows]
+    people = len(np.unique(identity))
+    if people < MIN_PEOPLE:
+        raise NotApplicable(f"it needs {MIN_PEOPLE} people to calibrate on, and there are {people}")
+    return identity, vectors[rows]
+
+
+def _sums_by_person(vectors: Floats, person: Ints) -> Floats:
     """For people numbered from 0, each of whom has an image."""
     order = np.argsort(person, kind="stable")
     return np.add.reduceat(vectors[order], np.searchsorted(person[order], range(person.max() + 1)))
@@ -37,14 +68,16 @@ def sums_by_person(vectors: Floats, person: Ints) -> Floats:
 
 @dataclass(frozen=True)
 class Whitening:
+    """Shrinks the directions in which one person's images differ most, such as pose and light."""
+
     mean: Floats
     matrix: Floats
 
     @classmethod
-    def fit(cls, vectors: Floats, identity: Ints) -> Self:
+    def fit(cls, identity: Ints, vectors: Floats) -> Self:
         unit = unit_length(vectors)
         _, person, images = np.unique(identity, return_inverse=True, return_counts=True)
-        centres = sums_by_person(unit, person) / images[:, None].astype(unit.dtype)
+        centres = _sums_by_person(unit, person) / images[:, None].astype(unit.dtype)
         within = unit - centres[person]
         variances, axes = np.linalg.eigh((within.T @ within).astype(np.float64))
         if variances.sum() > 0:
@@ -58,27 +91,10 @@ class Whitening:
         return unit_length(self.centred(vectors) @ self.matrix)
 
 
-# A cohort: one mean embedding per calibration person, to measure how crowded a face's region
-# is.
-
-MIN_PEOPLE = 50
-IMAGES_AT_ONCE = 1024
-STRANGER_SHARE = 0.001
-
-
-def calibration_people(pairs: Pairs) -> tuple[Ints, Floats]:
-    """The person and the embedding of each image in the pairs, if they suffice for a cohort."""
-    rows, vectors = pairs.distinct_images(), pairs.images.embeddings
-    if pairs.images.identity is None:
-        raise NotApplicable("it needs identities")
-    identity = pairs.images.identity[rows]
-    if (people := len(np.unique(identity))) < MIN_PEOPLE:
-        raise NotApplicable(f"it needs {MIN_PEOPLE} people to calibrate on, and there are {people}")
-    return identity, vectors[rows]
-
-
 @dataclass(frozen=True)
 class Cohort:
+    """One mean embedding per calibration person, to measure how crowded a face's region is."""
+
     people: Ints
     centres: Floats
     match_level: float
@@ -94,96 +110,213 @@ class Cohort:
         most_people: int | None = None,
         seed: int = 0,
     ) -> Self:
-        identity, vectors = calibration_people(pairs)
+        identity, vectors = _calibration_people(pairs)
         people = np.unique(identity)
         if most_people and len(people) > most_people:
             people = np.sort(np.random.default_rng(seed).choice(people, most_people, replace=False))
             inside = np.isin(identity, people)
             identity, vectors = identity[inside], vectors[inside]
         member = np.searchsorted(people, identity)
-        sums = sums_by_person((whitening or unit_length)(vectors), member)
+        sums = _sums_by_person((whitening or unit_length)(vectors), member)
         cohort = cls(people, unit_length(sums), 1, whitening)
-        nearest = cohort.nearest(vectors, member, 1)[0]
+        nearest = cohort._nearest(vectors, member, 1)[0]
         return replace(cohort, match_level=float(np.quantile(nearest, 1 - STRANGER_SHARE)))
 
-    def members(self, identity: Ints | None, count: int) -> Ints:
-        """Each image's own place in the cohort, or -1."""
-        if identity is None:
-            return np.full(count, -1)
-        places = np.searchsorted(self.people, identity).clip(max=len(self.people) - 1)
-        return np.where(self.people[places] == identity, places, -1)
-
-    def recognised(self, vectors: Floats) -> Ints:
-        """The member whom each image matches best, or -1 if it matches none."""
-        places = np.empty(len(vectors), np.int64)
-        for start in range(0, len(vectors), IMAGES_AT_ONCE):
-            part = slice(start, start + IMAGES_AT_ONCE)
-            scores = (self.whitening or unit_length)(vectors[part]) @ self.centres.T
-            places[part] = np.where(scores.max(axis=1) >= self.match_level, scores.argmax(1), -1)
-        return places
-
-    def nearest(self, vectors: Floats, own: Ints, count: int) -> tuple[Floats, Ints]:
-        """Each image's highest cosines with members other than its own, descending, and who they
-        are."""
-        scores, members = np.empty((len(vectors), count)), np.empty((len(vectors), count), np.int32)
-        for start in range(0, len(vectors), IMAGES_AT_ONCE):
-            part = slice(start, start + IMAGES_AT_ONCE)
-            distances = -((self.whitening or unit_length)(vectors[part]) @ self.centres.T)
-            inside = np.flatnonzero(own[part] >= 0)
-            distances[inside, own[part][inside]] = np.inf
-            top = np.argpartition(distances, count - 1, axis=1)[:, :count]
-            members[part] = np.take_along_axis(
-                top, np.take_along_axis(distances, top, 1).argsort(axis=1), 1
-            )
-            scores[part] = -np.take_along_axis(distances, members[part], 1)
-        return scores, members
+    def count_unnamed_members(self, pairs: Pairs) -> int:
+        """How many of the pairs' images match a member other than the one whom they name."""
+        rows = pairs.distinct_images()
+        nearest = self._nearest(pairs.images.embeddings[rows], self._members(pairs)[rows], 1)[0]
+        return int((nearest > self.match_level).sum())
 
     def statistics(
         self, pairs: Pairs, tops: Sequence[int], spread: int, *, recognise: bool = False
     ) -> tuple[Floats, Floats]:
-        """For each side, the means of its top few cohort scores and the deviation of its top
-        `spread`.
+        """For each side, the means of its `tops` highest scores, and the deviation of `spread`.
 
         Both people of a pair are left out. Otherwise a calibration impostor would find the other
         person in the cohort, which no new pair can, and the threshold would come out too low.
         With `recognise`, a member who comes without a name is known by the face.
         """
         rows, vectors = pairs.distinct_images(), pairs.images.embeddings
-        own = self.members(pairs.images.identity, len(vectors))
+        member = self._members(pairs)
         if recognise:
-            unnamed = rows[own[rows] < 0]
-            own[unnamed] = self.recognised(vectors[unnamed])
+            unnamed = rows[member[rows] < 0]
+            member[unnamed] = self._recognised(vectors[unnamed])
         most = len(self.people) - 2
         listed = min(max(*tops, spread), most) + 1
-        place = np.zeros(len(own), np.int64)
-        place[rows] = np.arange(len(rows))
-        batch, image = np.divmod(place[np.r_[pairs.first, pairs.second]], IMAGES_AT_ONCE)
-        other = own[np.r_[pairs.second, pairs.first]]
-        found = np.empty((len(tops) + 1, len(image)))
+        position = np.zeros(len(member), np.int64)
+        position[rows] = np.arange(len(rows))
+        batch, image = np.divmod(position[np.r_[pairs.first, pairs.second]], IMAGES_AT_ONCE)
+        partner = member[np.r_[pairs.second, pairs.first]]
+        statistics = np.empty((len(tops) + 1, len(image)))
         for number, sides in enumerate(members_of(batch, int(batch.max()) + 1)):
             part = rows[number * IMAGES_AT_ONCE :][:IMAGES_AT_ONCE]
-            scores, members = self.nearest(vectors[part], own[part], listed)
+            scores, neighbours = self._nearest(vectors[part], member[part], listed)
             # The last column stands for someone outside the cohort, who ranks too low to count.
             ranks = np.full((len(part), len(self.people) + 1), listed - 1, np.int16)
-            np.put_along_axis(ranks, members, np.arange(listed), axis=1)
-            skipped = image[sides], ranks[image[sides], other[sides]]
+            np.put_along_axis(ranks, neighbours, np.arange(listed), axis=1)
+            skipped = image[sides], ranks[image[sides], partner[sides]]
             *means, centre = _top_means(scores, skipped, np.minimum([*tops, spread], most))
             (square,) = _top_means(scores**2, skipped, np.minimum([spread], most))
-            found[:, sides] = [*means, np.sqrt((square - centre**2).clip(1e-12))]
-        return found[:, : len(pairs.first)], found[:, len(pairs.first) :]
+            statistics[:, sides] = [*means, np.sqrt((square - centre**2).clip(1e-12))]
+        return statistics[:, : len(pairs.first)], statistics[:, len(pairs.first) :]
+
+    def _scores(self, vectors: Floats) -> Floats:
+        return (self.whitening or unit_length)(vectors) @ self.centres.T
+
+    def _members(self, pairs: Pairs) -> Ints:
+        """The member whom each image's identity names, or -1."""
+        identity = pairs.images.identity
+        if identity is None:
+            return np.full(len(pairs.images.embeddings), -1)
+        member = np.searchsorted(self.people, identity).clip(max=len(self.people) - 1)
+        return np.where(self.people[member] == identity, member, -1)
+
+    def _recognised(self, vectors: Floats) -> Ints:
+        """The member whom each image matches best, or -1 if it matches none."""
+        member = np.empty(len(vectors), np.int64)
+        for part in slices(len(vectors), IMAGES_AT_ONCE):
+            scores = self._scores(vectors[part])
+            member[part] = np.where(scores.max(axis=1) >= self.match_level, scores.argmax(1), -1)
+        return member
+
+    def _nearest(self, vectors: Floats, member: Ints, count: int) -> tuple[Floats, Ints]:
+        """Each image's highest scores with other members than its own, and who they are."""
+        scores = np.empty((len(vectors), count))
+        neighbours = np.empty((len(vectors), count), np.int32)
+        for part in slices(len(vectors), IMAGES_AT_ONCE):
+            distances = -self._scores(vectors[part])
+            inside = np.flatnonzero(member[part] >= 0)
+            distances[inside, member[part][inside]] = np.inf
+            top = np.argpartition(distances, count - 1, axis=1)[:, :count]
+            order = np.take_along_axis(distances, top, 1).argsort(axis=1)
+            neighbours[part] = np.take_along_axis(top, order, 1)
+            scores[part] = -np.take_along_axis(distances, neighbours[part], 1)
+        return scores, neighbours
 
 
 def _top_means(values: Floats, skipped: tuple[Ints, Ints], counts: Ints) -> list[Floats]:
     """For each (row, rank) in `skipped`, the means of that row's first few values but that one."""
     row, rank = skipped
-    totals, left_out, means = values.cumsum(axis=1), values[skipped], []
-    for count in counts:
-        skips = rank < count
-        means.append((totals[row, count - 1 + skips] - skips * left_out) / count)
-    return means
+    totals, left_out = values.cumsum(axis=1), values[skipped]
+    return [(totals[row, n - 1 + (rank < n)] - (rank < n) * left_out) / n for n in counts]
 
 
-# Logistic regression on pairs, to which each of their two images adds an offset.
+@dataclass(frozen=True)
+class AsNorm(Method):
+    """Adaptive symmetric cohort normalisation, as Linghu et al. (2024) apply it to faces.
+
+    The mean over both images of (s - m) / sd, from each one's 100 highest cohort scores.
+    """
+
+    cohort: Cohort
+    map: CalibrationMap
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        cohort = Cohort.of(pairs)
+        scores = _normalised(cohort, pairs)
+        return cls(cohort, replace(options.maps, bounds=range_of(scores)).fit(scores, labels))
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        scores = _normalised(self.cohort, pairs)
+        return Prediction(scores, self.map(scores))
+
+
+def _normalised(cohort: Cohort, pairs: Pairs) -> Floats:
+    cosine = cosines(pairs.images.embeddings, pairs.first, pairs.second)
+    sides = cohort.statistics(pairs, [AS_NORM_TOP], AS_NORM_TOP)
+    first, second = ((cosine - mean) / deviation for mean, deviation in sides)
+    return (first + second) / 2
+
+
+@dataclass(frozen=True)
+class WhitenedCohortCal(Method):
+    """CohortCal, this project's own method. It uses identities, and no group label.
+
+    One logistic regression sees the cosine of whitened embeddings, how crowded each image's
+    neighbourhood in the cohort is, how far each image lies from the mean face, and where it lies.
+    """
+
+    cohort: Cohort
+    given_bounds: Bounds | None
+    """The range of the scores, if they are not the embeddings' cosines and so must be kept."""
+    weights: Floats
+    offset: Floats
+    """Its dot product with each whitened embedding is added to the pair's score."""
+    map: CalibrationMap
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        whitening = Whitening.fit(*_calibration_people(pairs))
+        cohort = Cohort.of(pairs, whitening, MOST_PEOPLE, options.seed)
+        cosine = cosines(pairs.images.embeddings, pairs.first, pairs.second)
+        bounds = None if np.allclose(pairs.score, cosine, atol=1e-3) else options.maps.bounds
+        whitened, score, context = _describe(cohort, bounds, pairs)
+        centres = cohort.centres.astype(np.float64)
+        directions = np.linalg.eigh(centres.T @ centres)[1][:, -DIRECTIONS:]
+
+        # A strong model has almost no genuine pairs near its impostors, which leaves the fit free
+        # to give some faces more false matches there. A few decoys hold it level: impostor pairs
+        # that count as genuine, with high impostor scores that do not depend on their faces.
+        random = np.random.default_rng(options.seed)
+        impostors = np.flatnonzero(~labels)
+        decoys = random.choice(impostors, int(DECOY_SHARE * len(impostors)))
+        decoy_scores = np.quantile(score[impostors], 1 - DECOY_TAIL * random.random(len(decoys)))
+        rows = np.r_[np.arange(len(labels)), decoys]
+        features = _features(np.r_[score, decoy_scores], context[:, rows])
+        targets = np.r_[labels, np.ones(len(decoys), bool)]
+        sides = pairs.first[rows], pairs.second[rows]
+        weights, slopes = fit_with_offsets(
+            features, targets, whitened @ directions, sides, RIDGE, DIRECTION_RIDGE
+        )
+        offset = directions @ slopes
+        scores = _logits(weights, features[:, : len(labels)], whitened @ offset, pairs)
+        maps = replace(options.maps, bounds=range_of(scores))
+        return cls(cohort, bounds, weights, offset, maps.fit(scores, labels))
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        whitened, score, context = _describe(self.cohort, self.given_bounds, pairs)
+        scores = _logits(self.weights, _features(score, context), whitened @ self.offset, pairs)
+        return Prediction(scores, self.map(scores))
+
+
+def depths(cohort: Cohort) -> tuple[list[int], int]:
+    """`TOPS` and `SPREAD`, but no more than a third of the cohort.
+
+    A mean over nearly all of it would show whether one person or two were left out, which is a
+    calibration pair's label.
+    """
+    most = len(cohort.people) // 3
+    return [min(top, most) for top in TOPS], min(SPREAD, most)
+
+
+def _as_cosine(scores: Floats, bounds: Bounds) -> Floats:
+    return 2 * (scores - bounds[0]) / (bounds[1] - bounds[0]) - 1
+
+
+def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floats, Floats, Floats]:
+    """The whitened embeddings, each pair's score on the scale of a cosine, and its context."""
+    assert cohort.whitening
+    vectors = pairs.images.embeddings
+    whitened = cohort.whitening(vectors)
+    if bounds is None:
+        score = dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
+    else:
+        score = _as_cosine(pairs.score.astype(np.float64), bounds)
+    remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
+    first, second = remoteness[pairs.first], remoteness[pairs.second]
+    # A member's own entry lies far outside what was fitted on, and could make any pair match.
+    crowding = np.add(*cohort.statistics(pairs, *depths(cohort), recognise=True))
+    return whitened, score, np.vstack([crowding, first + second, np.abs(first - second)])
+
+
+def _features(score: Floats, context: Floats) -> Floats:
+    return np.vstack([beta_features(score, COSINE), context, context * score])
+
+
+def _logits(weights: Floats, features: Floats, offsets: Floats, pairs: Pairs) -> Floats:
+    return weights[:-1] @ features + weights[-1] + (offsets[pairs.first] + offsets[pairs.second])
 
 
 def fit_with_offsets(
@@ -203,185 +336,48 @@ def fit_with_offsets(
     targets = labels.astype(np.float64)
     mean = features.mean(axis=1)
     design = np.vstack([features - mean[:, None], np.ones(pairs)])
-    images_of = csr_array(
+    images_of = scipy.sparse.csr_array(
         (np.ones(2 * pairs), np.stack(sides, axis=1).ravel(), 2 * np.arange(pairs + 1)),
         shape=(pairs, len(places)),
     )
     penalty = np.r_[np.full(count, ridge), 0, np.full(places.shape[1], place_ridge)]
 
-    def assess(weights: Floats) -> Assessment:
+    def objective(weights: Floats) -> Objective:
         logits = weights[: count + 1] @ design + images_of @ (places @ weights[count + 1 :])
-        probability, pull = sigmoid(logits), penalty * weights
+        probability = sigmoid(logits)
+        pull = penalty * weights
         loss = np.logaddexp(0, logits).sum() - targets @ logits + weights @ pull / 2
         errors, curvature = probability - targets, probability * (1 - probability)
         gradient = np.r_[design @ errors, (errors @ images_of) @ places]
         curved = design * curvature
         across = (curved @ images_of) @ places
         # Each pair adds its curvature to both of its images, and between them.
-        links = coo_array((curvature, sides), shape=(len(places),) * 2)
+        links = scipy.sparse.coo_array((curvature, sides), shape=(len(places),) * 2)
         half = places.T @ (links @ places + (curvature @ images_of)[:, None] / 2 * places)
         hessian = np.block([[curved @ design.T, across], [across.T, half + half.T]])
         return loss, gradient + pull, hessian + np.diag(penalty)
 
     start = fit_logistic(features, targets, ridge)
     weights = np.r_[start[:-1], start[:-1] @ mean + start[-1], np.zeros(places.shape[1])]
-    weights = newton(assess, weights, assess(weights))
+    weights = newton(objective, weights, objective(weights))
     slopes = weights[:count]
     return np.append(slopes, weights[count] - slopes @ mean), weights[count + 1 :]
 
 
-# Adaptive symmetric cohort normalisation, as Linghu et al. (2024) apply it to faces.
-
-TOP = 100
-
-
-def _normalised(cohort: Cohort, pairs: Pairs) -> Floats:
-    cosine = cosines(pairs.images.embeddings, pairs.first, pairs.second)
-    first, second = ((cosine - mean) / sd for mean, sd in cohort.statistics(pairs, [TOP], TOP))
-    return (first + second) / 2
-
-
-@dataclass(frozen=True)
-class AsNorm(Method):
-    """The mean over both images of (s - m) / sd, from each one's 100 highest cohort scores."""
-
-    cohort: Cohort
-    map: CalibrationMap
-
-    @classmethod
-    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        cohort = Cohort.of(pairs)
-        scores = _normalised(cohort, pairs)
-        return cls(cohort, replace(options.maps, bounds=range_of(scores)).fit(scores, labels))
-
-    def predict(self, pairs: Pairs) -> Prediction:
-        scores = _normalised(self.cohort, pairs)
-        return Prediction(scores, self.map(scores))
-
-
-# Cohort calibration, this project's own method. It uses identities, and no group label.
-#
-# One logistic regression sees the cosine of whitened embeddings, how crowded each image's
-# neighbourhood in the cohort is, how far each image lies from the mean face, and where it lies.
-
-TOPS, SPREAD = (5, 30, 200), 100
-MOST_PEOPLE = 2500
-DIRECTIONS = 128
-RIDGE, DIRECTION_RIDGE = 1e-4, 10.0
-DECOY_SHARE, DECOY_TAIL = 0.003, 0.02
-SHORTEST = 1e-6
-"""A floor for the distance from the mean, whose logarithm is taken."""
-
-
-@dataclass(frozen=True)
-class WhitenedCohortCal(Method):
-    cohort: Cohort
-    given_bounds: Bounds | None
-    """The range of the scores, if they are not the embeddings' cosines and so must be kept."""
-    weights: Floats
-    offset: Floats
-    """Its dot product with each whitened embedding is added to the pair's score."""
-    map: CalibrationMap
-
-    @classmethod
-    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        identity, vectors = calibration_people(pairs)
-        cohort = Cohort.of(pairs, Whitening.fit(vectors, identity), MOST_PEOPLE, options.seed)
-        bounds = None if _are_own_cosines(pairs) else options.maps.bounds
-        whitened, score, context = _describe(cohort, bounds, pairs)
-        centres = cohort.centres.astype(np.float64)
-        directions = np.linalg.eigh(centres.T @ centres)[1][:, -DIRECTIONS:]
-
-        # A strong model has almost no genuine pairs near its impostors, which leaves the fit free
-        # to give some faces more false matches there. A few decoys hold it level: impostor pairs
-        # that count as genuine, with high impostor scores that do not depend on their faces.
-        random, impostors = np.random.default_rng(options.seed), np.flatnonzero(~labels)
-        decoys = random.choice(impostors, int(DECOY_SHARE * len(impostors)))
-        decoy_scores = np.quantile(score[impostors], 1 - DECOY_TAIL * random.random(len(decoys)))
-        rows = np.r_[np.arange(len(labels)), decoys]
-        features = _features(np.r_[score, decoy_scores], context[:, rows])
-        weights, slopes = fit_with_offsets(
-            features,
-            np.r_[labels, np.ones(len(decoys), bool)],
-            whitened @ directions,
-            (pairs.first[rows], pairs.second[rows]),
-            RIDGE,
-            DIRECTION_RIDGE,
-        )
-        offset = directions @ slopes
-        scores = _scores(weights, features[:, : len(labels)], whitened @ offset, pairs)
-        maps = replace(options.maps, bounds=range_of(scores))
-        return cls(cohort, bounds, weights, offset, maps.fit(scores, labels))
-
-    def predict(self, pairs: Pairs) -> Prediction:
-        whitened, score, context = _describe(self.cohort, self.given_bounds, pairs)
-        scores = _scores(self.weights, _features(score, context), whitened @ self.offset, pairs)
-        return Prediction(scores, self.map(scores))
-
-
-def depths(cohort: Cohort) -> tuple[list[int], int]:
-    """`TOPS` and `SPREAD`, but no more than a third of the cohort.
-
-    A mean over nearly all of it would show whether one person or two were left out, which is a
-    calibration pair's label.
-    """
-    most = len(cohort.people) // 3
-    return [min(top, most) for top in TOPS], min(SPREAD, most)
-
-
-def _are_own_cosines(pairs: Pairs) -> bool:
-    own = cosines(pairs.images.embeddings, pairs.first, pairs.second)
-    return bool(np.allclose(pairs.score, own, atol=1e-3))
-
-
-def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floats, Floats, Floats]:
-    """The whitened embeddings, each pair's score on the scale of a cosine, and its context."""
-    assert cohort.whitening
-    vectors = pairs.images.embeddings
-    whitened = cohort.whitening(vectors)
-    if bounds is None:
-        score = dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
-    else:
-        score = 2 * (pairs.score.astype(np.float64) - bounds[0]) / (bounds[1] - bounds[0]) - 1
-    remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
-    first, second = remoteness[pairs.first], remoteness[pairs.second]
-    # A member's own entry lies far outside what was fitted on, and could make any pair match.
-    crowding = np.add(*cohort.statistics(pairs, *depths(cohort), recognise=True))
-    return whitened, score, np.vstack([crowding, first + second, np.abs(first - second)])
-
-
-def _features(score: Floats, context: Floats) -> Floats:
-    return np.vstack([beta_features(score, COSINE), context, context * score])
-
-
-def _scores(weights: Floats, features: Floats, offsets: Floats, pairs: Pairs) -> Floats:
-    return weights[:-1] @ features + weights[-1] + (offsets[pairs.first] + offsets[pairs.second])
-
-
-# `cohortcal` as version 1 saved it, with k-means regions and no whitening. It only predicts.
-
-
 @dataclass(frozen=True)
 class Features:
+    """What version 1's CohortCal measures a pair by."""
+
     cohort: Cohort
     bounds: Bounds
     regions: Floats
     """Their centres, scaled so that a dot product with one is a logit."""
 
-    def of(self, pairs: Pairs) -> Floats:
-        crowding = np.add(*self.cohort.statistics(pairs, TOPS, SPREAD))
-        logits = unit_length(pairs.images.embeddings) @ self.regions.T
-        shares = np.exp(logits - logits.max(axis=1, keepdims=True)).T
-        shares /= shares.sum(axis=0)
-        score = 2 * (pairs.score - self.bounds[0]) / (self.bounds[1] - self.bounds[0]) - 1
-        places = shares[:, pairs.first] + shares[:, pairs.second]
-        return np.vstack(
-            [beta_features(pairs.score, self.bounds), crowding, crowding * score, places]
-        )
-
 
 @dataclass(frozen=True)
 class CohortCal(Method):
+    """CohortCal as version 1 saved it, with k-means regions and no whitening. It only predicts."""
+
     features: Features
     weights: Floats
 
@@ -390,5 +386,12 @@ class CohortCal(Method):
         return self.features.cohort
 
     def predict(self, pairs: Pairs) -> Prediction:
-        logits = self.weights[:-1] @ self.features.of(pairs) + self.weights[-1]
+        score, bounds = pairs.score, self.features.bounds
+        crowding = np.add(*self.cohort.statistics(pairs, TOPS, SPREAD))
+        nearness = unit_length(pairs.images.embeddings) @ self.features.regions.T
+        shares = scipy.special.softmax(nearness, axis=1).T
+        places = shares[:, pairs.first] + shares[:, pairs.second]
+        context = [crowding, crowding * _as_cosine(score, bounds), places]
+        features = np.vstack([beta_features(score, bounds), *context])
+        logits = self.weights[:-1] @ features + self.weights[-1]
         return Prediction(logits, sigmoid(logits))

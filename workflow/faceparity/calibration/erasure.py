@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
+import scipy  # its parts load on first use
 
 from faceparity.arrays import Bools, Floats, Ints, dot_products, unit_length
 from faceparity.calibration.maps import COSINE, CalibrationMap
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
 from faceparity.metrics.predictions import Prediction
-
-# Take the groups out of embeddings, by LEACE (Belrose et al., 2023).
 
 SMALLEST_EIGENVALUE = 1e-3
 """As a share of the largest. Whitening would blow up the noise in weaker directions."""
@@ -22,55 +20,36 @@ INDEPENDENT = 1e-6
 
 
 @dataclass(frozen=True)
-class Matching:
-    """Gives each group of one attribute the same mean and covariance.
+class Erase(Method):
+    """The plain cosine, of embeddings from which the groups have been erased."""
 
-    Each group has an affine map. A point gets their mean, weighted by a guess at its group.
-    """
-
-    slopes: Floats
-    intercepts: Floats
-    maps: Floats
-    shifts: Floats
+    erasure: "Erasure"
+    map: CalibrationMap
 
     @classmethod
-    def fit(cls, points: Floats, codes: Ints, weights: Floats) -> Self:
-        from sklearn.linear_model import LogisticRegression
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        images, rows = pairs.images, pairs.distinct_images()
+        erasure = Erasure.fit(
+            images.embeddings[rows],
+            [codes[rows] for codes in images.attributes.values()],
+            None if images.identity is None else images.identity[rows],
+            **options.settings,
+        )
+        return cls(erasure, replace(options.maps, bounds=COSINE).fit(erasure.scores(pairs), labels))
 
-        known = codes >= 0
-        points, codes, weights = points[known], codes[known], weights[known]
-        overall = _moments(points, weights)[1]
-        scale = np.sqrt(np.trace(overall) / len(overall))
-        guess = LogisticRegression(max_iter=1000).fit(points / scale, codes, weights)
-        slopes, intercepts = guess.coef_.T / scale, guess.intercept_
-        if len(guess.classes_) == 2:
-            slopes, intercepts = np.c_[0 * slopes, slopes], np.r_[0, intercepts]
-        maps, shifts = [], []
-        for code in guess.classes_:
-            inside = codes == code
-            mean, own = _moments(points[inside], weights[inside])
-            # A group with fewer images than dimensions has no covariance to invert.
-            trust = inside.sum() / (inside.sum() + len(own))
-            maps.append(_power(trust * own + (1 - trust) * overall, -0.5) @ _power(overall, 0.5))
-            shifts.append(-mean @ maps[-1])
-        return cls(slopes, intercepts, np.array(maps), np.array(shifts))
-
-    def __call__(self, points: Floats) -> Floats:
-        shares = softmax(points @ self.slopes + self.intercepts, axis=1)
-        matched = shares @ self.shifts
-        for share, matrix in zip(shares.T, self.maps, strict=True):
-            matched += share[:, None] * (points @ matrix)
-        return matched
+    def predict(self, pairs: Pairs) -> Prediction:
+        scores = self.erasure.scores(pairs)
+        return Prediction(scores, self.map(scores))
 
 
 @dataclass(frozen=True)
 class Erasure:
-    """A map to embeddings in which all the groups of an attribute have the same mean."""
+    """LEACE (Belrose et al., 2023): a map to embeddings whose groups all have the same mean."""
 
     mean: Floats
     axes: Floats
     """The principal directions that are kept, as columns."""
-    matchings: Sequence[Matching]
+    matchings: Sequence["Matching"]
     centre: Floats
     eraser: Floats
     """From the kept directions back to the embeddings' own."""
@@ -84,7 +63,7 @@ class Erasure:
         *,
         match_covariance: bool = False,
     ) -> Self:
-        """Raises `NotApplicable` unless some attribute has two groups.
+        """Fit the map. Raises `NotApplicable` unless some attribute has two groups.
 
         Args:
             embeddings: One row per image.
@@ -121,6 +100,52 @@ class Erasure:
             points = matching(points)
         # The mean is not added back, as a part that all faces share blunts the cosine.
         return unit_length((points - self.centre) @ self.eraser)
+
+    def scores(self, pairs: Pairs) -> Floats:
+        return dot_products(self.transform(pairs.images.embeddings), pairs.first, pairs.second)
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Gives each group of one attribute the same mean and covariance.
+
+    Each group has an affine map. A point gets their mean, weighted by a guess at its group.
+    """
+
+    slopes: Floats
+    intercepts: Floats
+    maps: Floats
+    shifts: Floats
+
+    @classmethod
+    def fit(cls, points: Floats, codes: Ints, weights: Floats) -> Self:
+        from sklearn.linear_model import LogisticRegression  # slow to import
+
+        known = codes >= 0
+        points, codes, weights = points[known], codes[known], weights[known]
+        overall = _moments(points, weights)[1]
+        scale = np.sqrt(np.trace(overall) / len(overall))
+        guess = LogisticRegression(max_iter=1000).fit(points / scale, codes, weights)
+        slopes, intercepts = guess.coef_.T / scale, guess.intercept_
+        if len(guess.classes_) == 2:
+            slopes, intercepts = np.c_[0 * slopes, slopes], np.r_[0, intercepts]
+        maps, shifts = [], []
+        for code in guess.classes_:
+            inside = codes == code
+            mean, covariance = _moments(points[inside], weights[inside])
+            # A group with fewer images than dimensions has no covariance to invert.
+            trust = inside.sum() / (inside.sum() + len(covariance))
+            shrunk = trust * covariance + (1 - trust) * overall
+            maps.append(_power(shrunk, -0.5) @ _power(overall, 0.5))
+            shifts.append(-mean @ maps[-1])
+        return cls(slopes, intercepts, np.array(maps), np.array(shifts))
+
+    def __call__(self, points: Floats) -> Floats:
+        shares = scipy.special.softmax(points @ self.slopes + self.intercepts, axis=1)
+        matched = shares @ self.shifts
+        for share, matrix in zip(shares.T, self.maps, strict=True):
+            matched += share[:, None] * (points @ matrix)
+        return matched
 
 
 def _leace(points: Floats, groups: Sequence[Ints], weights: Floats) -> tuple[Floats, Floats]:
@@ -160,32 +185,3 @@ def _principal(covariance: Floats) -> tuple[Floats, Floats]:
 def _power(covariance: Floats, exponent: float) -> Floats:
     variances, axes = np.linalg.eigh(covariance)
     return (axes * variances.clip(1e-12) ** exponent) @ axes.T
-
-
-# The plain cosine, of embeddings from which the groups have been erased.
-
-
-def _cosines(erasure: Erasure, pairs: Pairs) -> Floats:
-    return dot_products(erasure.transform(pairs.images.embeddings), pairs.first, pairs.second)
-
-
-@dataclass(frozen=True)
-class Erase(Method):
-    erasure: Erasure
-    map: CalibrationMap
-
-    @classmethod
-    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        images, rows = pairs.images, pairs.distinct_images()
-        erasure = Erasure.fit(
-            images.embeddings[rows],
-            [codes[rows] for codes in images.attributes.values()],
-            None if images.identity is None else images.identity[rows],
-            **options.settings,
-        )
-        maps = replace(options.maps, bounds=COSINE)
-        return cls(erasure, maps.fit(_cosines(erasure, pairs), labels))
-
-    def predict(self, pairs: Pairs) -> Prediction:
-        scores = _cosines(self.erasure, pairs)
-        return Prediction(scores, self.map(scores))

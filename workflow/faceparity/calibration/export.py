@@ -1,4 +1,4 @@
-"""A calibrator as an ONNX graph."""
+"""A calibrator as an ONNX graph, which is checked against the calibrator before it is written."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -8,28 +8,148 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from faceparity.arrays import Floats, unit_length
-from faceparity.calibration import cohort as cohortcal
-from faceparity.calibration import cohort as cohortcal_v1
 from faceparity.calibration.calibrator import Calibrator
-from faceparity.calibration.cohort import Cohort
+from faceparity.calibration.cohort import SHORTEST, SPREAD, TOPS, Cohort, CohortCal, depths
 from faceparity.calibration.erasure import Erasure
 from faceparity.calibration.maps import COSINE, BetaMap, Bounds
 from faceparity.errors import FaceparityError
+from faceparity.faces.embedders import open_session
 from faceparity.files import atomic
-
-# Write an ONNX graph as ordinary arithmetic.
 
 OPSET, IR_VERSION = 18, 8
 """Old enough for ONNX Runtime 1.14."""
+SIDES = ("embedding1", "embedding2")
+EPSILON = float(np.finfo(np.float64).eps)
+TRIAL_PAIRS = 1000
+TOLERANCE = 1e-3
+"""The library works partly in float32, and the graph does not."""
+EDGE_PAIRS = 2
+"""An embedding on the border of two clusters can fall on either side, by rounding."""
+
 Shape = list[int | str]
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What was written: the graph's names, and how near it came to the calibrator."""
+
+    inputs: list[str]
+    outputs: list[str]
+    difference: float
+    """The largest in any probability, on the trial pairs."""
+
+
+def export(calibrator: Calibrator, path: Path) -> Exported:
+    """Write the calibrator as an ONNX file."""
+    if calibrator.chosen_ not in EXPORTERS:
+        raise FaceparityError(
+            f"{calibrator.chosen_} cannot be exported. These can: {', '.join(EXPORTERS)}."
+        )
+    model = _model(calibrator)
+    content = model.SerializeToString()
+    difference = _check(calibrator, content)
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+    inputs, outputs = ([v.name for v in ends] for ends in (model.graph.input, model.graph.output))
+    return Exported(inputs, outputs, difference)
+
+
+def _score_input(calibrator: Calibrator) -> str:
+    """ONNX lets an input share the name of the output `score` only if the two are equal."""
+    if calibrator.distance:
+        return "distance"
+    return "score" if calibrator.chosen_ == "baseline" else "raw_score"
+
+
+def _model(calibrator: Calibrator) -> onnx.ModelProto:
+    graph = Graph()
+    threshold = calibrator.threshold_
+    sides = []
+    pairs: Shape = ["pairs"]
+    vectors: Shape = ["pairs", calibrator.dimensions_ or 0]
+    if calibrator.needs_embeddings:
+        sides = [_unit(graph.input(name, vectors)) for name in SIDES]
+    if calibrator.needs_scores:
+        score = graph.input(_score_input(calibrator), pairs).op("Unsqueeze", np.array([1]))
+        score = score.op("Neg") if calibrator.distance else score
+        if calibrator.chosen_ == "baseline":
+            # A score equal to the threshold must still match once it is rounded to float32.
+            threshold = float(np.float32(threshold))
+    else:
+        score = _dot(sides)
+    result = EXPORTERS[calibrator.chosen_](calibrator, score, sides)
+    # This is NaN for a NaN or an embedding of zeros, which must not come out as a match.
+    blank = (score + _dot(sides) if sides else score) * 0
+    decided, probability = (
+        (value + blank).op("Squeeze", np.array([1])) for value in (result.score, result.probability)
+    )
+    graph.output("score", decided, pairs)
+    graph.output("probability", probability, pairs)
+    graph.output("match", decided.op("GreaterOrEqual", threshold), pairs, TensorProto.BOOL)
+    for name, erased in zip(SIDES, result.embeddings, strict=False):
+        graph.output(f"new_{name}", erased, vectors)
+    return graph.model(
+        {"method": calibrator.chosen_, "threshold": threshold, "target_fmr": calibrator.target_fmr}
+    )
+
+
+def _trial_embeddings(calibrator: Calibrator) -> Floats:
+    """The first sides and then the second, which run from unrelated to nearly the same."""
+    random = np.random.default_rng(0)
+    if calibrator.embedding_profile_:
+        drawn = calibrator.embedding_profile_.draw(2 * TRIAL_PAIRS, random)
+    else:
+        drawn = random.normal(size=(2 * TRIAL_PAIRS, calibrator.dimensions_ or 0))
+    first, other = np.split(unit_length(drawn), 2)
+    share = np.linspace(0, 0.8, TRIAL_PAIRS)[:, None]
+    return np.r_[first, share * first + (1 - share) * other].astype(np.float32)
+
+
+def _check(calibrator: Calibrator, content: bytes) -> float:
+    """The largest difference in probability on made-up pairs. Raises if the two disagree."""
+    feed = {}
+    embeddings = scores = None
+    if calibrator.needs_embeddings:
+        embeddings = _trial_embeddings(calibrator)
+        feed = dict(zip(SIDES, np.split(embeddings, 2), strict=True))
+    if calibrator.needs_scores:
+        low, high = calibrator.score_profile_.range if calibrator.score_profile_ else (-1.0, 1.0)
+        scores = np.linspace(low, high, TRIAL_PAIRS, dtype=np.float32)
+        feed[_score_input(calibrator)] = scores
+    rows = np.arange(2 * TRIAL_PAIRS).reshape(2, -1).T
+    X, scores = (scores, None) if embeddings is None else (rows, scores)
+    with warnings.catch_warnings(action="ignore"):
+        score, probability = calibrator.score_and_probability(
+            np.asarray(X), embeddings=embeddings, scores=scores, allow_mismatch=True
+        )
+        expected = {"score": score, "probability": probability}
+        if embeddings is not None and calibrator.chosen_ == "erase":
+            erased = calibrator.transform(embeddings, allow_mismatch=True)
+            expected["new_embedding1"], expected["new_embedding2"] = np.split(erased, 2)
+
+    session = open_session(content, "cpu")
+    names = [output.name for output in session.get_outputs()]
+    outputs = dict(zip(names, session.run(names, feed), strict=True))
+    is_close_call = np.isclose(score, calibrator.threshold_, 1e-5, 1e-5)
+    differs = (outputs["match"] != (score >= calibrator.threshold_)) & ~is_close_call
+    for name, values in expected.items():
+        agrees = np.isclose(outputs[name], values, TOLERANCE, TOLERANCE)
+        differs |= ~agrees.reshape(TRIAL_PAIRS, -1).all(axis=1)
+    if differs.sum() > (EDGE_PAIRS if calibrator.chosen_ == "faircal" else 0):
+        raise FaceparityError(
+            f"The graph disagrees with the calibrator on {differs.sum():,} of {TRIAL_PAIRS:,} "
+            "trial pairs, so it was not written. Please report this as a fault."
+        )
+    return float(np.abs(outputs["probability"] - probability).max())
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """A tensor with one row per pair. Arithmetic on it adds nodes to its graph."""
+
     graph: "Graph"
     name: str
 
@@ -72,10 +192,10 @@ class Graph:
     inputs: list[onnx.ValueInfoProto] = field(default_factory=list)
     outputs: list[onnx.ValueInfoProto] = field(default_factory=list)
 
-    def constant(self, given: Any) -> Value:
+    def constant(self, values: Any) -> Value:
         """Only an array of integers stays integer. Equal constants are stored once."""
-        is_index = isinstance(given, np.ndarray) and given.dtype.kind == "i"
-        array = np.asarray(given, np.int64 if is_index else np.float64)
+        is_index = isinstance(values, np.ndarray) and values.dtype.kind == "i"
+        array = np.asarray(values, np.int64 if is_index else np.float64)
         key = is_index, array.shape, array.tobytes()
         if key not in self.constants:
             self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
@@ -93,11 +213,11 @@ class Graph:
 
     def output(self, name: str, value: Value, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
         """An output that has the name of an input is that input."""
-        if name not in (given.name for given in self.inputs):
+        if name not in (declared.name for declared in self.inputs):
             self.nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
         self.outputs.append(helper.make_tensor_value_info(name, kind, shape))
 
-    def model(self, about: dict[str, str]) -> onnx.ModelProto:
+    def model(self, properties: dict[str, Any]) -> onnx.ModelProto:
         graph = helper.make_graph(
             self.nodes, "calibrator", self.inputs, self.outputs, list(self.constants.values())
         )
@@ -107,28 +227,25 @@ class Graph:
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
         )
-        helper.set_model_props(model, about)
+        helper.set_model_props(model, {name: str(value) for name, value in properties.items()})
         onnx.checker.check_model(model, full_check=True)
         return model
 
 
-# The arithmetic of each method that can be exported. Every value has one row per pair.
-
-EPSILON = float(np.finfo(np.float64).eps)
-
-
 @dataclass(frozen=True)
 class Result:
+    """A method's outputs."""
+
     score: Value
     probability: Value
-    embeddings: Sequence[Value] = field(default_factory=tuple)
+    embeddings: Sequence[Value] = ()
 
 
-def unit(vectors: Value) -> Value:
+def _unit(vectors: Value) -> Value:
     return vectors / (vectors * vectors).sum().op("Sqrt")
 
 
-def dot(sides: Sequence[Value]) -> Value:
+def _dot(sides: Sequence[Value]) -> Value:
     return (sides[0] * sides[1]).sum()
 
 
@@ -180,12 +297,12 @@ def _erased(erasure: Erasure, side: Value) -> Value:
         for group, matrix in enumerate(matching.maps):
             matched += shares.column(group) * (points @ matrix)
         points = matched
-    return unit((points - erasure.centre) @ erasure.eraser)
+    return _unit((points - erasure.centre) @ erasure.eraser)
 
 
 def _erase(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
     erased = [_erased(calibrator.method_.erasure, side) for side in sides]
-    cosine = dot(erased)
+    cosine = _dot(erased)
     return Result(cosine, _beta(cosine, calibrator.method_.map), erased)
 
 
@@ -197,7 +314,7 @@ def _without_recognised(cohort: Cohort, sides: Sequence[Value]) -> list[Value]:
     """Each side's cohort scores, where a member whom either side matches best ranks last."""
     scores = [side @ cohort.centres.T for side in sides]
     first, second = (s.op("Less", _highest(s, 1).op("Max", cohort.match_level)) for s in scores)
-    return [first.op("And", second).op("Where", own, -2.0) for own in scores]
+    return [first.op("And", second).op("Where", side, -2.0) for side in scores]
 
 
 def _crowding(cohort: Cohort, scores: Value, tops: Sequence[int], spread: int) -> Value:
@@ -219,16 +336,16 @@ def _linear(features: Sequence[Value], weights: Floats) -> Value:
 
 def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
     method = calibrator.method_
-    if isinstance(method, cohortcal_v1.CohortCal):
+    if isinstance(method, CohortCal):
         return _cohortcal_v1(method, score, sides)
     centred = [side - method.cohort.whitening.mean for side in sides]
-    whitened = [unit(side @ method.cohort.whitening.matrix) for side in centred]
-    score = dot(whitened) if method.given_bounds is None else _as_cosine(score, method.given_bounds)
+    whitened = [_unit(side @ method.cohort.whitening.matrix) for side in centred]
+    score = _as_cosine(score, method.given_bounds) if method.given_bounds else _dot(whitened)
     first, second = (
-        (side * side).sum().op("Sqrt").op("Max", cohortcal.SHORTEST).op("Log") for side in centred
+        (side * side).sum().op("Sqrt").op("Max", SHORTEST).op("Log") for side in centred
     )
     near, far = (
-        _crowding(method.cohort, scores, *cohortcal.depths(method.cohort))
+        _crowding(method.cohort, scores, *depths(method.cohort))
         for scores in _without_recognised(method.cohort, whitened)
     )
     context = _joined([near + far, first + second, (first - second).op("Abs")])
@@ -237,13 +354,10 @@ def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> 
     return Result(score, _beta(score, method.map))
 
 
-def _cohortcal_v1(method: cohortcal_v1.CohortCal, score: Value, sides: Sequence[Value]) -> Result:
+def _cohortcal_v1(method: CohortCal, score: Value, sides: Sequence[Value]) -> Result:
     bounds, regions = method.features.bounds, method.features.regions
     cohort = method.cohort
-    near, far = (
-        _crowding(cohort, side @ cohort.centres.T, cohortcal_v1.TOPS, cohortcal_v1.SPREAD)
-        for side in sides
-    )
+    near, far = (_crowding(cohort, side @ cohort.centres.T, TOPS, SPREAD) for side in sides)
     here, there = ((side @ regions.T).op("Softmax", axis=1) for side in sides)
     crowding = near + far
     features = [*_beta_features(score, bounds), crowding, crowding * _as_cosine(score, bounds)]
@@ -258,119 +372,3 @@ EXPORTERS: dict[str, Callable[[Calibrator, Any, Sequence[Value]], Result]] = {
     "erase": _erase,
 }
 """Each takes the pairs' scores, and their two embeddings at unit length."""
-
-
-# Build a calibrator's graph, check it against the calibrator, and only then write it.
-
-SIDES = ("embedding1", "embedding2")
-TRIAL_PAIRS = 1000
-TOLERANCE = 1e-3
-"""The library works partly in float32, and the graph does not."""
-EDGE_PAIRS = 2
-"""An embedding on the border of two clusters can fall on either side, by rounding."""
-
-
-@dataclass(frozen=True)
-class Exported:
-    inputs: list[str]
-    outputs: list[str]
-    difference: float
-    """The largest in any probability, on the trial pairs."""
-
-
-def export(calibrator: Calibrator, path: Path) -> Exported:
-    if calibrator.chosen_ not in EXPORTERS:
-        raise FaceparityError(
-            f"{calibrator.chosen_} cannot be exported. These can: {', '.join(EXPORTERS)}."
-        )
-    model = _model(calibrator)
-    content = model.SerializeToString()
-    difference = _check(calibrator, content)
-    with atomic(path) as scratch:
-        scratch.write_bytes(content)
-    inputs, outputs = ([v.name for v in ends] for ends in (model.graph.input, model.graph.output))
-    return Exported(inputs, outputs, difference)
-
-
-def _score_input(calibrator: Calibrator) -> str:
-    """ONNX lets an input share the name of the output `score` only if the two are equal."""
-    if calibrator.distance:
-        return "distance"
-    return "score" if calibrator.chosen_ == "baseline" else "raw_score"
-
-
-def _model(calibrator: Calibrator) -> onnx.ModelProto:
-    graph, sides, threshold = Graph(), [], calibrator.threshold_
-    pairs: Shape = ["pairs"]
-    vectors: Shape = ["pairs", calibrator.dimensions_ or 0]
-    if calibrator.needs_embeddings:
-        sides = [unit(graph.input(name, vectors)) for name in SIDES]
-    if calibrator.needs_scores:
-        given = graph.input(_score_input(calibrator), pairs).op("Unsqueeze", np.array([1]))
-        score = given.op("Neg") if calibrator.distance else given
-        if calibrator.chosen_ == "baseline":
-            # A score equal to the threshold must still match once it is rounded to float32.
-            threshold = float(np.float32(threshold))
-    else:
-        score = dot(sides)
-    result = EXPORTERS[calibrator.chosen_](calibrator, score, sides)
-    # This is NaN for a NaN or an embedding of zeros, which must not come out as a match.
-    blank = (score + dot(sides) if sides else score) * 0
-    decided, probability = (
-        (value + blank).op("Squeeze", np.array([1])) for value in (result.score, result.probability)
-    )
-    graph.output("score", decided, pairs)
-    graph.output("probability", probability, pairs)
-    graph.output("match", decided.op("GreaterOrEqual", threshold), pairs, onnx.TensorProto.BOOL)
-    for name, erased in zip(SIDES, result.embeddings, strict=False):
-        graph.output(f"new_{name}", erased, vectors)
-    about = {"method": calibrator.chosen_, "threshold": threshold}
-    about["target_fmr"] = calibrator.target_fmr
-    return graph.model({name: str(value) for name, value in about.items()})
-
-
-def _trial_embeddings(calibrator: Calibrator, random: np.random.Generator) -> Floats:
-    """The first sides and then the second, which run from unrelated to nearly the same."""
-    if calibrator.embedding_profile_:
-        drawn = calibrator.embedding_profile_.draw(2 * TRIAL_PAIRS, random)
-    else:
-        drawn = random.normal(size=(2 * TRIAL_PAIRS, calibrator.dimensions_ or 0))
-    first, other = np.split(unit_length(drawn), 2)
-    share = np.linspace(0, 0.8, TRIAL_PAIRS)[:, None]
-    return np.r_[first, share * first + (1 - share) * other].astype(np.float32)
-
-
-def _check(calibrator: Calibrator, content: bytes) -> float:
-    random, feed = np.random.default_rng(0), {}
-    given: dict[str, Any] = {}
-    if calibrator.needs_embeddings:
-        given["embeddings"] = _trial_embeddings(calibrator, random)
-        given["X"] = np.arange(2 * TRIAL_PAIRS).reshape(2, -1).T
-        feed = dict(zip(SIDES, np.split(given["embeddings"], 2), strict=True))
-    if calibrator.needs_scores:
-        low, high = calibrator.score_profile_.range if calibrator.score_profile_ else (-1.0, 1.0)
-        scores = np.linspace(low, high, TRIAL_PAIRS, dtype=np.float32)
-        feed[_score_input(calibrator)] = given["scores" if given else "X"] = scores
-    with warnings.catch_warnings(action="ignore"):
-        score, probability = calibrator.score_and_probability(**given, allow_mismatch=True)
-        expected = {"score": score, "probability": probability}
-        if calibrator.chosen_ == "erase":
-            erased = calibrator.transform(given["embeddings"], allow_mismatch=True)
-            expected["new_embedding1"], expected["new_embedding2"] = np.split(erased, 2)
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    found = dict(zip(names, session.run(names, feed), strict=True))
-    is_close_call = np.isclose(score, calibrator.threshold_, 1e-5, 1e-5)
-    differs = (found["match"] != (score >= calibrator.threshold_)) & ~is_close_call
-    for name, values in expected.items():
-        agrees = np.isclose(found[name], values, TOLERANCE, TOLERANCE)
-        differs |= ~agrees.reshape(TRIAL_PAIRS, -1).all(axis=1)
-    if differs.sum() > (EDGE_PAIRS if calibrator.chosen_ == "faircal" else 0):
-        raise FaceparityError(
-            f"The graph disagrees with the calibrator on {differs.sum():,} of {TRIAL_PAIRS:,} "
-            "trial pairs, so it was not written. Please report this as a fault."
-        )
-    return float(np.abs(found["probability"] - probability).max())

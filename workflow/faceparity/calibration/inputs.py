@@ -1,7 +1,7 @@
-"""What a caller gives a `Calibrator`, checked against what it was fitted on."""
+"""What a caller gives a `Calibrator`: is it well formed, and is it from the fitted model?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,147 +13,10 @@ from faceparity.calibration.method import Images, Pairs
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import UNKNOWN, shared_group
 
-# The arrays that a caller gives a `Calibrator`, checked.
-
 Groups = ArrayLike | Mapping[str, ArrayLike]
 BAD_EMBEDDING = "An embedding is NaN or all zeros."
 
-
-def _require(holds: object, message: str) -> None:
-    if not holds:
-        raise FaceparityError(message)
-
-
-def _names(values: ArrayLike) -> pd.Series:
-    names = pd.Series(np.asarray(values, object)).astype("str")
-    return names.where(names != "")
-
-
-@dataclass(frozen=True)
-class GivenPairs:
-    first: Ints
-    second: Ints
-    score: Floats
-    from_embeddings: bool
-    embeddings: Floats | None
-    identities: pd.Series | None
-    attributes: dict[str, list[pd.Series]]
-    """The groups of each side, by attribute, the main one first. Its name may be empty."""
-
-    @classmethod
-    def of(
-        cls,
-        X: ArrayLike,
-        *,
-        distance: bool,
-        embeddings: ArrayLike | None = None,
-        scores: ArrayLike | None = None,
-        identities: ArrayLike | None = None,
-        groups: Groups | None = None,
-    ) -> Self:
-        rows, vectors = np.asarray(X), None
-        _require(rows.size, "There are no pairs.")
-        if embeddings is None:
-            _require(
-                rows.ndim == 1 and scores is None,
-                "Without `embeddings`, X must be one score per pair.",
-            )
-            scores, rows, identities = rows, np.zeros((len(rows), 2), np.int32), None
-        else:
-            vectors = checked_embeddings(embeddings)
-            are_rows = (
-                rows.shape[1:] == (2,)
-                and rows.dtype.kind in "iu"
-                and 0 <= rows.min() <= rows.max() < len(vectors)
-            )
-            _require(
-                are_rows, "With `embeddings`, X must have shape (pairs, 2) and hold rows of them."
-            )
-            _require(np.take(vectors.any(axis=1), rows).all(), BAD_EMBEDDING)
-            _require(
-                identities is None or np.shape(identities) == (len(vectors),),
-                "Give one identity per embedding.",
-            )
-        first, second = rows.astype(np.int64).T
-        if scores is None:
-            assert vectors is not None
-            _require(
-                not distance, "`distance` is for given scores, but these are cosines of embeddings."
-            )
-            score = exact_cosines(vectors, first, second)
-        else:
-            score = np.asarray(scores, np.float64) * (-1 if distance else 1)
-            _require(
-                score.shape == first.shape and np.isfinite(score).all(),
-                "Give one finite score per pair.",
-            )
-        attributes = {}
-        for name, values in by_attribute(groups).items():
-            named = np.asarray(values, object)
-            _require(
-                named.shape in (first.shape, rows.shape),
-                "Give one group per pair, or one for each side. With one group per embedding, "
-                "that is `groups[X]`.",
-            )
-            attributes[name] = [_names(s) for s in (named.T if named.ndim == 2 else (named, named))]
-        people = None if identities is None else _names(identities)
-        return cls(first, second, score, scores is None, vectors, people, attributes)
-
-    @property
-    def used_embeddings(self) -> Floats:
-        """Those that some pair names."""
-        assert self.embeddings is not None
-        return self.embeddings[np.unique([self.first, self.second])]
-
-    def group_names(self, attribute: str | None = None) -> list[str]:
-        """Of this attribute, or else the main one."""
-        if not self.attributes:
-            return []
-        sides = self.attributes[attribute or next(iter(self.attributes))]
-        return sorted(pd.concat(sides).dropna().unique())
-
-    def coded(self, people: Sequence[str], groups: Sequence[str]) -> Pairs:
-        """With people, and the main attribute's groups, as their places in these lists, and -1
-        for any other."""
-        vectors, pair_group, image_groups = self.embeddings, None, {}
-        identity = None if self.identities is None else _places(self.identities, people)
-        for attribute, sides in self.attributes.items():
-            names = groups if pair_group is None else self.group_names(attribute)
-            first, second = (_places(side, names) for side in sides)
-            if pair_group is None:
-                pair_group = shared_group(first, second)
-            codes = np.full(1 if vectors is None else len(vectors), UNKNOWN)
-            # A pair that is in no group must not undo what another pair says of an image.
-            for rows, side in ((self.first, first), (self.second, second)):
-                codes[rows[side >= 0]] = side[side >= 0]
-            image_groups[attribute or "group"] = codes
-        main = next(iter(image_groups.values()), None)
-        load = None if vectors is None else lambda: vectors
-        images = Images(load, identity, main, attributes=image_groups)
-        return Pairs(images, self.first, self.second, self.score, pair_group)
-
-
-def by_attribute(groups: Groups | None) -> Mapping[str, ArrayLike]:
-    if isinstance(groups, Mapping):
-        return groups
-    return {} if groups is None else {"": groups}
-
-
-def checked_embeddings(embeddings: ArrayLike) -> Floats:
-    vectors = np.asarray(embeddings, np.float32)
-    _require(vectors.ndim == 2 and vectors.size, "`embeddings` must have one row per image.")
-    _require(np.isfinite(vectors).all(), BAD_EMBEDDING)
-    return vectors
-
-
-def _places(values: pd.Series, names: Sequence[str]) -> Ints:
-    return pd.Index(names, dtype="str").get_indexer(values)
-
-
-# Tell whether new embeddings or scores come from the model that a calibrator was fitted for.
-#
 # Other people, or only a few, must pass. So each test asks for a difference far beyond theirs.
-
 MOST_IMAGES = 10_000
 FEWEST_IMAGES = 20
 SMALLEST_VARIANCE = 1e-4
@@ -170,9 +33,107 @@ RESCALINGS = ((2, -1), (0.5, 0.5), (-1, 1), (-1, 0), (2, 0), (0.5, 0))
 """The slopes and shifts that undo common changes of scale which may stay inside the range."""
 
 
+def as_pairs(
+    X: ArrayLike, embeddings: ArrayLike | None, scores: ArrayLike | None, *, distance: bool
+) -> Pairs:
+    """The pairs that these arguments of a `Calibrator` describe, with no people and no groups."""
+    rows = np.asarray(X)
+    if not rows.size:
+        raise FaceparityError("There are no pairs.")
+    if embeddings is None:
+        if rows.ndim != 1 or scores is not None:
+            raise FaceparityError("Without `embeddings`, X must be one score per pair.")
+        images, scores = Images(), rows
+        first = second = np.zeros(len(rows), np.int64)
+    else:
+        vectors = checked_embeddings(embeddings)
+        are_rows = rows.shape[1:] == (2,) and rows.dtype.kind in "iu"
+        if not (are_rows and 0 <= rows.min() <= rows.max() < len(vectors)):
+            raise FaceparityError(
+                "With `embeddings`, X must have shape (pairs, 2) and hold rows of them."
+            )
+        if not vectors.any(axis=1)[rows].all():
+            raise FaceparityError(BAD_EMBEDDING)
+        images = Images(lambda: vectors)
+        first, second = rows.astype(np.int64).T
+    if scores is None:
+        return Pairs(images, first, second, exact_cosines(images.embeddings, first, second))
+    score = np.asarray(scores, np.float64) * (-1 if distance else 1)
+    if score.shape != first.shape or not np.isfinite(score).all():
+        raise FaceparityError("Give one finite score per pair.")
+    return Pairs(images, first, second, score)
+
+
+def checked_embeddings(embeddings: ArrayLike) -> Floats:
+    vectors = np.asarray(embeddings, np.float32)
+    if vectors.ndim != 2 or not vectors.size:
+        raise FaceparityError("`embeddings` must have one row per image.")
+    if not np.isfinite(vectors).all():
+        raise FaceparityError(BAD_EMBEDDING)
+    return vectors
+
+
+def with_people(pairs: Pairs, identities: ArrayLike | None, people: Sequence[str]) -> Pairs:
+    """The pairs with each image's place among these people, or -1."""
+    if identities is None or pairs.images.load_embeddings is None:
+        return pairs
+    if np.shape(identities) != (len(pairs.images.embeddings),):
+        raise FaceparityError("Give one identity per embedding.")
+    return replace(pairs, images=replace(pairs.images, identity=_codes(identities, people)))
+
+
+def with_groups(pairs: Pairs, groups: Groups | None, main: Sequence[str]) -> Pairs:
+    """The pairs with their groups. Those of the main attribute are places in `main`."""
+    images = 1 if pairs.images.load_embeddings is None else len(pairs.images.embeddings)
+    of_pairs = None
+    of_images = {}
+    for attribute, names in by_attribute(groups).items():
+        if np.shape(names) not in (pairs.first.shape, (len(pairs.first), 2)):
+            raise FaceparityError(
+                "Give one group per pair, or one for each side. With one group per embedding, "
+                "that is `groups[X]`."
+            )
+        known = main if of_pairs is None else sorted(distinct_names(names))
+        sides = _codes(names, known).reshape(len(pairs.first), -1)
+        first, second = sides[:, 0], sides[:, -1]
+        if of_pairs is None:
+            of_pairs = shared_group(first, second)
+        codes = of_images[attribute or "group"] = np.full(images, UNKNOWN)
+        # A pair that is in no group must not undo what another pair says of an image.
+        for rows, side in ((pairs.first, first), (pairs.second, second)):
+            codes[rows[side >= 0]] = side[side >= 0]
+    group = next(iter(of_images.values()), None)
+    described = replace(pairs.images, group=group, attributes=of_images)
+    return replace(pairs, images=described, group=of_pairs)
+
+
+def by_attribute(groups: Groups | None) -> Mapping[str, ArrayLike]:
+    """The groups by attribute, the main one first. Its name is empty if none was given."""
+    if isinstance(groups, Mapping):
+        return groups
+    return {} if groups is None else {"": groups}
+
+
+def main_groups(groups: Groups | None) -> list[str]:
+    return sorted(distinct_names(next(iter(by_attribute(groups).values()), ())))
+
+
+def distinct_names(values: ArrayLike) -> list[str]:
+    """In the order of their first appearance. None and "" are no names."""
+    return [name for name in _as_text(values).dropna().unique() if name]
+
+
+def _as_text(values: ArrayLike) -> pd.Series:
+    return pd.Series(np.asarray(values, object).ravel()).astype("str")
+
+
+def _codes(values: ArrayLike, names: Sequence[str]) -> Ints:
+    return pd.Index(names, dtype="str").get_indexer(_as_text(values))
+
+
 @dataclass(frozen=True)
 class EmbeddingProfile:
-    """A model uses some directions far more than others, and another model uses other ones.
+    """The directions that a model's embeddings use. Another model uses other ones.
 
     An embedding's strangeness is the log of its squared Mahalanobis distance from the mean.
     """
@@ -187,8 +148,11 @@ class EmbeddingProfile:
 
     @classmethod
     def fit(cls, some: Floats, others: Floats) -> Self | None:
-        """From the images of two sets of people: the axes of one, and the other's spread along
-        them, since the first would understate its own. None if they are too few."""
+        """The profile of the images of two sets of people, or None if they are too few.
+
+        One set gives the axes and the other the spread along them, which the first would
+        understate.
+        """
         if min(len(some), len(others)) < FEWEST_IMAGES:
             return None
         some, others = _sample(some), _sample(others)
@@ -256,7 +220,8 @@ class ScoreProfile:
         return float(both.min()), float(both.max())
 
     def mismatch(self, scores: Floats) -> str | None:
-        scores, (low, high) = self.sign * scores, self.range
+        scores = self.sign * scores
+        low, high = self.range
         if self._lie_outside(scores) or self._are_squeezed(scores):
             how = "another range"
         elif self._have_another_shape(scores):
@@ -297,9 +262,9 @@ class ScoreProfile:
 
     def _misfit(self, points: Floats) -> float:
         """The Kolmogorov distance from these quantiles to the nearest mix of the two classes."""
-        own, impostor, genuine = (
+        observed, impostor, genuine = (
             np.searchsorted(known, points, "right") / len(known)
             for known in (np.sort(points), self.impostor, self.genuine)
         )
         share = np.linspace(0, 1, 101)[:, None]
-        return float(np.abs(share * genuine + (1 - share) * impostor - own).max(axis=1).min())
+        return float(np.abs(share * genuine + (1 - share) * impostor - observed).max(axis=1).min())

@@ -1,53 +1,52 @@
-"""The methods that train a network. They predict without torch."""
+"""The methods that train a network: AGENDA, PASS and FTC. Only their fitting imports torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from faceparity.arrays import Bools, Floats, cosines, unit_length
+from faceparity.arrays import Bools, Floats, cosines, slices, unit_length
 from faceparity.calibration.maps import COSINE, CalibrationMap, sigmoid
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
 from faceparity.metrics.predictions import Prediction
 
-# AGENDA (Dhar et al., 2020): compare embeddings after an adversarial projection.
+PAIRS_AT_ONCE = 2048
+
+
+def _inputs(embeddings: Floats, normalises: bool) -> Floats:
+    return unit_length(embeddings) if normalises else embeddings
 
 
 @dataclass(frozen=True)
 class Projection:
+    """One linear layer with a PReLU, after which embeddings are compared by their cosine."""
+
     weights: Floats
     bias: Floats
     slope: float
     normalises: bool
 
     def scores(self, pairs: Pairs) -> Floats:
-        vectors = pairs.images.embeddings
-        features = (
-            unit_length(vectors) if self.normalises else vectors
-        ) @ self.weights.T + self.bias
+        features = _inputs(pairs.images.embeddings, self.normalises) @ self.weights.T + self.bias
         features = np.where(features > 0, features, self.slope * features)
         return cosines(features.astype(np.float32), pairs.first, pairs.second)
 
 
 @dataclass(frozen=True)
 class Agenda(Method):
+    """AGENDA (Dhar et al., 2020): a projection that keeps identity and hides the group."""
+
     projection: Projection
     map: CalibrationMap
 
-    recipe: ClassVar[dict[str, Any]] = {
-        "discriminators": 1,
-        "hidden": (128,),
-        "identity_rate": 1e-3,
-        "debiasing_rate": 1e-3,
-        "accuracy_limit": 0.90,
-    }
+    recipe: ClassVar[str] = "agenda"
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         images, rows = pairs.images, pairs.distinct_images()
         normalises = options.protocol["normalise_embeddings"]
-        vectors = unit_length(images.embeddings[rows]) if normalises else images.embeddings[rows]
+        vectors = _inputs(images.embeddings[rows], normalises)
         if images.group is None or len(set(images.group[rows].tolist()) - {-1}) < 2:
             raise NotApplicable("it needs an attribute with two or more groups")
         if options.protocol["agenda_bfw_identity"] == "image":
@@ -57,15 +56,10 @@ class Agenda(Method):
         else:
             raise NotApplicable("it needs identities")
 
-        # Only fitting needs torch.
-        from faceparity.calibration.networks import Recipe, learn_projection
-        from faceparity.faces.devices import choose_device, describe
+        from faceparity.calibration.networks import RECIPES, learn_projection
 
-        device = choose_device(options.device)
-        options.notes["device"] = describe(device)
-        recipe = Recipe(**cls.recipe, **options.settings)
         learned = learn_projection(
-            vectors, identity, images.group[rows], recipe, options.seed, device
+            vectors, identity, images.group[rows], RECIPES[cls.recipe], options
         )
         projection = Projection(*learned, normalises)
         maps = replace(options.maps, bounds=COSINE)
@@ -76,40 +70,28 @@ class Agenda(Method):
         return Prediction(scores, self.map(scores))
 
 
-# PASS (Dhar et al., 2021): AGENDA with an ensemble of deeper discriminators.
-
-
 class Pass(Agenda):
-    recipe: ClassVar[dict[str, Any]] = {
-        "discriminators": 2,
-        "hidden": (128, 64),
-        "identity_rate": 1e-2,
-        "debiasing_rate": 1e-4,
-        "accuracy_limit": 0.95,
-    }
+    """PASS (Dhar et al., 2021): AGENDA with an ensemble of deeper discriminators."""
 
-
-# Fair template comparison (Terhörst et al., 2020): a network replaces the cosine.
-
-DROPOUT = 0.3
-PAIRS_AT_ONCE = 2048
+    recipe = "pass"
 
 
 @dataclass(frozen=True)
 class Comparator:
+    """A network that scores the absolute difference of two embeddings."""
+
     parameters: Sequence[Floats]
+    """Each layer's weights and then its bias."""
     normalises: bool
     dropout: float
     """The original code leaves dropout on when it scores."""
 
     def scores(self, pairs: Pairs) -> Floats:
-        vectors = (
-            unit_length(pairs.images.embeddings) if self.normalises else pairs.images.embeddings
-        )
+        vectors = _inputs(pairs.images.embeddings, self.normalises)
         *hidden, (last, offset) = zip(self.parameters[::2], self.parameters[1::2], strict=True)
-        random, scores = np.random.default_rng(0), np.empty(len(pairs.first), np.float32)
-        for start in range(0, len(scores), PAIRS_AT_ONCE):
-            part = slice(start, start + PAIRS_AT_ONCE)
+        random = np.random.default_rng(0)
+        scores = np.empty(len(pairs.first), np.float32)
+        for part in slices(len(scores), PAIRS_AT_ONCE):
             x = np.abs(vectors[pairs.first[part]] - vectors[pairs.second[part]])
             for weights, bias in hidden:
                 x = np.maximum(x @ weights.T + bias, 0)
@@ -121,30 +103,23 @@ class Comparator:
 
 @dataclass(frozen=True)
 class Ftc(Method):
+    """Fair template comparison (Terhörst et al., 2020): a network replaces the cosine."""
+
     comparator: Comparator
     map: CalibrationMap
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         normalises = options.protocol["normalise_embeddings"]
-        vectors = unit_length(pairs.images.embeddings) if normalises else pairs.images.embeddings
-        rows = pairs.first, pairs.second, pairs.groups()
+        vectors, groups = _inputs(pairs.images.embeddings, normalises), pairs.groups()
 
-        # Only fitting needs torch.
-        from faceparity.calibration.networks import learn_comparator
-        from faceparity.faces.devices import choose_device, describe
+        from faceparity.calibration.networks import DROPOUT, learn_comparator
 
-        device = choose_device(options.device)
-        options.notes["device"] = describe(device)
-        learned = learn_comparator(
-            vectors, rows, labels, options.settings["epochs"], DROPOUT, options.seed, device
-        )
-        comparator = Comparator(
-            learned, normalises, DROPOUT * options.protocol["ftc_scores_with_dropout"]
-        )
-        return cls(
-            comparator, replace(options.maps, bounds=COSINE).fit(comparator.scores(pairs), labels)
-        )
+        parameters = learn_comparator(vectors, pairs, groups, labels, options)
+        dropout = DROPOUT if options.protocol["ftc_scores_with_dropout"] else 0.0
+        comparator = Comparator(parameters, normalises, dropout)
+        maps = replace(options.maps, bounds=COSINE)
+        return cls(comparator, maps.fit(comparator.scores(pairs), labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = self.comparator.scores(pairs)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, Ints
-from faceparity.calibration.maps import MapFitter, members_of, range_of
+from faceparity.arrays import Bools, Floats, Ints, members_of
+from faceparity.calibration.maps import MapFitter, range_of
 from faceparity.data.splits import has_one_fold, splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import GROUP, attributes_of, group_names, pair_groups

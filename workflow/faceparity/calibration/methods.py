@@ -1,23 +1,58 @@
-"""The papers' methods that train no network."""
+"""The methods of FairCal's tables that train no network, and `auto`, which chooses a method."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from faceparity.arrays import Bools, Floats, Ints
-from faceparity.calibration.maps import CalibrationMap, apply_each, members_of
-from faceparity.calibration.method import Method, Options, Pairs
-from faceparity.metrics.pairs import MIXED, has_both_classes
+from faceparity.arrays import Bools, Floats, Ints, members_of, unit_length
+from faceparity.calibration.clustering import Component, assign, automatic_count, fit_centres
+from faceparity.calibration.cohort import WhitenedCohortCal
+from faceparity.calibration.erasure import Erase
+from faceparity.calibration.maps import CalibrationMap, apply_each
+from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+from faceparity.config.registry import METHODS
+from faceparity.data.splits import inner_splits
+from faceparity.metrics.bootstrap import Bootstrap
+from faceparity.metrics.pairs import MIXED, has_both_classes, shared_group
 from faceparity.metrics.predictions import TARGETS, Prediction
 from faceparity.metrics.roc import Roc
 
-# The raw score, with one calibration map for everybody.
+# How `auto` chooses
+BASELINE = "baseline"
+MOST_PAIRS = 500_000
+"""The trial draws this many, if there are more. The chosen method is fitted on all."""
+KNOTS, IMPOSTORS_PAST_LAST_KNOT = 40, 5
+
+STANDARD_ERRORS = 2
+LEAST_FNMR_GAIN, LEAST_AAD_GAIN = 0.005, 0.001
+"""What must be left of a gain once chance is taken off, for it to be worth a new method."""
+FALSE_MATCHES = 20
+"""The FNMR is read at a laxer FMR than the target if that is needed to see this many."""
+AAD_FMR = 0.01
+IMPOSTORS_IN_GROUP = 200
+"""A smaller group's FMR would add only noise to the AAD."""
+
+
+def with_clusters(pairs: Pairs, centres: Floats | None, mixture: Sequence[Component] = ()) -> Pairs:
+    """The pairs with each image in one of these clusters, if there are any."""
+    if centres is None:
+        return pairs
+    cluster = assign(unit_length(pairs.images.embeddings), centres, mixture)
+    return replace(pairs, images=replace(pairs.images, cluster=cluster, clusters=len(centres)))
+
+
+def _by_group(pairs: Pairs) -> Iterable[Ints]:
+    return members_of(pairs.groups(), max(int(pairs.groups().max()), -1) + 1)
 
 
 @dataclass(frozen=True)
 class Baseline(Method):
+    """The raw score, with one calibration map for everybody."""
+
     map: CalibrationMap
     ranks_by_probability: bool
 
@@ -33,12 +68,12 @@ class Baseline(Method):
         return Prediction(probability if self.ranks_by_probability else pairs.score, probability)
 
 
-# FairCal (Salvador et al., 2022), on k-means or on a Gaussian mixture (Don et al., 2023).
-
-
 @dataclass(frozen=True)
 class FairCal(Method):
-    """One calibration map per cluster; a pair gets the mean of its two, weighted by size."""
+    """FairCal (Salvador et al., 2022): one calibration map per cluster.
+
+    A pair gets the mean of its two, weighted by size. Don et al. (2023) run it on a mixture.
+    """
 
     overall: CalibrationMap
     maps: Sequence[CalibrationMap]
@@ -46,28 +81,26 @@ class FairCal(Method):
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        members = pairs.by_cluster()
+        clusters = pairs.by_cluster()
         overall = options.maps.fit(pairs.score, labels)
-        maps = [
-            options.maps.fit_local(pairs.score[rows], labels[rows], overall) for rows in members
-        ]
-        return cls(overall, maps, np.array([len(rows) for rows in members]))
+        maps = [options.maps.fit_local(pairs.score[r], labels[r], overall) for r in clusters]
+        return cls(overall, maps, np.array([len(rows) for rows in clusters]))
 
     def predict(self, pairs: Pairs) -> Prediction:
         first, second = pairs.clusters()
-        near, far = self.sizes.take(first), self.sizes.take(second)
+        first_size, second_size = self.sizes.take(first), self.sizes.take(second)
         by_first, by_second = apply_each(self.maps, pairs.score, first, second)
-        probability = (near * by_first + far * by_second) / np.maximum(near + far, 1)
-        unseen = np.flatnonzero(near + far == 0)
+        size = first_size + second_size
+        probability = (first_size * by_first + second_size * by_second) / np.maximum(size, 1)
+        unseen = np.flatnonzero(size == 0)
         probability[unseen] = self.overall(pairs.score[unseen])
         return Prediction(probability, probability)
 
 
-# Oracle (Salvador et al., 2022): one calibration map per true group.
-
-
 @dataclass(frozen=True)
 class Oracle(Method):
+    """Oracle (Salvador et al., 2022): one calibration map per true group."""
+
     overall: CalibrationMap
     maps: Sequence[CalibrationMap]
     rejects_mixed_pairs: bool
@@ -76,66 +109,28 @@ class Oracle(Method):
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        members = members_of(pairs.groups(), max(int(pairs.groups().max()), -1) + 1)
+        groups = _by_group(pairs)
         overall = options.maps.fit(pairs.score, labels)
-        maps = [
-            options.maps.fit_local(pairs.score[rows], labels[rows], overall) for rows in members
-        ]
+        maps = [options.maps.fit_local(pairs.score[r], labels[r], overall) for r in groups]
         return cls(overall, maps, options.protocol["oracle_mixed_pairs"] == "zero")
 
     def predict(self, pairs: Pairs) -> Prediction:
-        groups, probability = pairs.groups(), np.zeros(len(pairs.score))
+        groups = pairs.groups()
         outside = (groups < 0) | (groups >= len(self.maps))
         rest = np.flatnonzero(outside & (groups != MIXED) if self.rejects_mixed_pairs else outside)
+        probability = np.zeros(len(pairs.score))
         probability[rest] = self.overall(pairs.score[rest])
         for local, rows in zip(self.maps, members_of(groups, len(self.maps)), strict=True):
             probability[rows] = local(pairs.score[rows])
         return Prediction(probability, probability)
 
 
-# Fair score normalisation (Terhörst et al., 2020), as the FairCal papers run it.
-
-
-def nearest_threshold(scores: Floats, labels: Bools, target: float) -> float | None:
-    """The lowest corner of the ROC among those whose FPR is nearest the target.
-
-    None if that is the origin, which accepts nothing.
-    """
-    # A corner beyond twice the target is further from it than the origin is.
-    roc = Roc.up_to(2 * target, scores, labels)
-    corner = np.ones(len(roc.thresholds), bool)
-    corner[2:-1] = np.diff(roc.false_accepts[1:], 2) != 0
-    corner[2:-1] |= np.diff(roc.true_accepts[1:], 2) != 0
-    gap = np.abs(roc.fpr[corner] - target)
-    chosen = np.flatnonzero(gap == gap.min())[-1]
-    return float(roc.thresholds[corner][chosen]) if chosen else None
-
-
-def threshold_shifts(
-    scores: Floats, labels: Bools, subsets: Iterable[Ints], options: Options
-) -> Floats:
-    """How far each subset's threshold for the target lies above that of all the pairs."""
-    # The papers inherit scikit-learn's old stand-in for "accept nothing": the top score plus 1.
-    sentinel = options.protocol["fsn_unreachable"] == "sentinel"
-    overall = nearest_threshold(scores, labels, options.target_fpr)
-    if overall is None:
-        overall = float(scores.max()) + sentinel
-    shifts = []
-    for rows in subsets:
-        local = None
-        if has_both_classes(labels[rows]):
-            local = nearest_threshold(scores[rows], labels[rows], options.target_fpr)
-            if local is None and sentinel:
-                options.maps.counts["sentinel"] += 1
-                local = float(scores[rows].max()) + 1
-        options.maps.counts["global" if local is None else "fitted"] += 1
-        shifts.append(0 if local is None else local - overall)
-    return np.array(shifts, np.float64)
-
-
 @dataclass(frozen=True)
 class Fsn(Method):
-    """Shift each score by its clusters' thresholds, so that one threshold suits them all."""
+    """Fair score normalisation (Terhörst et al., 2020), as the FairCal papers run it.
+
+    It shifts each score by its clusters' thresholds, so that one threshold suits them all.
+    """
 
     shifts: Floats
     map: CalibrationMap
@@ -148,7 +143,7 @@ class Fsn(Method):
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        shifts = threshold_shifts(pairs.score, labels, cls.subsets(pairs), options)
+        shifts = _threshold_shifts(pairs.score, labels, cls.subsets(pairs), options)
         reach = cls.possible_shifts(shifts)
         low, high = options.maps.bounds
         maps = replace(options.maps, bounds=(low - reach.max(), high - reach.min()))
@@ -172,11 +167,11 @@ class Fsn(Method):
         return pairs.score - (shifts[first] + shifts[second]) / 2
 
 
-# Group-specific thresholds: FSN with the true groups in place of clusters.
-
-
 class Gst(Fsn):
+    """Group-specific thresholds: FSN with the true groups in place of clusters."""
+
     varies_by = ("attribute", "target_fpr")
+    subsets = staticmethod(_by_group)
 
     @staticmethod
     def possible_shifts(shifts: Floats) -> Floats:
@@ -184,10 +179,245 @@ class Gst(Fsn):
         return np.r_[shifts, 0]
 
     @staticmethod
-    def subsets(pairs: Pairs) -> Iterable[Ints]:
-        return members_of(pairs.groups(), max(int(pairs.groups().max()), -1) + 1)
-
-    @staticmethod
     def shifted(pairs: Pairs, shifts: Floats) -> Floats:
         # A code below or past the fitted groups is clipped to one of the zeros.
         return pairs.score - np.r_[0, shifts, 0].take(pairs.groups() + np.intp(1), mode="clip")
+
+
+def _threshold_shifts(
+    scores: Floats, labels: Bools, subsets: Iterable[Ints], options: Options
+) -> Floats:
+    """How far each subset's threshold for the target lies above that of all the pairs."""
+    # The papers inherit scikit-learn's old stand-in for "accept nothing": the top score plus 1.
+    sentinel = options.protocol["fsn_unreachable"] == "sentinel"
+    overall = nearest_threshold(scores, labels, options.target_fpr)
+    if overall is None:
+        overall = float(scores.max()) + (1 if sentinel else 0)
+    shifts = []
+    for rows in subsets:
+        local = None
+        if has_both_classes(labels[rows]):
+            local = nearest_threshold(scores[rows], labels[rows], options.target_fpr)
+            if local is None and sentinel:
+                options.maps.counts["sentinel"] += 1
+                local = float(scores[rows].max()) + 1
+        options.maps.counts["global" if local is None else "fitted"] += 1
+        shifts.append(0 if local is None else local - overall)
+    return np.array(shifts, np.float64)
+
+
+def nearest_threshold(scores: Floats, labels: Bools, target: float) -> float | None:
+    """The lowest corner of the ROC among those whose FPR is nearest the target.
+
+    None if that is the origin, which accepts nothing.
+    """
+    # A corner beyond twice the target is further from it than the origin is.
+    roc = Roc.up_to(2 * target, scores, labels)
+    corner = np.ones(len(roc.thresholds), bool)
+    corner[2:-1] = np.diff(roc.false_accepts[1:], 2) != 0
+    corner[2:-1] |= np.diff(roc.true_accepts[1:], 2) != 0
+    gap = np.abs(roc.fpr[corner] - target)
+    chosen = np.flatnonzero(gap == gap.min())[-1]
+    return float(roc.thresholds[corner][chosen]) if chosen else None
+
+
+CANDIDATES: dict[str, type[Method]] = {
+    BASELINE: Baseline,
+    "erase": Erase,
+    "faircal": FairCal,
+    "cohortcal": WhitenedCohortCal,
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    method: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """The method that a model needs, or none, chosen on the calibration people alone.
+
+    It ranks as that method does, but on the scale of the raw scores, so that folds which chose
+    differently can be measured at one threshold.
+    """
+
+    name: str
+    method: Method
+    centres: Floats | None
+    """FairCal's clusters."""
+    knots: Floats | None
+    """Scores of the method, and under them the raw scores that have the same FMR."""
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        options = replace(options, protocol={"baseline_score": "raw"})
+        choice = cls._trial(pairs, labels, options)
+        trials = options.notes.setdefault("trials", [])
+        trials.append(asdict(choice))
+        options.notes["chosen"] = [trial["method"] for trial in trials]
+        options.notes["choice"] = explain([Choice(**trial) for trial in trials])
+        return cls._fit_one(choice.method, pairs, labels, options)
+
+    def predict(self, pairs: Pairs) -> Prediction:
+        score, probability = self.method.predict(with_clusters(pairs, self.centres))
+        if self.knots is not None:
+            adjusted, raw = self.knots
+            beyond = score - score.clip(adjusted[0], adjusted[-1])
+            score = np.interp(score, adjusted, raw) + beyond * (np.ptp(raw) / np.ptp(adjusted))
+        return Prediction(score, probability)
+
+    @classmethod
+    def _trial(cls, pairs: Pairs, labels: Bools, options: Options) -> Choice:
+        """Fit every candidate on each half of the people, and judge it on the other half."""
+        if pairs.images.load_embeddings is None:
+            return Choice(BASELINE, "the other methods need embeddings")
+        if len(labels) > MOST_PAIRS:
+            random = np.random.default_rng(options.seed)
+            rows = np.sort(random.choice(len(labels), MOST_PAIRS, replace=False))
+            pairs, labels = pairs.take(rows), labels[rows]
+        too_few = Choice(BASELINE, "the calibration people are too few to try the others on")
+        if not has_both_classes(labels):
+            return too_few
+        halves = inner_splits(*pairs.people(), labels, 2, options.seed)
+        if not all(has_both_classes(labels[test]) for _, test in halves):
+            return too_few
+        # These maps are thrown away, so the report must not count them.
+        options = replace(options, maps=replace(options.maps, counts=Counter()))
+        tested = halves[0][1] | halves[1][1]
+        scores = {}
+        for name in CANDIDATES:
+            held_out = np.empty(len(labels))
+            with suppress(NotApplicable):
+                for seen, test in halves:
+                    fitted = cls._fit_one(name, pairs.take(seen), labels[seen], options)
+                    held_out[test] = fitted.predict(pairs.take(test)).score
+                scores[name] = held_out[tested]
+        return choose(scores, pairs.take(tested), labels[tested], options.target_fpr, options.seed)
+
+    @classmethod
+    def _fit_one(cls, name: str, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        centres = None
+        if name == "faircal":
+            points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
+            centres = fit_centres(points, automatic_count(len(points)), options.seed)
+        pairs = with_clusters(pairs, centres)
+        method = CANDIDATES[name].fit(pairs, labels, options)
+        if name == BASELINE:
+            return cls(name, method, None, None)
+        impostors = pairs.take(~labels)
+        return cls(name, method, centres, _knots(method.predict(impostors).score, impostors.score))
+
+
+def _knots(adjusted: Floats, raw: Floats) -> Floats | None:
+    """Equal quantiles of two scorings of the impostors, rising strictly in both."""
+    levels = 1 - np.geomspace(1, min(IMPOSTORS_PAST_LAST_KNOT / len(raw), 0.5), KNOTS)
+    knots = np.array([np.quantile(adjusted, levels), np.quantile(raw, levels)], np.float64)
+    for row in range(2):
+        knots = knots[:, np.unique(knots[row], return_index=True)[1]]
+    return knots if knots.shape[1] > 1 else None
+
+
+class _Change:
+    """Of an error measure from the baseline to a method, each by replicate of a bootstrap."""
+
+    def __init__(self, before: Floats, after: Floats) -> None:
+        self.before, self.after = float(before[0]), float(after[0])
+        differences = (after - before)[1:]
+        differences = differences[np.isfinite(differences)]
+        self.chance = STANDARD_ERRORS * differences.std() if len(differences) > 1 else np.inf
+
+    def is_better(self, least: float) -> bool:
+        return self.before - self.after > self.chance + least
+
+    def is_worse(self) -> bool:
+        return self.after - self.before > self.chance
+
+    def __str__(self) -> str:
+        return f"from {100 * self.before:.2f}% to {100 * self.after:.2f}%"
+
+
+def choose(
+    scores: Mapping[str, Floats], pairs: Pairs, labels: Bools, target_fmr: float, seed: int
+) -> Choice:
+    """The method to take, from each one's held-out scores.
+
+    It is the most accurate of those that are clearly better than the baseline in FNMR or in some
+    attribute's AAD, and clearly worse in none of them.
+    """
+    fmr = min(max(target_fmr, FALSE_MATCHES / int((~labels).sum())), 0.1)
+    fnmrs, aads = _replicates(scores, pairs, labels, fmr, seed)
+    passed, vetoes = [], []
+    for method in (name for name in scores if name != BASELINE):
+        fnmr = _Change(fnmrs[BASELINE], fnmrs[method])
+        gains, harms = [], []
+        if fnmr.is_better(LEAST_FNMR_GAIN):
+            gains.append(f"the FNMR at an FMR of {100 * fmr:.2g}% {fnmr}")
+        for attribute, before in aads[BASELINE].items():
+            aad = _Change(before, aads[method][attribute])
+            if aad.is_better(LEAST_AAD_GAIN):
+                gains.append(f"the AAD of the FMR by {attribute} {aad}")
+            if aad.is_worse():
+                harms.append(f"less even by {attribute}")
+        if fnmr.is_worse():
+            harms.append("less accurate")
+        if gains and harms:
+            vetoes.append(f"{METHODS[method].title} was clearly {' and '.join(harms)}")
+        elif gains:
+            price = "and made no attribute clearly worse"
+            if not aads[method]:
+                price = "with no groups to check"
+            reason = f"on held-out calibration people it lowered {' and '.join(gains)}, {price}"
+            passed.append((fnmr.after, Choice(method, reason)))
+    if passed:
+        return min(passed, key=lambda entry: entry[0])[1]
+    if vetoes:
+        return Choice(BASELINE, f"every clear gain had a price ({'; '.join(vetoes)})")
+    return Choice(BASELINE, "no other method was clearly better on held-out calibration people")
+
+
+def _replicates(
+    scores: Mapping[str, Floats], pairs: Pairs, labels: Bools, fmr: float, seed: int
+) -> tuple[dict[str, Floats], dict[str, dict[str, Floats]]]:
+    """Each method's FNMR, and its AAD by attribute, over one bootstrap of the people."""
+    bootstrap = Bootstrap(*pairs.people(), labels, seed)
+    everybody = {"": bootstrap.grouping(np.zeros(len(labels), np.int16), 1)}
+    groupings = {}
+    for attribute, codes in pairs.images.attributes.items():
+        group = shared_group(codes[pairs.first], codes[pairs.second])
+        large = np.flatnonzero(np.bincount(group[~labels & (group >= 0)]) >= IMPOSTORS_IN_GROUP)
+        if len(large) > 1:
+            place = np.where(np.isin(group, large), np.searchsorted(large, group), -1)
+            groupings[attribute] = bootstrap.grouping(place, len(large))
+    fnmrs, aads = {}, {}
+    for method, held_out in scores.items():
+        fnmrs[method] = bootstrap.rates(held_out, fmr, everybody)[""].fnmr[:, -1]
+        rates = bootstrap.rates(held_out, max(fmr, AAD_FMR), groupings) if groupings else {}
+        aads[method] = {attribute: _aad(rates[attribute].fmr[:, :-1]) for attribute in rates}
+    return fnmrs, aads
+
+
+def _aad(rates: Floats) -> Floats:
+    return np.abs(rates - rates.mean(axis=1, keepdims=True)).mean(axis=1)
+
+
+def explain(choices: Sequence[Choice]) -> str:
+    """One sentence for the choices of all the folds, with the reason of the commonest."""
+    (method, count), *others = Counter(choice.method for choice in choices).most_common()
+    reason = next(choice.reason for choice in choices if choice.method == method)
+    if len(choices) == 1:
+        return f"Auto {_deed(method)}, as {reason}."
+    if len({choice.reason for choice in choices}) == 1:
+        return f"Auto {_deed(method)} in all {count} folds, as {reason}."
+    if not others:
+        return f"Auto {_deed(method)} in all {count} folds; in the first, {reason}."
+    rest = " and ".join(f"{_deed(other)} in {folds}" for other, folds in others)
+    return (
+        f"Auto {_deed(method)} in {count} of {len(choices)} folds (in the first of them, "
+        f"{reason}), and {rest}."
+    )
+
+
+def _deed(method: str) -> str:
+    return "kept the baseline" if method == BASELINE else f"chose {METHODS[method].title}"

@@ -287,7 +287,7 @@ METHODS = {
     "asnorm": Method(_METHODS + "cohort:AsNorm", "AS-norm"),
     "cohortcal": Method(_METHODS + "cohort:WhitenedCohortCal", "CohortCal", seeded=True),
     "erase": Method(_METHODS + "erasure:Erase", "Erasure", settings=Erase),
-    "auto": Method(_METHODS + "auto:Auto", "Auto", seeded=True),
+    "auto": Method(_METHODS + "methods:Auto", "Auto", seeded=True),
 }
 
 
