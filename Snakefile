@@ -14,6 +14,9 @@ if not config.pop(STANDS_ALONE, False) and Path("config.yaml").exists():
     configfile: "config.yaml"
 
 
+IS_MODULE = workflow.snakefile != workflow.main_snakefile
+
+
 include: "workflow/rules/common.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/faces.smk"
@@ -55,9 +58,6 @@ with exit_on_error():
     reruns = Reruns(project.results, project.keep, say)
     if IS_MAIN_PROCESS:
         reruns.set_times()
-
-if IS_MODULE and IS_PLANNING and not IS_DRY_RUN:  # a module's `onstart` is never called
-    session.note_forced(project.results, forced())
 
 if not (IS_MODULE or project.config.full_log or WANTS_FULL_LOG):
     session.shorten_log(logger, targets=["all", *project.config.studies])

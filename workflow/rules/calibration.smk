@@ -53,7 +53,7 @@ def points_for_pycave(wildcards: Wildcards) -> str:
 
 
 def pycave_if_it_can_run(wildcards: Wildcards) -> str:
-    if IS_PLANNING and not (HAS_CONDA or is_current("cluster_pycave", wildcards)):
+    if is_planning_a_run() and not (HAS_CONDA or is_current("cluster_pycave", wildcards)):
         raise FaceparityError(
             "`clustering: pycave` runs in an environment of its own. Install conda and add "
             "`--sdm conda`, or remove the setting."

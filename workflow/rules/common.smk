@@ -15,6 +15,7 @@ from snakemake.settings.types import DeploymentMethod
 from faceparity.config.load import load_config
 from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.files import RESULTS_MARKER
+from faceparity.jobs import session
 from faceparity.jobs.datasets import file_behind, name_for_snakemake
 from faceparity.jobs.project import Project
 from faceparity.jobs.reruns import CLOCK
@@ -25,14 +26,17 @@ from faceparity.runtime import collect_garbage_seldom
 Files = str | list[str]
 
 # All that is used of Snakemake beyond its manual. tests/test_workflow.py shows the need for each.
-IS_MODULE = workflow.snakefile != workflow.main_snakefile
 IS_MAIN_PROCESS = workflow.is_main_process
-IS_PLANNING = IS_MAIN_PROCESS and workflow.execution_settings is not None
 IS_DRY_RUN = workflow.output_settings.dryrun
 WANTS_FULL_LOG = (
     IS_DRY_RUN or workflow.output_settings.verbose or workflow.output_settings.printshellcmds
 )
 HAS_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+
+
+def is_planning_a_run() -> bool:
+    """Or a dry run, as against a graph, a summary, or one job on a cluster's node."""
+    return IS_MAIN_PROCESS and workflow.execution_settings is not None
 
 
 def forced() -> list[str]:
@@ -197,6 +201,8 @@ def job(stage: str, rule_name: str = "") -> Callable:
         outputs = {name: as_paths(files) for name, files in output.items()}
         with exit_on_error():
             described = describe(stage, wildcards, rule_name, inputs)
+        if IS_MODULE and is_planning_a_run() and not IS_DRY_RUN:  # its `onstart` is never called
+            session.note_forced(project.results, forced())
         kept = reruns.is_kept(described)
         described = replace(described, outputs=outputs, threads=threads, kept=kept)
         program = shlex.join([sys.executable, "-m", "faceparity", "job", "-"])

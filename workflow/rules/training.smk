@@ -39,7 +39,7 @@ def until_trained(files_of: Callable[[str], Files]) -> Callable[[Wildcards], Fil
         is_forced = any(name in ("train", "pack") or "/trainings/" in name for name in forced())
         outputs = fill(rules.train.output, wildcards)
         is_done = is_current("train", wildcards) and all(map(Path.exists, outputs))
-        if is_done and IS_PLANNING and not (is_forced or IS_MODULE):
+        if is_done and is_planning_a_run() and not (is_forced or IS_MODULE):
             return []
         if not is_done:
             say(f"Training is needed for {wildcards.training}.")

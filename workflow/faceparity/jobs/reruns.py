@@ -102,7 +102,8 @@ class Reruns:
                 self.say("Keeping weights that earlier code trained. `-R train` trains them again.")
             return None
         if old_code and not self.is_kept(job):
-            return f"{_listing(old_code)} changed", True
+            is_all_new = not record.code.keys() & job.code.keys()
+            return f"{'the code' if is_all_new else _listing(old_code)} changed", True
         if inputs := self._changed_inputs(contents(job.input_files, self.results), record):
             return f"{_listing(inputs)} changed", False
         if old_code:

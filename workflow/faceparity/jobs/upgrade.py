@@ -77,14 +77,19 @@ def leftovers(cache_folder: Path) -> Iterator[tuple[Path, str]]:
             yield path, path.name[: key.start()] if is_trained else ""
 
 
-def _record(job: Job, old_root: str | None = None) -> None:
-    """`old_root` is a pattern of the start of the whole paths that version 1 stored."""
-    if old_root and job.stage == "list_pictures":
-        from faceparity.storage import read_table, write_table
+def _make_paths_relative(locations: Path, dataset: str, project: Project) -> None:
+    """Version 1 stored each image's whole path, and version 2 kept such tables as they were."""
+    from faceparity.storage import read_table, write_table
 
-        table = read_table(job.result)
-        files = [file and str(Path(file).absolute()) for file in table.file]
-        write_table(job.result, table.assign(file=[re.sub(f"^{old_root}", "", f) for f in files]))
+    root = r".*/cache/(?:draw|unpack)/[^/]+/"
+    if project.data.origin(dataset) == "root":
+        root = re.escape(f"{project.data.root(dataset).absolute()}/")
+    table = read_table(locations)
+    files = [file and re.sub(f"^{root}", "", str(Path(file).absolute())) for file in table.file]
+    write_table(locations, table.assign(file=files))
+
+
+def _record(job: Job) -> None:
     seconds = None
     if job.benchmark.exists():
         rows = csv.DictReader(job.benchmark.read_text("utf-8").splitlines(), delimiter="\t")
@@ -144,7 +149,9 @@ def _upgrade_version_2(project: Project, describe: Describe) -> None:
             with suppress(FaceparityError, LookupError):
                 job = describe(stage, wildcards.groupdict())
                 if _has_version_2_settings(job, wildcards.groupdict(), record, models):
-                    _record(job, record["old_root"])
+                    if stage == "list_pictures" and record["old_root"]:
+                        _make_paths_relative(job.result, wildcards["dataset"], project)
+                    _record(job)
 
 
 def _upgrade_trainings(project: Project, old_models: Models) -> None:
@@ -420,7 +427,7 @@ class _Version1Upgrade:
             return
         for source in [] if old.stage == "train" else old.made_from:
             self._adopt(source)
-        dataset, data = old.wildcards.get("dataset", ""), self.project.data
+        dataset = old.wildcards.get("dataset", "")
         if old.stage in ("detect", "take_faces"):
             with atomic(self.project.cache / dataset / FIXED_SHARDS) as scratch:
                 scratch.write_text(str(len(self.old.faces(dataset))))
@@ -440,10 +447,9 @@ class _Version1Upgrade:
             link(files[0], version.weights)
             link(files[1], version.history)
             version.finish(OLD_CODE)
-        old_root = r".*/cache/(?:draw|unpack)/[^/]+/"
-        if dataset and data.origin(dataset) == "root":
-            old_root = re.escape(f"{data.root(dataset).absolute()}/")
-        _record(job, old_root)
+        if old.stage == "list_pictures":
+            _make_paths_relative(job.result, dataset, self.project)
+        _record(job)
 
     def _has_unchecked_weights(self, old: _OldJob) -> bool:
         """Version 1 did not notice a change to an ONNX model's second file."""
