@@ -18,17 +18,15 @@ from benchmarks.coverage_people import (
     equal_groups,
 )
 from faceparity.arrays import Floats
-from faceparity.metrics import rates as release
-from faceparity.metrics.audit import (
-    RAW,
-    Auditor,
-    Record,
-    Scores,
+from faceparity.auditing.groups import (
+    OperatingPoint,
     fairness_table,
     gains_table,
-    recorded_rate,
+    group_rates,
 )
-from faceparity.metrics.bootstrap import OperatingPoint
+from faceparity.auditing.measures import RAW, Record
+from faceparity.metrics import rates as release
+from faceparity.metrics.pairs import ScoredPairs
 
 LIKENESS = 0.9
 """The correlation between a method's scores and the raw ones."""
@@ -73,26 +71,24 @@ def _judged(measure: str, point: str, true: float, value: float, low: float, hig
 
 
 def _compare_groups(
-    auditor: Auditor, scores: Floats, point: OperatingPoint, truth: Model | Lfw
+    scored: ScoredPairs, scores: Floats, point: OperatingPoint, truth: Model | Lfw
 ) -> Iterator[Record]:
-    raw = {RAW: Scores(scores)}
-    whole, *groups = auditor.group_rates(raw, [point])
-    threshold, true = whole["threshold"], {}
+    counted = group_rates(scored, {RAW: scores}, [point])
+    whole, groups = counted[RAW, point.name, ""], counted[RAW, point.name, "group"]
+    true = {}
     for name, true_rate in (("fmr", truth.fmr), ("fnmr", truth.fnmr)):
-        true[name] = np.broadcast_to(true_rate(threshold), len(groups))
-        rates = [recorded_rate(name, group) for group in groups]
+        rates = getattr(groups, name)
+        true[name] = np.broadcast_to(true_rate(whole.threshold), len(rates))
         ratio = true[name].max() / true[name].min()
         found = release.ratio(rates), *release.ratio_interval(rates)
         yield _judged(f"ratio of {name}", point.name, ratio, *found)
         excess = true[name].max() / true[name].mean() - 1
-        found = release.worst_excess(rates, recorded_rate(name, whole))
+        found = release.worst_excess(rates, getattr(whole, name)[0])
         yield _judged(f"excess of {name}", point.name, excess, *found)
-    impostors, genuine = (np.array([g[kind] for g in groups]) for kind in ("impostors", "genuine"))
+    impostors, genuine = (np.array([r.pairs for r in of]) for of in (groups.fmr, groups.fnmr))
     error = (true["fmr"] * impostors + true["fnmr"] * genuine) / (impostors + genuine)
     measures = true_measures(true["fmr"], true["fnmr"], error)
-    # The measures need only a threshold, and a fixed one spares the bootstrap.
-    fixed = OperatingPoint(point.name, threshold=threshold)
-    for row in fairness_table(auditor.replicates(raw, [fixed])).itertuples():
+    for row in fairness_table(counted).itertuples():
         yield _judged(row.measure, point.name, measures[row.measure], row.value, row.low, row.high)
 
 
@@ -110,12 +106,12 @@ def synthetic_groups(
     design: Design, sharing: str, model: Model, runs: int, random: Random
 ) -> pd.DataFrame:
     pairs = design.pairs(random)
-    auditor = pairs.auditor()
+    scored = pairs.scored()
     records: list[Record] = []
     for _ in range(runs):
         scores = model.scores(pairs, pairs.noise(SHARING[sharing], random))
         for point in _points(THRESHOLDS):
-            records += _compare_groups(auditor, scores, point, model)
+            records += _compare_groups(scored, scores, point, model)
     return _summary(records)
 
 
@@ -124,9 +120,9 @@ def real_groups(lfw: Lfw, people: int, runs: int, random: Random) -> pd.DataFram
     records: list[Record] = []
     for _ in range(runs):
         pairs, scores = lfw.draw(people, random, groups=4)
-        auditor = pairs.auditor()
+        scored = pairs.scored()
         for point in _points(lfw.thresholds):
-            records += _compare_groups(auditor, scores, point, lfw)
+            records += _compare_groups(scored, scores, point, lfw)
     return _summary(records)
 
 
@@ -141,7 +137,7 @@ def synthetic_gains(
 ) -> pd.DataFrame:
     """Of a method that makes the groups equal, which gains nothing if they already were."""
     pairs, method, records = design.pairs(random), equal_groups(design.groups), []
-    auditor = pairs.auditor()
+    scored = pairs.scored()
     targets = {f"{target:.1%}": target for target in THRESHOLDS}
     points = [OperatingPoint(name, target) for name, target in targets.items()]
     before = {name: _true_errors(raw, target) for name, target in targets.items()}
@@ -149,11 +145,8 @@ def synthetic_gains(
     for _ in range(runs):
         noise, own = (pairs.noise(SHARING[sharing], random) for _ in range(2))
         changed = LIKENESS * noise + np.sqrt(1 - LIKENESS**2) * own
-        methods = {
-            RAW: Scores(raw.scores(pairs, noise)),
-            "method": Scores(method.scores(pairs, changed)),
-        }
-        for row in gains_table(auditor.replicates(methods, points), [RAW]).itertuples():
+        methods = {RAW: raw.scores(pairs, noise), "method": method.scores(pairs, changed)}
+        for row in gains_table(group_rates(scored, methods, points, seed=0), [RAW]).itertuples():
             point, measure = row.operating_point, row.measure
             true = before[point][measure] - after[point][measure]
             records.append(_judged(f"gain in {measure}", point, true, row.value, row.low, row.high))

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from faceparity.arrays import Floats, Ints
-from faceparity.metrics.audit import Auditor
+from faceparity.metrics.pairs import ScoredPairs
 
 Random = np.random.Generator
 THRESHOLDS = {fmr: float(-ndtri(fmr)) for fmr in (0.01, 0.001)}
@@ -97,12 +97,13 @@ class Pairs:
         self.group, self.second_group = group[first], group[second]
         self.couple = pd.factorize(self.first_person * len(person) + self.second_person)[0]
 
-    def auditor(self, named: str = "people") -> Auditor:
+    def scored(self, named: str = "people") -> ScoredPairs:
         table = pd.DataFrame({"first": self.first, "second": self.second, "label": self.labels})
         if self.second_group.any():
             table["group1:group"], table["group2:group"] = self.group, self.second_group
         identities = {"people": self.person, "images": [None] * len(self.person), "nothing": [None]}
-        return Auditor(table, pd.DataFrame({"identity": identities[named]}), seed=0)
+        images = pd.DataFrame({"identity": identities[named]})
+        return ScoredPairs(table.assign(counted=True), images)
 
     def noise(self, sharing: Sharing, random: Random) -> Floats:
         """A standard normal number for each pair, for a new set of people."""

@@ -17,8 +17,13 @@ from benchmarks.coverage_people import (
     equal_groups,
 )
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.metrics.audit import RAW, Auditor, Record, Scores
-from faceparity.metrics.bootstrap import OperatingPoint
+from faceparity.auditing.groups import (
+    OperatingPoint,
+    group_rates,
+    groups_table,
+)
+from faceparity.auditing.measures import RAW, Record
+from faceparity.metrics.pairs import ScoredPairs
 
 Z = NormalDist().inv_cdf(0.975)
 LEVELS_PER_SD = 2
@@ -39,7 +44,7 @@ def wilson(first: Ints, second: Ints, wrong: Bools, couple: Ints) -> tuple[float
 
 
 def _run(
-    auditor: Auditor,
+    scored: ScoredPairs,
     pairs: Pairs,
     scores: Floats,
     thresholds: dict[float, float],
@@ -49,12 +54,12 @@ def _run(
     """Each rate at two fixed thresholds and at a fitted one. The truth is that at the threshold."""
     points = [OperatingPoint(f"{fmr:.1%}", threshold=cut) for fmr, cut in thresholds.items()]
     points.append(OperatingPoint("fitted", target=0.001))
-    records = auditor.group_rates({RAW: Scores(scores)}, points)
+    records = groups_table(scored, group_rates(scored, {RAW: scores}, points)).to_dict("records")
     for name, true_rate in (("fmr", truth.fmr), ("fnmr", truth.fnmr)):
         rows = np.flatnonzero(pairs.labels == (name == "fnmr"))
         if not len(rows):
             continue
-        first, second, couple = auditor.first[rows], auditor.second[rows], pairs.couple[rows]
+        first, second, couple = (values[rows] for values in (*scored.people, pairs.couple))
         for record in records:
             wrong = (scores[rows] >= record["threshold"]) == (name == "fmr")
             true = true_rate(untie(record["threshold"])).item()
@@ -87,7 +92,7 @@ def synthetic_rates(
     one they are the decisions at an FMR of 0.1%, so that every pair is tied with many."""
     pairs, model = design.pairs(random), equal_groups(1)
     records: list[Record] = []
-    auditor = pairs.auditor(design.named)
+    scored = pairs.scored(design.named)
     levels = {
         "continuous": np.array([]),
         "coarse": np.arange(-10, 10, 1 / LEVELS_PER_SD),
@@ -102,7 +107,7 @@ def synthetic_rates(
         scores = model.scores(pairs, pairs.noise(SHARING[sharing], random))
         if len(levels):
             scores = levels[np.searchsorted(levels, scores, "right") - 1]
-        records += _run(auditor, pairs, scores, THRESHOLDS, model, untie)
+        records += _run(scored, pairs, scores, THRESHOLDS, model, untie)
     return _summary(records)
 
 
@@ -110,5 +115,5 @@ def real_rates(lfw: Lfw, people: int, runs: int, random: Random) -> pd.DataFrame
     records: list[Record] = []
     for _ in range(runs):
         pairs, scores = lfw.draw(people, random)
-        records += _run(pairs.auditor(), pairs, scores, lfw.thresholds, lfw)
+        records += _run(pairs.scored(), pairs, scores, lfw.thresholds, lfw)
     return _summary(records)

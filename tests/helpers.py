@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -120,10 +121,27 @@ def write_synthetic(folder, **size):
     }
 
 
+class Comparisons(NamedTuple):
+    """What a method is cross-validated on."""
+
+    scored: pd.DataFrame
+    images: pd.DataFrame
+    vectors: np.ndarray | None
+    clusters: dict
+
+    def scored_pairs(self):
+        from faceparity.metrics.pairs import ScoredPairs
+
+        return ScoredPairs(self.scored, self.images)
+
+    def pairs(self):
+        from faceparity.calibration.method import without_labels
+
+        return without_labels(self.scored_pairs(), self.vectors)
+
+
 def comparisons(images, pairs, vectors=None, clusters=None):
     """The library's view of an image table, whose last attribute is `site` or `group`."""
-    from faceparity.calibration.method import Comparisons
-
     attribute = "site" if "site" in images else "group"
     first, second = (pd.Index(images.image).get_indexer(pairs[c]) for c in ("image1", "image2"))
     if "score" not in pairs:
@@ -135,13 +153,14 @@ def comparisons(images, pairs, vectors=None, clusters=None):
         second=second,
         label=pairs.label == 1,
         tested=True,
+        counted=True,
         row=range(len(pairs)),
         **{f"group1:{attribute}": groups[first], f"group2:{attribute}": groups[second]},
     )
     return Comparisons(
         scored,
         images.rename(columns={attribute: f"group:{attribute}"}),
-        None if vectors is None else lambda: vectors,
+        vectors,
         {} if clusters is None else dict.fromkeys(pairs.fold.unique(), np.asarray(clusters)),
     )
 
@@ -150,19 +169,20 @@ def held_out(method, data, protocol="strict", calibrator="beta", seed=0, **setti
     """Cross-validate a registered method, and return the result with the options it filled in."""
     from faceparity.calibration.maps import MapFitter
     from faceparity.calibration.method import Options, cross_validate
-    from faceparity.config.registry import METHODS, PRESETS, method_options
+    from faceparity.config.registry import METHODS, PRESETS
+    from faceparity.config.studies import fitting_of
     from faceparity.runtime import load_plugin
 
-    options = Options(
-        MapFitter(calibrator), **method_options(method, PRESETS[protocol], settings, seed)
-    )
-    return cross_validate(load_plugin(METHODS[method].plugin), data, options), options
+    fitting = fitting_of(method, PRESETS[protocol], settings, seed)
+    options = Options(MapFitter(calibrator), fitting.protocol, fitting.settings, seed=fitting.seed)
+    plugin, scored = load_plugin(METHODS[method].plugin), data.scored_pairs()
+    return cross_validate(plugin, scored, options, data.vectors, data.clusters), options
 
 
 def metrics_of(data, result, protocol="strict", bins=10):
     from faceparity.config.registry import PRESETS
-    from faceparity.metrics.folds import Conventions, evaluate
+    from faceparity.config.studies import Conventions
+    from faceparity.metrics.folds import evaluate
 
-    return evaluate(
-        data.scored, result, Conventions(**PRESETS[protocol].conventions(), ece_bins=bins)
-    )[0]
+    conventions = Conventions(**PRESETS[protocol].conventions(), ece_bins=bins)
+    return evaluate(data.scored_pairs(), result, conventions)

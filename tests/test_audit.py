@@ -37,7 +37,7 @@ def audit(tmp_path, monkeypatch):
     """Runs the command in this process, and returns what it printed and its groups."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("faceparity.cli.audit.prepare_process", lambda: None)
-    monkeypatch.setattr("faceparity.api.running.usable_cores", lambda: 1)
+    monkeypatch.setattr("faceparity.api.call.usable_cores", lambda: 1)
 
     def run(pairs, *arguments, status=0, drawn=False, **saving):
         if isinstance(pairs, pd.DataFrame):

@@ -59,7 +59,7 @@ def test_it_predicts_what_cross_validation_measured(method):
     data = comparisons(IMAGES, PAIRS, VECTORS, clusters)
     data.scored["tested"] = NEW
     result, _ = held_out(method, data, **QUICK.get(method, {}))
-    expected = result.predictions[result.variant(target_fpr=0.01)].probability
+    expected = result.of(target_fpr=0.01).probability
     found = calibrator.predict_proba(ROWS[NEW], **given(NEW))[:, 1]
     np.testing.assert_allclose(found, expected, atol=1e-6)
 

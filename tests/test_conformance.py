@@ -13,9 +13,7 @@ def test_probabilities_and_every_metric_match_the_papers_code(method):
     result, _ = held_out(method, data, "reproduction")
 
     expected = pd.read_csv(CONFORMANCE / "expected_probabilities.csv")[method]
-    np.testing.assert_allclose(
-        result.predictions[result.variant()].probability, expected, rtol=0, atol=1e-6
-    )
+    np.testing.assert_allclose(result.of().probability, expected, rtol=0, atol=1e-6)
 
     folds = metrics_of(data, result, "reproduction")
     found = summarise(folds, [], ddof=1).set_index("metric")[["mean", "sd"]]

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from faceparity.stages.write_pairs import write_pairs
 
-from faceparity.calibration.selection import Selection, select_pairs
+from faceparity.auditing.scoring import score_pairs
 from faceparity.config.registry import FORMATS
+from faceparity.config.studies import Scoring
 from faceparity.data.dataset import Source
+from faceparity.data.embeddings import Embeddings
 from faceparity.data.image_files import locate
 from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
@@ -78,9 +80,9 @@ def test_the_reproduction_tests_five_blocks_and_drops_what_its_code_drops(tmp_pa
     dataset, _ = read("rfw", tmp_path)
     odd = dataset.images.image == "Asian/m.0285_b0/m.0285_b0_0002.jpg"
     about = pd.DataFrame({"problem": "", "width": np.where(odd, 399, 400), "height": 400})
-    kept, losses = select_pairs(
-        dataset.images, dataset.pairs, about, Selection(0.2, (400, 400), True, "blocks")
-    )
+    embeddings = Embeddings(about, np.ones((len(about), 2), np.float32))
+    scored = score_pairs(dataset, embeddings, Scoring(0.2, None, False, (400, 400), True, "blocks"))
+    kept, losses = scored.pairs, scored.losses
     assert kept.row.tolist() == [*range(0, 20, 2), *range(21, 40, 2)]
     assert sorted(set(kept.fold)) == list(range(10))
     assert sorted(set(kept.fold[kept.tested])) == [1, 2, 3, 4, 5]
@@ -90,7 +92,7 @@ def test_the_reproduction_tests_five_blocks_and_drops_what_its_code_drops(tmp_pa
         ["Asian", "not of the usual size", 1, 10],
     ]
     with pytest.raises(FaceparityError, match="1 of 8 images were lost .*max_lost_share"):
-        select_pairs(dataset.images, dataset.pairs, about, Selection(0.1, (400, 400)))
+        score_pairs(dataset, embeddings, Scoring(0.1, usual_size=(400, 400)))
 
 
 def test_lfw_takes_groups_from_people_and_unknown_means_no_group(tmp_path):

@@ -72,7 +72,7 @@ def test_offsets_by_image_are_a_logistic_regression_on_their_sums():
 def test_cohortcal_keeps_the_knowledge_in_given_scores():
     vendor = PAIRS.assign(score=0.5 * PAIRS.label + np.linspace(0, 0.1, len(PAIRS)))
     result, _ = held_out("cohortcal", comparisons(IMAGES, vendor, VECTORS))
-    matches = result.predictions[result.variant()].probability > 0.5
+    matches = result.of().probability > 0.5
     assert (matches == PAIRS.label).mean() > 0.999
 
 
@@ -105,8 +105,8 @@ def test_auto_mends_a_planted_bias_and_ranks_as_its_choice_on_the_raw_scale():
     assert chosen in ("erase", "cohortcal")
     assert options.notes["choice"].startswith("Auto chose ")
     assert options.maps.counts.total() == 1
-    found = result.predictions[result.variant()]
-    (own,) = held_out(chosen, data)[0].predictions.values()
+    found = result.of()
+    (own,) = held_out(chosen, data)[0].variants.values()
     np.testing.assert_array_equal(found.score.argsort(), own.score.argsort())
     np.testing.assert_array_equal(found.probability, own.probability)
     impostors = data.scored.score[~tested & ~data.scored.label]
@@ -124,7 +124,7 @@ def test_auto_leaves_a_model_alone_that_has_nothing_to_mend(has_embeddings):
     )
     assert options.notes["chosen"] == ["baseline"] * 5
     assert ("need embeddings" in options.notes["choice"]) != has_embeddings
-    np.testing.assert_array_equal(result.predictions[result.variant()].score, data.scored.score)
+    np.testing.assert_array_equal(result.of().score, data.scored.score)
 
 
 @pytest.mark.parametrize("method", ["faircal", "erase"])

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from faceparity.arrays import cosines
-from faceparity.auditing.separation import separation_alarm
+from faceparity.auditing.measuring import separation_alarm
 from faceparity.data.drawn import Crowd, write_bfw, write_lfw
 from faceparity.debface.networks import small
 from faceparity.faces.torch_models import to_onnx

@@ -7,15 +7,25 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import beta, binomtest, gmean, norm, t
 
-from faceparity.metrics.audit import Auditor, Scores, fairness_table, gains_table, recorded_rate
-from faceparity.metrics.bootstrap import Bootstrap, OperatingPoint, aad_gain, fnmr_gain
+from faceparity.auditing.groups import (
+    OperatingPoint,
+    fairness_table,
+    gains_table,
+    group_rates,
+    groups_table,
+)
+from faceparity.auditing.measures import recorded_rate
 from faceparity.metrics.fairness import (
+    aad_gain,
     fairness_intervals,
     fairness_measures,
+    fnmr_gain,
     gaps,
     mean_absolute_deviation,
 )
+from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.rates import (
+    Bootstrap,
     Rate,
     SharedPeople,
     check,
@@ -102,21 +112,22 @@ def test_one_person_in_every_pair_proves_nothing(second):
     assert SharedPeople(np.zeros(500, int), second).rate(scores > 9, scores).interval()[1] > 0.95
 
 
-def small_auditor(named=True):
+def thirty_people(named=True):
     person = np.repeat(np.arange(30), 3)
     first, second = np.triu_indices(90, 1)
     pairs = pd.DataFrame({"first": first, "second": second})
     pairs["label"] = person[first] == person[second]
     pairs["group1:g"], pairs["group2:g"] = (np.where(s < 30, "a", "b") for s in (first, second))
     scores = np.random.default_rng(0).normal(3 * pairs.label + 0.3 * (person[first] % 2))
-    return Auditor(pairs, pd.DataFrame({"identity": person if named else [None] * 90}), 0), scores
+    images = pd.DataFrame({"identity": person if named else [None] * 90})
+    return ScoredPairs(pairs.assign(counted=True), images), scores
 
 
 @pytest.mark.parametrize(("named", "people"), [(True, [30, 10, 20]), (False, [None] * 3)])
 def test_a_row_of_the_file_gives_back_its_rate(named, people):
-    auditor, scores = small_auditor(named)
-    records = auditor.group_rates({"baseline": Scores(scores)}, [OperatingPoint("p", 0.01)])
-    table = pd.read_csv(io.StringIO(pd.DataFrame(records).to_csv(index=False)))
+    scored, scores = thirty_people(named)
+    counted = group_rates(scored, {"baseline": scores}, [OperatingPoint("p", 0.01)])
+    table = pd.read_csv(io.StringIO(groups_table(scored, counted).to_csv(index=False)))
     assert list(table)[-3:] == ["fnmr_effective_pairs", "fmr_people", "fnmr_people"]
     for name in ("fmr", "fnmr"):
         rates = [recorded_rate(name, row) for row in table.to_dict("records")]
@@ -126,18 +137,10 @@ def test_a_row_of_the_file_gives_back_its_rate(named, people):
         )
 
 
-def test_an_auditor_does_not_confuse_scores_that_share_a_name():
-    auditor, scores = small_auditor()
-    for shift in (0, 1, 2):
-        methods = {"baseline": Scores(scores + shift)}
-        whole, *_ = auditor.group_rates(methods, [OperatingPoint("p", threshold=2)])
-        assert whole["false_matches"] == np.sum(scores[~auditor.labels] + shift >= 2)
-
-
 def test_a_method_that_changes_nothing_is_not_known_to_be_exactly_as_good():
-    auditor, scores = small_auditor()
-    methods = {"baseline": Scores(scores), "same": Scores(2 * scores)}
-    gains = gains_table(auditor.replicates(methods, [OperatingPoint("p", 0.01)]), ["baseline"])
+    scored, scores = thirty_people()
+    methods = {"baseline": scores, "same": 2 * scores}
+    gains = gains_table(group_rates(scored, methods, [OperatingPoint("p", 0.01)], 0), ["baseline"])
     assert gains.value.tolist() == [0, 0]
     assert gains.high[0] == -gains.low[0] > exact(0, 90).high
 
@@ -164,11 +167,11 @@ def test_a_gain_in_aad_allows_for_what_chance_adds_to_equal_groups():
 
 
 def test_with_no_false_match_the_werm_is_that_of_the_fnmrs():
-    auditor, scores = small_auditor()
-    methods, points = {"baseline": Scores(scores)}, [OperatingPoint("p", threshold=4.2)]
-    groups = pd.DataFrame(auditor.group_rates(methods, points))[1:]
+    scored, scores = thirty_people()
+    counted = group_rates(scored, {"baseline": scores}, [OperatingPoint("p", threshold=4.2)])
+    groups = groups_table(scored, counted)[1:]
     assert not groups.false_matches.any()
-    werm = fairness_table(auditor.replicates(methods, points)).set_index("measure").loc["werm"]
+    werm = fairness_table(counted).set_index("measure").loc["werm"]
     assert werm.value == pytest.approx((groups.fnmr.max() / gmean(groups.fnmr + 1e-5)) ** 0.5)
     assert 1 <= werm.low <= werm.value < 2 < werm.high
 

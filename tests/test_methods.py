@@ -21,7 +21,7 @@ QUICK |= {"pass": QUICK["agenda"], "ftc": {"epochs": 1}}
 def predict(method, pairs=PAIRS, clusters=SITES, images=IMAGES, **options):
     data = comparisons(images, pairs, VECTORS, clusters)
     result, _ = held_out(method, data, **QUICK.get(method, {}) | options)
-    return np.array(result.predictions[result.variant()])
+    return np.array(result.of())
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -60,8 +60,8 @@ def test_clusters_without_calibration_pairs_fall_back_to_the_global_fit(method):
     data = comparisons(IMAGES, PAIRS, VECTORS, fold - 1)
     result, options = held_out(method, data)
     expected = predict("baseline")[1 if method == "faircal" else 0]
-    np.testing.assert_allclose(result.predictions[result.variant()].score, expected)
-    assert options.maps.counts["global"] == 5 * len(result.predictions)
+    np.testing.assert_allclose(result.of().score, expected)
+    assert options.maps.counts["global"] == 5 * len(result.variants)
 
 
 def test_oracle_zeroes_mixed_pairs_only_under_the_papers_protocols():
@@ -106,10 +106,10 @@ def test_fsns_threshold_is_found_where_the_curve_has_few_corners(target):
 def test_fsn_follows_the_protocol_on_targets_and_unreachable_thresholds():
     data = comparisons(IMAGES, PAIRS, VECTORS, np.arange(len(IMAGES)) % 149)
     (paper, noted), (strict, _) = (held_out("fsn", data, p) for p in ("reproduction", "strict"))
-    assert list(paper.predictions) == [Variant(None, 0.001)]
-    assert list(strict.predictions) == [Variant(None, 0.001), Variant(None, 0.01)]
+    assert list(paper.variants) == [Variant(None, 0.001)]
+    assert list(strict.variants) == [Variant(None, 0.001), Variant(None, 0.01)]
     assert noted.maps.counts["sentinel"] > 0
-    shift = [(data.scored.score - r.predictions[r.variant()].score).max() for r in (paper, strict)]
+    shift = [(data.scored.score - r.of().score).max() for r in (paper, strict)]
     assert shift[0] > 0.7 > 0.3 > shift[1]
 
 
@@ -183,5 +183,6 @@ def test_a_method_cannot_tell_a_test_pairs_label_from_the_identities():
             ]
             return Prediction(np.any(same, axis=0) * 1.0, np.full(len(pairs.score), 0.5))
 
-    result = cross_validate(Cheat, comparisons(IMAGES, PAIRS, VECTORS), Options())
-    assert roc_auc_score(PAIRS.label, result.predictions[Variant()].score) == 0.5
+    scored = comparisons(IMAGES, PAIRS, VECTORS).scored_pairs()
+    result = cross_validate(Cheat, scored, Options(), VECTORS)
+    assert roc_auc_score(PAIRS.label, result.variants[Variant()].score) == 0.5

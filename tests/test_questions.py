@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 
 import faceparity
 from faceparity import Calibrator, FaceparityError
-from faceparity.auditing.identification import enrol
+from faceparity.auditing.questions import enrol
 from helpers import faceparity as command
 from helpers import synthetic_people, write_config, write_synthetic
 

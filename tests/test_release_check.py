@@ -10,12 +10,13 @@ import pytest
 from faceparity.stages.conclude import conclude
 from typer.testing import CliRunner
 
-from faceparity.auditing.targets import missed_targets
+from faceparity.auditing.measures import rate_record
+from faceparity.auditing.measuring import missed_targets
 from faceparity.cli.commands import app
 from faceparity.config.load import load_config
 from faceparity.errors import FaceparityError
-from faceparity.metrics.audit import rate_record
-from faceparity.metrics.predictions import HeldOut, Prediction, Variant
+from faceparity.metrics.pairs import ScoredPairs
+from faceparity.metrics.predictions import Prediction, Predictions, Variant
 from faceparity.metrics.rates import Rate
 from faceparity.report.audit.checks import checks_of
 from faceparity.report.audit.view import Audit
@@ -274,11 +275,11 @@ def test_a_threshold_that_misses_its_target_on_held_out_pairs():
     def method(cut):
         points = {"fpr@0.001": cut, "fpr@0.01": 0.99}
         thresholds = {(Variant(), fold): points for fold in (0, 1)}
-        return HeldOut({Variant(): Prediction(scores, scores)}, thresholds)
+        return Predictions({Variant(): Prediction(scores, scores)}, thresholds)
 
     fitted = {"near": method(0.9989), "off": method(0.998)}
-    (miss,) = missed_targets(scored, pd.DataFrame({"identity": [None]}), fitted)
-    assert (miss["method"], miss["target"], miss["value"]) == ("off", 0.001, 80 / count)
+    (miss,) = missed_targets(ScoredPairs(scored, pd.DataFrame({"identity": [None]})), fitted)
+    assert (miss.method, miss.target, miss.value) == ("off", 0.001, 80 / count)
 
 
 def test_an_enforced_study_fails_on_its_verdict_every_time(tmp_path):

@@ -11,8 +11,8 @@ from scipy.stats import ortho_group
 
 from faceparity import Calibrator, FaceparityError
 from faceparity.calibration import export as methods
-from faceparity.calibration.calibrator import held_out_rates
 from faceparity.calibration.export import export
+from faceparity.cli.deploy import held_out_rates
 from faceparity.data.embeddings import read_embeddings
 from faceparity.data.splits import inner_splits
 from helpers import faceparity, write_synthetic

@@ -1,40 +1,60 @@
-"""`faceparity.audit`: its options, as the config of one study."""
+"""`faceparity.audit`: one study, planned and run in this process."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from threadpoolctl import threadpool_limits
 
-from faceparity.api.inputs import Given, numbered, private_files
+from faceparity.api.inputs import Inputs, Table, Vectors, as_input, from_photographs, from_tables
 from faceparity.api.out_folder import claimed
 from faceparity.api.result import Audit
-from faceparity.api.routes import from_photographs, from_tables
-from faceparity.api.running import run_study
+from faceparity.api.untyped import summary_of
+from faceparity.arrays import Ints
+from faceparity.auditing.groups import compare_models, scores_by_row
+from faceparity.auditing.measures import Measures, open_predictions
+from faceparity.auditing.measuring import measure
+from faceparity.auditing.questions import detected_qualities
+from faceparity.auditing.scoring import given_clusters, predict, score_pairs
+from faceparity.calibration.clustering import cluster_folds
 from faceparity.config.load import bins_from, columns_from, load_config, names_from, numbers_from
-from faceparity.config.registry import METHODS
+from faceparity.config.registry import METHODS, method_entry
+from faceparity.config.schema import LIMITS
+from faceparity.config.studies import Clustering, Fit, Plan, Run, plan_study
+from faceparity.data.dataset import Dataset, Source
+from faceparity.data.embeddings import Embeddings, read_embeddings
+from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError, refusals_explained
-from faceparity.jobs.calibration_study import CalibrationStudy
 from faceparity.jobs.outputs import table_files
-from faceparity.jobs.project import Project
+from faceparity.metrics.pairs import ScoredPairs
+from faceparity.metrics.predictions import Predictions
 from faceparity.report.page import Provenance
+from faceparity.runtime import usable_cores
 
 STUDY = "audit"
+STUDY_KEYS = ("protocol", "threshold", "gallery", "standard", *LIMITS)
+"""The options that are a study's keys as they stand."""
+MAX_THREADS = 4
 Names = str | Sequence[str]
 Numbers = float | str | Sequence[float]
 Place = str | PathLike[str]
 
 
 def audit(
-    pairs: Given | None = None,
+    pairs: Table | None = None,
     *,
-    images: Given | None = None,
-    embeddings: Given | Sequence[Given] | Mapping[str, Given] | None = None,
+    images: Table | None = None,
+    embeddings: Vectors | None = None,
     model: Place | Sequence[Place] | None = None,
-    impostors: Given | None = None,
+    impostors: Table | None = None,
     score: Names | None = None,
     distance: bool = False,
     attributes: Names | None = None,
@@ -82,92 +102,153 @@ def audit(
     Raises:
         FaceparityError: For bad input. A fail is no error, but the result's `outcome`.
     """
-    given = [pairs, images, impostors, calibrator, *_each(embeddings), *_each(model)]
-    inputs = [Path(one) for one in given if isinstance(one, str | PathLike)]
+    options = dict(locals())
+    tables = [pairs, images, impostors, calibrator, *_each(embeddings), *_each(model)]
+    paths = [Path(table) for table in tables if isinstance(table, str | PathLike)]
     with refusals_explained(), ExitStack() as held:
-        folder = None if out is None else held.enter_context(claimed(Path(out), inputs))
-        files = held.enter_context(private_files())
+        folder = None if out is None else held.enter_context(claimed(Path(out), paths))
         if clusters and clusters_from:
             raise FaceparityError("Give --clusters or --clusters-from, not both.")
-        dataset = _reading(attributes, columns, bins, missing, quality)
-        dataset["clusters"] = clusters_from
+        source = Source(
+            pairs=as_input(pairs, "pairs"),
+            impostors=as_input(impostors, "impostors"),
+            attributes=None if attributes is None else names_from(attributes),
+            columns=columns if isinstance(columns, Mapping) else columns_from(_each(columns)),
+            missing=_each(missing),
+            bins=bins if isinstance(bins, Mapping) else bins_from(_each(bins)),
+            quality=names_from(quality or []),
+            clusters=clusters_from,
+            scores=names_from(score or []),
+            seed=seed,
+        )
         pixels = _pixels(mean, std, channels)
-        place = files.table(pairs, "pairs")
-        if place and place.is_dir():
-            if score or distance or _each(embeddings) or impostors is not None:
+        if isinstance(source.pairs, Path) and source.pairs.is_dir():
+            if score or distance or _each(embeddings) or source.impostors:
                 raise FaceparityError(
                     "Photographs are scored by --model, so leave out --embeddings, --score, "
                     "--distance and --impostors."
                 )
-            table, models = files.table(images, "images"), [str(one) for one in _each(model)]
-            route = from_photographs(place, table, models, pixels, dataset, protocol, files)
+            table, models = as_input(images, "images"), [str(one) for one in _each(model)]
+            inputs = from_photographs(source.pairs, source, table, models, pixels, protocol)
         elif model or pixels:
             raise FaceparityError(
                 "--model embeds photographs. Give their folder in place of PAIRS."
             )
         else:
-            if "image" not in dataset["columns"]:
-                images = numbered(images, embeddings)
-            tables = {"pairs": place, "images": files.table(images, "images")}
-            tables["impostors"] = files.table(impostors, "impostors")
-            scores = names_from(score or [])
-            route = from_tables(tables, files.embeddings(embeddings), scores, distance, dataset)
+            inputs = from_tables(source, images, embeddings, distance)
+        if calibrator and len(inputs.models) > 1:
+            raise FaceparityError("A calibrator is fitted for one model. Audit that one with it.")
 
-        settings = {
-            "runs": {route.name: list(route.models)},
+        study = {key: options[key] for key in STUDY_KEYS} | {
+            "runs": {inputs.name: list(inputs.models)},
             "methods": _methods(methods),
             "compare_with": names_from(compare_with),
-            "protocol": protocol,
             "clusters": clusters or "auto",
-            "threshold": threshold,
-            "saved_calibrator": calibrator and str(files.table(calibrator, "calibrator")),
+            "saved_calibrator": calibrator and str(as_input(calibrator, "calibrator")),
             "fmr": _numbers(fmr, "--fmr"),
-            "gallery": gallery,
-            "max_fmr": max_fmr,
-            "max_fnmr": max_fnmr,
-            "max_ratio": max_ratio,
-            "max_excess": max_excess,
-            "max_failed": max_failed,
-            "max_unknown": max_unknown,
-            "standard": standard,
         }
-        if calibrator and len(route.models) > 1:
-            raise FaceparityError("A calibrator is fitted for one model. Audit that one with it.")
-        config: dict[str, Any] = {"datasets": {route.name: route.dataset}, "models": route.models}
-        config |= {"studies": {STUDY: settings}, "seed": seed, "max_lost_share": max_lost_share}
-        project = Project(load_config(config, alone=True))
-        study = project.study(STUDY)
-        assert isinstance(study, CalibrationStudy)
+        settings: dict[str, Any] = {"seed": seed, "max_lost_share": max_lost_share}
+        settings |= {"datasets": {inputs.name: inputs.dataset_entry()}, "models": inputs.models}
+        config = load_config(settings | {"studies": {STUDY: study}}, alone=True).config
+        plan = plan_study(STUDY, config)
+        # The config has checked the edges, and made numbers of them.
+        source = replace(inputs.source, bins=config.datasets[inputs.name].bins)
 
         predictions = TemporaryFile(dir=out)  # noqa: SIM115  # the result keeps it open
-        found = run_study(study, route, predictions, files.retitled)
-        provenance = Provenance(route.shown(project.config_used_by(study), files))
-        result = Audit(found, provenance, predictions, table_files(study.settings), inputs)
+        measures, comparisons = _run_study(plan, replace(inputs, source=source), predictions)
+        shown = config.model_dump(include={"seed", "max_lost_share"})
+        provenance = Provenance(shown | config.model_dump(mode="json", exclude_defaults=True))
+        summary = summary_of(plan, measures, comparisons)
+        result = Audit(summary, provenance, predictions, table_files(plan.settings), paths)
         if folder:
             result._write(folder)
         return result
 
 
-def _reading(
-    attributes: Names | None,
-    columns: Names | Mapping[str, str] | None,
-    bins: Names | Mapping[str, Sequence[float]] | None,
-    missing: Names | None,
-    quality: Names | None,
-) -> dict[str, Any]:
-    return {
-        "attributes": None if attributes is None else names_from(attributes),
-        "columns": columns if isinstance(columns, Mapping) else columns_from(_each(columns)),
-        "bins": bins if isinstance(bins, Mapping) else bins_from(_each(bins)),
-        "missing": _each(missing),
-        "quality": names_from(quality or []),
-    }
+def _run_study(
+    plan: Plan, inputs: Inputs, predictions: IO[bytes]
+) -> tuple[list[Measures], dict[str, pd.DataFrame]]:
+    """Each model's measures, and their comparison by data set if there are several."""
+    dataset = read_dataset(plan.runs[0].format, inputs.source)
+    pa.default_memory_pool().release_unused()  # the file's text, which can be gigabytes
+    warnings, hashes = [*inputs.warnings, *dataset.warnings], {**dataset.sha256, **inputs.sha256}
+    dataset = replace(dataset, warnings=warnings, sha256=hashes)
+    measures, scores = [], {}
+    # A library that splits one sum between its threads rounds it differently for each number.
+    with open_predictions(predictions) as writer, _gpu_for(plan), threadpool_limits(1):
+        for run in plan.runs:
+            embeddings = _embeddings_of(run, inputs, dataset)
+            scored = score_pairs(dataset, embeddings, run.scoring)
+            measures.append(_measure(plan, run, inputs, dataset, embeddings, scored, writer))
+            if len(plan.runs) > 1:
+                scores[run.model] = scores_by_row(scored, dataset)
+            del embeddings, scored  # before the next model's are made
+        if not scores:
+            return measures, {}
+        return measures, {inputs.name: compare_models(dataset, scores, plan.measuring)}
+
+
+def _gpu_for(plan: Plan) -> AbstractContextManager[object]:
+    if not any(method_entry(method).learned for method in plan.settings.methods):
+        return nullcontext()
+    from faceparity.faces.devices import own_gpus
+
+    return own_gpus(1)
+
+
+def _embeddings_of(run: Run, inputs: Inputs, dataset: Dataset) -> Embeddings | None:
+    if run.model in inputs.photographed:
+        return Embeddings.load(inputs.photographed[run.model].embeddings, dataset.images.image)
+    if run.model in inputs.embeddings:
+        return read_embeddings(inputs.embeddings[run.model], inputs.source).of(dataset.images.image)
+    return None
+
+
+def _measure(
+    plan: Plan,
+    run: Run,
+    inputs: Inputs,
+    dataset: Dataset,
+    embeddings: Embeddings | None,
+    scored: ScoredPairs,
+    writer: pq.ParquetWriter,
+) -> Measures:
+    threads = min(usable_cores(), MAX_THREADS)
+    clusters: dict[Clustering | None, dict[int, Ints]] = {}
+    for clustering in dict.fromkeys(fit.clustering for fit in run.fits):
+        if clustering and embeddings:
+            clusters[clustering] = cluster_folds(
+                scored.pairs, embeddings.vectors, clustering, threads
+            )
+
+    def predict_fit(fit: Fit) -> Predictions:
+        by_fold = given_clusters(scored) if fit.given_clusters else clusters.get(fit.clustering, {})
+        return predict(scored, embeddings, fit.fitting, by_fold)
+
+    detected, photographed = None, inputs.photographed.get(run.model)
+    if photographed and photographed.chosen_face:
+        detected = detected_qualities(
+            scored, photographed.faces, **asdict(photographed.chosen_face)
+        )
+    calibrator = plan.settings.saved_calibrator
+    return measure(
+        run,
+        plan.measuring,
+        dataset,
+        embeddings,
+        scored,
+        predict_fit=predict_fit,
+        writer=writer,
+        calibrator=Path(calibrator) if calibrator else None,
+        detected=detected,
+        threads=threads,
+    )
 
 
 def _pixels(mean: Numbers | None, std: Numbers | None, channels: str | None) -> dict[str, Any]:
     pixels: dict[str, Any] = {"channels": channels} if channels else {}
-    for key, given in (("mean", mean), ("std", std)):
-        if numbers := _numbers(given, f"--{key}"):
+    for key, value in (("mean", mean), ("std", std)):
+        if numbers := _numbers(value, f"--{key}"):
             pixels[key] = numbers[0] if len(numbers) == 1 else numbers
     return pixels
 
@@ -177,14 +258,14 @@ def _methods(named: Names | None) -> list[str]:
     return list(dict.fromkeys(["baseline", *(usual if named is None else names_from(named))]))
 
 
-def _each(given: Any) -> list[Any]:
-    if isinstance(given, Mapping):
-        return list(given.values())
-    if isinstance(given, list | tuple):
-        return list(given)
-    return [] if given is None else [given]
+def _each(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.values())
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]
 
 
-def _numbers(given: Numbers | None, option: str) -> list[float]:
-    parts = [] if given is None else np.atleast_1d(given).tolist()
+def _numbers(value: Numbers | None, option: str) -> list[float]:
+    parts = [] if value is None else np.atleast_1d(value).tolist()
     return [number for part in parts for number in numbers_from(str(part), option)]

@@ -1,120 +1,157 @@
-"""An audit's inputs as files, so that data frames and arrays go through the same readers."""
+"""An audit's inputs, as a data set and its models: from tables, or from photographs."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from faceparity.config.load import by_name, name_from
+from faceparity.data.dataset import (
+    InMemory,
+    Input,
+    Source,
+    embeddings_input,
+    sha256_of,
+    table_input,
+)
+from faceparity.data.image_files import image_table
+from faceparity.data.tables import score_columns
 from faceparity.errors import FaceparityError
+from faceparity.jobs.photographs import Photographed, embed_photographs
 
-Given: TypeAlias = str | PathLike[str] | pd.DataFrame | NDArray[Any]
-PAIR_COLUMNS = ["image1", "image2", "label"]
-
-
-def name_from(text: str) -> str:
-    """As a config may name a data set or model."""
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-_")[:40] or "data"
+Table: TypeAlias = str | PathLike[str] | pd.DataFrame | NDArray[Any]
+Vectors: TypeAlias = Table | Sequence[Table] | Mapping[str, Table]
+"""The embeddings of one model, or of several."""
 
 
-def by_name(paths: Sequence[Path]) -> dict[str, Path]:
-    """By their stems or, where those are alike, with their folders or endings."""
-    for spell in (
-        lambda path: path.stem,
-        lambda path: f"{path.absolute().parent.name[-15:]}-{path.stem}",
-        lambda path: path.name,
-    ):
-        named = {name_from(spell(path)): path for path in paths}
-        if len(named) == len(paths):
-            return named
-    raise FaceparityError(f"{', '.join(map(str, paths))} need more distinct names.")
+@dataclass(frozen=True)
+class Inputs:
+    """What is to be audited, before any of it is read."""
+
+    name: str
+    source: Source
+    models: dict[str, dict[str, Any]]
+    """Their entries in a config."""
+    embeddings: Mapping[str, Input] = field(default_factory=dict)
+    """The user's, by model."""
+    photographed: Mapping[str, Photographed] = field(default_factory=dict)
+    """What the workflow made of photographs, by model."""
+    warnings: Sequence[str] = ()
+    sha256: Mapping[str, str] = field(default_factory=dict)
+
+    def dataset_entry(self) -> dict[str, Any]:
+        """The data set as a config would describe it."""
+        source = self.source
+        entry = {"format": "scores" if source.pairs else "table"}
+        for key in ("pairs", "images", "impostors"):
+            if table := getattr(source, key):
+                entry[key] = str(table)
+        keys = ("attributes", "columns", "missing", "bins", "quality", "clusters")
+        return entry | {key: getattr(source, key) for key in keys}
 
 
-class Files:
-    """The paths that were given, and private files for whatever was given in memory."""
-
-    def __init__(self, scratch: Path) -> None:
-        self.scratch = scratch
-        self.titles: dict[str, str] = {}
-        """What a message calls each private file."""
-
-    def table(self, given: Given | None, name: str, title: str = "") -> Path | None:
-        if given is None:
-            return None
-        if isinstance(given, str | PathLike):
-            if not (path := Path(given).expanduser()).exists():
-                raise FaceparityError(f"There is no file {given}.")
-            return path
-        frame = _as_frame(given, name)
-        for column in frame.select_dtypes(include=object, exclude="str"):
-            try:
-                pa.array(frame[column], from_pandas=True)
-            except pa.ArrowException:  # text and numbers in one column, as a spreadsheet has them
-                frame[column] = frame[column].astype("str")
-        path = self._private(f"{name}.parquet", title or f"`{name}`")
-        frame.to_parquet(path, index=False)
-        return path
-
-    def embeddings(
-        self, given: Given | Sequence[Given] | Mapping[str, Given] | None
-    ) -> dict[str, Path]:
-        """By the models' names."""
-        if not isinstance(given, Mapping):
-            several = _as_several(given)
-            names = [f"embeddings{n + 1}" for n in range(len(several))]
-            names = ["embeddings"] if len(several) == 1 else names
-            return by_name(list(map(self._embeddings, several, names)))
-        if any(not isinstance(one, str | PathLike) and np.ndim(one) < 2 for one in given.values()):
-            table = pd.DataFrame({"image": list(given), "embedding": list(given.values())})
-            return self.embeddings(table)
-        named = {name_from(name): one for name, one in given.items()}
-        if len(named) < len(given):
-            raise FaceparityError(f"The models {', '.join(given)} need more distinct names.")
-        return {name: self._embeddings(one, f"embeddings-{name}") for name, one in named.items()}
-
-    def _embeddings(self, given: Given, name: str) -> Path:
-        if isinstance(given, str | PathLike | pd.DataFrame):
-            path = self.table(given, name)
-            assert path
-            return path
-        path = self._private(f"{name}.npy", f"`{name}`")
-        try:
-            np.save(path, np.asarray(given, np.float32))
-        except (TypeError, ValueError) as error:
-            raise FaceparityError(f"`{name}` needs a row of numbers for each image.") from error
-        return path
-
-    def _private(self, name: str, title: str) -> Path:
-        self.titles[str(self.scratch / name)] = title
-        return self.scratch / name
-
-    def retitled(self, message: str) -> str:
-        for path, title in self.titles.items():
-            message = message.replace(path, title)
-        return message
+def as_input(table: Table | None, name: str) -> Input | None:
+    return None if table is None else _absolute(table_input(table, name))
 
 
-@contextmanager
-def private_files() -> Iterator[Files]:
-    with TemporaryDirectory(prefix="faceparity-") as scratch:
-        files = Files(Path(scratch))
-        try:
-            yield files
-        except FaceparityError as error:
-            error.args = (files.retitled(str(error)),)
-            raise
+def from_tables(
+    source: Source, images: Table | None, vectors: Vectors | None, distance: bool
+) -> Inputs:
+    """The source has the pairs, and the names of any columns of scores."""
+    if "image" not in source.columns:
+        images = _numbered(images, vectors)
+    source = replace(source, images=as_input(images, "images"))
+    embeddings, main = _by_model(vectors), source.pairs or source.images
+    if not main or (not source.pairs and (source.scores or source.impostors or not embeddings)):
+        raise FaceparityError(
+            "Give a file of pairs or scores, or a folder of photographs, or else both --images "
+            "and --embeddings to have the pairs drawn."
+        )
+    if source.clusters and not source.images:
+        raise FaceparityError("Given clusters are a column of a table of images. Add --images.")
+    source = replace(source, embeddings=list(embeddings.values()), draw_pairs=not source.pairs)
+    name = name_from(Path(main.name).stem)
+    if embeddings and not source.scores:
+        if distance:
+            raise FaceparityError("--distance describes a column of scores. Name it with --score.")
+        models = {m: {"kind": "precomputed", "embeddings": str(e)} for m, e in embeddings.items()}
+        return Inputs(name, source, models, embeddings)
+
+    if len(embeddings) > 1:
+        raise FaceparityError("Compare several --embeddings, or several --score columns, not both.")
+    columns = source.scores or score_columns(main, source.columns)
+    by_model = {name_from(column): column for column in columns}
+    if len(by_model) < len(columns):
+        raise FaceparityError(f"The score columns {', '.join(columns)} need more distinct names.")
+    entry: dict[str, Any] = {"kind": "scores", "distance": distance}
+    if embeddings:
+        (shared,) = embeddings.values()
+        entry["embeddings"] = str(shared)
+        embeddings = dict.fromkeys(by_model, shared)
+    entries = {model: entry | {"column": column} for model, column in by_model.items()}
+    return Inputs(name, replace(source, scores=sorted(columns)), entries, embeddings)
 
 
-def numbered(images: Given | None, embeddings: Any) -> Given | None:
+def from_photographs(
+    folder: Path,
+    source: Source,
+    table: Input | None,
+    models: Sequence[str],
+    pixels: Mapping[str, Any],
+    protocol: str,
+) -> Inputs:
+    """The workflow detects and embeds the faces, and keeps them for the next audit."""
+    if not models:
+        raise FaceparityError(
+            f"{folder} is a folder. To audit its photographs, name a --model, such as webface."
+        )
+    images, warnings = image_table(folder, table, source.columns, source.missing)
+    matched = InMemory(images, "photographs", f"{table or folder}, by photograph")
+    source = replace(source, pairs=None, images=matched, columns={}, draw_pairs=True)
+    photographed = embed_photographs(folder, images.image, models, pixels, protocol)
+    entries = {
+        name: model.entry.model_dump(exclude_defaults=True) for name, model in photographed.items()
+    }
+    hashes = {table.name: sha256_of(table)} if table else {}
+    name = name_from(folder.resolve().name)
+    return Inputs(name, source, entries, {}, photographed, warnings, hashes)
+
+
+def _by_model(vectors: Any) -> dict[str, Input]:
+    if not isinstance(vectors, Mapping):
+        several = _as_several(vectors)
+        numbers = [""] if len(several) == 1 else range(1, len(several) + 1)
+        inputs = [
+            _embeddings(one, f"embeddings{n}") for one, n in zip(several, numbers, strict=True)
+        ]
+        names = by_name([one if isinstance(one, Path) else Path(one.name) for one in inputs])
+        return dict(zip(names, inputs, strict=True))
+    if any(not isinstance(one, str | PathLike) and np.ndim(one) < 2 for one in vectors.values()):
+        return _by_model(
+            pd.DataFrame({"image": list(vectors), "embedding": list(vectors.values())})
+        )
+    named = {name_from(name): one for name, one in vectors.items()}
+    if len(named) < len(vectors):
+        raise FaceparityError(f"The models {', '.join(vectors)} need more distinct names.")
+    return {name: _embeddings(one, f"embeddings-{name}") for name, one in named.items()}
+
+
+def _embeddings(vectors: Table, name: str) -> Input:
+    return _absolute(embeddings_input(vectors, name))
+
+
+def _absolute(table: Input) -> Input:
+    return table.absolute() if isinstance(table, Path) else table
+
+
+def _numbered(images: Table | None, vectors: Any) -> Table | None:
     """Where arrays of embeddings come with no names, an image is called by its row number."""
-    several = embeddings.values() if isinstance(embeddings, Mapping) else _as_several(embeddings)
+    several = vectors.values() if isinstance(vectors, Mapping) else _as_several(vectors)
     arrays = [one for one in several if not isinstance(one, pd.DataFrame) and np.ndim(one) == 2]
     if arrays and images is None:
         return pd.DataFrame({"image": np.arange(len(arrays[0]))})
@@ -125,24 +162,8 @@ def numbered(images: Given | None, embeddings: Any) -> Given | None:
     return images
 
 
-def _as_several(given: Any) -> list[Any]:
+def _as_several(vectors: Any) -> list[Any]:
     """A list of rows of numbers is one model's embeddings."""
-    if not isinstance(given, list | tuple):
-        return [] if given is None else [given]
-    return [given] if given and np.ndim(given[0]) == 1 else list(given)
-
-
-def _as_frame(given: Any, name: str) -> pd.DataFrame:
-    frame = pd.DataFrame(given)
-    if not isinstance(given, pd.DataFrame) and isinstance(frame.columns, pd.RangeIndex):
-        if name not in ("pairs", "impostors") or frame.shape[1] not in (2, 3):
-            raise FaceparityError(
-                f"`{name}` has no column names. Give a data frame or, for pairs, an array of two "
-                "images and perhaps a label."
-            )
-        frame.columns = PAIR_COLUMNS[: frame.shape[1]]
-    is_data = all(level is not None and level not in frame for level in frame.index.names)
-    frame = frame.reset_index(drop=not is_data).rename(columns=str)
-    if frame.columns.has_duplicates:
-        raise FaceparityError(f"`{name}` has two columns of one name. Rename one.")
-    return frame
+    if not isinstance(vectors, list | tuple):
+        return [] if vectors is None else [vectors]
+    return [vectors] if vectors and np.ndim(vectors[0]) == 1 else list(vectors)

@@ -1,23 +1,50 @@
 """What was measured of one model on one data set, before anything is judged."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import IO, Annotated, Any, Self
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from faceparity.config.studies import Fit, Run
-from faceparity.files import atomic_folder
 from faceparity.metrics.pairs import NotCounted, Unit
-from faceparity.metrics.predictions import FitNotes
-from faceparity.metrics.rates import Rate
-from faceparity.storage import read_notes, read_table, write_table
+from faceparity.metrics.predictions import FitNotes, Prediction, Predictions, Variant
+from faceparity.metrics.rates import Rate, RateName
+from faceparity.storage import (
+    CODED_TEXT,
+    FORMAT_VERSION,
+    METADATA_KEY,
+    read_notes,
+    read_table,
+    write_table,
+)
 
+RAW = "baseline"
+SHIPPED = "calibrator"
+"""A saved calibrator as a method, and its saved threshold as an operating point."""
 FEWEST_PEOPLE = 10
-NOTES = "measures.parquet"
+RATE_COLUMNS = {"fmr": ("impostors", "false_matches"), "fnmr": ("genuine", "false_non_matches")}
+PEOPLE_COLUMNS = ["fmr_people", "fnmr_people"]
+Record = dict[str, Any]
+"""A row of a table, by column."""
+NOTES_FILE, PREDICTIONS_FILE = "measures.parquet", "predictions.parquet"
+"""In the folder of a run's measures."""
+RUN_AND_METHOD = ["dataset", "model", "method"]
+# Text is handed to the writer as codes, which is three times quicker. It is read back as text.
+PREDICTIONS = pa.schema(
+    dict.fromkeys(RUN_AND_METHOD, CODED_TEXT)
+    | {"row": pa.int64(), "fold": pa.int64(), "score": pa.float64(), "probability": pa.float64()}
+    | {"attribute": CODED_TEXT, "target_fpr": pa.float64()}
+)
+ROWS_PER_WRITE = 2**18
 StoredTable = Annotated[
     pd.DataFrame,
     PlainValidator(lambda name, info: read_table(info.context / name)),
@@ -29,6 +56,30 @@ StoredTable = Annotated[
 def has_enough_people(people: int) -> bool:
     """Whether a group may be passed, failed, named the worst or allowed to set a threshold."""
     return people >= FEWEST_PEOPLE
+
+
+def rate_record(name: str, rate: Rate) -> Record:
+    """A rate's columns, but for its people, which come last in a row."""
+    pairs, errors = RATE_COLUMNS[name]
+    low, high = rate.interval()
+    record = {pairs: rate.pairs, errors: rate.errors, name: rate.value, f"{name}_low": low}
+    return record | {f"{name}_high": high, f"{name}_effective_pairs": rate.effective_pairs}
+
+
+def rates_record(fmr: Rate, fnmr: Rate) -> Record:
+    people = dict(zip(PEOPLE_COLUMNS, (fmr.people, fnmr.people), strict=True))
+    return rate_record("fmr", fmr) | rate_record("fnmr", fnmr) | people
+
+
+def recorded_rate(name: str, record: Mapping[str, Any]) -> Rate:
+    pairs, errors = RATE_COLUMNS[name]
+    people = None if pd.isna(record[f"{name}_people"]) else int(record[f"{name}_people"])
+    return Rate(record[errors], record[pairs], record[f"{name}_effective_pairs"], people)
+
+
+def typed_table(rows: list[Any], columns: Mapping[str, Any]) -> pd.DataFrame:
+    """It has these columns and types even without a row."""
+    return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
 
 @dataclass(frozen=True)
@@ -135,7 +186,7 @@ class MissedTarget:
     """A method's held-out rate, whose interval does not hold what its threshold was set for."""
 
     method: str
-    rate: Literal["fmr", "fnmr"]
+    rate: RateName
     target: float
     value: float
     low: float
@@ -200,16 +251,54 @@ class Measures:
 
     def save(self, folder: Path) -> None:
         numbers = count()
-        with atomic_folder(folder) as scratch:
 
-            def write(table: pd.DataFrame) -> str:
-                name = f"{next(numbers)}.parquet"
-                write_table(scratch / name, table)
-                return name
+        def write(table: pd.DataFrame) -> str:
+            name = f"{next(numbers)}.parquet"
+            write_table(folder / name, table)
+            return name
 
-            notes = TypeAdapter(Measures).dump_python(self, context=write)
-            write_table(scratch / NOTES, pd.DataFrame(), **notes)
+        notes = TypeAdapter(Measures).dump_python(self, context=write)
+        write_table(folder / NOTES_FILE, pd.DataFrame(), **notes)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return TypeAdapter(cls).validate_python(read_notes(folder / NOTES), context=folder)
+        return TypeAdapter(cls).validate_python(read_notes(folder / NOTES_FILE), context=folder)
+
+
+def open_predictions(file: Path | IO[bytes]) -> pq.ParquetWriter:
+    """A writer of predictions.parquet. It takes a part at a time, as they can outgrow memory."""
+    coded = [*RUN_AND_METHOD, "fold", "attribute", "target_fpr"]
+    writer = pq.ParquetWriter(
+        file,
+        PREDICTIONS,
+        use_dictionary=coded,
+        column_encoding={"row": "DELTA_BINARY_PACKED"},
+        write_statistics=RUN_AND_METHOD,
+        store_schema=False,
+    )
+    about = {"version": FORMAT_VERSION, "settings": {}, "notes": {}}
+    writer.add_key_value_metadata({METADATA_KEY: json.dumps(about)})
+    return writer
+
+
+def write_predictions(
+    writer: pq.ParquetWriter, run: Run, pairs: pd.DataFrame, methods: Mapping[str, Predictions]
+) -> None:
+    """`pairs` are the run's scored pairs."""
+    for method, predictions in methods.items():
+        for part in predictions.parts(pairs):
+            for start in range(0, len(part), ROWS_PER_WRITE):
+                rows = part.iloc[start : start + ROWS_PER_WRITE]
+                batch = pa.RecordBatch.from_pandas(rows, preserve_index=False)
+                codes = np.zeros(len(rows), np.int32)
+                for key, name in zip(RUN_AND_METHOD, (*run.key, method), strict=True):
+                    batch = batch.append_column(key, pa.DictionaryArray.from_arrays(codes, [name]))
+                writer.write_batch(batch.select(PREDICTIONS.names).cast(PREDICTIONS))
+
+
+def main_predictions(folder: Path, method: str, tested_pairs: int) -> Predictions:
+    """A method's main variant alone, from the folder of a run's measures."""
+    columns, of_method = list(Prediction._fields), [("method", "==", method)]
+    table = pq.read_table(folder / PREDICTIONS_FILE, columns=columns, filters=of_method)
+    main = Prediction(*(column.to_numpy() for column in table[:tested_pairs].columns))
+    return Predictions({Variant(): main} if len(table) else {}, {})

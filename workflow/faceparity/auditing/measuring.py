@@ -1,128 +1,478 @@
-"""An auditor's measures of one model, raw and after each method, with their intervals."""
+"""From a run's scored pairs to its `Measures`. An audit and a study's job both call `measure`."""
 
-from collections.abc import Mapping, Sequence
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from itertools import product
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import bdtr, bdtrc
 
-from faceparity.arrays import Floats
-from faceparity.auditing.census import unit_names
-from faceparity.auditing.leave_out import rates_without
-from faceparity.auditing.shipped import Shipped
-from faceparity.auditing.suspects import suspects
-from faceparity.auditing.targets import missed_targets, nearest_if_unreachable
-from faceparity.metrics.audit import (
-    RAW,
-    SHIPPED,
-    Auditor,
-    Scores,
+from faceparity.arrays import Bools, Floats, Ints, unit_length
+from faceparity.auditing import questions
+from faceparity.auditing.groups import (
+    OperatingPoint,
+    curves_table,
     fairness_table,
     gains_table,
+    group_rates,
+    groups_table,
     target_points,
 )
-from faceparity.metrics.bootstrap import OperatingPoint
-from faceparity.metrics.curves import curves
-from faceparity.metrics.pairs import MIXED, UNKNOWN
-from faceparity.metrics.predictions import HeldOut
-from faceparity.metrics.roc import Roc
+from faceparity.auditing.measures import (
+    RAW,
+    SHIPPED,
+    Account,
+    GroupCensus,
+    ImpostorMix,
+    Measures,
+    MethodResult,
+    MissedTarget,
+    NearestPoint,
+    Origin,
+    Pooled,
+    SavedCalibrator,
+    write_predictions,
+)
+from faceparity.auditing.scoring import counted_rows
+from faceparity.auditing.suspects import most_influential, pairs_of, suspects_table, without_table
+from faceparity.config.registry import is_plugin, method_entry
+from faceparity.config.studies import Fit, Measuring, Run
+from faceparity.data.dataset import Dataset
+from faceparity.data.embeddings import Embeddings
+from faceparity.data.splits import images_in
+from faceparity.errors import FaceparityError
+from faceparity.files import sha256
+from faceparity.metrics.folds import evaluate
+from faceparity.metrics.pairs import (
+    EVERYBODY,
+    GROUP,
+    MIXED,
+    SCORE,
+    SIDES,
+    UNKNOWN,
+    ScoredPairs,
+    shared_group,
+    side_groups,
+    units_of,
+)
+from faceparity.metrics.predictions import TARGETS, Predictions
+from faceparity.metrics.rates import RATES, TAIL
+from faceparity.metrics.roc import NAN, Roc
+from faceparity.runtime import load_plugin
+
+PAIRS_AT_ONCE = 20_000_000
+"""Over all the methods in progress, each of which holds several arrays of the pairs' length."""
+LOWEST_AUROC = 0.75
+HIGHEST_MEAN_COSINE = 0.97
+"""Sound models can share a large common direction: dlib's has a mean cosine of about 0.85."""
 
 
-def measure_model(
-    scored: pd.DataFrame,
-    images: pd.DataFrame,
-    fitted: Mapping[str, HeldOut],
+def measure(
+    run: Run,
+    measuring: Measuring | None,
+    dataset: Dataset,
+    embeddings: Embeddings | None,
+    scored: ScoredPairs,
     *,
-    compare_with: Sequence[str],
-    threshold: float | None,
-    distance: bool,
-    seed: int,
-    fmr: Sequence[float] = (),
-    shipped: Shipped | None = None,
-) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """The tables `groups`, `fairness`, `gains`, `curves`, `suspects` and `without`, and notes for
-    the report. Decisions are about the `shipped` calibrator, if there is one."""
-    sign = -1 if distance else 1
-    targets = target_points([*fmr, shipped.target_fmr] if shipped else fmr)
-    points, decided = list(targets), target_points()[-1]
-    if threshold is not None:
-        decided = OperatingPoint("threshold", threshold=sign * threshold)
-        points.append(decided)
-    held_out = {method: result for method, result in fitted.items() if result.predictions}
+    predict_fit: Callable[[Fit], Predictions],
+    writer: pq.ParquetWriter,
+    calibrator: Path | None = None,
+    detected: Mapping[str, Floats] | None = None,
+    threads: int = 1,
+) -> Measures:
+    """Evaluate each of the run's fits, and measure the raw scores and the main fits by group.
 
-    # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains
-    # need the raw scores on those too.
-    scores = scored.score.to_numpy()
-    raw = {RAW: Scores(scores)}
-    methods = {method: Scores(result) for method, result in held_out.items() if method != RAW}
-    auditor = Auditor(scored, images, seed)
-    all_tested = scored.tested.all()
-    groups = auditor.group_rates(raw | methods if all_tested else raw, points)
-    replicates = paired = auditor.replicates(raw | methods if all_tested else raw, points)
-    raw_on_tested = []
-    if methods and not all_tested:
-        tested = scored[scored.tested]
-        partial = Auditor(tested, images, seed)
-        groups += partial.group_rates(methods, points)
-        before = {RAW: Scores(tested.score.to_numpy())}
-        raw_on_tested = partial.group_rates(before, targets)
-        paired = partial.replicates(before | methods, targets)
-        replicates = replicates | {key: values for key, values in paired.items() if key[0] != RAW}
+    Args:
+        measuring: None under a further protocol, where the fits are only evaluated.
+        predict_fit: Makes a fit's predictions, or loads those that a job of its own made.
+        writer: It takes the main fits' predictions, while they are measured.
+        calibrator: A saved one, whose decisions are judged in place of the raw scores.
+        detected: The pairs' `questions.detected_qualities`, if faces were detected.
+        threads: How many methods may be fitted side by side.
+    """
+    saved, decisions = None, scored.scores
+    if calibrator and measuring:
+        saved, decisions = _apply_calibrator(calibrator, scored, embeddings)
+    account = _account(dataset, embeddings, scored, run.scoring.column)
+    pooled = _pooled(Roc.of(scored.scores, scored.labels))
+    vectors = embeddings.vectors if embeddings and not run.scoring.column else None
+    alarm = separation_alarm(pooled.auroc, vectors)
+    origin = Origin(dict(dataset.sha256))
+    if embeddings:
+        origin = Origin(origin.sha256, embeddings.sha256, asdict(embeddings.devices))
 
-    judged, deciding = RAW, scores
-    if shipped:
-        judged, deciding = SHIPPED, shipped.scores
-        decided = OperatingPoint(SHIPPED, threshold=shipped.threshold)
-        saved = {SHIPPED: Scores(deciding)}
-        groups += auditor.group_rates(saved, [decided])
-        replicates = replicates | auditor.replicates(saved, [decided])
+    methods, predictions = _evaluate_fits(run, scored, predict_fit, threads)
+    measures = Measures(run, account, origin, methods, scored.losses, pooled, alarm)
+    with ThreadPoolExecutor(1) as beside:
+        writing = beside.submit(write_predictions, writer, run, scored.pairs, predictions)
+        if measuring:
+            measures = replace(measures, calibrator=saved)
+            measures = _with_rates(measures, measuring, scored, predictions, decisions)
+        writing.result()
+    del predictions  # they are the largest thing in memory
+    if not measuring:
+        return measures
+    return _with_answers(measures, measuring, scored, embeddings, detected or {})
 
-    rates = pd.DataFrame(groups)
-    cut = float(
-        rates.threshold[(rates.method == judged) & (rates.operating_point == decided.name)].iloc[0]
+
+def _evaluate_fits(
+    run: Run, scored: ScoredPairs, predict_fit: Callable[[Fit], Predictions], threads: int
+) -> tuple[list[MethodResult], dict[str, Predictions]]:
+    """Each fit's result, and the predictions of the main ones."""
+    tested, main = scored.only_tested(), {}
+
+    def result_of(fit: Fit) -> MethodResult:
+        started = time.perf_counter()
+        predictions = predict_fit(fit)
+        if fit.main:
+            main[fit.method] = predictions
+        metrics = evaluate(tested, predictions, run.conventions)
+        seconds = time.perf_counter() - started
+        return MethodResult(fit, metrics, predictions.threshold_table(), predictions.notes, seconds)
+
+    def variants(place: int) -> int:
+        return len(load_plugin(method_entry(run.fits[place].method).plugin).varies_by)
+
+    threads = min(threads, PAIRS_AT_ONCE // len(scored.pairs))
+    # torch has one random generator for the whole process, and a user's method may have too.
+    if threads < 2 or any(is_plugin(f.method) or method_entry(f.method).learned for f in run.fits):
+        results = [result_of(fit) for fit in run.fits]
+    else:
+        slowest_first = sorted(range(len(run.fits)), key=variants, reverse=True)
+        with ThreadPoolExecutor(threads) as pool:
+            done = pool.map(result_of, (run.fits[place] for place in slowest_first))
+            by_place = dict(zip(slowest_first, done, strict=True))
+        results = [by_place[place] for place in sorted(by_place)]
+    return results, {fit.method: main[fit.method] for fit in run.fits if fit.main}
+
+
+def _with_rates(
+    measures: Measures,
+    measuring: Measuring,
+    scored: ScoredPairs,
+    predictions: Mapping[str, Predictions],
+    decisions: Floats,
+) -> Measures:
+    """`decisions` are the scores that are judged: the raw ones, or a saved calibrator's."""
+    saved = measures.calibrator
+    targets = target_points([*measuring.fmr, saved.target_fmr] if saved else measuring.fmr)
+    points, deciding = list(targets), target_points()[-1]
+    if measuring.threshold is not None:
+        deciding = OperatingPoint("threshold", threshold=scored.sign * measuring.threshold)
+        points.append(deciding)
+    fitted = {method: result for method, result in predictions.items() if result.variants}
+    methods = {method: result for method, result in fitted.items() if method != RAW}
+
+    tested, raw_on_tested = scored.only_tested(), pd.DataFrame()
+    if tested is scored or not methods:
+        seed = measuring.seed if methods else None
+        rates = paired = group_rates(scored, {RAW: scored.scores, **methods}, points, seed)
+        tables = [groups_table(scored, rates)]
+    else:
+        # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains
+        # need the raw scores on those too.
+        rates = group_rates(scored, {RAW: scored.scores}, points)
+        paired = group_rates(tested, {RAW: tested.scores, **methods}, targets, measuring.seed)
+        on_tested = groups_table(tested, paired)
+        raw_on_tested = on_tested[on_tested.method == RAW].reset_index(drop=True)
+        tables = [groups_table(scored, rates), on_tested[on_tested.method != RAW]]
+        rates |= {key: counted for key, counted in paired.items() if key[0] != RAW}
+    if saved:
+        deciding = OperatingPoint(SHIPPED, threshold=saved.threshold)
+        at_saved = group_rates(scored, {SHIPPED: decisions}, [deciding])
+        tables.append(groups_table(scored, at_saved))
+        rates = rates | at_saved
+
+    groups = pd.concat(tables, ignore_index=True)
+    groups.loc[groups.method == RAW, "threshold"] *= scored.sign
+    threshold = rates[SHIPPED if saved else RAW, deciding.name, ""].threshold
+    nearest = {point.name: _nearest_if_unreachable(scored, point) for point in targets}
+    return replace(
+        measures,
+        groups=groups,
+        raw_on_tested=raw_on_tested,
+        fairness=fairness_table(rates),
+        gains=gains_table(paired, measuring.compare_with),
+        curves=curves_table(scored, fitted),
+        suspects=suspects_table(scored, decisions, threshold),
+        without=without_table(scored, decisions, threshold, deciding.target),
+        impostor_mix={name: _impostor_mix(scored, name) for name in scored.attributes},
+        unreachable={name: point for name, point in nearest.items() if point},
+        missed_targets=list(missed_targets(tested, fitted)),
     )
-    names = unit_names(images, auditor.unit)
-    rates.loc[rates.method == RAW, "threshold"] *= sign
-    tables = {
-        "groups": rates,
-        "fairness": fairness_table(replicates),
-        "gains": gains_table(paired, compare_with),
-        "curves": curves(scored, held_out),
-        "suspects": suspects(auditor, deciding, names, cut),
-        "without": rates_without(auditor, deciding, names, cut, decided.target),
-    }
-    return tables, {
-        "unit": auditor.unit,
-        "impostor_mix": _impostor_mix(auditor),
-        "pooled": _pooled(Roc.of(scores, auditor.labels)),
-        "unreachable": _unreachable(auditor, scores, targets, sign),
-        "raw_on_tested": raw_on_tested,
-        "calibrator": shipped and shipped.notes,
-        "missed_targets": missed_targets(scored, images, held_out),
-    }
 
 
-def _pooled(roc: Roc) -> dict[str, float]:
-    return {"genuine": roc.genuine, "impostors": roc.impostors, "auroc": roc.auroc()}
+def _with_answers(
+    measures: Measures,
+    measuring: Measuring,
+    scored: ScoredPairs,
+    embeddings: Embeddings | None,
+    detected: Mapping[str, Floats],
+) -> Measures:
+    groups = measures.groups
+    overall = groups[(groups.method == RAW) & (groups.attribute == "")]
+    thresholds = dict(zip(overall.operating_point, scored.sign * overall.threshold, strict=True))
+    crossed, not_crossed = questions.cross_groups(scored, thresholds)
+    searched, not_searched = questions.identification(
+        scored, embeddings, thresholds, measuring.gallery, measuring.seed
+    )
+    return replace(
+        measures,
+        cross_groups=crossed,
+        not_crossed=not_crossed,
+        one_threshold=questions.one_threshold(scored, measures.account, measuring.fmr_limit),
+        equal_error=questions.equal_error(scored),
+        quality=questions.rates_by_quality(scored, thresholds, detected),
+        identification=searched,
+        not_searched=not_searched,
+    )
 
 
-def _unreachable(
-    auditor: Auditor, scores: Floats, targets: Sequence[OperatingPoint], sign: int
-) -> dict[str, dict[str, float]]:
-    found = {}
-    for point in targets:
-        assert point.target is not None
-        if nearest := nearest_if_unreachable(auditor.roc(scores, point.target), point.target):
-            found[point.name] = nearest | {"threshold": sign * nearest["threshold"]}
-    return found
+def _pooled(roc: Roc) -> Pooled:
+    return Pooled(roc.genuine, roc.impostors, roc.auroc())
 
 
-def _impostor_mix(auditor: Auditor) -> dict[str, dict[str, float]]:
-    mix = {}
-    for attribute, (codes, _) in auditor.groups.items():
-        if attribute:
-            impostors = codes[auditor.counted & ~auditor.labels]
-            mix[attribute] = {
-                "across": float((impostors == MIXED).mean()),
-                "unknown": float((impostors == UNKNOWN).mean()),
-            }
-    return mix
+def _impostor_mix(scored: ScoredPairs, attribute: str) -> ImpostorMix:
+    codes = scored.groups[attribute][0][scored.behind("fmr")]
+    return ImpostorMix(float((codes == MIXED).mean()), float((codes == UNKNOWN).mean()))
+
+
+def separation_alarm(auroc: float, vectors: Floats | None) -> str:
+    """Why a model seems unable to tell people apart, as when fed the wrong pixels; else empty."""
+    signs = []
+    if auroc < LOWEST_AUROC:
+        signs.append(
+            f"genuine and impostor scores barely separate (the AUROC is {auroc:.2f}, and chance "
+            "is 0.50)"
+        )
+    if vectors is not None:
+        centre = unit_length(vectors).sum(axis=0, dtype=np.float64) / vectors.any(axis=1).sum()
+        cosine = centre @ centre  # the mean over all pairs of the images that have an embedding
+        if cosine > HIGHEST_MEAN_COSINE:
+            signs.append(f"all the embeddings point one way (their mean cosine is {cosine:.3f})")
+    if not signs:
+        return ""
+    return (
+        f"{' and '.join(signs)}. The model may have been given pixels on the wrong scale or in "
+        "the wrong order. Check its `mean`, `std` and `channels` before you use these results."
+    )
+
+
+def _nearest_if_unreachable(scored: ScoredPairs, point: OperatingPoint) -> NearestPoint | None:
+    """The next threshold that exists, if the one for a target FMR rejects everybody, or if tied
+    scores make the FMR jump from under half the target to far over it."""
+    target = point.target
+    assert target is not None
+    roc = Roc.up_to(target, scored.scores[scored.counted], scored.labels[scored.counted])
+    false_matches, rejected = roc.errors_at(roc.threshold_for_fpr(target))
+    place = int(np.searchsorted(roc.false_accepts, false_matches, side="right"))
+    following = int(roc.false_accepts[place])
+    is_low = bdtr(false_matches, roc.impostors, target) < TAIL
+    is_high = bdtrc(following - 1, roc.impostors, target) < TAIL
+    jumps = following > false_matches + 1 and (is_low or is_high)
+    if rejected < roc.genuine and not (jumps and false_matches < target * roc.impostors / 2):
+        return None
+    fnmr = 1 - int(roc.true_accepts[place]) / roc.genuine
+    return NearestPoint(scored.sign * float(roc.thresholds[place]), following / roc.impostors, fnmr)
+
+
+def missed_targets(
+    tested: ScoredPairs, methods: Mapping[str, Predictions]
+) -> Iterator[MissedTarget]:
+    """The methods whose thresholds, set on each fold's calibration pairs, give the held-out pairs
+    a rate whose interval does not hold the target."""
+    fold, folds = pd.factorize(tested.pairs.fold.to_numpy())
+    for name, point in zip(RATES, ("fpr", "fnr"), strict=True):
+        trials = tested.trials(name)
+        for (method, predictions), target in product(methods.items(), TARGETS):
+            variant = predictions.variant(None, target if name == "fmr" else None)
+            cuts = np.array(
+                [predictions.thresholds[variant, f][f"{point}@{target}"] for f in folds]
+            )
+            if not len(trials.rows) or np.isnan(cuts).any():  # one fold is not calibrated
+                continue
+            rate = trials.rate(predictions.variants[variant].score - cuts[fold], 0)
+            low, high = rate.interval()
+            # A threshold that is set on N pairs is itself only good to about 1 / N.
+            if abs(target - np.clip(target, low, high)) > 1 / rate.pairs:
+                yield MissedTarget(method, name, target, rate.value, low, high)
+
+
+def _account(
+    dataset: Dataset, embeddings: Embeddings | None, scored: ScoredPairs, column: str | None
+) -> Account:
+    census, unknown = _Census(dataset, embeddings, scored, column).take()
+    tested = scored.only_tested()
+    notes = [*dataset.warnings, *(embeddings.warnings if embeddings else ()), *scored.warnings]
+    return Account(
+        pairs=len(dataset.pairs),
+        kept_pairs=len(scored.pairs),
+        drawn=dataset.drawn,
+        has_images=dataset.has_images,
+        unit=scored.unit,
+        attributes=scored.attributes,
+        groups={name: len(tested.groups[name][1]) for name in scored.attributes},
+        folds=int(tested.pairs.fold.nunique()),
+        impostor_share=float((~tested.labels).mean()),
+        not_counted=scored.not_counted,
+        census=census,
+        unknown=unknown,
+        warnings=list(dict.fromkeys(notes)),
+    )
+
+
+class _Census:
+    """Who was to be compared in each group of the data set, and how much of that failed."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        embeddings: Embeddings | None,
+        scored: ScoredPairs,
+        column: str | None,
+    ) -> None:
+        self.images, self.pairs, self.scored = dataset.images, dataset.pairs, scored
+        self.labels = self.pairs.label.to_numpy()
+        is_whole = len(scored.pairs) == len(self.pairs)
+        self.counted = scored.counted if is_whole else counted_rows(dataset)[0]
+        if column:
+            self.lost = np.zeros(len(self.images), bool)
+            self.failed = self.pairs[SCORE + column].isna().to_numpy()
+        else:
+            assert embeddings
+            self.lost = ~embeddings.present
+            self.failed = self.lost[self.pairs["first"]] | self.lost[self.pairs["second"]]
+        self.first, self.second, self.unit = units_of(self.pairs, self.images)
+        self.names = scored.names
+        self.owner = np.arange(len(self.images))
+        if self.unit == "people":
+            self.owner = self.images.identity.factorize()[0]
+        self.people = self._people_at_most()
+        self.most_people = max(side.max() for side in self.people) + 1
+
+    def take(self) -> tuple[list[GroupCensus], dict[str, float]]:
+        """Each group's census, and each attribute's share of people who have no group."""
+        is_used = np.zeros(len(self.images), bool)
+        is_used[self.pairs["first"]] = is_used[self.pairs["second"]] = True
+        everybody = self._count_people(self.counted, self.counted)
+        census, unknown = [self._of_group("", EVERYBODY, everybody, self.counted, is_used)], {}
+        for attribute in self.scored.attributes:
+            one, other, groups = side_groups(self.pairs, attribute)
+            codes = shared_group(one, other)
+            unknown[attribute] = (everybody - self._count_people(one >= 0, other >= 0)) / everybody
+            for code, group in enumerate(groups):
+                people = self._count_people(one == code, other == code)
+                images = is_used & (self.images[GROUP + attribute] == group).to_numpy()
+                rows = self.counted & (codes == code)
+                census.append(self._of_group(attribute, group, people, rows, images))
+        return census, unknown
+
+    def _people_at_most(self) -> tuple[Ints, Ints]:
+        """The person on each side. Without identities, only genuine pairs show that two images
+        are of one person, so there may be fewer people than this."""
+        first, second, genuine = self.first, self.second, self.labels
+        if self.unit == "people":
+            return first, second
+        if self.unit == "pairs":
+            return first, np.where(genuine, first, first + len(first))
+        links = np.ones(genuine.sum(), bool), (first[genuine], second[genuine])
+        graph = coo_array(links, shape=(len(self.images), len(self.images)))
+        person = connected_components(graph, directed=False)[1]
+        return person[first], person[second]
+
+    def _count_people(self, *sides: Bools) -> int:
+        seen = np.zeros(self.most_people, bool)
+        for people, rows in zip(self.people, sides, strict=True):
+            seen[people.compress(rows & self.counted)] = True
+        return int(seen.sum())
+
+    def _of_group(
+        self, attribute: str, group: str, people: int, rows: Bools, images: Bools
+    ) -> GroupCensus:
+        without = {}
+        if self.unit != "pairs" and (rows & self.failed).any():
+            for who in most_influential(self.first[rows], self.second[rows], self.failed[rows]):
+                other_rows = rows & ~pairs_of(who, self.first, self.second)
+                other_images = images & (self.owner != who[0]) if len(who) == 1 else images
+                name = " and ".join(self.names[person] for person in who)
+                without[name] = self._failed_share(other_rows, other_images)
+        return GroupCensus(
+            attribute,
+            group,
+            people,
+            failed_comparisons=int((rows & self.failed).sum()),
+            failed=self._failed_share(rows, images),
+            failed_without=without,
+            failed_fmr=_share(self.failed, rows & ~self.labels),
+            failed_fnmr=_share(self.failed, rows & self.labels),
+        )
+
+    def _failed_share(self, rows: Bools, images: Bools) -> float:
+        """Of comparisons or of acquisitions, whichever is larger."""
+        acquisitions = _share(self.lost, images) if self.lost.any() else NAN
+        return float(np.fmax(_share(self.failed, rows), acquisitions))
+
+
+def _share(part: Bools, whole: Bools) -> float:
+    return int(np.count_nonzero(part & whole)) / (int(np.count_nonzero(whole)) or NAN)
+
+
+def _apply_calibrator(
+    path: Path, scored: ScoredPairs, embeddings: Embeddings | None
+) -> tuple[SavedCalibrator, Floats]:
+    """The saved calibrator, and its decision score for each pair."""
+    from faceparity.calibration.calibrator import Calibrator  # it loads scikit-learn
+
+    calibrator, pairs, identities = Calibrator.load(path), scored.pairs, scored.images.identity
+    scores = scored.sign * scored.scores if calibrator.needs_scores else None
+    arguments: dict[str, Any] = {"X": scores}
+    if calibrator.needs_embeddings:
+        if embeddings is None:
+            raise FaceparityError(f"{path} was fitted on embeddings. Give them with --embeddings.")
+        sides = pairs[["first", "second"]].to_numpy()
+        if lacking := np.count_nonzero(~embeddings.present[sides].all(axis=1)):
+            raise FaceparityError(
+                f"{path} needs embeddings, which {lacking:,} scored pairs lack. Add them, "
+                "or leave those scores empty to count failed comparisons."
+            )
+        arguments = {"X": sides, "embeddings": embeddings.vectors, "scores": scores}
+        arguments["identities"] = identities if scored.unit == "people" else None
+    if attribute := _attribute_for(path, calibrator.attribute_, calibrator.groups_, scored):
+        arguments["groups"] = pairs[[side + attribute for side in SIDES]].to_numpy(object)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        decisions = calibrator.decision_function(**arguments)
+
+    notes = list(dict.fromkeys(str(warning.message) for warning in caught))
+    known: list[str] = []
+    if cohort := getattr(calibrator.method_, "cohort", None):
+        compared = set(identities[images_in(pairs, np.ones(len(pairs), bool), len(identities))])
+        known = sorted(compared & {calibrator.people_[member] for member in cohort.people})
+    if known:
+        notes.append(
+            f"The calibrator was fitted on {len(known):,} of these people, such as {known[0]}, "
+            "which flatters it. Leave them out, or rename them if only their names are the same."
+        )
+    settings = calibrator.method, calibrator.threshold_, calibrator.target_fmr
+    return SavedCalibrator(*settings, path.name, sha256(path), len(known), notes), decisions
+
+
+def _attribute_for(
+    path: Path, name: str | None, groups: list[str], scored: ScoredPairs
+) -> str | None:
+    """The one that it was fitted with: by name or, if it kept none, by its groups."""
+    if name and name not in scored.attributes:
+        raise FaceparityError(f"{path} needs the attribute {name}. Add it to --attributes.")
+    fitting = (
+        a for a in scored.attributes if set(groups) & set(scored.pairs[SIDES[0] + a].unique())
+    )
+    return name or next(fitting, None)

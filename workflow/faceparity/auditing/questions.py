@@ -1,81 +1,361 @@
-"""The further questions about one model's raw scores, answered together."""
+"""The further questions about one model's raw scores. Each answer is a table."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Floats, exact_cosines
-from faceparity.auditing.cross_groups import cross_groups
-from faceparity.auditing.equal_error import equal_error_rates
-from faceparity.auditing.identification import NO_IDENTIFICATION, identification
-from faceparity.auditing.one_threshold import one_threshold
-from faceparity.auditing.quality import given_qualities, rates_by_quality
+from faceparity.arrays import Bools, Floats, Ints, exact_cosines, unit_length
+from faceparity.auditing.measures import (
+    PEOPLE_COLUMNS,
+    Account,
+    Record,
+    rate_record,
+    rates_record,
+    typed_table,
+)
+from faceparity.data.embeddings import Embeddings
 from faceparity.errors import FaceparityError
-from faceparity.metrics.audit import RAW, Auditor
+from faceparity.faces.images import FIELDS, BoxCrop, Choice, LandmarkWarp, choose_face
+from faceparity.metrics.pairs import (
+    EVERYBODY,
+    GROUP,
+    QUALITY,
+    ScoredPairs,
+    attributes_of,
+    side_groups,
+)
+from faceparity.metrics.rates import RATES, Rate, Trials
+from faceparity.metrics.roc import NAN, Roc
+from faceparity.metrics.thresholds import allowed_errors, highest_rejected
+from faceparity.storage import read_table
 
+Thresholds = Mapping[str, float]
+"""On the scores, by operating point."""
+MOST_GROUPS = 100
+"""The table of who is mistaken for whom grows with the square of the groups."""
+COUNTED, WITH_MARGIN = "counted", "with margin"
+BAND_NAMES = {1: ["all"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
+UNKNOWN_BAND = "unknown"
 SAME_SCORE = 1e-3
 """How far a given score may be from a cosine, as when it was rounded."""
+USUAL_LARGEST_GALLERY = 10_000
+MOST_SEARCHES = 200_000
+SCORES_AT_ONCE = 2**22
+
+SEARCH_COUNTS = {
+    "fpir": ("unenrolled_searches", "false_alarms"),
+    "fnir": ("enrolled_searches", "misses"),
+}
+RATES_COLUMNS = {
+    column: "Int64" if column in PEOPLE_COLUMNS else type(value)
+    for column, value in rates_record(Rate(0, 1, 1.0), Rate(0, 1, 1.0)).items()
+}
+CROSS_COLUMNS = (
+    dict.fromkeys(["attribute", "operating_point", "group1", "group2"], "str")
+    | dict.fromkeys(["impostors", "false_matches"], int)
+    | dict.fromkeys(["fmr", "fmr_low", "fmr_high"], float)
+)
+ONE_THRESHOLD_COLUMNS = (
+    {"basis": "str", "limit": float, "threshold": float}
+    | dict.fromkeys(["attribute", "group"], "str")
+    | RATES_COLUMNS
+)
+EQUAL_ERROR_COLUMNS = dict.fromkeys(["attribute", "group"], "str") | dict.fromkeys(
+    ["threshold", "eer", "eer_low", "eer_high"], float
+)
+QUALITY_COLUMNS = (
+    {"quality": "str", "band": "str", "band_from": float, "band_to": float}
+    | dict.fromkeys(["attribute", "group", "operating_point"], "str")
+    | RATES_COLUMNS
+)
+SEARCH_COLUMNS = (
+    dict.fromkeys(["attribute", "group", "operating_point"], "str")
+    | {"gallery": int}
+    | {name + end: float for name in SEARCH_COUNTS for end in ("", "_low", "_high")}
+    | {"threshold": float, "enrolled": int}
+    | {
+        count: int
+        for name, counts in SEARCH_COUNTS.items()
+        for count in (*counts, f"{name}_people")
+    }
+)
 
 
-def answers(
-    scored: pd.DataFrame,
-    images: pd.DataFrame,
-    groups: pd.DataFrame,
-    vectors: Floats | None,
-    detected: Mapping[str, Floats],
-    *,
-    distance: bool,
-    fmr_limit: float,
+def cross_groups(scored: ScoredPairs, thresholds: Thresholds) -> tuple[pd.DataFrame, list[str]]:
+    """Who is mistaken for whom: the FMR between every two groups; and what was left out."""
+    records, left_out = [], []
+    for attribute in scored.attributes:
+        one, other, names = side_groups(scored.pairs, attribute)
+        if len(names) > MOST_GROUPS:
+            left_out.append(f"{attribute} is left out, as it has over {MOST_GROUPS} groups.")
+            continue
+        low, high = np.minimum(one, other).astype(np.int16), np.maximum(one, other)
+        usable = np.flatnonzero(scored.behind("fmr") & (low >= 0))
+        cells = (low * len(names) + high)[usable]
+        usable = usable[np.argsort(cells, kind="stable")]
+        for cell, rows in enumerate(np.split(usable, np.cumsum(np.bincount(cells))[:-1])):
+            if not len(rows):
+                continue
+            trials = Trials("fmr", rows, *scored.people)
+            groups = {"group1": names[cell // len(names)], "group2": names[cell % len(names)]}
+            for point, threshold in thresholds.items():
+                rate = rate_record("fmr", trials.rate(scored.scores, threshold))
+                records.append({"attribute": attribute, "operating_point": point} | groups | rate)
+    return typed_table(records, CROSS_COLUMNS), left_out
+
+
+def one_threshold(scored: ScoredPairs, account: Account, limit: float) -> pd.DataFrame:
+    """Every group's rates at two thresholds, neither of which a small group sets.
+
+    At the `counted` one no FMR exceeds the limit. At the one `with margin` no upper end of an
+    interval does, but for groups with too few pairs to show that at any threshold.
+    """
+    scores, impostors, judged, provable = scored.scores, [], [], []
+    for attribute, group, in_group in scored.each_group():
+        impostors.append(scored.trials("fmr", in_group))
+        flawless = impostors[-1].rate(scores, math.inf)
+        # All pairs together count however few the people are.
+        if not attribute or (flawless.pairs and account.is_large(attribute, group, flawless)):
+            judged.append(impostors[-1])
+            if flawless.interval()[1] <= limit:
+                provable.append(impostors[-1])
+    counted = max(_allowing(t, scores, allowed_errors(len(t.rows), limit)) for t in judged)
+    thresholds = {COUNTED: _rounded(counted, scores)}
+    if provable:
+        thresholds[WITH_MARGIN] = _rounded(_with_margin(provable, scores, counted, limit), scores)
+
+    records = []
+    for (attribute, group, in_group), trials in zip(scored.each_group(), impostors, strict=True):
+        genuine = scored.trials("fnmr", in_group)
+        for basis, threshold in thresholds.items():
+            keys = {"basis": basis, "limit": limit, "threshold": scored.sign * threshold}
+            rates = rates_record(trials.rate(scores, threshold), genuine.rate(scores, threshold))
+            records.append(keys | {"attribute": attribute, "group": group} | rates)
+    table = typed_table(records, ONE_THRESHOLD_COLUMNS)
+    return table.sort_values("basis", kind="stable", ignore_index=True)
+
+
+def _allowing(impostors: Trials, scores: Floats, errors: int) -> float:
+    """The lowest threshold that gives at most so many false matches."""
+    return math.nextafter(highest_rejected(scores[impostors.rows], errors), math.inf)
+
+
+def _with_margin(groups: Sequence[Trials], scores: Floats, threshold: float, limit: float) -> float:
+    """An upper end need not fall with every error less, so it goes on until all hold at once."""
+
+    def is_over(group: Trials, threshold: float) -> bool:
+        return group.rate(scores, threshold).interval()[1] > limit
+
+    while group := next((group for group in groups if is_over(group, threshold)), None):
+        enough, too_many = 0, int(np.count_nonzero(scores[group.rows] >= threshold))
+        while too_many - enough > 1:
+            middle = (enough + too_many) // 2
+            if is_over(group, _allowing(group, scores, middle)):
+                too_many = middle
+            else:
+                enough = middle
+        threshold = _allowing(group, scores, enough)
+    return threshold
+
+
+def _rounded(threshold: float, scores: Floats) -> float:
+    """A short number that decides every pair alike, so that it can be copied from a page."""
+    above = scores[scores >= threshold]
+    following = above.min() if len(above) else threshold + 1e-3 * np.ptp(scores)
+    for digits in range(2, 16):
+        short = math.ceil(threshold * 10**digits) / 10**digits
+        if threshold <= short <= following:
+            return short
+    return threshold
+
+
+def equal_error(scored: ScoredPairs) -> pd.DataFrame:
+    """Each group at the threshold at which its FMR and FNMR meet, if it has both kinds of pair.
+
+    At any threshold the true EER lies between the true FMR and FNMR, so its interval is the one
+    that spans both of theirs.
+    """
+    rows = []
+    for attribute, group, in_group in scored.each_group():
+        roc = Roc.of(scored.scores.compress(in_group), scored.labels.compress(in_group))
+        if roc.genuine and roc.impostors:
+            threshold, eer = _crossing(roc)
+            rates = [scored.trials(name, in_group).rate(scored.scores, threshold) for name in RATES]
+            ends = [end for rate in rates for end in rate.interval()]
+            rows.append((attribute, group, scored.sign * threshold, eer, min(ends), max(ends)))
+    return typed_table(rows, EQUAL_ERROR_COLUMNS)
+
+
+def _crossing(roc: Roc) -> tuple[float, float]:
+    """The nearest threshold, and the rate on the straight line between the two around it."""
+    excess = roc.fpr + roc.tpr - 1  # the FMR less the FNMR, which rises from -1 to 1
+    after = int(np.searchsorted(excess, 0))
+    around = slice(after - 1, after + 1)
+    nearest = after if excess[after] <= -excess[after - 1] else after - 1
+    return float(roc.thresholds[nearest]), float(np.interp(0, excess[around], roc.fpr[around]))
+
+
+def rates_by_quality(
+    scored: ScoredPairs, thresholds: Thresholds, detected: Mapping[str, Floats]
+) -> pd.DataFrame:
+    """Each group's rates within bands of image quality, which are the same for every group.
+
+    The `detected` qualities stand in if the pairs have none.
+    """
+    pairs, records = scored.pairs, []
+    given = {c.removeprefix(QUALITY): pairs[c].to_numpy() for c in pairs if c.startswith(QUALITY)}
+    for quality, values in (given or detected).items():
+        for band, in_band in _bands(values, scored.counted):
+            for attribute, group, in_group in scored.each_group():
+                both = [scored.trials(name, in_group & in_band) for name in RATES]
+                keys = {"quality": quality, "attribute": attribute, "group": group} | band
+                for point, threshold in thresholds.items():
+                    rates = (trials.rate(scored.scores, threshold) for trials in both)
+                    records.append(keys | {"operating_point": point} | rates_record(*rates))
+    return typed_table(records, QUALITY_COLUMNS)
+
+
+def _bands(values: Floats, counted: Bools) -> Iterator[tuple[Record, Bools]]:
+    """Thirds of the pairs, as near as tied values allow. A band includes both its ends."""
+    known = counted & ~np.isnan(values)
+    distinct, counts = np.unique(values[known], return_counts=True)
+    starts = np.arange(len(distinct))
+    if len(distinct) > 3:
+        below = (np.cumsum(counts) - counts) / counts.sum()
+        cuts = [1 + np.abs(below[1:] - share).argmin() for share in (1 / 3, 2 / 3)]
+        starts = np.unique([0, *cuts])
+    for place, name in enumerate(BAND_NAMES.get(len(starts), [])):
+        end = starts[place + 1] if place + 1 < len(starts) else len(distinct)
+        low, high = distinct[starts[place]], distinct[end - 1]
+        yield {"band": name, "band_from": low, "band_to": high}, (values >= low) & (values <= high)
+    if (counted & ~known).any():
+        yield {"band": UNKNOWN_BAND, "band_from": NAN, "band_to": NAN}, ~known
+
+
+def detected_qualities(
+    scored: ScoredPairs, shards: Sequence[Path], face: Choice, aligned: bool
+) -> dict[str, Floats]:
+    """For each pair, the lower size in pixels and the lower confidence of the two faces that were
+    embedded. The `shards` are the detector's tables."""
+    faces = pd.concat(read_table(shard, ["image", "width", "height", "faces"]) for shard in shards)
+    min_confidence = (LandmarkWarp if aligned else BoxCrop).min_confidence
+    size, confidence = np.full((2, len(faces)), NAN)
+    for place, row in enumerate(faces.itertuples()):
+        detected = np.reshape(row.faces, (-1, FIELDS))
+        detected = detected[detected[:, 4] > min_confidence]
+        if len(detected):
+            chosen = choose_face(detected, (row.width, row.height), face)
+            size[place], confidence[place] = np.sqrt(np.prod(chosen[2:4] - chosen[:2])), chosen[4]
+    rows = pd.Index(faces.image).get_indexer(scored.images.image)
+    first, second = rows[scored.pairs["first"]], rows[scored.pairs["second"]]
+    return {
+        name: np.minimum(values[first], values[second])
+        for name, values in (("face size", size), ("detector confidence", confidence))
+    }
+
+
+def identification(
+    scored: ScoredPairs,
+    embeddings: Embeddings | None,
+    thresholds: Thresholds,
     gallery: int | None,
     seed: int,
-) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """The tables, and notes on what is not in them. `groups` gives the operating points, and the
-    `detected` qualities stand in if the pairs have none."""
-    sign, scores = -1 if distance else 1, scored.score.to_numpy()
-    overall = groups[(groups.method == RAW) & (groups.attribute == "")]
-    thresholds = dict(zip(overall.operating_point, sign * overall.threshold, strict=True))
-    auditor = Auditor(scored, images, seed)
-    crossed, left_out = cross_groups(auditor, scored, thresholds)
-    tables = {
-        "cross_groups": crossed,
-        "one_threshold": one_threshold(auditor, scores, fmr_limit),
-        "equal_error": equal_error_rates(auditor, scores),
-        "quality": rates_by_quality(
-            auditor, scores, given_qualities(scored) or detected, thresholds
-        ),
-        "identification": NO_IDENTIFICATION,
-    }
-    for name in ("one_threshold", "equal_error"):
-        tables[name]["threshold"] *= sign
-
-    obstacle = _why_no_search(scored, vectors, auditor.unit)
-    if vectors is not None and not obstacle:
-        # Only the pairs vouch for an image's identity, where the image table gives none.
-        used = np.zeros(len(images), bool)
-        used[scored["first"]] = used[scored["second"]] = True
-        used &= vectors.any(axis=1)
-        people = images.identity[used].nunique()
-        if gallery and gallery >= people:
-            raise FaceparityError(
-                f"A gallery of {gallery:,} leaves none of the {people:,} people to search it as a "
-                "stranger. Choose a smaller one."
-            )
-        if people > 1:
-            searched = images[used], vectors if used.all() else vectors[used]
-            tables["identification"] = identification(*searched, thresholds, gallery, seed)
-    elif gallery:
+) -> tuple[pd.DataFrame, str]:
+    """The error rates of searches in a gallery, by the searcher's group; or why there are none."""
+    nothing, obstacle = typed_table([], SEARCH_COLUMNS), _why_no_search(scored, embeddings)
+    if obstacle and gallery:
         raise FaceparityError(f"A gallery cannot be searched, as {obstacle}.")
-    return tables, {"not_crossed": left_out, "not_searched": obstacle}
+    if obstacle or not embeddings:
+        return nothing, obstacle
+    # Only the pairs vouch for an image's identity, where the image table gives none.
+    used = np.zeros(len(scored.images), bool)
+    used[scored.pairs["first"]] = used[scored.pairs["second"]] = True
+    used &= embeddings.present
+    images = scored.images[used]
+    people = images.identity.nunique()
+    if gallery and gallery >= people:
+        raise FaceparityError(
+            f"A gallery of {gallery:,} leaves none of the {people:,} people to search it as a "
+            "stranger. Choose a smaller one."
+        )
+    if people < 2:
+        return nothing, ""
+    vectors = embeddings.vectors if used.all() else embeddings.vectors[used]
+    enrolled = enrol(images, gallery or min(people // 2, USUAL_LARGEST_GALLERY), seed)
+    return _search(images, vectors, enrolled, thresholds, seed), ""
 
 
-def _why_no_search(scored: pd.DataFrame, vectors: Floats | None, unit: str) -> str:
-    if vectors is None or unit != "people":
+def _why_no_search(scored: ScoredPairs, embeddings: Embeddings | None) -> str:
+    if embeddings is None or scored.unit != "people":
         return "that needs embeddings and identities"
-    sample = scored.iloc[:: max(len(scored) // 10_000, 1)]
-    cosines = exact_cosines(vectors, sample["first"].to_numpy(), sample["second"].to_numpy())
+    sample = scored.pairs.iloc[:: max(len(scored.pairs) // 10_000, 1)]
+    first, second = sample["first"].to_numpy(), sample["second"].to_numpy()
+    cosines = exact_cosines(embeddings.vectors, first, second)
     # A pair that lacks an embedding has a cosine of 0.
     if ((np.abs(cosines - sample.score) > SAME_SCORE) & (cosines != 0)).any():
         return "the scores are not the embeddings' cosines, so their thresholds do not carry over"
     return ""
+
+
+def enrol(images: pd.DataFrame, size: int, seed: int) -> Ints:
+    """The rows of one image each of `size` people. Each group of the main attribute has its share
+    of the gallery, and so have the people who have a second image to search with."""
+    shuffled = images.reset_index(drop=True).sample(frac=1, random_state=seed)
+    shuffled["has_more"] = shuffled.identity.duplicated(keep=False)
+    strata = [GROUP + attribute for attribute in attributes_of(images)[:1]] + ["has_more"]
+    people = shuffled.drop_duplicates("identity").sort_values(strata, kind="stable")
+    return people.index.to_numpy()[(2 * np.arange(size) + 1) * len(people) // (2 * size)]
+
+
+def _search(
+    images: pd.DataFrame, vectors: Floats, gallery: Ints, thresholds: Thresholds, seed: int
+) -> pd.DataFrame:
+    """Every image that is not in the gallery is searched for. The intervals allow for a person's
+    many searches, and hold for this gallery."""
+    person, people = images.identity.factorize()
+    searches = np.setdiff1d(np.arange(len(images)), gallery)
+    if len(searches) > MOST_SEARCHES:
+        searches = np.random.default_rng(seed).choice(searches, MOST_SEARCHES, replace=False)
+    entry = np.full(len(people), -1)
+    entry[person[gallery]] = gallery
+    is_enrolled = entry[person[searches]] >= 0
+    strangers, members = searches[~is_enrolled], searches[is_enrolled]
+    # A stranger errs with the nearest entry, and a member with their own.
+    scores = np.full(len(images), NAN)
+    scores[strangers] = _highest_cosines(vectors, strangers, gallery)
+    scores[members] = exact_cosines(vectors, members, entry[person[members]])
+
+    groups = [("", EVERYBODY, np.ones(len(images), bool))]
+    for attribute in attributes_of(images):
+        column = images[GROUP + attribute]
+        groups += [(attribute, g, (column == g).to_numpy()) for g in sorted(set(column.dropna()))]
+    records = []
+    for attribute, group, in_group in groups:
+        alarms = Trials("fmr", strangers[in_group[strangers]], person, person)
+        misses = Trials("fnmr", members[in_group[members]], person, person)
+        for point, threshold in thresholds.items():
+            record: Record = {"attribute": attribute, "group": group, "operating_point": point}
+            record |= {"gallery": len(gallery), "enrolled": in_group[gallery].sum()}
+            record |= _search_record("fpir", alarms.rate(scores, threshold))
+            record |= _search_record("fnir", misses.rate(scores, threshold))
+            records.append(record | {"threshold": threshold})
+    return typed_table(records, SEARCH_COLUMNS)
+
+
+def _highest_cosines(vectors: Floats, searches: Ints, gallery: Ints) -> Floats:
+    entries = unit_length(vectors[gallery].astype(np.float64))
+    highest, step = np.empty(len(searches)), max(SCORES_AT_ONCE // max(entries.shape), 1)
+    for start in range(0, len(searches), step):
+        part = unit_length(vectors[searches[start : start + step]].astype(np.float64))
+        highest[start : start + step] = (part @ entries.T).max(axis=1)
+    return highest
+
+
+def _search_record(name: str, rate: Rate) -> Record:
+    searches, errors = SEARCH_COUNTS[name]
+    low, high = rate.interval()
+    counts = {searches: rate.pairs, errors: rate.errors, f"{name}_people": rate.people}
+    return counts | {name: rate.value, f"{name}_low": low, f"{name}_high": high}

@@ -22,14 +22,12 @@ from faceparity.data.splits import inner_splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import has_both_classes
 from faceparity.metrics.predictions import Prediction
-from faceparity.metrics.rates import Rate, SharedPeople
 from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin
 from faceparity.storage import ArrayFormat
 
 STRICT = PRESETS["strict"]
 ENOUGH_FALSE_MATCHES = 10
-PARTS = 3
 APPLIED_WITH_GROUPS = ("oracle", "gst")
 APPLIED_WITHOUT_EMBEDDINGS = ("baseline", *APPLIED_WITH_GROUPS)
 APPLIED_WITHOUT_SCORES = ("asnorm", "erase", "agenda", "pass", "ftc")
@@ -462,37 +460,3 @@ def load_state(path: Path) -> dict[str, Any]:
 
     with FORMAT.reading(path):
         return decode(header["calibrator"])
-
-
-def held_out_rates(
-    calibrator: Calibrator, labels: Bools, people: tuple[Ints, Ints], given: Mapping[str, Any]
-) -> tuple[Rate, Rate]:
-    """The FMR and the FNMR over each third of the people, with the method and its threshold
-    fitted on the other two. A method that trains a network is tested on one third only.
-
-    `given` holds the arguments of `Calibrator.fit`, but for the labels.
-    """
-    splits = inner_splits(*people, labels, PARTS, calibrator.random_state)
-    margin = np.full(len(labels), np.nan)
-    for seen, test in splits[: 1 if method_entry(calibrator.method).learned else PARTS]:
-        if not (has_both_classes(labels[seen]) and has_both_classes(labels[test])):
-            raise FaceparityError("There are too few people to leave a third of them out.")
-        # Whatever there is to warn of, the fit on all the pairs has done so.
-        with warnings.catch_warnings(action="ignore"):
-            fitted = clone(calibrator).fit(y=labels[seen], **_of_pairs(given, seen))
-            scores = fitted.decision_function(**_of_pairs(given, test), allow_mismatch=True)
-        margin[test] = scores - fitted.threshold_
-    impostors, genuine = (np.flatnonzero(kind & ~np.isnan(margin)) for kind in (~labels, labels))
-    among_impostors, among_genuine = (
-        SharedPeople(people[0][rows], people[1][rows]) for rows in (impostors, genuine)
-    )
-    return (
-        among_impostors.rate(margin[impostors] >= 0, margin[impostors]),
-        among_genuine.rate(margin[genuine] < 0, -margin[genuine]),
-    )
-
-
-def _of_pairs(given: Mapping[str, Any], rows: Bools) -> dict[str, Any]:
-    part = dict(given) | {name: given[name][rows] for name in ("X", "scores") if name in given}
-    groups = inputs.by_attribute(given.get("groups"))
-    return part | {"groups": {name: np.asarray(sides)[rows] for name, sides in groups.items()}}

@@ -11,12 +11,10 @@ from faceparity.arrays import Bools, Floats, Ints, members_of
 from faceparity.calibration.maps import MapFitter, range_of
 from faceparity.data.splits import has_one_fold, splits
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import GROUP, attributes_of, group_names, pair_groups
-from faceparity.metrics.predictions import TARGETS, HeldOut, Prediction, Variant
+from faceparity.metrics.pairs import GROUP, ScoredPairs
+from faceparity.metrics.predictions import TARGETS, Prediction, Predictions, Variant
 from faceparity.metrics.thresholds import OPERATING_POINTS, operating_thresholds
 from faceparity.runtime import Progress
-
-# What a calibration method is given, and what it must do.
 
 
 class NotApplicable(Exception):
@@ -53,7 +51,7 @@ class Pairs:
     second: Ints
     score: Floats
     group: Ints | None = None
-    """A group's index, or `columns.UNKNOWN` or `columns.MIXED`."""
+    """A group's index, or -1 if it is unknown, or -2 if the two sides differ."""
 
     def take(self, rows: Bools | Ints) -> Self:
         """The pairs at `rows`, which is a mask or a list of positions."""
@@ -151,66 +149,64 @@ class Method:
         raise NotImplementedError
 
 
-# The one loop that fits a method on the calibration folds and predicts the test fold.
+def without_labels(scored: ScoredPairs, vectors: Floats | None = None) -> Pairs:
+    """The scored pairs as a method sees them, with the groups of the main attribute."""
+    attributes = {
+        name: pd.Index(scored.groups[name][1]).get_indexer(scored.images[GROUP + name])
+        for name in scored.attributes
+    }
+    identity = scored.images.identity
+    people = identity.factorize()[0] if identity.notna().all() else None
+    images = Images(None if vectors is None else lambda: vectors, people, attributes=attributes)
+    first, second = (scored.pairs[side].to_numpy() for side in ("first", "second"))
+    pairs = Pairs(images, first, second, scored.scores)
+    return _grouped_by(next(iter(attributes)), pairs, scored) if attributes else pairs
 
 
-@dataclass(frozen=True)
-class Comparisons:
-    """Scored pairs, and what is known of their images."""
-
-    scored: pd.DataFrame
-    images: pd.DataFrame
-    load_embeddings: Callable[[], Floats] | None = None
-    clusters: Mapping[int, Ints] = field(default_factory=dict)
-    """Each image's cluster, by test fold."""
-    cosines: bool = True
-    """Other scores take their range from the calibration pairs."""
-
-    def pairs(self, attribute: str | None = None) -> Pairs:
-        """All the pairs, with the groups of this attribute or else of the main one."""
-        attribute = attribute or next(iter(attributes_of(self.scored)), None)
-        pair_group = pair_groups(self.scored, attribute)[0] if attribute else None
-        groups = {
-            name: pd.Index(group_names(self.scored, name)).get_indexer(self.images[GROUP + name])
-            for name in attributes_of(self.scored)
-        }
-        identity = self.images.identity
-        people = identity.factorize()[0] if identity.notna().all() else None
-        first, second, score = (self.scored[c].to_numpy() for c in ("first", "second", "score"))
-        images = Images(
-            self.load_embeddings, people, groups.get(attribute or ""), attributes=groups
-        )
-        return Pairs(images, first, second, score, pair_group)
+def _grouped_by(attribute: str, pairs: Pairs, scored: ScoredPairs) -> Pairs:
+    images = replace(pairs.images, group=pairs.images.attributes[attribute])
+    return replace(pairs, images=images, group=scored.groups[attribute][0])
 
 
-def cross_validate(method: type[Method], data: Comparisons, options: Options) -> HeldOut:
-    """A method never sees a test pair while it is fitted, nor a label while it predicts."""
-    if has_one_fold(data.scored):
-        return _uncalibrated(method, data.scored)
-    labels, tested = data.scored.label.to_numpy(), data.scored.tested.to_numpy()
-    held_out, variants = HeldOut({}, {}), _variants(method, data, options)
-    progress = Progress(len(variants) * data.scored.fold[tested].nunique(), "folds")
+def cross_validate(
+    method: type[Method],
+    scored: ScoredPairs,
+    options: Options,
+    vectors: Floats | None = None,
+    clusters: Mapping[int, Ints] | None = None,
+) -> Predictions:
+    """Fit a method on each fold's calibration pairs, and predict its test pairs.
+
+    A method never sees a test pair while it is fitted, nor a label while it predicts. `clusters`
+    has each image's cluster, by test fold.
+    """
+    if has_one_fold(scored.pairs):
+        return _uncalibrated(method, scored)
+    labels, tested = scored.labels, scored.pairs.tested.to_numpy()
+    predictions, variants = Predictions({}, {}), _variants(method, scored, options)
+    progress = Progress(len(variants) * scored.pairs.fold[tested].nunique(), "folds")
     identities: dict[int, Ints | None] = {}
+    pairs = without_labels(scored, vectors)
     for variant in variants:
-        pairs = data.pairs(variant.attribute)
-        fitting = replace(options, target_fpr=variant.target_fpr or options.target_fpr)
+        if variant.attribute:
+            pairs = _grouped_by(variant.attribute, pairs, scored)
+        options = replace(options, target_fpr=variant.target_fpr or options.target_fpr)
         score, probability = np.full(len(labels), np.nan), np.full(len(labels), np.nan)
-        for fold, calibration, test in splits(data.scored):
+        for fold, calibration, test in splits(scored.pairs):
             seen, known = pairs.take(calibration), labels.compress(calibration)
             if fold not in identities:
                 identities[fold] = _known_identities(seen)
-            images = replace(
-                pairs.images, cluster=data.clusters.get(fold), identity=identities[fold]
-            )
+            cluster = clusters[fold] if clusters else None
+            images = replace(pairs.images, cluster=cluster, identity=identities[fold])
             seen = replace(seen, images=images)
-            if not data.cosines:
-                fitting = replace(fitting, maps=replace(options.maps, bounds=range_of(seen.score)))
-            fitted = method.fit(seen, known, fitting)
+            if not scored.cosines:
+                options = replace(options, maps=replace(options.maps, bounds=range_of(seen.score)))
+            fitted = method.fit(seen, known, options)
             rows = np.flatnonzero(test)
             score[rows], probability[rows] = fitted.predict(
                 replace(pairs.take(rows), images=images)
             )
-            held_out.thresholds[variant, fold] = operating_thresholds(
+            predictions.thresholds[variant, fold] = operating_thresholds(
                 fitted.predict(seen).score, known
             )
             del seen  # before the next fold's pairs are taken
@@ -219,13 +215,12 @@ def cross_validate(method: type[Method], data: Comparisons, options: Options) ->
             score, probability = score[tested], probability[tested]
         if not (((probability >= 0) & (probability <= 1)).all() and np.isfinite(score).all()):
             raise FaceparityError(
-                f"{method.__name__} gave a score that is not finite or a probability outside [0, "
-                "1]."
+                f"{method.__name__} gave a score that is not finite or a probability outside "
+                "[0, 1]."
             )
-        held_out.predictions[variant] = Prediction(
-            _held_once(score, probability, pairs), probability
-        )
-    return held_out
+        score = _held_once(score, probability, pairs)
+        predictions.variants[variant] = Prediction(score, probability)
+    return predictions
 
 
 def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:
@@ -246,9 +241,9 @@ def _known_identities(seen: Pairs) -> Ints | None:
     return np.where(is_known, identity, identity.max() + 1 + np.arange(len(identity)))
 
 
-def _variants(method: type[Method], data: Comparisons, options: Options) -> list[Variant]:
+def _variants(method: type[Method], scored: ScoredPairs, options: Options) -> list[Variant]:
     attributes: Sequence[str | None] = (
-        attributes_of(data.scored) if "attribute" in method.varies_by else [None]
+        scored.attributes if "attribute" in method.varies_by else [None]
     )
     targets = method.targets(options) if "target_fpr" in method.varies_by else [None]
     if not attributes:
@@ -256,12 +251,10 @@ def _variants(method: type[Method], data: Comparisons, options: Options) -> list
     return [Variant(attribute, target) for attribute in attributes for target in targets]
 
 
-def _uncalibrated(method: type[Method], scored: pd.DataFrame) -> HeldOut:
+def _uncalibrated(method: type[Method], scored: ScoredPairs) -> Predictions:
     """With one fold, only the raw scores can be ranked. They have no probability or threshold."""
     if not method.works_unfitted:
         raise NotApplicable("it needs two or more folds")
-    scores, fold = scored.score.to_numpy(), int(scored.fold.iloc[0])
-    unknown = dict.fromkeys(OPERATING_POINTS, np.nan)
-    return HeldOut(
-        {Variant(): Prediction(scores, np.full(len(scores), np.nan))}, {(Variant(), fold): unknown}
-    )
+    raw = Prediction(scored.scores, np.full(len(scored.pairs), np.nan))
+    fold, unknown = int(scored.pairs.fold.iloc[0]), dict.fromkeys(OPERATING_POINTS, np.nan)
+    return Predictions({Variant(): raw}, {(Variant(), fold): unknown})

@@ -9,8 +9,7 @@ from typing import Annotated
 
 import typer
 
-from faceparity.cli import deploy_commands
-from faceparity.cli.audit import audit
+from faceparity.cli.audit import COMMANDS
 from faceparity.config.load import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
 
@@ -88,5 +87,5 @@ def doctor(
     examine(configfile, studies or [])
 
 
-for command in (audit, *deploy_commands.COMMANDS):
+for command in COMMANDS:
     app.command()(command)

@@ -11,16 +11,17 @@ import pandas as pd
 import pyarrow as pa
 
 from faceparity.arrays import unit_length
-from faceparity.auditing.scoring import predict, score_pairs
+from faceparity.auditing.scoring import given_clusters, predict, score_pairs
 from faceparity.calibration.clustering import calibration_images, cluster_folds
-from faceparity.config.studies import Clustering, Fitting, Measuring, Run, Scoring
+from faceparity.config.studies import Clustering, Fit, Fitting, Measuring, Run, Scoring
 from faceparity.data.dataset import Dataset
 from faceparity.data.embeddings import Embeddings
 from faceparity.errors import FaceparityError
-from faceparity.files import atomic
-from faceparity.jobs.calibration_study import ChosenFace
+from faceparity.files import atomic, atomic_folder
+from faceparity.jobs.calibration_study import ChosenFace, is_learned
 from faceparity.metrics.pairs import ScoredPairs
-from faceparity.storage import read_table, vector_column, write_table
+from faceparity.metrics.predictions import Predictions
+from faceparity.storage import read_notes, read_table, vector_column, write_table
 
 
 def score(
@@ -34,7 +35,10 @@ def score(
 ) -> None:
     dataset = Dataset.load(images, pairs)
     embedded = Embeddings.load(embeddings, dataset.images.image) if embeddings else None
-    score_pairs(dataset, embedded, scoring).save(scores, losses)
+    scored = score_pairs(dataset, embedded, scoring)
+    for warning in scored.warnings:
+        logging.warning(warning)
+    scored.save(scores, losses)
 
 
 def _load(
@@ -99,7 +103,7 @@ def learn(
 ) -> None:
     scored, embedded = _load(images, embeddings, scores)
     learned = predict(scored, embedded, fitting, {}, device)
-    learned.save(predictions, thresholds, scored.only_tested().pairs)
+    learned.save(predictions, thresholds, scored.pairs)
 
 
 def calibrate(
@@ -126,4 +130,44 @@ def calibrate(
     `warnings`, and one of each `learned_` kind for each fit that `is_learned`. A run under a
     further protocol has no `measuring`.
     """
-    raise NotImplementedError
+    # The costly jobs above need none of this.
+    from faceparity.auditing.measures import PREDICTIONS_FILE, open_predictions
+    from faceparity.auditing.measuring import measure
+    from faceparity.auditing.questions import detected_qualities
+
+    dataset = Dataset.load(images, pairs)
+    scored = ScoredPairs.load(scores, dataset.images, losses)
+    embedded = Embeddings.load(embeddings, dataset.images.image) if embeddings else None
+    clustered_fits = [fit for fit in run.fits if fit.clustering]
+    learned_fits = [fit for fit in run.fits if is_learned(fit)]
+
+    def predict_fit(fit: Fit) -> Predictions:
+        if is_learned(fit):
+            place = learned_fits.index(fit)
+            return Predictions.load(learned_predictions[place], learned_thresholds[place])
+        if not fit.clustering:
+            by_fold = given_clusters(scored) if fit.given_clusters else {}
+            return predict(scored, embedded, fit.fitting, by_fold)
+        file = clusters[clustered_fits.index(fit)]
+        by_fold = {int(fold): labels.to_numpy() for fold, labels in read_table(file).items()}
+        predictions = predict(scored, embedded, fit.fitting, by_fold)
+        predictions.notes.warnings[:0] = read_notes(file).get("warnings", [])
+        return predictions
+
+    detected = detected_qualities(scored, faces, **asdict(chosen_face)) if chosen_face else None
+    with atomic_folder(measures) as folder, open_predictions(folder / PREDICTIONS_FILE) as writer:
+        measured = measure(
+            run,
+            measuring,
+            dataset,
+            embedded,
+            scored,
+            predict_fit=predict_fit,
+            writer=writer,
+            calibrator=calibrator,
+            detected=detected,
+            threads=threads,
+        )
+        measured.save(folder)
+    if measuring and measured.alarm:
+        logging.warning("Warning: %s", measured.alarm)

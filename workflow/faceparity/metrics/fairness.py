@@ -1,21 +1,27 @@
-"""Single-number fairness measures, and their intervals."""
+"""Single-number fairness measures and one method's gain on another, with their intervals.
+
+Arrays of rates have the groups on their last axis, and NaN where a rate is unknown.
+"""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from faceparity.arrays import Floats
-from faceparity.metrics.rates import TAIL, Rate
+from faceparity.metrics.rates import TAIL, Rate, t_quantile
 from faceparity.metrics.roc import NAN
-
-# Single-number fairness measures. Rates have the groups on their last axis, NaN where unknown.
 
 MEASURES = ("fdr", "inequity", "garbe", "werm", "ser")
 WERM_FLOOR = 1e-5
+DRAWS = 4000
+MOST_UNDEFINED = 0.1
+"""The share of a bootstrap's replicates that may lack a value."""
+LARGEST_AAD = 0.5
+Estimate = tuple[float, float, float]
+"""A value, and the two ends of its 95% interval."""
 
 
 class Gaps(NamedTuple):
@@ -25,13 +31,6 @@ class Gaps(NamedTuple):
     ratio: Floats
     gini: Floats
     over_geometric_mean: Floats
-
-
-@contextmanager
-def _allowing_nan() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
-        yield
 
 
 def _comparable(rates: Floats) -> Floats:
@@ -51,7 +50,7 @@ def _gini(rates: Floats) -> Floats:
 def gaps(rates: Floats) -> Gaps:
     """A ratio to a rate of 0 is infinite, and 0 / 0 NaN."""
     rates = _comparable(rates)
-    with _allowing_nan():
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         highest, lowest = np.nanmax(rates, axis=-1), np.nanmin(rates, axis=-1)
         geometric_mean = np.exp(np.nanmean(np.log(rates + WERM_FLOOR), axis=-1))
         # No mean exceeds the highest rate: only the floor under the logarithm makes it seem to.
@@ -71,24 +70,18 @@ def fairness_measures(fmr: Gaps, fnmr: Gaps, error: Gaps) -> dict[str, Floats]:
 
 
 def mean_absolute_deviation(rates: Floats) -> Floats:
-    """The FairCal papers' AAD."""
-    rates = _comparable(rates)
-    with _allowing_nan():
-        return np.nanmean(np.abs(rates - np.nanmean(rates, axis=-1, keepdims=True)), axis=-1)
+    """The FairCal papers' AAD, which one group does not have."""
+    groups = np.isfinite(rates).sum(axis=-1)
+    groups = np.where(groups > 1, groups, NAN)
+    mean = np.nansum(rates, axis=-1) / groups
+    return np.nansum(np.abs(rates - mean[..., None]), axis=-1) / groups
 
 
-# Intervals for the fairness measures, from the groups' own rates.
-#
-# Chance moves every measure away from equality, in the sample and again in each replicate of a
-# bootstrap, whose interval therefore never holds the truth for equal groups.
-
-DRAWS = 4000
-
-
-def fairness_intervals(
-    fmr: Sequence[Rate], fnmr: Sequence[Rate]
-) -> dict[str, tuple[float, float, float]]:
+def fairness_intervals(fmr: Sequence[Rate], fnmr: Sequence[Rate]) -> dict[str, Estimate]:
     """Each measure's value and 95% interval, from the two rates of each group.
+
+    Chance moves every measure away from equality, in the sample and again in each replicate of a
+    bootstrap, whose interval would therefore never hold the truth for equal groups.
 
     The fair end is the measure of the most equal rates that the groups' intervals allow. The
     unfair end is its 97.5th percentile over draws of the rates from their Jeffreys posteriors,
@@ -109,14 +102,14 @@ def fairness_intervals(
     fairest = fairness_measures(*map(_smallest_gaps, limits))
     drawn = fairness_measures(*map(gaps, draws))
 
-    found = {}
+    estimates = {}
     for measure in MEASURES:
         value = float(values[measure])
         # FDR alone falls as the gaps grow.
         unfairest = np.quantile(drawn[measure], TAIL if measure == "fdr" else 1 - TAIL)
         ends = np.array([fairest[measure], value, unfairest])
-        found[measure] = value, float(ends.min()), float(ends.max())
-    return found
+        estimates[measure] = value, float(ends.min()), float(ends.max())
+    return estimates
 
 
 def _limits(rates: Sequence[Rate]) -> Floats:
@@ -145,3 +138,51 @@ def _draws(rates: Sequence[Rate], random: np.random.Generator) -> Floats:
             right = rate.effective_pairs - rate.effective_errors
             draws[:, group] = random.beta(rate.effective_errors + 0.5, right + 0.5, DRAWS)
     return draws
+
+
+def fnmr_gain(replicates: Floats, fnmr: Rate) -> Estimate:
+    """From the gain in every replicate of a bootstrap, with the gain itself first."""
+    gain, reach = replicates[0], _reach(replicates, [fnmr])
+    low, high = np.clip([gain - reach, gain + reach], -1, 1)
+    return float(gain), float(low), float(high)
+
+
+def rate_difference(replicates: Floats, rate: Rate, other: Rate) -> Estimate:
+    """Between two models' rates on one group's pairs. The less certain rate sets its reach."""
+    return fnmr_gain(replicates, other if other.effective_pairs < rate.effective_pairs else rate)
+
+
+def aad_gain(replicates: Floats, method: Sequence[Rate], reference: Sequence[Rate]) -> Estimate:
+    """Chance adds to an AAD, which a bootstrap does not undo. What it may have added to the
+    reference's comes off the lower end, and what it may have added to the method's goes on top."""
+    method, reference = ([rate for rate in rates if rate.pairs] for rates in (method, reference))
+    gain, reach = replicates[0], _reach(replicates, method)
+    if np.isnan(reach):
+        return float(gain), NAN, NAN
+    ends = [gain - reach - _added_by_chance(reference), gain + reach + _added_by_chance(method)]
+    low, high = np.clip(ends, -LARGEST_AAD, LARGEST_AAD)
+    return float(gain), float(low), float(high)
+
+
+def _reach(replicates: Floats, rates: Sequence[Rate]) -> float:
+    """t times the replicates' standard deviation. No replicate holds an error that the sample
+    lacks, so it is at least the rate of errors that could go unseen, averaged over the groups as
+    independent errors are."""
+    if np.isnan(replicates[0]) or np.isnan(replicates).mean() > MOST_UNDEFINED:
+        return NAN
+    people = sum(rate.people or rate.pairs for rate in rates)
+    seen = t_quantile(people) * np.nanstd(replicates[1:])
+    unseen = np.mean([Rate(0, rate.pairs, rate.effective_pairs).interval()[1] for rate in rates])
+    return float(max(seen, unseen / len(rates) ** 0.5))
+
+
+def _added_by_chance(rates: Sequence[Rate]) -> float:
+    """The mean over groups of E|d + s Z| - d = 2 s (phi(d / s) - d / s Phi(-d / s)), for a normal
+    Z. A group has a standard error s, and is at least d from the mean: two s less than it seems."""
+    values = np.array([rate.value for rate in rates])
+    if not values.any():
+        return 0.0
+    error = np.sqrt(np.maximum(values, values.mean()) / [rate.effective_pairs for rate in rates])
+    distance = np.maximum(np.abs(values - values.mean()) / error - 2, 0)
+    density = np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
+    return float(np.mean(2 * error * (density - distance * ndtr(-distance))))

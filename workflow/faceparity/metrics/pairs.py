@@ -1,14 +1,18 @@
-"""Tables of pairs: their groups, folds and people."""
+"""Tables of pairs: their groups and people, and `ScoredPairs`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Ints
-
-# How image and pair tables hold groups and folds.
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.metrics.rates import RateName, Trials
+from faceparity.metrics.thresholds import threshold_for_fmr
+from faceparity.storage import read_notes, read_table, write_table
 
 GROUP = "group:"
 SIDES = ("group1:", "group2:")
@@ -17,6 +21,8 @@ QUALITY = "quality:"
 UNKNOWN = -1
 MIXED = -2
 NO_FOLD = -1
+EVERYBODY = "all"
+"""The one group of the attribute "", which stands for all pairs together."""
 Unit = Literal["people", "images", "pairs"]
 """What makes pairs depend on each other, as far as the data tells."""
 
@@ -30,6 +36,115 @@ class NotCounted:
     other_labels: int = 0
     """The repeats whose label differs from their first row's."""
     other_scores: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredPairs:
+    """One model's scores for the pairs of a data set that it could compare.
+
+    `pairs` has the data set's columns, and also `score` (higher is more alike), `row` (in the data
+    set), `tested` (whether it is in a test fold) and `counted` (false for repeats and self-pairs,
+    which are in no error rate).
+    """
+
+    pairs: pd.DataFrame
+    images: pd.DataFrame
+    distance: bool = False
+    """Whether the scores are minus the user's distances."""
+    cosines: bool = True
+    """Whether they lie between -1 and 1."""
+    not_counted: NotCounted = NotCounted()
+    warnings: list[str] = field(default_factory=list)
+    losses: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The images and pairs that were left out, by group and reason."""
+
+    @property
+    def scores(self) -> Floats:
+        return self.pairs.score.to_numpy()
+
+    @cached_property
+    def labels(self) -> Bools:
+        return self.pairs.label.to_numpy()
+
+    @cached_property
+    def counted(self) -> Bools:
+        return self.pairs.counted.to_numpy()
+
+    @property
+    def sign(self) -> int:
+        """It turns a threshold on the scores into one on the user's scale, and back."""
+        return -1 if self.distance else 1
+
+    @cached_property
+    def _units(self) -> tuple[Ints, Ints, Unit]:
+        return units_of(self.pairs, self.images)
+
+    @property
+    def people(self) -> tuple[Ints, Ints]:
+        """The person on each side of each pair, or the `unit` that stands in for one."""
+        return self._units[:2]
+
+    @property
+    def unit(self) -> Unit:
+        return self._units[2]
+
+    @property
+    def names(self) -> list[str]:
+        """What the numbers in `people` stand for."""
+        images = self.images
+        return (images.identity.unique() if self.unit == "people" else images.image).tolist()
+
+    @property
+    def attributes(self) -> list[str]:
+        return attributes_of(self.pairs)
+
+    @cached_property
+    def groups(self) -> dict[str, tuple[Ints, list[str]]]:
+        """By attribute, from "" on: each pair's group as an index into the names."""
+        everybody = np.zeros(len(self.pairs), np.int8), [EVERYBODY]
+        return {"": everybody} | {name: pair_groups(self.pairs, name) for name in self.attributes}
+
+    def each_group(self) -> Iterator[tuple[str, str, Bools]]:
+        """An attribute, a group and its pairs that count, starting with all pairs together."""
+        for attribute, (codes, names) in self.groups.items():
+            for code, group in enumerate(names):
+                yield attribute, group, (codes == code) & self.counted
+
+    def behind(self, rate: RateName) -> Bools:
+        """The pairs that this rate is a share of."""
+        return self.counted & (self.labels == (rate == "fnmr"))
+
+    def trials(self, rate: RateName, among: Bools | bool = True) -> Trials:
+        rows = np.flatnonzero(self.behind(rate) & among)
+        return Trials(rate, rows, *self.people, named=self.unit == "people")
+
+    def threshold_for_fmr(self, scores: Floats, target: float) -> float:
+        return threshold_for_fmr(scores[self.counted], self.labels[self.counted], target)
+
+    def only_tested(self) -> Self:
+        """The pairs that a method's `Predictions` are for."""
+        tested = self.pairs.tested
+        return self if tested.all() else replace(self, pairs=self.pairs[tested])
+
+    def save(self, scores_path: Path, losses_path: Path) -> None:
+        write_table(losses_path, self.losses)
+        run = {"distance": self.distance, "warnings": self.warnings}
+        run["not_counted"] = asdict(self.not_counted)
+        write_table(scores_path, self.pairs, run=run, cosines=self.cosines)
+
+    @classmethod
+    def load(cls, scores_path: Path, images: pd.DataFrame, losses_path: Path | None = None) -> Self:
+        notes = read_notes(scores_path)
+        run = notes["run"]
+        return cls(
+            read_table(scores_path),
+            images,
+            run["distance"],
+            notes["cosines"],
+            NotCounted(**run["not_counted"]),
+            run["warnings"],
+            read_table(losses_path) if losses_path else pd.DataFrame(),
+        )
 
 
 def attributes_of(table: pd.DataFrame) -> list[str]:
@@ -63,20 +178,16 @@ def pair_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, list[str]]:
     return shared_group(first, second), names
 
 
-def units_of(scored: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, Unit]:
-    """What makes pairs depend on each other, as far as the data tells: people, images or
-    nothing."""
-    first, second = scored["first"].to_numpy(), scored["second"].to_numpy()
+def units_of(pairs: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, Unit]:
+    """The person on each side of each pair; or the image, or the pair, if the data names none."""
+    first, second = pairs["first"].to_numpy(), pairs["second"].to_numpy()
     if images.identity.notna().all():
         person = images.identity.factorize()[0].astype(np.int32)
         return person[first], person[second], "people"
     if len(images) > 1:
         return first, second, "images"
-    rows = np.arange(len(scored), dtype=np.int32)
+    rows = np.arange(len(pairs), dtype=np.int32)
     return rows, rows, "pairs"
-
-
-# Pairs among a set of images, where no list gives them.
 
 
 def _sample(
@@ -105,56 +216,9 @@ def draw_pairs(
     return order[np.r_[genuine[0], impostors[0]]], order[np.r_[genuine[1], impostors[1]]]
 
 
-# The people and couples who weigh most on a rate.
-
-Who = tuple[int, ...]
-"""One person, or a couple."""
-HEAVY = 2
-"""Someone with this many times the usual number of pairs can hide the others' errors."""
-
-
 def couple_keys(first: Ints, second: Ints) -> Ints:
     """One number for two people, in either order."""
     return np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
-
-
-def couple_of(key: int) -> tuple[int, int]:
-    return divmod(int(key), 2**32)
-
-
-def by_person(first: Ints, second: Ints, people: int) -> Ints:
-    """How many of these pairs each person is in."""
-    return np.bincount(first, minlength=people) + np.bincount(
-        second[first != second], minlength=people
-    )
-
-
-def pairs_of(who: Who, first: Ints, second: Ints) -> Bools:
-    """All of a person's pairs, or those of a couple with each other."""
-    if len(who) == 1:
-        return (first == who[0]) | (second == who[0])
-    return ((first == who[0]) & (second == who[1])) | ((first == who[1]) & (second == who[0]))
-
-
-def most_influential(first: Ints, second: Ints, wrong: Bools) -> list[Who]:
-    """The couple with most errors, the person with most, the person without whom the rate is
-    lowest, and the person of many pairs without whom it is highest. Without errors, nobody."""
-    if not wrong.any():
-        return []
-    found: list[Who] = []
-    across = wrong & (first != second)
-    if across.any():
-        found.append(couple_of(pd.Series(couple_keys(first[across], second[across])).mode()[0]))
-
-    people = int(max(first.max(), second.max())) + 1
-    pairs = by_person(first, second, people)
-    errors = by_person(first[wrong], second[wrong], people)
-    rate_without = (wrong.sum() - errors) / np.maximum(len(wrong) - pairs, 1)
-    found += [(int(errors.argmax()),), (int(rate_without.argmin()),)]
-    heavy = np.flatnonzero(pairs > HEAVY * np.median(pairs[pairs > 0]))
-    if len(heavy):
-        found.append((int(heavy[rate_without[heavy].argmax()]),))
-    return list(dict.fromkeys(found))
 
 
 def has_both_classes(labels: Bools) -> bool:

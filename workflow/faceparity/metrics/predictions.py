@@ -1,15 +1,16 @@
 """A method's held-out predictions, which may differ by attribute or by target FPR."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
 from faceparity.arrays import Floats
-from faceparity.storage import read_numbers, read_table
+from faceparity.storage import read_notes, read_numbers, read_table, write_table
 
 TARGETS = (0.001, 0.01)
 POOLED = "all-attributes"
@@ -58,34 +59,39 @@ class FitNotes:
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class Predictions:
     """Each variant's prediction for every tested pair, and its thresholds by fold.
 
     The first variant is the main one. Thresholds come from the fold's calibration pairs, and are
-    keyed by operating point: `accuracy`, `fpr@X` or `fnr@X`.
+    keyed by operating point: `accuracy`, `fpr@X` or `fnr@X`. A method that was left out has no
+    variant.
     """
 
-    predictions: dict[Variant, Prediction]
+    variants: dict[Variant, Prediction]
     thresholds: dict[tuple[Variant, int], dict[str, float]]
+    notes: FitNotes = field(default_factory=FitNotes)
 
     def variant(self, attribute: str | None = None, target_fpr: float | None = None) -> Variant:
         """The variant made for this attribute or target, or else the main one."""
-        return max(
-            self.predictions,
-            key=lambda v: (
-                (v.attribute is not None and v.attribute == attribute)
-                + (v.target_fpr is not None and v.target_fpr == target_fpr)
-            ),
-        )
+        main = next(iter(self.variants))
+        if Variant(attribute, main.target_fpr) not in self.variants:
+            attribute = main.attribute
+        if Variant(attribute, target_fpr) not in self.variants:
+            target_fpr = main.target_fpr
+        return Variant(attribute, target_fpr)
 
-    def prediction_parts(self, tested: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        """The table of predictions, one variant at a time. Without any, an empty table."""
-        attributes = pd.Categorical(pd.array([v.attribute for v in self.predictions], "str"))
+    def of(self, attribute: str | None = None, target_fpr: float | None = None) -> Prediction:
+        return self.variants[self.variant(attribute, target_fpr)]
+
+    def parts(self, pairs: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        """The table of predictions for these scored pairs, one variant at a time."""
+        tested = pairs.loc[pairs.tested, ["row", "fold"]]
+        attributes = pd.Categorical(pd.array([v.attribute for v in self.variants], "str"))
         nothing = {Variant(): Prediction(np.empty(0), np.empty(0))}
-        for place, (variant, prediction) in enumerate((self.predictions or nothing).items()):
+        for place, (variant, prediction) in enumerate((self.variants or nothing).items()):
             rows = len(prediction.score)
             yield pd.DataFrame(
-                {name: tested[name].to_numpy()[:rows] for name in ("row", "fold")}
+                {name: tested[name].to_numpy()[:rows] for name in tested}
                 | prediction._asdict()
                 | {"attribute": attributes[place : place + 1].repeat(rows)}
                 | {"target_fpr": np.broadcast_to(np.array(variant.target_fpr, float), rows)},
@@ -104,16 +110,21 @@ class HeldOut:
         numbers = {"target_fpr": float, "fold": int, "threshold": float}
         return table.astype({"attribute": "str", "operating_point": "str"} | numbers)
 
+    def save(self, predictions_path: Path, thresholds_path: Path, pairs: pd.DataFrame) -> None:
+        write_table(predictions_path, self.parts(pairs))
+        write_table(thresholds_path, self.threshold_table(), **asdict(self.notes))
+
     @classmethod
-    def read(cls, predictions: Path, thresholds: Path) -> Self:
-        points: dict[tuple[Variant, int], dict[str, float]] = {}
-        for row in read_table(thresholds).itertuples():
+    def load(cls, predictions_path: Path, thresholds_path: Path) -> Self:
+        saved = {name: note for name, note in read_notes(thresholds_path).items() if note}
+        notes = TypeAdapter(FitNotes).validate_python(saved)
+        thresholds: dict[tuple[Variant, int], dict[str, float]] = {}
+        for row in read_table(thresholds_path).itertuples():
             variant = Variant(*(None if pd.isna(v) else v for v in (row.attribute, row.target_fpr)))
-            points.setdefault((variant, row.fold), {})[row.operating_point] = row.threshold
-        variants = list(dict.fromkeys(variant for variant, _ in points))
-        if not variants:
-            return cls({}, {})
+            thresholds.setdefault((variant, row.fold), {})[row.operating_point] = row.threshold
+        variants = list(dict.fromkeys(variant for variant, _ in thresholds))
         columns = [
-            np.split(read_numbers(predictions, n), len(variants)) for n in Prediction._fields
+            read_numbers(predictions_path, name).reshape(len(variants) or 1, -1)
+            for name in Prediction._fields
         ]
-        return cls(dict(zip(variants, map(Prediction, *columns), strict=True)), points)
+        return cls(dict(zip(variants, map(Prediction, *columns), strict=False)), thresholds, notes)

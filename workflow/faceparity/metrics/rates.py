@@ -1,25 +1,32 @@
-"""Error rates, and intervals for them that allow for pairs sharing people."""
+"""Error rates, with intervals and a bootstrap that allow for pairs sharing people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv, ndtri, stdtrit
+import scipy
 
-from faceparity.arrays import Bools, Floats, Ints
+from faceparity.arrays import Bools, Floats, Ints, Pixels
 from faceparity.metrics.roc import NAN
+from faceparity.metrics.thresholds import allowed_errors
 
-# Intervals for error rates that allow for pairs sharing people.
-
+RateName = Literal["fmr", "fnmr"]
 Interval = tuple[float, float]
+Outcome = Literal["pass", "fail", "undecided"]
+RATES: tuple[RateName, ...] = ("fmr", "fnmr")
 TAIL = 0.025
 """How often each end of a 95% interval may miss."""
 ENOUGH_CLUMPS = 30
 """How many couples, or for genuine pairs people, must err to show how errors clump."""
 SKEW = 2.0
 """The size of the allowance for skew. It was chosen by simulation."""
+REPLICATES = 256
+"""Replicate 0 holds everybody, and so gives the estimate itself."""
+PAIRS_AT_ONCE = 2**15
+SMALLEST_TAIL = 2000
+GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,10 @@ class Rate:
             return NAN, NAN
         wrong = self.effective_errors
         right = self.effective_pairs - wrong
-        low = betaincinv(wrong, right + 1, tail) if self.errors else 0
-        high = betaincinv(wrong + 1, right, 1 - tail) if self.errors < self.pairs else 1
+        low = scipy.special.betaincinv(wrong, right + 1, tail) if self.errors else 0
+        high = (
+            scipy.special.betaincinv(wrong + 1, right, 1 - tail) if self.errors < self.pairs else 1
+        )
         return float(low), float(high)
 
     def with_more_data(self, factor: float) -> Self:
@@ -57,7 +66,7 @@ class Rate:
 
 def t_quantile(people: float) -> float:
     """Student's t for a 95% interval, with people - 1 degrees of freedom."""
-    return float(stdtrit(max(people - 1, 1), 1 - TAIL))
+    return float(scipy.special.stdtrit(max(people - 1, 1), 1 - TAIL))
 
 
 class SharedPeople:
@@ -81,7 +90,7 @@ class SharedPeople:
         ones. A pair's `difficulty` is its score, signed so that the errors are the highest."""
         effective = 0.0
         if self.pairs:
-            few_people = (float(ndtri(1 - TAIL)) / t_quantile(self.people)) ** 2
+            few_people = (float(scipy.special.ndtri(1 - TAIL)) / t_quantile(self.people)) ** 2
             effective = self.pairs / self._design_effect(wrong, difficulty) * few_people
         return Rate(int(wrong.sum()), self.pairs, effective, self.people if self.named else None)
 
@@ -148,10 +157,136 @@ def _squares(values: Floats | Ints) -> float:
     return float(values @ values)
 
 
-# Turn groups' intervals into a decision: pass, fail or undecided.
+def errs(name: RateName, scores: Floats, threshold: float) -> Bools:
+    """Which impostor scores are false matches, or which genuine ones are false non-matches."""
+    return scores >= threshold if name == "fmr" else scores < threshold
 
-Outcome = Literal["pass", "fail", "undecided"]
-GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
+
+class Trials:
+    """The impostor pairs behind an FMR, or the genuine pairs behind an FNMR.
+
+    They are the `rows` of all the pairs, whose two people are `first` and `second`.
+    """
+
+    def __init__(
+        self, name: RateName, rows: Ints, first: Ints, second: Ints, named: bool = True
+    ) -> None:
+        self.name, self.rows = name, rows
+        self.shared = SharedPeople(first[rows], second[rows], named)
+
+    def rate(self, scores: Floats, threshold: float) -> Rate:
+        """From the scores of all the pairs."""
+        scores = scores[self.rows]
+        difficulty = scores if self.name == "fmr" else -scores
+        return self.shared.rate(errs(self.name, scores, threshold), difficulty)
+
+
+class Replicates(NamedTuple):
+    """Rates by replicate, and then by group with all pairs together last."""
+
+    fmr: Floats
+    fnmr: Floats
+
+
+@dataclass(frozen=True)
+class Grouping:
+    slot: Ints
+    """Each pair's group, or one past the last group if it has none."""
+    totals: Floats
+    """Pairs by replicate, by class (impostor first) and by slot."""
+
+
+class Bootstrap:
+    """In each replicate a person is in (with weight 2) or out, and a pair is in if both its people
+    are. Membership is one bit, so all the replicates of a pair fit in 32 bytes."""
+
+    def __init__(
+        self, first: Ints, second: Ints, labels: Bools, seed: int, counted: Bools | bool = True
+    ) -> None:
+        self.first, self.second = first, second
+        self.impostors, self.genuine = ~labels & counted, labels & counted
+        people = int(max(first.max(), second.max())) + 1
+        self.people = np.random.default_rng(seed).integers(
+            0, 256, (people, REPLICATES // 8), np.uint8
+        )
+        self.people[:, 0] |= 1
+
+    def _bits(self, rows: Ints) -> Pixels:
+        return self.people[self.first[rows]] & self.people[self.second[rows]]
+
+    def _count(self, rows: Ints) -> Ints:
+        """How many of these pairs each replicate holds."""
+        counts = np.zeros(REPLICATES, np.int64)
+        for start in range(0, len(rows), PAIRS_AT_ONCE):
+            members = np.unpackbits(
+                self._bits(rows[start : start + PAIRS_AT_ONCE]), axis=1, bitorder="little"
+            )
+            counts += members.sum(axis=0, dtype=np.uint16)
+        return counts
+
+    def _members(self, rows: Ints) -> Iterator[Bools]:
+        for byte in np.ascontiguousarray(self._bits(rows).T):
+            yield from ((byte >> bit & 1).view(bool) for bit in range(8))
+
+    def grouping(self, codes: Ints, groups: int) -> Grouping:
+        slot = np.where(codes < 0, groups, codes.astype(np.int16)).astype(np.int16)
+        totals = [
+            [self._count(np.flatnonzero(kind & (slot == group))) for group in range(groups + 1)]
+            for kind in (self.impostors, self.genuine)
+        ]
+        return Grouping(slot, np.array(totals, float).transpose(2, 0, 1))
+
+    def rates(
+        self, scores: Floats, target: float, groupings: Mapping[str, Grouping]
+    ) -> dict[str, Replicates]:
+        """At each replicate's own threshold for an overall FMR of `target`. Only the highest
+        impostors and lowest genuine pairs can be errors, so only they are visited."""
+        impostors, genuine = np.flatnonzero(self.impostors), np.flatnonzero(self.genuine)
+        present = next(iter(groupings.values())).totals[:, 0].sum(axis=1)
+        tail, cuts = self._cuts(scores, impostors, target, present)
+        errors = {name: np.zeros_like(grouping.totals) for name, grouping in groupings.items()}
+        suspects = tail[scores[tail] > cuts.min()], genuine[scores[genuine] <= cuts.max()]
+        for kind, rows in enumerate(suspects):
+            values = scores[rows]
+            slots = {name: grouping.slot[rows] for name, grouping in groupings.items()}
+            for replicate, (members, cut) in enumerate(zip(self._members(rows), cuts, strict=True)):
+                wrong = np.flatnonzero(members & (values <= cut if kind else values > cut))
+                for name, counts in errors.items():
+                    counts[replicate, kind] = np.bincount(
+                        slots[name][wrong], minlength=counts.shape[2]
+                    )
+        return {
+            name: _as_rates(errors[name], grouping.totals) for name, grouping in groupings.items()
+        }
+
+    def _cuts(
+        self, scores: Floats, impostors: Ints, target: float, present: Floats
+    ) -> tuple[Ints, Floats]:
+        """The top impostors, and in each replicate the highest score that must be rejected."""
+        size = int(2 * target * len(impostors)) + SMALLEST_TAIL
+        while True:
+            size = min(size, len(impostors))
+            tail = impostors[np.argpartition(-scores[impostors], size - 1)[:size]]
+            tail = tail[np.argsort(-scores[tail])]
+            cuts = np.full(REPLICATES, np.inf)
+            for replicate, members in enumerate(self._members(tail)):
+                places = np.flatnonzero(members)
+                allowed = allowed_errors(int(present[replicate]), target)
+                if allowed < len(places):
+                    cuts[replicate] = scores[tail[places[allowed]]]
+            if size == len(impostors) or np.isfinite(cuts[present > 0]).all():
+                return tail, cuts
+            size *= 4
+
+
+def _as_rates(errors: Floats, totals: Floats) -> Replicates:
+    errors, totals = (
+        np.concatenate([c[..., :-1], c.sum(axis=2, keepdims=True)], axis=2)
+        for c in (errors, totals)
+    )
+    with np.errstate(invalid="ignore"):
+        rates = errors / totals
+    return Replicates(rates[:, 0], rates[:, 1])
 
 
 def _ratio_lows(above: Sequence[Rate], below: Sequence[Rate], tail: float) -> Floats:

@@ -1,6 +1,5 @@
 """The ROC curve and the thresholds read from it. A pair is accepted when score >= threshold."""
 
-from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints
+from faceparity.metrics.thresholds import allowed_errors, highest_rejected
 
 NAN = float("nan")
 
@@ -39,11 +39,7 @@ class Roc:
     def up_to(cls, fpr: float, scores: Floats, labels: Bools) -> Self:
         """The curve until it has passed `fpr`, and then only its end. Few scores need sorting."""
         impostors = scores.compress(~labels)
-        highest = int(fpr * len(impostors)) + 2  # past `fpr`, however the product was rounded
-        if highest >= len(impostors):
-            return cls.of(scores, labels)
-        impostors.partition(-highest)
-        kept = scores >= impostors[-highest]
+        kept = scores >= highest_rejected(impostors, allowed_errors(len(impostors), fpr) + 1)
         start = cls.of(scores.compress(kept), labels.compress(kept))
         if kept.all():
             return start
@@ -79,17 +75,15 @@ class Roc:
         """The lowest threshold whose FPR is at most the target."""
         if not self.impostors:
             return NAN
-        total = self.impostors
-        point = bisect_right(self.false_accepts, target, key=lambda n: n / total)
-        return float(self.thresholds[point - 1])
+        most = allowed_errors(self.impostors, target)
+        return float(self.thresholds[np.searchsorted(self.false_accepts, most, "right") - 1])
 
     def threshold_for_fnr(self, target: float) -> float:
         """The highest threshold whose FNR is at most the target."""
         if not self.genuine:
             return NAN
-        total = self.genuine
-        point = bisect_left(self.true_accepts, True, key=lambda n: (total - n) / total <= target)
-        return float(self.thresholds[point])
+        fewest = self.genuine - allowed_errors(self.genuine, target)
+        return float(self.thresholds[np.searchsorted(self.true_accepts, fewest)])
 
     def most_accurate_threshold(self) -> float:
         """Halfway between the two scores that the best cut separates."""
@@ -105,14 +99,14 @@ class Roc:
 
     def rates_at(self, threshold: float) -> dict[str, float]:
         """Counted rates, NaN where there is no pair to count or no threshold."""
-        false_accepts, false_rejects = (
-            (NAN, NAN) if np.isnan(threshold) else self.errors_at(threshold)
-        )
+        if np.isnan(threshold):
+            return dict.fromkeys(("fpr", "fnr", "accuracy"), NAN)
+        false_accepts, false_rejects = self.errors_at(threshold)
+        pairs = self.impostors + self.genuine
         return {
             "fpr": false_accepts / (self.impostors or NAN),
             "fnr": false_rejects / (self.genuine or NAN),
-            "accuracy": 1
-            - (false_accepts + false_rejects) / (self.impostors + self.genuine or NAN),
+            "accuracy": 1 - (false_accepts + false_rejects) / (pairs or NAN),
         }
 
 
@@ -134,14 +128,14 @@ class InterpolatedRoc:
         return np.append(1.0, np.minimum(self.roc.thresholds[1:], 1.0))
 
     def threshold_for_fpr(self, target: float) -> float:
-        return (
-            float(np.interp(target, self.roc.fpr, self.thresholds)) if self.roc.impostors else NAN
-        )
+        if not self.roc.impostors:
+            return NAN
+        return float(np.interp(target, self.roc.fpr, self.thresholds))
 
     def threshold_for_fnr(self, target: float) -> float:
-        return (
-            float(np.interp(1 - target, self.roc.tpr, self.thresholds)) if self.roc.genuine else NAN
-        )
+        if not self.roc.genuine:
+            return NAN
+        return float(np.interp(1 - target, self.roc.tpr, self.thresholds))
 
     def fpr_at(self, thresholds: Floats) -> Floats:
         return np.interp(thresholds, self.thresholds[::-1], self.roc.fpr[::-1])

@@ -1,4 +1,4 @@
-"""The thresholds that `Roc` gives, in a fraction of the time and memory of a whole curve."""
+"""Thresholds for a target rate. A pair is accepted when its score is at least the threshold."""
 
 from bisect import bisect_right
 
@@ -13,29 +13,49 @@ OPERATING_POINTS = [
 ]
 
 
+def allowed_errors(pairs: int, rate: float) -> int:
+    """The most errors that keep to a rate. It divides, as `rate * pairs` can round either way."""
+    return bisect_right(range(1, pairs + 1), rate, key=lambda errors: errors / pairs)
+
+
+def highest_rejected(impostors: Floats, errors: int) -> float:
+    """The highest of these scores that must be rejected, if only so many may be accepted."""
+    if errors >= len(impostors):
+        return -np.inf
+    return float(np.partition(impostors, -1 - errors)[-1 - errors])
+
+
+def threshold_for_fmr(scores: Floats, labels: Bools, target: float) -> float:
+    """The lowest score at which the FMR is at most the target; NaN without impostors."""
+    impostors = scores.compress(~labels)
+    if not len(impostors):
+        return np.nan
+    rejected = highest_rejected(impostors, allowed_errors(len(impostors), target))
+    accepted = scores.compress(scores > rejected)
+    return float(accepted.min() if len(accepted) else np.nextafter(rejected, np.inf))
+
+
 def operating_thresholds(scores: Floats, labels: Bools) -> dict[str, float]:
-    """For scores of both classes."""
+    """The threshold of each of the `OPERATING_POINTS`, for scores of both classes.
+
+    Each class is sorted once, which takes a fraction of the time and memory of a whole curve.
+    """
     impostors, genuine = (
         scores.compress(kind).astype(float, copy=False) for kind in (~labels, labels)
     )
     impostors.sort()
     genuine.sort()
-    found = [_most_accurate(impostors, genuine)]
+    thresholds = [_most_accurate(impostors, genuine)]
     for target in TARGETS:
-        highest_rejected = impostors[-1 - _allowed_errors(len(impostors), target)]
-        found.append(_next_above(highest_rejected, impostors, genuine))
+        rejected = impostors[-1 - allowed_errors(len(impostors), target)]
+        thresholds.append(_next_above(rejected, impostors, genuine))
     for target in TARGETS:
-        found.append(float(genuine[_allowed_errors(len(genuine), target)]))
-    return dict(zip(OPERATING_POINTS, found, strict=True))
-
-
-def _allowed_errors(pairs: int, rate: float) -> int:
-    """By division, as a rate is reported. `rate * pairs` can round to the other side."""
-    return bisect_right(range(pairs), rate, key=lambda errors: errors / pairs) - 1
+        thresholds.append(float(genuine[allowed_errors(len(genuine), target)]))
+    return dict(zip(OPERATING_POINTS, thresholds, strict=True))
 
 
 def _next_above(score: float, *classes: Floats) -> float:
-    higher = [own[np.searchsorted(own, score, "right")] for own in classes if own[-1] > score]
+    higher = [kind[np.searchsorted(kind, score, "right")] for kind in classes if kind[-1] > score]
     return float(min(higher, default=np.nextafter(score, np.inf)))
 
 
@@ -46,7 +66,8 @@ def _most_accurate(impostors: Floats, genuine: Floats) -> float:
     if right.max() <= len(impostors):  # as good as rejecting everything
         return _next_above(max(impostors[-1], genuine[-1]))
     upper = genuine[np.flatnonzero(right == right.max())[-1]]
-    lower = [own[np.searchsorted(own, upper) - 1] for own in (impostors, genuine) if own[0] < upper]
+    classes = impostors, genuine
+    lower = [kind[np.searchsorted(kind, upper) - 1] for kind in classes if kind[0] < upper]
     following = max(lower, default=upper)
     middle = (upper + following) / 2
     return float(middle if middle > following else upper)

@@ -1,17 +1,13 @@
 """A calibration study's results, gathered into the files of numbers that its user gets."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from faceparity.auditing.comparison import NO_COMPARISON
+from faceparity.auditing.groups import NO_COMPARISON
 from faceparity.report.audit import view
 from faceparity.report.audit.checks import checks_table
 from faceparity.report.audit.record import as_json
@@ -19,20 +15,10 @@ from faceparity.report.libraries import library_differences
 from faceparity.report.results import KEYS, SETTINGS, Results, Run
 from faceparity.report.verdicts import verdicts
 from faceparity.storage import (
-    CODED_TEXT,
-    FORMAT_VERSION,
-    METADATA_KEY,
     read_notes,
     read_table,
     write_csv,
     write_table,
-)
-
-# Text is handed to the writer as codes, which is three times quicker. It is read back as text.
-PREDICTIONS = pa.schema(
-    dict.fromkeys(KEYS, CODED_TEXT)
-    | {"row": pa.int64(), "fold": pa.int64(), "score": pa.float64(), "probability": pa.float64()}
-    | {"attribute": CODED_TEXT, "target_fpr": pa.float64()}
 )
 
 
@@ -142,29 +128,3 @@ def _stacked(
         table.assign(**{key: about[key] for key in keys})[[*keys, *table]] for table, about in parts
     ]
     return pd.concat(keyed, ignore_index=True)
-
-
-def open_predictions(file: Path | IO[bytes]) -> pq.ParquetWriter:
-    """Predictions are written a part at a time, as they can outgrow the memory."""
-    coded = [*KEYS, "fold", "attribute", "target_fpr"]
-    writer = pq.ParquetWriter(
-        file,
-        PREDICTIONS,
-        use_dictionary=coded,
-        column_encoding={"row": "DELTA_BINARY_PACKED"},
-        write_statistics=KEYS,
-        store_schema=False,
-    )
-    about = {"version": FORMAT_VERSION, "settings": {}, "notes": {}}
-    writer.add_key_value_metadata({METADATA_KEY: json.dumps(about)})
-    return writer
-
-
-def add_predictions(
-    file: pq.ParquetWriter, about: Mapping[str, Any], batches: Iterable[pa.RecordBatch]
-) -> None:
-    for batch in batches:
-        codes = np.zeros(len(batch), np.int32)
-        for key in KEYS:
-            batch = batch.append_column(key, pa.DictionaryArray.from_arrays(codes, [about[key]]))
-        file.write_batch(batch.select(PREDICTIONS.names).cast(PREDICTIONS))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from faceparity.metrics.audit import RAW
+from faceparity.auditing.measures import RAW
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import share
 from faceparity.report.results import Results, run_title

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 import numpy as np
 import pandas as pd
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.metrics.rates import Check, Outcome, Rate, check, outcome_of, overall
 from faceparity.metrics.roc import NAN
 from faceparity.report.audit.view import Audit

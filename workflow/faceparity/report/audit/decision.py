@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.metrics.rates import TAIL, Outcome, overall
 from faceparity.report.audit.checks import Judged, checks_of, with_as_much_data
 from faceparity.report.audit.verdict import not_judged, verdict_line

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.metrics.rates import Rate, ratio, ratio_interval
 from faceparity.report.audit.view import Audit, Without
 from faceparity.report.audit.words import ERRORS, counted, times

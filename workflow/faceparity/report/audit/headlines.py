@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.metrics.rates import ratio_interval
 from faceparity.report.audit.gaps import Gap, gap_of
 from faceparity.report.audit.view import Audit

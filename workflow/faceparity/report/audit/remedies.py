@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from faceparity.auditing.measures import FEWEST_PEOPLE, RAW, recorded_rate
 from faceparity.config.registry import method_entry
-from faceparity.metrics.audit import FEWEST_PEOPLE, RAW, recorded_rate
 from faceparity.metrics.rates import Rate, ratio_interval
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import WRONGLY, at_point, how_often, listing, share

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.report.audit.decision import Decision
 from faceparity.report.audit.gaps import too_small
 from faceparity.report.audit.remedies import Recommendation

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from faceparity.metrics.audit import RAW, SHIPPED
+from faceparity.auditing.measures import RAW, SHIPPED
 from faceparity.metrics.fairness import MEASURES
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import in_percent

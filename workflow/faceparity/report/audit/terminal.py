@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.report.audit import scope
 from faceparity.report.audit.cautions import alarms_of, data_cautions, method_notes, missed_targets
 from faceparity.report.audit.decision import ADVICE, Decision

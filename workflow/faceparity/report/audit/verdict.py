@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.metrics.rates import overall
 from faceparity.report.audit.checks import GAPS, Judged, checks_of, outcome_of_study
 from faceparity.report.audit.gaps import gap_sentences

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from faceparity.metrics.audit import (
-    EVERYBODY,
+from faceparity.auditing.measures import (
     FEWEST_PEOPLE,
     PEOPLE_COLUMNS,
     RAW,
     SHIPPED,
-    Key,
     Record,
     recorded_rate,
 )
+from faceparity.metrics.pairs import EVERYBODY
 from faceparity.metrics.rates import Rate
 from faceparity.report.results import Results, Run
 from faceparity.report.tables import percent
@@ -95,8 +94,8 @@ class Audit:
         return {row["group"]: recorded_rate(name, row) for row in rows}
 
     @cached_property
-    def _records(self) -> dict[Key, list[Record]]:
-        found: dict[Key, list[Record]] = {}
+    def _records(self) -> dict[tuple[str, str, str], list[Record]]:
+        found: dict[tuple[str, str, str], list[Record]] = {}
         for row in self.groups.to_dict("records"):
             key = row["method"], row["attribute"], row["operating_point"]
             found.setdefault(key, []).append(row)

@@ -16,7 +16,7 @@ from scipy.ndimage import gaussian_filter1d
 from faceparity.arrays import Bools, Floats
 from faceparity.faces.images import Unreadable, load_row
 from faceparity.metrics.pairs import attributes_of, pair_groups
-from faceparity.metrics.predictions import HeldOut
+from faceparity.metrics.predictions import Predictions
 from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 from faceparity.report import style
 from faceparity.report.results import Results, run_title
@@ -43,7 +43,7 @@ class FoldScores:
 
     @classmethod
     def of(
-        cls, subject: str, scored: pd.DataFrame, methods: Mapping[str, HeldOut], wanted: int
+        cls, subject: str, scored: pd.DataFrame, methods: Mapping[str, Predictions], wanted: int
     ) -> Self:
         """For methods by their titles, in the fold nearest the wanted one."""
         tested = scored[scored.tested]
@@ -51,8 +51,8 @@ class FoldScores:
         rows = (tested.fold == fold).to_numpy()
         panels = {RAW: tested.score.to_numpy()[rows]}
         for title, held_out in methods.items():
-            if held_out.predictions:
-                panels[title] = held_out.predictions[held_out.variant()].probability[rows]
+            if held_out.variants:
+                panels[title] = held_out.of().probability[rows]
         groups = {"all": np.ones(rows.sum(), bool)}
         if attribute := next(iter(attributes_of(tested)), ""):
             codes, names = pair_groups(tested[rows], attribute)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from faceparity.metrics.audit import FEWEST_PEOPLE, recorded_rate
+from faceparity.auditing.measures import FEWEST_PEOPLE, recorded_rate
 from faceparity.report.audit.words import in_percent, share
 from faceparity.report.tables import BLANK, Cell, Column, Table
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.report.audit.questions.answer import IN_PERCENT, SMALL, Answer, ranged, rate_cell
 from faceparity.report.audit.view import Audit
 from faceparity.report.page import picture

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from faceparity.metrics.audit import FEWEST_PEOPLE
+from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.report.audit.questions.answer import IN_PERCENT, SMALL, Answer, ranged, rate_cell
 from faceparity.report.audit.view import Audit
 from faceparity.report.tables import Cell, Column, Row, Table, columns

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from faceparity.auditing.one_threshold import COUNTED, WITH_MARGIN
+from faceparity.auditing.questions import COUNTED, WITH_MARGIN
 from faceparity.report.audit.questions.answer import (
     IN_PERCENT,
     SMALL,

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from faceparity.auditing.quality import UNKNOWN_BAND
-from faceparity.metrics.audit import recorded_rate
+from faceparity.auditing.measures import recorded_rate
+from faceparity.auditing.questions import UNKNOWN_BAND
 from faceparity.metrics.rates import Rate, ratio, ratio_interval
 from faceparity.report.audit.questions.answer import (
     IN_PERCENT,

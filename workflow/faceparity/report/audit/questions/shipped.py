@@ -1,6 +1,6 @@
 """Does a saved calibrator still hold on this data?"""
 
-from faceparity.metrics.audit import RAW, SHIPPED
+from faceparity.auditing.measures import RAW, SHIPPED
 from faceparity.report.audit.questions.answer import (
     IN_PERCENT,
     SMALL,

@@ -1,0 +1,269 @@
+"""Each group's error rates at the operating points, and the tables that follow from them."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from faceparity.arrays import Floats, Ints
+from faceparity.auditing.measures import rates_record, typed_table
+from faceparity.config.studies import Measuring
+from faceparity.data.dataset import Dataset
+from faceparity.metrics.fairness import (
+    aad_gain,
+    fairness_intervals,
+    fnmr_gain,
+    mean_absolute_deviation,
+    rate_difference,
+)
+from faceparity.metrics.pairs import ScoredPairs
+from faceparity.metrics.predictions import TARGETS, Predictions
+from faceparity.metrics.rates import RATES, Bootstrap, Grouping, Rate, Replicates
+from faceparity.metrics.roc import Roc
+
+FAIRNESS_COLUMNS = ["method", "attribute", "operating_point", "measure", "value", "low", "high"]
+GAIN_COLUMNS = ["method", "against", *FAIRNESS_COLUMNS[1:]]
+CURVE_COLUMNS = ["attribute", "group", "curve", "method", "x", "y"]
+COMPARISON_COLUMNS = (
+    dict.fromkeys(["model", "against", "attribute", "group", "operating_point", "metric"], "str")
+    | dict.fromkeys(["difference", "low", "high", "model_rate", "against_rate"], float)
+    | {"pairs": int, "people": "Int64"}
+)
+NO_COMPARISON = typed_table([], COMPARISON_COLUMNS)
+DET_POINTS = 120
+SCORE_BINS = 50
+RELIABILITY_BINS = 10
+FEWEST_IN_BIN = 10
+
+
+class OperatingPoint(NamedTuple):
+    """A target for the overall FMR, or a fixed threshold."""
+
+    name: str
+    target: float | None = None
+    threshold: float | None = None
+
+
+@dataclass
+class GroupRates:
+    """The rates of an attribute's groups at one threshold."""
+
+    threshold: float
+    fmr: list[Rate] = field(default_factory=list)
+    fnmr: list[Rate] = field(default_factory=list)
+    replicates: Replicates | None = None
+    """With the threshold set afresh in each, so a fixed one has none."""
+
+
+RatesByMethod = dict[tuple[str, str, str], GroupRates]
+"""By method, operating point and attribute."""
+
+
+def target_points(further: Sequence[float] = ()) -> list[OperatingPoint]:
+    """The usual targets for the overall FMR and any further ones, the strictest last."""
+    targets = sorted({*TARGETS, *further}, reverse=True)
+    return [OperatingPoint(f"fmr@{target}", target) for target in targets]
+
+
+def group_rates(
+    scored: ScoredPairs,
+    methods: Mapping[str, Floats | Predictions],
+    points: Sequence[OperatingPoint],
+    seed: int | None = None,
+) -> RatesByMethod:
+    """The rates of each method's scores for these pairs. With a seed, also their replicates."""
+    bootstrap, groupings = None, {}
+    if seed is not None:
+        bootstrap = Bootstrap(*scored.people, scored.labels, seed, scored.counted)
+        groupings = _groupings(scored, bootstrap)
+
+    rates: RatesByMethod = {}
+    to_count: dict[str, list[tuple[Floats, GroupRates]]] = defaultdict(list)
+    for method, point in product(methods, points):
+        at_point = {}
+        for scores, attributes in _scores_at(point, methods[method], list(scored.groups)):
+            threshold, replicates = point.threshold, {}
+            if point.target is not None:
+                threshold = scored.threshold_for_fmr(scores, point.target)
+                if bootstrap:
+                    wanted = {name: groupings[name] for name in attributes if name in groupings}
+                    replicates = bootstrap.rates(scores, point.target, wanted)
+                    overall = (column[:, -1:] for column in next(iter(replicates.values())))
+                    replicates[""] = Replicates(*overall)
+            assert threshold is not None
+            for attribute in attributes:
+                at_point[attribute] = GroupRates(threshold, replicates=replicates.get(attribute))
+                to_count[attribute].append((scores, at_point[attribute]))
+        rates |= {(method, point.name, name): at_point[name] for name in at_point}
+
+    # Who shares which pairs is costly to find and to keep, so all the scores take it in turn.
+    for attribute, _, in_group in scored.each_group():
+        for name in RATES:
+            trials = scored.trials(name, in_group)
+            for scores, counted in to_count[attribute]:
+                getattr(counted, name).append(trials.rate(scores, counted.threshold))
+    return rates
+
+
+def _groupings(scored: ScoredPairs, bootstrap: Bootstrap) -> dict[str, Grouping]:
+    """Any attribute's grouping also holds all pairs together."""
+    return {
+        attribute: bootstrap.grouping(codes, len(names))
+        for attribute, (codes, names) in scored.groups.items()
+        if attribute or len(scored.groups) == 1
+    }
+
+
+def _scores_at(
+    point: OperatingPoint, method: Floats | Predictions, attributes: list[str]
+) -> list[tuple[Floats, list[str]]]:
+    """The method's scores, each with the attributes that they are measured by.
+
+    Held-out scores have no fixed threshold. Those made for a certain target are measured at both
+    usual ones, as in the papers, but at no further one.
+    """
+    if not isinstance(method, Predictions):
+        return [(method, attributes)]
+    has_target = method.variant().target_fpr is not None
+    if point.target is None or (has_target and point.target not in TARGETS):
+        return []
+    sharing = defaultdict(list)
+    for attribute in attributes:
+        sharing[method.variant(attribute, point.target)].append(attribute)
+    return [(method.variants[variant].score, names) for variant, names in sharing.items()]
+
+
+def groups_table(scored: ScoredPairs, rates: RatesByMethod) -> pd.DataFrame:
+    settings = dict.fromkeys((method, point) for method, point, _ in rates)
+    rows = []
+    for attribute, (_, names) in scored.groups.items():
+        for (code, group), (method, point) in product(enumerate(names), settings):
+            counted = rates[method, point, attribute]
+            keys = {"method": method, "attribute": attribute, "operating_point": point}
+            row = keys | {"group": group, "threshold": counted.threshold}
+            rows.append(row | rates_record(counted.fmr[code], counted.fnmr[code]))
+    return pd.DataFrame(rows)
+
+
+def fairness_table(rates: RatesByMethod) -> pd.DataFrame:
+    rows = []
+    for (method, point, attribute), counted in rates.items():
+        if attribute and counted.fmr:
+            for measure, estimate in fairness_intervals(counted.fmr, counted.fnmr).items():
+                rows.append((method, attribute, point, measure, *estimate))
+    return pd.DataFrame(rows, columns=FAIRNESS_COLUMNS)
+
+
+def gains_table(rates: RatesByMethod, references: Sequence[str]) -> pd.DataFrame:
+    """How much lower a method's FNMR and its AAD of FMR are than a reference's, in the same
+    replicates."""
+    rows = []
+    for ((method, point, attribute), after), reference in product(rates.items(), references):
+        before = rates.get((reference, point, attribute))
+        if reference == method or not (before and before.replicates and after.replicates):
+            continue
+        keys = method, reference, attribute, point
+        if not attribute:
+            gains = before.replicates.fnmr[:, -1] - after.replicates.fnmr[:, -1]
+            rows.append((*keys, "fnmr", *fnmr_gain(gains, after.fnmr[0])))
+        elif after.fmr:
+            aad_before = mean_absolute_deviation(before.replicates.fmr[:, :-1])
+            aad_after = mean_absolute_deviation(after.replicates.fmr[:, :-1])
+            rows.append(
+                (*keys, "fmr_aad", *aad_gain(aad_before - aad_after, after.fmr, before.fmr))
+            )
+    return pd.DataFrame(rows, columns=GAIN_COLUMNS)
+
+
+def scores_by_row(scored: ScoredPairs, dataset: Dataset) -> Floats:
+    """A model's score for each of the data set's pairs; NaN where it has none that counts."""
+    scores = np.full(len(dataset.pairs), np.nan)
+    scores[scored.pairs.row[scored.counted]] = scored.scores[scored.counted]
+    return scores
+
+
+def compare_models(
+    dataset: Dataset, scores: Mapping[str, Floats], measuring: Measuring
+) -> pd.DataFrame:
+    """Each model's rates less those of each model before it, on the pairs that both scored.
+
+    The scores are `scores_by_row`. Each model has its own threshold for the same overall FMR.
+    """
+    has_score = {model: np.packbits(~np.isnan(values)) for model, values in scores.items()}
+    # Most models score the same pairs, and are then measured once for all their comparisons.
+    on_same_pairs = defaultdict(list)
+    for against, model in combinations(scores, 2):
+        digest = hashlib.sha256((has_score[against] & has_score[model]).tobytes()).digest()
+        on_same_pairs[digest].append((against, model))
+
+    points, differences = target_points(measuring.fmr), {}
+    for couples in on_same_pairs.values():
+        models = {model: scores[model] for couple in couples for model in couple}
+        both = ~np.isnan(scores[couples[0][0]]) & ~np.isnan(scores[couples[0][1]])
+        if dataset.pairs.label[both].nunique() == 2:
+            scored = ScoredPairs(dataset.pairs.assign(counted=both), dataset.images)
+            rates = group_rates(scored, models, points, measuring.seed)
+            for couple in couples:
+                differences[couple] = list(_differences(scored, rates, points, *couple))
+    rows = [row for couple in combinations(scores, 2) for row in differences.get(couple, [])]
+    table = typed_table(rows, COMPARISON_COLUMNS)
+    return table.iloc[np.argsort(table.attribute != "", kind="stable")].reset_index(drop=True)
+
+
+def _differences(
+    scored: ScoredPairs,
+    rates: RatesByMethod,
+    points: Sequence[OperatingPoint],
+    against: str,
+    model: str,
+) -> Iterator[tuple[Any, ...]]:
+    for point, (attribute, (_, names)) in product(points, scored.groups.items()):
+        both = rates[model, point.name, attribute], rates[against, point.name, attribute]
+        for (code, group), metric in product(enumerate(names), ("fnmr", "fmr")):
+            rate, other = (getattr(counted, metric)[code] for counted in both)
+            first, second = (getattr(counted.replicates, metric)[:, code] for counted in both)
+            difference = rate_difference(first - second, rate, other)
+            keys = model, against, attribute, group, point.name, metric
+            yield *keys, *difference, rate.value, other.value, rate.pairs, rate.people
+
+
+def curves_table(scored: ScoredPairs, methods: Mapping[str, Predictions]) -> pd.DataFrame:
+    """The points of each group's DET curve, score distributions and reliability diagrams."""
+    edges = np.histogram_bin_edges(scored.scores, SCORE_BINS)
+    curves: list[tuple[str, str, str, str, Floats, Floats]] = []
+    for attribute, group, rows in _drawn_groups(scored):
+        scores, genuine = scored.scores[rows], scored.labels[rows]
+        roc = Roc.of(scores, genuine)
+        if roc.impostors and roc.genuine:
+            counts = np.unique(np.geomspace(1, roc.impostors, DET_POINTS).astype(int))
+            points = np.unique(np.searchsorted(roc.false_accepts, counts, "right") - 1)
+            curves.append((attribute, group, "det", "", roc.fpr[points], 1 - roc.tpr[points]))
+        for curve, kind in (("impostor", ~genuine), ("genuine", genuine)):
+            if kind.any():
+                density = np.histogram(scores.compress(kind), edges, density=True)[0]
+                curves.append((attribute, group, curve, "", (edges[1:] + edges[:-1]) / 2, density))
+    tested = scored.only_tested()
+    for attribute, group, rows in _drawn_groups(tested):
+        genuine = tested.labels[rows]
+        for method, predictions in methods.items():
+            probability = predictions.of(attribute).probability[rows]
+            if np.isfinite(probability).all():
+                bins = (probability * RELIABILITY_BINS).astype(int).clip(max=RELIABILITY_BINS - 1)
+                sizes, said, seen = (np.bincount(bins, w) for w in (None, probability, genuine))
+                full = sizes >= FEWEST_IN_BIN
+                x, y = said[full] / sizes[full], seen[full] / sizes[full]
+                curves.append((attribute, group, "reliability", method, x, y))
+    parts = [pd.DataFrame(dict(zip(CURVE_COLUMNS, curve, strict=True))) for curve in curves]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _drawn_groups(scored: ScoredPairs) -> Iterator[tuple[str, str, Ints]]:
+    for attribute in scored.attributes or [""]:
+        codes, names = scored.groups[attribute]
+        for code, group in enumerate(names):
+            yield attribute, group, np.flatnonzero(codes == code)
