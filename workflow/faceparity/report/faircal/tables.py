@@ -1,364 +1,435 @@
-"""FairCal's Tables 1 to 10, with this run beside the printed values."""
+"""FairCal's Tables 1 to 10, and how far this study agrees with the values that they print.
 
-from collections.abc import Callable, Mapping, Sequence
+Published values are shown only under the paper's own names for its data sets and models.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from faceparity.report.results import Results, Run, coverage_note, row_keys, run_title
+from faceparity.auditing.folds import ACCURACY, FoldMetrics
+from faceparity.config.studies import Plan, Run
+from faceparity.metrics.predictions import POOLED
+from faceparity.report.fold_tables import coverage_note
 from faceparity.report.tables import (
-    ACCURACY,
-    BLANK,
+    COUNT,
+    NUMBER,
     STATISTICS,
     SYNTHETIC,
-    Cell,
     Column,
-    Mark,
-    Row,
+    Record,
     Table,
+    decimals,
     distinct,
-    is_missing,
+    make_table,
     metric_title,
-    number,
     percent,
     read_caption,
 )
 
-# The paper's printed values, and when a run may be judged against them.
-
-ASSETS = ["../published/faircal*.csv"]
-FOLDER = Path(__file__).parents[1] / "published"
+PUBLISHED = Path(__file__).parents[1] / "published"
 SOURCES = {"authors": "Salvador et al.", "ours": "Don et al."}
 """By the reproduction paper's own headings, which the CSV files' columns keep."""
+SOURCE_OF_PROTOCOL = {"reproduction": "ours", "original": "authors"}
+SOURCE_NOTES = {
+    "authors": "Salvador et al. (2022) is the original FairCal paper, as Don et al. quote it.",
+    "ours": "Don et al. (2023) is the paper that reproduced FairCal.",
+}
 MODELS = {"vggface2": "FaceNet (VGGFace2)", "webface": "FaceNet (Webface)", "arcface": "ArcFace"}
 PAPER_RUNS = {
     (dataset, model): f"{dataset.upper()}, {MODELS[model]}"
     for dataset, models in (("rfw", ("vggface2", "webface")), ("bfw", ("webface", "arcface")))
     for model in models
 }
-SOURCE_OF_PROTOCOL = {"reproduction": "ours", "original": "authors"}
 OFFICIAL_PAIRS = {"rfw": 24_000, "bfw": 923_898}
 PAIR_COUNT_TOLERANCE = 0.001
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 0.15, 0.03
+JUDGING_NOTE = (
+    "✓ within one printed standard deviation of {source} or, where none is printed, within "
+    f"{RELATIVE_TOLERANCE:.0%} or {ABSOLUTE_TOLERANCE} points, whichever is more; ✗ outside."
+)
 FLAGS = {
     "typo": "is a typo",
     "ece-not-ks": "is ECE, printed as KS",
     "repeats-ks": "repeats Table 3's KS",
     "repeats-vggface2": "repeats the VGGFace2 block",
 }
-SOURCE_NOTES = {
-    "authors": "Salvador et al. (2022) is the original FairCal paper, as Don et al. quote it.",
-    "ours": "Don et al. (2023) is the paper that reproduced FairCal.",
-}
-JUDGING_NOTE = (
-    "✓ within one printed standard deviation of {source} or, where none is printed, within "
-    f"{RELATIVE_TOLERANCE:.0%} or {ABSOLUTE_TOLERANCE} points, whichever is more; ✗ outside."
-)
-
-
-@dataclass(frozen=True)
-class Printed:
-    value: float
-    sd: float
-    flag: str
-    corrected: float
-    corrected_sd: float
-
-    def cell(self, digits: int = 2) -> Cell:
-        text = number(self.value, self.sd, digits).text
-        values: dict[str, Any] = {"": self.value} | (
-            {} if is_missing(self.sd) else {"_sd": self.sd}
-        )
-        if not self.flag:
-            return Cell(text, values)
-        if not is_missing(self.corrected):
-            fixed = (
-                self.corrected_sd
-                if self.corrected == self.value and self.flag == "typo"
-                else self.corrected
-            )
-            text += f" [{'± ' * (fixed != self.corrected)}{fixed:.2f}]"
-        values |= {"_flag": self.flag, "_corrected": self.corrected}
-        if not is_missing(self.corrected_sd):
-            values["_corrected_sd"] = self.corrected_sd
-        return Cell(text, values, "flagged")
-
-    def judge(self, value: float) -> Mark:
-        if self.flag or is_missing(value):
-            return ""
-        loose = max(RELATIVE_TOLERANCE * self.value, ABSOLUTE_TOLERANCE)
-        tolerance = loose if is_missing(self.sd) else self.sd
-        return "reproduced" if abs(value - self.value) <= tolerance + 1e-9 else "differs"
-
-
-@cache
-def _printed() -> dict[tuple[Any, ...], Printed]:
-    rows = pd.read_csv(FOLDER / "faircal.csv").fillna({"flag": ""}).itertuples(index=False)
-    return {tuple(row[:6]): Printed(*row[6:]) for row in rows}
-
-
-def printed(table: int, run: Run, method: str, metric: str, source: str) -> Printed | None:
-    return _printed().get((table, run["format"], run["paper_model"], method, metric, source))
-
-
-def printed_cell(value: Printed | None, digits: int = 2) -> Cell:
-    return value.cell(digits) if value else Cell(BLANK, {"": None})
-
-
-def printed_pairs(run: Run, source: str) -> int | None:
-    """The pairs that the paper had left after preprocessing."""
-    counts = pd.read_csv(FOLDER / "faircal_pairs.csv", index_col=[0, 1, 2]).pairs
-    return counts.get((run["format"], run.get("paper_model"), source))
-
-
-def paper_title(run: Run) -> str:
-    """The data set and model of the paper's that a run stands for, or "" if there is none."""
-    return PAPER_RUNS.get((run["format"], run.get("paper_model", "")), "")
-
-
-def _has_other_pairs(run: Run) -> bool:
-    official = OFFICIAL_PAIRS[run["format"]]
-    return run["available"] and abs(run["pairs"] - official) > PAIR_COUNT_TOLERANCE * official
-
-
-def is_stand_in(run: Run) -> bool:
-    """Whether it takes the place of one of the paper's runs, with other data or another model."""
-    if not paper_title(run):
-        return False
-    has_weights = run["available"] and run["weights_sha256"] == run["official_sha256"]
-    is_same_model = has_weights or run["model_title"] == MODELS[run["paper_model"]]
-    return run["synthetic"] or _has_other_pairs(run) or not is_same_model
-
-
-def why_not_judged(run: Run, protocol: str) -> str | None:
-    """Only the real data sets, with the official weights and a paper's own settings, are judged."""
-    if not run["available"]:
-        return "there is no data"
-    if run["synthetic"]:
-        return "the data is synthetic"
-    if not paper_title(run):
-        return "the paper has no such run"
-    if _has_other_pairs(run):
-        official = OFFICIAL_PAIRS[run["format"]]
-        return f"it has {run['pairs']:,} pairs where the real data set has {official:,}"
-    if run["kind"] in ("precomputed", "scores"):
-        return "the origin of precomputed values cannot be checked"
-    if run["weights_sha256"] != run["official_sha256"]:
-        return "the weights are not the official file"
-    if protocol not in SOURCE_OF_PROTOCOL:
-        return f"neither paper used the {protocol} protocol"
-    return "; ".join(run["departures"]) or None
-
-
-# Whose numbers are whose: published values stand only under the paper's own names.
-
-MOVED = (
-    "The published values are for other data or models than {runs}, so they follow in a table "
-    "of their own."
-)
-
-
-def as_shown(table: Table, results: Results) -> list[Table]:
-    """The table, and then the published values for the runs that only stand in for the paper's."""
-    stand_ins = {(run["dataset"], run["model"]): run for run in results.runs if is_stand_in(run)}
-    rows: list[Row] = []
-    moved: dict[tuple[str, str], Row] = {}
-    for row in table.rows:
-        run = stand_ins.get((row.keys["dataset"], row.keys["model"]))
-        if run is None:
-            rows.append(row)
-            continue
-        section = row.section.removesuffix(run_title(run)) + paper_title(run)
-        moved[section, row.label] = replace(row, section=section)
-        cells = zip(table.columns, row.cells, strict=True)
-        own = [printed_cell(None) if _source(column) else cell for column, cell in cells]
-        rows.append(replace(row, cells=own))
-
-    shown = _keeping(replace(table, rows=rows), lambda c, filled: filled or not _source(c))
-    notes = [*table.notes, *_published_notes(shown)]
-    apart = _keeping(replace(table, rows=list(moved.values())), lambda c, _: bool(_source(c)))
-    apart = replace(apart, rows=[r for r in apart.rows if any(c.text != BLANK for c in r.cells)])
-    if not apart.rows:
-        return [replace(shown, notes=notes)]
-    notes.append(MOVED.format(runs=", ".join("/".join(key) for key in stand_ins)))
-    number, _, subject = table.title.partition(". ")
-    title = f"{number}. Published values: {subject[0].lower()}{subject[1:]}"
-    caption = "As printed by Don et al. None of these numbers comes from this run."
-    apart = replace(apart, title=title, caption=caption, notes=_published_notes(apart), name="")
-    return [replace(shown, notes=notes), apart]
-
-
-def _source(column: Column) -> str:
-    """The paper whose values a column holds, or "" for this run's."""
-    suffix = column.key.rpartition("_")[2]
-    return suffix if suffix in SOURCE_NOTES else ""
-
-
-def _keeping(table: Table, is_kept: Callable[[Column, bool], bool]) -> Table:
-    """With some of its columns. The test is also told whether a column has any value."""
-    kept = [
-        place
-        for place, column in enumerate(table.columns)
-        if is_kept(column, any(row.cells[place].text != BLANK for row in table.rows))
-    ]
-    rows: Sequence[Row] = [replace(row, cells=[row.cells[i] for i in kept]) for row in table.rows]
-    return replace(table, columns=[table.columns[i] for i in kept], rows=rows)
-
-
-def _published_notes(table: Table) -> list[str]:
-    notes = [SOURCE_NOTES[source] for source in distinct(map(_source, table.columns))]
-    cells = [cell for row in table.rows for cell in row.cells]
-    if flags := distinct(FLAGS[cell.values["_flag"]] for cell in cells if cell.mark == "flagged"):
-        notes.append(
-            f"† Not judged, because the printed value {' or '.join(flags)}. "
-            "The right one is in brackets where it is known."
-        )
-    if notes and table.name == "table_9":
-        notes.append("The bracketed Brier scores are means over BFW's four ethnicities only.")
-    return notes
-
-
-# Tables 1 to 10, with this run beside the printed values.
-
+SUFFIXES = ("", "_sd", "_flag", "_corrected", "_corrected_sd", "_verdict")
+"""Of the CSV file's columns behind one column of a table, in their order."""
+NO_DATA, NOT_RUN = "no data", "not run"
+STEPS = {"embeddings": "Embeddings", "scores": "Cosine scores"}
 MAIN = ("baseline", "fsn", "faircal", "faircal-gmm")
 SHORT = ("baseline", "faircal", "faircal-gmm")
 FULL = ("agenda", "baseline", "faircal", "fsn", "oracle", "faircal-gmm")
-NO_DATA = Cell("no data", {"": None})
-NOT_RUN = "not run"
+
 Seconds = Mapping[tuple[str, str, str], float]
-"""The time that a step took, by data set, model and step."""
-STEPS = {"embeddings": "Embeddings", "scores": "Cosine scores"}
+"""The time of a run's jobs, by data set, model and step. A step is `embeddings`, `scores`, or the
+name of a method for its clustering."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    methods: Sequence[str] | None
-    """None for all of the study's, the paper's first."""
-    measure: str | None = None
-    """None for the accuracy metrics."""
+    """The rows and columns of one of Tables 2 to 10."""
+
+    methods: Sequence[str]
+    """`FULL` is followed by any others that the study has."""
+    measure: str = ""
+    """What is compared between groups. Without one, the table shows accuracy."""
     sources: Sequence[str] = tuple(SOURCES)
 
     @property
-    def is_rate(self) -> bool:
-        return self.measure in ("fpr", "fnr")
+    def targets(self) -> Sequence[float | None]:
+        """The global rate of each block of rows."""
+        return (0.01, 0.001) if self.measure in ("fpr", "fnr") else (None,)
 
+    @property
     def headings(self) -> dict[str, str]:
-        if self.measure is None:
+        if not self.measure:
             return {metric: metric_title(metric) for metric in ACCURACY}
-        return {
-            key: title for key, title in STATISTICS.items() if key != "mean" or not self.is_rate
-        }
+        is_rate = None not in self.targets
+        return {key: title for key, title in STATISTICS.items() if not (is_rate and key == "mean")}
 
     def metric(self, key: str, target: float | None) -> str:
-        return f"{self.measure}{f'@{target}' if target else ''}_{key}" if self.measure else key
+        if not self.measure:
+            return key
+        return f"{self.measure}@{target}_{key}" if target else f"{self.measure}_{key}"
 
 
 LAYOUTS = {
     2: Layout(MAIN),
     3: Layout(MAIN, "ks"),
     4: Layout(MAIN, "fpr"),
-    5: Layout(None),
-    6: Layout(None, "ks"),
-    7: Layout(None, "fpr"),
+    5: Layout(FULL),
+    6: Layout(FULL, "ks"),
+    7: Layout(FULL, "fpr"),
     8: Layout(SHORT, "ece", ["ours"]),
     9: Layout(SHORT, "brier", ["ours"]),
     10: Layout(SHORT, "fnr", ["ours"]),
 }
 
 
-def build(results: Results, seconds: Seconds) -> dict[str, Table]:
-    """As the CSV files hold them. `attribution.as_shown` lays them out for a reader."""
-    tables = [time_table(results, seconds), *(metric_table(results, n) for n in LAYOUTS)]
-    return {table.name: table for table in tables}
+@dataclass(frozen=True)
+class PaperTable:
+    """One of the paper's tables, for this study."""
+
+    data: pd.DataFrame
+    """As its CSV file holds it."""
+    shown: list[Table]
+    """The study's table, and then any published values for runs that it has only stand-ins for."""
 
 
-def _keys(run: Run, **others: str) -> dict[str, str]:
-    return row_keys(run) | others | {"published_for": paper_title(run)}
+@cache
+def printed_values() -> pd.DataFrame:
+    """Every value of the paper's tables. A `flag` marks one that is known to be wrong."""
+    return pd.read_csv(PUBLISHED / "faircal.csv")
 
 
-def metric_table(results: Results, table: int) -> Table:
-    # AGENDA keeps its rows where it is left out for its cost.
-    layout, titles = LAYOUTS[table], {"agenda": "AGENDA"} | results.about["methods"]
-    methods = [m for m in layout.methods or dict.fromkeys([*FULL, *titles]) if m in titles]
-    columns = [
-        column
-        for key, heading in layout.headings().items()
-        for column in (
-            *(Column(f"{key}_{source}", SOURCES[source], heading) for source in layout.sources),
-            Column(key, "This run", heading),
-        )
-    ]
-    rows, notes = [], []
-    for target in (0.01, 0.001) if layout.is_rate else (None,):
-        block = f"Global {str(layout.measure).upper()} {percent(target)}: " if target else ""
-        for run in results.runs:
-            for method in methods:
-                cells = []
-                for key in layout.headings():
-                    metric = layout.metric(key, target)
-                    cells += _cells(results, table, run, method, metric)
-                    value = results.value(run, method, metric)
-                    if value.folds or method == "baseline":
-                        attribute = results.attribute_for(run, metric)
-                        notes.append(coverage_note(run, attribute, metric, value))
-                keys = _keys(run, method=method)
-                if run["available"] and method not in results.about["methods"]:
-                    keys["note"] = ", ".join(filter(None, [keys["note"], NOT_RUN]))
-                keys |= {f"global_{layout.measure}": str(target)} if target else {}
-                rows.append(Row(block + run_title(run), titles[method], cells, keys))
-    name, notes = f"table_{table}", distinct(_notes(results, rows) + notes)
-    return Table(*read_caption("faircal", name), columns, rows, notes, name=name)
+def paper_title(run: Run) -> str:
+    """The data set and model of the paper's that a run stands for, or "" if there is none."""
+    return PAPER_RUNS.get((run.format, run.paper_model), "")
 
 
-def _cells(results: Results, table: int, run: Run, method: str, metric: str) -> list[Cell]:
-    layout = LAYOUTS[table]
-    values = {source: printed(table, run, method, metric, source) for source in layout.sources}
-    found = results.value(run, method, metric)
-    cell = number(found.mean, None if layout.measure else found.sd)
-    if not run["available"]:
-        cell = NO_DATA
-    elif method not in results.about["methods"]:
-        cell = replace(cell, text=NOT_RUN)
-    against = values.get(SOURCE_OF_PROTOCOL.get(results.protocol, ""))
-    mark = (
-        against.judge(found.mean) if against and not why_not_judged(run, results.protocol) else ""
+def stand_in_note(plan: Plan) -> str:
+    """The label of a whole study that has neither of the paper's data sets, or else ""."""
+    if any(run.format in OFFICIAL_PAIRS for run in plan.runs):
+        return ""
+    datasets = " and ".join(distinct(run.dataset for run in plan.runs))
+    return (
+        f"A stand-in: these results are from {datasets}, in place of the paper's RFW and BFW. "
+        "They cannot be compared with the values that the paper prints."
     )
-    judged = replace(cell, mark=mark, values={**cell.values, "_verdict": mark})
-    return [*map(printed_cell, values.values()), judged]
 
 
-def _notes(results: Results, rows: Sequence[Row]) -> list[str]:
-    cells = [cell for row in rows for cell in row.cells]
-    notes = [SYNTHETIC * results.is_synthetic]
-    notes.append(f"Protocol: {results.protocol}; K = {results.about['clusters']}.")
-    if any(cell.mark in ("reproduced", "differs") for cell in cells):
-        source = SOURCES[SOURCE_OF_PROTOCOL[results.protocol]]
-        notes.append(JUDGING_NOTE.format(source=source))
+def is_stand_in(metrics: FoldMetrics, run: Run) -> bool:
+    """Whether it takes the place of one of the paper's runs, with other data or another model."""
+    if not paper_title(run):
+        return False
+    is_same_model = run.model_title == MODELS[run.paper_model]
+    if not run.available:
+        return run.synthetic or not is_same_model
+    has_weights = metrics.measures[run.key].origin.weights_sha256 == run.official_sha256
+    return run.synthetic or _has_other_pairs(metrics, run) or not (has_weights or is_same_model)
+
+
+def _has_other_pairs(metrics: FoldMetrics, run: Run) -> bool:
+    pairs, official = metrics.measures[run.key].account.pairs, OFFICIAL_PAIRS[run.format]
+    return abs(pairs - official) > PAIR_COUNT_TOLERANCE * official
+
+
+def why_not_judged(metrics: FoldMetrics, run: Run) -> str:
+    """The reason, or "" for a run with the real data, official weights and a paper's settings."""
+    if not run.available:
+        return "there is no data"
+    if run.synthetic:
+        return "the data is synthetic"
+    if not paper_title(run):
+        return "the paper has no such run"
+    measures = metrics.measures[run.key]
+    if _has_other_pairs(metrics, run):
+        pairs, official = measures.account.pairs, OFFICIAL_PAIRS[run.format]
+        return f"it has {pairs:,} pairs where the real data set has {official:,}"
+    if run.kind in ("precomputed", "scores"):
+        return "the origin of precomputed values cannot be checked"
+    if measures.origin.weights_sha256 != run.official_sha256:
+        return "the weights are not the official file"
+    if run.protocol not in SOURCE_OF_PROTOCOL:
+        return f"neither paper used the {run.protocol} protocol"
+    return "; ".join(run.departures)
+
+
+def agreement(metrics: FoldMetrics) -> pd.DataFrame:
+    """A row for each printed value that the study is judged against, with its `verdict`."""
+    runs = {run.key: run for run in metrics.plan.runs if not why_not_judged(metrics, run)}
+    judged = pd.DataFrame(
+        [(*key, run.format, run.paper_model) for key, run in runs.items()],
+        columns=["dataset", "model", "format", "paper_model"],
+    )
+    printed = printed_values().rename(columns={"dataset": "format", "model": "paper_model"})
+    source = SOURCE_OF_PROTOCOL.get(metrics.protocol)
+    rows = judged.merge(printed[(printed.source == source) & printed.flag.isna()])
+    rows["mean"] = [
+        metrics.value(runs[row.dataset, row.model], row.method, row.metric).mean
+        for row in rows.itertuples()
+    ]
+    rows = rows.dropna(subset="mean")
+    tolerance = rows.sd.fillna((RELATIVE_TOLERANCE * rows.value).clip(lower=ABSOLUTE_TOLERANCE))
+    agrees = (rows["mean"] - rows.value).abs() <= tolerance + 1e-9
+    rows["verdict"] = np.where(agrees, "reproduced", "differs")
+    return rows[["table", "dataset", "model", "method", "metric", "verdict"]]
+
+
+def paper_tables(metrics: FoldMetrics, seconds: Seconds) -> dict[str, PaperTable]:
+    """All ten, by name."""
+    verdicts = agreement(metrics)
+    tables = {"table_1": _time_table(metrics, seconds)}
+    for number in LAYOUTS:
+        tables[f"table_{number}"] = _metric_table(
+            metrics, number, verdicts[verdicts.table == number]
+        )
+    return tables
+
+
+def pair_counts(metrics: FoldMetrics) -> Table:
+    """The pairs that each run kept, beside those that the papers kept."""
+    printed = pd.read_csv(PUBLISHED / "faircal_pairs.csv")
+    printed = printed.pivot(index=["dataset", "model"], columns="source", values="pairs")
+    by_paper_run = printed.to_dict("index")
+    rows, apart = [], {}
+    for run in metrics.plan.runs:
+        counts = by_paper_run.get((run.format, run.paper_model), {})
+        if is_stand_in(metrics, run):
+            apart[paper_title(run)] = counts | {"label": paper_title(run)}
+            counts = {}
+        kept = metrics.measures[run.key].account.kept_pairs if run.available else None
+        rows.append(counts | {"label": run.title, "kept": kept})
+    headings = SOURCES | {"kept": "This run"}
+    return make_table(
+        pd.DataFrame([*rows, *apart.values()]),
+        "Pairs left after preprocessing.",
+        " ".join(SOURCE_NOTES.values()),
+        [Column(key, label, format=COUNT) for key, label in headings.items()],
+        stub="Data set, model",
+    )
+
+
+def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
+    titles = metrics.method_titles
+    steps = STEPS | {method: titles[method] for method in MAIN if method in titles}
+    rows = []
+    for run in metrics.plan.runs:
+        times = {step: seconds.get((*run.key, step)) for step in STEPS}
+        for result in metrics.main_results(run) if run.available else []:
+            clustering = seconds.get((*run.key, result.fit.method), 0)
+            times[result.fit.method] = clustering + result.seconds
+        for step, title in steps.items():
+            row = _row(metrics, run, title, step=step) | {"seconds": times.get(step)}
+            rows.append(row | _printed(1, run, step, "seconds", "ours", "seconds_ours"))
+    columns = [
+        Column("seconds_ours", SOURCES["ours"], format=COUNT),
+        Column("seconds", "This run", format=decimals(1)),
+    ]
+    notes = ["A dash is a step that did not run or left no benchmark."]
+    return _paper_table(metrics, "table_1", pd.DataFrame(rows), columns, notes, "Step")
+
+
+def _metric_table(metrics: FoldMetrics, number: int, agreed: pd.DataFrame) -> PaperTable:
+    layout = LAYOUTS[number]
+    verdicts = agreed.set_index(["dataset", "model", "method", "metric"]).verdict.to_dict()
+    # AGENDA keeps its rows where it is left out for its cost.
+    titles = {"agenda": "AGENDA"} | metrics.method_titles
+    methods = distinct([*FULL, *titles]) if layout.methods == FULL else layout.methods
+    methods = [method for method in methods if method in titles]
+
+    rows, coverage = [], []
+    for target, run, method in product(layout.targets, metrics.plan.runs, methods):
+        row = _row(metrics, run, titles[method], method=method)
+        if target:
+            row["block"] = f"Global {layout.measure.upper()} {percent(target)}: "
+            row[f"global_{layout.measure}"] = target
+        for key in layout.headings:
+            metric = layout.metric(key, target)
+            for source in layout.sources:
+                row |= _printed(number, run, method, metric, source, f"{key}_{source}")
+            value = metrics.value(run, method, metric)
+            row[key] = value.mean
+            row[f"{key}_verdict"] = verdicts.get((*run.key, method, metric), "")
+            if not layout.measure:
+                row[f"{key}_sd"] = value.sd
+            if value.folds or method == "baseline":
+                attribute = metrics.attribute_for(run, metric)
+                coverage.append(coverage_note(metrics, run, attribute, metric, value))
+        rows.append(row)
+
+    columns = []
+    for key, heading in layout.headings.items():
+        for source in layout.sources:
+            columns.append(Column(f"{key}_{source}", SOURCES[source], heading, format=_as_printed))
+        columns.append(Column(key, "This run", heading))
+    notes = [*_judging_notes(metrics, bool(verdicts)), *_group_notes(metrics, layout), *coverage]
+    return _paper_table(metrics, f"table_{number}", pd.DataFrame(rows), columns, notes, "Method")
+
+
+def _row(metrics: FoldMetrics, run: Run, label: str, **names: str) -> dict[str, Any]:
+    """What identifies a row in the CSV file and on the page, and why it may have no values."""
+    absent = ""
+    if not run.available:
+        absent = NO_DATA
+    elif "method" in names and names["method"] not in metrics.method_titles:
+        absent = NOT_RUN
+    origin = "synthetic" if run.synthetic else "stand-in" if stand_in_note(metrics.plan) else ""
+    note = ", ".join(distinct([origin if run.available else "", absent]))
+    keys = {"dataset": run.dataset, "model": run.model, "note": note, **names}
+    return keys | {
+        "published_for": paper_title(run),
+        "block": "",
+        "run": run.title,
+        "label": label,
+        "absent": absent,
+        "stands_in": is_stand_in(metrics, run),
+    }
+
+
+@cache
+def _printed_by_cell() -> dict[tuple[Any, ...], Record]:
+    keys = ["table", "dataset", "model", "method", "metric", "source"]
+    cells: dict[tuple[Any, ...], Record] = printed_values().set_index(keys).to_dict("index")
+    return cells
+
+
+def _printed(
+    table: int, run: Run, method: str, metric: str, source: str, column: str
+) -> dict[str, Any]:
+    """A printed value under the name `column`, with its deviation, flag and correction if any."""
+    cell = _printed_by_cell().get((table, run.format, run.paper_model, method, metric, source), {})
+    parts = {f"{column}_{part}": value for part, value in cell.items() if not pd.isna(value)}
+    if f"{column}_flag" in parts:
+        parts.setdefault(f"{column}_corrected", np.nan)
+    return {column: parts.pop(f"{column}_value", np.nan), **parts}
+
+
+def _as_printed(row: Record, key: str) -> str:
+    """The format `1.25 ± 0.29 [± 0.26]`, whose brackets hold the correction of a wrong value."""
+    corrected = row.get(f"{key}_corrected")
+    if pd.isna(corrected):
+        return NUMBER(row, key)
+    if corrected == row[key] and row[f"{key}_flag"] == "typo":
+        return f"{NUMBER(row, key)} [± {row[f'{key}_corrected_sd']:.2f}]"
+    return f"{NUMBER(row, key)} [{corrected:.2f}]"
+
+
+def _judging_notes(metrics: FoldMetrics, has_verdicts: bool) -> list[str]:
+    notes = [f"Protocol: {metrics.protocol}; K = {metrics.plan.settings.clusters}."]
+    if has_verdicts:
+        notes.append(JUDGING_NOTE.format(source=SOURCES[SOURCE_OF_PROTOCOL[metrics.protocol]]))
     unjudged: dict[str, list[str]] = {}
-    for run in results.runs:
-        if reason := why_not_judged(run, results.protocol):
-            unjudged.setdefault(reason, []).append(run["dataset"] + "/" + run["model"])
+    for run in metrics.plan.runs:
+        if reason := why_not_judged(metrics, run):
+            unjudged.setdefault(reason, []).append("/".join(run.key))
     return notes + [f"Not judged, as {why}: {', '.join(runs)}." for why, runs in unjudged.items()]
 
 
-def time_table(results: Results, seconds: Seconds) -> Table:
-    titles = results.about["methods"]
-    rows = []
-    for run in results.runs:
-        for step, title in (STEPS | {m: titles[m] for m in MAIN if m in titles}).items():
-            took = seconds.get((run["dataset"], run["model"], step))
-            cells = [
-                printed_cell(printed(1, run, step, "seconds", "ours"), digits=0),
-                number(took, digits=1) if run["available"] else NO_DATA,
-            ]
-            rows.append(Row(run_title(run), title, cells, _keys(run, step=step)))
-    columns = [Column("seconds_ours", SOURCES["ours"]), Column("seconds", "This run")]
-    notes = [
-        SYNTHETIC * results.is_synthetic,
-        "A dash is a step that did not run or left no benchmark.",
-    ]
-    title, caption = read_caption("faircal", "table_1")
-    return Table(title, caption, columns, rows, distinct(notes), stub="Step", name="table_1")
+def _group_notes(metrics: FoldMetrics, layout: Layout) -> Iterable[str]:
+    """The groups of each data set that is not the paper's."""
+    for run in metrics.plan.available_runs:
+        attribute = metrics.attribute_for(run, layout.metric("aad", None))
+        if layout.measure and attribute and run.format not in OFFICIAL_PAIRS:
+            attributes = metrics.measures[run.key].account.attributes
+            by = " and by ".join(attributes) if attribute == POOLED else attribute
+            yield f"The groups of {run.dataset} are by {by}."
+
+
+def _paper_table(
+    metrics: FoldMetrics,
+    name: str,
+    rows: pd.DataFrame,
+    columns: Sequence[Column],
+    notes: Sequence[str],
+    stub: str,
+) -> PaperTable:
+    """Lays the rows out for the CSV file and for a reader."""
+    keys = rows.filter(regex="^(dataset|model|note|step|method|published_for|global_.*)$")
+    values = rows.filter([column.key + suffix for column in columns for suffix in SUFFIXES])
+    data = pd.concat([keys, values], axis=1)
+
+    published = [column for column in columns if column.label in SOURCES.values()]
+    cells = rows.copy()
+    for column in columns:
+        if column not in published:
+            cells[column.key] = rows[column.key].astype(object).mask(rows.absent != "", rows.absent)
+            cells[f"{column.key}_mark"] = rows.get(f"{column.key}_verdict")
+        elif f"{column.key}_flag" in rows:
+            cells[f"{column.key}_mark"] = np.where(
+                rows[f"{column.key}_flag"].notna(), "flagged", ""
+            )
+
+    measured = cells.assign(section=rows.block + rows.run)
+    for column in published:
+        measured[column.key] = measured[column.key].mask(rows.stands_in)
+    filled = [c for c in columns if c not in published or measured[c.key].notna().any()]
+    notes = [SYNTHETIC if metrics.is_synthetic else "", stand_in_note(metrics.plan), *notes]
+    notes += _source_notes(name, measured, filled)
+    title, caption = read_caption("faircal", name)
+    table = make_table(measured, title, caption, filled, stub=stub, notes=notes, name=name)
+
+    apart = cells.assign(section=rows.block + rows.published_for)[rows.stands_in]
+    apart = apart.drop_duplicates(["section", "label"])
+    apart = apart.dropna(subset=[column.key for column in published], how="all")
+    if apart.empty:
+        return PaperTable(data, [table])
+    stand_ins = ", ".join(distinct((rows.dataset + "/" + rows.model)[rows.stands_in]))
+    moved = (
+        f"The published values are for other data or models than {stand_ins}, so they follow in "
+        "a table of their own."
+    )
+    number, _, subject = title.partition(". ")
+    printed = make_table(
+        apart,
+        f"{number}. Published values: {subject[0].lower()}{subject[1:]}",
+        "As printed by Don et al. None of these numbers comes from this run.",
+        published,
+        stub=stub,
+        notes=_source_notes(name, apart, published),
+    )
+    return PaperTable(data, [replace(table, notes=[*table.notes, moved]), printed])
+
+
+def _source_notes(name: str, rows: pd.DataFrame, columns: Sequence[Column]) -> list[str]:
+    """Whose published values these columns hold, and what is wrong with the flagged ones."""
+    labels = {column.label for column in columns}
+    notes = [SOURCE_NOTES[source] for source, label in SOURCES.items() if label in labels]
+    flags = {c.key: rows[f"{c.key}_flag"] for c in columns if f"{c.key}_flag" in rows}
+    shown = pd.DataFrame(flags, rows.index).where(rows[list(flags)].notna()).stack().dropna()
+    if len(shown):
+        notes.append(
+            f"† Not judged, because the printed value {' or '.join(distinct(shown.map(FLAGS)))}. "
+            "The right one is in brackets where it is known."
+        )
+    if notes and name == "table_9":
+        notes.append("The bracketed Brier scores are means over BFW's four ethnicities only.")
+    return notes
