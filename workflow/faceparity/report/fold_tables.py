@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 import pandas as pd
+from markupsafe import Markup
 
 from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, FoldMetrics, Value
 from faceparity.config.studies import Run
 from faceparity.metrics.predictions import POOLED
+from faceparity.report.page import table_blocks
 from faceparity.report.tables import COUNT, Column, Record, Table, make_table, metric_title
 
 GLOBAL = (*ACCURACY, "accuracy", "achieved_fpr@0.001", "achieved_fpr@0.01")
@@ -18,6 +20,16 @@ HEADLINES = (*ACCURACY, "ks_mean", "fpr@0.01_aad", "fpr@0.001_aad")
 VERDICT_MARKS = {"supported": "reproduced", "contradicted": "differs"}
 LIBRARIES = {"betacal": "betacal", "pycave": "PyCave"}
 FITS = {"fitted": "Ordinary", "separable": "Separable", "global": "Global", "sentinel": "Sentinel"}
+
+
+def closing_sections(metrics: FoldMetrics) -> dict[str, list[Markup]]:
+    """The sections that every calibration study's page has before its provenance."""
+    return {
+        "Seeds": table_blocks(seeds_table(metrics)),
+        "Protocols": table_blocks(*protocol_tables(metrics)),
+        "Dropped images": table_blocks(losses_table(metrics)),
+        "Fits": table_blocks(fits_table(metrics)),
+    }
 
 
 def coverage_note(metrics: FoldMetrics, run: Run, attribute: str, metric: str, value: Value) -> str:

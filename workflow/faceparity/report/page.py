@@ -47,6 +47,11 @@ def table_block(table: Table) -> Markup:
     return Markup(as_html(table))
 
 
+def table_blocks(*tables: Table) -> list[Markup]:
+    """Of the tables that have rows."""
+    return [table_block(table) for table in tables if table.rows]
+
+
 def picture(png: bytes, title: str, caption: str, *, alt: str = "", name: str = "") -> Markup:
     """`alt` says what it shows to someone who cannot see it, and `name` is its anchor."""
     anchor = Markup(' id="{}"').format(name) if name else ""

@@ -13,8 +13,6 @@ from faceparity.report.audit.questions import page as questions
 from faceparity.report.audit.verdict import conclusions, joint_verdict, verdict_line
 from faceparity.report.audit.view import Audit
 from faceparity.report.audit.words import impostor_mix
-from faceparity.report.faircal import page as faircal_page
-from faceparity.report.faircal.page import pair_counts
 from faceparity.report.libraries import libraries_table
 from faceparity.report.page import Fact, Provenance, bullets, paragraph, render_page, table_block
 from faceparity.report.results import Results, run_title
@@ -46,13 +44,11 @@ def build(
     if paper:
         title, opening = f"FairCal: {about['name']} ({results.protocol} protocol)", []
         shown = {
-            "Verdicts": faircal_page.opening(summary, paper),
             **noted,
             "Tables": [table_block(table) for table in paper.values()],
             "Figures": list(figures),
         }
         folded = {
-            "The evidence for each claim": faircal_page.evidence(summary),
             "Libraries": blocks(libraries_table(results)),
             "Audit": findings + blocks(*(audit_tables.group_table(a, a.point) for a in audits)),
         }
@@ -70,11 +66,10 @@ def build(
             "FairCal's claims": blocks(claims, evidence) if evidence.rows else [],
         }
     compared = len(about["protocols"]) > 1
-    counts = [pair_counts(results)] if paper else []
     folded |= {
         "Seeds": blocks(study_tables.seeds_table(results)),
         "Protocols": blocks(*study_tables.protocol_tables(results)) if compared else [],
-        "Dropped images": blocks(study_tables.losses_table(results), *counts),
+        "Dropped images": blocks(study_tables.losses_table(results)),
         "Fits": blocks(study_tables.fits_table(results)),
         "Provenance": provenance.blocks(facts_of(results)),
     }

@@ -1,12 +1,14 @@
 """FairCal's Figures 1 to 5."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import cycle, product
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -14,26 +16,38 @@ from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter1d
 
 from faceparity.arrays import Bools, Floats
+from faceparity.auditing.folds import FoldMetrics
+from faceparity.config.registry import method_entry
+from faceparity.config.studies import Run
 from faceparity.faces.images import Unreadable, load_row
-from faceparity.metrics.pairs import attributes_of, pair_groups
+from faceparity.metrics.pairs import ScoredPairs, pair_groups
 from faceparity.metrics.predictions import Predictions
 from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 from faceparity.report import style
-from faceparity.report.results import Results, run_title
+from faceparity.report.faircal.tables import stand_in_note
 from faceparity.report.tables import metric_title
 
-# One test fold's scores under each method, as Figures 1 and 2 show them.
-
 RAW = "Cosine"
-
-
-def nearest_fold(folds: Collection[int], wanted: int) -> int:
-    return int(min(folds, key=lambda fold: abs(fold - wanted)))
+TARGET = 0.05
+"""The FPR whose thresholds Figure 1 shows."""
+BINS, HALF_WIDTH = 256, 0.45
+OWN_THRESHOLD = "Threshold for an FPR of 5% in the group"
+GLOBAL_THRESHOLD = "Threshold for an FPR of 5% over all pairs"
+GLOBAL_LIMIT, GROUP_LIMIT = 0.1, 0.18
+"""Of Figure 2's axes."""
+MARKERS = "os^vDPX*"
+CLUSTERS, SIDE, TILE = 5, 10, 64
+"""A montage's clusters, its faces in a row, and their size in pixels."""
+SWEEP_METRICS = ("auroc", "tpr@0.01", "tpr@0.001")
+SWEEP_MARKERS = {"faircal": "o", "faircal-gmm": "s"}
 
 
 @dataclass(frozen=True)
 class FoldScores:
-    title: str
+    """One test fold's pairs under each method, for Figures 1 and 2."""
+
+    run: Run
+    fold: int
     labels: Bools
     attribute: str
     """The one whose groups are shown, or "" if the data has none."""
@@ -43,35 +57,82 @@ class FoldScores:
 
     @classmethod
     def of(
-        cls, subject: str, scored: pd.DataFrame, methods: Mapping[str, Predictions], wanted: int
+        cls, run: Run, fold: int, scored: ScoredPairs, methods: Mapping[str, Predictions]
     ) -> Self:
-        """For methods by their titles, in the fold nearest the wanted one."""
-        tested = scored[scored.tested]
-        fold = nearest_fold(tested.fold.unique(), wanted)
+        """The tested fold nearest to `fold`."""
+        tested = scored.only_tested().pairs
+        fold = _nearest(tested.fold.unique(), fold)
         rows = (tested.fold == fold).to_numpy()
-        panels = {RAW: tested.score.to_numpy()[rows]}
-        for title, held_out in methods.items():
-            if held_out.variants:
-                panels[title] = held_out.of().probability[rows]
-        groups = {"all": np.ones(rows.sum(), bool)}
-        if attribute := next(iter(attributes_of(tested)), ""):
-            codes, names = pair_groups(tested[rows], attribute)
+        pairs = tested[rows]
+        panels = {RAW: pairs.score.to_numpy()}
+        for method, predictions in methods.items():
+            if predictions.variants:
+                panels[method_entry(method).title] = predictions.of().probability[rows]
+        attribute = next(iter(scored.attributes), "")
+        groups = {"all": np.ones(len(pairs), bool)}
+        if attribute:
+            codes, names = pair_groups(pairs, attribute)
             groups = {name: codes == code for code, name in enumerate(names) if code in codes}
-        labels = tested.label.to_numpy()[rows]
-        return cls(f"{subject}, fold {fold}", labels, attribute, groups, panels)
+        return cls(run, fold, pairs.label.to_numpy(), attribute, groups, panels)
 
 
-# Figure 1: each group's genuine and impostor scores, and the thresholds for an FPR of 5%.
+@dataclass(frozen=True)
+class FoldClusters:
+    """One test fold's clusters, for Figures 3 and 4."""
 
-TARGET = 0.05
-BINS = 256
-HALF_WIDTH = 0.45
-OWN_THRESHOLD = "Threshold for an FPR of 5% in the group"
-GLOBAL_THRESHOLD = "Threshold for an FPR of 5% over all pairs"
+    run: Run
+    fold: int
+    images: pd.DataFrame
+    """Those that some pair uses, in the order of their names, with their `cluster` and location."""
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        fold: int,
+        scored: ScoredPairs,
+        clusters: pd.DataFrame,
+        locations: pd.DataFrame,
+    ) -> Self:
+        """The tested fold nearest to `fold`. `clusters` has a column for each, by its number."""
+        fold = _nearest([int(name) for name in clusters], fold)
+        images = scored.images[["image"]].assign(cluster=clusters[str(fold)])
+        used = images.iloc[np.union1d(scored.pairs["first"], scored.pairs["second"])]
+        return cls(run, fold, used.merge(locations).sort_values("image"))
+
+
+FigureData = FoldScores | FoldClusters | str
+"""What one of Figures 1 to 4 shows, or why it cannot be drawn."""
+
+
+def _nearest(folds: Collection[int], wanted: int) -> int:
+    return int(min(folds, key=lambda fold: abs(fold - wanted)))
+
+
+def write_figures(
+    metrics: FoldMetrics, figures: Mapping[str, FigureData], folder: Path
+) -> Iterator[Markup]:
+    """Writes Figures 1 to 4, by their names, and Figure 5. Yields their blocks for the page."""
+    label = " (a stand-in for the paper's data)" if stand_in_note(metrics.plan) else ""
+    for name, shown in figures.items():
+        if isinstance(shown, str):
+            yield style.publish_figure(style.notice(shown), folder, "faircal", name)
+            continue
+        if isinstance(shown, FoldClusters):
+            figure = draw_montage(shown)
+        else:
+            figure = draw_violins(shown) if name == "figure_1" else draw_group_curves(shown)
+        run = shown.run
+        figure.suptitle(f"{run.dataset}, {run.model_title}, fold {shown.fold}{label}")
+        yield style.publish_figure(figure, folder, "faircal", name, synthetic=run.synthetic)
+    figure = draw_sweep(metrics)
+    if label and figure.axes:
+        figure.suptitle(f"Accuracy against K{label}")
+    yield style.publish_figure(figure, folder, "faircal", "figure_5")
 
 
 def nearest_threshold(scores: Floats, labels: Bools) -> float:
-    """That of the first ROC point whose FPR is nearest the target."""
+    """The threshold of the first ROC point whose FPR is nearest the target."""
     roc = Roc.of(scores, labels)
     if not roc.impostors:
         return NAN
@@ -93,6 +154,7 @@ def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: A
 
 
 def draw_violins(fold: FoldScores) -> Figure:
+    """Figure 1: each group's genuine and impostor scores, and the thresholds for an FPR of 5%."""
     crowded = len(fold.groups) > 5
     figure, panels = style.panels(len(fold.panels), 2 if crowded else 3, 2.6)
     sides = (
@@ -104,22 +166,24 @@ def draw_violins(fold: FoldScores) -> Figure:
     look: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     findings = []
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
-        own = [nearest_threshold(scores[rows], fold.labels[rows]) for rows in fold.groups.values()]
+        thresholds = []
         for place, rows in enumerate(fold.groups.values()):
             for label, kind, sign, colour in sides:
-                if count := (rows & kind).sum():
-                    width = sign * HALF_WIDTH * count / largest
+                width = sign * HALF_WIDTH * (rows & kind).sum() / largest
+                if width:
                     _half_violin(axes, scores[rows & kind], place, width, color=colour, label=label)
+            threshold = nearest_threshold(scores[rows], fold.labels[rows])
+            thresholds += [] if np.isnan(threshold) else [threshold]
             span = [place - HALF_WIDTH, place + HALF_WIDTH]
-            axes.plot(span, [own[place]] * 2, color="#B2182B", linewidth=2, label=OWN_THRESHOLD)
+            axes.plot(span, [threshold] * 2, color="#B2182B", linewidth=2, label=OWN_THRESHOLD)
         overall = nearest_threshold(scores, fold.labels)
         axes.axhline(overall, color="black", linewidth=0.9, dashes=(5, 2), label=GLOBAL_THRESHOLD)
         axes.set_xticks(range(len(fold.groups)), list(fold.groups), **(look if slanted else {}))
         axes.set(title=title, xlabel=f"Group, by {fold.attribute}" if fold.attribute else "Group")
         axes.set_ylabel("Cosine similarity" if title == RAW else "Probability of a match")
-        if known := [threshold for threshold in own if not np.isnan(threshold)]:
-            findings.append(f"{title}, {min(known):.3f} to {max(known):.3f} against {overall:.3f}")
-    figure.suptitle(fold.title)
+        if thresholds:
+            reach = f"{min(thresholds):.3f} to {max(thresholds):.3f}"
+            findings.append(f"{title}, {reach} against {overall:.3f}")
     style.legend_below(figure, 2)
     figure.set_label(
         f"Violins of the impostor and genuine scores of {', '.join(fold.groups)}. The groups' "
@@ -128,19 +192,14 @@ def draw_violins(fold: FoldScores) -> Figure:
     return figure
 
 
-# Figure 2: each group's FPR against the global one, and how far they stray from one line.
-
-GLOBAL_LIMIT, GROUP_LIMIT = 0.1, 0.18
-MARKERS = "os^vDPX*"
-
-
 def fpr_curves(scores: Floats, labels: Bools, groups: Mapping[str, Bools]) -> dict[str, Floats]:
     """For each point of each group's ROC, the global FPR at its threshold and the group's own."""
-    overall, curves = InterpolatedRoc(Roc.of(scores, labels), capped=True), {}
+    overall = InterpolatedRoc(Roc.of(scores, labels), capped=True)
+    curves = {}
     for name, rows in groups.items():
-        own = InterpolatedRoc(Roc.of(scores[rows], labels[rows]), capped=True)
-        if own.roc.impostors:
-            curves[name] = np.stack([overall.fpr_at(own.thresholds), own.roc.fpr])
+        group = InterpolatedRoc(Roc.of(scores[rows], labels[rows]), capped=True)
+        if group.roc.impostors:
+            curves[name] = np.stack([overall.fpr_at(group.thresholds), group.roc.fpr])
     return curves
 
 
@@ -153,8 +212,10 @@ def fit_line(curves: Mapping[str, Floats]) -> tuple[float, float, float]:
 
 
 def draw_group_curves(fold: FoldScores) -> Figure:
+    """Figure 2: each group's FPR against the global one, and how far they stray from one line."""
     figure, panels = style.panels(len(fold.panels), 3, 2.4, sharey=True)
-    top, findings = GROUP_LIMIT, []
+    top = GROUP_LIMIT
+    findings = []
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
         curves = fpr_curves(scores, fold.labels, fold.groups)
         looks = zip(fold.groups, style.line_styles(), cycle(MARKERS))
@@ -174,18 +235,12 @@ def draw_group_curves(fold: FoldScores) -> Figure:
         axes.tick_params(labelleft=True)
         findings.append(f"{title} {sse:.3f}")
     panels[0].set_ylim(0, 100 * top)
-    figure.suptitle(fold.title)
     style.legend_below(figure, 5 if max(map(len, fold.groups), default=0) < 16 else 3)
     figure.set_label(
         f"The false positive rates of {', '.join(fold.groups)} against the global one, up to 10%. "
         f"The smaller the SSE, the closer the groups' curves: {'; '.join(findings)}."
     )
     return figure
-
-
-# Figures 3 and 4: the images in the first five clusters.
-
-CLUSTERS, SIDE, TILE = 5, 10, 64
 
 
 def _sheet(images: pd.DataFrame) -> Image.Image:
@@ -199,69 +254,56 @@ def _sheet(images: pd.DataFrame) -> Image.Image:
     return sheet
 
 
-def draw_montage(
-    subject: str,
-    wanted_fold: int,
-    *,
-    clusters: pd.DataFrame,
-    scored: pd.DataFrame,
-    images: pd.DataFrame,
-    locations: pd.DataFrame,
-) -> Figure:
-    fold = nearest_fold([int(name) for name in clusters], wanted_fold)
-    images = images[["image"]].assign(cluster=clusters[str(fold)])
-    used = images[images.index.isin(scored["first"]) | images.index.isin(scored["second"])]
-    located = used.merge(locations).sort_values("image")
-    first = list(located.groupby("cluster"))[:CLUSTERS]
+def draw_montage(fold: FoldClusters) -> Figure:
+    """Figures 3 and 4: the images in the first five clusters."""
+    first = list(fold.images.groupby("cluster"))[:CLUSTERS]
     figure, panels = style.panels(len(first), 3, 2.45)
     for axes, (cluster, members) in zip(panels, first, strict=True):
         axes.imshow(_sheet(members))
         axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
         axes.set_axis_off()
-    figure.suptitle(f"{subject}, fold {fold}")
     sizes = "; ".join(axes.get_title() for axes in panels)
     figure.set_label(f"A grid of up to {SIDE**2} faces from each of these clusters. {sizes}.")
     return figure
 
 
-# Figure 5: accuracy against the number of clusters.
-
-METRICS = ("auroc", "tpr@0.01", "tpr@0.001")
-DESCRIBED = "tpr@0.001"
-"""The metric whose values the text alternative gives."""
-SWEEP_MARKERS = {"faircal": "o", "faircal-gmm": "s"}
-
-
-def draw_sweep(results: Results) -> Figure:
-    summary = results.summary("clusters").sort_values("clusters")
-    summary = summary[summary.metric.isin(METRICS) & summary.method.isin(SWEEP_MARKERS)]
-    by_run = dict(iter(summary.groupby(["dataset", "model"])))
+def draw_sweep(metrics: FoldMetrics) -> Figure:
+    """Figure 5: accuracy against the number of clusters."""
+    summary = metrics.summary("clusters").sort_values("clusters")
+    summary = summary[summary.metric.isin(SWEEP_METRICS) & summary.method.isin(SWEEP_MARKERS)]
     # Every run has the study's own K, and only some are swept.
-    swept = {key for key, rows in by_run.items() if rows.clusters.nunique() > 1}
-    runs = [run for run in results.runs if (run["dataset"], run["model"]) in swept]
+    swept = {
+        key: rows
+        for key, rows in summary.groupby(["dataset", "model"])
+        if rows.clusters.nunique() > 1
+    }
+    runs = [run for run in metrics.plan.runs if run.key in swept]
     if not runs:
         return style.notice("No data: the sweep needs BFW on disk, FairCal, and values in `sweep`.")
-    figure, panels = style.panels(len(runs) * len(METRICS), len(METRICS), 2.2)
+    _, middle, last = SWEEP_METRICS
+    figure, panels = style.panels(len(runs) * len(SWEEP_METRICS), len(SWEEP_METRICS), 2.2)
     findings = []
-    for axes, (run, metric) in zip(panels, product(runs, METRICS), strict=True):
-        own = by_run[run["dataset"], run["model"]]
+    for axes, (run, metric) in zip(panels, product(runs, SWEEP_METRICS), strict=True):
+        points = swept[run.key].dropna(subset="mean")
         for (method, marker), look in zip(SWEEP_MARKERS.items(), style.line_styles(), strict=False):
-            rows = own[(own.metric == metric) & (own.method == method)].dropna(subset="mean")
+            rows = points[(points.metric == metric) & (points.method == method)]
             if rows.empty:
                 continue
-            mean, title = rows["mean"], results.about["methods"][method]
-            axes.plot(rows.clusters, mean, marker=marker, markersize=3.5, label=title, **look)
-            band = mean - rows.sd, mean + rows.sd
+            title = metrics.method_titles[method]
+            axes.plot(
+                rows.clusters, rows["mean"], marker=marker, markersize=3.5, label=title, **look
+            )
+            band = rows["mean"] - rows.sd, rows["mean"] + rows.sd
             axes.fill_between(rows.clusters, *band, color=look["color"], alpha=0.18, linewidth=0)
-            if metric == DESCRIBED:
-                findings.append(f"{run_title(run)}, {title}: {_course(rows)}.")
+            if metric == last:
+                findings.append(f"{run.title}, {title}: {_course(rows)}.")
         axes.set(xlabel="Number of clusters, K", ylabel=f"{metric_title(metric)} (%)")
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-        if metric == METRICS[1]:
-            axes.set_title(run_title(run))
+        if metric == middle:
+            axes.set_title(run.title)
     style.legend_below(figure)
     figure.set_label(
-        f"AUROC and two true positive rates against K. {metric_title(DESCRIBED)} is as follows. "
+        f"AUROC and two true positive rates against K. {metric_title(last)} is as follows. "
         + " ".join(findings)
     )
     return figure

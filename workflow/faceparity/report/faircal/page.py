@@ -1,23 +1,29 @@
 """A FairCal study's page, which opens with what was run, on what data, and which claims held."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from markupsafe import Markup
 
 from faceparity.auditing.folds import CLAIMS, MIN_FOLDS, RIVALS, RULE, FoldMetrics
 from faceparity.config.studies import Run
+from faceparity.report import fold_tables
+from faceparity.report.faircal.figures import FigureData, write_figures
 from faceparity.report.faircal.tables import (
     PAPER_RUNS,
     SOURCE_OF_PROTOCOL,
     SOURCES,
+    Seconds,
     agreement,
     is_stand_in,
+    pair_counts,
+    paper_tables,
     paper_title,
+    stand_in_note,
     why_not_judged,
 )
-from faceparity.report.fold_tables import claim_columns, verdicts_by_run
-from faceparity.report.page import bullets, link, paragraph, table_block
-from faceparity.report.tables import Column, Table, distinct, make_table
+from faceparity.report.page import bullets, link, paragraph, render_page, table_block, table_blocks
+from faceparity.report.tables import Column, Table, distinct, make_table, save_table
 
 STATEMENTS = {
     "accuracy": "FairCal is more accurate than the baseline and its rivals",
@@ -41,6 +47,43 @@ LEGEND = {
     "inconclusive": "Inconclusive: the folds leave the claim open, which does not refute it.",
     "not tested": f"Not tested: a method was not run, or fewer than {MIN_FOLDS} folds had a value.",
 }
+
+
+def write_paper(
+    metrics: FoldMetrics,
+    figures: Mapping[str, FigureData],
+    seconds: Seconds,
+    folder: Path,
+    *,
+    banners: Sequence[str],
+    warnings: Mapping[str, list[Markup]],
+    audit: list[Markup],
+    provenance: list[Markup],
+) -> str:
+    """Writes the paper's tables and figures into the folder, and gives the study's page."""
+    tables = []
+    for name, table in paper_tables(metrics, seconds).items():
+        save_table(folder, name, table.data, *table.shown)
+        tables += table.shown
+    shown = {
+        "Verdicts": opening(metrics),
+        **warnings,
+        "Tables": table_blocks(*tables),
+        "Figures": list(write_figures(metrics, figures, folder)),
+    }
+    evidence = table_blocks(fold_tables.verdict_tables(metrics)[1])
+    folded = {
+        "The evidence for each claim": [paragraph(RULE), *evidence] if evidence else [],
+        "Libraries": table_blocks(fold_tables.libraries_table(metrics)),
+        "Audit": audit,
+        **fold_tables.closing_sections(metrics),
+        "Provenance": provenance,
+    }
+    stand_in = stand_in_note(metrics.plan)
+    if not stand_in:
+        folded["Dropped images"].append(table_block(pair_counts(metrics)))
+    title = f"FairCal: {metrics.plan.name} ({metrics.protocol} protocol)"
+    return render_page(title, distinct([*banners, stand_in]), shown | folded, folded=folded)
 
 
 def opening(metrics: FoldMetrics) -> list[Markup]:
@@ -124,18 +167,22 @@ def _bearing(metrics: FoldMetrics, real: Sequence[Run]) -> tuple[str, str]:
 
 
 def _claims(metrics: FoldMetrics, runs: Sequence[Run]) -> Iterator[Markup]:
-    verdicts = verdicts_by_run(metrics).loc[[run.key for run in runs]]
+    verdicts = fold_tables.verdicts_by_run(metrics).loc[[run.key for run in runs]]
     for claim, statement in STATEMENTS.items():
         counts = verdicts[claim].value_counts().reindex(OUTCOMES).dropna().rename(OUTCOMES)
         if len(runs) == 1:
             outcome = counts.index[0]
         elif len(counts) == 1:
-            outcome = f"{counts.index[0]} in {'both' if len(runs) == 2 else f'all {len(runs)}'} runs"
+            outcome = (
+                f"{counts.index[0]} in {'both' if len(runs) == 2 else f'all {len(runs)}'} runs"
+            )
         else:
             outcome = _listed(f"{words} in {count:.0f}" for words, count in counts.items())
             outcome += f" of the {len(runs)} runs"
         links = Markup(", ").join(link(f"Table {n}", f"table_{n}") for n in TABLES[claim])
-        yield Markup("The claim that {} <strong>{}</strong> ({}).").format(statement, outcome, links)
+        yield Markup("The claim that {} <strong>{}</strong> ({}).").format(
+            statement, outcome, links
+        )
 
 
 def _missing_rivals(metrics: FoldMetrics) -> Iterator[str]:
@@ -154,7 +201,7 @@ def _missing_rivals(metrics: FoldMetrics) -> Iterator[str]:
 
 def _claims_table(metrics: FoldMetrics) -> Table:
     reasons = [why_not_judged(metrics, run) for run in metrics.plan.runs]
-    rows = verdicts_by_run(metrics).assign(
+    rows = fold_tables.verdicts_by_run(metrics).assign(
         is_papers=[f"no: {reason}" if reason else "yes" for reason in reasons],
         **{f"{claim}_link": f"table_{TABLES[claim][0]}" for claim in CLAIMS},
     )
@@ -163,7 +210,10 @@ def _claims_table(metrics: FoldMetrics) -> Table:
         rows,
         "FairCal's claims.",
         "Each verdict leads to the table of its numbers.",
-        [*claim_columns(), Column("is_papers", "Is it the paper's run?", numeric=False)],
+        [
+            *fold_tables.claim_columns(),
+            Column("is_papers", "Is it the paper's run?", numeric=False),
+        ],
         stub="Data set, model",
         notes=[" ".join(note for verdict, note in LEGEND.items() if verdict in given)],
     )
