@@ -300,10 +300,10 @@ def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floa
     assert cohort.whitening
     vectors = pairs.images.embeddings
     whitened = cohort.whitening(vectors)
-    if bounds is None:
-        score = dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
-    else:
+    if bounds:
         score = _as_cosine(pairs.score.astype(np.float64), bounds)
+    else:
+        score = dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
     remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
     first, second = remoteness[pairs.first], remoteness[pairs.second]
     # A member's own entry lies far outside what was fitted on, and could make any pair match.

@@ -52,7 +52,7 @@ def as_pairs(
             raise FaceparityError(
                 "With `embeddings`, X must have shape (pairs, 2) and hold rows of them."
             )
-        if not vectors.any(axis=1)[rows].all():
+        if not np.take(vectors.any(axis=1), rows).all():
             raise FaceparityError(BAD_EMBEDDING)
         images = Images(lambda: vectors)
         first, second = rows.astype(np.int64).T

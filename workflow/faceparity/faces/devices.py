@@ -17,14 +17,15 @@ from faceparity.arrays import Floats
 from faceparity.errors import FaceparityError
 from faceparity.runtime import NOTICE
 
-# The device that a job runs on.
-
 Precision = Literal["float32", "bfloat16"]
+SECONDS_BETWEEN_TRIES = 0.5
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 log = logging.getLogger(__name__)
 
 
 def choose_device(wanted: str) -> torch.device:
+    """The device for a config's `device`, which is auto, cpu or cuda."""
     if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -51,18 +52,19 @@ class Inference:
     """Learnt by running out of memory."""
 
     def __str__(self) -> str:
-        return describe(self.device) + " in bfloat16" * (self.precision == "bfloat16")
+        return describe(self.device) + (" in bfloat16" if self.precision == "bfloat16" else "")
 
     @torch.inference_mode()
     def run(self, network: Callable[[Tensor], Tensor], inputs: Tensor, size: int) -> Floats:
-        """In batches, which are halved for good whenever the GPU runs out of memory."""
-        device, reduced = self.device, self.precision == "bfloat16"
+        """The outputs, from batches that are halved for good whenever the GPU's memory ends."""
+        device = self.device
+        is_reduced = self.precision == "bfloat16"
         if device.type == "cuda":
             inputs = inputs.pin_memory()  # so that copies are queued without waiting for them
         while True:
             batches = inputs.split(min(size, self.largest_batch or size))
             try:
-                with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+                with torch.autocast(device.type, torch.bfloat16, enabled=is_reduced):
                     outputs = [network(batch.to(device, non_blocking=True)) for batch in batches]
                 return torch.cat(outputs).float().cpu().numpy()
             except torch.OutOfMemoryError:
@@ -72,9 +74,6 @@ class Inference:
                 log.warning("Out of GPU memory: trying batches of %d", self.largest_batch)
 
 
-# Training on several GPUs, as one process each.
-
-
 def is_worker() -> bool:
     return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
 
@@ -82,21 +81,15 @@ def is_worker() -> bool:
 @contextmanager
 def joined(wanted: str) -> Iterator[tuple[torch.device, bool]]:
     """This process's device, and whether it is the one that writes the results."""
-    if not is_worker():
-        yield choose_device(wanted), True
-        return
     device = choose_device(wanted)
+    if not is_worker():
+        yield device, True
+        return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield device, distributed.get_rank() == 0
     finally:
         distributed.destroy_process_group()
-
-
-# One job at a time on each GPU, across all the runs on a machine.
-
-SECONDS_BETWEEN_TRIES = 0.5
-VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def _open_shared(path: Path) -> int:
@@ -151,8 +144,10 @@ def take_gpus(gpus: Sequence[str], count: int, folder: Path) -> Iterator[list[in
 
 @contextmanager
 def own_gpus(count: int) -> Iterator[None]:
-    """Make one free GPU torch's current one, or several the only ones that the processes which
-    this one starts can see. Those take none themselves."""
+    """Hold so many GPUs, against every other job of any run on this machine.
+
+    One becomes torch's current one. Several become the only ones that child processes can see.
+    """
     if not torch.cuda.is_available():
         yield
         return

@@ -1,79 +1,26 @@
-"""What an embedder is, and the one for ONNX files."""
+"""What an embedder is, and the one for ONNX files. Only that one imports onnx and its runtime."""
 
 import logging
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
-import onnx
-import onnxruntime
 
-from faceparity.arrays import Floats, Pixels
+from faceparity.arrays import Floats, Pixels, slices
 from faceparity.errors import FaceparityError
 from faceparity.faces.images import CHUNK, TEMPLATE_SIZE, Choice, Crop, LandmarkWarp
 from faceparity.files import files_of
 from faceparity.runtime import Progress, has_gpu_driver, in_order
 
-# What an embedder is, and running one over a table of faces.
-
-
-class Embedder(Protocol):
-    """Made with `weights`, `device` and its own options, all by keyword."""
-
-    crop: Crop
-    device: str
-    """The device that really runs it."""
-
-    def embed(self, crops: Pixels) -> Floats:
-        """One row per crop, for RGB crops of shape (count, size, size, 3). On the CPU, several
-        threads may call it at once."""
-
-
-def _embed_chunk(embedder: Embedder, chunk: list[Pixels | str]) -> tuple[list[str], Floats | None]:
-    crops = [crop for crop in chunk if not isinstance(crop, str)]
-    found = embedder.embed(np.stack(crops)) if crops else None
-    if found is not None and not (np.isfinite(found).all() and found.any(axis=1).all()):
-        raise FaceparityError(
-            "The model gave an embedding with NaN, or of all zeros. Check its weights and the "
-            "scale of its input."
-        )
-    return [crop if isinstance(crop, str) else "" for crop in chunk], found
-
-
-def embed_chunks(
-    embedder: Embedder, chunks: Iterable[list[Pixels | str]], count: int, threads: int
-) -> tuple[list[str], Floats]:
-    """Each image's problem ("" for none) and its vector (zeros where it has a problem)."""
-    size = embedder.crop.size
-    dimensions = embedder.embed(np.full((1, size, size, 3), 128, np.uint8)).shape[1]
-    problems: list[str] = []
-    vectors, progress = np.zeros((count, dimensions), np.float32), Progress(count, "images")
-    for reasons, found in in_order(partial(_embed_chunk, embedder), chunks, threads):
-        if found is not None:
-            vectors[[len(problems) + n for n, reason in enumerate(reasons) if not reason]] = found
-        problems += reasons
-        progress.advance(len(reasons))
-    return problems, vectors
-
-
-# The mean and the deviation by which a user's network expects its pixels to be scaled.
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from onnxruntime import InferenceSession
 
 PerChannel = float | Sequence[float]
 """One number, or one for each channel in the order in which the network is given them."""
-
-
-def per_channel(name: str, value: PerChannel) -> Floats:
-    values = np.array(value, np.float32)
-    if values.shape not in ((), (3,)):
-        raise FaceparityError(f"`{name}` is {value}. Give one number, or three: one per channel.")
-    return np.full(3, values)
-
-
-# ArcFace, or any other ONNX network that takes aligned faces.
-
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED", re.IGNORECASE)
 INPUT_TYPES = {
@@ -84,7 +31,56 @@ INPUT_TYPES = {
 log = logging.getLogger(__name__)
 
 
-def open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
+class Embedder(Protocol):
+    """A face model. It is made with `weights`, `device` and its own options, all by keyword."""
+
+    crop: Crop
+    device: str
+    """The device that really runs it."""
+
+    def embed(self, crops: Pixels) -> Floats:
+        """One row per RGB crop of shape (size, size, 3). On the CPU, threads call it at once."""
+
+
+def _embed_chunk(embedder: Embedder, chunk: list[Pixels | str]) -> tuple[list[str], Floats | None]:
+    crops = [crop for crop in chunk if not isinstance(crop, str)]
+    vectors = embedder.embed(np.stack(crops)) if crops else None
+    if vectors is not None and not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
+        raise FaceparityError(
+            "The model gave an embedding with NaN, or of all zeros. Check its weights and the "
+            "scale of its input."
+        )
+    return [crop if isinstance(crop, str) else "" for crop in chunk], vectors
+
+
+def embed_chunks(
+    embedder: Embedder, chunks: Iterable[list[Pixels | str]], count: int, threads: int
+) -> tuple[list[str], Floats]:
+    """Each image's problem ("" for none) and its vector (zeros where it has a problem)."""
+    size = embedder.crop.size
+    dimensions = embedder.embed(np.full((1, size, size, 3), 128, np.uint8)).shape[1]
+    problems: list[str] = []
+    vectors = np.zeros((count, dimensions), np.float32)
+    progress = Progress(count, "images")
+    for reasons, rows in in_order(partial(_embed_chunk, embedder), chunks, threads):
+        if rows is not None:
+            vectors[[len(problems) + n for n, reason in enumerate(reasons) if not reason]] = rows
+        problems += reasons
+        progress.advance(len(reasons))
+    return problems, vectors
+
+
+def per_channel(name: str, value: PerChannel) -> Floats:
+    values = np.array(value, np.float32)
+    if values.shape not in ((), (3,)):
+        raise FaceparityError(f"`{name}` is {value}. Give one number, or three: one per channel.")
+    return np.full(3, values)
+
+
+def open_session(model: bytes, device: str) -> "InferenceSession":
+    """A session on one thread, and on a GPU if `device` allows one and there is one."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
@@ -100,7 +96,7 @@ def open_session(model: bytes, device: str) -> onnxruntime.InferenceSession:
     return session
 
 
-def device_of(session: onnxruntime.InferenceSession, wanted: str) -> str:
+def _device_of(session: "InferenceSession", wanted: str) -> str:
     """onnxruntime lists CUDA as available even where it cannot load it, so ask the session."""
     if CUDA in session.get_providers():
         return "cuda (onnxruntime)"
@@ -112,7 +108,7 @@ def device_of(session: onnxruntime.InferenceSession, wanted: str) -> str:
     return "cpu (onnxruntime)"
 
 
-def with_free_batch(model: onnx.ModelProto) -> bytes:
+def _with_free_batch(model: "ModelProto") -> bytes:
     graph = model.graph
     constants = {initializer.name for initializer in graph.initializer}
     for value in [*graph.input, *graph.output]:
@@ -123,6 +119,8 @@ def with_free_batch(model: onnx.ModelProto) -> bytes:
 
 
 class OnnxModel:
+    """ArcFace, or any other ONNX network that takes aligned faces."""
+
     def __init__(
         self,
         *,
@@ -133,6 +131,8 @@ class OnnxModel:
         mean: PerChannel,
         std: PerChannel,
     ) -> None:
+        import onnx
+
         self._weights, self._channels = weights, channels
         self._mean, self._std = per_channel("mean", mean), per_channel("std", std)
         self._largest_batch = CHUNK
@@ -150,7 +150,7 @@ class OnnxModel:
             raise
         except Exception as error:  # onnxruntime's errors share no base class
             raise FaceparityError(f"{weights} is not a usable ONNX model: {error}") from error
-        self.device = device_of(self._session, device)
+        self.device = _device_of(self._session, device)
         self.crop: Crop = LandmarkWarp(face, self._read_input())
         if self.fixed_batch:
             self._try_batching(model, device)
@@ -160,25 +160,21 @@ class OnnxModel:
         if not step:
             return self._in_batches(crops)
         padded = crops[np.arange(-(-len(crops) // step) * step) % len(crops)]
-        parts = [
-            self._run(self._session, padded[i : i + step]) for i in range(0, len(padded), step)
-        ]
-        return np.concatenate(parts)[: len(crops)]
+        return self._run(padded, step)[: len(crops)]
 
     def _in_batches(self, crops: Pixels) -> Floats:
         """They are halved for good whenever memory runs out."""
         while True:
             size = min(self._largest_batch, len(crops))
             try:
-                batches = np.split(crops, range(size, len(crops), size))
-                return np.concatenate([self._run(self._session, batch) for batch in batches])
+                return self._run(crops, size)
             except FaceparityError as error:
                 if size == 1 or not OUT_OF_MEMORY.search(str(error.__cause__)):
                     raise
                 self._largest_batch = size // 2
                 log.warning("Out of memory: trying batches of %d", self._largest_batch)
 
-    def _refuse_old_batch_norm(self, model: onnx.ModelProto) -> None:
+    def _refuse_old_batch_norm(self, model: "ModelProto") -> None:
         norms = (node for node in model.graph.node if node.op_type == "BatchNormalization")
         if any(a.name == "spatial" and a.i == 0 for node in norms for a in node.attribute):
             raise FaceparityError(
@@ -196,22 +192,21 @@ class OnnxModel:
             channels, height, width = shape[1:] if self._channels_first else shape[:0:-1]
             if channels == 3 and height == width:
                 return height or TEMPLATE_SIZE
-        found = ", ".join(f"{given.type} {given.shape}" for given in inputs)
+        taken = ", ".join(f"{tensor.type} {tensor.shape}" for tensor in inputs)
         raise FaceparityError(
-            f"{self._weights} takes {found}, but an embedder takes one batch of square colour "
+            f"{self._weights} takes {taken}, but an embedder takes one batch of square colour "
             "images, such as [N, 3, 112, 112]."
         )
 
-    def _try_batching(self, model: onnx.ModelProto, device: str) -> None:
+    def _try_batching(self, model: "ModelProto", device: str) -> None:
         """Free the batch size, if the network then gives the same results as before."""
         size = self.crop.size
         probe = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)
         expected = self.embed(probe)
         try:
-            session = open_session(with_free_batch(model), device)
-            agrees = (
-                np.abs(self._run(session, probe) - expected).max() <= 1e-4 * np.abs(expected).max()
-            )
+            session = open_session(_with_free_batch(model), device)
+            gap = np.abs(self._run_batch(session, probe) - expected).max()
+            agrees = gap <= 1e-4 * np.abs(expected).max()
         except Exception:
             agrees = False
         if agrees:
@@ -219,7 +214,11 @@ class OnnxModel:
         else:
             log.info("%s only works on batches of %d", self._weights, self.fixed_batch)
 
-    def _run(self, session: onnxruntime.InferenceSession, crops: Pixels) -> Floats:
+    def _run(self, crops: Pixels, size: int) -> Floats:
+        batches = (crops[part] for part in slices(len(crops), size))
+        return np.concatenate([self._run_batch(self._session, batch) for batch in batches])
+
+    def _run_batch(self, session: "InferenceSession", crops: Pixels) -> Floats:
         pixels = crops[..., ::-1] if self._channels == "bgr" else crops
         scaled = (pixels.astype(np.float32) - self._mean) / self._std
         scaled = scaled.transpose(0, 3, 1, 2) if self._channels_first else scaled
@@ -228,11 +227,8 @@ class OnnxModel:
             output = session.run(None, feed)[0]
         except Exception as error:
             raise FaceparityError(f"{self._weights} failed on {scaled.shape}: {error}") from error
-        if (
-            output.ndim < 2
-            or output.shape[:2] != (len(crops), output[0].size)
-            or output[0].size < 2
-        ):
+        size = output[0].size if output.ndim > 1 else 0
+        if size < 2 or output.shape[:2] != (len(crops), size):
             raise FaceparityError(
                 f"{self._weights} gives an output of shape {list(output.shape)} for {len(crops)} "
                 "images, but an embedder gives one vector per image."

@@ -14,10 +14,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from faceparity.arrays import Floats, Pixels
+from faceparity.arrays import Floats, Pixels, slices
 from faceparity.data.training_sets import read_record
-
-# Decode images as people really have them, into upright 8-bit RGB.
 
 MAX_PIXELS = 64_000_000
 PIXELS_AT_ONCE = 32_000_000
@@ -25,17 +23,35 @@ FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "AVIF")
 CHUNK = 64
 """Images are processed in chunks, and shards hold whole chunks. So an image is in the same batch,
 and gets the same result to the last bit, whatever the number of shards."""
+NO_FACE = "no face found"
+
+Choice = Literal["largest", "centre", "confident"]
+# Where ArcFace wants the eyes, the nose and the corners of the mouth, in 112 x 112 pixels.
+TEMPLATE = np.array(
+    [
+        [38.2946, 51.6963],
+        [73.5318, 51.5014],
+        [56.0252, 71.7366],
+        [41.5493, 92.3655],
+        [70.7299, 92.2041],
+    ]
+)
+TEMPLATE_SIZE = 112
+FIELDS = 15
+"""A face is a row of numbers: its box (4), its confidence, and x and y of five landmarks."""
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True)
 class Unreadable:
+    """Stands for an image that cannot be decoded."""
+
     reason: str
 
 
 def load_image(file: str, offset: int = 0, length: int = 0) -> Image.Image | Unreadable:
-    """The image in a file, or in `length` bytes of a file that packs many."""
+    """As upright 8-bit RGB, the image in a file, or in `length` bytes of one that packs many."""
     if not file:
         return Unreadable("missing file")
     try:
@@ -79,46 +95,27 @@ def shard_of(images: pd.DataFrame, shard: int, shards: int) -> pd.DataFrame:
     return images.iloc[start:stop]
 
 
-def chunks_of(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    return (table.iloc[start : start + CHUNK] for start in range(0, len(table), CHUNK))
-
-
 def load_ahead(table: pd.DataFrame, threads: int) -> Iterator[list[Image.Image | Unreadable]]:
     """A table's images in batches, while threads decode the next ones.
 
     A batch ends with its chunk, or sooner if its images are large, which bounds the memory.
     """
-    rows, pixels, ahead = table.itertuples(), 0, threads
+    rows = table.itertuples()
+    pixels, ahead = 0, threads
     coming: deque[Future[Image.Image | Unreadable]] = deque()
     batch: list[Image.Image | Unreadable] = []
     with ThreadPoolExecutor(threads) as pool:
         for number in range(1, len(table) + 1):
             coming += (pool.submit(load_row, r) for r in islice(rows, max(0, ahead - len(coming))))
-            batch.append(image := coming.popleft().result())
+            image = coming.popleft().result()
+            batch.append(image)
             if not isinstance(image, Unreadable):
-                pixels += (size := image.width * image.height)
+                size = image.width * image.height
+                pixels += size
                 ahead = max(threads, min(CHUNK, PIXELS_AT_ONCE // size))
             if pixels >= PIXELS_AT_ONCE or number % CHUNK == 0 or number == len(table):
                 yield batch
                 batch, pixels = [], 0
-
-
-# Choose one of an image's faces, and cut it out as a network expects it.
-
-Choice = Literal["largest", "centre", "confident"]
-# Where ArcFace wants the eyes, the nose and the corners of the mouth, in 112 x 112 pixels.
-TEMPLATE = np.array(
-    [
-        [38.2946, 51.6963],
-        [73.5318, 51.5014],
-        [56.0252, 71.7366],
-        [41.5493, 92.3655],
-        [70.7299, 92.2041],
-    ]
-)
-TEMPLATE_SIZE = 112
-FIELDS = 15
-"""A face is a row of numbers: its box (4), its confidence, and x and y of five landmarks."""
 
 
 def choose_face(faces: Floats, size: tuple[int, int], choice: Choice) -> Floats:
@@ -160,7 +157,7 @@ class LandmarkWarp:
     min_confidence: float = 0.8
 
     def cut(self, image: Image.Image, face: Floats) -> Pixels:
-        scale, shift = similarity(face[5:].reshape(5, 2), TEMPLATE * self.size / TEMPLATE_SIZE)
+        scale, shift = _similarity(face[5:].reshape(5, 2), TEMPLATE * self.size / TEMPLATE_SIZE)
         # Pillow maps the result back to the source, and counts from pixel corners, not centres.
         half = 0.5 + 0.5j
         back = 1 / scale
@@ -180,17 +177,12 @@ def resized(aligned: Image.Image, size: int) -> Pixels:
     return np.asarray(aligned.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def similarity(source: Floats, target: Floats) -> tuple[complex, complex]:
+def _similarity(source: Floats, target: Floats) -> tuple[complex, complex]:
     """The least-squares `scale * z + shift` between two sets of points, as complex numbers."""
     z, w = source @ np.array([1, 1j]), target @ np.array([1, 1j])
     centred = z - z.mean()
     scale = np.vdot(centred, w) / np.vdot(centred, centred)
     return complex(scale), complex(w.mean() - scale * z.mean())
-
-
-# Crops of a shard's images, cut on the fly a chunk ahead of their use.
-
-NO_FACE = "no face found"
 
 
 def _cut(row: Any, crop: Crop) -> Pixels | str:
@@ -207,11 +199,14 @@ def _cut(row: Any, crop: Crop) -> Pixels | str:
 
 
 def cut_chunks(faces: pd.DataFrame, crop: Crop, threads: int) -> Iterator[list[Pixels | str]]:
-    """For each chunk of a table of faces, each image's crop or the reason it has none."""
+    """For each chunk of a table of faces, each image's crop or the reason it has none.
+
+    Threads cut the next chunk meanwhile.
+    """
     with ThreadPoolExecutor(threads) as pool:
         ready = None
-        for chunk in chunks_of(faces):
-            coming = pool.map(lambda row: _cut(row, crop), chunk.itertuples())
+        for chunk in slices(len(faces), CHUNK):
+            coming = pool.map(lambda row: _cut(row, crop), faces.iloc[chunk].itertuples())
             if ready is not None:
                 yield list(ready)
             ready = coming

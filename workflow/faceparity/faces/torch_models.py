@@ -1,30 +1,33 @@
 """Embedders for torch's weights: FaceNet, and a researcher's own network."""
 
+import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from importlib import import_module
 from io import BytesIO
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from facenet_pytorch import InceptionResnetV1
-from facenet_pytorch.models.inception_resnet_v1 import BasicConv2d
 from torch.nn.utils import fuse_conv_bn_eval
 
-from faceparity.arrays import Floats, Pixels
+from faceparity.arrays import Floats, Pixels, slices
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import Inference, Precision, choose_device
-from faceparity.faces.embedders import PerChannel, per_channel
+from faceparity.faces.embedders import PerChannel, open_session, per_channel
 from faceparity.faces.images import BoxCrop, Choice, Crop, LandmarkWarp
-from faceparity.faces.weights import read_state_dict
+from faceparity.faces.weights import facenet_folder, read_state_dict
 from faceparity.runtime import load_plugin
 
-# A torch network as ONNX, with a free batch size.
+PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
+TORCH_BATCH = {"cpu": 16, "cuda": 64}
+ONNX_BATCH = 4
 
 
 def to_onnx(network: torch.nn.Module, shape: tuple[int, ...]) -> bytes:
-    """The graph takes `data` of shape [batch, *shape] and gives `embedding`."""
+    """The network as a graph that takes `data` of shape [batch, *shape] and gives `embedding`."""
     file = BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but it is many times quicker and needs no onnxscript.
@@ -41,17 +44,14 @@ def to_onnx(network: torch.nn.Module, shape: tuple[int, ...]) -> bytes:
     return file.getvalue()
 
 
-# FaceNet, from facenet-pytorch's weight files, on box crops.
-
-Runner = Callable[[Pixels], Floats]
-PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
-TORCH_BATCH = {"cpu": 16, "cuda": 64}
-ONNX_BATCH = 4
-
-
-def load_facenet(weights: Path) -> InceptionResnetV1:
+def load_facenet(weights: Path) -> torch.nn.Module:
+    """facenet-pytorch's InceptionResnetV1 with these weights, for inference."""
+    # Its folder of models under another name, so that the package's own imports do not run.
+    package = sys.modules.setdefault("_facenet_models", ModuleType("_facenet_models"))
+    package.__path__ = [str(facenet_folder() / "models")]
+    layers = import_module("_facenet_models.inception_resnet_v1")
     with torch.device("meta"):  # so that no random weights are drawn
-        network = InceptionResnetV1().eval().requires_grad_(False)
+        network = layers.InceptionResnetV1().eval().requires_grad_(False)
     try:
         # Not strict, as the official files also hold the classifier that they were trained with.
         state = read_state_dict(weights)
@@ -64,7 +64,7 @@ def load_facenet(weights: Path) -> InceptionResnetV1:
             f"({str(error)[:200]}). Use one of its weight files."
         ) from error
     for block in list(network.float().modules()):
-        if isinstance(block, BasicConv2d):  # the same function, in fewer passes over memory
+        if isinstance(block, layers.BasicConv2d):  # the same function, in fewer passes
             block.conv = fuse_conv_bn_eval(block.conv, block.bn)
             block.bn = torch.nn.Identity()
             block.relu.inplace = True
@@ -82,27 +82,9 @@ class _Scale(torch.nn.Module):
         return (pixels - self.mean) / self.std
 
 
-def _in_torch(network: torch.nn.Module, inference: Inference) -> Runner:
-    network.to(inference.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    batch = TORCH_BATCH[inference.device.type]
-    return lambda planes: inference.run(network, torch.from_numpy(planes), batch)
-
-
-def _in_onnxruntime(network: torch.nn.Module, size: int) -> Runner:
-    from faceparity.faces.embedders import open_session
-
-    session = open_session(to_onnx(network, (3, size, size)), "cpu")
-
-    def run(planes: Pixels) -> Floats:
-        vectors = []
-        for batch in np.split(planes, range(ONNX_BATCH, len(planes), ONNX_BATCH)):
-            vectors += session.run(None, {"data": np.ascontiguousarray(batch, np.float32)})
-        return np.concatenate(vectors)
-
-    return run
-
-
 class FaceNet:
+    """FaceNet, from facenet-pytorch's weight files, on box crops."""
+
     def __init__(
         self,
         *,
@@ -114,22 +96,34 @@ class FaceNet:
         precision: Precision = "float32",
     ) -> None:
         self.crop: Crop = BoxCrop(face, margin)
-        inference = Inference(choose_device(device), precision)
+        self._inference = Inference(choose_device(device), precision)
         network = torch.nn.Sequential(_Scale(*PIXEL_SCALES[pixels]), load_facenet(weights))
-        if inference.device.type == "cpu" and precision == "float32":
+        self._network = None
+        if self._inference.device.type == "cpu" and precision == "float32":
             # It takes a quarter less time than torch, which soon repays the export.
-            self._run, self.device = _in_onnxruntime(network, self.crop.size), "cpu (onnxruntime)"
+            size = self.crop.size
+            self._session = open_session(to_onnx(network, (3, size, size)), "cpu")
+            self.device = "cpu (onnxruntime)"
         else:
-            self._run, self.device = _in_torch(network, inference), str(inference)
+            layout: dict[str, Any] = {"memory_format": torch.channels_last}
+            self._network = network.to(self._inference.device, **layout)
+            self.device = str(self._inference)
 
     def embed(self, crops: Pixels) -> Floats:
-        return self._run(crops.transpose(0, 3, 1, 2))
-
-
-# A researcher's own torch network, named as `package.module:Class`, on aligned faces.
+        planes = crops.transpose(0, 3, 1, 2)
+        if self._network is not None:
+            batch = TORCH_BATCH[self._inference.device.type]
+            return self._inference.run(self._network, torch.from_numpy(planes), batch)
+        vectors = []
+        for part in slices(len(planes), ONNX_BATCH):
+            feed = {"data": np.ascontiguousarray(planes[part], np.float32)}
+            vectors += self._session.run(None, feed)
+        return np.concatenate(vectors)
 
 
 class TorchModel:
+    """A researcher's own torch network, named as `package.module:Class`, on aligned faces."""
+
     def __init__(
         self,
         *,
@@ -146,9 +140,10 @@ class TorchModel:
     ) -> None:
         self._inference = Inference(choose_device(device), precision)
         self._channels = channels
-        place = self._inference.device
-        self._mean = torch.tensor(per_channel("mean", mean)).view(3, 1, 1).to(place)
-        self._std = torch.tensor(per_channel("std", std)).view(3, 1, 1).to(place)
+        self._mean, self._std = (
+            torch.tensor(per_channel(name, value), device=self._inference.device).view(3, 1, 1)
+            for name, value in (("mean", mean), ("std", std))
+        )
         self._network = load_plugin(network)(**arguments)
         try:
             self._network.load_state_dict(read_state_dict(weights))
@@ -164,7 +159,5 @@ class TorchModel:
         pixels = torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
         pixels = pixels.flip(1) if self._channels == "bgr" else pixels
         return self._inference.run(
-            lambda batch: self._network((batch - self._mean) / self._std).flatten(1),
-            pixels,
-            32,
+            lambda batch: self._network((batch - self._mean) / self._std).flatten(1), pixels, 32
         )

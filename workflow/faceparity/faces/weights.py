@@ -3,6 +3,7 @@
 import pickle
 from collections import OrderedDict
 from collections.abc import Mapping
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,11 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-# The format that torch wrote before 1.6, and which torch 2.16 reads only by running its code.
-#
-# Five pickles follow each other: a magic number, a version, facts about the system, the object, and
-# the keys of its storages. Then comes each storage, as its length and its little-endian elements.
-
+ZIP_START = b"PK\x03\x04"
 MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 VERSION = 1001
 STORAGE_TYPES = {
@@ -31,6 +28,23 @@ STORAGE_TYPES = {
     "ComplexFloatStorage": torch.complex64,
     "ComplexDoubleStorage": torch.complex128,
 }
+
+
+def facenet_folder() -> Path:
+    """Where facenet-pytorch lies. Importing it brings torchvision, which doubles a job's start."""
+    return Path(str(distribution("facenet-pytorch").locate_file("facenet_pytorch")))
+
+
+def read_state_dict(path: Path) -> Mapping[str, Tensor]:
+    """The tensors, on the CPU. A file of another kind can raise almost any error."""
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    with path.open("rb") as file:
+        is_zip = file.read(len(ZIP_START)) == ZIP_START
+    state = torch.load(path, "cpu", weights_only=True) if is_zip else _read_legacy(path)
+    if not isinstance(state, Mapping):
+        raise ValueError(f"it holds a {type(state).__name__}")
+    return state
 
 
 def _tensor(
@@ -81,7 +95,12 @@ class _TensorsOnly(pickle.Unpickler):
         return storage[start : start + view_length]
 
 
-def read_legacy(path: Path) -> object:
+def _read_legacy(path: Path) -> object:
+    """The format that torch wrote before 1.6, and which torch 2.16 reads only by running its code.
+
+    Five pickles follow each other: a magic number, a version, facts about the system, the object,
+    and the keys of its storages. Then comes each storage: its length and little-endian elements.
+    """
     with path.open("rb") as file:
         if _TensorsOnly(file).load() != MAGIC_NUMBER or _TensorsOnly(file).load() != VERSION:
             raise ValueError("torch did not write it")
@@ -98,20 +117,3 @@ def read_legacy(path: Path) -> object:
             if length != len(storage) or filled != storage.nbytes:
                 raise ValueError("it is cut short or damaged")
     return content
-
-
-# Read a state dict from any of torch's weight files, without running code from the file.
-
-ZIP_START = b"PK\x03\x04"
-
-
-def read_state_dict(path: Path) -> Mapping[str, Tensor]:
-    """The tensors, on the CPU. A file of another kind can raise almost any error."""
-    if path.suffix == ".safetensors":
-        return load_file(path)
-    with path.open("rb") as file:
-        is_zip = file.read(len(ZIP_START)) == ZIP_START
-    state = torch.load(path, "cpu", weights_only=True) if is_zip else read_legacy(path)
-    if not isinstance(state, Mapping):
-        raise ValueError(f"it holds a {type(state).__name__}")
-    return state
