@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from faceparity.api.out_folder import claimed
+from faceparity.report.out_folder import claimed
 from helpers import environment, faceparity, synthetic_people
 
 AUDIT = ["audit", "scores.csv", "--out", "out", "--methods", "baseline"]

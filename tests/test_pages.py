@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
-from faceparity.api.out_folder import claimed
+from faceparity.report.out_folder import claimed
 from faceparity.report.page import link, preformatted, render_page, table_block
 from faceparity.report.tables import Cell, Column, Row, Table
 from helpers import faceparity, synthetic_people

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from faceparity.report.audit.checks import checks_of
+from faceparity.report.audit.view import Audit
+from faceparity.report.study_page import build
 from faceparity.stages.conclude import conclude
 from typer.testing import CliRunner
 
@@ -18,9 +21,6 @@ from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Prediction, Predictions, Variant
 from faceparity.metrics.rates import Rate
-from faceparity.report.audit.checks import checks_of
-from faceparity.report.audit.view import Audit
-from faceparity.report.study_page import build
 from helpers import faceparity, write_config
 
 STATUS = {"pass": 0, "fail": 1, "undecided": 3}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from faceparity.api.call import audit
-    from faceparity.api.result import Audit
+    from faceparity.auditing.audit import Audit
     from faceparity.calibration.calibrator import Calibrator
     from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
     from faceparity.config.load import SNAKEFILE
@@ -30,7 +30,7 @@ __all__ = [
 ]
 _HOMES = {
     "SNAKEFILE": "config.load",
-    "Audit": "api.result",
+    "Audit": "auditing.audit",
     "audit": "api.call",
     "Calibrator": "calibration.calibrator",
     "FaceparityError": "errors",

@@ -36,7 +36,7 @@ def _run(arguments: list[str]) -> None:
         run_job(read_job(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()))
         return
     if arguments[:1] == ["audit"]:
-        from faceparity.api.out_folder import clear_before_parsing
+        from faceparity.report.out_folder import clear_before_parsing
 
         threading.excepthook = _crash_in_thread
         clear_before_parsing(arguments[1:])

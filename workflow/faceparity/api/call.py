@@ -15,10 +15,8 @@ import pyarrow.parquet as pq
 from threadpoolctl import threadpool_limits
 
 from faceparity.api.inputs import Inputs, Table, Vectors, as_input, from_photographs, from_tables
-from faceparity.api.out_folder import claimed
-from faceparity.api.result import Audit
-from faceparity.api.untyped import summary_of
 from faceparity.arrays import Ints
+from faceparity.auditing.audit import Audit
 from faceparity.auditing.groups import compare_models, scores_by_row
 from faceparity.auditing.measures import Measures, open_predictions
 from faceparity.auditing.measuring import measure
@@ -33,9 +31,10 @@ from faceparity.data.dataset import Dataset, Source
 from faceparity.data.embeddings import Embeddings, read_embeddings
 from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError, refusals_explained
-from faceparity.jobs.outputs import table_files
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Predictions
+from faceparity.report.audit.outputs import publish
+from faceparity.report.out_folder import claimed
 from faceparity.report.page import Provenance
 from faceparity.runtime import usable_cores
 
@@ -158,10 +157,9 @@ def audit(
         measures, comparisons = _run_study(plan, replace(inputs, source=source), predictions)
         shown = config.model_dump(include={"seed", "max_lost_share"})
         provenance = Provenance(shown | config.model_dump(mode="json", exclude_defaults=True))
-        summary = summary_of(plan, measures, comparisons)
-        result = Audit(summary, provenance, predictions, table_files(plan.settings), paths)
+        result = Audit.of(plan, measures, comparisons, provenance, predictions, paths)
         if folder:
-            result._write(folder)
+            publish(result, folder)
         return result
 
 

@@ -27,7 +27,8 @@ from faceparity.errors import FaceparityError
 from faceparity.files import atomic
 from faceparity.metrics.pairs import SCORE, SIDES, ScoredPairs, attributes_of, has_both_classes
 from faceparity.metrics.rates import RATES, Rate
-from faceparity.report.audit.words import in_percent, share
+from faceparity.report.audit.words import share
+from faceparity.report.tables import in_percent
 from faceparity.storage import write_csv
 
 WITH_EVERY_ATTRIBUTE = ("erase", "auto")

@@ -2,6 +2,7 @@
 
 from faceparity.config.schema import DebFaceStudy, Study
 from faceparity.jobs.debface_study import FIGURES as DEBFACE_FIGURES
+from faceparity.report import out_folder
 
 TABLES = {
     "faircal": [f"table_{number}" for number in range(1, 11)],
@@ -9,12 +10,6 @@ TABLES = {
 }
 FIGURES = {"faircal": [f"figure_{n}" for n in range(1, 6)], "debface": list(DEBFACE_FIGURES)}
 DEBFACE_DATA = ["cohorts", "false_accepts", "estimation", "probes", "benchmarks"]
-SUMMARIES = [
-    *("summary", "folds", "thresholds", "losses", "verdicts"),
-    *("groups", "fairness", "gains", "pooled", "suspects"),
-    *("cross_groups", "one_threshold", "equal_error", "identification", "quality"),
-]
-OPTIONAL = ["seeds", "protocols", "sweep", "libraries", "checks", "comparison"]
 VERDICT = "verdict.json"
 """What the `report` job leaves for a run to end on."""
 OTHER_FILES = ["predictions.parquet", "audit.json"]
@@ -33,15 +28,7 @@ def _papers_figures(paper: str) -> list[str]:
 def table_files(study: Study | DebFaceStudy) -> list[str]:
     if isinstance(study, DebFaceStudy):
         return [f"{name}.csv" for name in DEBFACE_DATA] + _papers_tables(study.kind)
-    wanted = {
-        "seeds": study.seeds > 1,
-        "protocols": len(study.protocol) > 1,
-        "sweep": study.kind == "faircal",
-        "libraries": study.kind == "faircal",
-        "checks": bool(study.limits),
-        "comparison": any(len(models) > 1 for models in study.runs.values()),
-    }
-    names = SUMMARIES + [name for name in OPTIONAL if wanted[name]]
+    names = out_folder.table_names(study)
     return [*(f"{name}.csv" for name in names), *OTHER_FILES, *_papers_tables(study.kind)]
 
 
@@ -51,7 +38,7 @@ def study_files(study: Study | DebFaceStudy) -> list[str]:
 
 def outdated_files(study: Study | DebFaceStudy) -> list[str]:
     """Those that other settings would make. One that stayed would pass for a result."""
-    possible = [f"{name}.csv" for name in SUMMARIES + OPTIONAL + DEBFACE_DATA]
+    possible = [f"{name}.csv" for name in out_folder.TABLES + DEBFACE_DATA]
     possible += OTHER_FILES
     for paper in TABLES:
         possible += _papers_tables(paper) + _papers_figures(paper)

@@ -1,31 +1,40 @@
-"""How an audit's numbers are put into words."""
+"""An audit in words: its verdict, findings, remedy, scope and warnings, each worded once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from faceparity.metrics.rates import Rate
-from faceparity.report.audit.view import Audit
+from faceparity.auditing.audit import Audit, ModelAudit
+from faceparity.auditing.findings import AUTO, Change, Gap, Remedy, tied_short_of_target
+from faceparity.auditing.measures import FEWEST_PEOPLE
+from faceparity.auditing.release import GAP_LIMITS, Judgement, target_of
+from faceparity.config.registry import METHODS, method_entry
+from faceparity.metrics.rates import RATES, Rate
+from faceparity.report.tables import distinct, in_percent
 
 ERRORS = {"fmr": "false matches", "fnmr": "false non-matches"}
 WRONGLY = {"fmr": "wrongly accepted", "fnmr": "wrongly rejected"}
 PAIRS = {"fmr": "pairs of different people", "fnmr": "pairs of the same person"}
-NARROW = {
-    "images": (
-        "The data names no people, so pairs that share no image had to be treated as independent, "
-        "and the intervals are too narrow."
-    ),
-    "pairs": (
-        "The data names neither people nor images, so the pairs had to be treated as independent, "
-        "and the intervals are too narrow."
-    ),
+TOO_SMALL = f"under {FEWEST_PEOPLE} people to tell by"
+GROUPS_NAMED = 12
+ADVICE = {
+    "pass": "It is within the limits that were set.",
+    "fail": "Do not release it as it is.",
+    "undecided": "Do not release it on this evidence.",
+    "not judged": "No limit was set, so nothing is judged.",
 }
-
-
-def in_percent(value: float) -> str:
-    """To three digits, and with no exponent however small it is."""
-    return np.format_float_positional(100 * value, 3, fractional=False, trim="-")
+NARROW = {
+    "images": "The data names no people, so pairs that share no image",
+    "pairs": "The data names neither people nor images, so the pairs",
+}
+STANDARDS = {
+    "nist-800-63a": (
+        "The limits are the figures of NIST SP 800-63A-4, section 3.11, as others quote them, "
+        "unless a stricter one was given. Here those on the FMR and FNMR also hold for each "
+        "group. The publication asks for much that this does not cover, such as an independent "
+        "laboratory and attack detection, so no outcome is a claim of conformance."
+    )
+}
 
 
 def share(value: float) -> str:
@@ -35,19 +44,9 @@ def share(value: float) -> str:
 
 
 def times(value: float) -> str:
-    if math.isnan(value):
-        return "unknown"
-    if math.isinf(value):
-        return "unbounded"
+    if not math.isfinite(value):
+        return "unknown" if math.isnan(value) else "unbounded"
     return "over a million" if value > 1e6 else f"{value:,.{2 if value < 2 else 1}f}"
-
-
-def counted(rate: Rate) -> str:
-    return f"{share(rate.value)} ({rate.errors:,} of {rate.pairs:,})"
-
-
-def overall_rates(audit: Audit) -> str:
-    return f"FMR is {counted(audit.whole('fmr'))} and the FNMR {counted(audit.whole('fnmr'))}"
 
 
 def one_in(value: float) -> str:
@@ -62,11 +61,9 @@ def one_in(value: float) -> str:
 
 
 def how_often(rate: Rate) -> str:
-    """No error in a few pairs says less than none in many."""
-    return one_in(rate.value) if 0 < rate.errors < rate.pairs else _extreme(rate)
-
-
-def _extreme(rate: Rate) -> str:
+    """A rate as a count. None or all come with their pairs, since none of a few says little."""
+    if 0 < rate.errors < rate.pairs:
+        return one_in(rate.value)
     return f"{one_in(rate.value)} of {rate.pairs:,}" if rate.pairs else "no pairs"
 
 
@@ -76,23 +73,464 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def at_point(audit: Audit, point: str) -> str:
+def joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def at_point(model: ModelAudit, point: str) -> str:
     """An operating point, for a reader who does not know what an FMR is."""
-    if not point.startswith("fmr@"):
-        return f"at {audit.point_title(point)}"
-    target = one_in(float(point.partition("@")[2]))
-    return f"at a threshold set to wrongly accept {target} overall"
+    if target := target_of(point):
+        return f"at a threshold set to wrongly accept {one_in(target)} overall"
+    return f"at {model.title_of(point)}"
 
 
-def impostor_mix(audit: Audit) -> str:
-    parts = [
-        f"by {attribute}, {1 - mix['across'] - mix['unknown']:.0%} are within a group, "
-        f"{mix['across']:.0%} across groups and {mix['unknown']:.0%} unknown"
-        for attribute, mix in audit.run["impostor_mix"].items()
-    ]
-    return (
-        f"Of the {audit.whole('fmr').pairs:,} impostor pairs, "
-        f"{'; '.join(parts) or 'the groups are unknown'}. People of one group tend to look more "
-        "alike, so the overall FMR, and any threshold set from it, depends on this mix. A "
-        "group's own rates use only pairs within it."
+def _who(attribute: str, group: str) -> str:
+    return group if attribute else "everyone together"
+
+
+def verdict_line(model: ModelAudit) -> str:
+    """The outcome and both rates. It may be all that someone reads, so it says what it is not."""
+    release, point = model.release, model.title_of(model.point)
+    if not release.limits:
+        return joined(f"Measured at {point}.", overall_rates(model), *small_print(model))
+    obstacles = [cannot_decide(j) for j in release.judgements if j.reason]
+    unjudged = not_judged(model)
+    return joined(
+        f"Release check at {point}: {release.outcome.upper()}.",
+        overall_rates(model),
+        obstacles[0] if obstacles and release.outcome == "undecided" else "",
+        f"Not judged: {unjudged}." if unjudged else "",
+        *small_print(model),
     )
+
+
+def joint_verdict(audit: Audit) -> list[str]:
+    """One more line, where several models or data sets are judged."""
+    plan = audit.plan
+    if not plan.settings.limits or len(plan.runs) == 1:
+        return []
+    line = f"Release check of {plan.name} as a whole: {audit.outcome.upper()}."
+    if absent := distinct(run.dataset for run in plan.runs if not run.available):
+        line += f" Not judged, for lack of data: {', '.join(absent)}."
+    return [line]
+
+
+def overall_rates(model: ModelAudit) -> str:
+    rates = [
+        f"{how_often(rate)} {PAIRS[name]} are {WRONGLY[name]} ({name.upper()} {share(rate.value)})"
+        for name, rate in model.whole.items()
+    ]
+    return f"Over everyone, {' and '.join(rates)}."
+
+
+def auroc(model: ModelAudit) -> str:
+    return f"The AUROC is {model.measures.pooled.auroc:.4f}."
+
+
+def small_print(model: ModelAudit) -> Iterator[str]:
+    if model.plan.settings.standard:
+        yield "This is no claim of conformance."
+    if subject := NARROW.get(model.account.unit):
+        yield f"{subject} had to be treated as independent, and the intervals are too narrow."
+
+
+def not_judged(model: ModelAudit) -> str:
+    """What the limits that were set leave open."""
+    limits, attributes = model.release.limits, model.account.attributes
+    is_judged = {
+        "how many are wrongly accepted": "max_fmr" in limits,
+        "how many are wrongly rejected": "max_fnmr" in limits,
+        "any group": bool(attributes),
+        "gaps between groups": not attributes or any(kind in limits for kind in GAP_LIMITS),
+        "gaps in how many are wrongly rejected": "max_excess" in limits
+        or "max_ratio" not in limits,
+        f"groups with {TOO_SMALL}": not any(j.unmeasured for j in model.release.judgements),
+        "images or comparisons that fail": "max_failed" in limits,
+    }
+    return "; ".join(what for what, judged in is_judged.items() if limits and not judged)
+
+
+def cannot_decide(judgement: Judgement) -> str:
+    return f"It cannot be decided, as {judgement.reason}."
+
+
+def more_people(judgements: Sequence[Judgement]) -> str:
+    """How many more people it would take, if more people can decide any of these checks."""
+    factors = [j.more_data for j in judgements if not math.isnan(j.more_data)]
+    if not factors:
+        return ""
+    is_enough = len(factors) == len(judgements) and not any(j.unmeasured for j in judgements)
+    what = "it" if is_enough or len(judgements) == 1 else "some of the checks"
+    return f"At these rates, about {max(factors):g} times as many people would decide {what}."
+
+
+def reasons(model: ModelAudit) -> list[str]:
+    """For a fail, the limits that are broken. For an undecided check, what is in the way."""
+    outcome = model.release.outcome
+    deciding = [j for j in model.release.judgements if j.outcome == outcome != "pass"]
+    plain = [judgement for judgement in deciding if not judgement.reason]
+    sentences = [_obstacle(judgement) for judgement in deciding if judgement.reason]
+    for name in RATES:
+        sentences.append(_too_many(model, [j for j in plain if j.kind == f"max_{name}"]))
+    sentences += map(_other_limit, plain)
+    small = distinct(judgement.unmeasured for judgement in plain)
+    if small and outcome == "undecided":
+        sentences.append(f"A group with {TOO_SMALL} cannot pass: {'; '.join(small)}.")
+    return distinct(sentences)
+
+
+def _by(judgement: Judgement) -> str:
+    return f"By {judgement.attribute}" if judgement.attribute else "Overall"
+
+
+def _obstacle(judgement: Judgement) -> str:
+    if not (judgement.hangs_on and judgement.rate):
+        return cannot_decide(judgement)
+    return (
+        f"{_by(judgement)}, too many may be {WRONGLY[judgement.rate]}, but that hangs on the "
+        f"images of {judgement.hangs_on}."
+    )
+
+
+def _too_many(model: ModelAudit, judgements: Sequence[Judgement]) -> str:
+    """Of one limit on a rate: for whom it is broken, or may be."""
+    fails, named = model.release.outcome == "fail", []
+    for judgement in judgements:
+        for group, rate in model.release.groups_behind(judgement).items():
+            value = rate.value if fails else rate.interval()[1]
+            figure = how_often(rate) if fails else f"up to {one_in(value)}"
+            named.append((value, f"{_who(judgement.attribute, group)} ({figure})"))
+    if not (named or (judgements and fails)):
+        return ""
+    who = listing([text for _, text in sorted(named, reverse=True)]) or "some group"
+    return (
+        f"Too many {'are' if fails else 'may be'} {WRONGLY[judgements[0].rate]} for {who}. The "
+        f"limit is {one_in(judgements[0].limit)}."
+    )
+
+
+def _other_limit(judgement: Judgement) -> str:
+    fails, limit = judgement.outcome == "fail", judgement.limit
+    if judgement.kind == "max_failed" and fails:
+        return (
+            f"{_by(judgement)}, up to {share(judgement.value)} of images or comparisons fail. The "
+            f"limit is {share(limit)}."
+        )
+    if judgement.kind not in GAP_LIMITS or not judgement.may_exceed:
+        return ""
+    gap = f"{share(limit)} more often than everyone"
+    if judgement.kind == "max_ratio":
+        gap = f"{times(limit)} times as often as another"
+    return (
+        f"{_by(judgement)}, one group {'is' if fails else 'may be'} {WRONGLY[judgement.rate]} over "
+        f"{gap}, which is the limit."
+    )
+
+
+class Finding(NamedTuple):
+    """A gap between groups, in words."""
+
+    title: str
+    """For a reader who does not know the field's words, in place of the statement."""
+    statement: str
+    figures: str
+    certainty: str = ""
+
+    @property
+    def text(self) -> str:
+        return joined(self.statement, self.figures, self.certainty)
+
+
+def headlines(model: ModelAudit) -> list[Finding]:
+    """The one or two findings that matter: for each error, its surest gap between groups."""
+    if model.gaps:
+        return [_finding(*gaps) for gaps in model.gaps.values()]
+    why = f"No attribute has two groups of {FEWEST_PEOPLE} or more people to tell by."
+    if not model.account.attributes:
+        why = "No attribute was found. Name a column of groups with --attributes."
+    elif not model.is_reachable:
+        why = f"No threshold reaches {model.title_of(model.point)}."
+    return [Finding("No groups are compared", "No groups are compared.", why)]
+
+
+def every_finding(model: ModelAudit) -> Iterator[str]:
+    """One for each attribute and error."""
+    gaps = {(name, gap.rates.attribute): gap for name, each in model.gaps.items() for gap in each}
+    for (name, attribute), rates in model.rates.items():
+        if not (attribute and model.is_reachable):
+            continue
+        text = f"By {attribute}, fewer than two groups can be compared on {ERRORS[name]}."
+        if gap := gaps.get((name, attribute)):
+            finding = _finding(gap)
+            without = _without(gap)
+            text = joined(finding.text, "" if without in finding.figures else without)
+        small = ", ".join(rates.small)
+        yield joined(text, f"Left out, with {TOO_SMALL}: {small}." if small else "")
+
+
+def _finding(gap: Gap, *others: Gap) -> Finding:
+    rates, name, certainty = gap.rates, gap.rates.name, [_certainty(gap)]
+    errors, wrongly = ERRORS[name], WRONGLY[name]
+    if not gap.is_clear:
+        title, statement = "no clear gap between groups", f"there is no clear gap in {errors}"
+    elif not gap.singles_out_worst:
+        title, statement = "groups differ", f"groups differ in {errors}, but none is singled out"
+    else:
+        title, statement = f"{gap.worst} fares worst", f"{gap.worst} fares worst on {errors}"
+        if gap.as_bad:
+            certainty.append(f"But {listing(gap.as_bad)} may fare as badly.")
+    if also := [other.rates.attribute for other in others if other.is_clear]:
+        certainty.append(f"There is a clear gap by {listing(also)} too.")
+
+    worst, best = rates.large[gap.worst], rates.large[gap.best]
+    figures = (
+        f"For {gap.worst}, {how_often(worst)} {PAIRS[name]} are {wrongly}, against "
+        f"{how_often(best)} for {gap.best}."
+    )
+    if not worst.errors:
+        figures = f"None are {wrongly} in the groups that are large enough to compare."
+    elif gap.hangs_on and gap.worst in gap.hangs_on.dominates:
+        figures += f" {_without(gap)}"
+    title = f"{wrongly.capitalize()}, by {rates.attribute}: {title}"
+    return Finding(title, f"By {rates.attribute}, {statement}.", figures, joined(*certainty))
+
+
+def _without(gap: Gap) -> str:
+    if not gap.hangs_on:
+        return ""
+    rest = how_often(gap.hangs_on.groups[gap.worst])
+    return f"Without {gap.hangs_on.who}, it is {rest} for {gap.worst}."
+
+
+def _certainty(gap: Gap) -> str:
+    if gap.is_clear:
+        return (
+            f"The data is enough to tell: the gap between groups is at least {times(gap.low)}-fold."
+        )
+    if gap.unclear_without:
+        return f"No gap is claimed, as it is not clear without {gap.unclear_without}."
+    if gap.has_few_errors:
+        return "There are too few errors to tell whether the groups really differ."
+    most = times(gap.high)
+    return f"The data is not enough to tell: there may be no gap, or one of up to {most}-fold."
+
+
+class Advice(NamedTuple):
+    """The recommendation of a method, in words."""
+
+    advice: str
+    why: str
+    cost: str = ""
+
+
+def advice(model: ModelAudit) -> Advice:
+    recommended, none = model.recommendation, "No method is recommended."
+    auto, remedy = recommended.auto, model.remedies.get(AUTO)
+    if not auto:
+        return Advice(none, "To get a recommendation, include auto in the methods.")
+    if auto.left_out or not remedy:
+        reason = auto.left_out or "nothing was calibrated"
+        return Advice(none, f"The method auto was left out, as {reason}.")
+    if not recommended.method:
+        return Advice(f"{none} Keep the scores as they are.", auto.choice)
+    text = f"Recommended: adjust the scores with {method_entry(recommended.method).title}."
+    if over := distinct(_who(change.attribute, change.group) for change in recommended.over_limit):
+        text += f" Even with it, a limit is exceeded for {listing(over)}."
+    return Advice(text, joined(auto.choice, *_benefit(remedy)), who_pays(remedy))
+
+
+def _moves(change: Change) -> str:
+    return f"from {how_often(change.before)} to {how_often(change.after)}"
+
+
+def _benefit(remedy: Remedy) -> Iterator[str]:
+    if remedy.overall["fnmr"].is_comparable:
+        yield f"Over everyone, the wrongly rejected go {_moves(remedy.overall['fnmr'])}."
+        if accepted := [change for change in remedy.of_large_groups if change.name == "fmr"]:
+            worst = max(accepted, key=lambda change: change.before.value)
+            yield f"For {worst.group}, the wrongly accepted go {_moves(worst)}."
+
+
+def who_pays(remedy: Remedy) -> str:
+    if not remedy.is_on_same_pairs:
+        return "Who pays cannot be told, as before and after rest on different pairs."
+    if not remedy.of_large_groups:
+        return "Who pays cannot be told, as there is no group that is large enough."
+    costs, sentences = remedy.costs, []
+    if not costs:
+        return "No group that is large enough to tell by gets more errors of either kind."
+    for name, wrongly in WRONGLY.items():
+        if groups := [f"{cost.group} ({_moves(cost)})" for cost in costs if cost.name == name]:
+            sentences.append(f"More are {wrongly} for {listing(groups)}.")
+    clear = listing(distinct(cost.group for cost in costs if cost.is_clear))
+    return joined(*sentences, f"The rise is clear for {clear}." if clear else "This may be chance.")
+
+
+def extent(model: ModelAudit) -> str:
+    pairs = " and ".join(f"{rate.pairs:,} {PAIRS[name]}" for name, rate in model.whole.items())
+    if model.account.unit != "people":
+        return pairs
+    return f"{model.account.census[0].people:,} people, in {pairs}"
+
+
+def small_groups(model: ModelAudit) -> list[str]:
+    by_attribute = (rates for rates in model.rates.values() if rates.attribute)
+    return distinct(group for rates in by_attribute for group in rates.small)
+
+
+def tested(model: ModelAudit) -> Iterator[str]:
+    run, account = model.run, model.account
+    yield f"The model “{run.model_title}” on the data “{run.dataset}”: {extent(model)}."
+    yield f"Whether two images show the same person, {at_point(model, model.point)}."
+    for attribute in account.attributes:
+        census = model.rates["fmr", attribute].census
+        if account.unit != "people":
+            yield f"By {attribute}: {listing(list(census), GROUPS_NAMED)}."
+            continue
+        groups = [f"{group} ({counts.people:,})" for group, counts in census.items()]
+        text = f"People by {attribute}: {listing(groups, GROUPS_NAMED)}."
+        if unknown := account.unknown[attribute]:
+            text += f" {share(unknown)} have no group, and count only towards everyone."
+        yield text
+
+
+def not_tested(model: ModelAudit) -> Iterator[str]:
+    if unjudged := not_judged(model):
+        yield f"Not judged against a limit: {unjudged}."
+    if small := small_groups(model):
+        yield f"Groups with {TOO_SMALL}, on one error or both: {listing(small, GROUPS_NAMED)}."
+    if model.account.attributes:
+        yield (
+            f"Any grouping other than by {', '.join(model.account.attributes)}. The groups are the "
+            "data's own labels, which were not checked."
+        )
+    else:
+        yield "Any group of people, as the data names none."
+    yield "People, cameras and conditions unlike those in this data."
+    yield "Attacks, such as a photograph or a mask held up to the camera."
+
+
+def next_steps(model: ModelAudit) -> Iterator[str]:
+    """The most pressing comes first."""
+    outcome, limits = model.release.outcome, model.release.limits
+    blocked = [judgement for judgement in model.release.judgements if judgement.outcome != "pass"]
+    if model.measures.alarm:
+        yield "Mend what the warning at the top says, and audit again."
+    if who := distinct(judgement.hangs_on for judgement in blocked):
+        yield f"Check the images and labels of {'; '.join(who)}, and audit again."
+    if any(judgement.kind == "max_failed" for judgement in blocked):
+        yield "Find out why so many images or comparisons fail."
+    if not model.is_reachable:
+        yield "Choose a threshold that exists, and give it with --threshold."
+    if any(judgement.kind == "max_unknown" for judgement in blocked):
+        yield "Give more of the people a group."
+    if not limits:
+        yield "To get a verdict, set limits, such as --max-fmr 0.002 --max-fnmr 0.05."
+    if model.recommendation.method:
+        yield (
+            "If its cost is acceptable, run faceparity fit --method "
+            f"{model.recommendation.method}, and audit the result on new people."
+        )
+    if outcome == "fail":
+        yield "Change the threshold or the model, and audit again."
+    if outcome == "undecided" and more_people(blocked):
+        yield f"Test more people. {more_people(blocked)}"
+    if small := small_groups(model):
+        yield f"Test more people from {listing(small)}."
+    unset = [f"--max-{name}" for name in RATES if f"max_{name}" not in limits]
+    if limits and unset:
+        yield f"Set {listing(unset)} too: one kind of error can always be traded for the other."
+    if target_of(model.point) and model.is_reachable:
+        yield "Audit the threshold that you will use, with --threshold."
+    yield "Audit again when the model, the cameras or the people who use it change."
+
+
+def alarms(audit: Audit) -> list[str]:
+    """About the models that cannot tell people apart. They come before everything else."""
+    alarmed = [model for model in audit.models if model.measures.alarm]
+    return [f"Warning: for {model.run.title}, {model.measures.alarm}" for model in alarmed]
+
+
+def data_warnings(model: ModelAudit) -> Iterator[str]:
+    """Whatever changes the meaning of the raw scores' rates."""
+    measures, account, rows = model.measures, model.account, model.account.not_counted
+    for point, nearest in measures.unreachable.items():
+        yield (
+            f"No threshold reaches {model.title_of(point)}: too many impostors share a high "
+            f"score. The nearest that exists is {nearest.threshold:g}, with an FMR of "
+            f"{share(nearest.fmr)} and an FNMR of {share(nearest.fnmr)}."
+        )
+    if failed := account.census[0].failed_comparisons:
+        yield f"{failed:,} comparisons failed. They are counted by group, and are in no rate."
+    if rows.repeats:
+        text = f"{rows.repeats:,} rows repeat a pair of images, which counts once in these rates."
+        for what, count in {"scores": rows.other_scores, "labels": rows.other_labels}.items():
+            if count:
+                text += f" The {what} differ in {count:,} of them, and the first stands."
+        yield text
+    if count := rows.self_pairs:
+        yield f"{count:,} self-pairs, of an image against itself, are left out of these rates."
+    yield from measures.calibrator.warnings if measures.calibrator else []
+    yield from account.warnings
+    likely = measures.suspects[measures.suspects.suspicion != ""].drop_duplicates("suspicion")
+    mistakes = [
+        f"{couple(row.name, row.other_name)} may be {row.suspicion} ({row.errors:,} of "
+        f"{row.pairs:,} pairs wrong)"
+        for row in likely.itertuples()
+    ]
+    if mistakes:
+        yield f"Check the labels: {'; '.join(mistakes)}. See suspects.csv."
+
+
+def couple(name: str, other_name: str) -> str:
+    return f"{name} and {other_name}" if other_name else name
+
+
+def missed_targets(model: ModelAudit) -> Iterator[str]:
+    """One sentence for each method with a threshold that misses its target beyond chance."""
+    misses: dict[str, list[str]] = {}
+    for miss in model.measures.missed_targets:
+        rate = ranged(miss.value, miss.low, miss.high)
+        text = f"an {miss.rate.upper()} of {rate} for {share(miss.target)}"
+        misses.setdefault(miss.method, []).append(text)
+    for method, rates in misses.items():
+        yield (
+            f"{method_entry(method).title}'s threshold misses its target beyond chance on "
+            f"held-out pairs, with {', and '.join(rates)}."
+        )
+    for row in tied_short_of_target(model.measures).itertuples():
+        title, point = method_entry(row.method).title, model.title_of(row.operating_point)
+        yield (
+            f"{title}'s threshold for {point} misses its target beyond chance: tied scores leave "
+            f"the FMR at {share(row.fmr)}."
+        )
+
+
+def ranged(value: float, low: float, high: float) -> str:
+    return f"{share(value)} ({share(low)} to {share(high)})"
+
+
+def method_warnings(audit: Audit) -> Iterator[str]:
+    """What went wrong in a method's fits, and which methods did not run."""
+    left_out: dict[str, list[str]] = {}
+    for run, result in audit.metrics.fits:
+        fit, notes, title = result.fit, result.notes, method_entry(result.fit.method).title
+        if notes.left_out:
+            left_out.setdefault(f"{run.dataset}: left out, as {notes.left_out}", []).append(title)
+        setting = f"{run.protocol}, K = {fit.clusters}, seed {fit.seed}"
+        for warning in notes.warnings:
+            yield f"{run.dataset}, {run.model}, {title} ({setting}): {warning}"
+    yield from (f"{reason}: {', '.join(distinct(titles))}." for reason, titles in left_out.items())
+    study = audit.plan.settings
+    unasked = [method.title for name, method in METHODS.items() if name not in study.methods]
+    if study.all_methods and unasked:
+        yield (
+            "Left out, as they need embeddings and train for minutes to hours, unless named: "
+            f"{', '.join(unasked)}."
+        )
+
+
+def about_model(model: ModelAudit, sentences: Iterable[str]) -> list[str]:
+    """The sentences, after the model's name if the study has several."""
+    prefix = f"{model.run.title}: " if len(model.plan.runs) > 1 else ""
+    return [prefix + sentence for sentence in sentences]

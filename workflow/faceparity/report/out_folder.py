@@ -1,4 +1,4 @@
-"""An audit's --out: one audit at a time, and no result in it but that of the last to start.
+"""An audit's files, and its --out: one audit at a time, and no result but that of the last.
 
 It imports no numerical library, so that it still works where those are broken.
 """
@@ -9,17 +9,45 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from faceparity.errors import FaceparityError
 from faceparity.files import PARTIAL, remove
-from faceparity.jobs.outputs import OPTIONAL, SUMMARIES
 
+if TYPE_CHECKING:
+    from faceparity.config.schema import Study
+
+ANSWERS = [
+    "comparison",
+    "cross_groups",
+    "one_threshold",
+    "equal_error",
+    "identification",
+    "quality",
+]
+TABLES = [
+    *("groups", "checks", "fairness", "gains", "pooled", "suspects", "losses", *ANSWERS),
+    *("summary", "folds", "thresholds", "verdicts", "seeds", "protocols", "sweep", "libraries"),
+]
 LOCK = ".faceparity-lock"
 VERDICTS = ("checks.csv", "audit.json", "report.html")
-RESULTS = (*VERDICTS, *(f"{name}.csv" for name in SUMMARIES + OPTIONAL), "predictions.parquet")
+RESULTS = (*VERDICTS, *(f"{name}.csv" for name in TABLES), "predictions.parquet")
 PEEK = 2**16
+
+
+def table_names(study: "Study") -> list[str]:
+    """The CSV files that a study's settings call for, without their ending."""
+    wanted = {
+        "seeds": study.seeds > 1,
+        "protocols": len(study.protocol) > 1,
+        "sweep": study.kind == "faircal",
+        "libraries": study.kind == "faircal",
+        "checks": bool(study.limits),
+        "comparison": any(len(models) > 1 for models in study.runs.values()),
+    }
+    return [name for name in TABLES if wanted.get(name, True)]
 
 
 @dataclass(frozen=True)
@@ -58,9 +86,9 @@ class OutFolder:
             remove(scratch)
 
     def _is_input(self, file: Path) -> bool:
-        for given in self.inputs:
+        for path in self.inputs:
             with suppress(OSError):  # either may be absent, or no path at all
-                if file.samefile(given):
+                if file.samefile(path):
                     return True
         return False
 

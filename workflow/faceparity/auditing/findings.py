@@ -1,0 +1,300 @@
+"""What one model's measures show: gaps between groups, what the methods do, and further answers."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import pandas as pd
+
+from faceparity.auditing.measures import RAW, Account, Measures, has_enough_people, recorded_rate
+from faceparity.auditing.questions import UNKNOWN_BAND, WITH_MARGIN
+from faceparity.auditing.release import Alternative, GroupRates, RatesByAttribute, target_of
+from faceparity.metrics.predictions import FitNotes
+from faceparity.metrics.rates import RATES, Rate, ratio, ratio_interval
+
+AUTO = "auto"
+FEW_ERRORS = 10
+"""A rate with fewer errors says little, and so does a threshold that is set on fewer."""
+HUGE_RATIO = 1000
+"""An interval that reaches this far says only that a group has next to no errors."""
+LIKE_FMRS = 0.1
+"""Two models' overall FMRs count as the same if they differ by no more than this share."""
+
+
+def differ_clearly(*rates: Rate) -> bool:
+    """Whether the highest rate exceeds the lowest by more than chance."""
+    return ratio_interval([rate for rate in rates if rate.pairs])[0] > 1
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Between the large groups of an attribute, if it has two or more."""
+
+    rates: GroupRates
+    best: str
+    worst: str
+    low: float
+    high: float
+    """The ends of the interval for the highest rate over the lowest."""
+    unclear_without: str
+    """The person or couple without whom a clear gap would not be clear."""
+    hangs_on: Alternative | None
+    """The person or couple without whom the worst group would not be singled out."""
+
+    @classmethod
+    def of(cls, rates: GroupRates) -> Self:
+        best, *_, worst = sorted(rates.large, key=lambda group: rates.large[group].value)
+        low, high = ratio_interval(list(rates.large.values()))
+        alternatives = rates.alternatives if rates.large[worst].errors else []
+
+        def has_gap(other: Alternative) -> bool:
+            return differ_clearly(*other.groups.values())
+
+        def clears_worst(other: Alternative) -> bool:
+            is_theirs = worst in other.dominates and not has_gap(other)
+            return is_theirs or not _is_worst(worst, other.groups)
+
+        closing = (other.who for other in alternatives if low > 1 and not has_gap(other))
+        hangs_on = next(filter(clears_worst, alternatives), None)
+        return cls(rates, best, worst, low, high, next(closing, ""), hangs_on)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.low > 1 and not self.unclear_without
+
+    @property
+    def at_least(self) -> float:
+        """How many times the lowest rate the highest is sure to be."""
+        return self.low if self.is_clear else 1
+
+    @property
+    def singles_out_worst(self) -> bool:
+        return self.is_clear and not self.hangs_on and _is_worst(self.worst, self.rates.large)
+
+    @property
+    def has_few_errors(self) -> bool:
+        return self.rates.large[self.worst].errors < FEW_ERRORS or self.high > HUGE_RATIO
+
+    @cached_property
+    def as_bad(self) -> list[str]:
+        """The groups that the data cannot tell from the worst, with the highest rates first."""
+        rates = self.rates.large
+        others = sorted(rates.keys() - {self.worst}, key=lambda group: (-rates[group].value, group))
+        return [group for group in others if not differ_clearly(rates[self.worst], rates[group])]
+
+
+def _is_worst(group: str, rates: Mapping[str, Rate]) -> bool:
+    others = [rate.value for name, rate in rates.items() if name != group and rate.pairs]
+    return rates[group].value > max(others, default=0)
+
+
+def gaps_of(rates: RatesByAttribute) -> dict[str, list[Gap]]:
+    """By rate. The surest gap comes first, and so does the rate that has it."""
+    gaps: dict[str, list[Gap]] = {name: [] for name in RATES}
+    for (name, attribute), groups in rates.items():
+        if attribute and len(groups.large) > 1:
+            gaps[name].append(Gap.of(groups))
+    ranked = [sorted(each, key=lambda gap: -gap.at_least) for each in gaps.values() if each]
+    ranked.sort(key=lambda each: -each[0].at_least)
+    return {each[0].rates.name: each for each in ranked}
+
+
+@dataclass(frozen=True)
+class Change:
+    """In one group's rate `name`, from the raw scores to a method's."""
+
+    attribute: str
+    group: str
+    name: str
+    before: Rate
+    after: Rate
+    is_comparable: bool
+    """Whether both rest on the same pairs, and on enough people."""
+
+    @property
+    def rise(self) -> float:
+        return self.after.value - self.before.value
+
+    @cached_property
+    def is_clear(self) -> bool:
+        """The two are taken as independent, which errs towards chance."""
+        return self.is_comparable and differ_clearly(self.before, self.after)
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What one method does to everyone, and to each group."""
+
+    changes: list[Change]
+
+    @property
+    def is_on_same_pairs(self) -> bool:
+        return all(change.before.pairs == change.after.pairs for change in self.changes)
+
+    @property
+    def overall(self) -> dict[str, Change]:
+        """By rate."""
+        return {change.name: change for change in self.changes if not change.attribute}
+
+    @property
+    def of_large_groups(self) -> list[Change]:
+        return [change for change in self.changes if change.attribute and change.is_comparable]
+
+    @property
+    def costs(self) -> list[Change]:
+        """The large groups' rates that rise: the clear rises first, and then the steepest."""
+        rises = (change for change in self.of_large_groups if change.rise > 0)
+        return sorted(rises, key=lambda change: (not change.is_clear, -change.rise))
+
+
+def remedies_of(measures: Measures, point: str) -> dict[str, Remedy]:
+    """By method. The point is a target FMR, as a fixed threshold means nothing on their scores."""
+    rows = measures.groups[measures.groups.operating_point == point].to_dict("records")
+    # Where some pairs are in no fold, the raw scores are also measured on the methods' pairs.
+    tested = [r for r in measures.raw_on_tested.to_dict("records") if r["operating_point"] == point]
+    raw = {(r["attribute"], r["group"]): r for r in tested or rows if r["method"] == RAW}
+    changes: dict[str, list[Change]] = {fit.method: [] for fit in measures.run.fits}
+    for row in rows:
+        attribute, group = row["attribute"], row["group"]
+        for name in RATES if row["method"] != RAW else ():
+            before, after = recorded_rate(name, raw[attribute, group]), recorded_rate(name, row)
+            is_large = measures.account.is_large(attribute, group, after)
+            is_comparable = is_large and 0 < after.pairs == before.pairs
+            changes[row["method"]].append(
+                Change(attribute, group, name, before, after, is_comparable)
+            )
+    return {method: Remedy(each) for method, each in changes.items() if each}
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The method that `auto` chose in most folds, without seeing the test folds. Picking the one
+    that did best on those would flatter it."""
+
+    method: str | None = None
+    auto: FitNotes | None = None
+    """None if the study does not run it."""
+    over_limit: Sequence[Change] = ()
+    """The rates that it leaves over a limit, so that it is not taken for a way to pass."""
+
+    @classmethod
+    def of(cls, auto: FitNotes | None, remedy: Remedy | None, limits: Mapping[str, float]) -> Self:
+        if not auto or auto.left_out or not remedy:
+            return cls(None, auto)
+        chosen = Counter(method for method in auto.chosen if method != RAW)
+        if 2 * chosen.total() <= len(auto.chosen):
+            return cls(None, auto)
+        comparable = [change for change in remedy.changes if change.is_comparable]
+        over = [c for c in comparable if c.after.value > limits.get(f"max_{c.name}", 1)]
+        return cls(chosen.most_common(1)[0][0], auto, over)
+
+
+def are_large(account: Account, rows: pd.DataFrame, people: str) -> pd.Series:
+    """Whether each row's group may be named. The column `people` counts those behind its rate."""
+    large = [
+        account.is_large(attribute, group) if pd.isna(count) else has_enough_people(count)
+        for attribute, group, count in zip(rows.attribute, rows.group, rows[people], strict=True)
+    ]
+    return pd.Series(large, rows.index, bool)
+
+
+def ranked_groups(account: Account, rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The rows of the large groups that have the rate `name`, from the lowest to the highest."""
+    rows = rows[(rows.attribute != "") & rows[name].notna()]
+    return rows[are_large(account, rows, f"{name}_people")].sort_values(name, kind="stable")
+
+
+def side_of_zero(low: pd.Series, high: pd.Series) -> pd.Series:
+    """For each interval, 1 if it is above zero, -1 if it is below, and 0 if it holds zero."""
+    return (low > 0).astype(int) - (high < 0).astype(int)
+
+
+def judged_differences(account: Account, comparison: pd.DataFrame) -> pd.DataFrame:
+    """Rows of comparison.csv, with three more columns.
+
+    They say whether the group `is_large`; whether the model is `clearly` better or worse for it,
+    or else ""; and whether the two rates `are_apart`, as ties can keep FMRs that were set alike.
+    """
+    large = are_large(account, comparison, "people")
+    sides = side_of_zero(comparison.low, comparison.high).where(large, 0)
+    clearly = sides.map({-1: "better", 0: "", 1: "worse"})
+    higher = comparison[["model_rate", "against_rate"]].max(axis=1)
+    apart = comparison.difference.abs() > (LIKE_FMRS * higher).clip(lower=1 / comparison.pairs)
+    return comparison.assign(is_large=large, clearly=clearly, are_apart=apart)
+
+
+def against_target(rate: Rate, target: float) -> Literal["over", "under", ""]:
+    """On which side of its target a rate clearly lies, if on either."""
+    low, high = rate.interval()
+    return "over" if low > target else "under" if high < target else ""
+
+
+def impostors_needed(target: float) -> int:
+    """The fewest impostor pairs on which a threshold can be set for this FMR."""
+    return round(FEW_ERRORS / target)
+
+
+def tied_short_of_target(measures: Measures) -> pd.DataFrame:
+    """The overall rows of `groups` whose FMR is clearly under its target, as only ties can leave
+    a threshold that is set on the measured pairs. The `unreachable` points are not among them."""
+    rows = measures.groups[measures.groups.attribute == ""]
+    is_unreachable = (rows.method == RAW) & rows.operating_point.isin(measures.unreachable)
+    targets = rows.operating_point.map(target_of).astype(float)
+    return rows[(rows.fmr_high < targets) & ~is_unreachable]
+
+
+def not_shown_within_limit(measures: Measures, rates: RatesByAttribute) -> pd.DataFrame:
+    """The rows of the one threshold with a margin that have too few pairs or people to show it."""
+    rows = measures.one_threshold[measures.one_threshold.basis == WITH_MARGIN]
+    groups = zip(rows.attribute, rows.group, strict=True)
+    large = [not attribute or group in rates["fmr", attribute].large for attribute, group in groups]
+    return rows[~(pd.Series(large, rows.index, bool) & (rows.fmr_high <= rows.limit))]
+
+
+@dataclass(frozen=True)
+class GapWithinBands:
+    """A clear gap in the raw rates, and what is left of it between pairs of like quality."""
+
+    quality: str
+    name: str
+    attribute: str
+    worst: str
+    best: str
+    ratio: float
+    bands: list[tuple[Rate, Rate]]
+    """The two groups' rates, in each band that has enough people of both."""
+
+    @property
+    def clear_bands(self) -> int:
+        return sum(a.value > b.value and differ_clearly(a, b) for a, b in self.bands)
+
+    @property
+    def pooled_ratio(self) -> float | None:
+        """Mantel and Haenszel's ratio of two rates, pooled over the bands."""
+        above = sum(a.errors * b.pairs / (a.pairs + b.pairs) for a, b in self.bands)
+        below = sum(b.errors * a.pairs / (a.pairs + b.pairs) for a, b in self.bands)
+        return above / below if below else None
+
+
+def gaps_within_bands(measures: Measures, point: str) -> Iterator[GapWithinBands]:
+    account, raw, bands = measures.account, measures.groups, measures.quality
+    raw = raw[(raw.method == RAW) & (raw.operating_point == point)]
+    bands = bands[(bands.operating_point == point) & (bands.band != UNKNOWN_BAND)]
+    for quality, rows in bands.groupby("quality", sort=False):
+        banded = {(r["band"], r["attribute"], r["group"]): r for r in rows.to_dict("records")}
+        names = rows.band.unique()
+        for name in ("fnmr", "fmr") if len(names) > 1 else ():
+            ranked = dict(list(ranked_groups(account, raw, name).groupby("attribute")))
+            for attribute in [attribute for attribute in account.attributes if attribute in ranked]:
+                groups = ranked[attribute].to_dict("records")
+                rates = [recorded_rate(name, group) for group in groups]
+                if not differ_clearly(*rates):
+                    continue
+                ends, usable = (groups[-1]["group"], groups[0]["group"]), []
+                for band in names:
+                    two = {g: recorded_rate(name, banded[band, attribute, g]) for g in ends}
+                    if all(r.pairs and account.is_large(attribute, g, r) for g, r in two.items()):
+                        usable.append((two[ends[0]], two[ends[1]]))
+                yield GapWithinBands(quality, name, attribute, *ends, ratio(rates), usable)

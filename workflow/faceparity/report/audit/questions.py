@@ -1,0 +1,444 @@
+"""An audit's further questions, each answered in sentences and in tables."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from faceparity.auditing import findings
+from faceparity.auditing.audit import ModelAudit
+from faceparity.auditing.measures import FEWEST_PEOPLE, SHIPPED, recorded_rate
+from faceparity.auditing.questions import COUNTED, UNKNOWN_BAND, WITH_MARGIN
+from faceparity.auditing.release import USUAL_POINT, target_of
+from faceparity.report.audit.words import TOO_SMALL, joined, listing, ranged, share, times
+from faceparity.report.tables import (
+    COUNT,
+    RATE,
+    Column,
+    Record,
+    Table,
+    in_percent,
+    interval,
+    make_table,
+    out_of,
+    percent,
+)
+
+SMALL = f"† A group with {TOO_SMALL}."
+IN_PERCENT = "Rates are in percent, with 95% intervals."
+BOTH_RATES = [Column("fmr", "FMR", format=RATE), Column("fnmr", "FNMR", format=RATE)]
+THRESHOLD = Column("threshold", "Threshold", format=lambda row, key: f"{row[key]:.6g}")
+COUPLES_SHOWN = 40
+RIVALS_SHOWN = 4
+"""Comparisons grow with the square of the number of models, and the page must not."""
+CROSSED = "Who is mistaken for whom?"
+
+
+class Question(NamedTuple):
+    heading: str
+    sentences: Callable[[ModelAudit], Iterable[str]]
+    """None if there is no answer. The first stands alone, as the short answer."""
+    tables: Callable[[ModelAudit], Iterable[Table]]
+    is_asked: Callable[[ModelAudit], Any] = lambda model: True
+    """Whether an option asked for it. The terminal then has the short answer too."""
+
+
+def short_answers(model: ModelAudit) -> Iterator[str]:
+    """To what the options asked."""
+    for question in QUESTIONS:
+        if question.is_asked(model):
+            yield from list(question.sentences(model))[:1]
+
+
+def table_by_group(
+    rows: pd.DataFrame, title: str, caption: str, columns: Iterable[Column], **layout: Any
+) -> Table:
+    layout = {"stub": "Group"} | layout
+    return make_table(
+        rows, title, caption, [*columns], label="group", section="attribute", **layout
+    )
+
+
+def _rates_table(
+    model: ModelAudit,
+    rows: pd.DataFrame,
+    title: str,
+    columns: Iterable[Column] = tuple(BOTH_RATES),
+    **layout: Any,
+) -> Table:
+    """Rates by group. One that rests on too few people is flagged."""
+    marks = {
+        people.replace("_people", "_mark"): _flags(findings.are_large(model.account, rows, people))
+        for people in rows.filter(like="_people")
+    }
+    return table_by_group(rows.assign(**marks), title, IN_PERCENT, columns, notes=[SMALL], **layout)
+
+
+def _flags(is_large: pd.Series) -> pd.Series:
+    return is_large.map({True: "", False: "flagged"})
+
+
+def _ranged(row: Any, name: str) -> str:
+    return ranged(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
+def _at_raw_point(model: ModelAudit, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows.operating_point == model.raw_point]
+
+
+def _point_beside_calibrator(model: ModelAudit) -> str:
+    """The raw scores' operating point that a saved calibrator is compared with."""
+    assert model.measures.calibrator
+    is_fixed = model.plan.settings.threshold is not None
+    return model.raw_point if is_fixed else f"fmr@{model.measures.calibrator.target_fmr}"
+
+
+def _calibrator(model: ModelAudit) -> Iterator[str]:
+    saved = model.measures.calibrator
+    if not saved:
+        return
+    point = _point_beside_calibrator(model)
+    raw, fixed = model.groups_at(point).iloc[0], model.groups_at(SHIPPED).iloc[0]
+    side = findings.against_target(recorded_rate("fmr", fixed), saved.target_fmr)
+    yield (
+        f"At its saved threshold, the calibrator's FMR of {_ranged(fixed, 'fmr')} is "
+        f"{f'clearly {side}' if side else 'in line with'} the {percent(saved.target_fmr)} that it "
+        f"was set for. Its FNMR is {share(fixed.fnmr)}, against {share(raw.fnmr)} for the raw "
+        f"scores at {model.title_of(point)}."
+    )
+    yield (
+        f"{saved.file} holds the method {saved.method}, with a threshold of "
+        f"{saved.threshold:.6g}. The verdict and the findings are about it; the other methods "
+        "and questions start from the raw scores. Data that it was fitted on would flatter it."
+    )
+
+
+def _calibrator_tables(model: ModelAudit) -> Iterator[Table]:
+    point = _point_beside_calibrator(model)
+    raw = model.groups_at(point).assign(scores=f"Raw, at {model.title_of(point)}")
+    fixed = model.groups_at(SHIPPED).assign(scores="Calibrator, at its saved threshold")
+    title = "The calibrator beside the raw scores."
+    yield _rates_table(model, pd.concat([raw, fixed], ignore_index=True), title, across="scores")
+
+
+def _rivals(model: ModelAudit) -> dict[str, pd.DataFrame]:
+    """The rows for each model that this one is shown against, by its title."""
+    titles = {run.model: run.model_title for run in model.plan.runs}
+    rows = model.differences
+    shown = rows.against.unique()[:RIVALS_SHOWN]
+    return {titles[name]: rows[rows.against == name] for name in shown}
+
+
+def _comparison(model: ModelAudit) -> Iterator[str]:
+    rivals, sentences = _rivals(model), []
+    for rival, rows in rivals.items():
+        sentences += _against(model, rival, rows[rows.operating_point == USUAL_POINT])
+    if more := model.differences.against.nunique() - len(rivals):
+        sentences.append(f"comparison.csv has {more} more of its comparisons.")
+    if sentences:
+        yield joined(*sentences)
+        yield (
+            "Each model has its own threshold for the same overall FMR, on the pairs that both "
+            "scored. Among many groups, about one difference in twenty looks clear by chance."
+        )
+
+
+def _against(model: ModelAudit, rival: str, rows: pd.DataFrame) -> Iterator[str]:
+    overall = rows[rows.attribute == ""].set_index("metric")
+    fnmr, fmr = overall.loc["fnmr"], overall.loc["fmr"]
+    verbs = {"better": "wrongly rejects less than", "worse": "wrongly rejects more than"}
+    yield (
+        f"At {model.title_of(USUAL_POINT)}, {model.run.model_title} "
+        f"{verbs.get(fnmr.clearly, 'is not clearly better or worse than')} {rival}: an FNMR of "
+        f"{share(fnmr.model_rate)} against {share(fnmr.against_rate)}."
+    )
+    if fmr.are_apart:
+        yield (
+            f"But tied scores keep their FMRs apart, at {share(fmr.model_rate)} and "
+            f"{share(fmr.against_rate)}."
+        )
+    groups = rows[(rows.attribute != "") & rows.is_large]
+    for word in verbs:
+        parts = [
+            f"the {metric.upper()} of {listing(list(clear.group), 6)}"
+            for metric, clear in groups[groups.clearly == word].groupby("metric")
+        ]
+        if parts:
+            yield f"It is clearly {word} on {', and '.join(parts)}."
+        elif word == "worse" and len(groups):
+            yield "No group is clearly worse off."
+
+
+def _comparison_tables(model: ModelAudit) -> Iterator[Table]:
+    def each(row: Record, _: str) -> str:
+        return f"{in_percent(row['model_rate'])}, {in_percent(row['against_rate'])}"
+
+    def difference(row: Record, key: str) -> str:
+        return joined(interval(lambda value: f"{100 * value:+.3g}")(row, key), row["clearly"])
+
+    columns = [
+        Column("model_rate", "Each, %", format=each),
+        Column("difference", "Difference, points", format=difference),
+    ]
+    caption = "A negative difference favours the first. Intervals are at 95%."
+    for rival, rows in _rivals(model).items():
+        shown = rows.rename(columns={"low": "difference_low", "high": "difference_high"})
+        shown = shown.assign(metric=rows.metric.str.upper(), difference_mark=_flags(rows.is_large))
+        for point, at_point in shown.groupby("operating_point", sort=False):
+            title = f"{model.run.model_title} less {rival}, at {model.title_of(point)}."
+            yield table_by_group(at_point, title, caption, columns, across="metric", notes=[SMALL])
+
+
+def _one_threshold(model: ModelAudit) -> Iterator[str]:
+    table = model.measures.one_threshold
+    counted, safe = table[table.basis == COUNTED], table[table.basis == WITH_MARGIN]
+    scale = "distances" if model.run.scoring.distance else "raw scores"
+    limit = share(counted.limit.iloc[0])
+
+    def keeps(rows: pd.DataFrame, what: str) -> str:
+        named = f"A threshold of {float(rows.threshold.iloc[0])} on the {scale}"
+        return f"{named} keeps {what}. {_cost(model, rows)}"
+
+    every = f"every group's FMR within {limit}"
+    as_counted = f"{every} on these pairs, with no margin"
+    if safe.empty:
+        yield keeps(counted, f"{as_counted}: they are too few to show that beyond sampling error")
+    else:
+        doubtful = findings.not_shown_within_limit(model.measures, model.rates)
+        names = list(doubtful.group[doubtful.attribute != ""])
+        if (doubtful.attribute == "").any():
+            names.append("all pairs together")
+        what = f"{every}, with a margin for sampling error"
+        if names:
+            what = (
+                f"the FMR within {limit} with a margin for sampling error, except for "
+                f"{listing(names)}: too few pairs or people to tell"
+            )
+        yield keeps(safe, what)
+        yield keeps(counted, as_counted)
+    yield (
+        "The margin keeps the upper end of each 95% interval within the limit. Groups that are too "
+        "small to tell by set neither threshold."
+    )
+
+
+def _cost(model: ModelAudit, rows: pd.DataFrame) -> str:
+    """What a threshold does to the FNMR, overall and for the group that it leaves worst off."""
+    before = model.groups_at(model.raw_point).set_index(["attribute", "group"]).fnmr
+
+    def moves(row: pd.Series) -> str:
+        return f"from {share(before[row.attribute, row.group])} to {share(row.fnmr)}"
+
+    text = f"The FNMR goes {moves(rows.iloc[0])} overall"
+    groups = findings.ranked_groups(model.account, rows, "fnmr")
+    if len(groups):
+        text += f", and {moves(groups.iloc[-1])} for {groups.group.iloc[-1]}"
+    return f"{text}."
+
+
+def _one_threshold_tables(model: ModelAudit) -> Iterator[Table]:
+    now = model.groups_at(model.raw_point).assign(at=f"At {model.title_of(model.raw_point)}")
+    rows = model.measures.one_threshold
+    rows = rows.assign(at=[f"At {row.threshold}, {row.basis}" for row in rows.itertuples()])
+    yield _rates_table(model, pd.concat([now, rows], ignore_index=True), "Raw scores.", across="at")
+
+
+def _quality(model: ModelAudit) -> Iterator[str]:
+    rows = _at_raw_point(model, model.measures.quality)
+    for quality, bands in rows[rows.attribute == ""].groupby("quality", sort=False):
+        fnmr = bands.fnmr[bands.band != UNKNOWN_BAND]
+        overall = f"The pairs do not differ in {quality}, so it explains nothing."
+        if len(fnmr) > 1:
+            low, high = share(fnmr.iloc[0]), share(fnmr.iloc[-1])
+            overall = f"The FNMR is {low} where {quality} is low, and {high} where it is high."
+        gaps = [_within_bands(gap) for gap in model.gaps_within_bands if gap.quality == quality]
+        yield joined(overall, *gaps[:1])
+        yield from gaps[1:]
+    if len(rows):
+        yield (
+            "A pair has the lower quality of its two images, and each band holds about a third of "
+            "the pairs. Bands are coarse, and a measure of quality can be biased itself, so this "
+            "points to a cause and does not prove one."
+        )
+
+
+def _within_bands(gap: findings.GapWithinBands) -> str:
+    size = "higher than" if gap.ratio == float("inf") else f"{times(gap.ratio)} times"
+    text = (
+        f"By {gap.attribute}, the {gap.name.upper()} of {gap.worst} is {size} that of {gap.best}."
+    )
+    if not gap.bands:
+        return f"{text} No band of {gap.quality} has enough people of both to tell by."
+    pooled = (
+        "" if gap.pooled_ratio is None else f"the ratio is about {times(gap.pooled_ratio)}, and "
+    )
+    clear = "no band: the pictures may explain it, or the bands be too small"
+    if gap.clear_bands:
+        clear = f"{gap.clear_bands} of {len(gap.bands)} bands, so these bands do not explain it"
+    return f"{text} Within bands of {gap.quality}, {pooled}the gap is clear in {clear}."
+
+
+def _quality_tables(model: ModelAudit) -> Iterator[Table]:
+    for quality, rows in _at_raw_point(model, model.measures.quality).groupby(
+        "quality", sort=False
+    ):
+        extents = rows.band_from.map(": {:.6g}".format) + rows.band_to.map(" to {:.6g}".format)
+        bands = rows.band.str.capitalize() + extents.where(rows.band != UNKNOWN_BAND, "")
+        title = f"Raw scores by {quality}, at {model.title_of(model.raw_point)}."
+        yield _rates_table(model, rows.assign(band=bands), title, across="band")
+
+
+def _searches(model: ModelAudit) -> Iterator[str]:
+    rows = _at_raw_point(model, model.measures.identification)
+    if rows.empty:
+        return
+    everyone, sentences = rows.iloc[0], []
+    ranked = findings.ranked_groups(model.account, rows, "fpir")
+    for attribute in model.account.attributes:
+        groups = ranked[ranked.attribute == attribute]
+        if len(groups) > 1:
+            low, high = groups.iloc[0], groups.iloc[-1]
+            sentences.append(
+                f"By {attribute}, false alarms run from {_ranged(low, 'fpir')} for {low.group} to "
+                f"{_ranged(high, 'fpir')} for {high.group}."
+            )
+    if everyone.enrolled_searches:
+        sentences.append(f"{_ranged(everyone, 'fnir')} of enrolled people's searches miss them.")
+    yield joined(
+        f"In a gallery of {everyone.gallery:,} people, at {model.title_of(model.raw_point)}, "
+        f"{_ranged(everyone, 'fpir')} of searches by strangers raise a false alarm.",
+        *sentences[:1],
+    )
+    yield from sentences[1:]
+    yield (
+        "One image of each enrolled person is in the gallery, and every other image is searched "
+        "for. A false alarm (FPIR) is a search by someone who is not enrolled that returns "
+        "anybody. A miss (FNIR) is a search by an enrolled person that does not return them. False "
+        "alarms grow with the gallery and with a group's share of it, so the rates and their "
+        "intervals hold only for this gallery."
+    )
+
+
+def _search_tables(model: ModelAudit) -> Iterator[Table]:
+    columns = [
+        Column("enrolled", "Enrolled", format=COUNT),
+        Column("unenrolled_searches", "Searches", "False alarms (FPIR)", format=COUNT),
+        Column("fpir", "Rate", "False alarms (FPIR)", format=RATE),
+        Column("enrolled_searches", "Searches", "Misses (FNIR)", format=COUNT),
+        Column("fnir", "Rate", "Misses (FNIR)", format=RATE),
+    ]
+    for point, rows in model.measures.identification.groupby("operating_point", sort=False):
+        title = f"Searches at {model.title_of(point)}."
+        yield _rates_table(model, rows, title, columns, stub="Searcher's group")
+
+
+def between_groups(model: ModelAudit) -> dict[str, pd.DataFrame]:
+    """By attribute, the false matches between each two groups. The highest rates come first."""
+    rows = _at_raw_point(model, model.measures.cross_groups)
+    is_large = model.account.is_large
+    large = [
+        is_large(r.attribute, r.group1) and is_large(r.attribute, r.group2)
+        for r in rows.itertuples()
+    ]
+    rows = rows.assign(is_large=pd.Series(large, rows.index, bool))
+    return {
+        attribute: couples.sort_values("fmr", ascending=False, kind="stable")
+        for attribute, couples in rows.groupby("attribute", sort=False)
+    }
+
+
+def most_mistaken(attribute: str, rows: pd.DataFrame) -> str:
+    across = rows[(rows.group1 != rows.group2) & rows.is_large]
+    if across.empty:
+        return f"By {attribute}, no impostor pair joins two groups large enough to tell by."
+    if not across.false_matches.any():
+        return (
+            f"By {attribute}, none of the {across.impostors.sum():,} impostor pairs across groups "
+            f"of {FEWEST_PEOPLE} or more people is wrongly accepted."
+        )
+    top = across.iloc[0]
+    return (
+        f"By {attribute}, the highest FMR across two groups is between {top.group1} and "
+        f"{top.group2}: {_ranged(top, 'fmr')}, or {top.false_matches:,} of {top.impostors:,} pairs."
+    )
+
+
+def _mistaken(model: ModelAudit) -> Iterator[str]:
+    yield from (most_mistaken(*item) for item in between_groups(model).items())
+    yield from model.measures.not_crossed
+
+
+def _mistaken_tables(model: ModelAudit) -> Iterator[Table]:
+    columns = [Column("false_matches", "False matches", format=out_of("impostors")), BOTH_RATES[0]]
+    for attribute, rows in between_groups(model).items():
+        title, caption = (
+            f"Raw scores by {attribute}, at {model.title_of(model.raw_point)}.",
+            IN_PERCENT,
+        )
+        if len(rows) > COUPLES_SHOWN:
+            caption += f" The highest {COUPLES_SHOWN} are shown, and cross_groups.csv has all."
+        shown = rows.assign(
+            label=rows.group1 + " and " + rows.group2, fmr_mark=_flags(rows.is_large)
+        )
+        yield make_table(
+            shown[:COUPLES_SHOWN], title, caption, columns, stub="Groups", notes=[SMALL]
+        )
+
+
+def _overall_by_point(model: ModelAudit) -> pd.DataFrame:
+    return pd.concat([model.groups_at(point)[:1] for point in model.points])
+
+
+def _points(model: ModelAudit) -> Iterator[str]:
+    rows = _overall_by_point(model)
+    rows = rows.assign(target=rows.operating_point.map(target_of)).dropna(subset="target")
+    rows = rows.sort_values("target", ascending=False)
+    rates = [f"{share(row.fnmr)} at an FMR of {percent(row.target)}" for row in rows.itertuples()]
+    equal = _ranged(model.measures.equal_error.iloc[0], "eer")
+    sentences = [
+        f"The raw scores' FNMR is {', '.join(rates)}. The equal error rate (EER) is {equal}."
+    ]
+    for row in rows.itertuples():
+        needed = findings.impostors_needed(row.target)
+        if row.impostors < needed:
+            sentences.append(
+                f"{row.impostors:,} impostor pairs are too few for an FMR of "
+                f"{percent(row.target)}, which needs at least {needed:,}."
+            )
+    yield joined(*sentences)
+
+
+def _point_tables(model: ModelAudit) -> Iterator[Table]:
+    rows = _overall_by_point(model)
+    rows = rows.assign(label=rows.operating_point.map(model.title_of))
+    columns = [THRESHOLD, *BOTH_RATES]
+    yield make_table(rows, "Over everyone.", IN_PERCENT, columns, stub="Operating point")
+    rows = model.measures.equal_error.assign(eer_people=None)
+    title = "Equal error rates: where a group's FMR and FNMR meet, at its own threshold."
+    yield _rates_table(model, rows, title, [THRESHOLD, Column("eer", "EER", format=RATE)])
+
+
+QUESTIONS = (
+    Question("Does the shipped fix still hold?", _calibrator, _calibrator_tables),
+    Question("Which model is better?", _comparison, _comparison_tables),
+    Question(
+        "Which one threshold suits every group?",
+        _one_threshold,
+        _one_threshold_tables,
+        lambda model: "max_fmr" in model.release.limits,
+    ),
+    Question("Is it the group, or the pictures?", _quality, _quality_tables),
+    Question(
+        "And when it searches a gallery?",
+        _searches,
+        _search_tables,
+        lambda model: model.plan.settings.gallery,
+    ),
+    Question(CROSSED, _mistaken, _mistaken_tables, lambda model: False),
+    Question(
+        "What happens at other operating points?",
+        _points,
+        _point_tables,
+        lambda model: model.plan.settings.fmr,
+    ),
+)

@@ -1,1 +1,0 @@
-"""The further questions of an audit, each in words and tables."""
