@@ -54,7 +54,7 @@ class FoldMetrics:
     @classmethod
     def of(cls, plan: Plan, measures: Sequence[Measures]) -> Self:
         """The `measures` are of the plan's available runs and further runs, in any order."""
-        protocols = plan.settings.protocol
+        protocols: list[str] = [*plan.settings.protocol]
         places = {run.key: place for place, run in enumerate(plan.runs)}
 
         def place_in_tables(fitted: tuple[Run, MethodResult]) -> tuple[int, ...]:
@@ -174,7 +174,7 @@ class FoldMetrics:
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         """For each run and claim, a row for each comparison, or one row if there is none."""
-        rows = []
+        rows: list[tuple[Any, ...]] = []
         for run in self.plan.runs:
             for name, claim in CLAIMS.items():
                 gains = claim.gains(partial(self.by_fold, run))

@@ -94,6 +94,7 @@ def group_rates(measures: Measures, point: str) -> RatesByAttribute:
     table = table[(table.method == method_at(point)) & (table.operating_point == point)]
     attributes = ["", *account.attributes]
     groups: dict[tuple[str, str], dict[str, Rate]] = {(n, a): {} for a in attributes for n in RATES}
+    name: str
     for row in table.to_dict("records"):
         for name in RATES:
             groups[name, row["attribute"]][row["group"]] = recorded_rate(name, row)
@@ -108,7 +109,7 @@ def group_rates(measures: Measures, point: str) -> RatesByAttribute:
         for r in measures.without.itertuples()
     ]
     places = measures.without.groupby(["rate", "attribute"]).indices
-    by_attribute = {}
+    by_attribute: dict[tuple[str, str], GroupRates] = {}
     for (name, attribute), rates in groups.items():
         large = {g: r for g, r in rates.items() if r.pairs and account.is_large(attribute, g, r)}
         whole = groups[name, ""][EVERYBODY]

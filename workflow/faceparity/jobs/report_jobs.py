@@ -1,13 +1,39 @@
 """The job that writes a study's files, its page and its verdict."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from faceparity.config.studies import Plan
+import pandas as pd
+
+from faceparity.auditing.audit import Audit
+from faceparity.auditing.groups import compare_models, scores_by_row
+from faceparity.auditing.measures import (
+    PREDICTIONS,
+    PREDICTIONS_FILE,
+    Measures,
+    main_predictions,
+    open_predictions,
+)
+from faceparity.config.studies import Plan, Run
+from faceparity.data.dataset import Dataset
+from faceparity.data.image_files import read_locations
+from faceparity.files import atomic_folder
 from faceparity.jobs.calibration_study import FigurePlan
-from faceparity.jobs.runner import Job
+from faceparity.jobs.outputs import VERDICT
+from faceparity.jobs.records import read_record
+from faceparity.jobs.reruns import kept_stages
+from faceparity.jobs.runner import Ending, Job
+from faceparity.metrics.pairs import ScoredPairs
+from faceparity.report.audit import page
+from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables
+from faceparity.report.faircal.figures import FigureData, FoldClusters, FoldScores
+from faceparity.report.faircal.page import write_paper
+from faceparity.report.faircal.tables import Seconds
+from faceparity.report.page import Provenance
+from faceparity.storage import read_batches, read_table
 
 
 @dataclass(frozen=True)
@@ -18,7 +44,7 @@ class TimedStep:
     model: str
     step: str
     results: list[Path]
-    """Its seconds are the sum of `read_record(result).seconds`, which may be None."""
+    """Their records hold the seconds."""
 
 
 def report(
@@ -39,11 +65,116 @@ def report(
     job: Job,
     folder: Path,
 ) -> None:
-    """Writes all of `outputs.study_files` into the `atomic_folder`, and a `runner.Ending` as
-    `outputs.VERDICT`. A DebFace study has no `plan`, and the rule's other inputs.
+    """Writes all of a study's public files into the folder, and what its run ends on.
 
-    `images` and `pairs` follow the data sets, `scores` the available runs, and `measures` those
-    and then the further runs. `clusters`, `locations` and `roots` follow the montages that lack
-    nothing. `reruns.kept_stages(job, keep)` names the stages that earlier code made.
+    A DebFace study has no `plan`. `clusters`, `locations` and `roots` follow the montages that
+    lack nothing.
     """
-    raise NotImplementedError
+    provenance = Provenance(config, listings, kept_stages(job, keep))
+    with atomic_folder(folder) as scratch:
+        assert plan
+        study = _StudyFiles(plan, images, pairs, scores, measures)
+        audit = study.write_audit(provenance, scratch)
+        if plan.settings.kind == "faircal":
+            montages = list(zip(clusters, locations, roots, strict=True))
+            html = _faircal_page(audit, study.figure_data(figures, montages), timed, scratch)
+        else:
+            html = page.audit_page(audit)
+        fails_run = plan.settings.enforce and audit.outcome != "pass"
+        ending = Ending(study_summary(audit), study_verdict(audit), fails_run)
+        (scratch / "report.html").write_text(html, encoding="utf-8")
+        (scratch / VERDICT).write_text(json.dumps(asdict(ending)), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class _StudyFiles:
+    """What a calibration study's earlier jobs wrote."""
+
+    plan: Plan
+    images: Sequence[Path]
+    pairs: Sequence[Path]
+    """These two follow the available data sets."""
+    scores: Sequence[Path]
+    """These follow the available runs."""
+    measures: Sequence[Path]
+    """These follow the available runs, and then the further ones."""
+
+    def write_audit(self, provenance: Provenance, folder: Path) -> Audit:
+        """Writes its CSV files, audit.json and predictions."""
+        measures = [Measures.load(path) for path in self.measures]
+        audit = Audit.of(self.plan, measures, self._comparisons(), provenance)
+        write_tables(audit, folder)
+        with open_predictions(folder / PREDICTIONS_FILE) as writer:
+            for path in self.measures[: len(self.scores)]:
+                for batch in read_batches(path / PREDICTIONS_FILE):
+                    writer.write_batch(batch.cast(PREDICTIONS))
+        return audit
+
+    def figure_data(
+        self, figures: Sequence[FigurePlan], montages: list[tuple[Path, Path, Path]]
+    ) -> dict[str, FigureData]:
+        """A montage has its clusters, its images' locations and their root."""
+        runs = {run.key: run for run in self.plan.runs}
+        data: dict[str, FigureData] = {}
+        for figure in figures:
+            run = runs[figure.dataset, figure.model]
+            if figure.lacks:
+                data[figure.name] = figure.lacks
+                continue
+            scored = self._scored(run, read_table(self.images[self._datasets.index(run.dataset)]))
+            if figure.kind == "montage":
+                clusters, locations, root = montages.pop(0)
+                tables = read_table(clusters), read_locations(locations, root)
+                data[figure.name] = FoldClusters.of(run, figure.fold, scored, *tables)
+            else:
+                folder = self.measures[self.plan.available_runs.index(run)]
+                tested = int(scored.pairs.tested.sum())
+                methods = {name: main_predictions(folder, name, tested) for name in figure.methods}
+                data[figure.name] = FoldScores.of(run, figure.fold, scored, methods)
+        return data
+
+    @property
+    def _datasets(self) -> list[str]:
+        return list(dict.fromkeys(run.dataset for run in self.plan.available_runs))
+
+    def _scored(self, run: Run, images: pd.DataFrame) -> ScoredPairs:
+        return ScoredPairs.load(self.scores[self.plan.available_runs.index(run)], images)
+
+    def _comparisons(self) -> dict[str, pd.DataFrame]:
+        comparisons = {}
+        for name, images, pairs in zip(self._datasets, self.images, self.pairs, strict=True):
+            runs = [run for run in self.plan.runs if run.dataset == name]
+            if len(runs) > 1:
+                dataset = Dataset.load(images, pairs)
+                scores = {
+                    run.model: scores_by_row(self._scored(run, dataset.images), dataset)
+                    for run in runs
+                }
+                comparisons[name] = compare_models(dataset, scores, self.plan.measuring)
+        return comparisons
+
+
+def _faircal_page(
+    audit: Audit, figures: dict[str, FigureData], timed: Sequence[TimedStep], folder: Path
+) -> str:
+    """Also writes the paper's tables and figures."""
+    return write_paper(
+        audit.metrics,
+        figures,
+        _seconds(timed),
+        folder,
+        banners=page.banners(audit),
+        warnings={page.WARNINGS: page.warnings(audit)},
+        audit=page.in_brief(audit),
+        provenance=page.provenance(audit),
+    )
+
+
+def _seconds(timed: Sequence[TimedStep]) -> Seconds:
+    """Of the steps whose jobs all left their time."""
+    totals = {}
+    for step in timed:
+        seconds = [read_record(result).seconds for result in step.results]
+        if None not in seconds:
+            totals[step.dataset, step.model, step.step] = sum(filter(None, seconds))
+    return totals

@@ -26,6 +26,7 @@ from faceparity.report.page import (
     section_anchor,
     subheading,
     table_block,
+    table_blocks,
 )
 from faceparity.report.tables import (
     COUNT,
@@ -57,8 +58,6 @@ REASONS_SHOWN = 3
 SUSPECTS_SHOWN = 10
 LEAD = Markup("<p><strong>{}</strong> {}</p>")
 
-Sections = Mapping[str, Sequence[Markup]]
-
 
 def audit_page(audit: Audit) -> str:
     models, metrics = audit.models, audit.metrics
@@ -79,45 +78,37 @@ def audit_page(audit: Audit) -> str:
     claims, evidence = fold_tables.verdict_tables(metrics)
     folded = {
         EVERY_METHOD: _by_model(audit, _every_method),
-        EVERY_CHECK: checks_and_findings(audit),
+        EVERY_CHECK: _checks_and_findings(audit),
         "Groups": [block for model in models for block in _groups(model)],
         **answers,
-        "Suspects": blocks(*map(_suspects_table, models)),
-        "Fairness measures": blocks(*map(_fairness_table, models)),
+        "Suspects": table_blocks(*map(_suspects_table, models)),
+        "Fairness measures": table_blocks(*map(_fairness_table, models)),
         "Curves": [figure for model in models for figure in figures.figures(model)],
-        "Gains": blocks(*(table for model in models for table in _gain_tables(model))),
-        "By fold": blocks(*(fold_tables.summary_table(metrics, by_group=b) for b in (False, True))),
-        "FairCal's claims": blocks(claims, evidence) if evidence.rows else [],
+        "Gains": table_blocks(*(table for model in models for table in _gain_tables(model))),
+        "By fold": table_blocks(
+            *(fold_tables.summary_table(metrics, by_group=b) for b in (False, True))
+        ),
+        "FairCal's claims": table_blocks(claims, evidence) if evidence.rows else [],
+        **fold_tables.closing_sections(metrics),
+        "Provenance": provenance(audit),
     }
-    return study_page(audit, f"Face verification audit: {subject}", shown, folded, opening=opening)
+    title = f"Face verification audit: {subject}"
+    return render_page(title, banners(audit), shown | folded, folded=folded, opening=opening)
 
 
-def study_page(
-    audit: Audit,
-    title: str,
-    shown: Sections,
-    folded: Sections,
-    *,
-    opening: Sequence[Markup] = (),
-    losses: Sequence[Table] = (),
-) -> str:
-    """A page of these sections, with the banners and the last folds that every study has."""
-    metrics, provenance = audit.metrics, audit.provenance
-    folded = {
-        **folded,
-        "Seeds": blocks(fold_tables.seeds_table(metrics)),
-        "Protocols": blocks(*fold_tables.protocol_tables(metrics)),
-        "Dropped images": blocks(fold_tables.losses_table(metrics), *losses),
-        "Fits": blocks(fold_tables.fits_table(metrics)),
-        "Provenance": provenance.blocks(_facts(audit)),
-    }
-    synthetic = SYNTHETIC if metrics.is_synthetic else ""
-    banners = distinct([*words.alarms(audit), synthetic, provenance.banner])
-    return render_page(title, banners, {**shown, **folded}, folded=folded, opening=opening)
+def banners(audit: Audit) -> list[str]:
+    synthetic = SYNTHETIC if audit.metrics.is_synthetic else ""
+    return distinct([*words.alarms(audit), synthetic, audit.provenance.banner])
 
 
-def blocks(*tables: Table) -> list[Markup]:
-    return [table_block(table) for table in tables if table.rows]
+def provenance(audit: Audit) -> list[Markup]:
+    return audit.provenance.blocks(_facts(audit))
+
+
+def in_brief(audit: Audit) -> list[Markup]:
+    """For a paper's page: the checks, the findings, and the rates at the deciding point."""
+    tables = (_group_table(model, model.point) for model in audit.models)
+    return _checks_and_findings(audit) + table_blocks(*tables)
 
 
 def warnings(audit: Audit) -> list[Markup]:
@@ -129,10 +120,10 @@ def warnings(audit: Audit) -> list[Markup]:
     return [bullets(distinct(sentences))] if sentences else []
 
 
-def checks_and_findings(audit: Audit) -> list[Markup]:
+def _checks_and_findings(audit: Audit) -> list[Markup]:
     def of_model(model: ModelAudit) -> Iterator[Markup]:
         yield paragraph(f"{words.verdict_line(model)} {words.auroc(model)}")
-        yield from blocks(_checks_table(model))
+        yield from table_blocks(_checks_table(model))
         if standard := audit.plan.settings.standard:
             yield paragraph(words.STANDARDS[standard])
         if sentences := list(words.every_finding(model)):
@@ -218,7 +209,7 @@ def _text_columns(labels: Mapping[str, str]) -> list[Column]:
     return [Column(key, label, numeric=False) for key, label in labels.items()]
 
 
-def _answers(audit: Audit) -> tuple[list[Markup], Sections]:
+def _answers(audit: Audit) -> tuple[list[Markup], dict[str, list[Markup]]]:
     """The short answers to the further questions, and a section for each."""
     short: list[Markup] = []
     sections: dict[str, list[Markup]] = {question.heading: [] for question in questions.QUESTIONS}
@@ -229,7 +220,11 @@ def _answers(audit: Audit) -> tuple[list[Markup], Sections]:
             if sentences:
                 firsts.append(LEAD.format(link(heading, section_anchor(heading)), sentences[0]))
                 maps = figures.heat_maps(model) if heading == questions.CROSSED else []
-                content = [*map(paragraph, sentences), *maps, *blocks(*question.tables(model))]
+                content = [
+                    *map(paragraph, sentences),
+                    *maps,
+                    *table_blocks(*question.tables(model)),
+                ]
                 sections[heading] += _named(model, content)
         short += _named(model, firsts)
     return short, sections
@@ -251,7 +246,7 @@ def _remedy(model: ModelAudit) -> Iterator[Markup]:
 
 
 def _every_method(model: ModelAudit) -> list[Markup]:
-    tables = blocks(*(_before_and_after(model, method) for method in model.remedies))
+    tables = table_blocks(*(_before_and_after(model, method) for method in model.remedies))
     return [paragraph(_how_compared(model)), *tables] if tables else []
 
 
@@ -381,10 +376,10 @@ def _groups(model: ModelAudit) -> list[Markup]:
         "alike, so the overall FMR, and any threshold set from it, depends on this mix. A "
         "group's own rates use only pairs within it."
     )
-    return [*blocks(*(group_table(model, point) for point in model.points)), mix]
+    return [*table_blocks(*(_group_table(model, point) for point in model.points)), mix]
 
 
-def group_table(model: ModelAudit, point: str) -> Table:
+def _group_table(model: ModelAudit, point: str) -> Table:
     """Each group's errors, rates and failures at one operating point."""
     rows = model.groups_at(point)
     rows = rows.assign(failures_to_acquire=rows.failures_to_acquire.where(rows.images > 0))

@@ -130,7 +130,8 @@ def _rivals(model: ModelAudit) -> dict[str, pd.DataFrame]:
 
 
 def _comparison(model: ModelAudit) -> Iterator[str]:
-    rivals, sentences = _rivals(model), []
+    rivals = _rivals(model)
+    sentences: list[str] = []
     for rival, rows in rivals.items():
         sentences += _against(model, rival, rows[rows.operating_point == USUAL_POINT])
     if more := model.differences.against.nunique() - len(rivals):
