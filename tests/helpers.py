@@ -1,5 +1,7 @@
 """Running the product as a user does, and small data to run it on."""
 
+import contextlib
+import io
 import os
 import re
 import subprocess
@@ -7,6 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -43,11 +46,46 @@ def faceparity(folder, *arguments, home=REPOSITORY, status=0):
     return done.stdout
 
 
+def snakemake_here(folder, *arguments, home=REPOSITORY):
+    """What Snakemake says, in this process, when it only plans. Its code is read from `home`."""
+    import snakemake.cli
+
+    from faceparity.jobs import stages
+
+    stages.code_of.cache_clear()
+    stages._minor_version.cache_clear()
+    said, status = io.StringIO(), 0
+    command = ["--snakefile", str(REPOSITORY / "Snakefile"), "--cores", "2"]
+    with (
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(said),
+        contextlib.redirect_stderr(said),
+        mock.patch.object(stages, "LIBRARY", home / "workflow/faceparity"),
+        mock.patch("faceparity.runtime.collect_garbage_seldom"),
+    ):
+        try:
+            snakemake.cli.main([*map(str, arguments), *command])
+        except SystemExit as ending:
+            status = ending.code
+    return status, said.getvalue()
+
+
+def dry_run(folder, *arguments, home=REPOSITORY, status=0):
+    ended, said = snakemake_here(folder, *arguments, "--dry-run", home=home)
+    assert ended == status, said[-3000:]
+    return said
+
+
+def jobs_in(said):
+    """How many jobs of each rule a full log shows, less the targets that only print."""
+    return Counter(
+        re.findall(r"^(?:local)?rule (\S+):\n(?:    input: .*\n)?    output:", said, re.M)
+    )
+
+
 def pending(folder, *arguments, home=REPOSITORY):
-    """How many jobs of each rule a run would start, less the targets that only print."""
-    output = faceparity(folder, "run", *arguments, "--dry-run", home=home)
-    jobs = re.findall(r"^(?:local)?rule (\S+):\n(?:    input: .*\n)?    output:", output, re.M)
-    return Counter(jobs)
+    """How many jobs of each rule a run would start."""
+    return jobs_in(dry_run(folder, *arguments, home=home))
 
 
 def change_config(folder, **changes):

@@ -120,24 +120,24 @@ def _minor_version(library: str) -> str:
     return ""
 
 
-def _parse(file: Path) -> ast.Module:
+def _source_digest(file: Path) -> str:
+    source = file.read_bytes()
     try:
-        return ast.parse(file.read_bytes())
+        essence = _without_remarks(source) if file.suffix == ".py" else source
     except SyntaxError as error:
         raise FaceparityError(f"{file}, line {error.lineno}: {error.msg}.") from error
+    return hashlib.sha256(essence).hexdigest()[:8]
 
 
 @cache
-def _source_digest(file: Path) -> str:
-    if file.suffix != ".py":
-        return hashlib.sha256(file.read_bytes()).hexdigest()[:8]
-    tree = _parse(file)
+def _without_remarks(source: bytes) -> bytes:
+    tree = ast.parse(source)
     bodies = [tree.body]
     while bodies:
         body = bodies.pop()
         body[:] = [statement for statement in body if not _is_docstring(statement)]
         bodies += [getattr(statement, "body", []) for statement in body]
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:8]
+    return ast.unparse(tree).encode()
 
 
 def _is_docstring(statement: ast.stmt) -> bool:
@@ -183,7 +183,7 @@ def _imports_of(module: str, file: Path) -> list[str]:
     parent = module.rpartition(".")[0]
     imports = [parent]
     package = module if file.stem == "__init__" else parent
-    for node in ast.walk(_parse(file)):
+    for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= package.count(".") + bool(package):
