@@ -1,18 +1,33 @@
 """What reruns, and what does not, in the real workflow."""
 
+import json
 import os
+import random
+import shlex
 import shutil
+import subprocess
 from importlib import metadata
 
 import pandas as pd
 import pytest
 import torch
 
+from faceparity import audit
 from faceparity.data.drawn import Crowd, write_lfw
 from faceparity.debface.networks import small
 from faceparity.faces.torch_models import to_onnx
-from helpers import change_config, edit_code, faceparity, pending, write_config, write_synthetic
+from helpers import (
+    change_config,
+    dry_run,
+    edit_code,
+    faceparity,
+    pending,
+    write_config,
+    write_synthetic,
+)
 
+SHORT = {"episodes": 1, "identity_epochs": 1, "discriminator_epochs": 1, "episode_epochs": 1}
+CHEAP = {"calibrate", "report", "tables.mine"}
 IMAGE_STAGES = {"list_pictures", "detect", "embed"}
 
 
@@ -33,7 +48,12 @@ def built(tmp_path_factory):
         "datasets": {"mine": {"format": "lfw", "root": "my photos", "people": "people.csv"}},
         "models": {"net": {"kind": "onnx", "weights": "net.onnx"}},
         "studies": {
-            "mine": {"runs": {"mine": ["net"]}, "methods": ["baseline", "faircal"], "clusters": 3}
+            "mine": {
+                "runs": {"mine": ["net"]},
+                "methods": ["baseline", "faircal", "agenda"],
+                "clusters": 3,
+                "method_settings": {"agenda": SHORT},
+            }
         },
     }
     write_config(folder, config)
@@ -55,7 +75,7 @@ def summary(folder, study="mine"):
 
 
 def test_a_second_run_has_nothing_to_do_even_without_snakemakes_records(folder):
-    assert "Nothing to be done" in faceparity(folder, "run")
+    assert not pending(folder)
 
 
 def test_lost_images_are_recorded_with_their_reasons(built):
@@ -74,79 +94,168 @@ def test_lost_images_are_recorded_with_their_reasons(built):
     )
 
 
-def test_changing_k_reruns_clustering_onwards_and_going_back_restores_the_files(folder):
+def test_changing_k_reruns_clustering_onwards_and_prune_spares_what_either_config_uses(folder):
     before = summary(folder)
-    change(folder, {"clusters": 2})
-    jobs = pending(folder)
-    assert [
-        jobs[rule] for rule in ("cluster", "calibrate", "evaluate", "summarise", "write_page")
-    ] == [1] * 5
-    assert not jobs.keys() & {*IMAGE_STAGES, "score"}
-    faceparity(folder, "run")
+    (folder / "other.yaml").write_text("studies: {mine: {clusters: 2}}")
+    assert pending(folder, "--configfile", "other.yaml").keys() == {"cluster", *CHEAP}
+    faceparity(folder, "run", "--configfile", "other.yaml")
     assert summary(folder) != before
-    change(folder, {"clusters": 3})
-    assert not pending(folder).keys() & {"cluster", "calibrate", "evaluate"}
-    faceparity(folder, "run")
+    assert pending(folder).keys() == CHEAP
+
+    clusters = folder / "results/cache/studies/mine/mine/net/strict/clusters"
+    faceparity(folder, "prune", "--configfile", "other.yaml")
+    assert len(list(clusters.glob("kmeans-*"))) == 2
+    faceparity(folder, "prune")
+    assert {path.name.strip(".")[:8] for path in clusters.iterdir()} == {"kmeans-3"}
+    assert pending(folder).keys() == CHEAP
+
+
+@pytest.mark.parametrize(
+    ("module", "expected"),
+    [
+        ("metrics/roc.py", CHEAP),
+        ("report/page.py", CHEAP - {"calibrate"}),
+        ("calibration/networks.py", {"learn", *CHEAP}),
+        ("calibration/clustering.py", {"cluster", *CHEAP}),
+        ("cli/commands.py", set()),
+    ],
+)
+def test_an_edit_plans_only_the_jobs_that_list_its_file(folder, checkout, module, expected):
+    edit_code(checkout, module, new="\n\ndef unused() -> None:\n    pass\n")
+    assert pending(folder, home=checkout).keys() == expected
+
+
+@pytest.mark.parametrize(
+    ("edit", "stage", "cause"),
+    [
+        (lambda f, home: edit_code(home, "calibration/networks.py"), "learn", "networks.py"),
+        (lambda f, home: edit_code(home, "auditing/scoring.py"), "learn", "scoring.py"),
+        (lambda f, home: change(f, models={"net": {"std": 2}}), "embed", "`std`"),
+        (lambda f, home: change(f, models={"net": {"std": 2}}), "learn", "`std`"),
+        (lambda f, home: change(f, max_lost_share=0.3), "learn", "`max_lost_share`"),
+        (lambda f, home: change(f, shards=2), "detect", "`shards`"),
+    ],
+)
+def test_a_run_names_what_makes_it_repeat_a_costly_job(folder, checkout, edit, stage, cause):
+    edit(folder, checkout)
+    lines = dry_run(folder, home=checkout).splitlines()
+    (line,) = (line for line in lines if line.startswith(f"{stage} is out of date"))
+    assert cause in line
+
+
+def test_costly_jobs_find_their_work_done_after_an_edit_that_changes_no_number(folder, checkout):
+    costly = [
+        path
+        for pattern in ("faces/0.parquet", "landmarks*/0.parquet", "kmeans-*", "agenda/*/pre*")
+        for path in (folder / "results/cache").rglob(pattern)
+    ]
+    spares = [path.with_name(f".{path.name}.spare") for path in costly]
+    files = [spare.stat().st_ino for spare in spares]
+    before = summary(folder)
+    edit_code(checkout, "data/reading.py")
+    assert pending(folder, home=checkout).keys() >= {"detect", "embed", "cluster", "learn"}
+    faceparity(folder, "run", home=checkout)
+    assert len(files) == 4
+    assert [path.stat().st_ino for path in costly] == files
     assert summary(folder) == before
-
-    removed = faceparity(folder, "prune")
-    assert removed.count("/clusters/") == 1
-    assert "/embeddings/" not in removed
-    assert not pending(folder)
-
-
-def test_editing_the_metrics_reruns_no_embedding(folder, checkout):
-    edit_code(checkout, "metrics/calibration_error.py")
-    jobs = pending(folder, home=checkout)
-    assert jobs["evaluate"] == 2
-    assert not jobs.keys() & {*IMAGE_STAGES, "cluster", "calibrate"}
-
-
-def test_comments_and_docstrings_rerun_nothing(folder, checkout):
-    edit_code(checkout, "faces/align.py", new='\n\n# A remark.\n"""More words."""\n')
     assert not pending(folder, home=checkout)
 
 
-def test_editing_the_aligner_reruns_embedding_unless_it_is_kept(folder, checkout):
-    edit_code(checkout, "faces/align.py")
+def shuffle_times(folder, seed):
+    chance = random.Random(seed)
+    for path in sorted((folder / "results").rglob("*")):
+        os.utime(path, (when := chance.uniform(1e9, 4e9), when))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_order_of_file_times_reruns_nothing(folder, seed):
+    shuffle_times(folder, seed)
+    assert not pending(folder)
+
+
+def test_a_copied_folder_gives_no_stale_pass(tmp_path):
+    config = write_synthetic(tmp_path)
+    limits = {"methods": ["baseline"], "threshold": 0.5, "max_fmr": 0.5, "enforce": True}
+    config["studies"]["mine"] |= limits
+    write_config(tmp_path, config)
+    faceparity(tmp_path, "run")
+    outcome = tmp_path / "results/mine/audit.json"
+    assert json.loads(outcome.read_text())["outcome"] == "pass"
+
+    # Only the impostors that it accepts stay. The new table is read, and nothing more.
+    pairs = pd.read_csv(tmp_path / "pairs.csv")
+    scores = pd.read_parquet(tmp_path / "results/mine/predictions.parquet").set_index("row").score
+    pairs[(pairs.label == 1) | (scores.sort_index() > 0.5)].to_csv(
+        tmp_path / "pairs.csv", index=False
+    )
+    faceparity(tmp_path, "run", "--until", "read_dataset")
+    shutil.rmtree(tmp_path / ".snakemake")
+    for path in (tmp_path / "results").rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    faceparity(tmp_path, "run", status=2)
+    assert json.loads(outcome.read_text())["outcome"] == "fail"
+
+
+def test_the_command_that_a_dry_run_prints_runs_without_snakemake(folder):
+    (shard,) = folder.glob("results/cache/mine/embeddings/net/*/0.parquet")
+    expected = pd.read_parquet(shard)
+    for path in shard.parent.iterdir():
+        path.unlink()
+    lines = dry_run(folder, shard.relative_to(folder), "-p").splitlines()
+    (command,) = (
+        line.removeprefix("Shell command: ") for line in lines if "faceparity job" in line
+    )
+    *program, _, description = shlex.split(command)
+    subprocess.run(program, input=description, text=True, cwd=folder, check=True)
+    pd.testing.assert_frame_equal(pd.read_parquet(shard), expected)
+    assert not pending(folder)
+
+
+def test_comments_and_docstrings_rerun_nothing(folder, checkout):
+    edit_code(checkout, "faces/images.py", new='\n\n# A remark.\n"""More words."""\n')
+    assert not pending(folder, home=checkout)
+
+
+@pytest.mark.parametrize("keep", [["embed"], ["label", "take_faces", "plot"]])
+def test_editing_the_aligner_reruns_embedding_unless_it_is_kept(folder, checkout, keep):
+    edit_code(checkout, "faces/images.py")
     assert pending(folder, home=checkout)["embed"] == 1
-    said = faceparity(folder, "run", "--dry-run", home=checkout)
-    assert (
-        "embed is out of date (mine/net/landmarks-centre-rgb): its code or code upstream changed"
-        in said
-    )
-    change(folder, keep=["embed"])
+    change(folder, keep=keep)
     assert not pending(folder, home=checkout).keys() & IMAGE_STAGES
-    faceparity(folder, "run", home=checkout)
-    assert (
-        "by the `keep` setting: detect, embed" in (folder / "results/mine/report.html").read_text()
-    )
 
 
 def test_replacing_an_image_reruns_embedding_but_new_attributes_do_not(folder):
     people = folder / "my photos/people.csv"
     people.write_text(people.read_text().replace(",b", ",c"))
     jobs = pending(folder)
-    assert jobs["evaluate"] == 2
+    assert jobs["score"] == 1
     assert not jobs.keys() & IMAGE_STAGES
     shutil.copyfile(*sorted((folder / "my photos").rglob("*.jpg"))[-2:])
     assert pending(folder).keys() >= IMAGE_STAGES
 
 
-@pytest.mark.parametrize("rule", ["detect", "embed", "score", "cluster", "calibrate", "evaluate"])
+@pytest.mark.parametrize("rule", ["detect", "embed", "score", "cluster", "learn", "calibrate"])
 def test_any_stage_can_be_forced(folder, rule):
     jobs = pending(folder, "-R", rule)
     assert jobs[rule] >= 1
-    assert jobs["write_page"] == 1
+    assert jobs["report"] == 1
     assert "read_dataset" not in jobs
 
 
-def test_shards_and_cores_do_not_change_the_numbers(folder):
+def test_shards_cores_and_the_datas_place_do_not_change_the_numbers(folder):
     before = pd.read_parquet(folder / "results/mine/predictions.parquet")
-    for arguments in (["--cores", "10", "-R", "detect"], ["--config", "shards=3"]):
-        faceparity(folder, "run", *arguments)
-        after = pd.read_parquet(folder / "results/mine/predictions.parquet")
-        pd.testing.assert_frame_equal(before, after, check_exact=True)
+    (folder / "my photos").rename(folder / "elsewhere")
+    change_config(folder, datasets={"mine": {"root": "elsewhere"}})
+    assert not pending(folder).keys() & IMAGE_STAGES
+    faces = folder / "results/cache/mine/faces"
+    spare = (faces / ".0.parquet.spare").stat().st_ino
+    faceparity(folder, "run", "embeddings", "--cores", "10", "-R", "detect")
+    assert (faces / "0.parquet").stat().st_ino != spare
+    assert not pending(folder).keys() & {"embed", "score"}  # so they are the same to the last bit
+
+    faceparity(folder, "run", "--config", "shards=2", "--cores", "10")
+    after = pd.read_parquet(folder / "results/mine/predictions.parquet")
+    pd.testing.assert_frame_equal(before, after, check_exact=True)
 
 
 def test_what_changes_no_number_reruns_nothing_under_snakemakes_own_triggers(built, tmp_path):
@@ -163,16 +272,7 @@ def test_what_changes_no_number_reruns_nothing_under_snakemakes_own_triggers(bui
             datasets={"mine": {"root": str(root)}},
             models={"net": {"weights": str(folder / "net.onnx")}},
         )
-        assert pending(folder).keys() <= {"write_page"}  # which shows the config
-
-
-def test_a_data_set_that_has_moved_keeps_its_faces_for_a_new_model(folder):
-    before = summary(folder)
-    (folder / "my photos").rename(folder / "elsewhere")
-    change_config(folder, datasets={"mine": {"root": "elsewhere"}})
-    assert not pending(folder).keys() & IMAGE_STAGES
-    faceparity(folder, "run", "-R", "embed")
-    assert summary(folder) == before
+        assert pending(folder).keys() <= {"report", "tables.mine"}  # which shows the config
 
 
 def test_an_image_that_was_missing_is_noticed_when_it_comes(folder):
@@ -201,63 +301,38 @@ def test_a_result_from_the_future_does_not_hide_a_change(folder):
 
 
 @pytest.mark.parametrize(("version", "reruns"), [("99.0.0", 1), (None, 0)])
-def test_a_new_minor_version_of_a_library_reruns_what_uses_it(folder, checkout, version, reruns):
+def test_a_new_minor_version_of_a_library_reruns_what_uses_it(folder, monkeypatch, version, reruns):
     version = version or ".".join([*metadata.version("faiss-cpu").split(".")[:2], "99"])
-    (info := checkout / f"workflow/faiss_cpu-{version}.dist-info").mkdir()
+    (info := folder / f"packages/faiss_cpu-{version}.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text(f"Name: faiss-cpu\nVersion: {version}\n")
-    jobs = pending(folder, home=checkout)
+    monkeypatch.syspath_prepend(info.parent)
+    jobs = pending(folder)
     assert (jobs["cluster"], jobs["embed"]) == (reruns, 0)
-
-
-def test_rewording_messages_reruns_nothing(folder, checkout):
-    for module, old in (
-        ("models/embedder.py", "Check its weights"),
-        ("datasets/locate.py", "None of the images"),
-        ("datasets/user_tables.py", "Keep one row for it"),
-        ("datasets/user_tables.py", "is not a label"),
-        ("stages/detect.py", "Device: "),
-        ("errors.py", "The disk is full"),
-    ):
-        edit_code(checkout, module, old, "Other words")
-    assert not pending(folder, home=checkout)
-
-
-def test_prune_spares_what_either_config_uses(folder):
-    (folder / "other.yaml").write_text("studies: {mine: {clusters: 2}}")
-    faceparity(folder, "run", "--configfile", "other.yaml")
-    assert "\n0 unused" in "\n" + faceparity(folder, "prune", "--configfile", "other.yaml")
-    (folder / "other.yaml").write_text("studies: {mine: null}")
-    removed = faceparity(folder, "prune", "--configfile", "other.yaml")
-    assert "kmeans-2-" in removed
-    assert not pending(folder).keys() & {*IMAGE_STAGES, "score", "cluster", "calibrate"}
 
 
 def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):
     config = write_synthetic(tmp_path)
     study = config["studies"].pop("mine") | {"methods": ["faircal", "oracle"]}
-    alone = {"paper": study | {"protocol": "reproduction"}, "sound": study}
     both = study | {"protocol": ["strict", "reproduction"], "seeds": 2}
-    write_config(tmp_path, config | {"studies": alone | {"both": both}})
+    write_config(tmp_path, config | {"studies": {"both": both}})
     faceparity(tmp_path, "run")
-    write_config(tmp_path, config | {"studies": {"paper": alone["paper"]}, "results": "apart"})
-    faceparity(tmp_path, "run")
-    assert summary(tmp_path, "paper") == (tmp_path / "apart/paper/summary.csv").read_text()
-    assert summary(tmp_path, "both") == summary(tmp_path, "sound") != summary(tmp_path, "paper")
 
-    compared = pd.read_csv(tmp_path / "results/both/protocols.csv").query(
-        "protocol == 'reproduction'"
-    )
-    assert (
-        compared["mean"].tolist()
-        == pd.read_csv(tmp_path / "apart/paper/summary.csv")["mean"].tolist()
-    )
+    def alone(**options):
+        files = {"images": tmp_path / "images.csv", "embeddings": tmp_path / "vectors.parquet"}
+        result = audit(
+            tmp_path / "pairs.csv", **files, methods=study["methods"], clusters=4, **options
+        )
+        return result.summary.query("method != 'baseline'")
 
-    write_config(tmp_path, config | {"studies": {"next": study}, "seed": 1})
-    faceparity(tmp_path, "run")
+    protocols = pd.read_csv(tmp_path / "results/both/protocols.csv", float_precision="round_trip")
+    strict, reproduction = alone(), alone(protocol="reproduction")
+    assert strict["mean"].tolist() != reproduction["mean"].tolist()
+    for name, expected in (("strict", strict), ("reproduction", reproduction)):
+        assert protocols["mean"][protocols.protocol == name].tolist() == expected["mean"].tolist()
+    assert len(pd.read_csv(tmp_path / "results/both/summary.csv")) == len(strict)
+
     row = "method == 'faircal' and metric == 'auroc'"
-    seeds = pd.concat(
-        pd.read_csv(tmp_path / f"results/{n}/summary.csv").query(row) for n in ("sound", "next")
-    )
+    seeds = pd.concat([strict.query(row), alone(seed=1).query(row)])
     spread = pd.read_csv(tmp_path / "results/both/seeds.csv").query(row)
     expected = [seeds["mean"].mean(), seeds.sd.mean(), seeds["mean"].std(), 2]
     assert spread[["mean", "sd_folds", "sd_seeds", "seeds"]].iloc[0].tolist() == pytest.approx(
@@ -279,6 +354,12 @@ def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):
 def test_bad_input_ends_on_one_message_and_status_2(tmp_path, study, target, message):
     write_config(tmp_path, write_synthetic(tmp_path))
     change(tmp_path, study)
-    output = faceparity(tmp_path, "run", target, status=2)
+    is_in_a_job = study.get("clusters")
+    output = (
+        faceparity(tmp_path, "run", target, status=2)
+        if is_in_a_job
+        else dry_run(tmp_path, target, status=2)
+    )
     assert message in output.strip().splitlines()[-1]
     assert "Traceback" not in output
+    assert '"settings"' not in output

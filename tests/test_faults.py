@@ -46,7 +46,7 @@ def test_a_run_killed_in_every_stage_ends_the_same_and_repeats_no_finished_job(t
         "embed",
         "cluster",
         "calibrate",
-        "measure",
+        "report",
     }
     assert differing_tables(tmp_path / "results/mine", tmp_path / "whole/mine") == []
     assert not list((tmp_path / "results").rglob(".partial-*"))
@@ -95,11 +95,11 @@ def test_a_damaged_table_in_the_cache_is_not_published(tmp_path):
     faceparity(tmp_path, "run")
     public = tmp_path / "results/mine/summary.csv"
     expected = public.read_bytes()
-    table = tmp_path / "results/cache/studies/mine/summary.files/summary.csv"
+    table = tmp_path / "results/cache/studies/mine/report.files/summary.csv"
     table.write_bytes(expected[:200])
     public.unlink()
     said = faceparity(tmp_path, "run", status=2)
-    assert "summary.files is damaged (summary.csv has changed)" in said
+    assert "report.files is damaged" in said
     assert not public.exists()
     remove(table.parent)
     faceparity(tmp_path, "run")

@@ -5,8 +5,19 @@ import shutil
 import pandas as pd
 import pytest
 
+from faceparity.config.load import load_config
+from faceparity.config.registry import EMBEDDERS
 from faceparity.data.drawn import LAYOUTS, Crowd
-from helpers import change_config, edit_code, faceparity, pending, write_config
+from faceparity.jobs.project import Project
+from helpers import (
+    change_config,
+    dry_run,
+    edit_code,
+    faceparity,
+    pending,
+    snakemake_here,
+    write_config,
+)
 
 WEIGHTS = "results/cache/trainings/net/weights.safetensors"
 
@@ -51,11 +62,11 @@ def test_a_note_another_spelling_another_study_and_other_shards_train_nothing(fo
 def test_a_change_of_code_keeps_the_weights_says_so_and_still_reaches_what_follows(
     folder, checkout
 ):
-    for module in ("training/loop.py", "stages/pack.py", "metrics/calibration_error.py"):
+    for module in ("debface/training.py", "data/reading.py", "metrics/roc.py"):
         edit_code(checkout, module)
     jobs = pending(folder, home=checkout)
-    assert jobs["evaluate"] == 1
-    assert not jobs.keys() & {"train", "pack", "embed"}
+    assert jobs["calibrate"] == 1
+    assert not jobs.keys() & {"train", "pack", "detect"}
     assert "earlier code trained" in faceparity(folder, "run", home=checkout)
     page = (folder / "results/mine/report.html").read_text()
     assert "trained by an earlier version of the code" in page
@@ -65,20 +76,20 @@ def test_a_change_of_code_keeps_the_weights_says_so_and_still_reaches_what_follo
 
 def test_new_data_trains_again_and_says_why(folder):
     shutil.copyfile(*sorted((folder / "people").rglob("*.jpg"))[:2])
-    said = faceparity(folder, "run", "--dry-run", "--rerun-triggers", "mtime")
-    assert "train is out of date (net): its data changed." in said
+    said = dry_run(folder)
+    assert "train is out of date: `data` changed" in said
     assert "rule train:" in said
 
 
 def test_earlier_settings_give_their_weights_back_until_they_are_pruned_by_name(folder):
     first = (folder / WEIGHTS).read_bytes()
+    (inode,) = (path.stat().st_ino for path in folder.rglob("versions/*/weights.safetensors"))
     change_config(folder, trainings={"net": {"steps": 3}})
     faceparity(folder, "run", "--until", "train")
     assert (folder / WEIGHTS).read_bytes() != first
     change_config(folder, trainings={"net": {"steps": 2}})
-    assert "Using the weights that these settings gave" in faceparity(
-        folder, "run", "--until", "train"
-    )
+    faceparity(folder, "run", "--until", "train")
+    assert (folder / WEIGHTS).stat().st_ino == inode
     assert (folder / WEIGHTS).read_bytes() == first
 
     versions = (folder / WEIGHTS).with_name("versions")
@@ -98,7 +109,7 @@ def test_forcing_the_rule_really_trains(folder):
 
 
 def test_a_finished_training_is_still_in_the_summary(trained):
-    lines = faceparity(trained, "run", "--summary").splitlines()
+    lines = snakemake_here(trained, "--summary")[1].splitlines()
     assert [line.split("\t")[-1] for line in lines if line.startswith(WEIGHTS)] == ["no update"]
 
 
@@ -113,3 +124,12 @@ def test_a_clusters_node_trains_on_a_finished_base_and_leaves_it_alone(smoke, tm
     history = "results/cache/trainings/demo-demoid/history.parquet"
     assert len(pd.read_parquet(folder / history)) == len(pd.read_parquet(smoke / history))
     assert base.stat().st_mtime_ns == before
+
+
+def test_a_version_holds_nothing_of_where_the_code_is(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    before = Project(load_config({})).models.version("demo-debface")
+    monkeypatch.setitem(EMBEDDERS, "debface", "faceparity.elsewhere:Moved")
+    assert Project(load_config({})).models.version("demo-debface") == before
+    other_labeller = {"trainings": {"demo-age": {"steps": 3}}}
+    assert Project(load_config(other_labeller)).models.version("demo-debface") != before

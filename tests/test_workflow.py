@@ -4,16 +4,21 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pandas as pd
 import pytest
+from snakemake.rules import Rule
+from snakemake.settings.types import MaxJobsPerTimespan, SchedulingSettings
 
 from helpers import (
     REPOSITORY,
     change_config,
+    dry_run,
     environment,
     faceparity,
     pending,
+    snakemake_here,
     write_config,
     write_synthetic,
 )
@@ -57,13 +62,13 @@ def test_the_log_is_short_and_ends_on_what_to_open(built):
         assert re.fullmatch(r"mine, vendor: the AUROC is 0\.\d+, .* accurate\.", lines[-2])
         impostors = (pd.read_csv(built / "pairs.csv").label == 0).mean()
         assert f"Rejecting every pair would be {100 * impostors:.2f}% accurate." in lines[-2]
-    assert "calibrate 2" in (built / "output.txt").read_text()
+    assert "calibrate 1" in (built / "output.txt").read_text()
     assert "rule calibrate:" in min((built / ".snakemake/log").iterdir()).read_text()
 
 
 def test_one_key_brings_the_full_log_back_and_a_dry_run_keeps_its_table(built):
     assert "localrule all:" in faceparity(built, "run", "--config", "full_log=true")
-    assert re.search(r"^calibrate +2$", faceparity(built, "run", "-n", "-R", "score"), re.MULTILINE)
+    assert re.search(r"^calibrate +1$", dry_run(built, "-R", "score"), re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -72,9 +77,9 @@ def test_one_key_brings_the_full_log_back_and_a_dry_run_keeps_its_table(built):
         ("faces", "detect", "embed"),
         ("embeddings", "embed", "score"),
         ("scores", "score", "calibrate"),
-        ("predictions", "calibrate", "evaluate"),
-        ("tables", "tabulate", "plot"),
-        ("figures", "plot", "write_page"),
+        ("predictions", "calibrate", "report"),
+        ("tables", "report", "all"),
+        ("figures", "report", "all"),
     ],
 )
 def test_a_target_stops_at_its_stage(tmp_path, target, last, beyond):
@@ -84,22 +89,22 @@ def test_a_target_stops_at_its_stage(tmp_path, target, last, beyond):
     assert jobs[beyond] == 0
 
 
-def test_a_study_keeps_the_name_of_such_a_target(tmp_path):
+@pytest.mark.parametrize("name", ["scores", "report", "compare", "evaluate"])
+def test_a_study_keeps_the_name_of_such_a_target_or_of_a_new_rule(tmp_path, name):
     config = write_synthetic(tmp_path)
-    write_config(tmp_path, config | {"studies": {"scores": config["studies"]["mine"]}})
-    assert pending(tmp_path, "scores")["write_page"] == 1
+    write_config(tmp_path, config | {"studies": {name: config["studies"]["mine"]}})
+    assert pending(tmp_path, name)[f"tables.{name}"] == 1
 
 
 def test_a_file_that_the_study_no_longer_makes_is_removed(built, tmp_path):
     folder = shutil.copytree(built, tmp_path / "copy")
-    for seeds in (2, 1):
-        change_config(folder, studies={"mine": {"seeds": seeds}})
-        faceparity(folder, "run", "tables")
-        assert (folder / "results/mine/seeds.csv").exists() == (seeds == 2)
+    (folder / "results/mine/seeds.csv").write_text("From a study with several seeds.")
+    faceparity(folder, "run", "tables", "-R", "tables.mine")
+    assert not (folder / "results/mine/seeds.csv").exists()
 
 
 def test_lint_asks_only_for_conda_environments(tmp_path):
-    said = faceparity(tmp_path, "run", "--lint", status=1)
+    _, said = snakemake_here(tmp_path, "--lint")
     lints = set(re.findall(r"^ +\* (.*):$", said, re.MULTILINE))
     assert lints == {"Specify a conda environment or container for each rule."}
 
@@ -128,7 +133,7 @@ def test_as_a_module_with_a_prefix_a_replaced_input_and_a_rule_downstream(tmp_pa
     change_config(tmp_path, faceparity={"studies": {"mine": {"ece_bins": 7}}})
     for triggers in ([], ["--rerun-triggers", "mtime"]):
         jobs = re.findall(r"^(?:local)?rule (\S+):", run("--dry-run", *triggers), re.MULTILINE)
-        assert jobs == ["fair_evaluate", "fair_summarise", "fair_tables.mine", "first_line"]
+        assert jobs == ["fair_calibrate", "fair_report", "fair_tables.mine", "first_line"]
 
     table = pd.read_parquet(tmp_path / "vectors.parquet")
     shuffled = table.embedding.sample(frac=1, random_state=0).to_numpy()
@@ -137,3 +142,34 @@ def test_as_a_module_with_a_prefix_a_replaced_input_and_a_rule_downstream(tmp_pa
     run()
     assert auroc() < 60
     assert "Nothing to be done" in run("--dry-run")
+
+
+def test_snakemakes_internals_are_used_only_for_what_its_interface_lacks():
+    """A rule's functions are told nothing of the flags, and no flag lifts the limit on jobs."""
+    sources = [REPOSITORY / "Snakefile", *REPOSITORY.glob("workflow/rules/*.smk")]
+    used = set(re.findall(r"\bworkflow\.(\w+)", "".join(path.read_text() for path in sources)))
+    documented = {"cores", "snakefile", "main_snakefile"}
+    flags = {"dag_settings", "deployment_settings", "execution_settings", "output_settings"}
+    assert used - documented == {*flags, "is_main_process", "local_exec", "scheduler"}
+
+    offered = set()
+    with pytest.MonkeyPatch.context() as patch:
+        call = Rule._apply_wildcards
+
+        def noting(self, *arguments, **keywords):
+            offered.update(keywords.get("aux_params") or ())
+            return call(self, *arguments, **keywords)
+
+        patch.setattr(Rule, "_apply_wildcards", noting)
+        with tempfile.TemporaryDirectory() as folder:
+            dry_run(folder, "pairs.demo-rfw")
+    assert offered <= {"input", "output", "resources", "threads"}
+    assert "output" in offered
+    for lifted in ("0/1s", "None", ""):
+        try:
+            settings = SchedulingSettings(
+                max_jobs_per_timespan=MaxJobsPerTimespan.parse_choice(lifted)
+            )
+        except Exception:
+            continue
+        assert settings.max_jobs_per_timespan is not None
