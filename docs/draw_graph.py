@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from faceparity.config.load import SNAKEFILE, STAGES
+from faceparity.config.load import SNAKEFILE
+from faceparity.jobs.stages import STAGES
 
 # With the demos and LFW's download, this study brings in the remaining rules.
 CONFIG = {
@@ -33,8 +34,8 @@ def main() -> None:
         if any((source, stage) in edges and (stage, target) in edges for stage in between):
             implied.add((source, target))
     print("graph LR")
-    for stage in STAGES:
-        if targets := [target for target in STAGES if (stage, target) in edges - implied]:
+    for stage in sorted(STAGES):
+        if targets := [target for target in sorted(STAGES) if (stage, target) in edges - implied]:
             print(f"  {stage} --> {' & '.join(targets)}")
 
 

@@ -17,7 +17,7 @@ from helpers import REPOSITORY, pending, write_config
 
 LAYERS = [
     *("errors", "arrays", "files", "storage", "runtime", "config", "metrics", "data", "faces"),
-    *("debface", "calibration", "auditing", "report", "jobs", "api", "stages", "cli"),
+    *("debface", "calibration", "auditing", "report", "jobs", "api", "cli"),
     *("__main__", "__init__"),
 ]
 
@@ -65,6 +65,8 @@ def test_entries_merge_by_field_and_null_removes():
             "studies.lfw.clusters: Input should be greater than 0",
         ),
         ({"studies": {"embed": {"runs": {"lfw": "webface"}}}}, "a rule or folder has this name"),
+        ({"keep": ["embd"]}, "keep: 'embd' is unknown. Did you mean 'embed'"),
+        ({"datasets": {"x": {"format": "folders", "same_as": "lwf"}}}, "Did you mean 'lfw'"),
         ({"studies": {"a;b": {"runs": {"lfw": "webface"}}}}, "a name holds"),
         ({"datasets": {"rfw": {"pairs": "p.csv"}}}, "the format rfw finds its own"),
         ({"datasets": {"bfw": {"root": "nowhere"}}}, "there is no folder nowhere"),
@@ -73,7 +75,7 @@ def test_entries_merge_by_field_and_null_removes():
 )
 def test_config_errors_name_the_place_and_the_fix(settings, message):
     with pytest.raises(FaceparityError, match=message):
-        load_config(settings)
+        project_of(settings)
 
 
 def project_of(config):
@@ -148,12 +150,11 @@ def test_a_package_imports_only_the_layers_below_it():
     ("modules", "unwanted"),
     [
         (
-            "config.adoption config.console config.outputs config.reruns config.session",
+            "jobs.upgrade jobs.outputs jobs.reruns jobs.session jobs.photographs",
             {"numpy", "pandas", "pyarrow", "torch"},
         ),
         (
-            "stages.calibrate stages.evaluate stages.summarise report.study_page "
-            "calibration.methods.agenda api.call",
+            "jobs.calibration_jobs jobs.report_jobs jobs.debface_jobs calibration.learned api.call",
             {"torch"},
         ),
     ],
@@ -174,7 +175,7 @@ def test_bfloat16_has_embeddings_of_its_own(tmp_path):
     for precision in (None, "float32", "bfloat16"):
         config = {"datasets": {"lfw": {"root": str(tmp_path)}}}
         project = project_of(config | {"models": {"webface": {"precision": precision}}})
-        settings[precision] = project.models.job_settings(*project.study("lfw").embeddings)
+        settings[precision] = project.models.made_from(*project.study("lfw").embeddings)
     assert settings[None] == settings["float32"] != settings["bfloat16"]
     assert settings["bfloat16"]["options"]["precision"] == "bfloat16"
 
@@ -189,3 +190,16 @@ def test_every_table_that_a_reader_opens_is_in_the_fingerprint(tmp_path, form):
     opened = set(load_plugin(data.format("mine").reader)(Source(tmp_path)).files)
     counted = {tmp_path / name for name in data.found_tables("mine")}
     assert counted - set(tmp_path.rglob("*.rec")) == opened
+
+
+def test_lfws_people_share_its_files_and_need_labels(tmp_path):
+    for name in ("people.csv", "a.jpg"):
+        (tmp_path / name).touch()
+    lfw = {"root": str(tmp_path), "pairs": "people.csv"}
+    assert "people: people.csv" in str(
+        project_of({"datasets": {"lfw": lfw}}).obstacle("faircal-lfw")
+    )
+    project = project_of({"datasets": {"lfw": lfw | {"people": "people.csv"}}})
+    assert project.data.named_files("lfw-people") == {"people": tmp_path / "people.csv"}
+    assert project.data.reader_options("lfw-people")["draw_pairs"]
+    assert "agenda" not in project.study("faircal-lfw").settings.methods

@@ -16,7 +16,8 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.material import Material
-from faceparity.config.load import STAGES, defaults, load_config
+from faceparity.config.load import defaults, load_config
+from faceparity.jobs.stages import STAGES
 from helpers import (
     REPOSITORY,
     environment,
@@ -26,7 +27,7 @@ from helpers import (
     write_synthetic,
 )
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 SCHEMA = json.loads((REPOSITORY / "workflow/schemas/config.schema.json").read_text())
 
 

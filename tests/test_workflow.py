@@ -8,8 +8,10 @@ import tempfile
 
 import pandas as pd
 import pytest
+from snakemake.cli import get_argument_parser
+from snakemake.exceptions import WorkflowError
 from snakemake.rules import Rule
-from snakemake.settings.types import MaxJobsPerTimespan, SchedulingSettings
+from snakemake.settings.types import MaxJobsPerTimespan
 
 from helpers import (
     REPOSITORY,
@@ -165,11 +167,6 @@ def test_snakemakes_internals_are_used_only_for_what_its_interface_lacks():
             dry_run(folder, "pairs.demo-rfw")
     assert offered <= {"input", "output", "resources", "threads"}
     assert "output" in offered
-    for lifted in ("0/1s", "None", ""):
-        try:
-            settings = SchedulingSettings(
-                max_jobs_per_timespan=MaxJobsPerTimespan.parse_choice(lifted)
-            )
-        except Exception:
-            continue
-        assert settings.max_jobs_per_timespan is not None
+    assert get_argument_parser().get_default("max_jobs_per_timespan")
+    with pytest.raises(WorkflowError):
+        MaxJobsPerTimespan.parse_choice("None")

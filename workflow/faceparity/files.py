@@ -13,8 +13,6 @@ from typing import Any
 
 from faceparity.errors import FaceparityError
 
-# Writes that leave either the whole result or nothing.
-
 PARTIAL = ".partial-"
 
 
@@ -79,8 +77,6 @@ def checked_sha256(path: Path, expected: str | None) -> str:
         raise FaceparityError(f"{path} has the sha256 {found}, not {expected}. Replace the file.")
     return found
 
-
-# Which files under a data set's root count.
 
 IMAGE_ENDINGS: tuple[str, ...] = (
     ".jpg",
@@ -165,14 +161,12 @@ def stamps_digest(stamps: Stamps) -> str:
     return hashlib.sha256(os.fsencode(lines)).hexdigest()
 
 
-# The files in which an ONNX model keeps its weights, if not in itself.
-
 LOCATION_KEY = b"\x0a\x08location"
 """How protobuf writes the key that every tensor with external data has."""
 
 
 def files_of(model: Path) -> list[Path]:
-    """The external data files, whether or not they exist. None for a file that is not ONNX."""
+    """The files in which an ONNX model keeps its weights, if not in itself. They may be absent."""
     if not _may_have_external_data(model):
         return []
     # Imported late: this runs whenever the Snakefile is parsed, and onnx brings NumPy.

@@ -15,18 +15,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
 from faceparity.errors import FaceparityError
-
-# Settings of the whole process, to be made before any numerical library is imported.
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 def prepare_process() -> None:
-    # faceparity.parallel says why. Only training asks for more, by its own settings.
+    """Settings of the whole process, to be made before any numerical library is imported."""
+    # `in_order` says why. Only training asks for more, by its own settings.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     collect_garbage_seldom()
     # glibc hands each large array back to the kernel when it is freed, and then pays for its pages
@@ -51,22 +48,14 @@ def _skip_last_collection() -> None:
         gc.freeze()
 
 
-# Whether a GPU is possible here. Asking torch would add two seconds to a job.
-
-
 def has_gpu_driver() -> bool:
-    """torch and onnxruntime reach a GPU only through this library."""
+    """Whether a GPU is possible here. Asking torch would add two seconds to a job."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
         return False
     return True
 
-
-# Threads that each take a whole piece of work.
-#
-# A library that splits one sum between its threads rounds it differently for each number of them.
-# So libraries keep to one thread here, and results do not depend on the cores.
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -75,7 +64,11 @@ Result = TypeVar("Result")
 def in_order(
     work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int
 ) -> Iterator[Result]:
-    """Like `map`. It holds no more pieces than there are threads."""
+    """Like `map`, on threads that each take a whole piece. It holds no more pieces than threads.
+
+    A library that splits one sum between its threads rounds it differently for each number of them.
+    So libraries keep to one thread here, and results do not depend on the cores.
+    """
     if threads == 1:
         yield from map(work, pieces)
         return
@@ -88,8 +81,6 @@ def in_order(
         yield from (future.result() for future in running)
 
 
-# Progress as whole log lines, which stay readable when jobs run side by side.
-
 NOTICE = 25
 """The log level from which a line also reaches the terminal."""
 FIRST_WAIT, LONGEST_WAIT = 30, 900
@@ -98,6 +89,8 @@ log = logging.getLogger(__name__)
 
 
 class Progress:
+    """Progress as whole log lines, which stay readable when jobs run side by side."""
+
     _first_started = _last_line = 0.0
     """Of the whole process, whose folds each have a `Progress` of their own."""
 
@@ -119,6 +112,8 @@ class Progress:
         if due:
             Progress._last_line = now
         if due or self.done == self.total:
+            from tqdm import tqdm
+
             line = tqdm.format_meter(
                 self.done,
                 self.total,
@@ -130,10 +125,8 @@ class Progress:
             log.log(NOTICE if due else logging.INFO, "%s %s", line.strip(), detail)
 
 
-# Readers, embedders and methods that are named as `module:attribute`.
-
-
 def load_plugin(name: str) -> Any:
+    """A reader, embedder or method that is named as `module:attribute`."""
     module, _, attribute = name.partition(":")
     if "" not in sys.path:
         sys.path.append("")  # a user's own code may lie in the working folder

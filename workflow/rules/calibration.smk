@@ -216,7 +216,7 @@ rule calibrate:
         LOGS / f"calibrate/{RUN}.log",
     benchmark:
         BENCHMARKS / f"calibrate/{RUN}.tsv"
-    threads: lambda w: project.fold_threads(cores())
+    threads: lambda w: study_of(w).method_threads(cores())
     resources:
         mem_mb=4000,
         runtime=240,

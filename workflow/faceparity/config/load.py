@@ -23,8 +23,6 @@ from faceparity.config.registry import (
 from faceparity.config.schema import Config, DebFaceStudy, Decoders, Training
 from faceparity.errors import FaceparityError, suggest
 
-# Where the Snakefile and its companions are: in the checkout, or inside the installed package.
-
 _PACKAGE = Path(__file__).parents[1]
 HOME = _PACKAGE / "_workflow" if (_PACKAGE / "_workflow").is_dir() else _PACKAGE.parents[1]
 SNAKEFILE = HOME / "Snakefile"
@@ -216,9 +214,6 @@ def _check_names(config: Config) -> None:
             study.settings_of("strict")
         except ValidationError as error:
             raise _explained(error, Protocol, f"studies.{name}.overrides.") from error
-
-
-# Options that people type as one piece of text, as the values of their config keys.
 
 
 def names_from(texts: str | Iterable[str]) -> list[str]:

@@ -1,4 +1,7 @@
-"""Every protocol, data set format, embedder and method, by its stable name."""
+"""Every protocol, data set format, embedder and method, by its stable name.
+
+Their code is named, not imported, so that the Snakefile loads quickly.
+"""
 
 import re
 from collections.abc import Mapping
@@ -6,8 +9,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, StringConstraints
-
-# What every part of the config has in common.
 
 
 def as_list(value: Any) -> Any:
@@ -24,13 +25,14 @@ class Section(BaseModel):
     )
 
 
-# The choices on which the two FairCal papers and sound practice differ, and their presets.
-
 Face = Literal["largest", "centre", "confident"]
 
 
 class Protocol(BaseModel):
-    """The defaults are the `strict` preset. docs/protocols.md explains each setting."""
+    """The choices on which the two FairCal papers and sound practice differ.
+
+    The defaults are the `strict` preset. docs/protocols.md explains each setting.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -98,9 +100,6 @@ PRESETS = {
 }
 
 
-# What `method_settings` may hold for each method. The defaults are the papers'.
-
-
 class Agenda(Section):
     episodes: PositiveInt = 100
     identity_epochs: PositiveInt = 50
@@ -129,10 +128,6 @@ class Free(Section):
     """A user's own method takes whatever it is given."""
 
     model_config = ConfigDict(extra="allow")
-
-
-# Every data set format, embedder and method. Each is named, not imported, so that the Snakefile
-# loads quickly and only the chosen one's code is in a job's digest.
 
 
 @dataclass(frozen=True)

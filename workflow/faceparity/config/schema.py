@@ -22,8 +22,6 @@ from faceparity.errors import FaceparityError, suggest
 
 Entry = TypeVar("Entry")
 
-# What an entry of the config's `datasets` may hold.
-
 
 class Download(Section):
     url: Names
@@ -97,8 +95,6 @@ class Dataset(Section):
     def is_synthetic(self) -> bool:
         return self.synthetic or self.drawn is not None
 
-
-# The settings of trainings, and of the study that regenerates DebFace's results.
 
 ATTRIBUTES = ["gender", "age", "race"]
 Role = Literal[
@@ -225,8 +221,6 @@ class DebFaceStudy(Section):
     """How a template's images are averaged. `plain` is the official code's way."""
     decoders: Decoders = Decoders()
 
-
-# What a config may hold.
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
 PER_CHANNEL = Field(min_length=3, max_length=3)

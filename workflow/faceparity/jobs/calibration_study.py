@@ -25,6 +25,7 @@ FIGURES: dict[str, tuple[FigureKind, str, tuple[str, ...], int]] = {
 AGENDA_SECONDS, AGENDA_SECONDS_PER_CLASS = 1.8e-5, 2.4e-8
 """For one pass over one image on one core, as docs/performance.md measured them."""
 FOLDS = 5
+MOST_METHODS_AT_ONCE = 4
 ASSUMED_IMAGES = 10_000
 
 
@@ -114,6 +115,10 @@ class CalibrationStudy:
     def measuring(self, run: Run) -> Measuring | None:
         """None under a further protocol."""
         return self.plan.measuring if run.protocol == self.settings.protocol[0] else None
+
+    def method_threads(self, cores: int) -> int:
+        """The cores, divided between the runs, each of which fits its methods side by side."""
+        return max(1, min(cores // len(self.runs), MOST_METHODS_AT_ONCE))
 
     def embeddings_of(self, run: Run) -> list[EmbeddingTable]:
         """Empty for a model that only has scores."""
