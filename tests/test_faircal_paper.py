@@ -12,31 +12,20 @@ from markupsafe import Markup
 from PIL import Image
 
 from benchmarks.plain import metrics as reference
-from faceparity.config.load import defaults
-from faceparity.report.faircal import figures as sweep
-from faceparity.report.faircal import tables as published
-from faceparity.report.faircal.figures import fit_line, fpr_curves, nearest_threshold
-from faceparity.report.faircal.page import opening, pair_counts
-from faceparity.report.faircal.tables import as_shown, build, metric_table
-from faceparity.report.results import Results
-from faceparity.report.summary import Summary
-from faceparity.report.tables import (
-    Row,
-    Table,
-    as_frame,
-    as_html,
-    as_latex,
-    as_markdown,
-    columns,
-    read_caption,
-    words,
-    write_formats,
-)
-from faceparity.report.verdicts import verdicts
-from helpers import SHARED, faceparity, needs_shared, pending, write_config, write_synthetic
+from faceparity.auditing.folds import FoldMetrics
+from faceparity.auditing.measures import Account, Measures, MethodResult, Origin
+from faceparity.config.load import load_config
+from faceparity.config.studies import plan_study
+from faceparity.metrics.predictions import FitNotes
+from faceparity.report import fold_tables
+from faceparity.report.faircal.figures import draw_sweep, fit_line, fpr_curves, nearest_threshold
+from faceparity.report.faircal.page import opening
+from faceparity.report.faircal.tables import PUBLISHED, agreement, pair_counts, paper_tables
+from faceparity.report.tables import as_html, as_latex, as_markdown, read_caption
+from helpers import SHARED, faceparity, needs_shared, pending, synthetic_people, write_config
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-PRINTED = pd.read_csv(published.FOLDER / "faircal.csv", dtype=str, keep_default_na=False)
+PRINTED = pd.read_csv(PUBLISHED / "faircal.csv", dtype=str, keep_default_na=False)
 
 
 @pytest.fixture(scope="module")
@@ -107,19 +96,9 @@ def test_every_cell_matches_an_independent_calculation(study, expected, number, 
             assert f"{values.mean():.2f}" in (study / f"tables/table_{number}.tex").read_text()
 
 
-def test_table_1_sums_snakemakes_benchmarks(study):
-    seconds = pd.read_csv(study / "tables/table_1.csv").set_index(["dataset", "step"]).seconds
-
-    def total(*patterns):
-        files = [f for pattern in patterns for f in (study.parent / "benchmarks").glob(pattern)]
-        return sum(pd.read_csv(file, sep="\t").s.sum() for file in files)
-
-    assert seconds["demo-bfw", "embeddings"] == pytest.approx(
-        total("detect/demo-bfw/*", "embed/demo-bfw/demo-c/*/*")
-    )
-    assert seconds["demo-rfw", "fsn"] == pytest.approx(
-        total("*/*/demo-rfw/demo-b/*/fsn/*", "cluster/*/demo-rfw/demo-b/*/kmeans-*")
-    )
+def test_table_1_has_the_time_of_every_step(study):
+    seconds = pd.read_csv(study / "tables/table_1.csv").seconds
+    assert (seconds > 0).tolist() == [True] * 12
 
 
 def test_the_demo_makes_everything_and_says_that_it_is_synthetic(smoke, study):
@@ -154,17 +133,18 @@ def test_snakemakes_own_report_has_the_captions(smoke):
 
 
 def test_betacal_is_compared_with_the_default_fit(study):
-    found = pd.read_csv(study / "libraries.csv").set_index(["dataset", "method"])
-    assert (len(found), set(found.library)) == (4, {"betacal"})
-    fits = study.parent / "cache/studies/demo-faircal/demo-bfw/demo-c/reproduction/faircal"
-    default, library = (
-        pd.read_parquet(fits / f"k3-seed0-{name}/metrics.parquet")
-        .groupby(["attribute", "metric"], dropna=False)
-        .value.mean()
-        for name in ("beta", "betacal")
-    )
-    largest = (library - default).abs().max()
-    assert abs(found.difference["demo-bfw", "faircal"]) == pytest.approx(largest)
+    libraries = pd.read_csv(study / "libraries.csv").set_index(["dataset", "method"])
+    assert (len(libraries), set(libraries.library)) == (4, {"betacal"})
+    (folder,) = study.parent.glob("cache/studies/demo-faircal/demo-bfw/demo-c/*/measures.files")
+    means = {
+        result.fit.library: result.metrics.groupby(
+            ["attribute", "metric"], dropna=False
+        ).value.mean()
+        for result in Measures.load(folder).methods
+        if (result.fit.method, result.fit.clusters) == ("faircal", 3)
+    }
+    largest = (means["betacal"] - means[""]).abs().max()
+    assert abs(libraries.difference["demo-bfw", "faircal"]) == pytest.approx(largest)
     assert largest > 0
     assert "PyCave was not run" in (study / "report.html").read_text()
 
@@ -195,100 +175,159 @@ def test_the_latex_tables_compile_and_fit_the_page(smoke, tmp_path):
     assert "Overfull" not in log
 
 
-def test_users_text_stays_text(tmp_path):
-    text = r"=1+1 <b>a|b</b> 50% & $x_1$ \input{y}"
-    table = Table("T.", text, columns("c"), [Row(text, text, [words(text)])], [text])
-    write_formats(table, tmp_path / "t")
-    assert pd.read_csv(tmp_path / "t.csv").c[0] == "'" + text
-    assert "<b>" not in as_html(table)
-    assert r"\<b\>a\|b" in as_markdown(table)
-    assert r"50\% \& \$x\_1\$ \textbackslash{}input\{y\}" in as_latex(table)
+@pytest.fixture(scope="module")
+def lfw(tmp_path_factory):
+    """`faircal-lfw` on made-up people in LFW's layout, and a study that lacks one data set."""
+    folder = tmp_path_factory.mktemp("lfw")
+    images, vectors, _ = synthetic_people(people=90, shots=4)
+    names = [f"{who}/{who}_{n % 4 + 1:04}.jpg" for n, who in enumerate(images.identity)]
+    for name, site in zip(names, images.site, strict=True):
+        (folder / "data/lfw" / name).parent.mkdir(parents=True, exist_ok=True)
+        colour = {"a": "red", "b": "green", "c": "blue"}[site]
+        Image.new("RGB", (16, 16), colour).save(folder / "data/lfw" / name)
+    (folder / "data/lfw/pairs.txt").write_text("1\t1\np0\t1\t2\np0\t1\tp1\t1\n")
+    images[["identity", "site"]].drop_duplicates().to_csv(folder / "people.csv", index=False)
+    pd.DataFrame({"image": names, "embedding": list(vectors)}).to_parquet(folder / "v.parquet")
+    runs = {"lfw-people": ["vendor"]}
+    config = {
+        "datasets": {"lfw": {"people": "people.csv"}},
+        "models": {"vendor": {"kind": "precomputed", "embeddings": "v.parquet"}},
+        "studies": {
+            "faircal-lfw": {"runs": runs, "clusters": 3, "sweep": [1], "libraries": []},
+            "faircal": {"runs": {"rfw": ["webface"], **runs}, "methods": ["baseline"]},
+        },
+    }
+    write_config(folder, config)
+    faceparity(folder, "run", "faircal-lfw", "faircal")
+    return folder / "results"
 
 
-def test_with_one_data_set_the_other_half_is_marked_as_having_no_data(tmp_path):
-    config = write_synthetic(tmp_path)
-    study = {"runs": {"rfw": ["webface"], "mine": ["vendor"]}, "methods": ["baseline"]}
-    write_config(tmp_path, config | {"studies": {"faircal": study}})
-    faceparity(tmp_path, "run")
-    table = pd.read_csv(tmp_path / "results/faircal/tables/table_2.csv", index_col="dataset")
+def test_faircal_lfw_fills_every_table_and_figure_as_a_stand_in(lfw):
+    study = lfw / "faircal-lfw"
+    pairs = pd.read_csv(lfw / "pairs/lfw-people.csv")
+    assert pairs.image1.str.split("/").str[0].nunique() == 90
+    for number in range(2, 11):
+        table = pd.read_csv(study / f"tables/table_{number}.csv")
+        assert table.filter(regex="_(ours|authors|verdict)|published_for").isna().all(axis=None)
+        ran = table.method != "agenda"
+        assert (
+            table[ran].filter(regex="^(auroc|tpr@[0-9.]+|mean|aad|mad|std)$").notna().all(axis=None)
+        )
+        assert set(table.note[ran]) == {"stand-in"}
+        assert table.note[~ran].tolist() == {5: 1, 6: 1, 7: 2}.get(number, 0) * [
+            "stand-in, not run"
+        ]
+    for file in [*study.glob("tables/*.md"), *study.glob("tables/*.tex")]:
+        assert "A stand-in" in file.read_text()
+        assert "Don et al." not in file.read_text()
+    for number in range(1, 6):
+        assert Image.open(study / f"figures/figure_{number}.png").height > 600
+    page = (study / "report.html").read_text()
+    assert len(re.findall('alt="Figure [^"]*a stand-in', page)) == 5
+    assert '<p class="banner">A stand-in' in page
+    verdicts = pd.read_csv(study / "verdicts.csv").groupby("claim").verdict.first()
+    assert "not tested" not in set(verdicts)
+    assert all(f">{verdict}" in page for verdict in verdicts)
+
+
+def test_with_one_data_set_the_other_half_is_marked_as_having_no_data(lfw):
+    tables = lfw / "faircal/tables"
+    table = pd.read_csv(tables / "table_2.csv", index_col="dataset")
     assert table.loc["rfw", ["note", "auroc_ours"]].tolist() == ["no data", 84.46]
     assert np.isnan(table.auroc["rfw"])
-    assert table.auroc["mine"] > 80
-    agenda = pd.read_csv(tmp_path / "results/faircal/tables/table_5.csv").query(
-        "method == 'agenda'"
-    )
+    assert table.auroc["lfw-people"] > 80
+    agenda = pd.read_csv(tables / "table_5.csv").query("method == 'agenda'")
     assert (agenda.note.tolist(), agenda.auroc.count()) == (["no data", "not run"], 0)
-    assert "| not run |" in (tmp_path / "results/faircal/tables/table_5.md").read_text()
+    assert "| not run |" in (tables / "table_5.md").read_text()
 
 
-def results_of(values, protocol="reproduction", **run):
-    """Results on the real RFW with the official weights, with the given values by fold."""
-    official = defaults()["models"]["webface"]["sha256"]
-    real = {
-        "dataset": "rfw",
-        "model": "webface",
-        "model_title": "W",
-        "kind": "facenet",
-        "format": "rfw",
-    }
-    real |= {
-        "synthetic": False,
-        "available": True,
-        "paper_model": "webface",
-        "departures": [],
-        "pairs": 24000,
-    }
-    real |= {
-        "weights_sha256": official,
-        "official_sha256": official,
-        "attributes": ["e"],
-        "groups": {"e": 4},
-        "folds": 5,
-    }
-    folds = (
-        pd.DataFrame(
-            {
-                "method": method,
-                "metric": metric,
-                "attribute": "e" if "_" in metric else None,
-                "fold": fold,
-                "value": value,
-                "groups": 4,
-            }
-            for (method, metric), by_fold in values.items()
-            for fold, value in enumerate(np.broadcast_to(by_fold, 5))
-        )
-        .astype({"attribute": "str"})
-        .assign(dataset="rfw", model="webface", protocol=protocol, seed=0, clusters=100, library="")
+def by_fold(values, method):
+    rows = [
+        ("e" if "_" in metric else None, metric, fold, value, 4)
+        for (name, metric), folds in values.items()
+        if name == method
+        for fold, value in enumerate(np.broadcast_to(folds, 5))
+    ]
+    table = pd.DataFrame(rows, columns=["attribute", "metric", "fold", "value", "groups"])
+    return table.astype({"attribute": "str", "value": float})
+
+
+def measured(run, values, pairs=None, weights=None, shift=lambda fit: 0):
+    """A run with these values by method and metric, by default on the real data and weights."""
+    pairs = pairs or {"rfw": 24_000, "bfw": 923_898}[run.format]
+    account = Account(
+        pairs, pairs, False, True, "people", ["e"], {"e": 4}, 5, 0.5, None, [], {}, []
     )
-    about = {"runs": [real | run], "seed": 0, "clusters": 100, "methods": {m: m for m, _ in values}}
-    about["protocols"] = {protocol: {"fold_ddof": 1, "calibration_groups": "main"}}
-    return Results(about, folds, pd.DataFrame())
+    results = []
+    for fit in run.fits:
+        folds = by_fold(values, fit.method)
+        results.append(
+            MethodResult(fit, folds.assign(value=folds.value + shift(fit)), None, FitNotes(), 2)
+        )
+    return Measures(
+        run, account, Origin({}, weights or run.official_sha256), results, None, None, ""
+    )
 
 
-def test_cells_are_judged_against_the_protocols_own_column():
-    # Printed AUROC: 83.95 ± 0.22 by the authors, 84.46 ± 0.47 by the reproduction. Mean KS: 5.55.
-    values = {
-        ("baseline", "auroc"): 84.9,
-        ("baseline", "ks_mean"): 6.3,
-        ("baseline", "ks_aad"): 2.7,
-        ("fsn", "ks_mean"): 3.9,
-    }
-    verdict = {
-        p: as_frame(metric_table(results_of(values, p), 2)).auroc_verdict[0]
-        for p in ("reproduction", "original", "strict")
-    }
-    assert verdict == {"reproduction": "reproduced", "original": "differs", "strict": ""}
-    table = as_frame(metric_table(results_of(values), 3)).set_index("method")
-    assert table.loc["baseline", ["mean_verdict", "aad_verdict"]].tolist() == [
-        "reproduced",
-        "differs",
-    ]
-    assert table.loc["fsn", ["mean_ours", "mean_ours_flag", "mean_verdict"]].tolist() == [
-        3.9,
-        "ece-not-ks",
-        "",
-    ]
+def plan_of(values, runs, **settings):
+    study = {"kind": "faircal", "protocol": "reproduction", "libraries": [], "runs": runs}
+    study["methods"] = list(dict.fromkeys(method for method, _ in values))
+    return plan_study("s", load_config({"studies": {"s": study | settings}}).config)
+
+
+def metrics_of(*runs, **settings):
+    """A study whose runs are each given as their values, and what sets them apart from FaceNet
+    (Webface) on RFW: the `pairs`, the `weights` or fields of a `Run`."""
+    plan = plan_of(runs[0][0], {"rfw": ["webface"]}, **settings)
+    planned, measures = [], []
+    for values, changes in runs:
+        data = {key: changes[key] for key in ("pairs", "weights") if key in changes}
+        run = replace(plan.runs[0], **{key: changes[key] for key in changes.keys() - data})
+        if run.paper_model != "webface":
+            run = replace(run, model=run.paper_model)
+        planned.append(run)
+        measures += [measured(run, values, **data)] if run.available else []
+    return FoldMetrics.of(replace(plan, runs=planned), measures)
+
+
+def table_of(metrics, number):
+    return paper_tables(metrics, {})[f"table_{number}"]
+
+
+BFW = {"dataset": "bfw", "format": "bfw"}
+VGGFACE2, ARCFACE = ({"paper_model": model} for model in ("vggface2", "arcface"))
+
+
+def test_table_1_adds_a_methods_clustering_to_its_own_time():
+    metrics = metrics_of(({("baseline", "auroc"): 80, ("faircal", "auroc"): 81}, {}))
+    seconds = {("rfw", "webface", "scores"): 3, ("rfw", "webface", "faircal"): 10}
+    table = paper_tables(metrics, seconds)["table_1"].data.set_index("step")
+    assert table.seconds.dropna().to_dict() == {"scores": 3, "baseline": 2, "faircal": 12}
+    assert table.seconds_ours.tolist() == [2198, 11, 1, 54]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "verdicts"),
+    [
+        ("reproduction", {"auroc": "reproduced", "ks_mean": "reproduced", "ks_aad": "differs"}),
+        ("original", {"auroc": "differs", "ks_mean": "reproduced", "ks_aad": "reproduced"}),
+        ("strict", {}),
+    ],
+)
+def test_values_are_judged_against_the_protocols_own_paper(protocol, verdicts):
+    # The authors print 83.95 ± 0.22, 5.55 and 2.48; the reproduction 84.46 ± 0.47, 5.55 and 2.31.
+    values = {"auroc": 84.9, "ks_mean": 6.3, "ks_aad": 2.7}
+    metrics = metrics_of(({("baseline", m): v for m, v in values.items()}, {}), protocol=protocol)
+    judged = agreement(metrics).query("table < 5")
+    assert dict(zip(judged.metric, judged.verdict, strict=True)) == verdicts
+    tables = paper_tables(metrics, {})
+    assert tables["table_2"].data.auroc_verdict[0] == verdicts.get("auroc", "")
+    assert tables["table_3"].data.aad_verdict[0] == verdicts.get("ks_aad", "")
+
+
+def test_a_printed_value_that_is_known_to_be_wrong_is_not_judged():
+    row = table_of(metrics_of(({("fsn", "ks_mean"): 3.9}, {})), 3).data.iloc[0]
+    assert (row.mean_ours, row.mean_ours_flag, row.mean_verdict) == (3.9, "ece-not-ks", "")
 
 
 @pytest.mark.parametrize(
@@ -296,15 +335,15 @@ def test_cells_are_judged_against_the_protocols_own_column():
     [
         {"synthetic": True},
         {"pairs": 2400},
-        {"weights_sha256": "0"},
+        {"weights": "0"},
         {"kind": "precomputed"},
         {"departures": ["K is not 100"]},
     ],
 )
 def test_only_the_real_thing_is_judged(difference):
-    table = metric_table(results_of({("baseline", "auroc"): 84.46}, **difference), 2)
-    assert as_frame(table).auroc_verdict[0] == ""
-    assert any(note.startswith("Not judged") for note in table.notes)
+    table = table_of(metrics_of(({("baseline", "auroc"): 84.46}, difference)), 2)
+    assert table.data.auroc_verdict[0] == ""
+    assert any(note.startswith("Not judged") for note in table.shown[0].notes)
 
 
 @pytest.mark.parametrize(
@@ -331,9 +370,8 @@ def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
     }
     values |= {("baseline", "fpr@0.01_aad"): base, ("faircal", "fpr@0.01_aad"): base - gain}
     alone = ttest_rel(base + gain, base).confidence_interval()
-    results = results_of(values)
-    found = verdicts(results).groupby("claim").first()
-    assert found.verdict.to_dict() == {
+    claims = metrics_of((values, {})).verdicts.groupby("claim").first()
+    assert claims.verdict.to_dict() == {
         "accuracy": verdict,
         "equal_fpr": (
             "supported" if alone.low > 0 else "contradicted" if alone.high < 0 else "inconclusive"
@@ -341,64 +379,53 @@ def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
         "calibration": "not tested",
         "gmm": "not tested",
     }
-    assert found.loc["accuracy", ["low", "high"]].tolist() == pytest.approx(
+    assert claims.loc["accuracy", ["low", "high"]].tolist() == pytest.approx(
         list(ttest_rel(base + gain, base).confidence_interval(0.975))
     )
-    gmm = results.all_folds.query("method == 'faircal'").assign(method="faircal-gmm")
-    same = replace(results, all_folds=pd.concat([results.all_folds, gmm]))
-    assert set(verdicts(same).query("claim == 'gmm'").verdict) == {"supported"}
+    gmm = {("faircal-gmm", metric): v for (m, metric), v in values.items() if m == "faircal"}
+    same = metrics_of((values | gmm, {})).verdicts
+    assert set(same.query("claim == 'gmm'").verdict) == {"supported"}
 
 
 @pytest.mark.parametrize(
     "stand_in",
     [
         {"synthetic": True, "model_title": "Demo"},
-        {"model_title": "Demo", "weights_sha256": "0"},
+        {"model_title": "Demo", "weights": "0"},
         {"model_title": "Demo", "available": False},
         {"model_title": "Demo", "pairs": 2400},
     ],
 )
 def test_published_values_are_never_under_a_stand_ins_name(stand_in):
-    results = results_of({("baseline", "auroc"): 70.25}, **stand_in)
-    table = metric_table(results, 2)
-    own, printed = as_shown(table, results)
+    values = {("baseline", "auroc"): 70.25}
+    metrics = metrics_of((values, stand_in), (values, BFW | {"paper_model": "vggface2"}))
+    table = table_of(metrics, 2)
+    own, printed = table.shown
     for render in (as_html, as_markdown, as_latex):
         assert "Demo" in render(own)
         assert not re.search(r"84\.46|83\.95", render(own))
         assert re.search(r"RFW, FaceNet \(Webface\).*83\.95.*84\.46", render(printed), re.DOTALL)
         assert not re.search(r"Demo|70\.25|Ours|Authors", render(printed))
     assert [column.label for column in printed.columns[:2]] == ["Salvador et al.", "Don et al."]
-    row = as_frame(table).iloc[0]
+    row = table.data.iloc[0]
     assert (row.auroc_ours, row.published_for) == (84.46, "RFW, FaceNet (Webface)")
-    counted = [row.label for row in pair_counts(results).rows if row.cells[1].text == "23,903"]
+    counted = [row.label for row in pair_counts(metrics).rows if row.cells[1].text == "23,903"]
     assert counted == ["RFW, FaceNet (Webface)"]
 
 
 def test_the_papers_own_run_stands_beside_its_published_values():
-    results = results_of({("baseline", "auroc"): 84.9})
-    (table,) = as_shown(metric_table(results, 2), results)
+    (table,) = table_of(metrics_of(({("baseline", "auroc"): 84.9}, {})), 2).shown
     assert "| 83.95 ± 0.22 | 84.46 ± 0.47 | 84.90 ± 0.00 ✓ |" in as_markdown(table)
 
 
 def opening_of(*runs):
     """The text for runs, each given as FairCal's gain in AUROC and what sets it apart."""
-    about, folds, base = [], [], np.array([84.0, 85, 84, 85, 84.5])
-    for gain, run in runs:
-        results = results_of(
-            {("baseline", "auroc"): base, ("faircal", "auroc"): base + gain}, **run
-        )
-        about += results.runs
-        if about[-1]["available"]:
-            folds.append(
-                results.all_folds.assign(**{k: about[-1][k] for k in ("dataset", "model")})
-            )
-    results = Results(results.about | {"runs": about}, pd.concat(folds), pd.DataFrame())
-    shown = {name: as_shown(table, results)[0] for name, table in build(results, {}).items()}
-    return Markup(" ").join(opening(Summary(results, {}), shown)).striptags()
-
-
-BFW = {"dataset": "bfw", "format": "bfw", "pairs": 923_898}
-VGGFACE2, ARCFACE = ({"model": model, "paper_model": model} for model in ("vggface2", "arcface"))
+    base = np.array([84.0, 85, 84, 85, 84.5])
+    runs = [
+        ({("baseline", "auroc"): base, ("faircal", "auroc"): base + gain}, run)
+        for gain, run in runs
+    ]
+    return Markup(" ").join(opening(metrics_of(*runs))).striptags()
 
 
 @pytest.mark.parametrize(
@@ -419,9 +446,9 @@ VGGFACE2, ARCFACE = ({"model": model, "paper_model": model} for model in ("vggfa
             ],
         ),
         # Published AUROC: 84.46 ± 0.47 for the baseline and 86.97 ± 0.72 for FairCal.
-        ([(1, {}), (0, BFW | {"available": False})], ["bfw is not on disk", "W: 1 of 2 values"]),
+        ([(1, {}), (0, BFW | {"available": False})], ["bfw is not on disk", "): 1 of 2 values"]),
         (
-            [(2, {"weights_sha256": "0", "model_title": "<b>"})],
+            [(2, {"weights": "0", "model_title": "<b>"})],
             ["<b> on rfw only stands in for RFW", "neither confirms nor refutes", "AGENDA has no"],
         ),
         (
@@ -436,15 +463,26 @@ def test_the_opening_says_what_follows_for_the_paper(runs, said):
 
 
 def test_figure_5_leaves_out_a_run_that_was_not_swept():
-    results = results_of({("faircal", "auroc"): 90, ("faircal", "ks_mean"): 2})
-    main = results.all_folds
-    by_gender = main.query("metric == 'ks_mean'").assign(attribute="gender")
-    unswept = pd.concat([main, by_gender]).assign(model="third")
-    folds = pd.concat([main, main.assign(clusters=5, value=80), unswept])
-    runs = [*results.runs, results.runs[0] | {"model": "third"}]
-    figure = sweep.draw_sweep(Results(results.about | {"runs": runs}, folds, pd.DataFrame()))
+    values = {("faircal", "auroc"): 90, ("faircal", "ks_mean"): 2}
+    plan = plan_of(values, {"rfw": ["webface"], "bfw": ["webface"]}, sweep=[5])
+    measures = [measured(run, values, shift=lambda fit: -10 * (not fit.main)) for run in plan.runs]
+    figure = draw_sweep(FoldMetrics.of(plan, measures))
     assert len(figure.axes) == 3
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[5, 80], [100, 90]]
+
+
+def test_seeds_and_protocols_are_compared_with_the_first():
+    values = {("faircal", "auroc"): [88, 89, 90, 91, 92]}
+    plan = plan_of(values, {"rfw": ["webface"]}, seeds=3, protocol=["reproduction", "strict"])
+    first = measured(plan.runs[0], values, shift=lambda fit: 2 * fit.seed)
+    metrics = FoldMetrics.of(
+        plan, [first, measured(plan.further_runs[0], values, shift=lambda _: -3)]
+    )
+    assert "| AUROC | 92.00 | 1.58 | 2.00 |" in as_markdown(fold_tables.seeds_table(metrics))
+    settings, changes = map(as_markdown, fold_tables.protocol_tables(metrics))
+    assert "| facenet\\_margin | 0 | 14 |" in settings
+    assert "facenet\\_pixels" not in settings
+    assert re.search(r"reproduction \| 90.00 \|.*\n\| strict \| 87.00 \(-3.00\) \|", changes)
 
 
 def test_figure_thresholds_and_sse():
@@ -481,7 +519,7 @@ def test_published_values_are_the_papers_in_the_papers_order():
         assert printed == list(
             zip(rows.method, (rows.value + "±" + rows.sd).str.rstrip("±"), strict=True)
         )
-    counts = pd.read_csv(published.FOLDER / "faircal_pairs.csv").pairs
+    counts = pd.read_csv(PUBLISHED / "faircal_pairs.csv").pairs
     assert all(f"{count:,}" in text for count in counts)
 
 

@@ -68,7 +68,7 @@ def write_paper(
     shown = {
         "Verdicts": opening(metrics),
         **warnings,
-        "Tables": table_blocks(*tables),
+        "Tables": [table_block(table) for table in tables],
         "Figures": list(write_figures(metrics, figures, folder)),
     }
     evidence = table_blocks(fold_tables.verdict_tables(metrics)[1])
@@ -117,7 +117,7 @@ def _what_was_run(metrics: FoldMetrics) -> str:
 
 
 def _datasets(metrics: FoldMetrics) -> Iterator[str]:
-    for dataset in metrics.plan.settings.runs:
+    for dataset in distinct(run.dataset for run in metrics.plan.runs):
         runs = [run for run in metrics.plan.available_runs if run.dataset == dataset]
         if not runs:
             yield f"{dataset} is not on disk, so nothing was run on it."

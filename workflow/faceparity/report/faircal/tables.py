@@ -373,6 +373,10 @@ def _paper_table(
     stub: str,
 ) -> PaperTable:
     """Lays the rows out for the CSV file and for a reader."""
+    title, caption = read_caption("faircal", name)
+    if rows.empty:
+        table = make_table(rows, title, caption, columns, notes=notes, name=name)
+        return PaperTable(pd.DataFrame(columns=[column.key for column in columns]), [table])
     keys = rows.filter(regex="^(dataset|model|note|step|method|published_for|global_.*)$")
     values = rows.filter([column.key + suffix for column in columns for suffix in SUFFIXES])
     data = pd.concat([keys, values], axis=1)
@@ -394,7 +398,6 @@ def _paper_table(
     filled = [c for c in columns if c not in published or measured[c.key].notna().any()]
     notes = [SYNTHETIC if metrics.is_synthetic else "", stand_in_note(metrics.plan), *notes]
     notes += _source_notes(name, measured, filled)
-    title, caption = read_caption("faircal", name)
     table = make_table(measured, title, caption, filled, stub=stub, notes=notes, name=name)
 
     apart = cells.assign(section=rows.block + rows.published_for)[rows.stands_in]
