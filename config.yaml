@@ -8,7 +8,7 @@ device: auto # or cpu, or cuda
 # datasets:
 #   bfw: {root: /path/to/bfw} # or {accept_terms: true} to download it; see docs/data.md
 #   rfw: {root: /path/to/rfw}
-#   lfw: {people: people.csv} # identity, gender and race, for `snakemake debface-lfw`
+#   lfw: {people: people.csv} # identity, gender and race, for `faircal-lfw` and `debface-lfw`
 #   mine: {format: table, root: photos, images: images.csv, pairs: pairs.csv, attributes: [race, gender]}
 
 # Weights are downloaded unless you give a path.

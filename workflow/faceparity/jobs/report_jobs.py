@@ -77,7 +77,8 @@ def report(
         audit = study.write_audit(provenance, scratch)
         if plan.settings.kind == "faircal":
             montages = list(zip(clusters, locations, roots, strict=True))
-            html = _faircal_page(audit, study.figure_data(figures, montages), timed, scratch)
+            shown = study.figure_data(figures, montages)
+            html = write_paper(audit, shown, _seconds(timed), scratch)
         else:
             html = page.audit_page(audit)
         fails_run = plan.settings.enforce and audit.outcome != "pass"
@@ -152,22 +153,6 @@ class _StudyFiles:
                 }
                 comparisons[name] = compare_models(dataset, scores, self.plan.measuring)
         return comparisons
-
-
-def _faircal_page(
-    audit: Audit, figures: dict[str, FigureData], timed: Sequence[TimedStep], folder: Path
-) -> str:
-    """Also writes the paper's tables and figures."""
-    return write_paper(
-        audit.metrics,
-        figures,
-        _seconds(timed),
-        folder,
-        banners=page.banners(audit),
-        warnings={page.WARNINGS: page.warnings(audit)},
-        audit=page.in_brief(audit),
-        provenance=page.provenance(audit),
-    )
 
 
 def _seconds(timed: Sequence[TimedStep]) -> Seconds:

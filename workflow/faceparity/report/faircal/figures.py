@@ -279,7 +279,9 @@ def draw_sweep(metrics: FoldMetrics) -> Figure:
     }
     runs = [run for run in metrics.plan.runs if run.key in swept]
     if not runs:
-        return style.notice("No data: the sweep needs BFW on disk, FairCal, and values in `sweep`.")
+        return style.notice(
+            "No data: the sweep needs FairCal, values in `sweep`, and its data set on disk."
+        )
     _, middle, last = SWEEP_METRICS
     figure, panels = style.panels(len(runs) * len(SWEEP_METRICS), len(SWEEP_METRICS), 2.2)
     findings = []

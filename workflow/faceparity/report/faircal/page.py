@@ -5,9 +5,11 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from faceparity.auditing.audit import Audit
 from faceparity.auditing.folds import CLAIMS, MIN_FOLDS, RIVALS, RULE, FoldMetrics
 from faceparity.config.studies import Run
 from faceparity.report import fold_tables
+from faceparity.report.audit import page as audit_page
 from faceparity.report.faircal.figures import FigureData, write_figures
 from faceparity.report.faircal.tables import (
     PAPER_RUNS,
@@ -50,24 +52,17 @@ LEGEND = {
 
 
 def write_paper(
-    metrics: FoldMetrics,
-    figures: Mapping[str, FigureData],
-    seconds: Seconds,
-    folder: Path,
-    *,
-    banners: Sequence[str],
-    warnings: Mapping[str, list[Markup]],
-    audit: list[Markup],
-    provenance: list[Markup],
+    audit: Audit, figures: Mapping[str, FigureData], seconds: Seconds, folder: Path
 ) -> str:
     """Writes the paper's tables and figures into the folder, and gives the study's page."""
+    metrics = audit.metrics
     tables = []
     for name, table in paper_tables(metrics, seconds).items():
         save_table(folder, name, table.data, *table.shown)
         tables += table.shown
     shown = {
         "Verdicts": opening(metrics),
-        **warnings,
+        audit_page.WARNINGS: audit_page.warnings(audit),
         "Tables": [table_block(table) for table in tables],
         "Figures": list(write_figures(metrics, figures, folder)),
     }
@@ -75,15 +70,16 @@ def write_paper(
     folded = {
         "The evidence for each claim": [paragraph(RULE), *evidence] if evidence else [],
         "Libraries": table_blocks(fold_tables.libraries_table(metrics)),
-        "Audit": audit,
+        "Audit": audit_page.in_brief(audit),
         **fold_tables.closing_sections(metrics),
-        "Provenance": provenance,
+        "Provenance": audit_page.provenance(audit),
     }
     stand_in = stand_in_note(metrics.plan)
     if not stand_in:
         folded["Dropped images"].append(table_block(pair_counts(metrics)))
     title = f"FairCal: {metrics.plan.name} ({metrics.protocol} protocol)"
-    return render_page(title, distinct([*banners, stand_in]), shown | folded, folded=folded)
+    banners = distinct([*audit_page.banners(audit), stand_in])
+    return render_page(title, banners, shown | folded, folded=folded)
 
 
 def opening(metrics: FoldMetrics) -> list[Markup]:

@@ -245,8 +245,9 @@ def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
     for run in metrics.plan.runs:
         times = {step: seconds.get((*run.key, step)) for step in STEPS}
         for result in metrics.main_results(run) if run.available else []:
-            clustering = seconds.get((*run.key, result.fit.method), 0)
-            times[result.fit.method] = clustering + result.seconds
+            fit = result.fit
+            clustering = seconds.get((*run.key, fit.method), np.nan) if fit.clustering else 0
+            times[fit.method] = clustering + result.seconds
         for step, title in steps.items():
             row = _row(metrics, run, title, step=step) | {"seconds": times.get(step)}
             rows.append(row | _printed(1, run, step, "seconds", "ours", "seconds_ours"))
@@ -254,7 +255,7 @@ def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
         Column("seconds_ours", SOURCES["ours"], format=COUNT),
         Column("seconds", "This run", format=decimals(1)),
     ]
-    notes = ["A dash is a step that did not run or left no benchmark."]
+    notes = ["A dash is a step that did not run or whose time was not recorded."]
     return _paper_table(metrics, "table_1", pd.DataFrame(rows), columns, notes, "Step")
 
 
