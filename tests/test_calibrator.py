@@ -1,28 +1,36 @@
 import subprocess
 import sys
+import tarfile
 import warnings
+from copy import deepcopy
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import cross_val_predict
+from typer.testing import CliRunner
 
 from faceparity import Calibrator, FaceparityError
 from faceparity.arrays import unit_length
 from faceparity.calibration.clustering import assign
 from faceparity.calibration.cohort import Cohort
+from faceparity.calibration.export import EXPORTERS, export
+from faceparity.cli.commands import app
 from faceparity.config.registry import METHODS
-from helpers import REPOSITORY, comparisons, faceparity, held_out, synthetic_people, write_synthetic
+from helpers import REPOSITORY, comparisons, held_out, synthetic_people, write_synthetic
 from test_methods import QUICK
 
 IMAGES, VECTORS, PAIRS = synthetic_people()
 DATA = comparisons(IMAGES, PAIRS, VECTORS)
-ROWS, LABELS, NEW = (
-    DATA.scored[["first", "second"]].to_numpy(),
-    PAIRS.label.to_numpy(),
-    (PAIRS.fold == 1).to_numpy(),
-)
+ROWS = DATA.scored[["first", "second"]].to_numpy()
+LABELS = PAIRS.label.to_numpy()
+NEW = (PAIRS.fold == 1).to_numpy()
+STORED = {
+    1: ["baseline", "oracle", "gst", "fsn", "faircal", "asnorm", "cohortcal", "cohortcal-scores"],
+    2: [*METHODS, "erase-covariance", "faircal-scores", "cohortcal-scores"],
+}
 
 
 def given(rows):
@@ -34,6 +42,11 @@ def given(rows):
 
 
 def fitted(method):
+    return deepcopy(_fitted(method))
+
+
+@cache
+def _fitted(method):
     calibrator = Calibrator(method, target_fmr=0.01, clusters=4, settings=QUICK.get(method))
     return clone(calibrator).fit(ROWS[~NEW], LABELS[~NEW], **given(~NEW))
 
@@ -88,6 +101,37 @@ def test_it_needs_what_it_says_and_nothing_else(method):
     )
 
 
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """A folder for each version's calibrators."""
+    folder = tmp_path_factory.mktemp("stored")
+    for version in STORED:
+        with tarfile.open(REPOSITORY / f"tests/data/version-{version}-calibrators.tar.xz") as file:
+            file.extractall(folder / str(version), filter="data")
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore:.*match a person")
+@pytest.mark.parametrize(("version", "name"), [(v, name) for v in STORED for name in STORED[v]])
+def test_a_stored_calibrator_gives_its_old_answers(version, name, stored, tmp_path):
+    answers = np.load(stored / f"{version}/answers.npz")
+    arguments = {key: answers[key] for key in ("X", "embeddings", "identities", "groups")}
+    arguments["scores"] = answers["scores"] if name.endswith("scores") else None
+    earlier = Calibrator.load(stored / f"{version}/{name}.safetensors")
+    earlier.save(tmp_path / "again")
+    score, probability, match = answers[name]
+    for calibrator in (earlier, Calibrator.load(tmp_path / "again")):
+        prediction = calibrator.score_and_probability(**arguments)
+        np.testing.assert_allclose(prediction.score, score, atol=1e-4)
+        np.testing.assert_allclose(prediction.probability, probability, atol=1e-5)
+        np.testing.assert_array_equal(calibrator.predict(**arguments), match)
+        assert calibrator.needs_embeddings
+        assert calibrator.needs_scores == name.endswith("scores")
+        assert (calibrator.score_profile_ is None) == (version == 1)
+    if earlier.chosen_ in EXPORTERS:
+        assert export(earlier, tmp_path / "graph").difference < 1e-4
+
+
 def test_a_failed_fit_leaves_the_calibrator_as_it_was():
     calibrator = fitted("cohortcal")
     before = dict(vars(calibrator))
@@ -120,9 +164,8 @@ def test_cohort_statistics_leave_both_people_out(most_people, monkeypatch):
     unit = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
     found, person = cohort.statistics(pairs, [5, 500], 30)[1], pairs.images.identity
     for row, (other, own) in enumerate(zip(pairs.first, pairs.second, strict=True)):
-        scores = np.sort(cohort.centres[~np.isin(cohort.people, person[[own, other]])] @ unit[own])[
-            ::-1
-        ]
+        others = cohort.centres[~np.isin(cohort.people, person[[own, other]])]
+        scores = np.sort(others @ unit[own])[::-1]
         expected = [scores[:5].mean(), scores[: len(cohort.people) - 2].mean(), scores[:30].std()]
         np.testing.assert_allclose(found[:, row], expected, atol=1e-5)
 
@@ -159,6 +202,36 @@ def test_misuse_is_refused(tmp_path):
         Calibrator.load(tmp_path / "other")
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": ROWS[:0]}, "no pairs"),
+        ({"X": ROWS + len(VECTORS)}, "hold rows of them"),
+        ({"embeddings": None}, "one score per pair"),
+        ({"embeddings": VECTORS * (np.arange(len(VECTORS)) > 0)[:, None]}, "all zeros"),
+        ({"scores": np.full(len(ROWS), np.nan)}, "one finite score"),
+        ({"identities": IMAGES.identity[1:]}, "one identity per embedding"),
+        ({"identities": IMAGES.identity.replace("p0", "")}, "identities are missing"),
+        ({"identities": IMAGES.identity.mask(IMAGES.index == 3)}, "identities are missing"),
+        ({"groups": IMAGES.site}, "one group per pair"),
+        ({"y": LABELS + 1}, "labels must be"),
+    ],
+)
+def test_malformed_arguments_are_named(change, message):
+    with pytest.raises(FaceparityError, match=message):
+        Calibrator("baseline").fit(**{"X": ROWS, "y": LABELS, "embeddings": VECTORS} | change)
+
+
+def test_a_group_that_was_not_fitted_counts_as_unknown():
+    calibrator, count = fitted("oracle"), NEW.sum()
+    expected = fitted("baseline").predict_proba(ROWS[NEW], embeddings=VECTORS)
+    with pytest.warns(UserWarning, match="count as unknown: z"):
+        new = calibrator.predict_proba(ROWS[NEW], embeddings=VECTORS, groups=["z"] * count)
+    with warnings.catch_warnings(action="error"):
+        blank = calibrator.predict_proba(ROWS[NEW], embeddings=VECTORS, groups=[""] * count)
+    np.testing.assert_allclose([new, blank], [expected, expected])
+
+
 def test_distances_alone_and_no_torch(tmp_path):
     fitted("agenda").save(tmp_path / "agenda")
     code = f"""
@@ -169,40 +242,25 @@ Calibrator.load({str(tmp_path / "agenda")!r}).predict([[0, 1]], embeddings=np.ey
 calibrator = Calibrator("baseline", distance=True, target_fmr=0.1)
 calibrator.fit(np.arange(300), np.arange(300) < 100)
 assert calibrator.predict([0, 119, 120]).tolist() == [True, True, False]
-assert "torch" not in sys.modules
+assert not {{"torch", "faiss", "onnxruntime"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_fit_and_apply_from_the_command_line(tmp_path):
+def test_fit_and_apply_from_the_command_line(tmp_path, monkeypatch):
+    def run(command):
+        result = CliRunner().invoke(app, f"{command} --embeddings vectors.parquet")
+        assert result.exit_code == 0, result.exception
+        return result.output
+
+    monkeypatch.chdir(tmp_path)
     write_synthetic(tmp_path)
-    PAIRS[~NEW].to_csv(tmp_path / "old.csv", index=False)
+    PAIRS[~NEW].to_csv("old.csv", index=False)
     unknown = pd.DataFrame({"image1": ["nobody.jpg"], "image2": ["p0/0.jpg"]})
-    pd.concat([PAIRS.loc[NEW, ["image1", "image2"]], unknown]).to_csv(
-        tmp_path / "new.csv", index=False
-    )
-    faceparity(
-        tmp_path,
-        "fit",
-        "old.csv",
-        "--embeddings",
-        "vectors.parquet",
-        "--out",
-        "fix",
-        "--target-fmr",
-        0.01,
-    )
-    said = faceparity(
-        tmp_path,
-        "apply",
-        "fix",
-        "new.csv",
-        "--embeddings",
-        "vectors.parquet",
-        "--out",
-        "scored.csv",
-    )
-    scored, calibrator = pd.read_csv(tmp_path / "scored.csv"), Calibrator.load(tmp_path / "fix")
+    pd.concat([PAIRS.loc[NEW, ["image1", "image2"]], unknown]).to_csv("new.csv", index=False)
+    run("fit old.csv --out fix --target-fmr 0.01")
+    said = run("apply fix new.csv --out scored.csv")
+    scored, calibrator = pd.read_csv("scored.csv"), Calibrator.load("fix")
     np.testing.assert_allclose(
         scored.probability, [*calibrator.predict_proba(ROWS[NEW], embeddings=VECTORS)[:, 1], np.nan]
     )

@@ -1,7 +1,9 @@
 """Sharing GPUs and cores. The GPUs and their memory errors are stand-ins."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,14 +18,13 @@ import pytest
 import torch
 import yaml
 
-from faceparity.config.load import STAGES
-from faceparity.config.schema import Config
 from faceparity.errors import FaceparityError
-from faceparity.faces import devices as gpu_locks
+from faceparity.faces import devices
 from faceparity.faces.devices import Inference, choose_device
 from faceparity.faces.mtcnn import Detector
-from faceparity.jobs import threads
-from helpers import REPOSITORY, faceparity, write_config
+from faceparity.jobs.project import Project
+from faceparity.jobs.stages import STAGES
+from helpers import REPOSITORY, dry_run, write_config
 from test_embedders import CROPS, no_gpu, onnx_model
 from test_faces import face
 
@@ -34,7 +35,7 @@ CPU = torch.device("cpu")
 def three_gpus(monkeypatch, tmp_path):
     current = [0]
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(gpu_locks, "SECONDS_BETWEEN_TRIES", 0.01)
+    monkeypatch.setattr(devices, "SECONDS_BETWEEN_TRIES", 0.01)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
     for name, stand_in in {
         "is_available": lambda: True,
@@ -49,15 +50,15 @@ def three_gpus(monkeypatch, tmp_path):
 
 def test_jobs_take_different_gpus_and_the_next_waits_for_one(three_gpus, monkeypatch):
     taken, waiting = [], threading.Event()
-    monkeypatch.setattr(gpu_locks.log, "log", lambda *_: waiting.set())
+    monkeypatch.setattr(devices.log, "log", lambda *_: waiting.set())
 
     def last():
-        with gpu_locks.own_gpus(1):
+        with devices.own_gpus(1):
             taken.append(choose_device("auto").index)
 
-    with gpu_locks.own_gpus(1), gpu_locks.own_gpus(1):
+    with devices.own_gpus(1), devices.own_gpus(1):
         taken.append(choose_device("auto").index)
-        with gpu_locks.own_gpus(1):
+        with devices.own_gpus(1):
             taken.append(choose_device("auto").index)
             (thread := threading.Thread(target=last)).start()
             assert waiting.wait(60)
@@ -67,9 +68,9 @@ def test_jobs_take_different_gpus_and_the_next_waits_for_one(three_gpus, monkeyp
 
 
 def test_a_training_shows_its_processes_only_its_own_gpus(three_gpus):
-    with gpu_locks.own_gpus(1), gpu_locks.own_gpus(2):
+    with devices.own_gpus(1), devices.own_gpus(2):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,7"
-    with pytest.raises(FaceparityError, match="there are 3 GPUs"), gpu_locks.own_gpus(4):
+    with pytest.raises(FaceparityError, match="there are 3 GPUs"), devices.own_gpus(4):
         pass
 
 
@@ -81,9 +82,10 @@ def test_an_onnx_job_asks_torch_for_a_gpu_only_where_there_is_a_driver(tmp_path,
     if has_driver:  # any library will do, as it only has to load
         shutil.copy(yaml._yaml.__file__, tmp_path / "libcuda.so.1")
     script = (
-        "import sys, pathlib; from faceparity.cli.stage import _gpus\n"
-        "from faceparity.models.onnx_model import open_session\n"
-        "with _gpus({'device': 'auto'}): print('torch' in sys.modules)\n"
+        "import sys, pathlib; from faceparity.jobs import face_jobs, runner\n"
+        "from faceparity.faces.embedders import open_session\n"
+        "job = runner.Job('embed', untracked={'device': 'auto'})\n"
+        "with runner._gpus(job): print('torch' in sys.modules)\n"
         "open_session(pathlib.Path('net.onnx').read_bytes(), 'auto'); print('torch' in sys.modules)"
     )
     variables = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
@@ -91,20 +93,23 @@ def test_an_onnx_job_asks_torch_for_a_gpu_only_where_there_is_a_driver(tmp_path,
     assert said.decode().split() == [str(has_driver)] * 2
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_killed_job_frees_its_gpu(tmp_path):
-    script = (
-        "import sys, pathlib; from faceparity.training.gpu_locks import take_gpus\n"
-        "with take_gpus('ab', 1, pathlib.Path(sys.argv[1])): print(flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with (
-        ExitStack() as held,
-        subprocess.Popen([sys.executable, "-c", script, tmp_path], **pipes) as job,
-    ):
-        job.stdout.readline()
-        assert held.enter_context(gpu_locks.take_gpus("ab", 1, tmp_path)) == [1]
+    processes = multiprocessing.get_context("fork")
+    has_gpu = processes.Event()
+
+    def hold():
+        with devices.take_gpus("ab", 1, tmp_path):
+            has_gpu.set()
+            signal.pause()
+
+    job = processes.Process(target=hold, daemon=True)
+    job.start()
+    assert has_gpu.wait(60)
+    with ExitStack() as held:
+        assert held.enter_context(devices.take_gpus("ab", 1, tmp_path)) == [1]
         job.kill()
-        assert held.enter_context(gpu_locks.take_gpus("ab", 1, tmp_path)) == [0]
+        assert held.enter_context(devices.take_gpus("ab", 1, tmp_path)) == [0]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
@@ -128,13 +133,13 @@ def test_two_users_share_the_gpus(older_mode):
     ):
         (folder := Path(name)).chmod(0o1777)
         with as_user(60001):
-            assert first.enter_context(gpu_locks.take_gpus("ab", 1, folder)) == [0]
+            assert first.enter_context(devices.take_gpus("ab", 1, folder)) == [0]
             if older_mode:
                 (folder / "faceparity-gpu-a.lock").chmod(older_mode)
         with as_user(60002):
-            assert second.enter_context(gpu_locks.take_gpus("ab", 1, folder)) == [1]
+            assert second.enter_context(devices.take_gpus("ab", 1, folder)) == [1]
             first.close()
-            assert second.enter_context(gpu_locks.take_gpus("ab", 1, folder)) == [0]
+            assert second.enter_context(devices.take_gpus("ab", 1, folder)) == [0]
 
 
 def test_torch_batches_shrink_for_good():
@@ -182,13 +187,15 @@ def test_detection_batches_shrink():
     ("device", "count", "each"), [("auto", 0, 4), ("auto", 2, 16), ("cpu", 2, 4)]
 )
 def test_the_cores_go_to_the_shards_that_can_run(monkeypatch, device, count, each):
-    monkeypatch.setattr(threads, "likely_gpus", lambda: count)
-    assert threads.image_threads(Config(device=device, shards=8), 8, 32) == each
+    monkeypatch.setattr("faceparity.jobs.project.likely_gpus", lambda: count)
+    data = SimpleNamespace(origin=lambda _: "folder", shards=lambda _: 8)
+    project = SimpleNamespace(config=SimpleNamespace(device=device), data=data)
+    assert Project.image_threads(project, "photos", 32) == each
 
 
 def test_every_job_declares_its_needs_and_asks_for_a_gpu_if_it_takes_one(tmp_path):
     write_config(tmp_path, {"device": "cuda"})
-    jobs = faceparity(tmp_path, "run", "--dry-run").split("rule ")[1:]
+    jobs = dry_run(tmp_path).split("rule ")[1:]
     needs = {
         job.partition(":")[0]: job.partition("resources: ")[2].partition("\n")[0] for job in jobs
     }

@@ -138,7 +138,7 @@ def test_external_files_are_found_at_any_depth(tmp_path):
 def test_a_model_in_one_file_is_listed_without_numerical_libraries(tmp_path):
     onnx_model(tmp_path)
     script = (
-        "import sys, pathlib; from faceparity.store.onnx_files import files_of\n"
+        "import sys, pathlib; from faceparity.files import files_of\n"
         "print(files_of(pathlib.Path(sys.argv[1])), 'numpy' in sys.modules)"
     )
     command = [sys.executable, "-c", script, tmp_path / "net.onnx"]
@@ -158,6 +158,19 @@ def test_cuda_without_a_gpu_is_an_error_and_auto_says_cpu(tmp_path):
         with pytest.raises(FaceparityError, match="`device` is cuda"):
             ask()
     assert onnx_model(tmp_path, device="auto").device == "cpu (onnxruntime)"
+
+
+def test_a_torch_embedder_starts_without_the_libraries_that_it_does_not_use(tmp_path):
+    torch.save({}, tmp_path / "w.pt")
+    script = """
+import contextlib, pathlib, sys
+from faceparity import FaceparityError
+from faceparity.faces.torch_models import load_facenet
+with contextlib.suppress(FaceparityError):
+    load_facenet(pathlib.Path("w.pt"))
+print(*{"onnx", "onnxruntime", "torchvision"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() == []
 
 
 def facenet(weights, pixels="standardised", **options):

@@ -1,7 +1,5 @@
 """Erasure, the whitened cohortcal's arithmetic, and how `auto` chooses."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,9 +69,10 @@ def test_offsets_by_image_are_a_logistic_regression_on_their_sums():
 
 def test_cohortcal_keeps_the_knowledge_in_given_scores():
     vendor = PAIRS.assign(score=0.5 * PAIRS.label + np.linspace(0, 0.1, len(PAIRS)))
-    result, _ = held_out("cohortcal", comparisons(IMAGES, vendor, VECTORS))
-    matches = result.of().probability > 0.5
-    assert (matches == PAIRS.label).mean() > 0.999
+    data = comparisons(IMAGES, vendor, VECTORS)
+    data.scored["tested"] = tested = data.scored.fold == 1
+    matches = held_out("cohortcal", data)[0].of().probability > 0.5
+    assert (matches == PAIRS.label[tested]).mean() > 0.999
 
 
 @pytest.mark.parametrize(
@@ -119,12 +118,11 @@ def test_auto_leaves_a_model_alone_that_has_nothing_to_mend(has_embeddings):
     random = np.random.default_rng(0)
     vectors = random.normal(size=(240, 16))[PERSON] + 0.6 * random.normal(size=VECTORS.shape)
     data = comparisons(IMAGES, PAIRS, vectors)
-    result, options = held_out(
-        "auto", data if has_embeddings else replace(data, load_embeddings=None)
-    )
-    assert options.notes["chosen"] == ["baseline"] * 5
+    data.scored["tested"] = tested = data.scored.fold < 3
+    result, options = held_out("auto", data if has_embeddings else data._replace(vectors=None))
+    assert options.notes["chosen"] == ["baseline"] * 2
     assert ("need embeddings" in options.notes["choice"]) != has_embeddings
-    np.testing.assert_array_equal(result.of().score, data.scored.score)
+    np.testing.assert_array_equal(result.of().score, data.scored.score[tested])
 
 
 @pytest.mark.parametrize("method", ["faircal", "erase"])

@@ -8,11 +8,11 @@ import torch
 
 from faceparity.cli import gpu_check
 from faceparity.cli.gpu_check import check_gpu
-from faceparity.faces import embedders as onnx_model
+from faceparity.faces import embedders
 from test_embedders import no_gpu
 
 cuda_builds = pytest.mark.skipif(
-    not torch.version.cuda or onnx_model.CUDA not in onnxruntime.get_available_providers(),
+    not torch.version.cuda or embedders.CUDA not in onnxruntime.get_available_providers(),
     reason="the builds have no CUDA",
 )
 
@@ -52,13 +52,13 @@ def test_libraries_are_preloaded_and_a_quiet_fall_back_to_the_cpu_is_seen(monkey
 
     def on_the_cpu(model, options, providers):
         calls.append(providers[0][0])
-        return session(model, options, [onnx_model.CPU])
+        return session(model, options, [embedders.CPU])
 
-    monkeypatch.setattr(onnx_model, "has_gpu_driver", lambda: True)
+    monkeypatch.setattr(embedders, "has_gpu_driver", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload"))
     monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
     level, message = list(check_gpu("cuda"))[-1]
-    assert (level, calls) == ("problem", ["preload", onnx_model.CUDA])
+    assert (level, calls) == ("problem", ["preload", embedders.CUDA])
     assert "would run on the CPU" in message

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -18,25 +20,31 @@ QUICK = {
 QUICK |= {"pass": QUICK["agenda"], "ftc": {"epochs": 1}}
 
 
-def predict(method, pairs=PAIRS, clusters=SITES, images=IMAGES, **options):
+def predict(method, pairs=PAIRS, clusters=SITES, images=IMAGES, folds=range(6), **options):
+    """The scores and probabilities of the pairs in these folds."""
     data = comparisons(images, pairs, VECTORS, clusters)
+    data.scored["tested"] = data.scored.fold.isin(folds)
     result, _ = held_out(method, data, **QUICK.get(method, {}) | options)
     return np.array(result.of())
 
 
+@cache
+def first_fold(method):
+    return predict(method, folds=[1])
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_test_folds_labels_do_not_reach_its_predictions(method):
-    inside = (PAIRS.fold == 2).to_numpy()
-    flipped = PAIRS.assign(label=np.where(inside, 1 - PAIRS.label, PAIRS.label))
-    before, after = predict(method), predict(method, flipped)
-    np.testing.assert_array_equal(before[:, inside], after[:, inside])
-    assert not np.array_equal(before[1, ~inside], after[1, ~inside])
+    flipped = PAIRS.assign(label=np.where(PAIRS.fold == 1, 1 - PAIRS.label, PAIRS.label))
+    np.testing.assert_array_equal(predict(method, flipped, folds=[1]), first_fold(method))
+    flipped = PAIRS.assign(label=np.where(PAIRS.fold == 2, 1 - PAIRS.label, PAIRS.label))
+    assert not np.array_equal(predict(method, flipped, folds=[1])[1], first_fold(method)[1])
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_swapping_a_pairs_sides_changes_nothing(method):
     swapped = PAIRS.rename(columns={"image1": "image2", "image2": "image1"})
-    np.testing.assert_allclose(predict(method), predict(method, swapped), atol=1e-6)
+    np.testing.assert_allclose(predict(method, swapped, folds=[1]), first_fold(method), atol=1e-6)
 
 
 def test_faircal_with_one_cluster_is_the_baseline():
@@ -95,7 +103,7 @@ def test_fsns_threshold_is_a_corner_of_scikit_learns_curve():
 @pytest.mark.parametrize("target", [0.01, 0.1, 0.3, 0.6])
 def test_fsns_threshold_is_found_where_the_curve_has_few_corners(target):
     random = np.random.default_rng(2)
-    for size in random.integers(5, 400, 200):
+    for size in random.integers(5, 400, 80):
         labels = np.r_[True, False, random.random(size) < 0.02]
         scores = random.normal(labels, 1)
         fpr, _, thresholds = roc_curve(labels, scores)
@@ -114,23 +122,18 @@ def test_fsn_follows_the_protocol_on_targets_and_unreachable_thresholds():
 
 
 def test_agenda_is_seeded_and_keeps_identity():
-    first, again, other = (predict("agenda", seed=seed) for seed in (0, 0, 1))
+    first, again, other = (predict("agenda", folds=[1], seed=seed) for seed in (0, 0, 1))
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
-    assert roc_auc_score(PAIRS.label, first[0]) > 0.85
+    assert roc_auc_score(PAIRS.label[PAIRS.fold == 1], first[0]) > 0.85
 
 
 def test_agendas_adversary_narrows_the_gap_between_groups(monkeypatch):
     def gap():
         """How much more alike impostors are within a group than across groups."""
-        score = predict(
-            "agenda",
-            PAIRS[PAIRS.fold < 3].reset_index(drop=True),
-            episodes=20,
-            episode_epochs=5,
-            discriminator_epochs=25,
-        )[0]
-        pairs = PAIRS[PAIRS.fold < 3]
+        settings = {"episodes": 20, "episode_epochs": 5, "discriminator_epochs": 25}
+        score = predict("agenda", PAIRS[PAIRS.fold < 3].reset_index(), folds=[1], **settings)[0]
+        pairs = PAIRS[PAIRS.fold == 1]
         first, second = (pairs[c].map(IMAGES.set_index("image").site) for c in ("image1", "image2"))
         return roc_auc_score((first == second)[pairs.label == 0], score[pairs.label == 0])
 

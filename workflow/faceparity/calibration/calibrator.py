@@ -22,7 +22,7 @@ from faceparity.data.splits import inner_splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import has_both_classes
 from faceparity.metrics.predictions import Prediction
-from faceparity.metrics.roc import Roc
+from faceparity.metrics.thresholds import threshold_for_fmr
 from faceparity.runtime import load_plugin
 from faceparity.storage import ArrayFormat
 
@@ -340,12 +340,13 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.embedding_profile_ = EmbeddingProfile.fit(some, others)
 
     def _fit_threshold(self, pairs: Pairs, labels: Bools) -> None:
-        roc = Roc.of(self.method_.predict(pairs).score, labels)
-        self.threshold_ = roc.threshold_for_fpr(self.target_fmr)
-        self.fitted_fmr_ = roc.rates_at(self.threshold_)["fpr"]
-        if roc.impostors * self.target_fmr < ENOUGH_FALSE_MATCHES:
+        scores = self.method_.predict(pairs).score.astype(np.float64)
+        impostors = scores[~labels]
+        self.threshold_ = threshold_for_fmr(scores, labels, self.target_fmr)
+        self.fitted_fmr_ = float(np.mean(impostors >= self.threshold_))
+        if len(impostors) * self.target_fmr < ENOUGH_FALSE_MATCHES:
             warnings.warn(
-                f"{roc.impostors:,} impostor pairs are too few to set a threshold for "
+                f"{len(impostors):,} impostor pairs are too few to set a threshold for "
                 f"{self.target_fmr:g} reliably.",
                 stacklevel=3,
             )
