@@ -10,9 +10,8 @@ import pandas as pd
 import pytest
 
 from faceparity.config.registry import FORMATS
-from faceparity.data.attributes import given_labels
 from faceparity.data.dataset import Source
-from faceparity.data.training_sets import read_record
+from faceparity.data.training_sets import given_labels, read_record
 from faceparity.debface import measures as benchmarks
 from faceparity.debface.pools import pool_datasets
 from faceparity.errors import FaceparityError
@@ -186,7 +185,7 @@ def test_ijba_labels_follow_from_the_subjects(tmp_path):
         [-10, -10, 80, 80],
         [180, -10, 270, 80],
     ]
-    assert set(dataset.sources) == set(tmp_path.rglob("*.csv"))
+    assert set(dataset.files) == set(tmp_path.rglob("*.csv"))
     shutil.copytree(folder, tmp_path / "backup")
     with pytest.raises(FaceparityError, match="Both .*verify_metadata_10.csv"):
         read("ijba", tmp_path)

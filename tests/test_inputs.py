@@ -15,7 +15,6 @@ from pydantic import TypeAdapter
 
 from faceparity.config.load import load_config
 from faceparity.data import table_files
-from faceparity.data import table_files as workbooks
 from faceparity.data.dataset import Source
 from faceparity.data.embeddings import read_embeddings
 from faceparity.data.image_files import image_table
@@ -186,7 +185,7 @@ def test_the_limits_hold_for_what_is_unpacked(monkeypatch):
             read(file(name, SILENT[name]))
     with pytest.raises(FaceparityError, match="limit of 3 rows"):
         read(file("g", "0.9\n0.8\n"), impostors=file("i", "0.1\n0.2\n"))
-    monkeypatch.setattr(workbooks, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(table_files, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(FaceparityError, match="for a workbook"):
         read(file("book.xlsx", SILENT["book.xlsx"]))
 

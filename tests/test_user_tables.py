@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faceparity.data import table_files
+from faceparity.data.dataset import Source
+from faceparity.data.user_tables import IMAGES, open_table
 from faceparity.errors import FaceparityError
 from faceparity.storage import write_csv
 from test_datasets import read
@@ -17,6 +19,10 @@ CLEAN = (
     "image1,image2,label,id1,id2,score,fold\né/a "
     "b.jpg,NA,1,007,007,0.5,1\nNA,c.jpg,0,007,7,-0.25,2\n"
 )
+
+
+def read_table(path):
+    return open_table(path, IMAGES, Source())
 
 
 def opened(tmp_path, content):
@@ -88,7 +94,7 @@ def test_chunks_join_up(tmp_path, monkeypatch):
     )
     frame.to_csv(tmp_path / "t.csv", index=False)
     monkeypatch.setattr(table_files, "CHUNK_BYTES", 4096)
-    table = table_files.read_user_table(tmp_path / "t.csv")
+    table = read_table(tmp_path / "t.csv")
     assert (table.text("name").tolist(), table.numbers("x").tolist()) == (
         frame.name.tolist(),
         frame.x.tolist(),
@@ -102,7 +108,7 @@ def test_the_row_limit_is_exact_and_needs_no_parsing(tmp_path, monkeypatch, end)
 
     def table(last):
         (tmp_path / "t.csv").write_bytes(b"a,b" + end + (b"1,2" + end) * 2000 + last)
-        return table_files.read_user_table(tmp_path / "t.csv")
+        return read_table(tmp_path / "t.csv")
 
     assert len(table(b"").frame) == 2000
     with pytest.raises(FaceparityError, match="over the limit of 2,000 rows"):
@@ -150,7 +156,7 @@ def test_a_guarded_file_reads_back_as_written(tmp_path):
     assert path.read_text().splitlines()[:3] == ["'-x,''@y", "'-a,'=0", "''-a,'=1"]
     written.to_parquet(tmp_path / "t.parquet")
     for file in (path, tmp_path / "t.parquet"):
-        table = table_files.read_user_table(file)
+        table = read_table(file)
         assert table_files.column_names(file) == list(written)
         assert {name: table.text(name).tolist() for name in written} == written.to_dict("list")
 

@@ -188,6 +188,11 @@ class Source:
         parts = (part for name in self.attributes for part in name.split(INTERSECTION))
         return list(dict.fromkeys(parts))
 
+    def header_of(self, column: str) -> str:
+        """The user's header for one of our columns, in lower case."""
+        theirs = {ours.casefold(): header for ours, header in self.columns.items()}
+        return theirs.get(column, column).strip().casefold()
+
     @property
     def image_root(self) -> Path:
         return self.folder or self.root

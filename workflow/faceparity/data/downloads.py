@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path, PureWindowsPath
+from typing import Self
 
 import requests
 
@@ -22,61 +23,15 @@ from faceparity.errors import FaceparityError
 from faceparity.files import ARCHIVES, atomic, atomic_folder, list_files, sha256
 from faceparity.runtime import NOTICE, Progress
 
-# Check an archive against the `.md5` files that its makers put beside it.
-
-DIGEST = "(?P<digest>[0-9a-f]{32})"
-FORMS = (
-    re.compile(rf"{DIGEST}(?:\s+\*?(?P<name>.+))?"),  # bare, or as md5sum writes it
-    re.compile(rf"md5 ?\((?P<name>.+)\) ?= ?{DIGEST}"),  # as BSD and OpenSSL write it
-)
-log = logging.getLogger(__name__)
-
-
-def check_md5(archive: Path, name: str, neighbours: Mapping[str, Path]) -> None:
-    """`neighbours` has the files beside the archive, by name."""
-    lower = name.lower()
-    stem = next(lower.removesuffix(ending) for ending in ARCHIVES if lower.endswith(ending))
-    present = {neighbour.lower() for neighbour in neighbours}
-    for neighbour, file in neighbours.items():
-        if not neighbour.lower().endswith(".md5") or neighbour.startswith("."):
-            continue
-        digests = _read_digests(file)
-        expected = digests.get(lower)
-        is_its_own = neighbour.lower() in (f"{lower}.md5", f"{stem}.md5")
-        if expected is None and is_its_own and len(digests) == 1:
-            ((about, digest),) = digests.items()
-            was_renamed = about.endswith(ARCHIVES) and about not in present
-            if about in ("", "-") or was_renamed:
-                expected = digest
-        if expected:
-            _compare(archive, name, expected, neighbour)
-        elif is_its_own:
-            log.warning("%s holds no md5 of %s, which is therefore not checked", neighbour, name)
-
-
-def _read_digests(file: Path) -> dict[str, str]:
-    """By lower-case file name, which is "" for a bare one."""
-    digests = {}
-    with file.open(encoding="utf-8-sig", errors="replace") as lines:
-        for line in lines:
-            for form in FORMS:
-                if match := form.fullmatch(line.strip().lower()):
-                    digests[PureWindowsPath(match["name"] or "").name] = match["digest"]
-    return digests
-
-
-def _compare(archive: Path, name: str, expected: str, source: str) -> None:
-    with archive.open("rb") as file:
-        found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    if found != expected:
-        raise FaceparityError(
-            f"{name} has the md5 {found}, but {source} says {expected}. It is damaged, or is "
-            "another version. Fetch it again."
-        )
-    log.info("%s has the md5 that %s gives", name, source)
-
-
-# Unpack archives, and the archives inside them. Nothing is written outside the given folder.
+WAITS = (1, 2, 4, 8, 16, 32)
+"""Seconds before each further try. The series starts again whenever the download gets further."""
+RETRIES_WITHOUT_ANSWER = 2
+"""A machine that is offline should soon be told so."""
+LONGEST_WAIT = 120
+TIMEOUT = 60
+CHUNK_BYTES = 2**16
+MEGABYTE = 10**6
+RESUME = ".resume-"
 
 MAX_UNPACKED_BYTES = 500 * 2**30
 MAX_MEMBERS = 20_000_000
@@ -91,6 +46,198 @@ DAMAGE = (
     EOFError,
     UnicodeError,
 )
+MD5 = "(?P<digest>[0-9a-f]{32})"
+MD5_LINES = (
+    re.compile(rf"{MD5}(?:\s+\*?(?P<name>.+))?"),  # bare, or as md5sum writes it
+    re.compile(rf"md5 ?\((?P<name>.+)\) ?= ?{MD5}"),  # as BSD and OpenSSL write it
+)
+
+log = logging.getLogger(__name__)
+
+
+class _Failure(Exception):
+    """This address will not give the file."""
+
+
+class _Interruption(_Failure):
+    """Another try may succeed."""
+
+    def __init__(self, reason: object, wait: int = 0) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+def download(addresses: Sequence[str], expected: str | None, by_hand: Path, target: Path) -> str:
+    """Fetch from the first address that works, unless the user has put the file at `by_hand`.
+
+    Returns the file's sha256. `expected` is None where none is published; the ending of `by_hand`
+    then says what kind of file must arrive.
+    """
+    if by_hand.is_file():
+        digest = sha256(by_hand)
+        if fault := _fault(by_hand, digest, expected, by_hand.name):
+            raise FaceparityError(f"{by_hand} {fault}. Replace or remove it.")
+        with atomic(target) as scratch:
+            shutil.copyfile(by_hand, scratch)
+        return digest
+    target.parent.mkdir(parents=True, exist_ok=True)
+    transfers = [_Transfer.beside(target, address, expected, by_hand.name) for address in addresses]
+    failures = []
+    for transfer in transfers:
+        log.log(NOTICE, "Downloading %s", transfer.address)
+        try:
+            digest = transfer.finish()
+        except _Failure as error:
+            failures.append(f"  {transfer.address}: {error}")
+            continue
+        transfer.file.replace(target)
+        for other in transfers:
+            other.discard()
+        return digest
+    wanted = f"the file with sha256 {expected}" if expected else "the file"
+    raise FaceparityError(
+        "\n".join(["The download failed:", *failures])
+        + f"\nRun again later. Or fetch {wanted} another way, save it as {by_hand}, and run again."
+    )
+
+
+def _fault(file: Path, digest: str, expected: str | None, name: str) -> str:
+    """Why this is not the wanted file, or "" if it is."""
+    if digest == expected:
+        return ""
+    with file.open("rb") as stream:
+        start = stream.read(1024).lower()
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<") and b"html" in start:
+        return f"is a web page, not {name}"
+    if expected:
+        return f"has the sha256 {digest}, not {expected}"
+    if not start:
+        return "is empty"
+    if name.lower().endswith(ARCHIVES) and not is_whole(file, name):
+        return "is cut short, or is not an archive"
+    return ""
+
+
+def _version_of(response: requests.Response) -> str:
+    """What If-Range accepts as proof that the file has not changed: never a weak ETag."""
+    tag = response.headers.get("ETag", "")
+    if tag and not tag.startswith("W/"):
+        return tag
+    return response.headers.get("Last-Modified", "")
+
+
+@dataclass
+class _Transfer:
+    """The download from one address, into a hidden file that a later run can continue."""
+
+    address: str
+    expected: str | None
+    name: str
+    file: Path
+    version_file: Path
+    """Is there only if `file` can be continued."""
+    was_answered: bool = False
+    was_resumed: bool = False
+
+    @classmethod
+    def beside(cls, target: Path, address: str, expected: str | None, name: str) -> Self:
+        key = hashlib.sha256(f"{address} {expected} {target.name}".encode()).hexdigest()[:16]
+        stem = target.with_name(RESUME + key)
+        return cls(address, expected, name, stem.with_suffix(".part"), stem.with_suffix(".version"))
+
+    @property
+    def resumable_bytes(self) -> int:
+        return self.file.stat().st_size if self.file.exists() and self.version_file.exists() else 0
+
+    def discard(self) -> None:
+        self.version_file.unlink(missing_ok=True)
+        self.file.unlink(missing_ok=True)
+
+    def finish(self) -> str:
+        """Fetch the rest of the file, check it, and return its sha256."""
+        retries, furthest = 0, self.resumable_bytes
+        while True:
+            try:
+                self._request()
+                return self._check()
+            except _Interruption as error:
+                if self.resumable_bytes > furthest:
+                    retries, furthest = 0, self.resumable_bytes
+                if retries >= (len(WAITS) if self.was_answered else RETRIES_WITHOUT_ANSWER):
+                    if not self.resumable_bytes:
+                        self.discard()
+                    raise
+                wait = max(WAITS[retries], min(error.wait, LONGEST_WAIT))
+                log.log(NOTICE, "Trying again in %d s: %s", wait, error)
+                time.sleep(wait)
+                retries += 1
+
+    def _check(self) -> str:
+        digest = sha256(self.file)
+        if fault := _fault(self.file, digest, self.expected, self.name):
+            self.discard()
+            # Parts may not have fitted together, so one download in one piece is worth trying.
+            kind = _Interruption if self.was_resumed else _Failure
+            raise kind(f"what arrived {fault}")
+        return digest
+
+    def _request(self) -> None:
+        start = self.resumable_bytes
+        version = self.version_file.read_text("utf-8") if start else ""
+        headers = {"Accept-Encoding": "identity"}  # ranges count the bytes as they are sent
+        if start:
+            headers["Range"] = f"bytes={start}-"
+        if version:
+            headers["If-Range"] = version
+        try:
+            with requests.get(self.address, headers=headers, stream=True, timeout=TIMEOUT) as reply:
+                self.was_answered = True
+                self._check_status(reply, start, version)
+                self.was_resumed = reply.status_code == HTTPStatus.PARTIAL_CONTENT
+                self._receive(reply, start if self.was_resumed else 0)
+        except requests.exceptions.ChunkedEncodingError as error:
+            raise _Interruption("the connection broke before the end of the file") from error
+        except (requests.ConnectionError, requests.Timeout) as error:
+            raise _Interruption(error) from error
+        except requests.RequestException as error:
+            raise _Failure(error) from error
+
+    def _check_status(self, reply: requests.Response, start: int, version: str) -> None:
+        status = reply.status_code
+        answer = f"the server answered {status} {reply.reason}"
+        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
+            asked = reply.headers.get("Retry-After", "")
+            raise _Interruption(answer, int(asked) if asked.isdecimal() else 0)
+        if status == HTTPStatus.OK:
+            return
+        if status not in (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
+            raise _Failure(answer)
+        # Some servers honour Range but not If-Range, so the version is compared here too.
+        follows_on = reply.headers.get("Content-Range", "").startswith(f"bytes {start}-")
+        if not follows_on or (start and _version_of(reply) != version):
+            self.discard()
+            raise _Interruption("the server cannot continue where the download stopped")
+
+    def _receive(self, reply: requests.Response, start: int) -> None:
+        is_plain = reply.headers.get("Content-Encoding", "identity") == "identity"
+        length = reply.headers.get("Content-Length", "")
+        if self.was_resumed:
+            length = reply.headers["Content-Range"].rpartition("/")[2]
+        size = int(length) if is_plain and length.isdecimal() else 0
+        if not start:
+            self.discard()
+            version = _version_of(reply)
+            # Without a version or a checksum, parts of two different files could be joined unseen.
+            if is_plain and (version or self.expected):
+                self.version_file.write_text(version, "utf-8")
+        progress = Progress(math.ceil(size / MEGABYTE), "MB", math.ceil(start / MEGABYTE))
+        with self.file.open("ab") as file:
+            for chunk in reply.iter_content(CHUNK_BYTES):
+                file.write(chunk)
+                if more := math.ceil(file.tell() / MEGABYTE) - progress.done:
+                    progress.advance(more)
+            if file.tell() < size:
+                raise _Interruption("the server sent only a part of the file")
 
 
 class _Unreadable(FaceparityError):
@@ -116,7 +263,7 @@ def unpack_all(files: Mapping[str, Path], folder: Path) -> None:
     """Unpack the archives into `folder`, and copy the other files to its top.
 
     The keys are the files' names, whatever the paths are called. An archive inside an archive
-    becomes a folder of its own name, so that it overwrites nothing.
+    becomes a folder of its own name, so that it overwrites nothing. Nothing is written outside.
     """
     folder.mkdir(parents=True, exist_ok=True)
     total = _Total()
@@ -195,199 +342,45 @@ def _unpack(archive: Path, name: str, folder: Path, total: _Total) -> None:
         raise _Unreadable(f"{name} cannot be unpacked: {error}. Unpack it yourself.") from error
 
 
-# Downloads that survive a bad connection, and are checked before they are kept.
-
-WAITS = (1, 2, 4, 8, 16, 32)
-"""Seconds before each further try. The series starts again whenever the download gets further."""
-RETRIES_WITHOUT_ANSWER = 2
-"""A machine that is offline should soon be told so."""
-LONGEST_WAIT = 120
-TIMEOUT = 60
-CHUNK_BYTES = 2**16
-MEGABYTE = 10**6
-RESUME = ".resume-"
-
-
-class _Failure(Exception):
-    """This address will not give the file."""
-
-
-class _Interruption(_Failure):
-    """Another try may succeed."""
-
-    def __init__(self, reason: object, wait: int = 0) -> None:
-        super().__init__(reason)
-        self.wait = wait
-
-
-def download(addresses: Sequence[str], expected: str | None, by_hand: Path, target: Path) -> str:
-    """Fetch from the first address that works, unless the user has put the file at `by_hand`.
-
-    Returns the file's sha256. `expected` is None where none is published; the ending of `by_hand`
-    then says what kind of file must arrive.
-    """
-    if by_hand.is_file():
-        found = sha256(by_hand)
-        if fault := _fault(by_hand, found, expected, by_hand.name):
-            raise FaceparityError(f"{by_hand} {fault}. Replace or remove it.")
-        with atomic(target) as scratch:
-            shutil.copyfile(by_hand, scratch)
-        return found
-    target.parent.mkdir(parents=True, exist_ok=True)
-    transfers = [_Transfer.beside(target, address, expected, by_hand.name) for address in addresses]
-    failures = []
-    for transfer in transfers:
-        log.log(NOTICE, "Downloading %s", transfer.address)
-        try:
-            found = transfer.finish()
-        except _Failure as error:
-            failures.append(f"  {transfer.address}: {error}")
+def check_md5(archive: Path, name: str, neighbours: Mapping[str, Path]) -> None:
+    """Check an archive against the `.md5` files among its `neighbours`, which are by name."""
+    lower = name.lower()
+    stem = next(lower.removesuffix(ending) for ending in ARCHIVES if lower.endswith(ending))
+    present = {neighbour.lower() for neighbour in neighbours}
+    for neighbour, file in neighbours.items():
+        if not neighbour.lower().endswith(".md5") or neighbour.startswith("."):
             continue
-        transfer.file.replace(target)
-        for other in transfers:
-            other.discard()
-        return found
-    wanted = f"the file with sha256 {expected}" if expected else "the file"
-    raise FaceparityError(
-        "\n".join(["The download failed:", *failures])
-        + f"\nRun again later. Or fetch {wanted} another way, save it as {by_hand}, and run again."
-    )
+        digests = _read_digests(file)
+        expected = digests.get(lower)
+        is_its_own = neighbour.lower() in (f"{lower}.md5", f"{stem}.md5")
+        if expected is None and is_its_own and len(digests) == 1:
+            ((listed, digest),) = digests.items()
+            was_renamed = listed.endswith(ARCHIVES) and listed not in present
+            if listed in ("", "-") or was_renamed:
+                expected = digest
+        if expected:
+            _compare(archive, name, expected, neighbour)
+        elif is_its_own:
+            log.warning("%s holds no md5 of %s, which is therefore not checked", neighbour, name)
 
 
-def _fault(file: Path, found: str, expected: str | None, name: str) -> str:
-    """Why this is not the wanted file, or "" if it is."""
-    if found == expected:
-        return ""
-    with file.open("rb") as stream:
-        start = stream.read(1024).lower()
-    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<") and b"html" in start:
-        return f"is a web page, not {name}"
-    if expected:
-        return f"has the sha256 {found}, not {expected}"
-    if not start:
-        return "is empty"
-    if name.lower().endswith(ARCHIVES) and not is_whole(file, name):
-        return "is cut short, or is not an archive"
-    return ""
+def _read_digests(file: Path) -> dict[str, str]:
+    """By lower-case file name, which is "" for a bare one."""
+    digests = {}
+    with file.open(encoding="utf-8-sig", errors="replace") as lines:
+        for line in lines:
+            for form in MD5_LINES:
+                if match := form.fullmatch(line.strip().lower()):
+                    digests[PureWindowsPath(match["name"] or "").name] = match["digest"]
+    return digests
 
 
-def _version_of(response: requests.Response) -> str:
-    """What If-Range accepts as proof that the file has not changed: never a weak ETag."""
-    tag = response.headers.get("ETag", "")
-    if tag and not tag.startswith("W/"):
-        return tag
-    return response.headers.get("Last-Modified", "")
-
-
-@dataclass
-class _Transfer:
-    """The download from one address, into a hidden file that a later run can continue."""
-
-    address: str
-    expected: str | None
-    name: str
-    file: Path
-    version_file: Path
-    """Is there only if `file` can be continued."""
-    was_answered: bool = False
-    was_resumed: bool = False
-
-    @classmethod
-    def beside(cls, target: Path, address: str, expected: str | None, name: str) -> "_Transfer":
-        key = hashlib.sha256(f"{address} {expected} {target.name}".encode()).hexdigest()[:16]
-        stem = target.with_name(RESUME + key)
-        return cls(address, expected, name, stem.with_suffix(".part"), stem.with_suffix(".version"))
-
-    @property
-    def resumable_bytes(self) -> int:
-        return self.file.stat().st_size if self.file.exists() and self.version_file.exists() else 0
-
-    def discard(self) -> None:
-        self.version_file.unlink(missing_ok=True)
-        self.file.unlink(missing_ok=True)
-
-    def finish(self) -> str:
-        """Returns the sha256 of the whole, checked file."""
-        retries, furthest = 0, self.resumable_bytes
-        while True:
-            try:
-                self._request()
-                return self._check()
-            except _Interruption as error:
-                if self.resumable_bytes > furthest:
-                    retries, furthest = 0, self.resumable_bytes
-                if retries >= (len(WAITS) if self.was_answered else RETRIES_WITHOUT_ANSWER):
-                    if not self.resumable_bytes:
-                        self.discard()
-                    raise
-                wait = max(WAITS[retries], min(error.wait, LONGEST_WAIT))
-                log.log(NOTICE, "Trying again in %d s: %s", wait, error)
-                time.sleep(wait)
-                retries += 1
-
-    def _check(self) -> str:
-        found = sha256(self.file)
-        if fault := _fault(self.file, found, self.expected, self.name):
-            self.discard()
-            # Parts may not have fitted together, so one download in one piece is worth trying.
-            kind = _Interruption if self.was_resumed else _Failure
-            raise kind(f"what arrived {fault}")
-        return found
-
-    def _request(self) -> None:
-        start = self.resumable_bytes
-        version = self.version_file.read_text("utf-8") if start else ""
-        headers = {"Accept-Encoding": "identity"}  # ranges count the bytes as they are sent
-        if start:
-            headers["Range"] = f"bytes={start}-"
-        if version:
-            headers["If-Range"] = version
-        try:
-            with requests.get(self.address, headers=headers, stream=True, timeout=TIMEOUT) as reply:
-                self.was_answered = True
-                self._check_status(reply, start, version)
-                self.was_resumed = reply.status_code == HTTPStatus.PARTIAL_CONTENT
-                self._receive(reply, start if self.was_resumed else 0)
-        except requests.exceptions.ChunkedEncodingError as error:
-            raise _Interruption("the connection broke before the end of the file") from error
-        except (requests.ConnectionError, requests.Timeout) as error:
-            raise _Interruption(error) from error
-        except requests.RequestException as error:
-            raise _Failure(error) from error
-
-    def _check_status(self, reply: requests.Response, start: int, version: str) -> None:
-        status = reply.status_code
-        answer = f"the server answered {status} {reply.reason}"
-        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
-            asked = reply.headers.get("Retry-After", "")
-            raise _Interruption(answer, int(asked) if asked.isdecimal() else 0)
-        if status == HTTPStatus.OK:
-            return
-        if status not in (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
-            raise _Failure(answer)
-        # Some servers honour Range but not If-Range, so the version is compared here too.
-        follows_on = reply.headers.get("Content-Range", "").startswith(f"bytes {start}-")
-        if not follows_on or (start and _version_of(reply) != version):
-            self.discard()
-            raise _Interruption("the server cannot continue where the download stopped")
-
-    def _receive(self, reply: requests.Response, start: int) -> None:
-        is_plain = reply.headers.get("Content-Encoding", "identity") == "identity"
-        length = reply.headers.get("Content-Length", "")
-        if self.was_resumed:
-            length = reply.headers["Content-Range"].rpartition("/")[2]
-        size = int(length) if is_plain and length.isdecimal() else 0
-        if not start:
-            self.discard()
-            version = _version_of(reply)
-            # Without a version or a checksum, parts of two different files could be joined unseen.
-            if is_plain and (version or self.expected):
-                self.version_file.write_text(version, "utf-8")
-        progress = Progress(math.ceil(size / MEGABYTE), "MB", math.ceil(start / MEGABYTE))
-        with self.file.open("ab") as file:
-            for chunk in reply.iter_content(CHUNK_BYTES):
-                file.write(chunk)
-                if more := math.ceil(file.tell() / MEGABYTE) - progress.done:
-                    progress.advance(more)
-            if file.tell() < size:
-                raise _Interruption("the server sent only a part of the file")
+def _compare(archive: Path, name: str, expected: str, source: str) -> None:
+    with archive.open("rb") as file:
+        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    if digest != expected:
+        raise FaceparityError(
+            f"{name} has the md5 {digest}, but {source} says {expected}. It is damaged, or is "
+            "another version. Fetch it again."
+        )
+    log.info("%s has the md5 that %s gives", name, source)

@@ -1,4 +1,4 @@
-"""Synthetic faces, written in the layouts of the real data sets."""
+"""Synthetic faces, written in the layouts of the real data sets so that the real readers run."""
 
 import pickle
 import struct
@@ -13,11 +13,8 @@ import pandas as pd
 from PIL import Image
 
 from faceparity.arrays import Floats
-from faceparity.data.attributes import age_groups
-from faceparity.data.training_sets import HEADER, MAGIC
+from faceparity.data.training_sets import FOLDS, RECORD_HEADER, RECORD_MAGIC, age_groups
 from faceparity.errors import FaceparityError
-
-# Draw a face from shaded ellipses: geometry belongs to the person, pose and light to the image.
 
 GROUPS = ("A", "B", "C", "D")
 STYLES = ("X", "Y")
@@ -28,6 +25,13 @@ GROUP_SHIFTS = np.random.default_rng(7).normal(0, 0.8, (len(GROUPS), TRAITS))
 LANDMARKS = np.array([-0.39 - 0.22j, 0.39 - 0.22j, 0.22j, -0.3 + 0.62j, 0.3 + 0.62j])
 # The scale and place that put those on ArcFace's template.
 ALIGNED_UNIT, ALIGNED_ORIGIN = 47.5, 56 + 62.2j
+FRAME = (108, 124)
+SQUARE = (128, 128)
+BFW_FOLDS = 5
+
+Shot = tuple[int, int]
+"""A person, and which of their images."""
+Pair = tuple[Shot, Shot]
 
 
 @dataclass(frozen=True)
@@ -77,11 +81,8 @@ class _Canvas:
             slice(max(int(c - reach), 0), int(c + reach) + 1) for c in (point.imag, point.real)
         )
         dx = self.x[window] - np.float32(centre[0])
-        dy = (
-            self.y[window]
-            - np.float32(centre[1])
-            - dx * (np.float32(slant) + np.float32(bend) * dx)
-        )
+        dy = self.y[window] - np.float32(centre[1])
+        dy -= dx * (np.float32(slant) + np.float32(bend) * dx)
         distance = np.hypot(dx / np.float32(radii[0]), dy / np.float32(radii[1]))
         cover = np.clip((1 - distance) * np.float32(min(radii) * self.unit / blur) + 0.5, 0, 1)
         pixels = self.pixels[:, *window]
@@ -97,7 +98,10 @@ def draw_face(
     *,
     aligned: bool = False,
 ) -> Image.Image:
-    """The image's `info["landmarks"]` holds its five landmarks."""
+    """A face of shaded ellipses, with its five landmarks in the image's `info["landmarks"]`.
+
+    The geometry belongs to the person, and the pose and light to the image.
+    """
     t = 2 * np.tanh((person.traits + random.normal(0, 0.22, TRAITS)) / 2)
     canvas = _Canvas(size, random, aligned)
     skin = TINTS[person.group] * (1 + 0.06 * t[0]) + 5 * t[1:4]
@@ -142,14 +146,9 @@ def draw_face(
     return image
 
 
-# A set of drawn people, and pairs among them.
-
-Shot = tuple[int, int]
-"""A person, and which of their images."""
-Pair = tuple[Shot, Shot]
-
-
 class Crowd:
+    """Drawn people, and pairs among them."""
+
     def __init__(self, people: int, images: int, shares: Sequence[float], seed: list[int]) -> None:
         self.random = np.random.default_rng(seed)
         self.images = images
@@ -166,10 +165,21 @@ class Crowd:
     def age(self, shot: Shot) -> int:
         return self.people[shot[0]].age + shot[1] % 10
 
-    def save(self, shot: Shot, path: Path, size: tuple[int, int] = (108, 124)) -> None:
+    def save(self, shot: Shot, path: Path, size: tuple[int, int] = FRAME) -> Image.Image:
         path.parent.mkdir(parents=True, exist_ok=True)
         face = draw_face(self.people[shot[0]], self.age(shot), size, self.random)
         face.save(path, "JPEG", quality=90)
+        return face
+
+    def aligned_jpeg(self, shot: Shot) -> bytes:
+        face = draw_face(
+            self.people[shot[0]], self.age(shot), (112, 112), self.random, aligned=True
+        )
+        face.save(file := BytesIO(), "JPEG", quality=90)
+        return file.getvalue()
+
+    def shuffled(self) -> list[int]:
+        return self.random.permutation(len(self.people)).tolist()
 
     def members(self, group: int) -> list[int]:
         return [index for index, person in enumerate(self.people) if person.group == group]
@@ -192,12 +202,6 @@ class Crowd:
         shots = [(person, n) for person in members for n in range(self.images)]
         pairs = [(a, b) for a, b in combinations(shots, 2) if a[0] != b[0]]
         return [pairs[index] for index in self.random.permutation(len(pairs))[:count]]
-
-
-# Write drawn people in the layouts of DebFace's training sets and benchmarks.
-
-FOLDS = 10
-FRAME = (108, 124)
 
 
 def write_folders(crowd: Crowd, root: Path) -> None:
@@ -226,15 +230,13 @@ def write_agedb(crowd: Crowd, root: Path) -> None:
 def write_utkface(crowd: Crowd, root: Path) -> None:
     for index, shot in enumerate(crowd.shots()):
         person = crowd.people[shot[0]]
-        crowd.save(
-            shot,
-            root / f"{crowd.age(shot)}_{person.style}_{person.group}_{index:017d}.jpg.chip.jpg",
-        )
+        name = f"{crowd.age(shot)}_{person.style}_{person.group}_{index:017d}.jpg.chip.jpg"
+        crowd.save(shot, root / name)
 
 
 def _ten_folds(crowd: Crowd) -> list[Pair]:
     pairs = []
-    for members in crowd.split(crowd.random.permutation(len(crowd.people)).tolist(), FOLDS):
+    for members in crowd.split(crowd.shuffled(), FOLDS):
         genuine = crowd.genuine(members)
         pairs += genuine + crowd.impostors(members, len(genuine))
     return pairs
@@ -246,31 +248,22 @@ def write_cacd_vs(crowd: Crowd, root: Path) -> None:
             crowd.save(shot, root / "CACD_VS" / f"{number:04d}_{side}.jpg")
 
 
-def _aligned_jpeg(crowd: Crowd, shot: Shot) -> bytes:
-    person, file = crowd.people[shot[0]], BytesIO()
-    draw_face(person, crowd.age(shot), (112, 112), crowd.random, aligned=True).save(
-        file, "JPEG", quality=90
-    )
-    return file.getvalue()
-
-
 def write_bin(crowd: Crowd, root: Path) -> None:
     pairs = _ten_folds(crowd)
-    faces = {shot: _aligned_jpeg(crowd, shot) for shot in crowd.shots()}
+    faces = {shot: crowd.aligned_jpeg(shot) for shot in crowd.shots()}
     pack = [faces[shot] for pair in pairs for shot in pair], [a[0] == b[0] for a, b in pairs]
     (root / "lfw.bin").write_bytes(pickle.dumps(pack, protocol=4))
 
 
 def write_recordio(crowd: Crowd, root: Path) -> None:
     shots = crowd.shots()
-    payloads = [HEADER.pack(2, 0, 0, 0) + struct.pack("<2f", len(shots) + 1, len(shots) + 1)]
-    payloads += [HEADER.pack(0, shot[0], 0, 0) + _aligned_jpeg(crowd, shot) for shot in shots]
+    payloads = [RECORD_HEADER.pack(2, 0, 0, 0) + struct.pack("<2f", len(shots) + 1, len(shots) + 1)]
+    payloads += [RECORD_HEADER.pack(0, shot[0], 0, 0) + crowd.aligned_jpeg(shot) for shot in shots]
     with (root / "train.rec").open("wb") as records, (root / "train.idx").open("w") as index:
         for key, payload in enumerate(payloads):
             index.write(f"{key}\t{records.tell()}\n")
-            records.write(
-                MAGIC + struct.pack("<I", len(payload)) + payload + bytes(-len(payload) % 4)
-            )
+            padding = bytes(-len(payload) % 4)
+            records.write(RECORD_MAGIC + struct.pack("<I", len(payload)) + payload + padding)
     (root / "property").write_text(f"{len(crowd.people)},112,112")
 
 
@@ -280,59 +273,37 @@ def _template(shot: Shot) -> tuple[int, int]:
 
 
 def write_ijbc(crowd: Crowd, root: Path) -> None:
-    (root / "loose_crop").mkdir()
-    (root / "meta").mkdir()
     uses, marks = [], []
     for number, shot in enumerate(crowd.shots(), 1):
-        face = draw_face(crowd.people[shot[0]], crowd.age(shot), FRAME, crowd.random)
-        face.save(root / "loose_crop" / f"{number}.jpg", quality=90)
+        face = crowd.save(shot, root / "loose_crop" / f"{number}.jpg")
         uses.append((f"{number}.jpg", *_template(shot)))
         marks.append((f"{number}.jpg", *face.info["landmarks"].ravel().round(3), 0.999))
-    pairs = [
-        (a, b, int(a // 2 == b // 2)) for a, b in combinations(range(2 * len(crowd.people)), 2)
-    ]
-    for name, rows in {
-        "face_tid_mid": uses,
-        "template_pair_label": pairs,
-        "name_5pts_score": marks,
-    }.items():
-        pd.DataFrame(rows).to_csv(
-            root / "meta" / f"ijbc_{name}.txt", sep=" ", header=False, index=False
-        )
+    templates = range(2 * len(crowd.people))
+    pairs = [(a, b, int(a // 2 == b // 2)) for a, b in combinations(templates, 2)]
+    (root / "meta").mkdir()
+    tables = {"face_tid_mid": uses, "template_pair_label": pairs, "name_5pts_score": marks}
+    for name, rows in tables.items():
+        path = root / "meta" / f"ijbc_{name}.txt"
+        pd.DataFrame(rows).to_csv(path, sep=" ", header=False, index=False)
 
 
 def write_ijba(crowd: Crowd, root: Path) -> None:
     rows = []
     for shot in crowd.shots():
-        crowd.save(shot, root / (name := f"img/{shot[0]}_{shot[1]}.jpg"))
+        name = f"img/{shot[0]}_{shot[1]}.jpg"
+        crowd.save(shot, root / name)
         template, medium = _template(shot)
-        rows.append((template, shot[0], name, medium, 22, 24, 64, 80))
-    columns = [
-        "TEMPLATE_ID",
-        "SUBJECT_ID",
-        "FILE",
-        "MEDIA_ID",
-        "FACE_X",
-        "FACE_Y",
-        "FACE_WIDTH",
-        "FACE_HEIGHT",
-    ]
-    metadata = pd.DataFrame(rows, columns=columns)
+        rows.append((template, shot[0], name, medium))
+    metadata = pd.DataFrame(rows, columns=["TEMPLATE_ID", "SUBJECT_ID", "FILE", "MEDIA_ID"])
+    metadata = metadata.assign(FACE_X=22, FACE_Y=24, FACE_WIDTH=64, FACE_HEIGHT=80)
     for split in range(1, FOLDS + 1):
-        (folder := root / "IJB-A_11_sets" / f"split{split}").mkdir(parents=True)
-        people = crowd.random.permutation(len(crowd.people))[: max(2, len(crowd.people) // 2)]
-        metadata[metadata.SUBJECT_ID.isin(people)].to_csv(
-            folder / f"verify_metadata_{split}.csv", index=False
-        )
+        folder = root / "IJB-A_11_sets" / f"split{split}"
+        folder.mkdir(parents=True)
+        people = crowd.shuffled()[: max(2, len(crowd.people) // 2)]
+        in_split = metadata[metadata.SUBJECT_ID.isin(people)]
+        in_split.to_csv(folder / f"verify_metadata_{split}.csv", index=False)
         lines = [f"{2 * a},{2 * b + 1}\n" for a in people for b in people]
         (folder / f"verify_comparisons_{split}.csv").write_text("".join(lines))
-
-
-# Write drawn people in the layouts of the real data sets, so that the real readers run.
-
-BFW_FOLDS = 5
-BLOCKS = 10
-SQUARE = (128, 128)
 
 
 def _folded_pairs(crowd: Crowd) -> list[tuple[int, Pair]]:
@@ -350,23 +321,14 @@ def _folded_pairs(crowd: Crowd) -> list[tuple[int, Pair]]:
 
 
 def write_bfw(crowd: Crowd, root: Path) -> None:
-    def describe(shot: Shot) -> dict[str, object]:
+    described = {}
+    for shot in crowd.shots():
         person = crowd.people[shot[0]]
-        group, style = GROUPS[person.group], STYLES[person.style]
-        subgroup = f"{group}_{style}".lower()
+        e, g = GROUPS[person.group], STYLES[person.style]
+        subgroup = f"{e}_{g}".lower()
         path = f"{subgroup}/n{shot[0]:06d}/{shot[1] + 1:04d}_01.jpg"
-        return {
-            "p": path,
-            "id": shot[0],
-            "att": subgroup,
-            "a": group + style,
-            "g": style,
-            "e": group,
-        }
-
-    described = {shot: describe(shot) for shot in crowd.shots()}
-    for shot, about in described.items():
-        crowd.save(shot, root / "bfw-cropped-aligned" / str(about["p"]))
+        described[shot] = {"p": path, "id": shot[0], "att": subgroup, "a": e + g, "g": g, "e": e}
+        crowd.save(shot, root / "bfw-cropped-aligned" / path)
     rows = [
         {"fold": fold, "label": int(pair[0][0] == pair[1][0])}
         | {f"{k}{side}": v for side, shot in enumerate(pair, 1) for k, v in described[shot].items()}
@@ -378,7 +340,7 @@ def write_bfw(crowd: Crowd, root: Path) -> None:
 def _write_blocks(crowd: Crowd, members: Sequence[int], folder: Path) -> list[str]:
     """Save the images as LFW and RFW name them, and return ten blocks of pair lines."""
     lines = []
-    for block in crowd.split(members, BLOCKS):
+    for block in crowd.split(members, FOLDS):
         for person in block:
             for n in range(crowd.images):
                 name = f"m.0_{person}"
@@ -393,23 +355,23 @@ def _write_blocks(crowd: Crowd, members: Sequence[int], folder: Path) -> list[st
 def write_rfw(crowd: Crowd, root: Path) -> None:
     for index, group in enumerate(GROUPS):
         lines = _write_blocks(crowd, crowd.members(index), root / "test" / "data" / group)
-        (folder := root / "test" / "txts" / group).mkdir(parents=True)
+        folder = root / "test" / "txts" / group
+        folder.mkdir(parents=True)
         (folder / f"{group}_pairs.txt").write_text("".join(lines))
 
 
 def write_lfw(crowd: Crowd, root: Path) -> None:
-    lines = _write_blocks(crowd, crowd.random.permutation(len(crowd.people)).tolist(), root / "lfw")
-    (root / "pairs.txt").write_text(f"{BLOCKS}\t{len(lines) // (2 * BLOCKS)}\n" + "".join(lines))
+    lines = _write_blocks(crowd, crowd.shuffled(), root / "lfw")
+    (root / "pairs.txt").write_text(f"{FOLDS}\t{len(lines) // (2 * FOLDS)}\n" + "".join(lines))
 
 
 def write_table(crowd: Crowd, root: Path) -> None:
     rows = []
     for shot in crowd.shots():
-        person, name = crowd.people[shot[0]], f"p{shot[0]:05d}/{shot[1]}.jpg"
+        person, identity = crowd.people[shot[0]], f"p{shot[0]:05d}"
+        name = f"{identity}/{shot[1]}.jpg"
         crowd.save(shot, root / name)
-        rows.append(
-            (name, f"p{shot[0]:05d}", GROUPS[person.group], STYLES[person.style], crowd.age(shot))
-        )
+        rows.append((name, identity, GROUPS[person.group], STYLES[person.style], crowd.age(shot)))
     images = pd.DataFrame(rows, columns=["image", "identity", "race", "gender", "age"])
     images["age"] = age_groups(images.age)
     images.to_csv(root / "images.csv", index=False)

@@ -1,4 +1,4 @@
-"""Embeddings: a user's files of them, and the cache's tables."""
+"""A model's embeddings: the cache's tables of them, and a user's files."""
 
 import re
 import zipfile
@@ -15,17 +15,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from faceparity.arrays import Bools, Floats
-from faceparity.data import table_files
 from faceparity.data.dataset import InMemory, Input, Source, embeddings_input, sha256_of
-from faceparity.data.table_files import (
-    EMBEDDINGS,
-    IMAGES,
-    in_our_names,
-    limit_rows,
-    limit_unpacked,
-    open_table,
-)
-from faceparity.data.user_tables import UserTable
+from faceparity.data.table_files import column_names, limit_rows, limit_unpacked, opened, unpacked
+from faceparity.data.user_tables import EMBEDDINGS, IMAGES, UserTable, open_table, table_of
 from faceparity.errors import FaceparityError
 from faceparity.storage import (
     column_vectors,
@@ -37,6 +29,16 @@ from faceparity.storage import (
 )
 
 NO_EMBEDDING = "not in the embeddings table"
+NUMPY_ENDINGS = (".npy", ".npz")
+USUAL_KEYS = {
+    "image": ("image", "images", "paths", "filenames", "files"),
+    "embedding": ("embedding", "embeddings", "features"),
+}
+DIMENSION = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,9})\]?")
+
+Arrays = dict[str, NDArray[Any]]
+NamedVectors = tuple[UserTable, Floats]
+"""A table with `image`, and its vectors. One that is all NaN is a failure to acquire."""
 
 
 @dataclass(frozen=True)
@@ -127,17 +129,145 @@ def _in_order(
     return images, vectors
 
 
-# Embeddings in NumPy's files. Nothing in them is unpickled.
+def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings:
+    """A user's embeddings, from a path, a data frame or an array. An empty one is a failure to
+    acquire. The source gives `columns`, and the `images` whose order a bare matrix follows."""
+    path = embeddings_input(embeddings)
+    with np.errstate(over="ignore"):
+        table, vectors = _read_vectors(path, source or Source())
+    names = table.image_names("image").astype("str")
+    table.refuse_repeats("image", names)
+    present = ~np.isnan(vectors).all(axis=1)
+    if not present.any():
+        raise FaceparityError(f"{path}: every embedding is empty.")
+    vectors[~present] = 0
+    remedy = "Correct it, or make the embedding empty or all NaN to count a failure to acquire."
+    table.refuse("image", ~np.isfinite(vectors).all(axis=1), f"has a NaN or infinity. {remedy}")
+    table.refuse("image", present & ~vectors.any(axis=1), f"has an embedding of zeros. {remedy}")
+    problems = np.where(present, "", "empty embedding")
+    images = pd.DataFrame({"image": names, "problem": problems, "width": 0, "height": 0})
+    return Embeddings(images, vectors, sha256_of(path), warnings=table.warnings)
 
-ARRAYS = (".npy", ".npz")
-USUAL_KEYS = {
-    "image": ("image", "images", "paths", "filenames", "files"),
-    "embedding": ("embedding", "embeddings", "features"),
-}
-Arrays = dict[str, NDArray[Any]]
+
+def has_header(embeddings: Input, header: str, source: Source) -> bool:
+    """Whether a user's embeddings have this column, or an array under this key."""
+    path = embeddings_input(embeddings)
+    if isinstance(path, Path):
+        with unpacked(path) as file:
+            if file.suffix.lower() in NUMPY_ENDINGS:
+                if not zipfile.is_zipfile(file):
+                    return False
+                with zipfile.ZipFile(file) as archive:
+                    keys = [name.removesuffix(".npy").casefold() for name in archive.namelist()]
+                return header.strip().casefold() in keys
+    names = column_names(path, EMBEDDINGS.known_names(source))
+    return names is None or header.strip().casefold() in map(str.casefold, names)
 
 
-def _from_arrays(path: Input, arrays: Arrays, source: Source) -> tuple[UserTable, Floats]:
+def _read_vectors(path: Input, source: Source) -> NamedVectors:
+    if isinstance(path, InMemory) and isinstance(path.content, np.ndarray):
+        return _from_arrays(path, {"array": path.content}, source)
+    with opened(path) as content:
+        if not isinstance(content, Path):
+            return _from_arrow(path, content, source)
+        if isinstance(path, Path) and content.suffix.lower() in NUMPY_ENDINGS:
+            return _from_arrays(path, _load_arrays(path, content), source)
+        table = _table_with_names(path, content, source)
+    return _from_text_lists(table) if table.has("embedding") else _from_columns(table)
+
+
+def _table_with_names(path: Input, content: pa.Table | Path, source: Source) -> UserTable:
+    """The names may be the index that pandas saved, or the first column under no header."""
+    table = table_of(path, content, EMBEDDINGS, source)
+    if table.has("image"):
+        return table
+    if not table.has_header and table.frame.iloc[:, 0].str.fullmatch(r"[-+\d.eE]+").mean() < 0.5:
+        return replace(table, frame=table.frame.rename(columns={"1": "image"}))
+    if table.unnamed is not None and not table.unnamed.astype("str").str.isdigit().all():
+        return replace(table, frame=table.frame.assign(image=table.unnamed))
+    return table
+
+
+def _from_arrow(path: Input, content: pa.Table, source: Source) -> NamedVectors:
+    headers = {name.strip().casefold(): name for name in content.column_names}
+    header = headers.get(source.header_of("embedding"), headers.get("embedding"))
+    if header is None:
+        return _from_columns(_table_with_names(path, content, source))
+    element = getattr(content[header].type, "value_type", pa.null())
+    if not (pa.types.is_floating(element) or pa.types.is_integer(element)):
+        raise FaceparityError(f"{path} needs a column `embedding` that holds lists of numbers.")
+    table = _table_with_names(path, content.drop_columns(header), source)
+    return _from_lists(table, content[header])
+
+
+def _from_text_lists(table: UserTable) -> NamedVectors:
+    cells = table.text("embedding", required=False).fillna("").str.strip("[]() ")
+    # In "0,5 0,25" the commas are decimal marks, and splitting at them would invent numbers.
+    unclear = cells.str.contains(r"\d,\d") & cells.str.contains(r"\d[ ;]")
+    table.refuse("embedding", unclear, "seems to hold decimal commas. Use decimal points.")
+    vectors = []
+    for row, cell in enumerate(cells):
+        try:
+            vectors.append(np.array(cell.replace(",", " ").split(), np.float32))
+        except ValueError as error:
+            table.fail(row, f"the embedding is not a whole list of numbers ({error}).")
+    return _from_lists(table, pa.array(vectors, pa.large_list(pa.float32())))
+
+
+def _from_lists(table: UserTable, lists: pa.Array | pa.ChunkedArray) -> NamedVectors:
+    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+    present = sizes > 0
+    size = int(np.bincount(sizes[present], minlength=1).argmax()) or 1
+    problem = f"has an embedding of another size than the usual {size}. Use one model per table."
+    table.refuse("image", present & (sizes != size), problem)
+    vectors = np.full((len(table), size), np.nan, np.float32)
+    vectors[present] = pc.list_flatten(lists).to_numpy(zero_copy_only=False).reshape(-1, size)
+    return table, vectors
+
+
+def _from_columns(table: UserTable) -> NamedVectors:
+    table.column("image")  # raises if it is not there
+    dimensions = _dimensions(table)
+    vectors = np.empty((len(table), len(dimensions)), np.float32)
+    for place, name in enumerate(dimensions):
+        vectors[:, place] = table.numbers(name)
+    return table, vectors
+
+
+def _dimensions(table: UserTable) -> list[str]:
+    """The longest series of numbered columns, such as `e0` to `e511`, in the numbers' order."""
+    series: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for name in table.frame:
+        if match := DIMENSION.fullmatch(name):
+            series[match["prefix"].casefold()].append((int(match["number"]), name))
+    ranked = sorted((sorted(columns) for columns in series.values()), key=len, reverse=True)
+    longest, rival = (*ranked, [], [])[:2]
+    if len(longest) < 2:
+        table.column("embedding")  # raises
+    if 2 * len(rival) > len(longest):
+        raise FaceparityError(
+            f"{table.path}: the dimensions could be the columns from {longest[0][1]!r} on, or "
+            f"those from {rival[0][1]!r} on. Remove the ones that are not."
+        )
+    start = min(longest[0][0], 2)  # the names may take up column 1
+    for expected, (number, name) in enumerate(longest, start):
+        if number != expected:
+            raise FaceparityError(
+                f"{table.path}: the dimensions' numbers skip or repeat at the column {name!r}. "
+                "Give each dimension one column."
+            )
+    if not table.has_header:  # nothing else tells a dimension from a label or a count
+        for _, name in longest:
+            numbers = table.numbers(name)
+            if (numbers == np.round(numbers)).all():
+                raise FaceparityError(
+                    f"{table.path} has no header, and its column {name} of whole numbers may not "
+                    "be a dimension. Add a header, such as image,e0,e1."
+                )
+    return [name for _, name in longest]
+
+
+def _from_arrays(path: Input, arrays: Arrays, source: Source) -> NamedVectors:
     """A matrix with the images' names, a matrix in the image table's order, or a vector under each
     image's name."""
     numeric = {key: array for key, array in arrays.items() if array.dtype.kind in "fiu"}
@@ -171,7 +301,8 @@ def _from_arrays(path: Input, arrays: Arrays, source: Source) -> tuple[UserTable
     return table, np.array(matrix, np.float32, order="C")
 
 
-def _load(path: Path, file: Path) -> Arrays:
+def _load_arrays(path: Path, file: Path) -> Arrays:
+    """Nothing in the file is unpickled."""
     try:
         if file.suffix.lower() == ".npy":
             loaded = np.load(file, mmap_mode="r", allow_pickle=False)
@@ -195,12 +326,11 @@ def _chosen(
     path: Input, arrays: Arrays, fitting: Arrays, ours: str, source: Source
 ) -> NDArray[Any] | None:
     """The array that its key names, or else the only one that fits."""
-    theirs = [name for key, name in source.columns.items() if key.casefold() == ours]
     allowed = fitting if ours == "embedding" else arrays
     by_key = {key.casefold(): array for key, array in allowed.items()}
-    for key in (*theirs, *USUAL_KEYS[ours]):
-        if key.casefold() in by_key:
-            return by_key[key.casefold()]
+    for key in (source.header_of(ours), *USUAL_KEYS[ours]):
+        if key in by_key:
+            return by_key[key]
     if ours == "image":  # names of people repeat
         fitting = {key: a for key, a in fitting.items() if len(np.unique(a)) > len(a) / 2}
     if len(fitting) > 1:
@@ -218,7 +348,7 @@ def _listed(arrays: Arrays) -> str:
 
 def _names(path: Input, names: NDArray[Any]) -> UserTable:
     texts = np.char.decode(names, "utf-8") if names.dtype.kind == "S" else names.astype(str)
-    return UserTable(path, pd.DataFrame({"image": texts}, range(1, len(texts) + 1)), "row")
+    return UserTable(path, pd.DataFrame({"image": texts}, range(1, len(texts) + 1)))
 
 
 def _image_table(path: Input, source: Source) -> UserTable:
@@ -230,154 +360,3 @@ def _image_table(path: Input, source: Source) -> UserTable:
     images = open_table(source.images, IMAGES, source)
     images.refuse_repeats("image", images.image_names("image"))
     return _names(path, images.text("image").to_numpy(str))
-
-
-# A user's embeddings: a table with a list or a column per dimension, or NumPy's arrays.
-
-DIMENSION = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,9})\]?")
-Embedded = tuple[UserTable, Floats]
-"""A table with `image`, and its vectors. One that is all NaN is a failure to acquire."""
-
-
-def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings:
-    """A user's embeddings, from a path, a data frame or an array. An empty one is a failure to
-    acquire. The source gives `columns`, and the `images` whose order a bare matrix follows."""
-    path = embeddings_input(embeddings)
-    with np.errstate(over="ignore"):
-        table, vectors = _read_vectors(path, source or Source())
-    names = table.image_names("image").astype("str")
-    table.refuse_repeats("image", names)
-    present = ~np.isnan(vectors).all(axis=1)
-    if not present.any():
-        raise FaceparityError(f"{path}: every embedding is empty.")
-    vectors[~present] = 0
-    remedy = "Correct it, or make the embedding empty or all NaN to count a failure to acquire."
-    table.refuse("image", ~np.isfinite(vectors).all(axis=1), f"has a NaN or infinity. {remedy}")
-    table.refuse("image", present & ~vectors.any(axis=1), f"has an embedding of zeros. {remedy}")
-    problems = np.where(present, "", "empty embedding")
-    images = pd.DataFrame({"image": names, "problem": problems, "width": 0, "height": 0})
-    return Embeddings(images, vectors, sha256_of(path), warnings=table.warnings)
-
-
-def _read_vectors(path: Input, source: Source) -> Embedded:
-    if isinstance(path, InMemory):
-        if isinstance(path.content, pd.DataFrame):
-            return _from_arrow(path, table_files.in_arrow(path), source)
-        return _from_arrays(path, {"array": path.content}, source)
-    with table_files.unpacked(path) as file:
-        if file.suffix.lower() in ARRAYS:
-            return _from_arrays(path, _load(path, file), source)
-        if table_files.is_parquet(file):
-            return _from_arrow(path, table_files.read_parquet(path, file), source)
-        return _read_text(path, file, source)
-
-
-def names_in(path: Input, source: Source) -> set[str]:
-    """The headers or keys of a file of embeddings, in lower case."""
-    if isinstance(path, InMemory):
-        return {name.strip().casefold() for name in getattr(path.content, "columns", ())}
-    with table_files.unpacked(path) as file:
-        if zipfile.is_zipfile(file) and file.suffix.lower() in ARRAYS:
-            with zipfile.ZipFile(file) as archive:
-                return {name.removesuffix(".npy").casefold() for name in archive.namelist()}
-        if file.suffix.lower() in ARRAYS:
-            return set()
-    header = table_files.column_names(path, EMBEDDINGS.known_names(source))
-    return {name.casefold() for name in header or source.columns.values()}
-
-
-def _with_images(table: UserTable, source: Source) -> UserTable:
-    """The names may be the index that pandas saved, or the first column under no header."""
-    table = in_our_names(table, EMBEDDINGS, source)
-    if table.has("image"):
-        return table
-    if not table.has_header and table.frame.iloc[:, 0].str.fullmatch(r"[-+\d.eE]+").mean() < 0.5:
-        return replace(table, frame=table.frame.rename(columns={"1": "image"}))
-    if table.unnamed is not None and not table.unnamed.astype("str").str.isdigit().all():
-        return replace(table, frame=table.frame.assign(image=table.unnamed))
-    return table
-
-
-def _from_arrow(path: Input, whole: pa.Table, source: Source) -> Embedded:
-    theirs = {ours.casefold(): name for ours, name in source.columns.items()}
-    wanted = theirs.get("embedding", "embedding").strip().casefold()
-    header = {name.strip().casefold(): name for name in whole.column_names}
-    name = header.get(wanted, header.get("embedding"))
-    if name is None:
-        return _from_columns(_with_images(table_files.from_arrow(path, whole), source))
-    element = getattr(whole[name].type, "value_type", pa.null())
-    if not (pa.types.is_floating(element) or pa.types.is_integer(element)):
-        raise FaceparityError(f"{path} needs a column `embedding` that holds lists of numbers.")
-    table = _with_images(table_files.from_arrow(path, whole.drop_columns(name)), source)
-    return _from_lists(table, whole[name])
-
-
-def _read_text(path: Path, file: Path, source: Source) -> Embedded:
-    known, required = EMBEDDINGS.known_names(source), EMBEDDINGS.required_names(source)
-    table = _with_images(table_files.read_unpacked(path, file, known, required), source)
-    if not table.has("embedding"):
-        return _from_columns(table)
-    cells = table.text("embedding", required=False).fillna("").str.strip("[]() ")
-    # In "0,5 0,25" the commas are decimal marks, and splitting at them would invent numbers.
-    unclear = cells.str.contains(r"\d,\d") & cells.str.contains(r"\d[ ;]")
-    table.refuse("embedding", unclear, "seems to hold decimal commas. Use decimal points.")
-    vectors = []
-    for row, cell in enumerate(cells):
-        try:
-            vectors.append(np.array(cell.replace(",", " ").split(), np.float32))
-        except ValueError as error:
-            table.fail(row, f"the embedding is not a whole list of numbers ({error}).")
-    return _from_lists(table, pa.array(vectors, pa.large_list(pa.float32())))
-
-
-def _from_lists(table: UserTable, lists: pa.Array | pa.ChunkedArray) -> Embedded:
-    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
-    present = sizes > 0
-    size = int(np.bincount(sizes[present], minlength=1).argmax()) or 1
-    problem = f"has an embedding of another size than the usual {size}. Use one model per table."
-    table.refuse("image", present & (sizes != size), problem)
-    vectors = np.full((len(table), size), np.nan, np.float32)
-    vectors[present] = pc.list_flatten(lists).to_numpy(zero_copy_only=False).reshape(-1, size)
-    return table, vectors
-
-
-def _from_columns(table: UserTable) -> Embedded:
-    table.column("image")
-    dimensions = _dimensions(table)
-    vectors = np.empty((len(table), len(dimensions)), np.float32)
-    for place, name in enumerate(dimensions):
-        vectors[:, place] = table.numbers(name)
-    return table, vectors
-
-
-def _dimensions(table: UserTable) -> list[str]:
-    """The longest series of numbered columns, such as `e0` to `e511`, in the numbers' order."""
-    series: dict[str, list[tuple[int, str]]] = defaultdict(list)
-    for name in table.frame:
-        if found := DIMENSION.fullmatch(name):
-            series[found["prefix"].casefold()].append((int(found["number"]), name))
-    ranked = sorted((sorted(columns) for columns in series.values()), key=len, reverse=True)
-    longest, rival = (*ranked, [], [])[:2]
-    if len(longest) < 2:
-        table.column("embedding")
-    if 2 * len(rival) > len(longest):
-        raise FaceparityError(
-            f"{table.path}: the dimensions could be the columns from {longest[0][1]!r} on, or "
-            f"those from {rival[0][1]!r} on. Remove the ones that are not."
-        )
-    start = min(longest[0][0], 2)  # the names may take up column 1
-    for expected, (number, name) in enumerate(longest, start):
-        if number != expected:
-            raise FaceparityError(
-                f"{table.path}: the dimensions' numbers skip or repeat at the column {name!r}. "
-                "Give each dimension one column."
-            )
-    if not table.has_header:  # nothing else tells a dimension from a label or a count
-        for _, name in longest:
-            numbers = table.numbers(name)
-            if (numbers == np.round(numbers)).all():
-                raise FaceparityError(
-                    f"{table.path} has no header, and its column {name} of whole numbers may not "
-                    "be a dimension. Add a header, such as image,e0,e1."
-                )
-    return [name for _, name in longest]

@@ -1,5 +1,6 @@
-"""What every format's tables go through: attributes, folds and checks."""
+"""What every format's tables go through: attributes, drawn pairs, folds and checks."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,15 +9,29 @@ import pandas as pd
 
 from faceparity.arrays import Ints
 from faceparity.config.registry import FORMATS
-from faceparity.data.attributes import with_attributes
-from faceparity.data.dataset import Dataset, Source, embeddings_input, sha256_of
-from faceparity.data.embeddings import names_in
-from faceparity.data.pair_files import quality_on_pairs
+from faceparity.data.dataset import INTERSECTION, Dataset, Source, sha256_of
+from faceparity.data.embeddings import has_header
 from faceparity.data.splits import make_folds, pairs_from_identities
-from faceparity.data.table_files import EMBEDDINGS
-from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import NO_FOLD, units_of
+from faceparity.data.tables import bins_advice, with_people
+from faceparity.data.user_tables import (
+    EMBEDDINGS,
+    IMAGES,
+    NOT_A_NUMBER,
+    band_names,
+    open_table,
+    read_from,
+    spelling,
+)
+from faceparity.errors import FaceparityError, suggest
+from faceparity.metrics.pairs import GROUP, NO_FOLD, QUALITY, SIDES, attributes_of, units_of
 from faceparity.runtime import load_plugin
+
+MAX_GROUPS = 1000
+MANY_NUMBERS = 12
+"""More groups than this, all numbers, are a measurement and not a set of codes."""
+USUALLY_MISSING = {*NOT_A_NUMBER, "<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
+USUALLY_MISSING |= {"unspecified", "undefined", "not available", "not stated", "not specified"}
+USUALLY_MISSING |= {"?", "??", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "-1", "-9", "-99", "-999"}
 
 
 def read_dataset(
@@ -27,66 +42,154 @@ def read_dataset(
     Without `folds` none are made or checked, and without `labels` the pairs need none either.
     """
     dataset: Dataset = load_plugin(FORMATS[format_name].reader)(source)
-    dataset = replace(dataset, drawn=dataset.pairs.empty, sha256=_hashes(dataset, source))
     if FORMATS[format_name].has_templates:
-        return dataset
+        return replace(dataset, sha256=_hashes(dataset))
+    if source.people:
+        people = open_table(source.people, IMAGES, source)
+        dataset = read_from(with_people(dataset, people, source), people)
+    dataset = replace(dataset, drawn=dataset.pairs.empty, sha256=_hashes(dataset))
     if source.draw_pairs and dataset.drawn:
-        images = with_attributes(dataset, source).images
+        images = _with_attributes(dataset, source).images
         dataset = replace(dataset, pairs=pairs_from_identities(images, source.seed))
-    dataset = with_attributes(dataset, source)
+    dataset = _with_attributes(dataset, source)
     _refuse_unused_columns(dataset, source)
-    pairs = quality_on_pairs(dataset, source.quality)
-    whole = [column for column in ("first", "second", "fold", "block") if column in pairs]
-    dataset = replace(dataset, pairs=pairs.astype(dict.fromkeys(whole, np.int32)))
-    if dataset.pairs.empty:
-        return replace(dataset, pairs=dataset.pairs.assign(fold=np.int32(0)))
-    if labels:
-        dataset = _with_checked_labels(dataset, source)
-    return _with_folds(dataset, source.seed) if labels and folds else dataset
-
-
-def _hashes(dataset: Dataset, source: Source) -> dict[str, str]:
-    hashes: dict[str, str] = {}
-    for file in [*dataset.files, *filter(None, [source.impostors])]:
-        name = file.name
-        if name in hashes and source.impostors and isinstance(file, Path):
-            name = f"{file.parent.name}/{name}"
-        hashes[name] = sha256_of(file)
-    return hashes
-
-
-def _with_checked_labels(dataset: Dataset, source: Source) -> Dataset:
-    if "label" not in dataset.pairs:
+    if labels and "label" not in dataset.pairs:
         raise FaceparityError(
             f"{source.pairs} has no column `label`, nor `id1` and `id2` to tell it by. Add one, "
             "with 1 for a genuine pair and 0 for an impostor; name yours with --columns "
             "ours=theirs, as in label=HEADER (`columns` in a config); or give the impostors in a "
             "file of their own with --impostors."
         )
-    first, second, unit = units_of(dataset.pairs, dataset.images)
-    if unit != "people":
-        return dataset
-    warnings = _contradictions(dataset.pairs.label, first, second, source)
-    return replace(dataset, warnings=[*dataset.warnings, *warnings])
-
-
-def _with_folds(dataset: Dataset, seed: int) -> Dataset:
-    pairs, warnings = dataset.pairs, list(dataset.warnings)
-    first, second, unit = units_of(pairs, dataset.images)
-    if "fold" in pairs:
-        warnings += _overlap(pairs.fold.to_numpy(), first, second, unit)
-        folds = "the folds"
-    else:
-        pairs = pairs.assign(fold=make_folds(first, second, pairs.label.to_numpy(), seed))
-        folds = "the folds made here"
-        if unit != "people":
-            warnings.append("The data names no people, so the folds made here may share some.")
-    if lost := (pairs.fold == NO_FOLD).sum():
-        warnings.append(
-            f"{lost:,} of {len(pairs):,} pairs span two of {folds}, and are left out of "
-            "cross-validation."
-        )
+    pairs = _pairs_with_quality(dataset, source)
+    pairs = pairs.astype({c: np.int32 for c in ("first", "second", "fold", "block") if c in pairs})
+    warnings = list(dataset.warnings)
+    if pairs.empty:
+        pairs["fold"] = np.int32(0)
+    elif labels:
+        first, second, unit = units_of(pairs, dataset.images)
+        if unit == "people":
+            warnings += _contradictions(pairs.label, first, second, source)
+        if folds:
+            is_made = "fold" not in pairs
+            if is_made:
+                pairs["fold"] = make_folds(first, second, pairs.label.to_numpy(), source.seed)
+            warnings += _fold_warnings(pairs.fold.to_numpy(), first, second, unit, is_made=is_made)
     return replace(dataset, pairs=pairs, warnings=warnings)
+
+
+def _hashes(dataset: Dataset) -> dict[str, str]:
+    """Two files of one name are told apart by their folders."""
+    hashes: dict[str, str] = {}
+    for file in dict.fromkeys(dataset.files):
+        if file.name in hashes and isinstance(file, Path):
+            hashes[f"{file.parent.name}/{file.name}"] = sha256_of(file)
+        else:
+            hashes[file.name] = sha256_of(file)
+    return hashes
+
+
+def _with_attributes(dataset: Dataset, source: Source) -> Dataset:
+    """With just the attributes to report on: renamed, intersected, and on both tables."""
+    present = attributes_of(dataset.images)
+    plain = present if source.plain_attributes is None else source.plain_attributes
+    groups = {name: _groups_of(dataset, name, source) for name in plain}
+    _refuse_unused_bins(groups, source)
+    images, pairs = (
+        table.drop(columns=[name for name in table if name.startswith((GROUP, *SIDES))])
+        for table in (dataset.images, dataset.pairs)
+    )
+    for name in present if source.attributes is None else source.attributes:
+        parts = [name] if name in present else name.split(INTERSECTION)
+        images[GROUP + name] = _intersection([dataset.images[GROUP + p] for p in parts], source)
+        for prefix, side in zip(SIDES, ("first", "second"), strict=True):
+            columns = [_side_groups(dataset, part, prefix, side) for part in parts]
+            pairs[prefix + name] = _intersection(columns, source)
+        _check_groups(name, [pairs[prefix + name].cat.categories for prefix in SIDES], source)
+    warnings = list(dataset.warnings)
+    for name, names in groups.items():
+        warnings += _doubts(name, names.difference(list(source.rename)))
+    return replace(dataset, images=images, pairs=pairs, warnings=warnings)
+
+
+def _groups_of(dataset: Dataset, attribute: str, source: Source) -> pd.Index:
+    present = attributes_of(dataset.images)
+    if attribute not in present:
+        raise FaceparityError(
+            f"{source.pairs or source.root} has no attribute {attribute!r}. "
+            + suggest(attribute, present)
+        )
+    columns = [dataset.images[GROUP + attribute]]
+    columns += [dataset.pairs[s + attribute] for s in SIDES if s + attribute in dataset.pairs]
+    names = {name for column in columns for name in column.astype("category").cat.categories}
+    return pd.Index(sorted(names), dtype="str")
+
+
+def _side_groups(dataset: Dataset, attribute: str, prefix: str, side: str) -> pd.Series:
+    """The pairs' own groups on one side, or else those of their images."""
+    if prefix + attribute in dataset.pairs:
+        return dataset.pairs[prefix + attribute]
+    groups = dataset.images[GROUP + attribute].astype("category")
+    return pd.Series(groups.array[dataset.pairs[side]])
+
+
+def _intersection(columns: list[pd.Series], source: Source) -> pd.Series:
+    """One column of groups, renamed; for several, their intersections, unknown where any is."""
+    codes = np.zeros(len(columns[0]), np.int64)
+    cells: list[tuple[str, ...]] = [()]
+    for column in columns:
+        groups = column.astype("category").cat
+        names = [source.rename.get(name, name) for name in groups.categories]
+        combined = np.where((codes < 0) | (groups.codes < 0), -1, codes * len(names) + groups.codes)
+        used = np.unique(pd.unique(combined[combined >= 0]))
+        cells = [(*cells[code // len(names)], names[code % len(names)]) for code in used]
+        codes = np.where(combined < 0, -1, np.searchsorted(used, combined))
+    joined = pd.array([INTERSECTION.join(cell) for cell in cells], "str")
+    merged, categories = pd.factorize(joined, sort=True)
+    return pd.Series(pd.Categorical.from_codes(np.r_[merged, -1][codes], categories))
+
+
+def _check_groups(attribute: str, sides: list[pd.Index], source: Source) -> None:
+    for groups in sides:
+        if len(groups) > MAX_GROUPS:
+            raise FaceparityError(
+                f"The attribute {attribute} has over {MAX_GROUPS:,} groups. Merge some, or choose "
+                "another." + bins_advice(attribute, groups)
+            )
+    spelt: dict[str, str] = {}
+    for name in (*sides[0], *sides[1]):
+        other = spelt.setdefault(spelling(name), name)
+        if other != name:
+            raise FaceparityError(
+                f"{source.pairs or source.root}: {attribute} is spelt as both {other!r} and "
+                f"{name!r}. Use one spelling."
+            )
+
+
+def _doubts(attribute: str, groups: pd.Index) -> list[str]:
+    doubts = [
+        f"{attribute} has a group {name!r}, which is kept as a group. If it means unknown, add "
+        f"--missing {shlex.quote(name)} (`missing` in a config)."
+        for name in groups
+        if spelling(name) in USUALLY_MISSING
+    ]
+    if len(groups) > MANY_NUMBERS and (advice := bins_advice(attribute, groups)):
+        doubts.append(f"{attribute} has {len(groups):,} groups, one for each value.{advice}")
+    return doubts
+
+
+def _refuse_unused_bins(groups: dict[str, pd.Index], source: Source) -> None:
+    by_lower_name = {attribute.lower(): names for attribute, names in groups.items()}
+    for name, edges in source.bins.items():
+        if name.lower() not in by_lower_name:
+            raise FaceparityError(
+                f"There are bins for {name!r}, which is not among the attributes. "
+                + suggest(name, groups)
+            )
+        if not by_lower_name[name.lower()].isin(band_names(edges)).all():
+            raise FaceparityError(
+                f"There are bins for {name!r}, which this format gives as groups, not as numbers. "
+                "Merge them with `rename`, or give the numbers in a table of `people`."
+            )
 
 
 def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:
@@ -94,15 +197,28 @@ def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:
         if ours in dataset.renamed:
             continue
         if ours.casefold() in EMBEDDINGS.required + EMBEDDINGS.others:
-            if source.embeddings is None:
-                continue
-            headers = (names_in(embeddings_input(file), source) for file in source.embeddings)
-            if any(theirs.strip().casefold() in header for header in headers):
+            files = source.embeddings
+            if files is None or any(has_header(file, theirs, source) for file in files):
                 continue
         raise FaceparityError(
             f"--columns {ours}={theirs} (`columns` in a config): no table that could have {ours} "
             f"has the header {theirs!r}. Write our name first, and then yours."
         )
+
+
+def _pairs_with_quality(dataset: Dataset, source: Source) -> pd.DataFrame:
+    images, pairs = dataset.images, dataset.pairs
+    for name in source.quality:
+        if QUALITY + name in images:
+            values = images[QUALITY + name].to_numpy()
+            lower = np.minimum(values[pairs["first"]], values[pairs["second"]])
+            pairs = pairs.assign(**{QUALITY + name: lower})
+        elif QUALITY + name not in pairs:
+            raise FaceparityError(
+                f"The quality {name!r} is not a column of the table of images, and the pairs have "
+                f"neither it nor {name}1 and {name}2. Correct --quality (`quality` in a config)."
+            )
+    return pairs
 
 
 def _contradictions(label: pd.Series, first: Ints, second: Ints, source: Source) -> list[str]:
@@ -118,14 +234,29 @@ def _contradictions(label: pd.Series, first: Ints, second: Ints, source: Source)
     return [message + " The labels are used as given."]
 
 
-def _overlap(fold: Ints, first: Ints, second: Ints, unit: str) -> list[str]:
-    if not (has_fold := fold != NO_FOLD).all():
+def _fold_warnings(fold: Ints, first: Ints, second: Ints, unit: str, *, is_made: bool) -> list[str]:
+    warnings = []
+    if is_made and unit != "people":
+        warnings.append("The data names no people, so the folds made here may share some.")
+    if not is_made and (shared := _in_several_folds(fold, first, second)):
+        warnings.append(
+            f"{shared:,} {unit} are in more than one fold, which can flatter a calibration method."
+        )
+    if lost := (fold == NO_FOLD).sum():
+        folds = "the folds made here" if is_made else "the folds"
+        warnings.append(
+            f"{lost:,} of {len(fold):,} pairs span two of {folds}, and are left out of "
+            "cross-validation."
+        )
+    return warnings
+
+
+def _in_several_folds(fold: Ints, first: Ints, second: Ints) -> int:
+    has_fold = fold != NO_FOLD
+    if not has_fold.all():
         fold, first, second = fold[has_fold], first[has_fold], second[has_fold]
     some_fold = np.zeros(max(first.max(), second.max()) + 1, fold.dtype)
-    some_fold[first], some_fold[second] = fold, fold
-    shared = len(
-        pd.unique(np.r_[first[some_fold[first] != fold], second[some_fold[second] != fold]])
-    )
-    if not shared:
-        return []
-    return [f"{shared:,} {unit} are in more than one fold, which can flatter a calibration method."]
+    some_fold[first] = fold
+    some_fold[second] = fold
+    strays = [side[some_fold[side] != fold] for side in (first, second)]
+    return len(pd.unique(np.concatenate(strays)))

@@ -1,4 +1,4 @@
-"""Splitting people: folds, held-out people, and pairs drawn within folds."""
+"""Splitting people: folds, pairs drawn within them, held-out people, and each fold's pairs."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -11,11 +11,31 @@ from faceparity.arrays import Bools, Ints
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import GROUP, NO_FOLD, attributes_of, draw_pairs, has_both_classes
 
-# Folds that share no person, for pairs that come without any.
-
 FOLDS = 5
-BALANCED_COMPONENTS = 100_000
 SMALLEST_SHARE = 0.5 / FOLDS
+BALANCED_COMPONENTS = 100_000
+LARGEST_COMPONENT = 0.6
+"""The share of a class that one component may hold and still be kept whole in an inner split."""
+GENUINE_PER_FOLD = 50_000
+IMPOSTORS_PER_FOLD = 75_000
+"""Drawn twice: within the groups of the main attribute, and from everybody."""
+
+
+def components(first: Ints, second: Ints, links: Bools, count: int = 0) -> Ints:
+    """The connected component of each of `count` people or images, where the pairs marked as
+    `links` join their two sides. By default the count runs to the last one in a pair."""
+    # SciPy is slow to import, and most data comes with folds.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count = count or int(max(first.max(), second.max())) + 1
+    edges = coo_array((np.ones(links.sum(), bool), (first[links], second[links])), (count, count))
+    return connected_components(edges, directed=False)[1]
+
+
+def _largest_first(parts: Ints, sizes: Ints, random: np.random.Generator) -> Ints:
+    shuffled = random.permutation(parts)
+    return shuffled[np.argsort(-sizes[shuffled], kind="stable")]
 
 
 def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
@@ -24,24 +44,16 @@ def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
     Whole connected components go into folds if that leaves every fold at least half its share of
     both classes. Otherwise people are split, and a pair that spans two folds gets NO_FOLD.
     """
-    # SciPy is slow to import, and most data comes with folds.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     random = np.random.default_rng(seed)
-    count = int(max(first.max(), second.max())) + 1
 
-    def spread(linked: Bools) -> Ints:
-        edges = coo_array(
-            (np.ones(linked.sum(), bool), (first[linked], second[linked])), (count,) * 2
-        )
-        components, component = connected_components(edges, directed=False)
-        sizes = np.bincount(component[np.r_[first, second]], minlength=components)
-        order = random.permutation(components)
-        order = order[np.argsort(-sizes[order], kind="stable")]
+    def spread(links: Bools) -> Ints:
+        component = components(first, second, links)
+        sizes = np.bincount(component[np.r_[first, second]], minlength=component.max() + 1)
+        order = _largest_first(np.arange(len(sizes)), sizes, random)
         # The large ones go to the lightest fold. The rest are small enough to deal out.
-        load, fold = [0] * FOLDS, np.empty(components, np.int32)
-        fold[order] = np.arange(components) % FOLDS
+        fold = np.empty(len(sizes), np.int32)
+        fold[order] = np.arange(len(sizes)) % FOLDS
+        load = [0] * FOLDS
         for index in order[:BALANCED_COMPONENTS]:
             fold[index] = lightest = load.index(min(load))
             load[lightest] += int(sizes[index])
@@ -57,57 +69,55 @@ def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
     return np.where(split[first] == split[second], split[first], NO_FOLD)
 
 
-# Pairs and folds for a data set that has identities but no pair list.
+def inner_splits(
+    first: Ints, second: Ints, labels: Bools, count: int, seed: int
+) -> list[tuple[Bools, Bools]]:
+    """Pairs to fit on and pairs to test, `count` times, with nobody in both.
 
-GENUINE_PER_FOLD = 50_000
-IMPOSTORS_PER_FOLD = 75_000
-"""Drawn twice: within the groups of the main attribute, and from everybody."""
+    `first` and `second` are people, or else images, which genuine pairs then join into people.
+    Components stay whole if they are small enough, since a pair that spans two parts cannot be
+    tested.
+    """
+    component = components(first, second, np.ones_like(labels))
+    shares = [np.bincount(component[first[kind]]) / kind.sum() for kind in (labels, ~labels)]
+    if max(share.max() for share in shares) > LARGEST_COMPONENT * 2 / count:
+        component = components(first, second, labels)
+    sizes = np.bincount(component[np.r_[first, second]])
+    order = _largest_first(np.flatnonzero(sizes), sizes, np.random.default_rng(seed))
+    part = np.zeros(len(sizes), np.int8)
+    # Dealt there and back, so that the parts come out about equal.
+    part[order] = np.resize(np.r_[:count, count - 1 : -1 : -1], len(order))
+    left, right = part[component[first]], part[component[second]]
+    return [((left != n) & (right != n), (left == n) & (right == n)) for n in range(count)]
 
 
 def pairs_from_identities(images: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Pairs and folds for a data set that has identities but no pair list."""
     if images.identity.isna().any():
         raise FaceparityError(
             "The data set has no pairs, and no identities to draw them from. Give either."
         )
-    random, person = np.random.default_rng(seed), images.identity.factorize()[0]
+    random = np.random.default_rng(seed)
+    person = images.identity.factorize()[0]
     attributes = attributes_of(images)
     group = images[GROUP + attributes[0]].factorize()[0] if attributes else np.full(len(images), -1)
+    groups = group.max() + 1
     # Dealing people out in order of group gives every fold its share of each group.
-    people = (
-        pd.Series(group)
-        .groupby(person)
-        .first()
-        .sample(frac=1, random_state=random)
-        .sort_values(kind="stable")
-    )
-    fold = pd.Series(np.arange(len(people)) % FOLDS + 1, people.index)[person].to_numpy()
-    parts = []
+    people = pd.Series(group).groupby(person).first().sample(frac=1, random_state=random)
+    order = people.sort_values(kind="stable").index
+    fold = pd.Series(np.arange(len(order)) % FOLDS + 1, order)[person].to_numpy()
+    drawn = []
     for number in np.unique(fold):
-        everybody = fold == number
-        draws = [(everybody, GENUINE_PER_FOLD, IMPOSTORS_PER_FOLD)]
-        draws += [
-            (everybody & (group == g), 0, IMPOSTORS_PER_FOLD // (group.max() + 1))
-            for g in range(group.max() + 1)
-        ]
+        in_fold = fold == number
+        draws = [(in_fold, GENUINE_PER_FOLD, IMPOSTORS_PER_FOLD)]
+        draws += [(in_fold & (group == g), 0, IMPOSTORS_PER_FOLD // groups) for g in range(groups)]
         for members, genuine, impostors in draws:
             rows = np.flatnonzero(members)
-            first, second = (
-                rows[side] for side in draw_pairs(person[rows], genuine, impostors, random)
-            )
-            parts.append(
-                pd.DataFrame(
-                    {
-                        "first": first,
-                        "second": second,
-                        "label": person[first] == person[second],
-                        "fold": number,
-                    }
-                )
-            )
-    return pd.concat(parts).drop_duplicates(ignore_index=True)
-
-
-# Holding out whole people.
+            drawn.append(rows[np.stack(draw_pairs(person[rows], genuine, impostors, random))])
+    first, second = np.concatenate(drawn, axis=1)
+    pairs = pd.DataFrame({"first": first, "second": second})
+    pairs = pairs.assign(label=person[first] == person[second], fold=fold[first])
+    return pairs.drop_duplicates(ignore_index=True)
 
 
 def person_codes(person: pd.Series) -> Ints:
@@ -126,12 +136,6 @@ def folds_of_people(person: pd.Series, share: float, folds: int, seed: int) -> l
 
 def held_out_people(person: pd.Series, share: float, seed: int) -> Bools:
     return folds_of_people(person, share, 1, seed)[0]
-
-
-# The calibration and test pairs of each fold.
-
-LARGEST_CIRCLE = 0.6
-"""The share of a class that one circle of people may hold and still be kept whole."""
 
 
 class Split(NamedTuple):
@@ -171,39 +175,8 @@ def with_usable_folds(scored: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     ]
 
 
-def inner_splits(
-    first: Ints, second: Ints, labels: Bools, count: int, seed: int
-) -> list[tuple[Bools, Bools]]:
-    """Pairs to fit on and pairs to test, `count` times, with nobody in both.
-
-    `first` and `second` are people, or else images, which genuine pairs then join into people.
-    A circle is all whom any chain of pairs joins. Circles stay whole if they are small enough,
-    since a pair that spans two parts cannot be tested.
-    """
-    circle = _joined(first, second, np.ones_like(labels))
-    shares = [np.bincount(circle[first[kind]]) / kind.sum() for kind in (labels, ~labels)]
-    if max(share.max() for share in shares) > LARGEST_CIRCLE * 2 / count:
-        circle = _joined(first, second, labels)
-    sizes = np.bincount(circle[np.r_[first, second]])
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes))
-    order = order[np.argsort(-sizes[order], kind="stable")]
-    part = np.zeros(len(sizes), np.int8)
-    # Dealt there and back, largest first, so that the parts come out about equal.
-    part[order] = np.resize(np.r_[:count, count - 1 : -1 : -1], len(order))
-    left, right = part[circle[first]], part[circle[second]]
-    return [((left != n) & (right != n), (left == n) & (right == n)) for n in range(count)]
-
-
-def _joined(first: Ints, second: Ints, links: Bools) -> Ints:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    size = int(max(first.max(), second.max())) + 1
-    edges = coo_array((np.ones(links.sum(), bool), (first[links], second[links])), (size, size))
-    return connected_components(edges, directed=False)[1]
-
-
 def images_in(scored: pd.DataFrame, pairs: Bools, count: int) -> Bools:
+    """Which of `count` images one of these pairs uses."""
     present = np.zeros(count, bool)
     for side in ("first", "second"):
         present[scored[side].to_numpy().compress(pairs)] = True

@@ -1,4 +1,7 @@
-"""Open users' tables: text, workbooks and Parquet, compressed or not."""
+"""From a user's file to a frame of cells: limits, compression, workbooks, and tables in text.
+
+Throughout, `path` is what messages name, and `file` is what is read, which may be a copy.
+"""
 
 import bz2
 import csv
@@ -8,11 +11,12 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,195 +25,53 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from faceparity.arrays import Bools
-from faceparity.data.dataset import Dataset, InMemory, Input, Source
-from faceparity.data.user_tables import (
-    Layout,
-    UserTable,
-    find_layout,
-    is_blank,
-    is_comment,
-    is_note,
-    left_out,
-    split,
-)
+from faceparity.data.dataset import InMemory, Input
 from faceparity.errors import FaceparityError
+from faceparity.files import IMAGE_ENDINGS
 from faceparity.storage import CODED_TEXT, GUARDED
-
-# Lines among and below a table's rows that are not data. Only blank ones go without a word.
-
-MAX_NOTES = 50
-
-
-def ragged(path: Input, number: int, text: str, layout: Layout) -> FaceparityError:
-    model = f"the header on line {layout.lines_above}" if layout.has_header else "the first row"
-    return FaceparityError(
-        f"{path}, line {number}: {len(split(text.partition(chr(10))[0], layout.separator))} "
-        f"fields, but {model} has {len(layout.names)}. Complete or remove the line, and put "
-        f"values that hold the separator {layout.separator!r} between a pair of quotes."
-    )
-
-
-def without_strays(
-    table: UserTable, odd_lines: dict[int, str], layout: Layout, required: Collection[str]
-) -> UserTable:
-    """`odd_lines` have another number of fields than the table, and are not among its rows."""
-    frame, path = table.frame, table.path
-    odd_lines = {number: text for number, text in odd_lines.items() if not is_blank(text)}
-    comments = {number: text for number, text in odd_lines.items() if _is_remark(text)}
-    blank = _rows_of(frame, [""] * frame.shape[1])
-    headers = _rows_of(frame, layout.names) if layout.has_header else frame.index[:0]
-    marked = frame[_where(frame.iloc[:, 0], lambda values: values.str.startswith("#"))]
-    # A spreadsheet pads a comment to the table's width.
-    remarks = _rows_of(marked.iloc[:, 1:], [""] * (frame.shape[1] - 1))
-    comments |= marked.iloc[:, 0].loc[remarks].to_dict()
-    if len(blank):
-        table = replace(table, frame=frame.drop(blank))
-    table = table.without(headers.union(remarks))
-
-    others = {number: text for number, text in odd_lines.items() if number not in comments}
-    notes = _notes_below(table.frame, others, layout, required)
-    if damaged := others.keys() - notes.keys():
-        raise ragged(path, min(damaged), others[min(damaged)], layout)
-    table = table.without(table.frame.index.intersection(list(notes)) if notes else [])
-
-    repeats = dict.fromkeys(headers, ", ".join(layout.names))
-    warnings = left_out(path, "as a comment", comments) + left_out(path, "below the table", notes)
-    warnings += left_out(path, "as a repeat of the header", repeats)
-    kept = marked.index.difference([*remarks, *notes, *headers])
-    if 0 < len(kept) < len(table) / 2:
-        warnings.append(
-            f"{path}: line {kept[0]} starts with # but is a whole row, so it counts as data "
-            f"({len(kept):,} in all). Remove such lines if they are comments."
-        )
-    return replace(table, warnings=[*table.warnings, *warnings])
-
-
-def _is_remark(text: str) -> bool:
-    return is_comment(text) and "\n" not in text
-
-
-def _where(column: pd.Series, test: Callable[[pd.Series], pd.Series]) -> Bools:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return test(pd.Series(column.cat.categories)).to_numpy(bool)[column.cat.codes]
-    return test(column).to_numpy(bool)
-
-
-def _rows_of(frame: pd.DataFrame, cells: list[str]) -> pd.Index:
-    """The lines that hold just these cells."""
-    rows: slice | np.ndarray = slice(None)
-    lines = frame.index
-    for place, cell in enumerate(cells):
-        if len(lines):
-            same = _where(frame.iloc[rows, place], lambda values: values.str.strip() == cell)  # noqa: B023
-            rows = np.flatnonzero(same) if isinstance(rows, slice) else rows[same]
-            lines = frame.index[rows]
-    return lines
-
-
-def _notes_below(
-    frame: pd.DataFrame, odd_lines: dict[int, str], layout: Layout, required: Collection[str]
-) -> dict[int, str]:
-    """Only a line that could not be used as a row is ever taken for a note."""
-    needed = [place for place, name in enumerate(layout.names) if name.casefold() in required]
-    lines: dict[int, list[str]] = {}
-    for number, *cells in reversed(list(frame.tail(MAX_NOTES).itertuples(name=None))):
-        cells = [cell.strip() for cell in cells]
-        if all(cells[place] for place in needed):
-            break
-        lines[number] = cells
-    else:
-        return {}
-    last_row = number
-    for number, text in odd_lines.items():
-        if number > last_row:
-            lines[number] = [text] if "\n" in text else split(text, layout.separator)
-    notes, stands_apart = {}, False
-    for place, number in enumerate(sorted(lines), 1):
-        stands_apart = number > last_row + place
-        if is_note(lines[number], layout, stands_apart=stands_apart):
-            notes[number] = " ".join(lines[number])
-    return notes
-
-
-# A workbook's sheets, as text that is then read like any other table.
-
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-MAX_UNPACKED = 2**30
-MAX_CELLS = 25_000_000
-FILLED_CELL = re.compile(rb' r="([A-Z]+)([0-9]+)"[^>/]*>')
-
-
-def sheets_as_text(path: Path, file: Path) -> dict[str, str]:
-    """Each sheet that is not empty, with a line for each row and tabs between the cells."""
-    from python_calamine import CalamineError
-
-    if zipfile.is_zipfile(file):
-        _limit_size(path, file)
-    try:
-        sheets = pd.read_excel(
-            file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
-    except CalamineError as error:
-        raise FaceparityError(
-            f"{path} cannot be read as a workbook: {error}. Save it again, with no password."
-        ) from error
-    texts = {}
-    for name, sheet in sheets.items():
-        cells = sheet.astype("str").replace(r"[\r\n]+", " ", regex=True)
-        if cells.size:
-            texts[name] = cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
-    return texts
-
-
-def _limit_size(path: Path, file: Path) -> None:
-    """The reader makes room for every cell up to the furthest one that is filled."""
-    remedy = "Remove stray cells far from the table, or save it as CSV."
-    with zipfile.ZipFile(file) as archive:
-        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
-            raise FaceparityError(
-                f"{path} unpacks to over the limit of {MAX_UNPACKED >> 30} GiB for a workbook. "
-                "Save it as CSV."
-            )
-        cells = 0
-        for name in archive.namelist():
-            if "worksheets/" not in name:
-                continue
-            height, width = 0, 0
-            with archive.open(name) as part:
-                for block in iter(lambda: part.read(2**22), b""):
-                    if found := FILLED_CELL.findall(block):
-                        height = max(height, int(found[-1][1]))
-                        width = max(width, *map(_column_number, {column for column, _ in found}))
-                    if cells + height * width > MAX_CELLS:
-                        raise FaceparityError(
-                            f"{path} is over the limit of {MAX_CELLS:,} cells. {remedy}"
-                        )
-            cells += height * width
-
-
-def _column_number(letters: bytes) -> int:
-    number = 0
-    for letter in letters:
-        number = 26 * number + letter - ord("A") + 1
-    return number
-
-
-# Open users' tables: text, workbooks and Parquet, compressed or not, within the limits.
 
 MAX_ROWS = 100_000_000
 MAX_BYTES = 16 * 2**30
 ANY_FILE_UNPACKS_TO = 2**30
 MAX_EXPANSION = 100
 """Real tables shrink far less, and unpacking all of MAX_BYTES to refuse one would take minutes."""
+MAX_WORKBOOK_BYTES = 2**30
+MAX_CELLS = 25_000_000
+MAX_NOTES = 50
 CHUNK_BYTES = 2**24
 START_LINES = 500
-COMPRESSED: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
+
+COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+FILLED_CELL = re.compile(rb' r="([A-Z]+)([0-9]+)"[^>/]*>')
+
+SEPARATORS = "\t;|, "
+"""The earlier wins a tie. A space stands for any run of spaces and tabs."""
+GENUINE = ("1", "1.0", "1,0", "+1", "true", "genuine", "same", "yes", "mated", "match")
+MINUS_ONE = ("-1", "-1.0", "-1,0", "\N{MINUS SIGN}1")
+NON_MATED = ("non-mated", "nonmated", "non-match", "nonmatch", "mismatch", "different")
+IMPOSTOR = ("0", "0.0", "0,0", "false", "no", "impostor", "imposter", *NON_MATED, *MINUS_ONE)
+NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|-?nan|-?inf", re.I)
+DECIMAL_COMMA = re.compile(r"(?<![^\s;|])[-+\N{MINUS SIGN}]?\d+,\d+(e[-+]?\d+)?(?![^\s;|])", re.I)
+PROSE = re.compile(
+    r"[^\w./\\'-]|--|(\d+ )?[^\W\d_]+(:|,? )|(totals?|sum|mean|average|count|notes?|source|end)$",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table lies in a text file."""
+
+    separator: str
+    names: list[str]
+    """Without a header, the columns' places: 1, 2, 3."""
+    has_header: bool
+    lines_above: int
+    """Those before the first row of data."""
+    warnings: list[str]
+    """Of what the file holds besides the table."""
 
 
 @contextmanager
@@ -240,6 +102,21 @@ def limit_unpacked(path: Path, size: int) -> None:
         )
 
 
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+@contextmanager
+def opened(path: Input) -> Iterator[pa.Table | Path]:
+    """The content of a data frame or a Parquet file; or else the file, unpacked."""
+    if isinstance(path, InMemory):
+        limit_rows(path, len(path.content))
+        yield pa.Table.from_pandas(path.content, preserve_index=False).replace_schema_metadata()
+        return
+    with unpacked(path) as file:
+        yield _read_parquet(path, file) if is_parquet(file) else file
+
+
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
     """The file itself, or a temporary copy of what is compressed in it."""
@@ -247,93 +124,47 @@ def unpacked(path: Path) -> Iterator[Path]:
         if path.suffix.lower() not in (*COMPRESSED, ".zip"):
             yield path
             return
-        with tempfile.TemporaryDirectory() as folder, _compressed(path) as (name, packed):
+        name, packed = _open_compressed(path)
+        with packed, tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "table" + PurePosixPath(name).suffix[:9])
             with file.open("wb") as copy:
-                for block in iter(lambda: packed.read(CHUNK_BYTES), b""):
+                while block := packed.read(CHUNK_BYTES):
                     limit_unpacked(path, copy.tell() + len(block))
                     copy.write(block)
             yield file
 
 
-@contextmanager
-def _compressed(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+def _open_compressed(path: Path) -> tuple[str, IO[bytes]]:
+    """The name and the content of the one file in it."""
     if path.stem.lower().endswith(".tar"):
         raise FaceparityError(f"{path} is a tar archive. Unpack it, and name the table in it.")
     if path.suffix.lower() in COMPRESSED:
-        with COMPRESSED[path.suffix.lower()](path) as packed:
-            yield path.stem, packed
-        return
+        return path.stem, COMPRESSED[path.suffix.lower()](path)
     with zipfile.ZipFile(path) as archive:
-        files = [
-            member
-            for member in archive.infolist()
-            if not (member.is_dir() or PurePosixPath(member.filename).name.startswith("."))
-        ]
-        if len(files) != 1:
+        members = [m for m in archive.infolist() if not m.is_dir()]
+        members = [m for m in members if not PurePosixPath(m.filename).name.startswith(".")]
+        if len(members) != 1:
             raise FaceparityError(
-                f"{path} holds {len(files)} files, not one. Unpack it, and name the table in it."
+                f"{path} holds {len(members)} files, not one. Unpack it, and name the table in it."
             )
-        limit_unpacked(path, files[0].file_size)
+        limit_unpacked(path, members[0].file_size)
         try:
-            packed = archive.open(files[0])
+            return members[0].filename, archive.open(members[0])
         except RuntimeError as error:  # a password, or a method that Python lacks
             raise FaceparityError(f"{path} cannot be opened. Unpack it yourself.") from error
-        with packed:
-            yield files[0].filename, packed
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
-
-
-def read_parquet(path: Path, file: Path) -> pa.Table:
+def _read_parquet(path: Path, file: Path) -> pa.Table:
     limit_rows(path, pq.read_metadata(file).num_rows)
-    names = [
-        field.name
-        for field in pq.read_schema(file)
-        if field.type in (pa.string(), pa.large_string())
-    ]
-    with pq.ParquetFile(file, read_dictionary=names) as opened:
-        return opened.read(use_threads=False).replace_schema_metadata()
-
-
-def in_arrow(table: InMemory) -> pa.Table:
-    limit_rows(table, len(table.content))
-    return pa.Table.from_pandas(table.content, preserve_index=False).replace_schema_metadata()
-
-
-def read_user_table(
-    path: Input, known: Collection[str] = (), required: Collection[str] = ()
-) -> UserTable:
-    """`known` are lower-case names that tell the header. A row of data has a value for each of the
-    `required` columns that is there."""
-    if isinstance(path, InMemory):
-        return from_arrow(path, in_arrow(path))
-    with unpacked(path) as file:
-        return read_unpacked(path, file, known, required)
-
-
-def read_unpacked(
-    path: Path, file: Path, known: Collection[str], required: Collection[str]
-) -> UserTable:
-    if is_parquet(file):
-        return from_arrow(path, read_parquet(path, file))
-    with tempfile.TemporaryDirectory() as folder:
-        file, layout = _as_text(path, file, known, Path(folder))
-        if file.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
-            limit_rows(path, _count_lines(file) - layout.lines_above)
-        if layout.separator == " ":
-            file = _single_spaced(file, Path(folder))
-        frame, odd_lines = _read_csv(path, file, layout)
-    table = UserTable(path, frame, warnings=layout.warnings, has_header=layout.has_header)
-    return _checked(without_strays(table, odd_lines, layout, required))
+    texts = [f.name for f in pq.read_schema(file) if f.type in (pa.string(), pa.large_string())]
+    with pq.ParquetFile(file, read_dictionary=texts) as parquet:
+        return parquet.read(use_threads=False).replace_schema_metadata()
 
 
 def column_names(path: Input, known: Collection[str] = ()) -> list[str] | None:
-    """None for a file without a header."""
+    """The header, without reading the rows; None for a file that has none."""
     if isinstance(path, InMemory):
-        return [name.strip() for name in pd.DataFrame(path.content)]
+        return [name.strip() for name in getattr(path.content, "columns", ())]
     with unpacked(path) as file, tempfile.TemporaryDirectory() as folder:
         if is_parquet(file):
             return [name.strip() for name in pq.read_schema(file).names]
@@ -341,38 +172,39 @@ def column_names(path: Input, known: Collection[str] = ()) -> list[str] | None:
     return layout.names if layout.has_header else None
 
 
-def from_arrow(path: Input, table: pa.Table) -> UserTable:
-    frame = table.to_pandas().set_axis(pd.RangeIndex(1, len(table) + 1))
-    return _checked(UserTable(path, frame, "row"))
+def read_text(
+    path: Input, file: Path, known: Collection[str], required: Collection[str]
+) -> tuple[pd.DataFrame, Layout]:
+    """The rows of a text file or a workbook, by line.
+
+    `known` are lower-case names that tell the header. A row of data has a value for each of the
+    `required` columns that is there.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        file, layout = _as_text(path, file, known, Path(folder))
+        if file.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
+            with file.open(encoding="utf-8") as text:
+                lines = sum(block.count("\n") for block in iter(lambda: text.read(CHUNK_BYTES), ""))
+            limit_rows(path, lines - layout.lines_above)
+        if layout.separator == " ":
+            file = _single_spaced(file, Path(folder))
+        frame, odd_lines = _read_csv(path, file, layout)
+    frame, warnings = _without_strays(path, frame, odd_lines, layout, required)
+    layout.warnings.extend(warnings)
+    return frame, layout
 
 
-def _checked(table: UserTable) -> UserTable:
-    names = table.frame.columns.astype("str").str.strip()
-    # An index that pandas or R saved has no name of its own.
-    unnamed = names.str.fullmatch(r"|Unnamed: \d+|__index_level_\d+__")
-    frame = table.frame.set_axis(names, axis=1).loc[:, ~unnamed]
-    repeated = frame.columns[frame.columns.str.casefold().duplicated()]
-    if len(repeated):
-        raise FaceparityError(f"{table.path} has two columns {repeated[0]!r}. Rename one.")
-    if not len(frame):
-        raise FaceparityError(f"{table.path} has no rows under its header.")
-    index = table.frame.iloc[:, unnamed.argmax()] if unnamed.any() else None
-    return replace(table, frame=frame, unnamed=index)
-
-
-def _as_text(path: Path, file: Path, known: Collection[str], folder: Path) -> tuple[Path, Layout]:
-    """Of a workbook, the one sheet that has the known columns."""
+def _as_text(path: Input, file: Path, known: Collection[str], folder: Path) -> tuple[Path, Layout]:
+    """A text file as it is; of a workbook, a copy of the one sheet that has the known columns."""
     if file.suffix.lower() not in WORKBOOKS:
         with file.open(encoding="utf-8-sig") as text:
             lines = text.read(2**20).split("\n")
             if text.read(1) and len(lines) > 1:
                 lines.pop()  # it is cut short
-        return file, find_layout(path, lines[:START_LINES], known)
-    sheets = {name: text for name, text in sheets_as_text(path, file).items() if not is_blank(text)}
-    if not sheets:
-        raise FaceparityError(f"{path} is empty.")
+        return file, _find_layout(path, lines[:START_LINES], known, SEPARATORS)
+    sheets = _sheets_as_text(path, file)
     layouts = {
-        name: find_layout(path, text.split("\n", START_LINES)[:START_LINES], known, "\t")
+        name: _find_layout(path, text.split("\n", START_LINES)[:START_LINES], known, "\t")
         for name, text in sheets.items()
     }
     named = {sheet: sum(n.casefold() in known for n in layouts[sheet].names) for sheet in sheets}
@@ -389,9 +221,181 @@ def _as_text(path: Path, file: Path, known: Collection[str], folder: Path) -> tu
     return folder / "sheet", layouts[best]
 
 
-def _count_lines(file: Path) -> int:
-    with file.open(encoding="utf-8") as text:
-        return sum(block.count("\n") for block in iter(lambda: text.read(CHUNK_BYTES), ""))
+def _sheets_as_text(path: Input, file: Path) -> dict[str, str]:
+    """Each sheet that is not empty, with a line for each row and tabs between the cells."""
+    from python_calamine import CalamineError
+
+    if zipfile.is_zipfile(file):
+        _limit_workbook(path, file)
+    try:
+        sheets = pd.read_excel(
+            file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+    except CalamineError as error:
+        raise FaceparityError(
+            f"{path} cannot be read as a workbook: {error}. Save it again, with no password."
+        ) from error
+    texts = {}
+    for name, sheet in sheets.items():
+        cells = sheet.astype("str").replace(r"[\r\n]+", " ", regex=True)
+        text = cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
+        if not _is_blank(text):
+            texts[name] = text
+    if not texts:
+        raise FaceparityError(f"{path} is empty.")
+    return texts
+
+
+def _limit_workbook(path: Input, file: Path) -> None:
+    """The reader makes room for every cell up to the furthest one that is filled."""
+    with zipfile.ZipFile(file) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
+            raise FaceparityError(
+                f"{path} unpacks to over the limit of {MAX_WORKBOOK_BYTES >> 30} GiB for a "
+                "workbook. Save it as CSV."
+            )
+        cells = 0
+        for name in (name for name in archive.namelist() if "worksheets/" in name):
+            height = width = 0
+            with archive.open(name) as part:
+                while block := part.read(2**22):
+                    if filled := FILLED_CELL.findall(block):
+                        height = max(height, int(filled[-1][1]))
+                        width = max(width, *map(_column_number, {column for column, _ in filled}))
+                    if cells + height * width > MAX_CELLS:
+                        raise FaceparityError(
+                            f"{path} is over the limit of {MAX_CELLS:,} cells. Remove stray cells "
+                            "far from the table, or save it as CSV."
+                        )
+            cells += height * width
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+    cells: list[str]
+    filled: list[str]
+    known: int
+    """How many of the cells are known names of columns."""
+
+
+def _find_layout(
+    path: Input, start: Sequence[str], known: Collection[str], separators: str
+) -> Layout:
+    """From the lines at the start of a file, under the separator that shows the most known names
+    in a header, or else makes the most lines alike."""
+    texts = {number: text for number, text in enumerate(start, 1) if not _is_blank(text)}
+    if texts and (declared := re.match(r'"?sep=(.)', texts[min(texts)], re.I)):
+        separators = declared[1]
+        del texts[min(texts)]
+    if not texts:
+        raise FaceparityError(f"{path} is empty.")
+    choices = [_layout_under(separator, path, texts, known) for separator in separators]
+    return max(choices, key=lambda choice: choice[0])[1]
+
+
+def _layout_under(
+    separator: str, path: Input, texts: dict[int, str], known: Collection[str]
+) -> tuple[tuple[int, int], Layout]:
+    """How well a separator fits, and its layout. The header is the line with the most known
+    names. Without one, the table starts at the first full line."""
+    lines = []
+    for number, text in texts.items():
+        cells = _split(text.lstrip("# "), separator)
+        filled = [cell for cell in cells if cell]
+        lines.append(_Line(number, text, cells, filled, _known_names(cells, known)))
+    rows = [line for line in lines if not _is_comment(line.text)] or lines
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda n: (widths[n], n))
+    usual = [row for row in rows if len(row.cells) == width]
+    half_full = max(len(row.filled) for row in usual) / 2
+
+    def may_head(line: _Line) -> bool:
+        if not line.known or len(line.cells) == 1 < width:
+            return False
+        if line.text.startswith("# "):  # a remark may mention a column
+            return len(line.cells) == width and line.known >= min(2, width)
+        fits = len(line.cells) in (width, width - 1) and len(line.filled) > half_full
+        return fits or (line.known >= 2 and separator != " ")
+
+    header = max(
+        filter(may_head, lines),
+        key=lambda line: (line.known, not _is_comment(line.text), len(line.filled)),
+        default=None,
+    )
+    first = header or next((row for row in usual if len(row.filled) > half_full), usual[0])
+    has_header = header is not None or not _is_data(first.filled)
+    if has_header:
+        names = _aligned(first.cells, [row.cells for row in usual if row.number > first.number])
+    else:
+        names = [str(place + 1) for place in range(len(first.cells))]
+    # Above a header, a line of a cell or two is a title. Any other could be data.
+    doubtful = {
+        line.number: line.text
+        for line in lines
+        if line.number < first.number and not _is_comment(line.text)
+        if not has_header or (2 * len(line.filled) > len(names) and _is_data(line.filled))
+    }
+    names = [re.sub(GUARDED, r"\1", name) for name in names]
+    lines_above = first.number if has_header else first.number - 1
+    warnings = _left_out(path, "above the table", doubtful)
+
+    only_decimals = all("," not in DECIMAL_COMMA.sub("", row.text) for row in usual)
+    alike = 0 if width == 1 or (separator == "," and only_decimals) else len(usual)
+    fit = (header.known if header else 0, alike)
+    return fit, Layout(separator, names, has_header, lines_above, warnings)
+
+
+def _is_blank(line: str) -> bool:
+    return not line.strip(SEPARATORS + '"\r\n')
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip(' "').startswith("#")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.strip().replace("\t", " ")
+    if separator not in line:
+        return [line.strip().strip('"')]
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _known_names(cells: Sequence[str], known: Collection[str]) -> int:
+    """Beside a score or a file's name, `p1` and `id2` are people and not headers."""
+    names = [cell for cell in cells if cell.casefold() in known]
+    are_people = all(name[-1].isdigit() for name in names) and any(map(_is_value, cells))
+    return 0 if are_people else len(names)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) or cell.lower().endswith(IMAGE_ENDINGS)
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    numbers = {int(cell) for cell in cells[1:] if re.fullmatch("[0-9]{1,9}", cell)}
+    if len(numbers) > 4 and max(numbers) <= 2 * len(numbers):  # of an embedding's dimensions
+        return False
+    return any(map(_is_value, cells)) or "".join(cells[-1:]).lower() in GENUINE + IMPOSTOR
+
+
+def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
+    """A header may lack the rows' last separator, or have its own. R's lacks the rows' numbers."""
+    extra = len(rows[0]) - len(names) if rows else 0
+    if extra < 0 and not any(names[extra:]):
+        return names[:extra]
+    if extra == 1 and not any(row[-1] for row in rows):
+        return [*names, ""]
+    counted = [str(number) for number in range(len(rows) + 1)]
+    if extra == 1 and len(rows) > 2 and [row[0] for row in rows] in (counted[:-1], counted[1:]):
+        return ["", *names]
+    return names
 
 
 def _single_spaced(file: Path, folder: Path) -> Path:
@@ -408,7 +412,7 @@ def _single_spaced(file: Path, folder: Path) -> Path:
     return folder / "spaced"
 
 
-def _read_csv(path: Path, file: Path, layout: Layout) -> tuple[pd.DataFrame, dict[int, str]]:
+def _read_csv(path: Input, file: Path, layout: Layout) -> tuple[pd.DataFrame, dict[int, str]]:
     """The rows by line, read in chunks as integer codes; and the lines of another width."""
     places = [str(place) for place in range(len(layout.names))]
     odd_lines: dict[int, str] = {}
@@ -416,134 +420,164 @@ def _read_csv(path: Path, file: Path, layout: Layout) -> tuple[pd.DataFrame, dic
 
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
         odd_lines[row.number] = row.text
-        if not (is_blank(row.text) or is_comment(row.text)):
+        if not (_is_blank(row.text) or _is_comment(row.text)):
             unexplained.append(row.number)
         return "error" if len(unexplained) > MAX_NOTES else "skip"
 
+    rows = pyarrow.csv.ReadOptions(
+        use_threads=False, block_size=CHUNK_BYTES, skip_rows=layout.lines_above, column_names=places
+    )
+    fields = pyarrow.csv.ParseOptions(
+        delimiter=layout.separator,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=on_odd_row,
+    )
+    types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED_TEXT))
     chunks, count = [], 0
     try:
-        for chunk in pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=CHUNK_BYTES,
-                skip_rows=layout.lines_above,
-                column_names=places,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_odd_row,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED_TEXT)),
-        ):
+        for chunk in pyarrow.csv.open_csv(file, rows, fields, types):
             chunks.append(chunk)
-            limit_rows(path, count := count + len(chunk))  # the last line may have no end
+            count += len(chunk)
+            limit_rows(path, count)  # the last line may have no end
     except pa.ArrowInvalid as error:
         if len(unexplained) > MAX_NOTES:
-            raise ragged(path, unexplained[0], odd_lines[unexplained[0]], layout) from error
+            raise _ragged(path, unexplained[0], odd_lines[unexplained[0]], layout) from error
         if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
             raise
     if not count:
         return pd.DataFrame(columns=layout.names, dtype="str"), odd_lines
     table = pa.Table.from_batches(chunks)
-    frame = pd.DataFrame(
-        {place: _as_column(_unguarded(table[place])) for place in places}
-    ).set_axis(layout.names, axis=1)
+    frame = pd.DataFrame({place: _as_column(table[place]) for place in places})
     lines = pd.RangeIndex(count + len(odd_lines)) + layout.lines_above + 1
     frame.index = lines.drop(list(odd_lines)) if odd_lines else lines
-    return frame, odd_lines
-
-
-def _unguarded(coded: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
-    if not any(pc.any(pc.starts_with(chunk.dictionary, "'")).as_py() for chunk in coded.chunks):
-        return coded
-    texts = pc.replace_substring_regex(coded.cast(pa.string()), GUARDED, r"\1")
-    return texts.dictionary_encode()
+    return frame.set_axis(layout.names, axis=1), odd_lines
 
 
 def _as_column(coded: pa.ChunkedArray) -> pd.Series:
-    """Categories, unless the values hardly repeat, as scores do not."""
+    """Categories, unless the values hardly repeat, as scores do not. An apostrophe that keeps a
+    spreadsheet from running text as a formula is taken off."""
+    if any(pc.any(pc.starts_with(chunk.dictionary, "'")).as_py() for chunk in coded.chunks):
+        texts = pc.replace_substring_regex(coded.cast(pa.string()), GUARDED, r"\1")
+        coded = texts.dictionary_encode()
     if 2 * sum(len(chunk.dictionary) for chunk in coded.chunks) > len(coded):
         return coded.cast(pa.large_string()).to_pandas()
     whole = coded.unify_dictionaries().combine_chunks()
-    return pd.Series(
-        pd.Categorical.from_codes(
-            whole.indices.to_numpy(), whole.dictionary.to_pandas(), validate=False
+    codes, values = whole.indices.to_numpy(), whole.dictionary.to_pandas()
+    return pd.Series(pd.Categorical.from_codes(codes, values, validate=False))
+
+
+def _without_strays(
+    path: Input,
+    frame: pd.DataFrame,
+    odd_lines: dict[int, str],
+    layout: Layout,
+    required: Collection[str],
+) -> tuple[pd.DataFrame, list[str]]:
+    """Less the lines among and below the rows that are not data, and warnings of all but the blank
+    ones. `odd_lines` have another number of fields than the table, and are not among its rows."""
+    odd_lines = {n: text for n, text in odd_lines.items() if not _is_blank(text)}
+    comments = {n: text for n, text in odd_lines.items() if _is_comment(text) and "\n" not in text}
+    blank = _lines_that_read(frame, [""] * frame.shape[1])
+    headers = _lines_that_read(frame, layout.names) if layout.has_header else frame.index[:0]
+    marked = frame[frame.iloc[:, 0].str.startswith("#").to_numpy(bool)]
+    # A spreadsheet pads a comment to the table's width.
+    remarks = _lines_that_read(marked.iloc[:, 1:], [""] * (frame.shape[1] - 1))
+    comments |= marked.iloc[:, 0].loc[remarks].to_dict()
+    frame = without_lines(frame.drop(blank) if len(blank) else frame, headers.union(remarks))
+
+    others = {number: text for number, text in odd_lines.items() if number not in comments}
+    notes = _notes_below(frame, others, layout, required)
+    if damaged := others.keys() - notes.keys():
+        raise _ragged(path, min(damaged), others[min(damaged)], layout)
+    frame = without_lines(frame, [number for number in notes if number not in others])
+
+    repeats = dict.fromkeys(headers, ", ".join(layout.names))
+    warnings = _left_out(path, "as a comment", comments) + _left_out(path, "below the table", notes)
+    warnings += _left_out(path, "as a repeat of the header", repeats)
+    kept = marked.index.difference([*remarks, *notes, *headers])
+    if 0 < len(kept) < len(frame) / 2:
+        warnings.append(
+            f"{path}: line {kept[0]} starts with # but is a whole row, so it counts as data "
+            f"({len(kept):,} in all). Remove such lines if they are comments."
         )
-    )
+    return frame, warnings
 
 
-# The kinds of table that users bring, opened under our names for their columns.
+def without_lines(frame: pd.DataFrame, lines: Sequence[int] | pd.Index) -> pd.DataFrame:
+    """Less these rows, and the categories that only they had."""
+    if not len(lines):
+        return frame
+    frame = frame.drop(lines)
+    for place, (_, column) in enumerate(frame.items()):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            frame.isetitem(place, column.cat.remove_unused_categories())
+    return frame
 
 
-@dataclass(frozen=True)
-class Kind:
-    required: tuple[str, ...]
-    """Columns that it may lack, but that a row never leaves empty."""
-    others: tuple[str, ...] = ()
-
-    def mapped(self, columns: Mapping[str, str]) -> dict[str, str]:
-        """Less those of ours that only another kind of table has."""
-        foreign = {name for kind in KINDS for name in kind.required + kind.others}
-        foreign -= {*self.required, *self.others}
-        return {ours: theirs for ours, theirs in columns.items() if ours.casefold() not in foreign}
-
-    def known_names(self, source: Source) -> set[str]:
-        names = [*self.required, *self.others, *self.mapped(source.columns).values()]
-        names += source.scores if self is PAIRS else source.plain_attributes or ()
-        return {name.strip().casefold() for name in names if not name.isdigit()}
-
-    def required_names(self, source: Source) -> set[str]:
-        theirs = {ours.casefold(): name for ours, name in source.columns.items()}
-        return {theirs.get(name, name).strip().casefold() for name in self.required}
+def _lines_that_read(frame: pd.DataFrame, cells: list[str]) -> pd.Index:
+    """The lines that hold just these cells."""
+    for place, cell in enumerate(cells):
+        if not len(frame):
+            break
+        column = frame.iloc[:, place]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            same = np.asarray(column.cat.categories.str.strip() == cell)[column.cat.codes]
+        else:
+            same = (column.str.strip() == cell).to_numpy(bool)
+        frame = frame[same]
+    return frame.index
 
 
-PAIRS = Kind(
-    (
-        *("image1", "image2", "id1", "id2", "label", "fold"),
-        *("p1", "p2", "bio_ref_subject_id", "probe_subject_id"),
-    ),
-    ("score",),
-)
-IMAGES = Kind(("image", "identity"))
-EMBEDDINGS = Kind(("image",), ("embedding",))
-KINDS = (PAIRS, IMAGES, EMBEDDINGS)
-
-
-def open_table(path: Input, kind: Kind, source: Source) -> UserTable:
-    table = read_user_table(path, kind.known_names(source), kind.required_names(source))
-    return in_our_names(table, kind, source)
-
-
-def in_our_names(table: UserTable, kind: Kind, source: Source) -> UserTable:
-    """A column that already had one of the new names gives way."""
-    found = {
-        ours: theirs.strip()
-        for ours, theirs in kind.mapped(source.columns).items()
-        if table.has(theirs.strip())
+def _notes_below(
+    frame: pd.DataFrame, odd_lines: dict[int, str], layout: Layout, required: Collection[str]
+) -> dict[int, str]:
+    """Remarks and totals after the last row. A line that could be used as a row never is one."""
+    needed = [place for place, name in enumerate(layout.names) if name.casefold() in required]
+    lines: dict[int, list[str]] = {}
+    for last_row, *cells in reversed(list(frame.tail(MAX_NOTES).itertuples(name=None))):
+        cells = [cell.strip() for cell in cells]
+        if all(cells[place] for place in needed):
+            break
+        lines[last_row] = cells
+    else:
+        return {}
+    for number, text in odd_lines.items():
+        if number > last_row:
+            lines[number] = [text] if "\n" in text else _split(text, layout.separator)
+    return {
+        number: " ".join(lines[number])
+        for place, number in enumerate(sorted(lines), 1)
+        if _is_note(lines[number], layout, stands_apart=number > last_row + place)
     }
-    frame = table.frame
-    if found:
-        replaced = {name.casefold() for name in (*found, *found.values())}
-        columns: dict[str, pd.Series] = {}
-        for name in frame:
-            for ours, theirs in found.items():
-                if theirs.casefold() == name.casefold():
-                    columns[ours] = frame[name]
-            if name.casefold() not in replaced:
-                columns[name] = frame[name]
-        frame = pd.DataFrame(columns, copy=False)
-    return replace(table, frame=frame, renamed=found, missing=source.missing, bins=source.bins)
 
 
-def noting(dataset: Dataset, tables: Sequence[UserTable | None]) -> Dataset:
-    """The data set, with what was noticed in opening its tables."""
-    opened = [table for table in tables if table is not None]
-    return replace(
-        dataset,
-        warnings=[*dataset.warnings, *(warning for table in opened for warning in table.warnings)],
-        renamed={*dataset.renamed, *(name for table in opened for name in table.renamed)},
+def _is_note(cells: Sequence[str], layout: Layout, *, stands_apart: bool) -> bool:
+    """Whether a line below the last whole row is a remark or a total, and not a damaged row."""
+    filled = [cell for cell in cells if cell]
+    if any("\n" in cell for cell in filled):  # an open quote has swallowed rows
+        return False
+    is_sparse = len(filled) <= max(1, len(layout.names) / 2)
+    opening = " ".join(filled) if layout.separator == " " else filled[0]
+    is_wordy = bool(PROSE.match(opening))
+    if is_sparse or not NUMBER.fullmatch(filled[-1]):
+        return stands_apart or is_wordy
+    return stands_apart and is_wordy
+
+
+def _left_out(path: Input, where: str, lines: dict[int, str]) -> list[str]:
+    if not lines:
+        return []
+    text = lines[min(lines)].strip(SEPARATORS + "\n")[:80]
+    more = f", and {len(lines) - 1:,} more" if len(lines) > 1 else ""
+    return [f"{path}: left out {where}: line {min(lines)}, {text!r}{more}."]
+
+
+def _ragged(path: Input, number: int, text: str, layout: Layout) -> FaceparityError:
+    fields = len(_split(text.partition("\n")[0], layout.separator))
+    model = f"the header on line {layout.lines_above}" if layout.has_header else "the first row"
+    return FaceparityError(
+        f"{path}, line {number}: {fields} fields, but {model} has {len(layout.names)}. Complete or "
+        f"remove the line, and put values that hold the separator {layout.separator!r} between a "
+        "pair of quotes."
     )

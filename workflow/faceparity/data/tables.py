@@ -1,5 +1,6 @@
-"""The generic formats: a table of images, a table of pairs, or a file of scores."""
+"""The generic formats, `table` and `scores`: tables of images, people, and pairs or scores."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -7,59 +8,264 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from faceparity.arrays import Ints
-from faceparity.data import benchmarks as bfw
 from faceparity.data.dataset import Dataset, Input, Source
-from faceparity.data.pair_files import Sides, from_sides, joint_codes, open_pairs, with_quality
-from faceparity.data.table_files import IMAGES, PAIRS, column_names, noting, open_table
-from faceparity.data.user_tables import NUMBER, UserTable, plain_spaces
+from faceparity.data.table_files import (
+    GENUINE,
+    IMPOSTOR,
+    NUMBER,
+    column_names,
+    limit_rows,
+    without_lines,
+)
+from faceparity.data.user_tables import (
+    BOB_PEOPLE,
+    IMAGES,
+    NOT_A_NUMBER,
+    PAIRS,
+    UserTable,
+    open_table,
+    plain_spaces,
+    read_from,
+)
 from faceparity.errors import FaceparityError, suggest
-from faceparity.metrics.pairs import GROUP, NO_FOLD, SCORE, SIDES
-
-# The generic format: a table of images, a table of pairs, or both.
+from faceparity.files import IMAGE_ENDINGS
+from faceparity.metrics.pairs import GROUP, NO_FOLD, QUALITY, SCORE, SIDES
 
 MAX_UNNAMED_GROUPS = 50
 NOT_ATTRIBUTES = ("image", "identity", "index", "id")
+BFW_SCORES = ("vgg16", "resnet50", "senet50", "sphereface")
+BFW_ATTRIBUTES = {"intersection": "att", "ethnicity": "e", "gender": "g"}
+BOB_SIDES = ("bio_ref_", "probe_")
+BOB_BOOKKEEPING = ("key", "template_id", "reference_id", "path", "id", "attack_type")
+COLUMN_FILES = {4: ["id1", "id2", "probe", "score"], 5: ["id1", "model", "id2", "probe", "score"]}
+SAMPLE_ROWS = 10_000
+ATTACK = re.compile(r"(probe_|bio_ref_)?(attack[_ ]type|is_attack|is_spoof)", re.I)
+NO_ATTACK = {*NOT_A_NUMBER, "none", "-", "0", "0.0", "false", "no", "real", "live", "licit"}
+NO_ATTACK |= {"genuine", "impostor", "bonafide", "bona fide", "bona-fide", "bona_fide"}
+
+Sides = tuple[pd.Series, pd.Series]
 
 
 def read_tables(source: Source) -> Dataset:
+    """Tables that name their images: by default images.csv and pairs.csv."""
     if not (source.images or source.pairs):
-        found: dict[str, Path] = {}
-        for top in source.table_folders if source.has_own_root else [source.image_root]:
-            for key in ("images", "pairs"):
-                if (top / f"{key}.csv").exists():
-                    found.setdefault(key, top / f"{key}.csv")
-        source = replace(source, images=found.get("images"), pairs=found.get("pairs"))
-    pairs = open_pairs(source.pairs, source) if source.pairs else None
-    images = open_table(source.images, IMAGES, source) if source.images else None
-    # Attributes that the table of people may supply are checked once it has been read.
-    optional = source.people is not None
-    if images:
-        dataset = with_images(images, pairs, source, optional)
+        tops = source.table_folders if source.has_own_root else [source.image_root]
+        images, pairs = (
+            next((top / name for top in tops if (top / name).exists()), None)
+            for name in ("images.csv", "pairs.csv")
+        )
+        source = replace(source, images=images, pairs=pairs)
+    return _read(source, needs_images=True)
+
+
+def read_scores(source: Source) -> Dataset:
+    """A pair file as matchers and other tools write one, recognised by its columns."""
+    if source.pairs is None:
+        raise FaceparityError("A data set of the format `scores` needs `pairs`.")
+    return _read(source, needs_images=False)
+
+
+def _read(source: Source, *, needs_images: bool) -> Dataset:
+    pairs = _open_pairs(source.pairs, source) if source.pairs else None
+    described = open_table(source.images, IMAGES, source) if source.images else None
+    # An attribute that a table of people may supply is checked once that has been read.
+    optional = bool(described or source.people)
+    images = None
+    if pairs and not needs_images and pairs.has("p1", "p2", "att1"):
+        dataset = from_bfw_datatable(pairs, source)
+    elif pairs and not needs_images and not pairs.has_a_side("image"):
+        dataset = _without_images(pairs, source, optional=optional)
+    elif described and (needs_images or described.has("image")):
+        images = described
+        dataset = _from_images(images, pairs, source)
     elif pairs:
-        dataset = from_pairs(pairs, source, optional)
+        dataset = _from_pairs(pairs, _side_attributes(pairs, source, optional=optional))
     else:
         raise FaceparityError(f"{source.root}: name the data set's `images` or `pairs` table.")
-    return with_quality(noting(dataset, [pairs, images]), images, pairs, source.quality)
+    if described and not images:
+        dataset = with_people(dataset, described, source)
+    if source.clusters and "cluster" not in dataset.images:
+        raise FaceparityError(
+            f"The clusters {source.clusters!r} must be a column of a table of images. Give one."
+        )
+    dataset = with_quality(read_from(dataset, pairs, described), images, pairs, source)
+    scores = {SCORE + name: pairs.scores(name) for name in source.scores} if pairs else {}
+    return replace(dataset, pairs=dataset.pairs.assign(**scores))
 
 
-def bins_advice(name: str, groups: pd.Index) -> str:
-    """Empty unless nearly all the groups are numbers."""
-    if groups.astype("str").str.fullmatch(NUMBER).mean() < 0.9:
-        return ""
-    return f" Cut its numbers into bands with --bins {name}=EDGE,EDGE (`bins` in a config)."
+def score_columns(path: Input, columns: Mapping[str, str] = {}) -> list[str]:
+    """The columns to audit when none is named: `score`, or all of BFW's own."""
+    header = column_names(path, PAIRS.known_names(Source(columns=columns)))
+    if header is None or "score" in map(str.lower, [*header, *columns]):
+        return ["score"]
+    scores = [name for name in header if name in BFW_SCORES]
+    if not scores:
+        raise FaceparityError(
+            f"{path} has no column `score`; its header reads: {', '.join(filter(None, header))}. "
+            "Name yours with --score or --columns score=HEADER, or give --embeddings."
+        )
+    return scores
+
+
+def _from_images(images: UserTable, pairs: UserTable | None, source: Source) -> Dataset:
+    names = images.image_names("image").astype("str")
+    images.refuse_repeats("image", names)
+    identity = (images.people("identity") if images.has("identity") else pd.Series()).astype("str")
+    groups = _attribute_columns(images, source, optional=source.people is not None)
+    frame = pd.DataFrame({"image": names, "identity": identity, **groups})
+    if source.clusters:
+        frame["cluster"] = images.text(source.clusters).factorize(sort=True)[0]
+    if pairs is None:
+        return Dataset(frame)
+    table = _labels_and_folds(pairs)
+    for side, column in (("first", "image1"), ("second", "image2")):
+        named = pairs.image_names(column).cat
+        table[side] = pd.Index(names).get_indexer(named.categories)[named.codes]
+        pairs.refuse(column, table[side] < 0, f"is not in {images.path}. Add it there.")
+    if not images.has("identity") and pairs.has("id1", "id2"):
+        people = _from_pairs(pairs, {}).images.set_index("image").identity
+        frame["identity"] = names.map(people).fillna(names).astype("str")
+    return Dataset(frame, table)
+
+
+def _from_pairs(pairs: UserTable, groups: Mapping[str, Sides]) -> Dataset:
+    names = _images_of(pairs)
+    people = _people_of(pairs) if pairs.has_a_side("id") else None
+    return from_sides(pairs.path, _labels_and_folds(pairs), names, people, groups)
+
+
+def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Dataset:
+    """Each person stands in for their images. Without people, nothing links two pairs."""
+    groups = _side_attributes(pairs, source, optional=optional)
+    if pairs.has_a_side("id") or optional:  # a table of people needs ids to attach to
+        people = _people_of(pairs)
+        dataset = from_sides(pairs.path, _labels_and_folds(pairs), people, people, groups)
+        return replace(dataset, has_images=False)
+    rows = _labels_and_folds(pairs).assign(first=np.int32(0), second=np.int32(0))
+    images = pd.DataFrame({"image": ["unnamed"]}).assign(identity=pd.Series(dtype="str"))
+    for attribute, sides in groups.items():
+        images[GROUP + attribute] = pd.Series(dtype="str")
+        for prefix, side in zip(SIDES, sides, strict=True):
+            rows[prefix + attribute] = side
+    return Dataset(images, rows, has_images=False)
+
+
+def from_bfw_datatable(table: UserTable, source: Source) -> Dataset:
+    """An attribute may also be asked for by its columns' own name, such as `e`."""
+    stems = {name: name for name in source.plain_attributes or () if table.has(name + "1")}
+    pairs = pd.DataFrame({"label": table.labels()})
+    if table.has("fold"):
+        pairs["fold"] = table.folds()
+    names, people = _images_of(table, "p"), _people_of(table)
+    groups = {
+        name: _groups_of(table, stem, name) for name, stem in (BFW_ATTRIBUTES | stems).items()
+    }
+    return from_sides(table.path, pairs, names, people, groups)
+
+
+def from_sides(
+    path: Input,
+    pairs: pd.DataFrame,
+    names: Sides,
+    identities: Sides | None,
+    groups: Mapping[str, Sides],
+) -> Dataset:
+    """A data set from a pair list that describes the images on its two sides.
+
+    Pairs keep the groups they were given. An image has the group that its pairs agree on.
+    """
+    rows, distinct = _joint_codes(names)
+    pairs = pairs.assign(first=rows[0], second=rows[1])
+    images = pd.DataFrame({"image": distinct}).assign(identity=pd.Series(dtype="str"))
+
+    def per_image(sides: Sides) -> tuple[pd.Series, pd.Series]:
+        codes, values = _joint_codes(sides)
+        one = np.full(len(images), -1, np.int32)
+        known = codes >= 0
+        one[rows[known]] = codes[known]
+        disputed = np.zeros(len(images), bool)
+        disputed[rows[known & (one[rows] != codes)]] = True
+        return pd.Series(pd.Categorical.from_codes(one, values)), pd.Series(disputed)
+
+    if identities:
+        identity, disputed = per_image(identities)
+        if disputed.any():
+            raise FaceparityError(
+                f"{path}: the image {images.image[disputed].iloc[0]!r} is given two identities. "
+                "Correct its rows."
+            )
+        images["identity"] = identity.astype("str")
+    for attribute, sides in groups.items():
+        group, disputed = per_image(sides)
+        images[GROUP + attribute] = group.mask(disputed)
+        for prefix, side in zip(SIDES, sides, strict=True):
+            pairs[prefix + attribute] = side.astype("category")
+    return Dataset(images, pairs)
+
+
+def _joint_codes(sides: Sides) -> tuple[Ints, pd.Index]:
+    """A row for each side, of places among both sides' sorted values; -1 where one is missing."""
+    first, second = (side.astype("category").cat for side in sides)
+    values = first.categories.astype("str").union(second.categories.astype("str")).sort_values()
+    codes = [
+        np.r_[values.get_indexer(side.categories), -1].astype(np.int32)[side.codes]
+        for side in (first, second)
+    ]
+    return np.stack(codes), values
+
+
+def _images_of(pairs: UserTable, stem: str = "image") -> Sides:
+    return pairs.image_names(stem + "1"), pairs.image_names(stem + "2")
+
+
+def _people_of(pairs: UserTable) -> Sides:
+    return pairs.people("id1"), pairs.people("id2")
+
+
+def _groups_of(pairs: UserTable, stem: str, attribute: str) -> Sides:
+    return pairs.groups(stem + "1", attribute), pairs.groups(stem + "2", attribute)
+
+
+def _labels_and_folds(pairs: UserTable) -> pd.DataFrame:
+    """Those that the table has. Labels can follow from the two people."""
+    frame = pd.DataFrame(index=pd.RangeIndex(len(pairs)))
+    if pairs.has("label"):
+        frame["label"] = pairs.labels()
+    elif pairs.has("id1", "id2"):
+        first, second = _joint_codes(_people_of(pairs))[0]
+        frame["label"] = first == second
+    if pairs.has("fold"):
+        frame["fold"] = pairs.folds(may_be_empty=partial(_span_folds, pairs))
+    return frame
+
+
+def _span_folds(pairs: UserTable, folds: Ints) -> bool:
+    """Whether the pairs without a fold lie between two folds, as in the workflow's own files."""
+    if pairs.has("id1", "id2"):
+        units, names = _joint_codes(_people_of(pairs))
+    elif pairs.has("image1", "image2"):
+        units, names = _joint_codes(_images_of(pairs))
+    else:
+        return False
+    has_fold = folds != NO_FOLD
+    fold_of = np.full(len(names), NO_FOLD)
+    fold_of[units[:, has_fold]] = folds[has_fold]
+    left, right = fold_of[units[:, ~has_fold]]
+    known = (left != NO_FOLD) & (right != NO_FOLD)
+    return bool(known.any() and (left != right)[known].all())
 
 
 def _not_attributes(source: Source) -> set[str]:
     return {name.casefold() for name in (*NOT_ATTRIBUTES, *source.quality, source.clusters or "")}
 
 
-def attribute_columns(
-    table: UserTable, source: Source, optional: bool = False
-) -> dict[str, pd.Series]:
+def _attribute_columns(table: UserTable, source: Source, *, optional: bool) -> dict[str, pd.Series]:
     """The named attributes, or else every column that has no other use."""
-    if (named := source.plain_attributes) is not None:
+    named = source.plain_attributes
+    if named is not None:
         return {GROUP + n: table.groups(n) for n in named if table.has(n) or not optional}
     skipped = _not_attributes(source)
     columns = {name: table.groups(name) for name in table.frame if name.casefold() not in skipped}
@@ -73,33 +279,37 @@ def attribute_columns(
     return {GROUP + name.lower(): values for name, values in columns.items()}
 
 
-def with_images(
-    images: UserTable, pairs: UserTable | None, source: Source, optional: bool = False
-) -> Dataset:
-    names = images.image_names("image").astype("str")
-    images.refuse_repeats("image", names)
-    identity = (images.people("identity") if images.has("identity") else pd.Series()).astype("str")
-    groups = attribute_columns(images, source, optional)
-    frame = pd.DataFrame({"image": names, "identity": identity, **groups})
-    if source.clusters:
-        frame["cluster"] = images.text(source.clusters).factorize(sort=True)[0]
-    if pairs is None:
-        return Dataset(frame, files=[images.path])
-    table = labels_and_folds(pairs)
-    for side, column in (("first", "image1"), ("second", "image2")):
-        named = pairs.image_names(column).cat
-        table[side] = pd.Index(names).get_indexer(named.categories)[named.codes]
-        pairs.refuse(column, table[side] < 0, f"is not in {images.path}. Add it there.")
-    if not images.has("identity") and pairs.has("id1", "id2"):
-        people = (
-            from_pairs(pairs, replace(source, attributes=[])).images.set_index("image").identity
-        )
-        frame["identity"] = names.map(people).fillna(names).astype("str")
-    return Dataset(frame, table, files=[images.path, pairs.path])
+def _side_attributes(pairs: UserTable, source: Source, *, optional: bool) -> dict[str, Sides]:
+    """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken
+    unasked, unless it has bins."""
+    attributes = source.plain_attributes
+    if attributes is None:
+        stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
+        attributes = [
+            stem
+            for stem in stems
+            if pairs.has(stem + "2") and stem not in _not_attributes(source)
+            if pairs.edges(stem) or pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS
+        ]
+        attributes += [name.lower() for name in source.bins if pairs.has(name)]
+    groups = {}
+    for name in attributes:
+        if pairs.has(name + "1"):
+            groups[name] = _groups_of(pairs, name, name)
+        elif pairs.has(name) or not optional:
+            groups[name] = (pairs.groups(name),) * 2
+    return groups
+
+
+def bins_advice(name: str, groups: pd.Index) -> str:
+    """Empty unless nearly all the groups are numbers."""
+    if groups.astype("str").str.fullmatch(NUMBER).mean() < 0.9:
+        return ""
+    return f" Cut its numbers into bands with --bins {name}=EDGE,EDGE (`bins` in a config)."
 
 
 def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
-    """Attributes by identity, which replace any of the same name."""
+    """With attributes by identity, which replace any of the same name."""
     images, identity = dataset.images, people.people("identity").astype("str")
     people.refuse_repeats("identity", identity)
     rows = pd.Index(identity).get_indexer(plain_spaces(images.identity.astype("str")))
@@ -114,140 +324,167 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
                 f"{people.path} has no column {name!r}. {suggest(name, people.frame)} Another "
                 f"header can stand for it: --columns {name}=HEADER (`columns` in a config)."
             )
-    columns = attribute_columns(people, source, optional=True)
+    columns = _attribute_columns(people, source, optional=True)
+    groups = {name: column.array.take(rows, allow_fill=True) for name, column in columns.items()}
     replaced = [side + name.removeprefix(GROUP) for name in columns for side in SIDES]
+    pairs = dataset.pairs.drop(columns=replaced, errors="ignore")
+    return replace(dataset, images=images.assign(**groups), pairs=pairs)
+
+
+def with_quality(
+    dataset: Dataset, images: UserTable | None, pairs: UserTable | None, source: Source
+) -> Dataset:
+    """A pair's quality is the lower of its two images' values, and unknown if either is. An
+    image's value stays with the images, since the pairs may be yet to be drawn."""
+    of_images, of_pairs = {}, {}
+    for name in source.quality:
+        if images and images.has(name):
+            of_images[QUALITY + name] = images.measurements(name)
+        elif pairs and pairs.has_a_side(name):
+            sides = pairs.measurements(name + "1"), pairs.measurements(name + "2")
+            of_pairs[QUALITY + name] = np.minimum(*sides)
+        elif pairs and pairs.has(name):
+            of_pairs[QUALITY + name] = pairs.measurements(name)
     return replace(
-        dataset,
-        images=images.assign(
-            **{n: c.array.take(rows, allow_fill=True) for n, c in columns.items()}
-        ),
-        pairs=dataset.pairs.drop(columns=replaced, errors="ignore"),
-        files=[*dataset.files, people.path],
+        dataset, images=dataset.images.assign(**of_images), pairs=dataset.pairs.assign(**of_pairs)
     )
 
 
-def from_pairs(pairs: UserTable, source: Source, optional: bool = False) -> Dataset:
-    names = pairs.image_names("image1"), pairs.image_names("image2")
-    people = (
-        (pairs.people("id1"), pairs.people("id2")) if pairs.has("id1") or pairs.has("id2") else None
-    )
-    groups = side_attributes(pairs, source, optional)
-    return from_sides([pairs.path], labels_and_folds(pairs), names, people, groups)
+def _open_pairs(path: Input, source: Source) -> UserTable:
+    """One table of pairs: named if it has no header, with its impostors, and without attacks."""
+    pairs = open_table(path, PAIRS, source)
+    if source.impostors is None:
+        return _from_bob(_without_attacks(_named(pairs)))
+    impostors = open_table(source.impostors, PAIRS, source)
+    other = source.impostors
+    if isinstance(path, Path) and isinstance(other, Path) and path.samefile(other):
+        raise FaceparityError(f"{path} is given as both the genuine and the impostor pairs.")
+    pairs = _named(pairs, impostors if impostors.has_header else None, only_genuine=True)
+    impostors = _named(impostors, pairs)
+    return _from_bob(_joined(_without_attacks(pairs), _without_attacks(impostors)))
 
 
-def labels_and_folds(pairs: UserTable) -> pd.DataFrame:
-    """Those that the table has. Labels can follow from the two people."""
-    frame = pd.DataFrame(index=pd.RangeIndex(len(pairs)))
-    if pairs.has("label"):
-        frame["label"] = pairs.labels("label")
-    elif pairs.has("id1", "id2"):
-        first, second = joint_codes((pairs.people("id1"), pairs.people("id2")))[0].reshape(2, -1)
-        frame["label"] = first == second
-    if pairs.has("fold"):
-        frame["fold"] = pairs.folds(may_be_empty=partial(_span_folds, pairs))
-    return frame
-
-
-def _span_folds(pairs: UserTable, folds: Ints) -> bool:
-    """Whether the pairs without a fold lie between two folds, as in the workflow's own files."""
-    if pairs.has("id1", "id2"):
-        sides = pairs.people("id1"), pairs.people("id2")
-    elif pairs.has("image1", "image2"):
-        sides = pairs.image_names("image1"), pairs.image_names("image2")
+def _named(
+    table: UserTable, like: UserTable | None = None, *, only_genuine: bool = False
+) -> UserTable:
+    """A file without a header has the columns of the one it is `like`, or is known by its shape."""
+    if table.has_header or table.renamed:
+        return table
+    sample = table.frame.iloc[:: 1 + len(table) // SAMPLE_ROWS].astype("str")
+    columns = [sample[name].str.strip() for name in sample]
+    if like is not None and like.frame.shape[1] == len(columns):
+        names = list(like.frame)
     else:
-        return False
-    codes, names = joint_codes(sides)
-    units, has_fold = codes.reshape(2, -1), folds != NO_FOLD
-    fold_of = np.full(len(names), NO_FOLD)
-    fold_of[units[:, has_fold]] = folds[has_fold]
-    left, right = fold_of[units[:, ~has_fold]]
-    known = (left != NO_FOLD) & (right != NO_FOLD)
-    return bool(known.any() and (left != right)[known].all())
+        names = _usual_names(columns, only_genuine=only_genuine)
+    warnings = list(table.warnings)
+    if unused := [name for name in names if name.isdigit()]:
+        warnings.append(
+            f"{table.path} has no header, and column {', '.join(unused)} is not used. Name "
+            "columns by their places, as in --columns id1=1,id2=2,score=3."
+        )
+    if len(columns) == 1 and columns[0].str.contains(",", regex=False).any():
+        warnings.append(f"{table.path}: its commas are read as decimal marks, not as separators.")
+    return replace(table, frame=table.frame.set_axis(names, axis=1), warnings=warnings)
 
 
-def side_attributes(pairs: UserTable, source: Source, optional: bool) -> dict[str, Sides]:
-    """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken
-    unasked, unless it has bins."""
-    attributes = source.plain_attributes
-    if attributes is None:
-        stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
-        attributes = [
-            stem
-            for stem in stems
-            if pairs.has(stem + "2")
-            and stem not in _not_attributes(source)
-            and (pairs.edges(stem) or pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS)
-        ]
-        attributes += [name.lower() for name in source.bins if pairs.has(name)]
-    return {
-        name: (pairs.groups(name + "1", name), pairs.groups(name + "2", name))
-        if pairs.has(name + "1")
-        else (pairs.groups(name),) * 2
-        for name in attributes
-        if pairs.has(name) or pairs.has(name + "1") or not optional
-    }
-
-
-# Pair files as matchers and other tools write them, recognised by their columns.
-
-BFW_SCORES = ("vgg16", "resnet50", "senet50", "sphereface")
-
-
-def score_columns(path: Input, columns: Mapping[str, str] = {}) -> list[str]:
-    """The columns to audit when none is named: `score`, or all of BFW's own."""
-    header = column_names(path, PAIRS.known_names(Source(columns=columns)))
-    if header is None or "score" in map(str.lower, [*header, *columns]):
+def _usual_names(columns: list[pd.Series], *, only_genuine: bool) -> list[str]:
+    """A column that cannot be told keeps its place as its name."""
+    width = len(columns)
+    if width == 1:
         return ["score"]
-    found = [name for name in header if name in BFW_SCORES]
-    if not found:
-        raise FaceparityError(
-            f"{path} has no column `score`; its header reads: {', '.join(filter(None, header))}. "
-            "Name yours with --score or --columns score=HEADER, or give --embeddings."
-        )
-    return found
+    labels = [p for p in range(width) if columns[p].str.lower().isin(GENUINE + IMPOSTOR).all()]
+    numeric = [p for p in range(width) if columns[p].str.fullmatch(NUMBER).mean() >= 0.5]
+    if width in COLUMN_FILES and width - 1 in numeric:
+        same = columns[0] == columns[COLUMN_FILES[width].index("id2")]
+        are_people = same.any() and not columns[0].str.lower().str.endswith(IMAGE_ENDINGS).any()
+        if same.all() if only_genuine else are_people or not labels:
+            return COLUMN_FILES[width]
+
+    names = [str(place + 1) for place in range(width)]
+    numeric = [place for place in numeric if place not in labels]
+    fractional = [place for place in numeric if columns[place].str.contains("[.,]").any()]
+    # Whole numbers before the last column, or as one of two beside a label, are ids.
+    ends_on_score = width - 1 in numeric and not (width == 3 and labels)
+    if ends_on_score or fractional:
+        names[width - 1 if ends_on_score else fractional[-1]] = "score"
+    if labels:
+        names[labels[-1]] = "label"
+    sides = [place for place in range(width) if names[place].isdigit() and place not in fractional]
+    if len(sides) == 2:
+        genuine = columns[labels[-1]].str.lower().isin(GENUINE) if labels else only_genuine
+        same = columns[sides[0]] == columns[sides[1]]
+        stem = "id" if same.any() and (same == genuine).all() else "image"
+        names[sides[0]], names[sides[1]] = stem + "1", stem + "2"
+    return names
 
 
-def read_scores(source: Source) -> Dataset:
-    if source.pairs is None:
-        raise FaceparityError("A data set of the format `scores` needs `pairs`.")
-    pairs = open_pairs(source.pairs, source)
-    described = open_table(source.images, IMAGES, source) if source.images else None
-    images, people = None, described
-    if pairs.has("p1", "p2", "att1"):
-        dataset = bfw.from_table(pairs, source.plain_attributes)
-    elif not (pairs.has("image1") or pairs.has("image2")):
-        dataset = _without_images(pairs, source, optional=described is not None)
-    elif described and described.has("image"):
-        images, people = described, None
-        dataset = with_images(described, pairs, source)
-    else:
-        dataset = from_pairs(pairs, source, optional=described is not None)
-    if people:
-        dataset = with_people(dataset, people, source)
-    if source.clusters and "cluster" not in dataset.images:
-        raise FaceparityError(
-            f"The clusters {source.clusters!r} must be a column of a table of images. Give one."
-        )
-    dataset = with_quality(noting(dataset, [pairs, described]), images, pairs, source.quality)
-    scores = {SCORE + name: pairs.scores(name) for name in source.scores}
-    return replace(dataset, pairs=dataset.pairs.assign(**scores))
-
-
-def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Dataset:
-    """Each person stands in for their images. Without people, nothing links two pairs."""
-    groups = side_attributes(pairs, source, optional)
-    if pairs.has("id1") or pairs.has("id2"):
-        people: Sides = pairs.people("id1"), pairs.people("id2")
-        dataset = from_sides([pairs.path], labels_and_folds(pairs), people, people, groups)
-        return replace(dataset, has_images=False)
-    if optional:  # the table of people has nothing to attach to
-        pairs.column("id1")
-    rows = labels_and_folds(pairs).assign(first=np.int32(0), second=np.int32(0))
-    sides = {
-        prefix + name: side
-        for name, both in groups.items()
-        for prefix, side in zip(SIDES, both, strict=True)
+def _joined(genuine: UserTable, impostors: UserTable) -> UserTable:
+    """The genuine pairs and then the impostors, with the columns that both have."""
+    limit_rows(impostors.path, len(genuine) + len(impostors))
+    warnings = [*genuine.warnings, *impostors.warnings]
+    for kind, table, other in (("genuine", genuine, impostors), ("impostor", impostors, genuine)):
+        if table.has("label"):
+            wrong = table.labels() != (table is genuine)
+            table.refuse("label", wrong, f"is in the file of {kind} pairs. Move the row.")
+        unshared = [name for name in table.frame if not other.has(name) and name.lower() != "label"]
+        if "score" in map(str.lower, unshared):
+            other.column("score")  # raises
+        if unshared:
+            warnings.append(f"Only {table.path} has {', '.join(unshared)}, so that is not used.")
+    columns = {
+        name: _stacked([genuine.column(name), impostors.column(name)])
+        for name in genuine.frame
+        if impostors.has(name) and name.lower() != "label"
     }
-    images = pd.DataFrame({"image": ["unnamed"]}).assign(identity=pd.Series(dtype="str"))
-    images = images.assign(**{f"group:{name}": pd.Series(dtype="str") for name in groups})
-    return Dataset(images, rows.assign(**sides), files=[pairs.path], has_images=False)
+    is_genuine = np.arange(len(genuine) + len(impostors)) < len(genuine)
+    columns["label"] = pd.Categorical.from_codes(is_genuine.astype(np.int8), ["0", "1"])
+    lines = genuine.frame.index.append(impostors.frame.index)
+    return replace(
+        genuine,
+        frame=pd.DataFrame(columns, copy=False).set_axis(lines),
+        warnings=warnings,
+        renamed={*genuine.renamed, *impostors.renamed},
+        continued=(len(genuine), impostors.path),
+    )
+
+
+def _stacked(parts: list[pd.Series]) -> pd.Series:
+    if parts[0].dtype.name != parts[1].dtype.name:
+        parts = [part.astype("str") for part in parts]
+    elif isinstance(parts[0].dtype, pd.CategoricalDtype):
+        return pd.Series(union_categoricals(parts))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _without_attacks(pairs: UserTable) -> UserTable:
+    """A presentation attack has the id of the person it imitates, but is no genuine pair."""
+    for name in filter(ATTACK.fullmatch, pairs.frame):
+        kinds = pairs.coded(name, lambda words: words.str.lower(), required=False)
+        harmless = [*NO_ATTACK, *map(str.lower, pairs.missing)]
+        attacks = (kinds.notna() & ~kinds.isin(harmless)).to_numpy()
+        if attacks.all():
+            raise FaceparityError(
+                f"{pairs.path}: by its column {name!r}, every row is a presentation attack. Give "
+                "ordinary genuine and impostor pairs, with that column empty."
+            )
+        if attacks.any():
+            warning = (
+                f"{pairs.path}: {attacks.sum():,} rows are presentation attacks by their "
+                f"{name}, such as {kinds[attacks].iloc[0]!r}, and are left out."
+            )
+            frame = without_lines(pairs.frame, pairs.frame.index[attacks])
+            pairs = replace(pairs, frame=frame, warnings=[*pairs.warnings, warning])
+    return pairs
+
+
+def _from_bob(pairs: UserTable) -> UserTable:
+    """`bio_ref_A` and `probe_A` become `A1` and `A2`."""
+    if pairs.has("image1") or not pairs.has(*BOB_PEOPLE):
+        return pairs
+    names = {}
+    for column in map(str.lower, pairs.frame):
+        stem = column.removeprefix("probe_")
+        if pairs.has(*(prefix + stem for prefix in BOB_SIDES)) and stem not in BOB_BOOKKEEPING:
+            for side, prefix in enumerate(BOB_SIDES, 1):
+                names[prefix + stem] = f"{stem.replace('subject_id', 'id')}{side}"
+    return replace(pairs, frame=pairs.frame.rename(columns=lambda n: names.get(n.lower(), n)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from faceparity.data.attributes import SPELLINGS, given_labels
+from faceparity.data.training_sets import SPELLINGS, given_labels
 from faceparity.debface.measures import biasness
 from faceparity.report.debface.findings import COMPARED, ERASED, TITLES, Findings, published
 from faceparity.report.tables import (
