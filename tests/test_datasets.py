@@ -3,7 +3,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from faceparity.stages.write_pairs import write_pairs
 
 from faceparity.auditing.scoring import score_pairs
 from faceparity.config.registry import FORMATS
@@ -13,9 +12,9 @@ from faceparity.data.embeddings import Embeddings
 from faceparity.data.image_files import locate
 from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
+from faceparity.jobs.data_jobs import write_pairs
 from faceparity.metrics.pairs import MIXED, UNKNOWN, pair_groups
 from faceparity.runtime import load_plugin
-from faceparity.storage import write_table
 from helpers import SHARED, needs_shared, synthetic_people
 
 BFW = """\
@@ -341,9 +340,8 @@ def test_pairs_that_span_two_folds_are_read_back_as_they_were_written(tmp_path, 
     pairs.iloc[:, : 5 if named else 3].to_csv(tmp_path / "given.csv", index=False)
     made, _ = read("scores", tmp_path, pairs=tmp_path / "given.csv")
     tables = {name: tmp_path / f"{name}.parquet" for name in ("images", "pairs")}
-    for name, path in tables.items():
-        write_table(path, getattr(made, name))
-    write_pairs(**tables, out=(written := tmp_path / "written.csv"))
+    made.save(*tables.values())
+    write_pairs(**tables, file=(written := tmp_path / "written.csv"))
 
     again, warnings = read("scores", tmp_path, pairs=written)
     assert again.pairs.fold.equals(made.pairs.fold)
