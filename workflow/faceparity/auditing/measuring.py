@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtr, bdtrc
 
 from faceparity.arrays import Bools, Floats, Ints, unit_length
@@ -48,7 +46,7 @@ from faceparity.config.registry import is_plugin, method_entry
 from faceparity.config.studies import Fit, Measuring, Run
 from faceparity.data.dataset import Dataset
 from faceparity.data.embeddings import Embeddings
-from faceparity.data.splits import images_in
+from faceparity.data.splits import components, images_in
 from faceparity.errors import FaceparityError
 from faceparity.files import sha256
 from faceparity.metrics.folds import evaluate
@@ -361,8 +359,7 @@ class _Census:
 
     def take(self) -> tuple[list[GroupCensus], dict[str, float]]:
         """Each group's census, and each attribute's share of people who have no group."""
-        is_used = np.zeros(len(self.images), bool)
-        is_used[self.pairs["first"]] = is_used[self.pairs["second"]] = True
+        is_used = images_in(self.pairs, len(self.images))
         everybody = self._count_people(self.counted, self.counted)
         census, unknown = [self._of_group("", EVERYBODY, everybody, self.counted, is_used)], {}
         for attribute in self.scored.attributes:
@@ -384,9 +381,7 @@ class _Census:
             return first, second
         if self.unit == "pairs":
             return first, np.where(genuine, first, first + len(first))
-        links = np.ones(genuine.sum(), bool), (first[genuine], second[genuine])
-        graph = coo_array(links, shape=(len(self.images), len(self.images)))
-        person = connected_components(graph, directed=False)[1]
+        person = components(first, second, genuine)
         return person[first], person[second]
 
     def _count_people(self, *sides: Bools) -> int:
@@ -455,7 +450,7 @@ def _apply_calibrator(
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     known: list[str] = []
     if cohort := getattr(calibrator.method_, "cohort", None):
-        compared = set(identities[images_in(pairs, np.ones(len(pairs), bool), len(identities))])
+        compared = set(identities[images_in(pairs, len(identities))])
         known = sorted(compared & {calibrator.people_[member] for member in cohort.people})
     if known:
         notes.append(

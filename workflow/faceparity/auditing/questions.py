@@ -17,6 +17,7 @@ from faceparity.auditing.measures import (
     typed_table,
 )
 from faceparity.data.embeddings import Embeddings
+from faceparity.data.splits import images_in
 from faceparity.errors import FaceparityError
 from faceparity.faces.images import FIELDS, BoxCrop, Choice, LandmarkWarp, choose_face
 from faceparity.metrics.pairs import (
@@ -271,9 +272,7 @@ def identification(
     if obstacle or not embeddings:
         return nothing, obstacle
     # Only the pairs vouch for an image's identity, where the image table gives none.
-    used = np.zeros(len(scored.images), bool)
-    used[scored.pairs["first"]] = used[scored.pairs["second"]] = True
-    used &= embeddings.present
+    used = images_in(scored.pairs, len(scored.images)) & embeddings.present
     images = scored.images[used]
     people = images.identity.nunique()
     if gallery and gallery >= people:

@@ -15,7 +15,7 @@ from faceparity.config.registry import method_entry
 from faceparity.config.studies import Fitting, Scoring
 from faceparity.data.dataset import Dataset
 from faceparity.data.embeddings import Embeddings
-from faceparity.data.splits import with_usable_folds
+from faceparity.data.splits import images_in, with_usable_folds
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import (
     GROUP,
@@ -147,7 +147,7 @@ def _reasons_to_drop(
             sizes = embeddings.images[["width", "height"]]
             is_unusual = (sizes.width > 0) & (sizes != scoring.usual_size).any(axis=1)
             problems = problems.mask(is_unusual, UNUSUAL_SIZE)
-        is_used[pairs["first"]] = is_used[pairs["second"]] = True
+        is_used = images_in(pairs, len(images))
         _refuse_heavy_loss(problems[is_used], images.image, scoring.max_lost_share)
 
     known = list(dict.fromkeys(["", EXCLUDED, FAILED, *problems.unique()]))
@@ -194,7 +194,7 @@ def _with_test_folds(
     warnings = []
     if embeddings and scoring.column:
         sides = pairs[["first", "second"]].to_numpy()
-        problems = embeddings.images.problem.iloc[np.unique(sides)]
+        problems = embeddings.images.problem[images_in(pairs, len(embeddings.names))]
         _refuse_heavy_loss(problems, embeddings.names, scoring.max_lost_share)
         lacking = ~embeddings.present[sides].all(axis=1)
         if lacking.any():

@@ -51,7 +51,7 @@ def calibration_images(
 ) -> Iterator[tuple[int, Bools]]:
     """Each test fold with its calibration images, which must suffice for so many clusters."""
     for split in splits(scored):
-        seen = images_in(scored, split.calibration, images)
+        seen = images_in(scored, images, split.calibration)
         if clusters != "auto" and clusters > seen.sum():
             raise FaceparityError(
                 f"{clusters} clusters are more than the {seen.sum()} calibration images of fold "
@@ -74,8 +74,8 @@ def occupancy(scored: pd.DataFrame, clusters: Mapping[int, Ints]) -> list[Occupa
     folds = []
     for fold, calibration, test in splits(scored) if clusters else ():
         labels = clusters[fold]
-        seen = images_in(scored, calibration, len(labels))
-        held_out = np.bincount(labels[images_in(scored, test, len(labels)) & ~seen])
+        seen = images_in(scored, len(labels), calibration)
+        held_out = np.bincount(labels[images_in(scored, len(labels), test) & ~seen])
         if held_out.any():
             share = float(held_out.max() / held_out.sum())
             usual = float(np.bincount(labels[seen]).max() / seen.sum())

@@ -21,14 +21,14 @@ IMPOSTORS_PER_FOLD = 75_000
 """Drawn twice: within the groups of the main attribute, and from everybody."""
 
 
-def components(first: Ints, second: Ints, links: Bools, count: int = 0) -> Ints:
-    """The connected component of each of `count` people or images, where the pairs marked as
-    `links` join their two sides. By default the count runs to the last one in a pair."""
+def components(first: Ints, second: Ints, links: Bools) -> Ints:
+    """The connected component of each person or image, where the pairs marked as `links` join
+    their two sides."""
     # SciPy is slow to import, and most data comes with folds.
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    count = count or int(max(first.max(), second.max())) + 1
+    count = int(max(first.max(), second.max())) + 1
     edges = coo_array((np.ones(links.sum(), bool), (first[links], second[links])), (count, count))
     return connected_components(edges, directed=False)[1]
 
@@ -175,9 +175,9 @@ def with_usable_folds(scored: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     ]
 
 
-def images_in(scored: pd.DataFrame, pairs: Bools, count: int) -> Bools:
-    """Which of `count` images one of these pairs uses."""
-    present = np.zeros(count, bool)
-    for side in ("first", "second"):
-        present[scored[side].to_numpy().compress(pairs)] = True
-    return present
+def images_in(pairs: pd.DataFrame, count: int, rows: Bools | None = None) -> Bools:
+    """Which of `count` images some pair uses, of all the pairs or of these `rows`."""
+    is_used = np.zeros(count, bool)
+    for side in (pairs["first"].to_numpy(), pairs["second"].to_numpy()):
+        is_used[side if rows is None else side.compress(rows)] = True
+    return is_used

@@ -19,6 +19,7 @@ from faceparity.arrays import Bools, Floats
 from faceparity.auditing.folds import FoldMetrics
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Run
+from faceparity.data.splits import images_in
 from faceparity.faces.images import Unreadable, load_row
 from faceparity.metrics.pairs import ScoredPairs, pair_groups
 from faceparity.metrics.predictions import Predictions
@@ -97,7 +98,7 @@ class FoldClusters:
         """The tested fold nearest to `fold`. `clusters` has a column for each, by its number."""
         fold = _nearest([int(name) for name in clusters], fold)
         images = scored.images[["image"]].assign(cluster=clusters[str(fold)])
-        used = images.iloc[np.union1d(scored.pairs["first"], scored.pairs["second"])]
+        used = images[images_in(scored.pairs, len(images))]
         return cls(run, fold, used.merge(locations).sort_values("image"))
 
 
