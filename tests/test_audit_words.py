@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from faceparity.report.audit.remedies import before_and_after, changes_of, recommendation
 
 import faceparity
-from faceparity.report.audit.remedies import before_and_after, changes_of, recommendation
 from faceparity.report.audit.words import one_in, share
 from helpers import comparisons, synthetic_people
 
