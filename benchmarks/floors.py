@@ -13,15 +13,15 @@ import torch
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.processes import least_seconds, python, seconds_on_all_cores
+from benchmarks.processes import interpreter, least_seconds, python, seconds_on_all_cores
 from faceparity.faces.embedders import open_session
 from faceparity.faces.mtcnn import Detector
 from faceparity.faces.torch_models import load_facenet, to_onnx
+from faceparity.jobs.stages import stage_entry
 
 MATRIX, PRODUCTS, TRIES = 256, 500, 10
 SAMPLED_IMAGES = 64
-WITH_TORCH = {"embed": "export_onnx", "learn": "export_onnx"}
-"""These stages import torch only with their model, so one that imports it at once stands in."""
+TORCH_STAGES = ("detect", "embed", "project", "train", "export_onnx", "learn", "decode")
 
 
 def matrix_rate() -> float:
@@ -37,12 +37,17 @@ def _operations(work: Callable[[], object]) -> int:
     return counter.get_total_flops()
 
 
-@cache
 def start_of(stage: str) -> float:
-    """The seconds that a job takes to import its libraries."""
-    command = "faceparity", "stage", WITH_TORCH.get(stage, stage), "--help"
+    """The seconds that a job takes to import its module, and torch if it runs a network."""
+    modules = f"faceparity.jobs.runner, faceparity.jobs.{stage_entry(stage).module}"
+    return _seconds_to_import(f"{modules}, torch" if stage in TORCH_STAGES else modules)
+
+
+@cache
+def _seconds_to_import(modules: str) -> float:
+    code = f"from faceparity.runtime import prepare_process; prepare_process(); import {modules}"
     with TemporaryDirectory() as folder:
-        return least_seconds(lambda: python(Path(folder), *command), tries=2)
+        return least_seconds(lambda: interpreter(Path(folder), "-c", code), tries=2)
 
 
 @cache

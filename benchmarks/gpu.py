@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from faceparity.stages import detect, embed
 from PIL import Image
 
 from benchmarks import gpu_training
 from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.material import Material
 from benchmarks.processes import timed
+from faceparity.arrays import slices
+from faceparity.data.embeddings import Embeddings
 from faceparity.debface.networks import DebFace, save_model
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import choose_device, describe
@@ -23,8 +24,9 @@ from faceparity.faces.embedders import Embedder, OnnxModel
 from faceparity.faces.images import CHUNK, resized
 from faceparity.faces.mtcnn import Detector
 from faceparity.faces.torch_models import FaceNet, TorchModel, to_onnx
+from faceparity.jobs.face_jobs import Shard, detect, embed
 from faceparity.runtime import usable_cores
-from faceparity.storage import column_vectors, read_arrow, write_table
+from faceparity.storage import write_table
 
 FACENET: dict[str, Any] = {"face": "centre", "margin": 0, "pixels": "standardised"}
 
@@ -34,18 +36,16 @@ def _stages(
 ) -> tuple[np.ndarray, float, float]:
     """The embeddings, and the seconds of `detect` and of `embed`, which load their networks."""
     locations, faces, out = (folder / f"{name}.parquet" for name in ("places", "faces", "vectors"))
-    table = pd.DataFrame({"image": range(len(files)), "file": [str(f.absolute()) for f in files]})
+    names = [str(number) for number in range(len(files))]
+    table = pd.DataFrame({"image": names, "file": [str(file.absolute()) for file in files]})
     write_table(locations, table.assign(offset=0, length=0))
-    job: dict[str, Any] = {"root": folder, "device": device, "threads": usable_cores()}
-    shard = detect.Settings(0, 1)
-    model = embed.Settings("facenet", FACENET, None)
-    _, detecting = timed(
-        lambda: detect.detect(locations=locations, settings=shard, out=faces, **job)
-    )
+    job: dict[str, Any] = {"locations": locations, "root": folder, "faces": faces}
+    job |= {"shard": Shard(0, 1), "device": device, "threads": usable_cores()}
+    _, detecting = timed(lambda: detect(**job))
     _, embedding = timed(
-        lambda: embed.embed(faces=faces, weights=weights, settings=model, out=out, **job)
+        lambda: embed(kind="facenet", options=FACENET, weights=weights, embeddings=out, **job)
     )
-    return column_vectors(read_arrow(out)["embedding"]), detecting, embedding
+    return Embeddings.load([out]).vectors, detecting, embedding
 
 
 def _from_jpeg(
@@ -78,16 +78,17 @@ def _detection(images: Sequence[Image.Image], device: str) -> Iterator[Finding]:
 def _embedders(folder: Path, material: Material) -> dict[str, Callable[..., Embedder]]:
     torch.manual_seed(0)
     model = gpu_training.debface()
-    save_model(trained := folder / "model.safetensors", model)
-    (exported := folder / "model.onnx").write_bytes(to_onnx(model, (3, 112, 112)))
-    torch.save(torch.nn.Conv2d(3, 8, 7, 7).state_dict(), own := folder / "own.pt")
+    trained, exported, users = (folder / f"model.{end}" for end in ("safetensors", "onnx", "pt"))
+    save_model(trained, model)
+    exported.write_bytes(to_onnx(model, (3, 112, 112)))
+    torch.save(torch.nn.Conv2d(3, 8, 7, 7).state_dict(), users)
     return {
         "FaceNet": partial(FaceNet, weights=material.facenets[0], **FACENET),
         "DebFace": partial(DebFace, weights=trained),
         "ONNX": partial(OnnxModel, weights=exported, channels="rgb", mean=0, std=1),
         "A user's torch model": partial(
             TorchModel,
-            weights=own,
+            weights=users,
             network="torch.nn:Conv2d",
             arguments={"in_channels": 3, "out_channels": 8, "kernel_size": 7, "stride": 7},
             size=112,
@@ -106,14 +107,15 @@ def _embedding(
     crops = np.stack([resized(image, on_cpu.crop.size) for image in images])
     expected = on_cpu.embed(crops[:CHUNK])
     variants: list[tuple[dict[str, str], float]] = [({}, 1e-4)]
-    variants += [({"precision": "bfloat16"}, 1e-2)] * (name != "ONNX")
+    if name != "ONNX":
+        variants.append(({"precision": "bfloat16"}, 1e-2))
     for options, limit in variants:
         try:
             embedder = make(device=device, **options)
         except FaceparityError as error:
             yield f"{name}: not measured. {error}"
             continue
-        chunks = np.split(crops, range(CHUNK, len(crops), CHUNK))
+        chunks = [crops[part] for part in slices(len(crops), CHUNK)]
         found = _embed_all(embedder, chunks)  # a first run loads the kernels
         _, seconds = timed(partial(_embed_all, embedder, chunks))
         yield f"{name} on {embedder.device}: {len(crops) / seconds:.0f} images/s"

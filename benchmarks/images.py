@@ -77,7 +77,7 @@ def whole_study(folder: Path, material: Material) -> Iterator[Finding]:
     dataset = {"format": "folders", "root": str(folder / "images")}
     models = {"net": {"kind": "facenet", "weights": str(weights)}}
     study = Study.write(folder, dataset, models, protocol="strict")
-    yield Timing(f"A whole study of {STUDIED:,} {material.kind}", study.run("write_page"), plain)
+    yield Timing(f"A whole study of {STUDIED:,} {material.kind}", study.run("report"), plain)
     yield from floors.image_stages(folder / "results", material.images(STUDIED), [weights])
     yield floors.starts(folder / "results")
 

@@ -14,6 +14,7 @@ from benchmarks.findings import Check, Finding, Timing
 from benchmarks.processes import python, timed
 from benchmarks.study import Study
 from faceparity.arrays import cosines, unit_length
+from faceparity.auditing.measures import Measures
 from faceparity.calibration.clustering import calibration_images, fit_centres, nearest_centre
 from faceparity.config.registry import PRESETS
 from faceparity.data.embeddings import Embeddings
@@ -38,8 +39,9 @@ def _study(folder: Path, pair_count: int, **settings: Any) -> Study:
 
 
 def _largest_gap(study: Study, plain: Path, methods: list[str]) -> float:
-    files = {m: study.cached(f"studies/**/{m}/*/metrics.parquet")[0] for m in methods}
-    ours = pd.concat(pd.read_parquet(file).assign(method=m) for m, file in files.items())
+    (folder,) = study.cached("studies/**/measures.files")
+    results = Measures.load(folder).methods
+    ours = pd.concat(result.metrics.assign(method=result.fit.method) for result in results)
     both = (
         pd.read_parquet(plain)
         .query("method in @methods")
@@ -58,7 +60,7 @@ def _points(study: Study) -> tuple[np.ndarray, dict[int, np.ndarray]]:
 
 def _floors(study: Study) -> Iterator[str]:
     results = study.folder / "results"
-    for stage in ("score", "cluster", "calibrate", "evaluate"):
+    for stage in ("score", "cluster", "calibrate"):
         seconds, start = floors.seconds_of(results, stage), floors.start_of(stage)
         yield f"`{stage}` took {seconds:.1f} s in all, and each job {start:.1f} s to start."
     vectors, folds = _points(study)
@@ -74,8 +76,8 @@ def calibration(folder: Path) -> Iterator[Finding]:
     study, out = _study(folder, synthetic.BFW_PAIRS), folder / "plain.parquet"
     command = "benchmarks.plain.calibration", "bfw/bfw.csv", "embeddings.parquet", out
     plain = python(folder, *command)
-    work = "Four methods, five folds"
-    yield Timing(work, study.run("evaluate"), plain)
+    # The plain code has no intervals or audit, which `calibrate` also works out.
+    yield Timing("Four methods, five folds", study.run("calibrate"), plain)
     yield from _floors(study)
     gap = _largest_gap(study, out, METHODS[:2])
     yield Check(
@@ -113,7 +115,7 @@ def mixture(folder: Path) -> Iterator[Finding]:
 
 
 def more_pairs(folder: Path) -> Iterator[Finding]:
-    usual, large = (_study(folder, n * synthetic.BFW_PAIRS).run("evaluate") for n in (1, 10))
+    usual, large = (_study(folder, n * synthetic.BFW_PAIRS).run("calibrate") for n in (1, 10))
     yield Timing("Four methods, ten times the pairs", large, usual)
 
 

@@ -62,7 +62,11 @@ def _memory(process: psutil.Process) -> int:
 
 def python(folder: Path, module: str, *arguments: object) -> Cost:
     """Run `python -m MODULE` in a folder."""
-    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return interpreter(folder, "-m", module, *arguments)
+
+
+def interpreter(folder: Path, *arguments: object) -> Cost:
+    command = [sys.executable, *map(str, arguments)]
     paths = f"{REPOSITORY}:{REPOSITORY / 'workflow'}:{os.getenv('PYTHONPATH', REPOSITORY)}"
     with (folder / "output.txt").open("w+") as output:
         started, peak = time.perf_counter(), 0

@@ -60,11 +60,6 @@ def calibration_images(
         yield split.fold, seen
 
 
-def clusters_table(clusters: Mapping[int, Ints]) -> pd.DataFrame:
-    """One row per image and one column per test fold."""
-    return pd.DataFrame({str(fold): labels for fold, labels in clusters.items()})
-
-
 def occupancy(scored: pd.DataFrame, clusters: Mapping[int, Ints]) -> list[Occupancy]:
     """How each fold's held-out images spread over the clusters.
 
