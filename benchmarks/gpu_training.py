@@ -17,20 +17,16 @@ from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.processes import timed
 from faceparity.calibration.method import Options
 from faceparity.calibration.networks import RECIPES, TRAINING_SHARE, learn_projection
-from faceparity.debface.losses import (
-    DebFaceObjective,
-    DemoIdObjective,
-    LossSettings,
-    ReconstructionObjective,
-)
+from faceparity.config.schema import Training
+from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
 from faceparity.debface.networks import IDENTITY, Architecture, FaceModel
-from faceparity.debface.samples import KEPT_DECODED, PackedFaces, Samples, Shuffled, Vectors
-from faceparity.debface.training import Decoder, Schedule, train
+from faceparity.debface.training import KEPT_DECODED, PackedFaces, Samples, Schedule, Vectors, train
 from faceparity.faces.devices import choose_device
 from faceparity.faces.images import TEMPLATE_SIZE, resized
 
 CLASSES = {"gender": ["a", "b"], "age": list("abcdef"), "race": list("abcd")}
 PEOPLE, WIDTH, LOADERS = 85_742, 512, 7
+DEFAULTS = Training(dataset=["drawn"])
 FACES = 10 * KEPT_DECODED
 """So many that each is decoded whenever it is used, as in a real training set."""
 
@@ -62,7 +58,7 @@ def _faces(folder: Path, images: Sequence[Image.Image]) -> Samples:
     labels |= {IDENTITY: random.integers(PEOPLE, size=FACES), "row": rows % len(images)}
     whole_file = np.zeros(FACES, int)
     faces = PackedFaces(files, labels["row"], whole_file, whole_file)
-    return Samples(faces, labels, Shuffled(rows))
+    return Samples(faces, labels, rows)
 
 
 def _step(
@@ -89,17 +85,17 @@ def networks(folder: Path, images: Sequence[Image.Image], device: str) -> Iterat
     faces, rows = _faces(folder, images), np.arange(len(images))
     features = torch.randn(len(images) + 2, 4 * WIDTH, generator=torch.Generator().manual_seed(0))
     people = np.arange(len(features)) % 2
-    pairs = Samples(Vectors(features.numpy()), {IDENTITY: people}, Shuffled(np.arange(len(people))))
+    pairs = Samples(Vectors(features.numpy()), {IDENTITY: people}, np.arange(len(people)))
 
     def classifier() -> nn.Module:
         model = FaceModel(Architecture("resnet18", WIDTH, ["race"], {"race": CLASSES["race"]}))
-        return DebFaceObjective(model, 0, LossSettings())
+        return DebFaceObjective(model, 0, DEFAULTS)
 
     def decoder() -> nn.Module:
-        return ReconstructionObjective(Decoder(features, faces.inputs, rows, 32), features)
+        return Decoder(features, faces.inputs.load, rows, 32)
 
     def whole_debface() -> nn.Module:
-        return DebFaceObjective(debface(), PEOPLE, LossSettings())
+        return DebFaceObjective(debface(), PEOPLE, DEFAULTS)
 
     objectives = {
         "DebFace": (whole_debface, faces),

@@ -12,8 +12,6 @@ import pytest
 from faceparity.config.registry import FORMATS
 from faceparity.data.dataset import Source
 from faceparity.data.training_sets import given_labels, read_record
-from faceparity.debface import measures as benchmarks
-from faceparity.debface.pools import pool_datasets
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import draw_pairs
 from faceparity.runtime import load_plugin
@@ -191,25 +189,6 @@ def test_ijba_labels_follow_from_the_subjects(tmp_path):
         read("ijba", tmp_path)
 
 
-def test_a_template_counts_a_video_once():
-    unit = np.array([[1, 0], [0, 1], [0, 1], [0, 1], [0, 0], [0, 0]], np.float32)
-    template, medium = np.array([0, 0, 0, 0, 0, 1]), np.array([5, 6, 6, 6, 7, 8])
-    np.testing.assert_allclose(
-        benchmarks.pool_templates(unit, template, medium, by_medium=True),
-        [[0.5**0.5] * 2, [0, 0]],
-        atol=1e-6,
-    )
-    np.testing.assert_allclose(
-        benchmarks.pool_templates(unit, template, medium, by_medium=False), [[0.25, 0.75], [0, 0]]
-    )
-
-
-def test_biasness_is_the_papers():
-    assert benchmarks.biasness(np.array([95.95, 93.67, 94.33, 94.78])) == pytest.approx(
-        0.8315, abs=1e-4
-    )
-
-
 def test_drawn_pairs_are_distinct_and_complete_below_the_limit():
     person, random = np.array([2, 0, 1, 0, 2, 2]), np.random.default_rng(0)
     assert (
@@ -218,17 +197,3 @@ def test_drawn_pairs_are_distinct_and_complete_below_the_limit():
     )
     first, second = draw_pairs(person, 2, 5, random)
     assert (person[first] == person[second]).tolist() == [True] * 2 + [False] * 5
-
-
-def test_pooling_drops_repeated_people_and_votes_per_person():
-    one = pd.DataFrame(
-        {
-            "identity": ["Ann_Other"] * 3 + ["001"],
-            "gender": ["f", "m", "f", "m"],
-            "age": list("1234"),
-        }
-    )
-    two = pd.DataFrame({"identity": ["AnnOther", "001"], "gender": ["f", "f"], "age": list("56")})
-    pool, repeated = pool_datasets({"one": one, "two": two}, ["gender", "age"], {}, 0)
-    assert (repeated, pool.gender.tolist(), pool.age.tolist()) == (1, list("fffmf"), list("12346"))
-    assert pool.person.nunique() == 3

@@ -1,21 +1,24 @@
 """The study that tests DebFace's claims on one data set, and the erasure beside it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from faceparity.stages.fit_erasure import Settings, fit_erasure, with_erased
 from sklearn.metrics import roc_auc_score
 
+from faceparity.calibration.erasure import Erasure
 from faceparity.config.load import load_config
+from faceparity.config.studies import DebFacePlan
 from faceparity.data.embeddings import Embeddings
 from faceparity.debface.measures import biasness_errors, cohort_measures
+from faceparity.debface.pools import ErasureSummary, Pool, StudyData, TrainingRecord
+from faceparity.debface.study import BENCHMARK_COLUMNS, PaperClaim, StudyMeasures, StudyResult
 from faceparity.errors import FaceparityError
+from faceparity.jobs.debface_jobs import _fit_erasure
 from faceparity.jobs.project import Project
-from faceparity.report.debface import page as claims
-from faceparity.report.debface.findings import EMPTY, Findings
-from faceparity.storage import read_notes, write_table
+from faceparity.storage import write_table
 from helpers import faceparity, pending, write_config
 
 
@@ -56,11 +59,20 @@ def test_nobody_is_both_trained_on_and_tested(study):
     cache = study / "cache/studies/debface-lfw"
     tested = set(pd.read_parquet(cache / "pools/test.parquet").person)
     assert tested == set(pd.read_parquet(cache / "pools/probes.parquet").person)
-    assert (len(tested), read_notes(cache / "pools/test.parquet")["in_training"]) == (120, 0)
+    measures = StudyMeasures.load(cache / "comparison.files")
+    assert (len(tested), measures.test_set.in_training, measures.erasure.people) == (120, 0, 120)
     for training in ("lfw-baseface", "lfw-debface"):
-        notes = read_notes(study / f"cache/trainings/{training}/history.parquet")
-        assert (notes["images"], set(notes["held_out"])) == (480, tested)
-    assert read_notes(cache / "erasure.parquet")["people"] == 120
+        record = TrainingRecord.load(study / f"cache/trainings/{training}/history.parquet")
+        assert (record.images, set(record.held_out)) == (480, tested)
+
+
+def test_the_page_judges_claims_and_says_what_it_lacks(study):
+    page = (study / "debface-lfw/report.html").read_text()
+    outcomes = re.findall(r'data-label="Outcome">([^<]*)', page)
+    assert [outcome == "Not tested" for outcome in outcomes] == [False] * 5 + [True] * 2 + [
+        False
+    ] + [True] * 4
+    assert "No data. The study names no training steps for the decoders" in page
 
 
 def test_erasure_hides_the_attributes_from_a_linear_probe_and_is_marked(study):
@@ -80,7 +92,7 @@ def test_lfw_is_downloaded_only_when_the_study_is_named_and_has_labels(tmp_path,
     assert Project(load_config(config)).default_studies() == ["demo-faircal", "demo-debface"]
     write_config(tmp_path, config)
     jobs = pending(tmp_path, "debface-lfw")
-    assert [jobs[rule] for rule in ("download", "train", "fit_erasure", "decode")] == [3, 2, 1, 0]
+    assert [jobs[rule] for rule in ("download", "train", "probe", "decode")] == [3, 2, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -95,49 +107,59 @@ def test_settings_that_would_test_training_people_are_refused(change, message):
         Project(load_config(change)).study("debface-lfw")
 
 
-def fitted(folder, images, vectors, tested, benchmark=()):
-    files = {name: folder / f"{name}.parquet" for name in ("labels", "vectors", "pool", "bench")}
-    write_table(files["labels"], images)
-    about = images.assign(problem="", width=0, height=0)
-    Embeddings(about, vectors).save(files["vectors"])
-    write_table(files["pool"], tested, held_out={"train": ["p3"]})
-    write_table(files["bench"], pd.DataFrame({"identity": pd.Series(benchmark, dtype="str")}))
-    fit_erasure(
-        labels=[files["labels"]],
-        embeddings=[files["vectors"]],
-        pools=[files["pool"]],
-        benchmarks=[files["bench"]],
-        settings=Settings(["train"], ["gender", "race"], 0),
-        out=folder / "erasure.parquet",
+def study_data(folder, images, vectors):
+    """A split data set to fit the erasure on, whose p3 is held out, beside the tested ones."""
+    tables = {
+        "train": images.rename(columns={a: f"group:{a}" for a in ("gender", "race")}),
+        "test": pd.DataFrame({"image": ["x"], "identity": ["some one"]}),
+        "bench": pd.DataFrame({"image": ["x"], "identity": ["OTHER ONE"]}),
+    }
+    for name, table in tables.items():
+        write_table(folder / name, table)
+    details = images[["image"]].assign(problem="", width=0, height=0)
+    Embeddings(details, vectors).save(folder / "vectors")
+    notes = {"device": "", "images": 0, "lost_images": 0, "model_labelled": [], "classes": []}
+    held_out = ["train/p0", "train/p3"]
+    write_table(folder / "history", pd.DataFrame(), **notes, datasets=["train"], held_out=held_out)
+    parts = {"erasure": "train", "test": "test", "lfw": "bench"}
+    return StudyData(
+        ["gender", "race"],
+        0,
+        images={name: folder / name for name in tables},
+        parts={part: {"baseface": {name: [folder / "vectors"]}} for part, name in parts.items()},
+        benchmarks={"lfw": folder / "pairs"},
+        split=["train"],
+        histories=[folder / "history"],
     )
-    return folder / "erasure.parquet"
 
 
 def test_the_erasure_is_blind_to_everybody_who_is_tested_and_keeps_lost_images_lost(tmp_path):
     images, vectors = crowd(60, 1)
     images["identity"] = images.identity.replace({"p1": "Some_One", "p2": "Other_One"})
-    tested = pd.DataFrame({"dataset": ["train", "test"], "identity": ["p0", "some one"]})
-    tested, new = tested.assign(image="x"), np.vstack([np.zeros(16), crowd(2, 2)[1]])
 
-    def erased(vectors):
-        path = fitted(tmp_path, images, vectors, tested, ["OTHER ONE"])
-        return dict(with_erased([], lambda role: new.copy(), path))["erased"]
-
-    def with_other_faces(rows):
+    def erased(changed_rows):
         changed = vectors.copy()
-        changed[rows] *= -1
-        return erased(changed)
+        changed[:changed_rows] *= -1
+        data = study_data(tmp_path, images, changed)
+        new = pd.DataFrame({"dataset": "train", "image": ["lost.jpg", *images.image[-8:]]})
+        return dict(Pool(new, data.parts["erasure"]).features(data.erasure(Erasure.fit)[0]))[
+            "erased"
+        ]
 
-    assert erased(vectors).any(axis=1).tolist() == [False] + [True] * 8
-    np.testing.assert_array_equal(with_other_faces(slice(16)), erased(vectors))
-    assert not np.allclose(with_other_faces(slice(17)), erased(vectors))
+    assert erased(0).any(axis=1).tolist() == [False] + [True] * 8
+    np.testing.assert_array_equal(erased(16), erased(0))
+    assert not np.allclose(erased(17), erased(0))
 
 
-def test_the_erasure_is_left_out_if_everybody_is_tested(tmp_path):
+def test_the_erasure_is_left_out_if_everybody_is_tested_or_it_cannot_be_fitted(tmp_path):
     images, vectors = crowd(12, 1)
-    path = fitted(tmp_path, images, vectors, images.assign(dataset="train"))
-    assert read_notes(path)["problem"] == "all the people of its data sets are tested"
-    assert list(dict(with_erased(["baseface"], lambda role: vectors, path))) == ["baseface"]
+    data = study_data(tmp_path, images.assign(gender="male", race="a"), vectors)
+    erasure, summary = data.erasure(_fit_erasure)
+    assert (erasure, summary.problem) == (None, "it needs an attribute with two or more groups")
+    data = replace(data, parts=data.parts | {"test": data.parts["erasure"]}, split=[])
+    erasure, summary = data.erasure(_fit_erasure)
+    assert (erasure, summary.problem) == (None, "all the people of its data sets are tested")
+    assert list(dict(data.pools["test"].features(erasure))) == ["baseface"]
 
 
 def test_groups_error_rates_are_counted_at_everybodys_threshold():
@@ -169,7 +191,7 @@ def test_the_error_of_a_change_in_biasness_is_its_spread_over_new_people():
         )
         spread = table.query("scope == 'gender'").groupby("model").auc.std(ddof=0)
         changes.append(spread.debface - spread.baseface)
-        errors.append(biasness_errors(table, replicates)["debface"]["gender"])
+        errors.append(biasness_errors(table, replicates)["gender"])
     assert np.mean(errors) == pytest.approx(np.std(changes), rel=0.3)
 
 
@@ -188,7 +210,7 @@ def test_the_error_of_a_change_in_biasness_is_its_spread_over_new_people():
 )
 def test_a_claim_holds_only_beyond_its_interval(measured, margin, outcome):
     """The paper's fall of a quarter would take 80 to 60."""
-    assert claims.Claim("", "", "", [100, 75], [80, measured], margin).outcome == outcome
+    assert PaperClaim("", "", "", [100, 75], [80, measured], margin).judge() == outcome
 
 
 def test_a_claim_follows_the_better_probe_and_is_void_for_synthetic_or_collapsed_models():
@@ -205,10 +227,16 @@ def test_a_claim_follows_the_better_probe_and_is_void_for_synthetic_or_collapsed
         ],
         columns=["model", "attribute", "probe", "balanced", "balanced_se"],
     )
-    tables = {name: pd.DataFrame(columns=c) for name, c in EMPTY.items()} | {"probes": probes}
-    found = Findings("mine", ["gender", "race"], False, {}, tables, {}, {}, {}, {}, {})
-    assert [outcome for _, outcome in claims.judged(found)[:2]] == ["Did not hold", "Held"]
-    assert "1 held, 1 did not hold and 10 went untested" in claims.tally(found)
-    collapsed = replace(found, cohorts={"ranks": {"baseface": 30, "debface": 2}})
-    for void in (replace(found, synthetic=True), collapsed):
-        assert {outcome for _, outcome in claims.judged(void)} == {"Not tested"}
+    plan = DebFacePlan("mine", ["gender", "race"])
+    measures = StudyMeasures(
+        pd.DataFrame(), pd.DataFrame(columns=BENCHMARK_COLUMNS), ErasureSummary()
+    )
+
+    def outcomes(plan, **changes):
+        result = StudyResult(plan, replace(measures, **changes), probes, None, {})
+        return [outcome for _, outcome in result.claims]
+
+    assert outcomes(plan) == ["Did not hold", "Held"] + ["Not tested"] * 10
+    assert set(outcomes(replace(plan, synthetic=True))) == {"Not tested"}
+    assert set(outcomes(plan, ranks={"baseface": 30, "debface": 2})) == {"Not tested"}
+    assert set(outcomes(plan, alarms={"debface": "its scores barely separate"})) == {"Not tested"}

@@ -9,8 +9,8 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from faceparity.config.load import load_config
+from faceparity.debface.study import published
 from faceparity.jobs.project import Project
-from faceparity.report.debface.findings import published
 from helpers import SHARED, needs_shared
 
 

@@ -2,28 +2,28 @@
 
 import itertools
 import math
-import os
-import subprocess
-import sys
-from dataclasses import replace
+import multiprocessing
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from torch import distributed
 from torch.nn import functional
 
 from faceparity.config.schema import Training
 from faceparity.data.splits import folds_of_people, held_out_people
 from faceparity.debface import training as loop
-from faceparity.debface.losses import DebFaceObjective, LossSettings, hard_triplet_loss
+from faceparity.debface.losses import DebFaceObjective, Decoder, hard_triplet_loss
 from faceparity.debface.networks import Architecture, FaceModel, load_model, save_model
+from faceparity.debface.pools import BY_MODEL, TrainingRecord
 from faceparity.debface.probes import probe
-from faceparity.debface.samples import Balanced, ByPerson, Vectors
-from faceparity.debface.training import Decoder, make_recipe, subset
+from faceparity.debface.training import Samples, TrainingSet, Vectors, fit
+from faceparity.errors import FaceparityError
 from faceparity.faces.torch_models import to_onnx
-from helpers import REPOSITORY, faceparity, write_config, write_synthetic
+from faceparity.storage import write_table
+from helpers import faceparity, write_config, write_synthetic
 
 CPU = torch.device("cpu")
 CLASSES = {"gender": ["f", "m"], "age": list("123456"), "race": list("abcd")}
@@ -46,33 +46,15 @@ def people(count, seed):
 
 
 def trained(seed=0, checkpoint=None, **changes):
-    given = {
-        "dataset": "x",
-        "backbone": "frozen",
-        "base": "x",
-        "dimensions": 24,
-        "epochs": 12,
-        "rate_drops": [9],
-    }
-    given |= {
-        "batch_size": 128,
-        "learning_rate": 0.05,
-        "weight_decay": 0.01,
-        "scale": 16,
-        "margin": 0.2,
-    }
-    settings = Training(**given | changes).model_dump() | {"seed": 0}
+    """A frozen backbone's model and record."""
+    settings = {"dataset": "x", "backbone": "frozen", "base": "x", "dimensions": 24}
+    settings |= {"epochs": 12, "rate_drops": [9], "batch_size": 128, "learning_rate": 0.05}
+    settings |= {"weight_decay": 0.01, "scale": 16, "margin": 0.2}
     vectors, table = people(300, 0)
-    torch.manual_seed(seed)
-    recipe = make_recipe(settings, table, Vectors(vectors), np.ones(len(table), bool), None)
-    history = loop.train(
-        recipe.objective,
-        recipe.samples,
-        subset(loop.Schedule, settings),
-        CPU,
-        checkpoint=checkpoint,
-    )
-    return recipe, history
+    images = table.assign(image=table.index, dataset="x", person=table.identity)
+    images[[attribute + BY_MODEL for attribute in CLASSES]] = False
+    data = TrainingSet.of(images, Vectors(vectors), 0)
+    return fit(data, Training(**settings | changes), seed, CPU, checkpoint=checkpoint)
 
 
 def batch(model, count=12, identities=7):
@@ -88,7 +70,9 @@ def batch(model, count=12, identities=7):
 def objective():
     torch.manual_seed(0)
     return DebFaceObjective(
-        FaceModel(Architecture("frozen", 5, BLOCKS, CLASSES, 9)), 7, LossSettings(mean_matching=30)
+        FaceModel(Architecture("frozen", 5, BLOCKS, CLASSES, 9)),
+        7,
+        Training(dataset="x", mean_matching=30),
     )
 
 
@@ -164,7 +148,7 @@ def test_the_losses_have_the_papers_values(objective):
 
 
 def test_the_angular_margin_adds_to_the_angle(objective):
-    objective.settings = LossSettings(scale=1, margin=0.5, margin_kind="angular")
+    objective.settings = Training(dataset="x", scale=1, margin=0.5, margin_kind="angular")
     loss = objective._margin_loss(torch.tensor([[math.cos(1), 0.2]]), torch.tensor([0]))
     assert loss.item() == pytest.approx(math.log(1 + math.exp(0.2 - math.cos(1.5))))
 
@@ -193,54 +177,71 @@ def test_the_adversarial_loss_beats_a_control_without_it():
             ]
         return sum(-z.log_softmax(1).mean() - math.log(z.shape[1]) for z in logits)
 
-    (debface, history), (control, _) = trained(), trained(adversarial_weight=0)
-    assert confidence_on_foreign_blocks(debface.model) < min(
-        0.3, confidence_on_foreign_blocks(control.model) / 4
+    (debface, record), (control, _) = trained(), trained(adversarial_weight=0)
+    assert confidence_on_foreign_blocks(debface) < min(
+        0.3, confidence_on_foreign_blocks(control) / 4
     )
-    assert history[-1]["identity"] < history[0]["identity"] / 3
+    assert record.history.identity.iloc[-1] < record.history.identity[0] / 3
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
     whole, _ = trained(epochs=6)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     trained(checkpoint=tmp_path / "resume", steps=23)
-    resumed, history = trained(seed=1, checkpoint=tmp_path / "resume", epochs=6)
-    assert [row["step"] for row in history] == [1, 23, 51, 84]
-    torch.testing.assert_close(
-        resumed.objective.state_dict(), whole.objective.state_dict(), rtol=0, atol=0
-    )
+    resumed, record = trained(checkpoint=tmp_path / "resume", epochs=6)
+    assert record.history.step.tolist() == [1, 23, 51, 84]
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
 def test_mixed_precision_trains():
-    _, history = trained(precision="bfloat16", epochs=8)
-    assert history[-1]["identity"] < history[0]["identity"] / 2
+    losses = trained(precision="bfloat16", epochs=8)[1].history.identity
+    assert losses.iloc[-1] < losses[0] / 2
+
+
+def test_a_classifier_is_tested_on_held_out_people_and_its_record_reads_back(tmp_path):
+    model, record = trained(objective="classifier", attributes="race", holdout=0.2, epochs=2)
+    record.save(tmp_path / "history", Training(dataset="x"), 0)
+    record = TrainingRecord.load(tmp_path / "history")
+    vectors, table = people(300, 0)
+    guesses = np.array(CLASSES["race"])[model(torch.from_numpy(vectors)).argmax(dim=1)]
+    tested = table.identity.isin(record.held_out)
+    counts = {"training": ~tested, "testing": tested, "right": tested & (guesses == table.race)}
+    expected = pd.DataFrame(counts).groupby(table.race).sum()
+    assert record.classes.set_index("class").to_dict() == expected.to_dict()
+    assert (record.images, len(record.held_out)) == (1440, 60)
+
+
+def test_a_history_of_the_first_release_loads(tmp_path):
+    notes = {"device": "cpu", "images": 8, "lost_images": 1, "model_labelled": [], "classes": []}
+    write_table(tmp_path / "history", pd.DataFrame({"step": [1, 7]}), **notes)
+    record = TrainingRecord.load(tmp_path / "history")
+    assert (record.steps, record.images, record.held_out) == (7, 8, [])
+
+
+def test_a_training_set_that_lost_too_many_faces_is_refused():
+    inputs = Vectors(np.array([[1], [1], [1], [0]], np.float32))
+    assert TrainingSet.of(pd.DataFrame(), inputs, 0.25).usable.tolist() == [True] * 3 + [False]
+    with pytest.raises(FaceparityError, match="1 of 4 training images"):
+        TrainingSet.of(pd.DataFrame(), inputs, 0.2)
+
+
+def train_as_rank(rank, folder):
+    distributed.init_process_group("gloo", f"file://{folder}/group", world_size=2, rank=rank)
+    try:
+        model, _ = trained(seed=rank, steps=20)
+    finally:
+        distributed.destroy_process_group()
+    torch.save(dict(model.named_parameters()), folder / str(rank))
 
 
 def test_two_processes_stay_in_step(tmp_path):
-    script = f"""
-import os, torch, test_training
-from faceparity.training.processes import joined
-with joined("cpu"):
-    recipe, _ = test_training.trained(seed=int(os.environ["RANK"]), steps=20)
-    parameters = dict(recipe.objective.named_parameters())
-    torch.save(parameters, {str(tmp_path)!r} + "/" + os.environ["RANK"])
-"""
-    (tmp_path / "worker.py").write_text(script)
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    paths = os.pathsep.join(str(REPOSITORY / name) for name in ("tests", "workflow"))
-    subprocess.run(
-        [*torchrun, tmp_path / "worker.py"], env=os.environ | {"PYTHONPATH": paths}, check=True
-    )
+    other = multiprocessing.get_context("spawn").Process(target=train_as_rank, args=(1, tmp_path))
+    other.start()
+    train_as_rank(0, tmp_path)
+    other.join()
     first, second = (torch.load(tmp_path / rank) for rank in "01")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert not torch.equal(first["centres"], trained(steps=1)[0].objective.centres)
+    assert not torch.equal(first["encoder.0.weight"], trained(steps=1)[0].encoder[0].weight)
 
 
 def test_a_frozen_model_trains_on_two_processes_and_its_published_weights_embed_alike(tmp_path):
@@ -257,7 +258,7 @@ def test_a_frozen_model_trains_on_two_processes_and_its_published_weights_embed_
     study = {"runs": {"mine": ["head"]}, "methods": ["baseline"]}
     config |= {"device": "cpu", "trainings": {"head": training}, "studies": {"mine": study}}
     write_config(tmp_path, config)
-    faceparity(tmp_path, "run", "mine", "model.head")
+    faceparity(tmp_path, "run", "embeddings", "model.head")
     vectors = np.stack(pd.read_parquet(tmp_path / "vectors.parquet").embedding)
     (exported,) = onnxruntime.InferenceSession(
         tmp_path / "results/models/head.onnx", providers=["CPUExecutionProvider"]
@@ -288,14 +289,10 @@ def test_the_fifty_layer_model_takes_steps_with_ms1mv2s_classes():
     torch.manual_seed(0)
     model = FaceModel(Architecture("debface50", 512, BLOCKS, CLASSES))
     assert round(sum(p.numel() for p in model.encoder.parameters()) / 1e6, 1) == 82.1
-    objective = DebFaceObjective(model, 85_742, LossSettings())
+    objective = DebFaceObjective(model, 85_742, Training(dataset="x"))
     inputs, labels = batch(model, count=4, identities=85_742)
-    samples = replace(
-        trained(steps=1)[0].samples,
-        inputs=Vectors(inputs.numpy()),
-        labels={k: v.numpy() for k, v in labels.items()},
-    )
-    samples = replace(samples, order=replace(samples.order, rows=np.arange(4)))
+    labels = {name: codes.numpy() for name, codes in labels.items()}
+    samples = Samples(Vectors(inputs.numpy()), labels, np.arange(4))
     first, last = loop.train(objective, samples, loop.Schedule(2, 4, 1e-3, 0), CPU)
     assert last["identity"] < first["identity"]
 
@@ -313,9 +310,9 @@ def test_batches_are_balanced_or_hold_several_images_of_distinct_people():
     labels, random = np.repeat([0, 1, 2, 3], [80, 9, 7, 4]), np.random.default_rng(0)
     assert all(
         np.bincount(labels[rows]).tolist() == [3] * 4
-        for rows in Balanced(np.arange(100), labels).epoch(12, random)
+        for rows in Samples(None, {"x": labels}, np.arange(100), balanced_by="x").epoch(12, random)
     )
-    for rows in ByPerson(np.arange(100), labels).epoch(12, random):
+    for rows in Samples(None, {"x": labels}, np.arange(100), grouped_by="x").epoch(12, random):
         assert (len(set(rows)), sorted(np.bincount(labels[rows], minlength=4))) == (
             12,
             [0, 4, 4, 4],
@@ -326,8 +323,8 @@ def test_an_untrained_decoder_already_draws_what_the_features_hold_linearly():
     torch.manual_seed(0)
     features = torch.randn(600, 3) + 5
     faces = 127.5 + 20 * (features - 5)[:, :, None, None] * torch.rand(112, 112)
-    decoder = Decoder(features, Vectors(faces.numpy()), np.arange(590), 8).eval()
-    assert ((decoder(features[590:]) + 1) * 127.5 - faces[590:]).abs().max() < 1
+    decoder = Decoder(features, Vectors(faces.numpy()).load, np.arange(590), 8).eval()
+    assert ((decoder.draw(features[590:]) + 1) * 127.5 - faces[590:]).abs().max() < 1
 
 
 def test_probes_find_an_attribute_and_are_not_fooled_by_identity():
@@ -335,10 +332,10 @@ def test_probes_find_an_attribute_and_are_not_fooled_by_identity():
     test = held_out_people(table.identity, 0.2, 0)
     assert (test.sum(), set(table.identity[test]) & set(table.identity[~test])) == (360, set())
     probed = probe(vectors, table.race, table.identity, [test], 0)
-    assert [found["accuracy"] > 90 for found in probed] == [True] * 2
+    assert [score.accuracy > 90 for score in probed] == [True] * 2
     arbitrary = pd.Series(np.random.default_rng(9).integers(2, size=300)[table.identity])
     probed = probe(vectors, arbitrary, table.identity, [test], 0)
-    assert [found["balanced"] < 68 for found in probed] == [True] * 2
+    assert [score.balanced < 68 for score in probed] == [True] * 2
 
 
 def test_probes_do_not_give_up_on_a_small_class():
@@ -350,6 +347,6 @@ def test_probes_do_not_give_up_on_a_small_class():
     # The best cut for equal classes lies halfway between the means.
     recalls = pd.Series((features[:, 0] > 0.75) == rare).groupby(rare).agg(["mean", "size"])
     binomial = 50 * math.sqrt((recalls["mean"] * (1 - recalls["mean"]) / recalls["size"]).sum())
-    for found in probe(features, pd.Series(rare), person, tests, 0):
-        assert found["balanced"] == pytest.approx(100 * recalls["mean"].mean(), abs=3)
-        assert found["balanced_se"] == pytest.approx(binomial, rel=0.15)
+    for score in probe(features, pd.Series(rare), person, tests, 0):
+        assert score.balanced == pytest.approx(100 * recalls["mean"].mean(), abs=3)
+        assert score.balanced_se == pytest.approx(binomial, rel=0.15)

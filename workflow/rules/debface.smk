@@ -3,22 +3,20 @@ def embeddings_of_parts(wildcards: Wildcards, *names: str) -> list[str]:
     return shards_of(table for name in names for table in parts[name].embeddings)
 
 
-def logits_of_study(wildcards: Wildcards) -> list[str]:
-    """What labels the data sets that lack an attribute."""
-    parts = study_of(wildcards).parts.values()
-    return shards_of(t for part in parts for labels in part.labels for t in labels.logits.values())
+def embeddings_compared(wildcards: Wildcards) -> list[str]:
+    names = [name for name in study_of(wildcards).parts if name not in ("probes", "decoders")]
+    return embeddings_of_parts(wildcards, *names)
 
 
 def pairs_of_benchmarks(wildcards: Wildcards) -> list[str]:
-    study = study_of(wildcards)
-    datasets = dict.fromkeys(study.parts[name].datasets[0] for name in study.benchmarks)
-    return expand(rules.read_dataset.output.pair_table, dataset=list(datasets))
+    datasets = study_of(wildcards).benchmarks.values()
+    return expand(rules.read_dataset.output.pair_table, dataset=datasets)
 
 
 def histories_of_split(wildcards: Wildcards) -> list[str]:
     """The trainings' histories, which say who was held out."""
     study = study_of(wildcards)
-    trainings = study.compared_trainings if study.split else []
+    trainings = study.compared_trainings.values() if study.split else []
     return expand(rules.train.output.history, training=trainings)
 
 
@@ -29,13 +27,15 @@ rule compare:
     input:
         images=lambda w: image_tables(study_of(w).datasets),
         pairs=pairs_of_benchmarks,
-        logits=logits_of_study,
-        embeddings=lambda w: embeddings_of_parts(w, *study_of(w).compared_parts),
+        logits=lambda w: shards_of(study_of(w).logits),
+        embeddings=embeddings_compared,
         histories=histories_of_split,
         changed=when_changed("compare"),
     output:
         comparison=directory(STUDIES / "{study}/comparison.files"),
-        pools=directory(STUDIES / "{study}/pools.files"),
+        test_pool=STUDIES / "{study}/pools/test.parquet",
+        probe_pool=STUDIES / "{study}/pools/probes.parquet",
+        erasure=STUDIES / "{study}/erasure.safetensors",
     log:
         LOGS / "compare/{study}.log",
     resources:
@@ -44,6 +44,8 @@ rule compare:
     params:
         job=job("compare"),
         parts=lambda w: study_of(w).parts,
+        benchmarks=lambda w: list(study_of(w).benchmarks),
+        labels=lambda w: study_of(w).labels,
         trained_on=lambda w: study_of(w).trained_on,
         split=lambda w: study_of(w).split,
         attributes=lambda w: study_of(w).settings.attributes,
@@ -58,7 +60,8 @@ rule compare:
 rule probe:
     """Fresh probes for each attribute, on each model's identity features."""
     input:
-        pools=rule_of("compare").output.pools,
+        pool=rule_of("compare").output.probe_pool,
+        erasure=rule_of("compare").output.erasure,
         embeddings=lambda w: embeddings_of_parts(w, "probes"),
         changed=when_changed("probe"),
     output:
@@ -81,7 +84,7 @@ rule probe:
 rule decode:
     """A decoder for each block, and its reconstructions of people it has not seen."""
     input:
-        pools=rule_of("compare").output.pools,
+        pool=rule_of("compare").output.test_pool,
         features=lambda w: embeddings_of_parts(w, "decoders"),
         samples=lambda w: places_of_faces(study_of(w).parts["decoders"].datasets),
         changed=when_changed("decode"),

@@ -82,13 +82,9 @@ rule report:
             )
         ),
         comparison=of_debface(lambda s: file_of(rule_of("compare").output.comparison, study=s.name)),
-        pools=of_debface(lambda s: file_of(rule_of("compare").output.pools, study=s.name)),
         probes=if_part(rules.probe.output.table, "probes"),
         decoded=if_part(rules.decode.output.table, "decoders"),
         histories=of_debface(lambda s: expand(rules.train.output.history, training=s.trainings)),
-        features=of_debface(
-            lambda s: shards_of(s.parts["test"].embeddings) if "test" in s.parts else []
-        ),
         changed=when_changed("report"),
     output:
         folder=directory(STUDIES / "{study}/report.files"),
@@ -101,8 +97,7 @@ rule report:
         job=job("report"),
         plan=of_calibration(lambda study: study.plan, None),
         figures=of_calibration(lambda study: study.figures()),
-        debface=of_debface(lambda study: study.about, None),
-        parts=of_debface(lambda study: study.parts, {}),
+        debface=of_debface(lambda study: study.plan, None),
         config=lambda w: project.config_used_by(study_of(w)),
         listings=lambda w: project.image_digests(study_of(w)),
         keep=sorted(project.keep),

@@ -9,12 +9,14 @@ from typing import Any, Literal
 
 from faceparity.config.load import defaults
 from faceparity.config.registry import FORMATS, PRESETS, Protocol, method_entry
-from faceparity.config.schema import Config, Study
+from faceparity.config.schema import Config, Study, Training
 
 USUAL_FMR_LIMIT = 0.001
 PAPER_CLUSTERS = 100
 FAIRCALS = ("faircal", "faircal-gmm")
 SWEPT_MODELS = 2
+COMPARED = ("baseface", "debface")
+"""The roles that a DebFace study compares."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,25 @@ class Plan:
         return Measuring(
             study.compare_with, study.threshold, study.fmr, limit, study.gallery, self.seed
         )
+
+
+@dataclass(frozen=True)
+class DebFacePlan:
+    """A DebFace study: the parts that its data allows, and the trainings behind them."""
+
+    name: str
+    attributes: list[str]
+    synthetic: bool = False
+    parts: list[str] = field(default_factory=list)
+    lacking: dict[str, list[str]] = field(default_factory=dict)
+    """For each part, what it goes without."""
+    models: dict[str, str] = field(default_factory=dict)
+    """The model in each compared role."""
+    trainings: dict[str, Training] = field(default_factory=dict)
+    compared_trainings: dict[str, str] = field(default_factory=dict)
+    """By role, for the compared models that are trained here."""
+    labellers: dict[str, str] = field(default_factory=dict)
+    """By attribute, the training of each labeller that is trained here."""
 
 
 def plan_study(

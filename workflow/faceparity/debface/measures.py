@@ -1,8 +1,8 @@
-"""DebFace's measures: by cohort, and on the verification benchmarks."""
+"""DebFace's measures, in percent: by cohort, and on the verification benchmarks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
-from typing import Any
+from itertools import compress, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,68 +12,80 @@ from faceparity.metrics.pairs import attributes_of, draw_pairs, pair_groups
 from faceparity.metrics.rates import Rate, SharedPeople
 from faceparity.metrics.roc import NAN, Roc
 
-# DebFace's measures by cohort. Every model is scored on the same pairs.
-
 MAX_PAIRS = 1_000_000
 MIN_PEOPLE, MIN_GENUINE = 2, 50
-MIN_ESTIMATED = 10
-FALSE_ACCEPT_RATE = 0.01
-SCORE_EDGES = np.linspace(-1, 1, 81)
-REPLICATES = 500
+COHORT_FMR = 0.01
 RATES = [rate + end for rate in ("fmr", "fnmr") for end in ("", "_low", "_high")]
-Models = Mapping[str, Floats]
+REPLICATES = 500
+SCORE_EDGES = np.linspace(-1, 1, 81)
+MIN_ESTIMATED = 10
+PROJECTED_PER_GROUP, MIN_PROJECTED = 50, 5
+PERPLEXITY = 30
+TEMPLATE_FMRS = (1e-5, 1e-4, 1e-3)
+FAILED = -2.0
+"""The score of a comparison that could not be made: below every cosine, so it is rejected."""
+UnitVectors = Mapping[str, Floats]
+"""Each model's unit embeddings of the same images."""
 
 
-def _cohorts(
-    pool: pd.DataFrame, attributes: Sequence[str]
-) -> Iterator[tuple[dict[str, str], Ints]]:
-    """Everybody, each single group, and each combination of all the attributes."""
-    yield {"scope": "everybody"}, np.arange(len(pool))
-    for scope, keys in [*((a, [a]) for a in attributes), ("cell", list(attributes))]:
-        for names, rows in pool.groupby(keys).indices.items():
-            yield (
-                {"scope": scope} | dict(zip(keys, np.atleast_1d(names).tolist(), strict=True)),
-                rows,
-            )
+def biasness(values: Floats | pd.Series) -> float:
+    """DebFace's measure: the standard deviation over cohorts, with ddof 0. It needs two."""
+    known = np.asarray(values, float)
+    known = known[~np.isnan(known)]
+    return float(known.std()) if len(known) > 1 else NAN
+
+
+def effective_rank(unit: Floats) -> float:
+    """(sum of e)² / (sum of e²) over the covariance's eigenvalues; near 1 for a collapsed model."""
+    covariance = np.cov(unit, rowvar=False)
+    return float(np.trace(covariance) ** 2 / (covariance**2).sum())
 
 
 def cohort_measures(
-    pool: pd.DataFrame, attributes: Sequence[str], models: Models, seed: int
+    images: pd.DataFrame, attributes: Sequence[str], models: UnitVectors, seed: int
 ) -> tuple[pd.DataFrame, Floats]:
-    """The AUC and error rates in percent on pairs formed within each cohort. A small one has
-    no AUC. Each model has one threshold, at which everybody's FMR is `FALSE_ACCEPT_RATE`.
+    """The AUC and error rates of every model on the same pairs, formed within each cohort.
 
-    Also, row for row, replicates of the AUC in which each person has a random weight.
+    A small cohort has no AUC. Each model has one threshold, at which everybody's FMR is 1%.
+    Also gives, row for row, replicates of the AUC in which each person has a random weight.
     """
-    person, people = pool.person.factorize()
+    person, people = images.person.factorize()
     weights = np.random.default_rng(seed).standard_normal((REPLICATES, len(people)), np.float32)
-    found, replicates = [], []
+    records, replicates = [], []
     thresholds: dict[str, float] = {}
-    for cohort, rows in _cohorts(pool, attributes):
+    for cohort, rows in _cohorts(images, attributes):
         first, second = draw_pairs(person[rows], MAX_PAIRS, MAX_PAIRS, np.random.default_rng(seed))
         one, other = person[rows][first], person[rows][second]
         labels = one == other
-        sizes = {
-            "people": len(np.unique(person[rows])),
-            "genuine": labels.sum(),
-            "impostors": (~labels).sum(),
-        }
-        enough = sizes["people"] >= MIN_PEOPLE and sizes["genuine"] >= MIN_GENUINE
+        members = len(np.unique(person[rows]))
+        sizes = {"people": members, "genuine": labels.sum(), "impostors": (~labels).sum()}
+        enough = members >= MIN_PEOPLE and labels.sum() >= MIN_GENUINE
         impostors, genuine = (SharedPeople(one[kind], other[kind]) for kind in (~labels, labels))
         for model, vectors in models.items():
             scores = cosines(vectors[rows], first, second).astype(float)
             roc = Roc.of(scores, labels)
             if cohort["scope"] == "everybody":
-                thresholds[model] = roc.threshold_for_fpr(FALSE_ACCEPT_RATE)
+                thresholds[model] = roc.threshold_for_fpr(COHORT_FMR)
             accepted = scores >= thresholds[model]
-            measures = {"auc": 100 * roc.auroc() if enough else NAN}
-            measures |= _percent("fmr", impostors.rate(accepted[~labels], scores[~labels]))
-            measures |= _percent("fnmr", genuine.rate(~accepted[labels], -scores[labels]))
-            found.append({"model": model, **cohort, **sizes, **measures})
+            auc = 100 * roc.auroc() if enough else NAN
+            fmr = _percent("fmr", impostors.rate(accepted[~labels], scores[~labels]))
+            fnmr = _percent("fnmr", genuine.rate(~accepted[labels], -scores[labels]))
+            records.append({"model": model, **cohort, **sizes, "auc": auc, **fmr, **fnmr})
             pulls = _pulls_on_auc(scores, one, other, len(people)) if enough else 0 * weights[0]
-            replicates.append(measures["auc"] + 100 * (weights @ pulls.astype(np.float32)))
+            replicates.append(auc + 100 * (weights @ pulls.astype(np.float32)))
     columns = ["model", "scope", *attributes, "people", "genuine", "impostors", "auc", *RATES]
-    return pd.DataFrame(found, columns=columns), np.array(replicates)
+    return pd.DataFrame(records, columns=columns), np.array(replicates)
+
+
+def _cohorts(
+    images: pd.DataFrame, attributes: Sequence[str]
+) -> Iterator[tuple[dict[str, str], Ints]]:
+    """Everybody, each single group, and each combination of all the attributes."""
+    yield {"scope": "everybody"}, np.arange(len(images))
+    for scope, keys in [*((a, [a]) for a in attributes), ("cell", list(attributes))]:
+        for names, rows in images.groupby(keys).indices.items():
+            groups = dict(zip(keys, np.atleast_1d(names).tolist(), strict=True))
+            yield {"scope": scope} | groups, rows
 
 
 def _percent(name: str, rate: Rate) -> dict[str, float]:
@@ -94,114 +106,143 @@ def _pulls_on_auc(scores: Floats, one: Ints, other: Ints, people: int) -> Floats
 
 
 def _share_below(others: Floats, scores: Floats) -> Floats:
-    """A tie counts half."""
+    """The share of `others` below each score. A tie counts half."""
     ordered = np.sort(others)
     places = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")
     return places / (2 * len(ordered))
 
 
-def biasness_errors(cohorts: pd.DataFrame, replicates: Floats) -> dict[str, dict[str, float]]:
-    """By model and scope, the standard error of its biasness less BaseFace's."""
+def biasness_errors(cohorts: pd.DataFrame, replicates: Floats) -> dict[str, float]:
+    """By scope, the standard error of DebFace's biasness less BaseFace's."""
     measured = cohorts.dropna(subset="auc").groupby(["model", "scope"]).groups
     spread = {key: replicates[rows].std(axis=0) for key, rows in measured.items() if len(rows) > 1}
-    errors: dict[str, dict[str, float]] = {}
-    for (model, scope), own in spread.items():
-        if ("baseface", scope) in spread:
-            errors.setdefault(model, {})[scope] = float(np.std(own - spread["baseface", scope]))
-    return errors
+    return {
+        scope: float(np.std(spread["debface", scope] - spread["baseface", scope]))
+        for scope in cohorts.scope.unique()
+        if ("debface", scope) in spread and ("baseface", scope) in spread
+    }
 
 
 def impostor_analysis(
-    pool: pd.DataFrame, attributes: Sequence[str], models: Models, seed: int
+    images: pd.DataFrame, attributes: Sequence[str], models: UnitVectors, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """False accepts between each two groups at one threshold per model, and the histograms of
-    impostor scores by which attributes the two people share."""
-    first, second = draw_pairs(
-        pool.person.factorize()[0], 0, MAX_PAIRS, np.random.default_rng(seed)
-    )
-    coded = {attribute: pool[attribute].factorize(sort=True) for attribute in attributes}
-    known = np.logical_and.reduce(
-        [codes[side] >= 0 for codes, _ in coded.values() for side in (first, second)]
-    )
-    same = np.array([codes[first] == codes[second] for codes, _ in coded.values()])
-    accepts: list[tuple[Any, ...]] = []
-    histograms = []
+    """The false accepts between each two groups at an FMR of 1%, and histograms of the impostors'
+    scores by which attributes the two people share."""
+    person = images.person.factorize()[0]
+    first, second = draw_pairs(person, 0, MAX_PAIRS, np.random.default_rng(seed))
+    coded = {attribute: images[attribute].factorize(sort=True) for attribute in attributes}
+    sides = np.array([[codes[first], codes[second]] for codes, _ in coded.values()])
+    lows, highs = sides.min(axis=1), sides.max(axis=1)
+    centres = (SCORE_EDGES[1:] + SCORE_EDGES[:-1]) / 2
+    accepts, histograms = [], []
     for model, vectors in models.items():
         scores = cosines(vectors, first, second)
-        accepted = scores >= Roc.of(scores, np.zeros(len(scores), bool)).threshold_for_fpr(
-            FALSE_ACCEPT_RATE
-        )
-        for attribute, (codes, names) in coded.items():
-            low, high = np.sort([codes[first], codes[second]], axis=0)
+        roc = Roc.of(scores, np.zeros(len(scores), bool))
+        accepted = scores >= roc.threshold_for_fpr(COHORT_FMR)
+        for (attribute, (_, names)), low, high in zip(coded.items(), lows, highs, strict=True):
+            total = accepted[low >= 0].sum()
             for a, b in zip(*np.triu_indices(len(names)), strict=True):
-                cell = (low == a) & (high == b)
-                count, total = accepted[cell].sum(), accepted[low >= 0].sum()
-                rates = 100 * count / (total or NAN), 100 * count / (cell.sum() or NAN)
-                accepts.append((model, attribute, names[a], names[b], cell.sum(), count, *rates))
+                cell = accepted[(low == a) & (high == b)]
+                rates = 100 * cell.sum() / (total or NAN), 100 * cell.sum() / (len(cell) or NAN)
+                groups = names[a], names[b]
+                accepts.append((model, attribute, *groups, len(cell), cell.sum(), *rates))
         for shared in product((True, False), repeat=len(attributes)):
-            rows = known & np.equal(shared, same.T).all(axis=1)
-            name = ", ".join(
-                a for a, is_shared in zip(attributes, shared, strict=True) if is_shared
-            )
+            rows = ((lows >= 0).T & np.equal(shared, (lows == highs).T)).all(axis=1)
             counts = np.histogram(scores[rows].clip(-1, 1), SCORE_EDGES)[0]
-            centres = (SCORE_EDGES[1:] + SCORE_EDGES[:-1]) / 2
-            histograms.append(
-                pd.DataFrame(
-                    {"model": model, "shared": name or "none", "score": centres, "pairs": counts}
-                )
-            )
+            kind = {"model": model, "shared": ", ".join(compress(attributes, shared)) or "none"}
+            histograms.append(pd.DataFrame({**kind, "score": centres, "pairs": counts}))
     columns = ["model", "attribute", "group1", "group2", "pairs", "false_accepts", "share", "far"]
     return pd.DataFrame(accepts, columns=columns), pd.concat(histograms, ignore_index=True)
 
 
 def estimation_cells(
-    pool: pd.DataFrame, attributes: Sequence[str], target: str, predicted: pd.Series
+    images: pd.DataFrame, attributes: Sequence[str], target: str, estimates: pd.Series
 ) -> pd.DataFrame:
-    """The accuracy in percent of one attribute's estimates, in the cells of the other
-    attributes."""
-    known = pool[target].notna() & predicted.notna()
-    marked = pool[known].assign(right=100.0 * (pool[target] == predicted), target=target)
+    """The accuracy of one attribute's estimates, in the cells of the other attributes."""
+    known = images[target].notna() & estimates.notna()
+    marked = images.assign(right=100.0 * (images[target] == estimates), target=target)[known]
     cells = marked.groupby(["target", *(a for a in attributes if a != target)]).right
     table = cells.agg(images="size", accuracy="mean").reset_index()
     return table.assign(accuracy=table.accuracy.where(table.images >= MIN_ESTIMATED))
 
 
-# The protocols of the verification benchmarks. Results are in percent.
+def projection(
+    images: pd.DataFrame, attributes: Sequence[str], models: UnitVectors, seed: int
+) -> pd.DataFrame:
+    """The t-SNE of one image each of some people from every group, the same for each model."""
+    from sklearn.manifold import TSNE  # slow to import
 
-FAILED = -2.0
-"""The score of a comparison that could not be made: below every cosine, so it is rejected."""
-
-
-def fold_accuracies(scores: Floats, labels: Bools, folds: Ints) -> Floats:
-    """Each fold's accuracy at the threshold that is best on the other folds."""
-    accuracies = []
-    for fold in np.unique(folds):
-        test = folds == fold
-        threshold = Roc.of(scores[~test], labels[~test]).most_accurate_threshold()
-        accuracies.append(np.mean((scores[test] >= threshold) == labels[test]))
-    return 100 * np.array(accuracies)
-
-
-def best_accuracy(scores: Floats, labels: Bools) -> float:
-    """At the threshold that is best on these very pairs, which is optimistic."""
-    roc = Roc.of(scores, labels)
-    return 100 * roc.rates_at(roc.most_accurate_threshold())["accuracy"]
+    points = []
+    for (model, vectors), attribute in product(models.items(), attributes):
+        shuffled = images.dropna(subset=attribute).sample(frac=1, random_state=seed)
+        shown = shuffled.drop_duplicates("person").groupby(attribute).head(PROJECTED_PER_GROUP)
+        if len(shown) >= MIN_PROJECTED:
+            tsne = TSNE(perplexity=min(PERPLEXITY, (len(shown) - 1) / 3), random_state=seed)
+            places = zip(shown[attribute], tsne.fit_transform(vectors[shown.index]), strict=True)
+            points += [(model, attribute, group, x, y) for group, (x, y) in places]
+    return pd.DataFrame(points, columns=["model", "attribute", "group", "x", "y"])
 
 
-def true_accept_rate(roc: Roc, far: float) -> float:
-    """NaN where there are too few impostors for even one false accept at this rate."""
-    return 100 * roc.tpr_at(far) if roc.impostors * far >= 1 else float("nan")
+class BenchmarkScore(NamedTuple):
+    """One figure of a benchmark, with its standard deviation over folds."""
+
+    metric: str
+    group: str
+    value: float
+    sd: float = NAN
 
 
-def rank_one(unit: Floats, person: Ints) -> float:
-    """Leave one out: how often an image's nearest neighbour is of the same person.
+def benchmark_scores(
+    images: pd.DataFrame, pairs: pd.DataFrame, unit: Floats, *, by_medium: bool
+) -> Iterator[BenchmarkScore]:
+    """What a benchmark reports: rank 1 without pairs, true accept rates for templates, or accuracy.
 
-    A row of zeros is an image without a face. It counts as a miss, and is nobody's neighbour.
+    A lost image has a row of zeros. Its comparisons are rejected, so that no failure is hidden.
     """
-    found = unit.any(axis=1)
-    similarity = np.where(found, unit @ unit.T, FAILED)
+    if pairs.empty:
+        yield BenchmarkScore("rank1", "", _rank_one(unit, images.identity.factorize()[0]))
+        return
+    if "template" in images:
+        templates, media = images.template.to_numpy(), images.medium.to_numpy()
+        unit = pool_templates(unit, templates, media, by_medium=by_medium)
+    first, second, labels = (pairs[column].to_numpy() for column in ("first", "second", "label"))
+    folds = pairs["block" if "block" in pairs else "fold"].to_numpy()
+    usable = np.asarray(unit.any(axis=1))
+    scores = np.where(usable[first] & usable[second], dot_products(unit, first, second), FAILED)
+    if "template" in images:
+        curves = [Roc.of(scores[folds == fold], labels[folds == fold]) for fold in np.unique(folds)]
+        for fmr in TEMPLATE_FMRS:
+            # With too few impostors for even one false accept, there is no rate.
+            rates = [100 * roc.tpr_at(fmr) if roc.impostors * fmr >= 1 else NAN for roc in curves]
+            yield BenchmarkScore(f"tar@{fmr:g}", "", *_mean_and_sd(rates))
+        return
+    groups = {"": np.ones(len(pairs), bool)}
+    if "block" in pairs:
+        codes, names = pair_groups(pairs, attributes_of(pairs)[0])
+        groups = {name: codes == code for code, name in enumerate(names)}
+    for group, rows in groups.items():
+        tests = [rows & (folds == fold) for fold in np.unique(folds[rows])]
+        accuracies = [100 * _is_right(scores, labels, rows & ~t)[t].mean() for t in tests]
+        yield BenchmarkScore("accuracy", group, *_mean_and_sd(accuracies))
+        errors = ~_is_right(scores, labels, rows)[rows]
+        yield BenchmarkScore("best_accuracy", group, 100 * (1 - errors.mean()))
+
+
+def _is_right(scores: Floats, labels: Bools, fitted: Bools) -> Bools:
+    """Each pair's outcome at the threshold that is most accurate on the `fitted` ones."""
+    return (scores >= Roc.of(scores[fitted], labels[fitted]).most_accurate_threshold()) == labels
+
+
+def _mean_and_sd(values: Sequence[float]) -> tuple[float, float]:
+    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else NAN
+
+
+def _rank_one(unit: Floats, person: Ints) -> float:
+    """How often an image's nearest neighbour is of the same person. A lost image is a miss."""
+    usable = unit.any(axis=1)
+    similarity = np.where(usable, unit @ unit.T, FAILED)
     np.fill_diagonal(similarity, -np.inf)
-    return float(100 * np.mean(found & (person[similarity.argmax(axis=1)] == person)))
+    return float(100 * np.mean(usable & (person[similarity.argmax(axis=1)] == person)))
 
 
 def pool_templates(unit: Floats, template: Ints, medium: Ints, *, by_medium: bool) -> Floats:
@@ -212,76 +253,10 @@ def pool_templates(unit: Floats, template: Ints, medium: Ints, *, by_medium: boo
     """
     from scipy.sparse import coo_array  # slow to import
 
-    found = np.flatnonzero(unit.any(axis=1))
-    uses = pd.DataFrame({"template": template[found], "medium": medium[found] * by_medium})
-    weights = 1 / uses.groupby(["template", "medium"]).template.transform("size").to_numpy(
-        np.float32
-    )
-    pooled = coo_array((weights, (template[found], found)), (template.max() + 1, len(unit))) @ unit
-    return (
-        pooled / np.linalg.norm(pooled, axis=1, keepdims=True).clip(1e-30) if by_medium else pooled
-    )
-
-
-def biasness(values: Floats | pd.Series) -> float:
-    """DebFace's measure: the standard deviation over cohorts, with ddof 0. It needs two."""
-    known = np.asarray(values, float)
-    known = known[~np.isnan(known)]
-    return float(known.std()) if len(known) > 1 else float("nan")
-
-
-def effective_rank(unit: Floats) -> float:
-    """(sum of e)^2 / (sum of e^2) over the covariance's eigenvalues. Near 1 for a collapsed
-    model."""
-    covariance = np.cov(unit, rowvar=False)
-    return float(np.trace(covariance) ** 2 / (covariance**2).sum())
-
-
-# What each of DebFace's benchmarks reports, from unit embeddings with zeros for lost images.
-
-FALSE_ACCEPT_RATES = (1e-5, 1e-4, 1e-3)
-COLUMNS = ["metric", "group", "value", "sd"]
-Measured = tuple[str, str, float, float]
-
-
-def measure(
-    images: pd.DataFrame, pairs: pd.DataFrame, unit: Floats, *, by_medium: bool
-) -> Iterator[Measured]:
-    """A comparison with a lost image is rejected, not dropped, so that no failure is hidden."""
-    if pairs.empty:
-        yield "rank1", "", rank_one(unit, images.identity.factorize()[0]), NAN
-        return
-    if "template" in images:
-        unit = pool_templates(
-            unit, images.template.to_numpy(), images.medium.to_numpy(), by_medium=by_medium
-        )
-    first, second, labels, folds = (
-        pairs[c].to_numpy() for c in ("first", "second", "label", "fold")
-    )
-    found = np.asarray(unit.any(axis=1))
-    scores = np.where(found[first] & found[second], dot_products(unit, first, second), FAILED)
-    if "template" in images:
-        curves = [Roc.of(scores[folds == fold], labels[folds == fold]) for fold in np.unique(folds)]
-        for far in FALSE_ACCEPT_RATES:
-            yield (
-                f"tar@{far:g}",
-                "",
-                *_spread(np.array([true_accept_rate(c, far) for c in curves])),
-            )
-        return
-    groups = {"": np.ones(len(pairs), bool)}
-    if "block" in pairs:
-        folds = pairs.block.to_numpy()
-        codes, names = pair_groups(pairs, attributes_of(pairs)[0])
-        groups = {name: codes == code for code, name in enumerate(names)}
-    for group, rows in groups.items():
-        yield (
-            "accuracy",
-            group,
-            *_spread(fold_accuracies(scores[rows], labels[rows], folds[rows])),
-        )
-        yield "best_accuracy", group, best_accuracy(scores[rows], labels[rows]), NAN
-
-
-def _spread(values: Floats) -> tuple[float, float]:
-    return float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else NAN
+    rows = np.flatnonzero(unit.any(axis=1))
+    uses = pd.DataFrame({"template": template[rows], "medium": medium[rows] if by_medium else 0})
+    sizes = uses.groupby(["template", "medium"]).template.transform("size").to_numpy(np.float32)
+    pooled = coo_array((1 / sizes, (template[rows], rows)), (template.max() + 1, len(unit))) @ unit
+    if by_medium:
+        pooled /= np.linalg.norm(pooled, axis=1, keepdims=True).clip(1e-30)
+    return pooled

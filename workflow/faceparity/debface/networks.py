@@ -17,10 +17,14 @@ from faceparity.faces.devices import Inference, Precision, choose_device
 from faceparity.faces.images import Choice, Crop, LandmarkWarp
 from faceparity.storage import ArrayFormat
 
-# Trunks that map a 112 x 112 face, scaled to [-1, 1], to a vector.
-
+IDENTITY = "identity"
 STAGES = ((64, 3), (128, 4), (256, 14), (512, 3))
 """The width and the number of units of each stage of the 50-layer network."""
+WEIGHTS = ArrayFormat(
+    version=1,
+    complaint="{path} is damaged, or is not a safetensors file that faceparity wrote ({error}). "
+    "Replace it, or delete it if it is in the cache.",
+)
 
 
 def small(outputs: int) -> nn.Module:
@@ -56,13 +60,8 @@ class _Unit(nn.Module):
 
 
 def fifty_layers(outputs: int, *, standard: bool) -> nn.Module:
-    """ArcFace's IR-50, or DebFace's variant, which pools in the stem and activates after each
-    sum."""
-    layers: list[nn.Module] = [
-        nn.Conv2d(3, 64, 3, 1, 1, bias=False),
-        nn.BatchNorm2d(64),
-        nn.PReLU(64),
-    ]
+    """ArcFace's IR-50, or DebFace's variant: it pools in the stem and activates after each sum."""
+    layers = [nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.BatchNorm2d(64), nn.PReLU(64)]
     layers += [] if standard else [nn.MaxPool2d(2)]
     inputs = 64
     for stage, (width, units) in enumerate(STAGES):
@@ -91,9 +90,7 @@ BACKBONES: dict[str, Callable[[int], nn.Module]] = {
     "resnet34": partial(resnet, "resnet34"),
     "small": small,
 }
-
-
-# The smaller networks around DebFace's encoder.
+"""Each maps a 112 x 112 face, scaled to [-1, 1], to a vector of the given size."""
 
 
 class ResidualUnit(nn.Module):
@@ -112,38 +109,10 @@ class ResidualUnit(nn.Module):
         return self.activation(x + self.body(x))
 
 
-def distribution_classifier(width: int) -> nn.Module:
-    """Tells real concatenations of the blocks from shuffled ones."""
-    network = nn.Sequential(ResidualUnit(width), nn.Linear(width, 2), nn.BatchNorm1d(2))
-    for layer in network.modules():
-        if isinstance(layer, nn.BatchNorm1d):
-            # It only ever runs in training, twice a step.
-            layer.track_running_stats = False
-    return network
-
-
-def aggregator(width: int, outputs: int) -> nn.Module:
-    """DemoID: fuses the identity block with the demographic ones."""
-    return nn.Sequential(
-        ResidualUnit(width), ResidualUnit(width), nn.Linear(width, outputs), nn.BatchNorm1d(outputs)
-    )
-
-
-def decoder(inputs: int, width: int) -> nn.Module:
-    """From a block to a 112 x 112 face in [-1, 1], doubling the size four times."""
-    layers: list[nn.Module] = [nn.Linear(inputs, width * 7 * 7), nn.Unflatten(1, (width, 7, 7))]
-    for before, after in pairwise((width, width // 2, width // 4, width // 8, 3)):
-        layers += [nn.BatchNorm2d(before), nn.ReLU(), nn.ConvTranspose2d(before, after, 4, 2, 1)]
-    return nn.Sequential(*layers, nn.Tanh())
-
-
-# The network that training produces and embedding uses.
-
-IDENTITY = "identity"
-
-
 @dataclass(frozen=True)
 class Architecture:
+    """The shape of a network, which its weight file notes."""
+
     backbone: str
     dimensions: int
     """The size of each block."""
@@ -153,6 +122,7 @@ class Architecture:
     inputs: int = 0
     """For the `frozen` backbone, the size of the embeddings that it takes."""
     aggregated: bool = False
+    """Whether it has DemoID, which fuses the identity block with the demographic ones."""
 
     @property
     def fused_blocks(self) -> list[str]:
@@ -171,8 +141,11 @@ class Architecture:
 
 
 class FaceModel(nn.Module):
-    """Takes RGB faces with pixels from 0 to 255, channels first, as ArcFace's ONNX file does. With
-    the `frozen` backbone, it takes another model's embeddings."""
+    """The network that training produces and embedding uses.
+
+    It takes RGB faces with pixels from 0 to 255, channels first, as ArcFace's ONNX file does. With
+    the `frozen` backbone, it takes another model's embeddings.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -190,7 +163,9 @@ class FaceModel(nn.Module):
             nn.Linear(size, len(c)) for c in architecture.classes.values()
         )
         if architecture.aggregated:
-            self.aggregator = aggregator(size * len(architecture.fused_blocks), size)
+            fused = size * len(architecture.fused_blocks)
+            units = ResidualUnit(fused), ResidualUnit(fused)
+            self.aggregator = nn.Sequential(*units, nn.Linear(fused, size), nn.BatchNorm1d(size))
         self.output = architecture.outputs[0]
 
     def choose_output(self, output: str | None) -> None:
@@ -208,20 +183,16 @@ class FaceModel(nn.Module):
 
     def split(self, features: Tensor) -> dict[str, Tensor]:
         size = self.architecture.dimensions
-        return {
-            b: features[:, n * size : (n + 1) * size]
-            for n, b in enumerate(self.architecture.blocks)
-        }
+        blocks = enumerate(self.architecture.blocks)
+        return {name: features[:, n * size : (n + 1) * size] for n, name in blocks}
 
     def heads(self) -> dict[str, nn.Module]:
         return dict(zip(self.architecture.classes, self.classifiers, strict=True))
 
     def fuse(self, features: Tensor) -> Tensor:
         blocks = self.split(features)
-        fused = self.aggregator(
-            torch.cat([blocks[b] for b in self.architecture.fused_blocks], dim=1)
-        )
-        return functional.normalize(fused.float())
+        joined = torch.cat([blocks[name] for name in self.architecture.fused_blocks], dim=1)
+        return functional.normalize(self.aggregator(joined).float())
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.encode(inputs)
@@ -231,15 +202,6 @@ class FaceModel(nn.Module):
         if self.output == "logits":
             return torch.cat([head(blocks[name]) for name, head in self.heads().items()], dim=1)
         return blocks[IDENTITY] if self.output == IDENTITY else features
-
-
-# Trained networks as safetensors files, which describe their own architecture.
-
-WEIGHTS = ArrayFormat(
-    version=1,
-    complaint="{path} is damaged, or is not a safetensors file that faceparity wrote ({error}). "
-    "Replace it, or delete it if it is in the cache.",
-)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], **header: Any) -> None:
@@ -257,20 +219,19 @@ def save_model(path: Path, model: FaceModel, **notes: Any) -> None:
 
 
 def load_model(path: Path) -> FaceModel:
-    tensors, about = load_tensors(path)
-    if "architecture" not in about:
+    tensors, header = load_tensors(path)
+    if "architecture" not in header:
         raise FaceparityError(
             f"{path} holds no face model. Use the weights of a finished training."
         )
-    model = FaceModel(Architecture(**about["architecture"]))
+    model = FaceModel(Architecture(**header["architecture"]))
     model.load_state_dict(tensors)
     return model.eval()
 
 
-# A network trained by this workflow, as an embedder.
-
-
 class DebFace:
+    """A network trained by this workflow, as an embedder."""
+
     def __init__(
         self,
         *,
@@ -295,7 +256,7 @@ class DebFace:
         return self._inference.run(self._model, torch.from_numpy(crops).permute(0, 3, 1, 2), 64)
 
     def project(self, embeddings: Floats) -> Floats:
-        """For the `frozen` backbone."""
+        """The outputs of a `frozen` backbone, from its base's embeddings."""
         expected = self._model.architecture.inputs
         if embeddings.shape[1] != expected:
             takes = f"embeddings of size {expected}" if expected else "images"

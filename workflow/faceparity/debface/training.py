@@ -1,79 +1,181 @@
-"""The one training loop, its checkpoints and its recipes."""
+"""Training: the inputs, the one loop and its checkpoints, and the networks that it fits.
+
+Every random choice follows from the seed and the step, so on a CPU a resumed run is the same as an
+uninterrupted one.
+"""
 
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, distributed, nn
-from torch.optim import Optimizer
+from torch.optim import SGD, Adam, Optimizer
 from torch.utils.data import DataLoader, Dataset
 
-from faceparity.arrays import Bools, Ints
-from faceparity.debface.losses import DebFaceObjective, DemoIdObjective, LossSettings
+from faceparity.arrays import Bools, Floats, Ints, Pixels
+from faceparity.config.schema import Decoders, Training
+from faceparity.data.splits import held_out_people
+from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
 from faceparity.debface.networks import (
     IDENTITY,
     Architecture,
     FaceModel,
-    decoder,
     load_model,
     load_tensors,
     save_tensors,
 )
-from faceparity.debface.samples import Balanced, ByPerson, Inputs, Order, Samples, Shuffled, Vectors
+from faceparity.debface.pools import Pool, Shards, TrainingRecord, model_labelled
 from faceparity.errors import FaceparityError
-from faceparity.faces.devices import Inference
-from faceparity.faces.images import TEMPLATE_SIZE
+from faceparity.faces.devices import Inference, describe
+from faceparity.faces.images import TEMPLATE_SIZE, Unreadable, load_image, resized
+from faceparity.files import atomic
 from faceparity.runtime import NOTICE, Progress
+from faceparity.storage import column_vectors, read_arrow
 
-# The state from which a killed training resumes.
-
-History = list[dict[str, Any]]
-log = logging.getLogger(__name__)
-
-
-def save_checkpoint(
-    path: Path, objective: nn.Module, optimiser: Optimizer, step: int, history: History
-) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in objective.state_dict().items()}
-    for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
-    save_tensors(path, tensors, step=step, history=history)
-
-
-def restore_checkpoint(
-    path: Path | None, objective: nn.Module, optimiser: Optimizer
-) -> tuple[int, History]:
-    """The next step and the history so far: 0 and nothing if there is no checkpoint."""
-    if path is None or not path.exists():
-        return 0, []
-    tensors, about = load_tensors(path)
-    parts: dict[str, dict[str, Any]] = {}
-    for key, tensor in tensors.items():
-        part, _, name = key.partition("/")
-        parts.setdefault(part, {})[name] = tensor
-    objective.load_state_dict(parts.pop("model"))
-    state = {int(index): values for index, values in parts.items()}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    log.log(NOTICE, "Resuming at step %d", about["step"])
-    return about["step"], about["history"]
-
-
-# The one training loop. Every random choice follows from the seed and the step, so on a CPU a
-# resumed run is the same as an uninterrupted one.
-
+KEPT_DECODED = 10_000
+"""A set of this many faces, or fewer, is decoded only once."""
+IMAGES_PER_PERSON = 4
 LOG_EVERY = 50
 CHECKPOINT_SECONDS = 300.0
 MOMENTUM = 0.9
+AT_ONCE = 256
+UNSEEN_SHARE = 0.2
+SHOWN_PEOPLE = 8
+History = list[dict[str, float]]
+"""For every logged step, its number, its rate, its speed and the mean of each loss."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PackedFaces:
+    """Aligned faces that stay on disk, with only their places in memory."""
+
+    files: pd.Index
+    file: Ints
+    """-1 for an image without a face."""
+    offset: Ints
+    length: Ints
+    mirrors: bool = True
+    _decoded: dict[int, Pixels] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, images: pd.DataFrame, locations: Mapping[str, pd.DataFrame]) -> Self:
+        """The faces of some data sets' images, from each data set's table of locations."""
+        places = pd.concat(
+            locations[str(dataset)].set_index("image").reindex(names)
+            for dataset, names in images.groupby("dataset", sort=False).image
+        )
+        file, files = places.file.where(places.file != "").factorize()
+        return cls(files, file, places.offset.to_numpy(), places.length.to_numpy())
+
+    def usable(self) -> Bools:
+        return self.file >= 0
+
+    def load(self, rows: Ints, random: np.random.Generator | None = None) -> Tensor:
+        """A batch, of which `random` mirrors about half."""
+        faces = torch.from_numpy(np.stack([self._face(row) for row in rows.tolist()]))
+        if random and self.mirrors:
+            mirrored = torch.from_numpy(random.random(len(rows)) < 0.5)
+            faces[mirrored] = faces[mirrored].flip(2)
+        return faces.permute(0, 3, 1, 2)
+
+    def _face(self, row: int) -> Pixels:
+        if row in self._decoded:
+            return self._decoded[row]
+        path = self.files[self.file[row]]
+        face = load_image(path, int(self.offset[row]), int(self.length[row]))
+        if isinstance(face, Unreadable):
+            raise FaceparityError(
+                f"{path} has no readable image at byte {self.offset[row]}. Replace or remove it."
+            )
+        pixels = resized(face, TEMPLATE_SIZE)
+        if len(self.file) <= KEPT_DECODED:
+            self._decoded[row] = pixels
+        return pixels
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Another model's embeddings, as inputs."""
+
+    vectors: Floats
+
+    @classmethod
+    def mapped(cls, images: pd.DataFrame, shards: Shards, path: Path) -> Self:
+        """Those of some data sets' images, gathered once into the memory-mapped file `path`."""
+        if not path.exists():
+            with atomic(path) as scratch:
+                _gather(images, shards, scratch)
+        return cls(np.load(path, mmap_mode="r"))
+
+    def usable(self) -> Bools:
+        return np.asarray(self.vectors.any(axis=1))
+
+    def load(self, rows: Ints, random: np.random.Generator | None = None) -> Tensor:
+        return torch.from_numpy(np.array(self.vectors[rows]))
+
+
+def _gather(images: pd.DataFrame, shards: Shards, path: Path) -> None:
+    """Write the embeddings to a .npy file, with one shard in memory at a time."""
+    mapped = None
+    for dataset, names in images.groupby("dataset", sort=False).image:
+        index = pd.Index(names)
+        for shard in shards[str(dataset)]:
+            table = read_arrow(shard, ["image", "embedding"])
+            vectors = column_vectors(table["embedding"])
+            if mapped is None:
+                shape = len(images), vectors.shape[1]
+                mapped = np.lib.format.open_memmap(path, "w+", np.float32, shape)
+            rows = index.get_indexer(table["image"].to_pandas())
+            mapped[names.index[rows[rows >= 0]]] = vectors[rows >= 0]
+    assert mapped is not None
+    mapped.flush()
+
+
+Inputs = PackedFaces | Vectors
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Inputs with their labels, and how the `rows` to train on are put into batches."""
+
+    inputs: Inputs
+    labels: Mapping[str, Ints]
+    rows: Ints
+    balanced_by: str = ""
+    """A label whose classes have the same number of rows in every batch."""
+    grouped_by: str = ""
+    """A label of which a batch has several rows each of a few values, so that it holds triplets."""
+
+    def epoch(self, size: int, random: np.random.Generator) -> Ints:
+        """One epoch's batches, as rows. Every epoch has the same number of them."""
+        batches = max(1, len(self.rows) // size)
+        if not (self.balanced_by or self.grouped_by):
+            return random.permutation(self.rows)[: batches * size].reshape(batches, -1)
+        labels = self.labels[self.balanced_by or self.grouped_by]
+        rows = self.rows[np.argsort(labels[self.rows], kind="stable")]
+        _, starts, counts = np.unique(labels[rows], return_index=True, return_counts=True)
+        if self.balanced_by:
+            classes = np.tile(np.arange(size) % len(counts), (batches, 1))
+            return rows[starts[classes] + random.integers(counts[classes])]
+        count = min(max(2, size // IMAGES_PER_PERSON), len(counts))
+        draws = [random.choice(len(counts), count, replace=False) for _ in range(batches)]
+        people = np.stack(draws)[..., None]
+        shots = (random.integers(counts[people]) + np.arange(IMAGES_PER_PERSON)) % counts[people]
+        return rows[starts[people] + shots].reshape(batches, -1)
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long, how fast and with which optimiser to train."""
+
     epochs: int
     batch_size: int
     learning_rate: float
@@ -90,6 +192,12 @@ class Schedule:
             return self.learning_rate * float(1 + np.cos(np.pi * share_done)) / 2
         return self.learning_rate * 0.1 ** sum(epoch >= drop for drop in self.rate_drops)
 
+    def optimiser_for(self, objective: nn.Module) -> Optimizer:
+        trainable = [parameter for parameter in objective.parameters() if parameter.requires_grad]
+        if self.optimiser == "adam":
+            return Adam(trainable, self.learning_rate, weight_decay=self.weight_decay)
+        return SGD(trainable, self.learning_rate, MOMENTUM, weight_decay=self.weight_decay)
+
 
 class _Batches(Dataset[tuple[Tensor, dict[str, Tensor]]]):
     """This process's share of each step's batch."""
@@ -102,7 +210,7 @@ class _Batches(Dataset[tuple[Tensor, dict[str, Tensor]]]):
     def epoch(self, number: int) -> Ints:
         if self.cached is None or self.cached[0] != number:
             random = np.random.default_rng([self.schedule.seed, 0, number])
-            self.cached = number, self.samples.order.epoch(self.schedule.batch_size, random)
+            self.cached = number, self.samples.epoch(self.schedule.batch_size, random)
         return self.cached[1]
 
     def __getitem__(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
@@ -121,40 +229,32 @@ def train(
     *,
     checkpoint: Path | None = None,
     workers: int = 0,
-) -> list[dict[str, Any]]:
-    """Minimise `objective(inputs, labels)["loss"]`, and return the history of its terms.
+) -> History:
+    """Minimise `objective(inputs, labels, share_done)["loss"]`, from the checkpoint if it exists.
 
     Under torchrun, each batch is divided between the processes.
     """
     parallel = distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if parallel else (0, 1)
-    objective.to(device).train()
-    if device.type == "cuda":
+    on_gpu = device.type == "cuda"
+    if on_gpu:
         torch.backends.cudnn.benchmark = True
-    optimiser = _optimiser(objective, schedule)
-    start, history = restore_checkpoint(checkpoint, objective, optimiser)
+    mixed = schedule.precision == "bfloat16" or (
+        schedule.precision == "auto" and on_gpu and torch.cuda.is_bf16_supported(False)
+    )
+    optimiser = schedule.optimiser_for(objective.to(device).train())
+    start, history = _restore_checkpoint(checkpoint, objective, optimiser)
     model = nn.parallel.DistributedDataParallel(objective) if parallel else objective
 
     batches = _Batches(samples, schedule, rank, processes)
     steps = schedule.steps or schedule.epochs * batches.per_epoch
-    on_gpu = device.type == "cuda"
-    loader = DataLoader(
-        batches,
-        batch_size=None,
-        sampler=range(start, steps),
-        num_workers=workers,
-        pin_memory=on_gpu,
-    )
-    mixed = schedule.precision == "bfloat16" or (
-        schedule.precision == "auto" and on_gpu and torch.cuda.is_bf16_supported(False)
-    )
+    remaining = range(start, steps)
+    loader = DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=on_gpu)
     progress = Progress(steps * batches.size, "images", start * batches.size)
     pending: list[Tensor] = []
     saved = time.monotonic()
     for step, (inputs, labels) in enumerate(loader, start):
-        torch.manual_seed(
-            int(np.random.default_rng([schedule.seed, 2, step, rank]).integers(2**62))
-        )
+        torch.manual_seed(np.random.default_rng([schedule.seed, 2, step, rank]).integers(2**62))
         rate = schedule.rate(step // batches.per_epoch, step / steps)
         for group in optimiser.param_groups:
             group["lr"] = rate
@@ -175,86 +275,143 @@ def train(
         if rank == 0:
             detail = ", ".join(f"{name} {value:.3g}" for name, value in means.items())
             progress.advance(len(pending) * batches.size, detail)
-            history.append(
-                {"step": step + 1, "learning_rate": rate, "images_per_second": progress.rate}
-                | means
-            )
+            line = {"step": step + 1, "learning_rate": rate, "images_per_second": progress.rate}
+            history.append(line | means)
             if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
-                save_checkpoint(checkpoint, objective, optimiser, step + 1, history)
+                _save_checkpoint(checkpoint, objective, optimiser, step + 1, history)
                 saved = time.monotonic()
         pending = []
     objective.eval()
     return history
 
 
-def _optimiser(objective: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    trainable = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-    rate, decay = schedule.learning_rate, schedule.weight_decay
-    if schedule.optimiser == "adam":
-        return torch.optim.Adam(trainable, rate, weight_decay=decay)
-    return torch.optim.SGD(trainable, rate, MOMENTUM, weight_decay=decay)
+def _save_checkpoint(
+    path: Path, objective: nn.Module, optimiser: Optimizer, step: int, history: History
+) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in objective.state_dict().items()}
+    for index, state in optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
+    save_tensors(path, tensors, step=step, history=history)
 
 
-# From a training's settings and data to its model, objective and samples.
-
-EVALUATED_AT_ONCE = 256
-
-
-def subset(kind: Any, settings: Mapping[str, Any]) -> Any:
-    """A dataclass, from those of the settings that it has fields for."""
-    return kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
+def _restore_checkpoint(
+    path: Path | None, objective: nn.Module, optimiser: Optimizer
+) -> tuple[int, History]:
+    """The next step and the history so far: 0 and nothing if there is no checkpoint."""
+    if path is None or not path.exists():
+        return 0, []
+    tensors, notes = load_tensors(path)
+    parts: dict[str, dict[str, Any]] = {}
+    for key, tensor in tensors.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = tensor
+    objective.load_state_dict(parts.pop("model"))
+    state = {int(index): values for index, values in parts.items()}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    log.log(NOTICE, "Resuming at step %d", notes["step"])
+    return notes["step"], notes["history"]
 
 
 @dataclass(frozen=True)
-class Recipe:
-    model: FaceModel
-    objective: nn.Module
-    samples: Samples
+class TrainingSet:
+    """Labelled images, with the faces or embeddings that a network is given for them."""
+
+    images: pd.DataFrame
+    inputs: Inputs
+    usable: Bools
+
+    @classmethod
+    def of(cls, images: pd.DataFrame, inputs: Inputs, max_lost_share: float) -> Self:
+        usable = inputs.usable()
+        if 1 - usable.mean() > max_lost_share:
+            raise FaceparityError(
+                f"{(~usable).sum():,} of {len(usable):,} training images have no face or cannot be "
+                "read. If they are aligned already, set the data set's `aligned`; or raise the "
+                "training's `max_lost_share`."
+            )
+        return cls(images, inputs, usable)
 
 
-def make_recipe(
-    settings: Mapping[str, Any], table: pd.DataFrame, inputs: Inputs, rows: Bools, base: Path | None
-) -> Recipe:
-    """`table` has each sample's identity and attributes, and `rows` marks those to train on."""
-    kind, attributes = settings["objective"], settings["attributes"]
+def fit(
+    data: TrainingSet,
+    settings: Training,
+    seed: int,
+    device: torch.device,
+    base: Path | None = None,
+    checkpoint: Path | None = None,
+    workers: int = 0,
+) -> tuple[FaceModel, TrainingRecord]:
+    """Train one network. `base` holds the weights that DemoID builds on, and `workers` decode
+    faces for a GPU."""
+    images = data.images
+    held_out = held_out_people(images.person, settings.holdout, seed)
+    tested = data.usable & ((images.dataset == settings.test_dataset).to_numpy() | held_out)
+    trained = data.usable & ~tested
+    log.info("Device: %s", describe(device))
+    # Sums in the backward pass depend on the number of threads, so it is a setting.
+    torch.set_num_threads(settings.threads)
+    torch.manual_seed(seed)
+    objective, samples = _recipe(data, trained, settings, base)
+    schedule = Schedule(
+        settings.epochs,
+        settings.batch_size,
+        settings.learning_rate,
+        seed,
+        settings.rate_drops,
+        settings.weight_decay,
+        precision=settings.precision,
+        steps=settings.steps,
+    )
+    if device.type != "cuda" or settings.takes_embeddings:
+        workers = 0
+    history = train(objective, samples, schedule, device, checkpoint=checkpoint, workers=workers)
+    classes = pd.DataFrame()
+    if settings.objective == "classifier":
+        classes = _class_counts(objective.model, samples, trained, tested, device)
+    return objective.model, TrainingRecord(
+        pd.DataFrame(history),
+        classes,
+        describe(device),
+        images=int(trained.sum()),
+        lost_images=int((~data.usable).sum()),
+        model_labelled=model_labelled(images, settings.attributes),
+        datasets=images.dataset.unique().tolist(),
+        held_out=images.person[held_out].dropna().unique().tolist(),
+    )
+
+
+def _recipe(
+    data: TrainingSet, trained: Bools, settings: Training, base: Path | None
+) -> tuple[DebFaceObjective | DemoIdObjective, Samples]:
     labels, classes = {}, {}
-    for attribute in attributes:
-        labels[attribute], names = table[attribute].factorize(sort=True)
+    for attribute in settings.attributes:
+        labels[attribute], names = data.images[attribute].factorize(sort=True)
         classes[attribute] = names.tolist()
-        if len(set(labels[attribute][rows].tolist()) - {-1}) < 2:
+        if data.images[attribute][trained].nunique() < 2:
             raise FaceparityError(
                 f"The training set has fewer than two classes of {attribute}. Label it, name a "
                 "labeller for it, or remove it from `attributes`."
             )
-    people: Sequence[Any] = ()
-    if kind == "classifier":
-        rows = rows & (labels[attributes[0]] >= 0)
+    if settings.objective == "classifier":
+        (attribute,) = settings.attributes
+        rows = np.flatnonzero(trained & (labels[attribute] >= 0))
+        samples = Samples(data.inputs, labels, rows, attribute if settings.balanced else "")
+        people = 0
     else:
-        labels[IDENTITY], people = table.identity.where(rows).factorize()
-        if (labels[IDENTITY][rows] < 0).any() or len(people) < 2:
+        labels[IDENTITY], names = data.images.person.where(trained).factorize()
+        people = len(names)
+        if (labels[IDENTITY][trained] < 0).any() or people < 2:
             raise FaceparityError(
                 "The training set needs an identity for every image, and two or more people."
             )
-    chosen = np.flatnonzero(rows)
-
-    if kind == "demoid":
+        samples = Samples(data.inputs, labels, np.flatnonzero(trained))
+    if settings.objective == "demoid":
         assert base
-        model = _with_aggregator(load_model(base))
-        return Recipe(
-            model,
-            DemoIdObjective(model),
-            Samples(inputs, labels, ByPerson(chosen, labels[IDENTITY])),
-        )
-    blocks = [*attributes, IDENTITY] if kind != "classifier" else attributes
-    size = inputs.vectors.shape[1] if isinstance(inputs, Vectors) else 0
-    model = FaceModel(
-        Architecture(settings["backbone"], settings["dimensions"], blocks, classes, size)
-    )
-    order: Order = (
-        Balanced(chosen, labels[attributes[0]]) if settings["balanced"] else Shuffled(chosen)
-    )
-    objective = DebFaceObjective(model, len(people), subset(LossSettings, settings))
-    return Recipe(model, objective, Samples(inputs, labels, order))
+        objective = DemoIdObjective(_with_aggregator(load_model(base)))
+        return objective, replace(samples, grouped_by=IDENTITY)
+    size = data.inputs.vectors.shape[1] if isinstance(data.inputs, Vectors) else 0
+    architecture = Architecture(settings.backbone, settings.dimensions, list(labels), classes, size)
+    return DebFaceObjective(FaceModel(architecture), people, settings), samples
 
 
 def _with_aggregator(base: FaceModel) -> FaceModel:
@@ -265,62 +422,55 @@ def _with_aggregator(base: FaceModel) -> FaceModel:
     return model
 
 
-def class_report(
-    recipe: Recipe, trained: Bools, tested: Bools, device: torch.device
-) -> list[dict[str, Any]]:
-    """For a classifier: each class's images in training and in the test, and how many were
-    right."""
-    ((attribute, classes),) = recipe.model.architecture.classes.items()
-    labels = recipe.samples.labels[attribute]
-    rows = np.flatnonzero(tested & (labels >= 0))
+def _class_counts(
+    model: FaceModel, samples: Samples, trained: Bools, tested: Bools, device: torch.device
+) -> pd.DataFrame:
+    """Each class's images in training and in the test, and how many of those were right."""
+    ((attribute, classes),) = model.architecture.classes.items()
+    labels = samples.labels[attribute]
     right = np.zeros(len(labels), bool)
-    for start in range(0, len(rows), EVALUATED_AT_ONCE):
-        batch = rows[start : start + EVALUATED_AT_ONCE]
-        logits = Inference(device).run(
-            recipe.model, recipe.samples.inputs.load(batch), EVALUATED_AT_ONCE
-        )
-        right[batch] = logits.argmax(axis=1) == labels[batch]
-    counted = {"training": trained, "testing": tested, "right": right}
-    return [
-        {"class": name}
-        | {key: int((members & (labels == code)).sum()) for key, members in counted.items()}
-        for code, name in enumerate(classes)
-    ]
+    scored = np.flatnonzero(tested & (labels >= 0))
+    for start in range(0, len(scored), AT_ONCE):
+        rows = scored[start : start + AT_ONCE]
+        logits = Inference(device).run(model, samples.inputs.load(rows), AT_ONCE)
+        right[rows] = logits.argmax(axis=1) == labels[rows]
+    counts = pd.DataFrame({"class": classes})
+    for name, members in {"training": trained, "testing": tested, "right": right}.items():
+        counts[name] = np.bincount(labels[members & (labels >= 0)], minlength=len(classes))
+    return counts
 
 
-# A decoder that starts as the best linear one, so that even a short run gives sharp faces.
+def reconstruct(
+    pool: Pool,
+    faces: PackedFaces,
+    settings: Decoders,
+    seed: int,
+    device: torch.device,
+    workers: int,
+) -> pd.DataFrame:
+    """Train a decoder for each block of each model, and draw some people that they never saw.
 
-FACE = (3, TEMPLATE_SIZE, TEMPLATE_SIZE)
-MAX_IMAGES, AT_ONCE = 20_000, 500
-
-
-class Decoder(nn.Module):
-    """A ridge regression from the features to the pixels, and a network that learns the rest."""
-
-    def __init__(self, features: Tensor, faces: Inputs, rows: Ints, width: int) -> None:
-        super().__init__()
-        self.linear = _ridge(features, faces, rows[:: -(-len(rows) // MAX_IMAGES)])
-        self.rest = decoder(features.shape[1], width)
-        last = [m for m in self.rest.modules() if isinstance(m, nn.ConvTranspose2d)][-1]
-        for parameter in last.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.linear(features).unflatten(1, FACE) + self.rest(features)
-
-
-def _ridge(features: Tensor, faces: Inputs, rows: Ints) -> nn.Linear:
-    mean = features[rows].mean(dim=0)
-    layer = nn.Linear(len(mean), int(np.prod(FACE))).requires_grad_(False)
-    products, total = torch.zeros_like(layer.weight.T), torch.zeros_like(layer.bias)
-    for part in np.split(rows, range(AT_ONCE, len(rows), AT_ONCE)):
-        pixels = faces.load(part).flatten(1) / 127.5 - 1
-        products += (features[part] - mean).T @ pixels
-        total += pixels.sum(dim=0)
-    centred = features[rows] - mean
-    # The penalty weighs as much as one image for each dimension.
-    penalty = centred.square().sum(dim=1).mean().clamp(min=1e-12) * torch.eye(len(mean))
-    slopes = torch.linalg.solve(centred.T @ centred + penalty, products)
-    layer.weight.copy_(slopes.T)
-    layer.bias.copy_(total / len(rows) - mean @ slopes)
-    return layer
+    A row has the RGB bytes of one decoder's faces, side by side. The first has the originals.
+    """
+    log.info("Device: %s", describe(device))
+    images = pool.images
+    blocks = {(role, name): block for role in pool.shards for name, block in pool.blocks(role)}
+    usable = faces.usable() & np.all([block.any(axis=1) for block in blocks.values()], axis=0)
+    unseen = held_out_people(images.person, UNSEEN_SHARE, seed)
+    people = images[usable & unseen].sample(frac=1, random_state=seed).drop_duplicates("person")
+    shown = people.index[:SHOWN_PEOPLE].to_numpy(copy=True)
+    rows = np.flatnonzero(usable & ~unseen)
+    samples = Samples(replace(faces, mirrors=False), {"row": np.arange(len(images))}, rows)
+    schedule = Schedule(
+        1, settings.batch_size, settings.learning_rate, seed, optimiser="adam", steps=settings.steps
+    )
+    drawn = {("", "original"): faces.load(shown).numpy()}
+    for key, block in blocks.items():
+        torch.manual_seed(seed)
+        features = torch.tensor(block)
+        decoder = Decoder(features, faces.load, rows, settings.width)
+        train(decoder, samples, schedule, device, workers=workers)
+        scaled = Inference(device).run(decoder.draw, features[shown], SHOWN_PEOPLE)
+        drawn[key] = (scaled.clip(-1, 1) + 1) * 127.5
+    strips = [pixels.transpose(2, 0, 3, 1).astype(np.uint8).tobytes() for pixels in drawn.values()]
+    return pd.DataFrame(list(drawn), columns=["model", "block"]).assign(pixels=strips)

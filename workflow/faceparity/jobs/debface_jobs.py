@@ -1,14 +1,84 @@
-"""The jobs of a DebFace study. `EmbeddingTable.among` finds a table's shards in their inputs."""
+"""The jobs that measure a DebFace study, and load no torch."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
+from faceparity.arrays import Floats, Ints
+from faceparity.auditing.measuring import separation_alarm
+from faceparity.calibration.calibrator import load_state, save_state
+from faceparity.calibration.erasure import Erasure
+from faceparity.calibration.method import NotApplicable
+from faceparity.debface.pools import Pool, StudyData
+from faceparity.debface.probes import probe_models
+from faceparity.debface.study import measure_study
+from faceparity.errors import FaceparityError
 from faceparity.jobs.debface_study import Part
+from faceparity.jobs.models import Labelling
+from faceparity.storage import read_table, write_table
 
 
 def compare(
-    *, images: list[Path], embeddings: Sequence[Path], parts: dict[str, Part], comparison: Path
+    *,
+    images: list[Path],
+    pairs: Sequence[Path] = (),
+    logits: Sequence[Path] = (),
+    embeddings: list[Path],
+    histories: Sequence[Path] = (),
+    parts: dict[str, Part],
+    benchmarks: list[str],
+    labels: list[Labelling],
+    trained_on: list[str],
+    split: list[str],
+    attributes: list[str],
+    people_limit: dict[str, int],
+    pooling: str,
+    max_lost_share: float,
+    seed: int,
+    comparison: Path,
+    test_pool: Path,
+    probe_pool: Path,
+    erasure: Path,
 ) -> None:
-    """What `probe` and `decode` take of it must be the same bytes for the same numbers, or they
-    would not find their work done."""
-    raise NotImplementedError
+    """The last three files are for `probe` and `decode`, and are empty if the study has none."""
+    data = StudyData(
+        attributes,
+        seed,
+        images={path.parent.name: path for path in images},
+        parts={name: part.among(embeddings) for name, part in parts.items()},
+        logits={labelling.dataset: labelling.among(logits) for labelling in labels},
+        benchmarks=dict(zip(benchmarks, pairs, strict=True)),
+        people_limit=people_limit,
+        trained_on=trained_on,
+        split=split,
+        histories=histories,
+    )
+    fitted, summary = data.erasure(_fit_erasure)
+    measure_study(data, fitted, summary, separation_alarm, pooling, max_lost_share).save(comparison)
+    save_state(erasure, {"erasure": fitted})
+    for part, path in (("test", test_pool), ("probes", probe_pool)):
+        write_table(path, data.pools[part].images if part in parts else pd.DataFrame())
+
+
+def _fit_erasure(vectors: Floats, groups: Sequence[Ints], people: Ints) -> Erasure:
+    try:
+        return Erasure.fit(vectors, groups, people)
+    except NotApplicable as reason:
+        raise FaceparityError(str(reason)) from reason
+
+
+def probe(
+    *,
+    pool: Path,
+    erasure: Path,
+    embeddings: list[Path],
+    part: Part,
+    attributes: list[str],
+    probe_folds: int,
+    seed: int,
+    table: Path,
+) -> None:
+    probed = Pool(read_table(pool), part.among(embeddings))
+    fitted = load_state(erasure)["erasure"]
+    write_table(table, probe_models(probed, fitted, attributes, probe_folds, seed))

@@ -1,15 +1,16 @@
 """The study behind DebFace's tables and figures: which of its parts the data on disk allows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from faceparity.config.schema import DebFaceStudy as Settings
+from faceparity.config.schema import DebFaceStudy
+from faceparity.config.studies import COMPARED, DebFacePlan
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import NoData
-from faceparity.jobs.models import EmbeddingTable, Labelling, Models
+from faceparity.jobs.models import EmbeddingTable, Models
 
-COMPARED = ("baseface", "debface")
 BENCHMARKS = {
     "rfw": (("rfw",), ("debface_race",)),
     "lfw": (("lfw", "bin"), (*COMPARED, "demoid")),
@@ -19,104 +20,104 @@ BENCHMARKS = {
     "fgnet": (("fgnet",), COMPARED),
 }
 """Each benchmark's formats, and the models that the paper runs on it."""
-FIGURES = {
-    "figure_3": ("cohort_aucs", "test"),
-    "figure_4": ("group_aucs", "test"),
-    "figure_5": ("estimation", "estimation"),
-    "figure_6": ("projection", "test"),
-    "figure_7": ("false_accepts", "test"),
-    "figure_8": ("reconstructions", "decoders"),
-    "figure_s1": ("labellers", "labellers"),
-    "figure_s2": ("impostors", "test"),
-}
-"""Each one's kind, and the part of the study that it shows."""
+LABELLED_PARTS = ("test", "estimation", "erasure")
+"""Those whose data sets get missing labels from the labellers."""
 UNNAMED = "The study names no"
 """Starts the message about a part that was left out by choice."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """Some models, by their roles, on some data sets."""
+    """Some models' outputs on some data sets."""
 
-    roles: list[str]
     datasets: list[str]
-    embeddings: list[EmbeddingTable]
-    """Model by model, and for each model data set by data set."""
-    labels: list[Labelling]
+    by_role: dict[str, list[EmbeddingTable]]
+
+    @property
+    def embeddings(self) -> list[EmbeddingTable]:
+        return [table for tables in self.by_role.values() for table in tables]
+
+    def among(self, files: Sequence[Path]) -> dict[str, dict[str, list[Path]]]:
+        """Its shards by role and data set, of a job's inputs."""
+        return {
+            role: {table.dataset: table.among(files) for table in tables}
+            for role, tables in self.by_role.items()
+        }
 
 
-class DebFaceStudy:
-    """`parts` has those of `test`, `probes`, `estimation`, `decoders`, `erasure` and the
-    benchmarks that can be built, and `lacking` says what each goes without."""
+class DebFaceParts:
+    """The `parts` of a study that can be built, and in `lacking` what each goes without.
 
-    def __init__(self, name: str, settings: Settings, models: Models) -> None:
-        self.name, self.settings, self.models, self.data = name, settings, models, models.data
+    They are `test`, `probes`, `estimation`, `decoders`, `erasure` and the benchmarks.
+    """
+
+    def __init__(self, name: str, settings: DebFaceStudy, models: Models) -> None:
+        self.name, self.settings, self.models = name, settings, models
+        self.data, self.config = models.data, models.config
         self.parts: dict[str, Part] = {}
         self.lacking: dict[str, list[str]] = {}
         compared = self._usable("compared", COMPARED, settings.models)
         labellers = self._usable("labellers", settings.attributes, settings.labellers, "labeller")
-        self.compared_trainings = list(self._trainings_of(compared).values())
-        self.trained_on = self._training_sets(self.compared_trainings)
+        self.compared_trainings = self._trainings_of(compared)
+        self.trained_on = self._training_sets(self.compared_trainings.values())
         self.split = self._split_datasets()
         if compared:
-            self._add("test", compared, settings.test, labellers)
-            self._add(
-                "probes", compared, settings.test if settings.probes is None else settings.probes
-            )
+            probed = settings.test if settings.probes is None else settings.probes
+            self._add("test", compared, settings.test)
+            self._add("probes", compared, probed)
         roles = ["debface", *(f"base_{attribute}" for attribute in settings.attributes)]
         if estimators := self._usable("estimation", roles, settings.models):
-            wider = settings.test + settings.estimation
-            self._add("estimation", estimators, wider, labellers, "logits")
+            self._add("estimation", estimators, settings.test + settings.estimation, "logits")
         for benchmark in BENCHMARKS:
             self._add_benchmark(benchmark)
-        self.benchmarks = [name for name in BENCHMARKS if name in self.parts]
-        if not ("test" in self.parts or self.benchmarks):
+        self.benchmarks = {b: self.parts[b].datasets[0] for b in BENCHMARKS if b in self.parts}
+        if "test" in self.parts:
+            self._add_decoders(compared)
+            self._add_erasure(compared)
+        elif not self.benchmarks:
             raise NoData((self.lacking.get("compared") or self.lacking["test"])[0])
-        self._add_decoders(compared)
-        self._add_erasure(compared, labellers)
 
-        lacks = dict.fromkeys(message for found in self.lacking.values() for message in found)
+        lacks = dict.fromkeys(message for part in self.lacking.values() for message in part)
         self.skipped = [message for message in lacks if not message.startswith(UNNAMED)]
-        self.embeddings = [e for part in self.parts.values() for e in part.embeddings]
-        self.embeddings += [e for labels in self._labels() for e in labels.logits.values()]
-        for embeddings in self.embeddings:
-            models.key(embeddings)  # finds a circle before anything follows it
-        used = [e.model for e in self.embeddings] + list(labellers.values())
+        self.labels = [
+            models.labelling(dataset, settings.attributes, labellers)
+            for dataset in self._datasets_of(LABELLED_PARTS)
+        ]
+        self.logits = [table for labelling in self.labels for table in labelling.logits.values()]
+        self.embeddings = [t for part in self.parts.values() for t in part.embeddings] + self.logits
+        for table in self.embeddings:
+            models.key(table)  # finds a circle before anything follows it
+        used = [table.model for table in self.embeddings] + list(labellers.values())
         self.trainings = models.trainings_behind(list(dict.fromkeys(used)))
-        self.labellers = self._trainings_of(labellers)
-        tested_on = {dataset for part in self.parts.values() for dataset in part.datasets}
-        self.datasets = sorted(tested_on | set(self._training_sets(self.trainings)))
-        self.about = {
-            "name": name,
-            "attributes": settings.attributes,
-            "synthetic": any(self.data.entry(dataset).is_synthetic for dataset in self.datasets),
-            "lacking": self.lacking,
-            "parts": list(self.parts),
-            "datasets": self.datasets,
-            "trainings": self.trainings,
-            "labellers": self.labellers,
-        }
+        self.datasets = sorted(
+            {*self._datasets_of(self.parts), *self._training_sets(self.trainings)}
+        )
+        self.plan = DebFacePlan(
+            name,
+            settings.attributes,
+            synthetic=any(self.data.entry(dataset).is_synthetic for dataset in self.datasets),
+            parts=list(self.parts),
+            lacking=self.lacking,
+            models=compared,
+            trainings={training: self.config.training(training) for training in self.trainings},
+            compared_trainings=self.compared_trainings,
+            labellers=self._trainings_of(labellers),
+        )
 
-    @property
-    def compared_parts(self) -> list[str]:
-        """Those whose embeddings the `compare` job reads."""
-        return [name for name in self.parts if name not in ("probes", "decoders")]
+    def _datasets_of(self, names: Iterable[str]) -> list[str]:
+        parts = [self.parts[name] for name in names if name in self.parts]
+        return list(dict.fromkeys(dataset for part in parts for dataset in part.datasets))
 
-    def _labels(self) -> list[Labelling]:
-        return [labels for part in self.parts.values() for labels in part.labels]
-
-    def _trainings_of(self, models: dict[str, str]) -> dict[str, str]:
-        trainings = {
-            role: self.models.config.model(model).training for role, model in models.items()
-        }
+    def _trainings_of(self, models: Mapping[str, str]) -> dict[str, str]:
+        trainings = {role: self.config.model(model).training for role, model in models.items()}
         return {role: training for role, training in trainings.items() if training}
 
     def _training_sets(self, trainings: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(d for name in trainings for d in self.models.training_sets(name)))
 
     def _split_datasets(self) -> list[str]:
-        """Those of which only the people held out of training are tested."""
-        trainings = {name: self.models.config.training(name) for name in self.compared_trainings}
+        """The data sets of which only the people held out of training are tested."""
+        trainings = {name: self.config.training(name) for name in self.compared_trainings.values()}
         split = self._training_sets(name for name in trainings if trainings[name].holdout)
         for dataset in split:
             for name, training in trainings.items():
@@ -130,46 +131,37 @@ class DebFaceStudy:
                     f"A benchmark tests all of {dataset}, and the models train on a part of it. "
                     "Remove it from `benchmarks`."
                 )
-            self._require_labels(dataset)
+            entry = self.data.entry(dataset)
+            has_labels = entry.people or entry.attributes or self.data.format(dataset).labels
+            if not (has_labels or entry.format == "table" or self.settings.labellers):
+                raise FaceparityError(
+                    f"{dataset} has no labels. Name a table with the columns identity, "
+                    f"{', '.join(self.settings.attributes)}: "
+                    f"`datasets: {{{dataset}: {{people: people.csv}}}}`."
+                )
         return split
-
-    def _require_labels(self, dataset: str) -> None:
-        """Before anything is downloaded or embedded."""
-        entry, form = self.data.entry(dataset), self.data.format(dataset)
-        may_have_labels = entry.people or entry.attributes or form.labels or entry.format == "table"
-        if not (may_have_labels or self.settings.labellers):
-            raise FaceparityError(
-                f"{dataset} has no labels. Name a table with the columns identity, "
-                f"{', '.join(self.settings.attributes)}: "
-                f"`datasets: {{{dataset}: {{people: people.csv}}}}`."
-            )
 
     def _lack(self, part: str, message: str) -> None:
         self.lacking.setdefault(part, []).append(message)
 
     def _usable(
-        self, part: str, wanted: Iterable[str], named: dict[Any, str], what: str = "model"
+        self, part: str, wanted: Iterable[str], named: Mapping[Any, str], what: str = "model"
     ) -> dict[str, str]:
         """Of some roles or attributes, those whose model has weights or can be trained."""
-        found = {}
+        usable = {}
         for role in wanted:
             try:
                 if role not in named:
                     raise NoData(f"{UNNAMED} {what} for {role}.")
-                if training := self.models.config.model(named[role]).training:
+                if training := self.config.model(named[role]).training:
                     self.models.version(training)
-                found[role] = named[role]
+                usable[role] = named[role]
             except NoData as absent:
                 self._lack(part, str(absent))
-        return found
+        return usable
 
     def _add(
-        self,
-        part: str,
-        models: dict[str, str],
-        datasets: Sequence[str],
-        labellers: dict[str, str] | None = None,
-        output: str | None = None,
+        self, part: str, models: dict[str, str], datasets: Sequence[str], output: str | None = None
     ) -> None:
         present = []
         for dataset in dict.fromkeys(datasets):
@@ -180,14 +172,11 @@ class DebFaceStudy:
         if not datasets:
             self._lack(part, f"{UNNAMED} data set for {part}.")
         if present and models:
-            embeddings = [
-                self.models.embeddings(dataset, model, output=output)
-                for model in models.values()
-                for dataset in present
-            ]
-            attributes = self.settings.attributes
-            labels = [self.models.labelling(d, attributes, labellers or {}) for d in present]
-            self.parts[part] = Part(list(models), present, embeddings, labels)
+            by_role = {
+                role: [self.models.embeddings(d, model, output=output) for d in present]
+                for role, model in models.items()
+            }
+            self.parts[part] = Part(present, by_role)
 
     def _add_benchmark(self, name: str) -> None:
         formats, roles = BENCHMARKS[name]
@@ -199,10 +188,8 @@ class DebFaceStudy:
             )
 
     def _add_decoders(self, compared: dict[str, str]) -> None:
-        models = {
-            role: m for role, m in compared.items() if self.models.config.model(m).kind == "debface"
-        }
-        if "test" not in self.parts or not models:
+        models = {r: m for r, m in compared.items() if self.config.model(m).kind == "debface"}
+        if not models:
             return
         datasets = self.parts["test"].datasets
         if not self.settings.decoders.steps:
@@ -210,37 +197,13 @@ class DebFaceStudy:
         elif bare := [dataset for dataset in datasets if not self.data.origin(dataset)]:
             self._lack("decoders", f"{bare[0]} has no images on disk.")
         else:
-            self._add("decoders", models, datasets, output="features")
+            self._add("decoders", models, datasets, "features")
 
-    def _add_erasure(self, compared: dict[str, str], labellers: dict[str, str]) -> None:
-        if "test" not in self.parts or "baseface" not in compared:
+    def _add_erasure(self, compared: dict[str, str]) -> None:
+        if "baseface" not in compared:
             return
         baseface, datasets = {"baseface": compared["baseface"]}, self.settings.erasure
         if datasets is None:
             datasets = self._training_sets(self._trainings_of(baseface).values()) or self.split
         benchmarks = self.settings.benchmarks.values()
-        self._add("erasure", baseface, [d for d in datasets if d not in benchmarks], labellers)
-
-    def erases(self, part: str) -> bool:
-        """Whether BaseFace is also measured after erasure."""
-        return "erasure" in self.parts and "baseface" in self.parts[part].roles
-
-    def analysis(self, part: str) -> dict[str, Any]:
-        """The settings that every job on a part has."""
-        keys = [self.models.key(embeddings) for embeddings in self.parts[part].embeddings]
-        return {"roles": self.parts[part].roles, "fingerprints": {"embeddings": keys}}
-
-    def figure(self, name: str) -> dict[str, Any]:
-        kind, part = FIGURES[name]
-        settings: dict[str, Any] = {"paper": "debface", "figure": name, "kind": kind}
-        settings |= {key: self.about[key] for key in ("synthetic", "attributes")}
-        if part in self.parts:
-            shown = self.analysis(part)
-            return settings | {"names": shown.pop("roles"), "seed": self.data.config.seed} | shown
-        if part == "labellers" and self.labellers:
-            return settings | {"names": list(self.labellers), "fingerprints": self.labellers}
-        lacking = self.lacking
-        reasons = lacking.get(part) or lacking.get("test") or lacking.get("compared")
-        return settings | {
-            "lacks": "No data. " + " ".join(reasons or ["No model here can give it."])
-        }
+        self._add("erasure", baseface, [d for d in datasets if d not in benchmarks])

@@ -55,6 +55,10 @@ class Labelling:
     logits: dict[str, EmbeddingTable]
     """For each attribute that the data set may lack, those of the model that labels it."""
 
+    def among(self, files: Sequence[Path]) -> dict[str, list[Path]]:
+        """The shards of its logits by attribute, of a job's inputs."""
+        return {attribute: table.among(files) for attribute, table in self.logits.items()}
+
 
 class Models:
     def __init__(self, data: DataSets) -> None:

@@ -1,14 +1,16 @@
 """The names of a study's public files, below its folder."""
 
 from faceparity.config.schema import DebFaceStudy, Study
-from faceparity.jobs.debface_study import FIGURES as DEBFACE_FIGURES
 from faceparity.report import out_folder
 
 TABLES = {
     "faircal": [f"table_{number}" for number in range(1, 11)],
     "debface": [f"table_{number}" for number in (1, 2, 3, 4, "s1", "s2", "s3", "s4", "s5")],
 }
-FIGURES = {"faircal": [f"figure_{n}" for n in range(1, 6)], "debface": list(DEBFACE_FIGURES)}
+FIGURES = {
+    "faircal": [f"figure_{number}" for number in range(1, 6)],
+    "debface": [f"figure_{number}" for number in (3, 4, 5, 6, 7, 8, "s1", "s2")],
+}
 DEBFACE_DATA = ["cohorts", "false_accepts", "estimation", "probes", "benchmarks"]
 VERDICT = "verdict.json"
 """What the `report` job leaves for a run to end on."""

@@ -11,7 +11,7 @@ from faceparity.config.schema import Study
 from faceparity.errors import FaceparityError
 from faceparity.jobs.calibration_study import FOLDS, CalibrationStudy
 from faceparity.jobs.datasets import DataSets, NoData
-from faceparity.jobs.debface_study import DebFaceStudy
+from faceparity.jobs.debface_study import DebFaceParts
 from faceparity.jobs.models import Models
 from faceparity.jobs.records import CACHE
 from faceparity.jobs.stages import MERGED_STAGES, STAGES
@@ -23,7 +23,7 @@ FOLDERS = (CACHE, "logs", "benchmarks", "pairs", "models")
 """Those in the results that belong to no study."""
 WEIGHTS_BY_HAND = Path("weights")
 DECODING_THREADS = 8
-AnyStudy = CalibrationStudy | DebFaceStudy
+AnyStudy = CalibrationStudy | DebFaceParts
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Project:
             if isinstance(settings, Study):
                 study = CalibrationStudy(name, settings, self.models, has_conda=self.has_conda)
             else:
-                study = DebFaceStudy(name, settings, self.models)
+                study = DebFaceParts(name, settings, self.models)
             for dataset in study.datasets:
                 self.data.reader_options(dataset)
                 self.data.named_files(dataset)

@@ -1,7 +1,7 @@
 """The job that writes a study's files, its page and its verdict."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,23 +17,25 @@ from faceparity.auditing.measures import (
     main_predictions,
     open_predictions,
 )
-from faceparity.config.studies import Plan, Run
+from faceparity.config.studies import DebFacePlan, Plan, Run
 from faceparity.data.dataset import Dataset
 from faceparity.data.image_files import read_locations
+from faceparity.debface.study import StudyResult
 from faceparity.files import atomic_folder
 from faceparity.jobs.calibration_study import FigurePlan
 from faceparity.jobs.outputs import VERDICT
-from faceparity.jobs.records import read_record
+from faceparity.jobs.records import contents, read_record, records_behind
 from faceparity.jobs.reruns import kept_stages
 from faceparity.jobs.runner import Ending, Job
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.report.audit import page
 from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables
+from faceparity.report.debface.page import write_report
 from faceparity.report.faircal.figures import FigureData, FoldClusters, FoldScores
 from faceparity.report.faircal.page import write_paper
 from faceparity.report.faircal.tables import Seconds
-from faceparity.report.page import Provenance
-from faceparity.storage import read_batches, read_table
+from faceparity.report.page import Fact, Provenance
+from faceparity.storage import read_batches, read_notes, read_table
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,12 @@ def report(
     clusters: Sequence[Path] = (),
     locations: Sequence[Path] = (),
     roots: Sequence[Path] = (),
+    comparison: Path | None = None,
+    probes: Path | None = None,
+    decoded: Path | None = None,
+    histories: Sequence[Path] = (),
     plan: Plan | None,
+    debface: DebFacePlan | None,
     figures: Sequence[FigurePlan],
     timed: Sequence[TimedStep],
     config: dict[str, Any],
@@ -72,19 +79,36 @@ def report(
     """
     provenance = Provenance(config, listings, kept_stages(job, keep))
     with atomic_folder(folder) as scratch:
-        assert plan
-        study = _StudyFiles(plan, images, pairs, scores, measures)
-        audit = study.write_audit(provenance, scratch)
-        if plan.settings.kind == "faircal":
-            montages = list(zip(clusters, locations, roots, strict=True))
-            shown = study.figure_data(figures, montages)
-            html = write_paper(audit, shown, _seconds(timed), scratch)
+        if debface:
+            assert comparison
+            result = StudyResult.load(debface, comparison, probes, decoded, histories)
+            html, summary = write_report(result, scratch, provenance, _embedders(job))
+            ending = Ending(summary)
         else:
-            html = page.audit_page(audit)
-        fails_run = plan.settings.enforce and audit.outcome != "pass"
-        ending = Ending(study_summary(audit), study_verdict(audit), fails_run)
+            assert plan
+            study = _StudyFiles(plan, images, pairs, scores, measures)
+            audit = study.write_audit(provenance, scratch)
+            if plan.settings.kind == "faircal":
+                montages = list(zip(clusters, locations, roots, strict=True))
+                shown = study.figure_data(figures, montages)
+                html = write_paper(audit, shown, _seconds(timed), scratch)
+            else:
+                html = page.audit_page(audit)
+            fails_run = plan.settings.enforce and audit.outcome != "pass"
+            ending = Ending(study_summary(audit), study_verdict(audit), fails_run)
         (scratch / "report.html").write_text(html, encoding="utf-8")
         (scratch / VERDICT).write_text(json.dumps(asdict(ending)), encoding="utf-8")
+
+
+def _embedders(job: Job) -> Iterator[Fact]:
+    """The device and the weights behind each table of embeddings, by its first shard."""
+    section = "Embeddings: device, and sha256 of the weights"
+    records = records_behind(contents(job.input_files, job.results), job.results)
+    for name, record in sorted(records.items()):
+        path = job.results / name
+        if record.stage in ("embed", "project") and path.stem == "0" and path.exists():
+            notes = read_notes(path)
+            yield section, "/".join(path.parts[-5:-1]), f"{notes['device']}, {notes['sha256']}"
 
 
 @dataclass(frozen=True)

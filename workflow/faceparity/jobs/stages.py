@@ -36,7 +36,7 @@ FACES = ("faces", "jobs/face_jobs.py")
 IMAGE_LIBRARIES = ("numpy", "pillow", "torch", "facenet-pytorch")
 ONNX_LIBRARIES = ("onnxruntime", "onnxruntime-gpu")
 NETWORKS = "debface/networks.py"
-TRAINING = (NETWORKS, "debface/losses.py", "debface/samples.py", "debface/training.py")
+TRAINING = (NETWORKS, "debface/losses.py", "debface/training.py")
 FOLDS = ("arrays.py", "data/splits.py", "metrics/pairs.py", "jobs/calibration_jobs.py")
 CLUSTERING = (*FOLDS, "calibration/clustering.py")
 LEARNING = (
@@ -69,8 +69,8 @@ STAGES = {
     "learn": Stage("calibration_jobs", LEARNING, ("numpy", "torch"), costly=True),
     "calibrate": Stage("calibration_jobs", MEASURING, NUMERICAL),
     "compare": Stage("debface_jobs", MEASURING, NUMERICAL),
-    "probe": Stage("debface_jobs", (*PROBING, "jobs/debface_jobs.py"), NUMERICAL, costly=True),
-    "decode": Stage("debface_jobs", (*TRAINING, "jobs/debface_jobs.py"), ("torch",), costly=True),
+    "probe": Stage("debface_jobs", PROBING, NUMERICAL, costly=True),
+    "decode": Stage("training_jobs", (*TRAINING, "debface/pools.py"), ("torch",), costly=True),
     "report": Stage("report_jobs", (*MEASURING, "report"), (*NUMERICAL, "matplotlib")),
 }
 """Those that have a rule of their name."""

@@ -1,17 +1,26 @@
-"""The jobs that train a network, and export it."""
+"""The jobs that train a network or DebFace's decoders, and export a network."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
-from faceparity.config.schema import Training
-from faceparity.debface.networks import load_model
+import pandas as pd
+
+from faceparity.config.schema import Decoders, Training
+from faceparity.data.image_files import aligned_faces
+from faceparity.debface.networks import load_model, save_model
+from faceparity.debface.pools import Pool, label_images
+from faceparity.debface.training import Inputs, PackedFaces, TrainingSet, Vectors, fit, reconstruct
+from faceparity.faces.devices import choose_device, joined
 from faceparity.faces.images import TEMPLATE_SIZE
 from faceparity.files import atomic, link
+from faceparity.jobs.debface_study import Part
 from faceparity.jobs.models import Labelling
-from faceparity.jobs.records import TrainingVersion
+from faceparity.jobs.records import CACHE, TrainingVersion
 from faceparity.jobs.runner import Job
 from faceparity.runtime import NOTICE
+from faceparity.storage import read_table, write_table
 
 
 def train(
@@ -41,16 +50,69 @@ def train(
     if kept.finished.exists():
         logging.log(NOTICE, "Using the weights that these settings gave. `-R train` trains again.")
     else:
-        # Label the images and refuse a heavy loss. Then, if `training.processes > 1 and not
-        # job.is_worker`, call `job.start_workers(training.processes)`; or else fit with
-        # `job.threads`, and save to `kept.weights` and `kept.history`.
-        raise NotImplementedError
+        table = pd.concat(map(partial(_label, logits), labels, images), ignore_index=True)
+        inputs: Inputs
+        if training.takes_embeddings:
+            inputs = Vectors.mapped(table, _by_dataset(samples, roots, job), kept.scratch)
+        else:
+            inputs = _faces(table, samples, roots, job)
+        data = TrainingSet.of(table, inputs, training.max_lost_share)
+        if training.processes > 1 and not job.is_worker:
+            del table, inputs, data  # each process loads its own
+            job.start_workers(training.processes)
+        else:
+            with joined(device) as (where, is_first):
+                model, record = fit(
+                    data, training, seed, where, base_weights, kept.checkpoint, job.threads - 1
+                )
+            if is_first:
+                save_model(kept.weights, model, model_labelled=record.model_labelled)
+                record.save(kept.history, training, seed)
         if job.is_worker:
             return job.code
         kept.finish(job.code)
     link(kept.weights, weights)
     link(kept.history, history)
     return kept.code
+
+
+def _label(logits: Sequence[Path], labelling: Labelling, images: Path) -> pd.DataFrame:
+    shards = labelling.among(logits)
+    return label_images(labelling.dataset, read_table(images), labelling.attributes, shards)
+
+
+def _by_dataset(files: Sequence[Path], datasets: Iterable[str], job: Job) -> dict[str, list[Path]]:
+    """The tables that lie in each data set's folder of the cache."""
+    tables = [file for file in files if file.suffix == ".parquet"]
+    return {d: [t for t in tables if t.is_relative_to(job.results / CACHE / d)] for d in datasets}
+
+
+def _faces(
+    images: pd.DataFrame, files: Sequence[Path], roots: dict[str, Path], job: Job
+) -> PackedFaces:
+    tables = list(_by_dataset(files, roots, job).values())
+    packs = [file for file in files if file.suffix == ".pack"]
+    locations = aligned_faces(tables, packs, list(roots.values()))
+    return PackedFaces.of(images, dict(zip(roots, locations, strict=True)))
+
+
+def decode(
+    *,
+    pool: Path,
+    features: list[Path],
+    samples: list[Path],
+    part: Part,
+    roots: dict[str, Path],
+    decoders: Decoders,
+    seed: int,
+    device: str,
+    job: Job,
+    table: Path,
+) -> None:
+    tested = Pool(read_table(pool), part.among(features))
+    faces = _faces(tested.images, samples, roots, job)
+    drawn = reconstruct(tested, faces, decoders, seed, choose_device(device), job.threads - 1)
+    write_table(table, drawn)
 
 
 def export_onnx(*, network: Path, weights: Path) -> None:

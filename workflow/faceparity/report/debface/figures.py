@@ -1,59 +1,101 @@
-"""DebFace's figures."""
+"""DebFace's Figures 3 to 8, S1 and S2. Each says in its label what it shows."""
 
-import textwrap
-from collections.abc import Iterable, Mapping
-from itertools import cycle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import cycle, product
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from sklearn.manifold import TSNE
 
-from faceparity.arrays import Floats, unit_length
+from faceparity.debface.pools import ERASED
+from faceparity.debface.study import StudyResult, select
 from faceparity.faces.images import TEMPLATE_SIZE
 from faceparity.report import style
-from faceparity.report.debface.findings import ERASED, TITLES
-from faceparity.report.tables import BLANK, is_missing
-
-# Words and marks that the figures share.
+from faceparity.report.debface.tables import TITLES
+from faceparity.report.tables import BLANK
 
 MARKERS = "os^Dv*PX"
 
 
-def model_title(model: str) -> str:
-    """A figure is also seen without its page, so it marks the extension itself."""
-    return TITLES[model] + " (extension)" * (model == ERASED)
+def paper_figures(result: StudyResult) -> Iterator[tuple[str, Figure]]:
+    """Each figure by its name. One whose part the study lacks is a notice that says why."""
+    figures: dict[str, tuple[Callable[[StudyResult], Figure], str]] = {
+        "figure_3": (_cohort_aucs, "test"),
+        "figure_4": (_group_aucs, "test"),
+        "figure_5": (_estimation, "estimation"),
+        "figure_6": (_projection, "test"),
+        "figure_7": (_false_accepts, "test"),
+        "figure_8": (_reconstructions, "decoders"),
+        "figure_s1": (_labellers, "labellers"),
+        "figure_s2": (_impostors, "test"),
+    }
+    lacking = result.plan.lacking
+    for name, (draw, part) in figures.items():
+        if part in result.plan.parts or (part == "labellers" and result.labellers):
+            yield name, draw(result)
+        else:
+            reasons = lacking.get(part) or lacking.get("test") or lacking.get("compared")
+            why = " ".join(reasons or ["No model here can give it."])
+            yield name, style.notice(f"No data. {why}")
 
 
-def tick_labels(groups: Iterable[str]) -> list[str]:
-    return [textwrap.fill(group, 9, break_long_words=False) for group in groups]
+def _title(model: object) -> str:
+    """A model's name. A figure is also seen without its page, so it marks the extension itself."""
+    return f"{TITLES[ERASED]} (extension)" if model == ERASED else TITLES[str(model)]
 
 
-def read_out(names: Iterable[str], values: Iterable[float], digits: int = 1) -> str:
+def _read_out(names: Iterable[str], values: Iterable[float], digits: int) -> str:
     """Some values in words, for a figure's text alternative."""
-    known = [f"{n} {v:.{digits}f}" for n, v in zip(names, values, strict=True) if not is_missing(v)]
+    known = [f"{n} {v:.{digits}f}" for n, v in zip(names, values, strict=True) if pd.notna(v)]
     return "; ".join(known) or "no values"
 
 
-# Figures 4 and 8, and the supplement's 1 and 2.
+def _heat_maps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) -> Figure:
+    if all(grid.isna().all(axis=None) for grid in grids.values()):
+        return style.notice("No cohort is large enough.")
+    texts = {
+        title: grid.map(lambda value: BLANK if pd.isna(value) else f"{value:.{digits}f}")
+        for title, grid in grids.items()
+    }
+    return style.heat_maps(grids, label, texts=texts)
 
 
-def group_aucs(aucs: pd.DataFrame, attributes: list[str]) -> Figure:
+def _grid(rows: pd.DataFrame, everyone: pd.DataFrame, keys: list[str], value: str) -> pd.DataFrame:
+    """Rows by the last of up to two keys and columns by the other, with every class shown."""
+    across, down = ["", "", *keys][-2:]
+    levels = {k: sorted(everyone[k].dropna().unique()) if k else [""] for k in (across, down)}
+    cells = rows.groupby([rows.get(key, pd.Series("", rows.index)) for key in (down, across)])
+    grid = cells[value].first().unstack().reindex(index=levels[down], columns=levels[across])
+    return grid.rename_axis(index=down.capitalize(), columns=across.capitalize())
+
+
+def _cohort_aucs(result: StudyResult) -> Figure:
+    cells = select(result.comparison.cohorts, scope="cell")
+    split, shown = result.plan.attributes[:-2], result.plan.attributes[-2:]
+    grids = {}
+    for (model, *others), rows in cells.groupby(["model", *split]):
+        title = ", ".join([_title(model), *(f"{split[0]} {group}" for group in others)])
+        grids[title] = _grid(rows, cells, shown, "auc")
+    return _heat_maps(grids, "AUC (%)")
+
+
+def _group_aucs(result: StudyResult) -> Figure:
+    aucs, attributes = result.comparison.cohorts, result.plan.attributes
     widths = [max(2, aucs[attribute].nunique()) for attribute in attributes]
     figure, panels = style.panels(len(attributes), 3, 2.6, sharey=True, width_ratios=widths)
     told = ["A point for each model's AUC in each group, in percent."]
     for axes, attribute in zip(panels, attributes, strict=True):
-        table = aucs[aucs.scope == attribute].pivot(index=attribute, columns="model", values="auc")
+        table = select(aucs, scope=attribute).pivot(index=attribute, columns="model", values="auc")
         places = np.arange(len(table))
         for number, (model, colour) in enumerate(zip(table, style.COLOURS, strict=False)):
-            beside, title = 0.2 * (number - (table.shape[1] - 1) / 2), model_title(str(model))
-            axes.plot(places + beside, table[model], MARKERS[number], color=colour, label=title)
-            told.append(f"{title} by {attribute}: {read_out(table.index, table[model], 2)}.")
+            shifted = places + 0.2 * (number - (table.shape[1] - 1) / 2)
+            axes.plot(shifted, table[model], MARKERS[number], color=colour, label=_title(model))
+            values = _read_out(table.index, table[model], 2)
+            told.append(f"{_title(model)} by {attribute}: {values}.")
         for place in places[table.isna().all(axis=1)]:
             middle = axes.get_xaxis_transform()
             axes.text(place, 0.5, "too few\npairs", transform=middle, ha="center", va="center")
-        axes.set_xticks(places, tick_labels(table.index))
+        axes.set_xticks(places, style.tick_labels(table.index))
         axes.set(xlabel=attribute.capitalize(), xlim=(-0.5, max(len(table), 1) - 0.5))
         axes.grid(axis="y", color="0.9")
     panels[0].set_ylabel("AUC (%)")
@@ -63,53 +105,107 @@ def group_aucs(aucs: pd.DataFrame, attributes: list[str]) -> Figure:
     return figure
 
 
-def reconstructions(rows: pd.DataFrame) -> Figure:
-    first = {"original": 0, "identity": 1}
-    rows = rows.sort_values("block", key=lambda blocks: blocks.map(first).fillna(2), kind="stable")
-    strips = [
-        np.frombuffer(pixels, np.uint8).reshape(TEMPLATE_SIZE, -1, 3) for pixels in rows.pixels
-    ]
+def _estimation(result: StudyResult) -> Figure:
+    cells = result.comparison.estimation
+    grids = {}
+    for (target, model), rows in cells.groupby(["target", "model"]):
+        name = "DebFace" if model == "debface" else f"Base{str(target).capitalize()}"
+        others = [attribute for attribute in result.plan.attributes if attribute != target]
+        others.sort(key=lambda attribute: attribute != "age")
+        grids[f"{name}, estimating {target}"] = _grid(rows, cells, others, "accuracy")
+    return _heat_maps(grids, "Accuracy (%)", digits=0)
+
+
+def _projection(result: StudyResult) -> Figure:
+    attributes = result.plan.attributes
+    models = list(result.plan.models)
+    figure, panels = style.panels(len(models) * len(attributes), len(attributes), 2.5)
+    told = ["Scatter plots in which nearby points have similar identity features."]
+    for axes, (model, attribute) in zip(panels, product(models, attributes), strict=True):
+        axes.set(title=f"{_title(model)}, by {attribute}", xticks=[], yticks=[])
+        axes.set(xlabel="t-SNE 1 (no unit)", ylabel="t-SNE 2 (no unit)")
+        points = select(result.comparison.projection, model=model, attribute=attribute)
+        if points.empty:
+            continue
+        groups = points.groupby("group")
+        for (group, rows), colour, marker in zip(groups, cycle(style.COLOURS), cycle(MARKERS)):
+            axes.scatter(rows.x, rows.y, 14, colour, marker=marker, label=group, linewidth=0)
+        told.append(
+            f"{axes.get_title()}: of {len(points)} people in {len(groups)} groups, "
+            f"{_beside_their_group(points):.0%} lie nearest to one of their own group."
+        )
+        if model == models[-1]:
+            legend = axes.legend(loc="upper center", ncols=3, columnspacing=0.6, handletextpad=0)
+            legend.set_bbox_to_anchor((0.5, -0.1))
+    figure.set_label(" ".join(told))
+    return figure
+
+
+def _beside_their_group(points: pd.DataFrame) -> float:
+    places, groups = points[["x", "y"]].to_numpy(), points.group.to_numpy()
+    distances = np.linalg.norm(places[:, None] - places, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    return float(np.mean(groups[distances.argmin(axis=1)] == groups))
+
+
+def _false_accepts(result: StudyResult) -> Figure:
+    cells = result.comparison.false_accepts
+    shown = cells[cells.attribute != "gender"] if cells.attribute.nunique() > 2 else cells
+    grids = {}
+    for (model, attribute), rows in shown.groupby(["model", "attribute"]):
+        crossing = result.crossing(str(model), str(attribute))
+        grid = _grid(rows, rows, ["group1", "group2"], "share")
+        grids[f"{_title(model)}\n{crossing:.0f}% cross {attribute}"] = grid.rename_axis(
+            index=f"One face's {attribute}", columns=f"The other face's {attribute}"
+        )
+    return _heat_maps(grids, "Share of false accepts (%)")
+
+
+def _reconstructions(result: StudyResult) -> Figure:
+    assert result.reconstructions is not None
+    rank = result.reconstructions.block.map({"original": 0, "identity": 1}).fillna(2)
+    rows = result.reconstructions.iloc[rank.argsort(kind="stable")]
+    strips = [np.frombuffer(data, np.uint8).reshape(TEMPLATE_SIZE, -1, 3) for data in rows.pixels]
     people = strips[0].shape[1] // TEMPLATE_SIZE
     figure, (axes,) = style.panels(1, 1, 0.8 * len(rows))
     axes.imshow(np.vstack(strips))
-    names = [
-        f"{model_title(m)}'s\n{b} block" if m else "Original"
-        for m, b in zip(rows.model, rows.block, strict=True)
-    ]
-    axes.set_yticks((np.arange(len(rows)) + 0.5) * TEMPLATE_SIZE, names)
+    sources = [f"{_title(row.model)}'s\n{row.block} block" for row in rows[1:].itertuples()]
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * TEMPLATE_SIZE, ["Original", *sources])
     axes.set_xticks((np.arange(people) + 0.5) * TEMPLATE_SIZE, map(str, range(1, people + 1)))
     axes.set(xlabel="Person, unseen by the decoders", ylabel="Decoded from")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    sources = "; ".join(" ".join(name.split()) for name in names[1:])
+    names = "; ".join(sources).replace("\n", " ")
     figure.set_label(
         f"A grid of faces, with a column for each of {people} people. The top row has the "
-        f"originals, and the rows below are decoded from: {sources}."
+        f"originals, and the rows below are decoded from: {names}."
     )
     return figure
 
 
-def labellers(reports: dict[str, pd.DataFrame]) -> Figure:
-    widths = [len(classes) for classes in reports.values()]
-    figure, panels = style.panels(len(reports), 3, 2.4, sharey=True, width_ratios=widths)
+def _labellers(result: StudyResult) -> Figure:
+    widths = [len(classes) for classes in result.labellers.values()]
+    figure, panels = style.panels(len(widths), 3, 2.4, sharey=True, width_ratios=widths)
     told = ["A bar for each labeller's accuracy in each class, in percent."]
-    for axes, (attribute, classes) in zip(panels, reports.items(), strict=True):
+    for axes, (attribute, classes) in zip(panels, result.labellers.items(), strict=True):
         accuracy = 100 * classes.right / classes.testing
         bars = axes.bar(range(len(classes)), accuracy, 0.6, color=style.SKY, label="One class")
         axes.bar_label(bars, fmt="%.0f", label_type="center")
-        if tested := classes.testing.sum():
+        tested = classes.testing.sum()
+        if tested:
             overall = 100 * classes.right.sum() / tested
             axes.axhline(overall, color="black", linestyle="--", label="All classes")
-        axes.set_xticks(range(len(classes)), tick_labels(classes["class"]))
+        axes.set_xticks(range(len(classes)), style.tick_labels(classes["class"]))
         axes.set(title=f"{tested:,} images", xlabel=attribute.capitalize(), ylim=(0, 102))
-        told.append(f"{attribute.capitalize()}: {read_out(classes['class'], accuracy, 0)}.")
+        told.append(f"{attribute.capitalize()}: {_read_out(classes['class'], accuracy, 0)}.")
     panels[0].set_ylabel("Accuracy (%)")
     style.legend_below(figure)
     figure.set_label(" ".join(told))
     return figure
 
 
-def impostors(counts: pd.DataFrame) -> Figure:
+def _impostors(result: StudyResult) -> Figure:
+    counts = result.comparison.impostors
     models = counts.groupby("model")
     figure, panels = style.panels(len(models), 1, 1.8, sharex=True, sharey=True)
     told = ["Curves of impostor pairs' cosine similarity, by what the two people share."]
@@ -117,174 +213,19 @@ def impostors(counts: pd.DataFrame) -> Figure:
         means = {}
         kinds = histograms.groupby("shared", sort=False)
         for (shared, rows), look, marker in zip(kinds, style.line_styles(), MARKERS, strict=False):
-            if total := rows.pairs.sum():
+            total = rows.pairs.sum()
+            if total:
                 name = "Nothing shared" if shared == "none" else f"Same {shared}"
                 density = rows.pairs / total / rows.score.diff().mean()
                 look |= {"marker": marker, "markersize": 3.5, "markevery": 3}
                 axes.plot(rows.score, density, label=name, **look)
                 means[name.lower()] = rows.score @ rows.pairs / total
-        axes.set(title=model_title(str(model)), ylabel="Probability density")
-        told.append(f"Means for {axes.get_title()}: {read_out(means, means.values(), 2)}.")
-    if len(seen := counts.score[counts.pairs > 0]):
+        axes.set(title=_title(model), ylabel="Probability density")
+        told.append(f"Means for {_title(model)}: {_read_out(means, means.values(), 2)}.")
+    seen = counts.score[counts.pairs > 0]
+    if len(seen):
         panels[-1].set_xlim(seen.min() - 0.05, seen.max() + 0.05)
     panels[-1].set_xlabel("Cosine similarity of an impostor pair")
     style.legend_below(figure, 4)
     figure.set_label(" ".join(told))
     return figure
-
-
-# Figures 3, 5 and 7.
-
-COLOURS = matplotlib.colormaps["cividis"].with_extremes(bad="#eeeeee")
-ENDS = ("lowest for", "highest for")
-
-
-def _heatmaps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) -> Figure:
-    """Panels on one colour scale, so that models can be compared by eye."""
-    values = np.concatenate(
-        [np.empty(0), *(grid.to_numpy(float).ravel() for grid in grids.values())]
-    )
-    if np.isnan(values).all():
-        return style.notice("No cohort is large enough.")
-    low, high = np.nanmin(values), np.nanmax(values)
-    height = 1 + 0.25 * max(len(grid) for grid in grids.values())
-    across = 3 if len(grids) == 3 else 2
-    figure, panels = style.panels(len(grids), across, height)
-    for axes, (title, grid) in zip(panels, grids.items(), strict=True):
-        cells = grid.to_numpy(float)
-        drawn = axes.imshow(cells, COLOURS, vmin=low, vmax=high, aspect="auto")
-        for (row, column), value in np.ndenumerate(cells):
-            is_dark = value - low < 0.55 * (high - low) or value == high == low
-            text = BLANK if np.isnan(value) else f"{value:.{digits}f}"
-            axes.text(column, row, text, ha="center", va="center", color="w" if is_dark else "k")
-        axes.set_xticks(range(grid.shape[1]), tick_labels(grid.columns))
-        axes.set_yticks(range(grid.shape[0]), tick_labels(grid.index))
-        title = title.replace(" (", "\n(") if across == 3 else title
-        axes.set(title=title, xlabel=grid.columns.name, ylabel=grid.index.name)
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
-    bar = figure.colorbar(drawn, ax=panels, label=label, location="bottom", shrink=0.5, aspect=40)
-    bar.ax.ticklabel_format(useOffset=False)
-    figure.set_label(" ".join([f"Heat maps of {label}.", *map(_extremes, grids.items())]))
-    return figure
-
-
-def _extremes(panel: tuple[str, pd.DataFrame]) -> str:
-    title, grid = panel
-    cells = grid.unstack().dropna()
-    ends = cells[[cells.idxmin(), cells.idxmax()]] if len(cells) else cells
-    names = [
-        f"{end} {' and '.join(filter(None, c))}" for end, c in zip(ENDS, ends.index, strict=False)
-    ]
-    return f"{' '.join(title.split())}: {read_out(names, ends)}."
-
-
-def _grid(rows: pd.DataFrame, everyone: pd.DataFrame, keys: list[str], value: str) -> pd.DataFrame:
-    """Rows by the last of up to two keys and columns by the other, with every class shown."""
-    across, down = [*[""] * (2 - len(keys)), *keys]
-    levels = {
-        key: sorted(everyone[key].dropna().unique()) if key else [""] for key in (across, down)
-    }
-    cells = rows.groupby([rows.get(key, pd.Series("", rows.index)) for key in (down, across)])
-    grid = cells[value].first().unstack().reindex(index=levels[down], columns=levels[across])
-    return grid.rename_axis(index=down.capitalize(), columns=across.capitalize())
-
-
-def cohort_aucs(aucs: pd.DataFrame, attributes: list[str]) -> Figure:
-    cells = aucs.query("scope == 'cell'")
-    split, shown = attributes[:-2], attributes[-2:]
-    grids = {}
-    for (model, *others), rows in cells.groupby(["model", *split]):
-        title = ", ".join([model_title(model), *(f"{split[0]} {group}" for group in others)])
-        grids[title] = _grid(rows, cells, shown, "auc")
-    return _heatmaps(grids, "AUC (%)")
-
-
-def estimation(cells: pd.DataFrame, attributes: list[str]) -> Figure:
-    grids = {}
-    for (target, model), rows in cells.groupby(["target", "model"]):
-        name = "DebFace" if model == "debface" else "Base" + target.capitalize()
-        others = sorted((a for a in attributes if a != target), key=lambda a: a != "age")
-        grids[f"{name}, estimating {target}"] = _grid(rows, cells, others, "accuracy")
-    return _heatmaps(grids, "Accuracy (%)", digits=0)
-
-
-def false_accepts(cells: pd.DataFrame) -> Figure:
-    shown = cells[cells.attribute != "gender"] if cells.attribute.nunique() > 2 else cells
-    grids = {}
-    for (model, attribute), rows in shown.groupby(["model", "attribute"]):
-        crossing = 100 - rows.share[rows.group1 == rows.group2].sum(min_count=1)
-        grid = _grid(rows, rows, ["group1", "group2"], "share")
-        grids[f"{model_title(model)}\n{crossing:.0f}% cross {attribute}"] = grid.rename_axis(
-            index=f"One face's {attribute}", columns=f"The other face's {attribute}"
-        )
-    return _heatmaps(grids, "Share of false accepts (%)")
-
-
-# Figure 6: identity features by t-SNE.
-
-PEOPLE_PER_GROUP = 50
-PERPLEXITY = 30
-MIN_PEOPLE = 5
-
-
-def draw_projection(
-    pool: pd.DataFrame, features: dict[str, Floats], attributes: list[str], seed: int
-) -> Figure:
-    roles = list(features)
-    models = {role: unit_length(vectors) for role, vectors in features.items()}
-    found = pool[np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)]
-    figure, panels = style.panels(len(roles) * len(attributes), len(attributes), 2.5)
-    told = ["Scatter plots in which nearby points have similar identity features."]
-    for column, attribute in enumerate(attributes):
-        people = (
-            found.dropna(subset=attribute)
-            .sample(frac=1, random_state=seed)
-            .drop_duplicates("person")
-        )
-        shown = people.groupby(attribute).head(PEOPLE_PER_GROUP)
-        for axes, (role, vectors) in zip(
-            panels[column :: len(attributes)], models.items(), strict=True
-        ):
-            axes.set(title=f"{model_title(role)}, by {attribute}", xticks=[], yticks=[])
-            axes.set(xlabel="t-SNE 1 (no unit)", ylabel="t-SNE 2 (no unit)")
-            if len(shown) < MIN_PEOPLE:
-                continue
-            tsne = TSNE(
-                perplexity=min(PERPLEXITY, (len(shown) - 1) / 3), init="pca", random_state=seed
-            )
-            points = tsne.fit_transform(vectors[shown.index])
-            groups = shown.groupby(attribute).indices.items()
-            for (group, rows), look, marker in zip(
-                groups, style.line_styles(), cycle(MARKERS), strict=False
-            ):
-                axes.scatter(
-                    points[rows, 0],
-                    points[rows, 1],
-                    s=14,
-                    color=look["color"],
-                    marker=marker,
-                    label=group,
-                    linewidth=0,
-                )
-            share = _beside_their_own(points, shown[attribute].to_numpy())
-            told.append(
-                f"{axes.get_title()}: of {len(shown)} people in {len(groups)} groups, {share:.0%} "
-                "lie nearest to one of their own group."
-            )
-            if role == roles[-1]:
-                axes.legend(
-                    loc="upper center",
-                    bbox_to_anchor=(0.5, -0.1),
-                    ncols=3,
-                    columnspacing=0.6,
-                    handletextpad=0,
-                )
-    figure.set_label(" ".join(told))
-    return figure
-
-
-def _beside_their_own(points: Floats, groups: np.ndarray) -> float:
-    distances = np.linalg.norm(points[:, None] - points, axis=2)
-    np.fill_diagonal(distances, np.inf)
-    return float(np.mean(groups[distances.argmin(axis=1)] == groups))

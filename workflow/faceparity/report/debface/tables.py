@@ -1,322 +1,272 @@
-"""DebFace's tables, with this run beside the printed values."""
+"""DebFace's Tables 1 to 4 and S1 to S5, with this run beside the printed values."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from faceparity.data.training_sets import SPELLINGS, given_labels
-from faceparity.debface.measures import biasness
-from faceparity.report.debface.findings import COMPARED, ERASED, TITLES, Findings, published
+from faceparity.config.studies import COMPARED
+from faceparity.data.training_sets import SPELLINGS
+from faceparity.debface.measures import TEMPLATE_FMRS, biasness
+from faceparity.debface.pools import ERASED
+from faceparity.debface.study import StudyResult, first, published, select
 from faceparity.report.tables import (
     BLANK,
-    Cell,
+    COUNT,
+    NUMBER,
     Column,
-    Row,
+    Record,
     Table,
     distinct,
-    is_missing,
-    number,
+    make_table,
     read_caption,
-    words,
 )
 
-# Each group's two error rates at one threshold, which the paper's AUCs do not show.
-
-RATES = {"fmr": "false match rate", "fnmr": "false non-match rate"}
-CAPTION = (
-    "In percent, with 95% intervals that allow for pairs sharing people. The false match rate "
-    "(FMR) is the share of a group's impostor pairs that are accepted, and the false non-match "
-    "rate (FNMR) the share of its genuine pairs that are rejected. Each model has one threshold, "
-    "at which the FMR over the whole test set is 1%. This table is not in the paper, and its "
-    "numbers are in cohorts.csv."
-)
-
-
-def _rate(cohort: dict[str, Any], rate: str) -> Cell:
-    value, low, high = (cohort[rate + end] for end in ("", "_low", "_high"))
-    return Cell(BLANK if is_missing(value) else f"{value:.1f} ({low:.1f}\N{EN DASH}{high:.1f})")
-
-
-def table(found: Findings) -> Table:
-    models = found.tables["cohorts"].model.unique()
-    headings = [Column("people", "People"), Column("genuine", "Genuine pairs")]
-    headings += [Column(rate + m, TITLES[m], rate.upper()) for rate in RATES for m in models]
-    rows = []
-    for scope in ("everybody", *found.attributes):
-        cohorts = found.select("cohorts", scope=scope).assign(everybody="Everybody")
-        for group, by_model in cohorts.groupby(scope):
-            records: list[Any] = by_model.to_dict("records")
-            cells = [number(records[0][size], digits=0) for size in ("people", "genuine")]
-            cells += [_rate(cohort, rate) for rate in RATES for cohort in records]
-            rows.append(Row("" if scope == "everybody" else f"By {scope}", str(group), cells))
-    title = "Error rates, measured in this run" + ", on synthetic data" * found.synthetic
-    return Table(f"{title}.", CAPTION, headings, rows, stub="Group")
-
-
-def sentences(found: Findings) -> Iterator[str]:
-    """How far apart the groups are, before and after erasure."""
-    for attribute in found.erasure["attributes"]:
-        groups = found.select("cohorts", scope=attribute).groupby("model")
-        parts = []
-        for rate, name in RATES.items():
-            ranges = groups[rate].agg(["min", "max"])
-            if not ranges.dropna().empty:
-                before, after = (
-                    "{:.1f}% to {:.1f}%".format(*ranges.loc[m]) for m in ("baseface", "erased")
-                )
-                parts.append(f"the {name} spans {before} before erasure and {after} after it")
-        if parts:
-            yield f"By {attribute}, {'; '.join(parts)}."
-
-
-# Tables 1 to 4 and the supplement's 1 to 5, with this run beside the printed values.
-
-THIS_RUN = "this run"
+TITLES = {
+    "baseface": "BaseFace",
+    "debface": "DebFace",
+    "demoid": "DemoID",
+    "debface_race": "DebFace-Race",
+    ERASED: "BaseFace with erasure",
+}
 SYNTHETIC = "The measured rows are from synthetic data, and cannot be compared with the paper's."
 LABELLER_TABLES = {"gender": "table_s2", "race": "table_s3", "age": "table_s4"}
+Rows = Mapping[str, Record]
+"""A table's values, by row and column."""
 
 
-def data_files(found: Findings) -> dict[str, pd.DataFrame]:
-    """The numbers behind the tables."""
-    return {
-        name: table.assign(note=[_note(found, model == ERASED) for model in table.model])
-        for name, table in found.tables.items()
-    }
+class PaperTable(NamedTuple):
+    """One of the paper's tables, as its CSV file has it and as it is shown."""
+
+    data: pd.DataFrame
+    shown: Table
+    has_measurements: bool
 
 
-def _note(found: Findings, is_extension: bool) -> str:
-    return ", ".join(distinct(["synthetic" * found.synthetic, "extension" * is_extension]))
+def paper_tables(result: StudyResult) -> list[PaperTable]:
+    labellers = [_labeller(result, attribute) for attribute in LABELLER_TABLES]
+    main = [build(result) for build in (_biasness, _probes, _rfw, _benchmarks, _datasets)]
+    return [*main, *labellers, _cross_age(result)]
 
 
-def has_measurements(table: Table) -> bool:
-    measured = [row for row in table.rows if row.keys["source"] == THIS_RUN]
-    return any(cell.text != BLANK for row in measured for cell in row.cells)
+def note(result: StudyResult, *, is_extension: bool) -> str:
+    """What a measured row of a CSV file says of itself."""
+    marks = {"synthetic": result.plan.synthetic, "extension": is_extension}
+    return ", ".join(mark for mark, applies in marks.items() if applies)
 
 
-def build(found: Findings) -> dict[str, Table]:
-    return {
-        "table_1": _biasness(found),
-        "table_2": _probes(found),
-        "table_3": _rfw(found),
-        "table_4": _benchmarks(found),
-        "table_s1": _datasets(found),
-        **{table: _labeller(found, attribute) for attribute, table in LABELLER_TABLES.items()},
-        "table_s5": _cross_age(found),
-    }
+def caveats(result: StudyResult) -> Iterator[str]:
+    """Where labels came from, and what is not the paper's."""
+    test_set = result.comparison.test_set
+    if test_set and test_set.model_labelled:
+        attributes = ", ".join(test_set.model_labelled)
+        yield f"Model-labelled in the test set, wholly or in part: {attributes}."
+    trainings = result.plan.trainings
+    if labelled := distinct(a for record in result.records.values() for a in record.model_labelled):
+        yield f"Model-labelled in training: {', '.join(labelled)}."
+    if names := ", ".join(name for name, settings in trainings.items() if settings.mean_matching):
+        yield f"Trained with mean matching, this project's extension to DebFace: {names}."
 
 
-def _cell(value: Any, digits: int) -> Cell:
-    if isinstance(value, Cell):
-        return value
-    if isinstance(value, str):
-        return words(value)
-    return (
-        number(value[0], value[1], digits)
-        if isinstance(value, list)
-        else number(value, digits=digits)
-    )
+def _lacks(result: StudyResult, *parts: str) -> str:
+    messages = distinct(message for part in parts for message in result.plan.lacking.get(part, ()))
+    return f"Lacking: {' '.join(messages)}" if messages else ""
 
 
 def _table(
-    found: Findings,
+    result: StudyResult,
     name: str,
     columns: Sequence[Column],
-    measured: Mapping[str, Mapping[str, Any]],
+    measured: Rows,
     notes: Iterable[str],
     *,
-    printed: Mapping[str, Mapping[str, Any]] | None = None,
-    digits: int = 2,
+    printed: Rows | None = None,
+    also: str = "",
     stub: str = "Method",
-) -> Table:
-    """The printed rows, this run's and then its extension's, under the same columns."""
-    erased = {k: row for k, row in measured.items() if k == ERASED or TITLES[ERASED] in k}
-    of_the_paper = {k: row for k, row in measured.items() if k not in erased}
-    here = "Measured in this run" + ", on synthetic data" * found.synthetic
-    rows = []
-    for heading, section, source, note in (
-        ("Printed by Gong et al., on their data", printed or published(name), "published", ""),
-        (here, of_the_paper, THIS_RUN, _note(found, False)),
-        (f"{here}: this project's extension", erased, THIS_RUN, _note(found, True)),
-    ):
-        for label, values in section.items():
-            cells = [_cell(values.get(column.key), digits) for column in columns]
-            title = TITLES.get(label, label[0].upper() + label[1:])
-            rows.append(Row(heading, title, cells, {"source": source, "row": label, "note": note}))
-    notes = distinct([SYNTHETIC * found.synthetic, *notes])
-    return Table(*read_caption("debface", name), columns, rows, notes, stub, name)
+) -> PaperTable:
+    """The printed rows, this run's and then its extension's, under the same columns.
+
+    The CSV file also has each column whose name is a shown one's with the ending `also`.
+    """
+    here = (
+        "Measured in this run, on synthetic data"
+        if result.plan.synthetic
+        else "Measured in this run"
+    )
+    printed = printed or published(name)
+    keys = [("Printed by Gong et al., on their data", "published", row, "") for row in printed]
+    records = list(printed.values())
+    for section, is_extension in ((here, False), (f"{here}: this project's extension", True)):
+        for row, record in measured.items():
+            if is_extension == (row == ERASED or TITLES[ERASED] in row):
+                keys.append((section, "this run", row, note(result, is_extension=is_extension)))
+                records.append(record)
+    rows = pd.DataFrame(keys, columns=["section", "source", "row", "note"])
+    values = pd.DataFrame(records)
+    names = [key for c in columns for key in (c.key, c.key + also) if key == c.key or key in values]
+    data = values.reindex(columns=distinct(names))
+    labels = [TITLES.get(row, row[0].upper() + row[1:]) for row in rows.row]
+    shown = make_table(
+        values.assign(_label=labels, _section=rows.section),  # apart from users' classes
+        *read_caption("debface", name),
+        columns,
+        stub=stub,
+        label="_label",
+        section="_section",
+        notes=[SYNTHETIC if result.plan.synthetic else "", *notes],
+        name=name,
+    )
+    has_measurements = bool(data[len(printed) :].notna().any(axis=None))
+    return PaperTable(
+        pd.concat([rows.drop(columns="section"), data], axis=1), shown, has_measurements
+    )
 
 
-def _biasness(found: Findings) -> Table:
-    attributes = list(dict.fromkeys(["gender", "age", "race", *found.attributes]))
+def _biasness(result: StudyResult) -> PaperTable:
+    attributes = distinct(["gender", "age", "race", *result.plan.attributes])
     columns = [Column(key, key.capitalize(), "Verification") for key in ("all", *attributes)]
     columns += [Column(f"estimation_{a}", a.capitalize(), "Estimation") for a in attributes]
     measured = {
-        model: {"all": found.biasness(model, "cell"), "auc": found.auc(model)}
-        | {a: found.biasness(model, a) for a in attributes}
-        | {
-            f"estimation_{a}": biasness(found.select("estimation", model=model, target=a).accuracy)
-            for a in attributes
-        }
-        for model in (*COMPARED, *found.extension)
+        model: {"all": result.biasness(model, "cell"), "auc": result.auc(model)}
+        | {a: result.biasness(model, a) for a in attributes}
+        | {f"estimation_{a}": result.estimation_biasness(model, a) for a in attributes}
+        for model in result.models
     }
-    notes = [*found.caveats(), *found.lacks("compared", "test", "estimation")]
-    for attribute in found.attributes:
-        groups = found.select("cohorts", scope=attribute)
-        if groups.auc.isna().any():
-            small = ", ".join(groups[attribute][groups.auc.isna()].unique())
-            notes.append(f"Left out of {attribute}, for too few genuine pairs: {small}.")
-    cells = found.select("cohorts", scope="cell").groupby("model").auc.agg(["count", "size"])
-    notes += [
-        f"All uses the {used} of {total} occupied cells that are large enough."
-        for used, total in cells.to_numpy()
-    ]
-    return _table(found, "table_1", [*columns, Column("auc", "AUC")], measured, notes)
+    notes = [*caveats(result), _lacks(result, "compared", "test", "estimation")]
+    cohorts = result.comparison.cohorts
+    for attribute in result.plan.attributes:
+        small = select(cohorts[cohorts.auc.isna()], scope=attribute)
+        if len(small):
+            groups = ", ".join(small[attribute].unique())
+            notes.append(f"Left out of {attribute}, for too few genuine pairs: {groups}.")
+    for _, aucs in select(cohorts, scope="cell").groupby("model").auc:
+        used = f"{aucs.count()} of {len(aucs)}"
+        notes.append(f"All uses the {used} occupied cells that are large enough.")
+    return _table(result, "table_1", [*columns, Column("auc", "AUC")], measured, notes)
 
 
-def _probes(found: Findings) -> Table:
-    attributes = list(dict.fromkeys(["gender", "race", "age", *found.attributes]))
+def _probes(result: StudyResult) -> PaperTable:
+    attributes = distinct(["gender", "race", "age", *result.plan.attributes])
     columns = [Column(a, a.capitalize(), "Probe accuracy") for a in attributes]
-    columns += [
-        Column("auc", "AUC", "Verification"),
-        Column("effective_rank", "Effective rank", "Verification"),
-    ]
+    columns.append(Column("auc", "AUC", "Verification"))
+    columns.append(Column("effective_rank", "Effective rank", "Verification"))
 
     def row(column: str, **equal: str) -> dict[str, float]:
-        return {a: found.one("probes", column, attribute=a, **equal) for a in attributes}
+        rows = select(result.probes, **equal) if equal else result.probes
+        return {a: first(select(rows, attribute=a)[column]) for a in attributes}
+
+    def each_model(ending: str, column: str, probe: str) -> Rows:
+        return {f"{TITLES[m]}, {ending}": row(column, model=m, probe=probe) for m in result.models}
 
     measured = {
-        model: row("accuracy", model=model, probe="mlp")
-        | {"auc": found.auc(model), "effective_rank": found.rank(model)}
-        for model in COMPARED
+        **{
+            model: row("accuracy", model=model, probe="mlp")
+            | {"auc": result.auc(model), "effective_rank": result.rank(model)}
+            for model in result.models
+        },
+        **each_model("linear probe", "accuracy", "linear"),
+        "Always the largest class": row("majority"),
+        **each_model("balanced accuracy", "balanced", "mlp"),
+        "Chance, balanced accuracy": row("chance"),
+        **each_model("linear probe, balanced accuracy", "balanced", "linear"),
     }
-    measured |= {
-        f"{TITLES[m]}, linear probe": row("accuracy", model=m, probe="linear") for m in COMPARED
-    }
-    measured |= {"Always the largest class": row("majority")}
-    measured |= {
-        f"{TITLES[m]}, balanced accuracy": row("balanced", model=m, probe="mlp") for m in COMPARED
-    }
-    measured |= {"Chance, balanced accuracy": row("chance")}
-    for model in found.extension:
-        measured[model] = row("accuracy", model=model, probe="mlp")
-        measured[model] |= {"auc": found.auc(model), "effective_rank": found.rank(model)}
-        measured[f"{TITLES[model]}, linear probe"] = row("accuracy", model=model, probe="linear")
-        measured[f"{TITLES[model]}, balanced accuracy"] = row("balanced", model=model, probe="mlp")
-    for model in (*COMPARED, *found.extension):
-        label = f"{TITLES[model]}, linear probe, balanced accuracy"
-        measured[label] = row("balanced", model=model, probe="linear")
     notes = [
         "This run's probes weigh every class the same, have two layers unless marked linear, and "
-        "use only labels that come with the data. Balanced accuracy is the mean over the classes."
+        "use only labels that come with the data. Balanced accuracy is the mean over the classes.",
+        *caveats(result),
+        _lacks(result, "compared", "probes"),
     ]
-    return _table(
-        found,
-        "table_2",
-        columns,
-        measured,
-        [*notes, *found.caveats(), *found.lacks("compared", "probes")],
-    )
+    return _table(result, "table_2", columns, measured, notes)
 
 
-def _lost(found: Findings, *benchmarks: str) -> list[str]:
-    rows = found.tables["benchmarks"].query("benchmark in @benchmarks and lost_images > 0")
-    return [
-        f"{row.benchmark}: {row.lost_images:,} of {row.images:,} images have no embedding, and "
-        "count as failures."
-        for row in rows.itertuples()
-    ] + found.lacks(*benchmarks)
+def _lost(result: StudyResult, *benchmarks: str) -> Iterator[str]:
+    scores = result.comparison.benchmarks
+    for row in scores[scores.benchmark.isin(benchmarks) & (scores.lost_images > 0)].itertuples():
+        yield (
+            f"{row.benchmark}: {row.lost_images:,} of {row.images:,} images have no embedding, and "
+            "count as failures."
+        )
+    yield _lacks(result, *benchmarks)
 
 
-def _rfw(found: Findings) -> Table:
-    measured = {}
+def _with_correction(row: Record, key: str) -> str:
+    corrected = row[f"{key}_corrected"]
+    return NUMBER(row, key) + ("" if pd.isna(corrected) else f" [{corrected:.2f}]")
+
+
+def _rfw(result: StudyResult) -> PaperTable:
+    measured: dict[str, dict[str, Any]] = {}
     for metric, title in (("best_accuracy", "best threshold"), ("accuracy", "ten folds")):
-        rows = found.select("benchmarks", benchmark="rfw", metric=metric)
+        rows = select(result.comparison.benchmarks, benchmark="rfw", metric=metric)
         groups = [SPELLINGS["race"].get(group.lower(), group) for group in rows.group]
-        measured[f"DebFace-Race, {title}"] = dict(zip(groups, rows.value, strict=True)) | {
-            "biasness": biasness(rows.value)
-        }
-    printed = {name: dict(values) for name, values in published("table_3").items()}
-    rival = next(iter(printed.values()))
-    right = biasness(pd.Series(rival).drop("biasness"))
-    values = {"": rival["biasness"], "_corrected": round(right, 2)}
-    rival["biasness"] = Cell(f"{rival['biasness']:.2f} [{right:.2f}]", values, "flagged")
-    groups = list(
-        dict.fromkeys(g for row in (rival, *measured.values()) for g in row if g != "biasness")
-    )
-    columns = [*(Column(group, group) for group in groups), Column("biasness", "Biasness")]
-    flag = (
+        accuracies = dict(zip(groups, rows.value, strict=True))
+        measured[f"DebFace-Race, {title}"] = accuracies | {"biasness": biasness(rows.value)}
+    name, rival = next(iter(published("table_3").items()))
+    corrected = round(biasness(pd.Series(rival).drop("biasness")), 2)
+    flagged = rival | {"biasness_corrected": corrected, "biasness_mark": "flagged"}
+    printed = published("table_3") | {name: flagged}
+    columns = [Column(group, group) for group in distinct([*rival, *groups]) if group != "biasness"]
+    columns.append(Column("biasness", "Biasness", format=_with_correction))
+    notes = [
         "† The printed biasness does not follow from its row, which gives the value in "
-        "brackets: less than DebFace's."
-    )
-    return _table(
-        found, "table_3", columns, measured, [flag, *_lost(found, "rfw")], printed=printed
-    )
+        "brackets: less than DebFace's.",
+        *_lost(result, "rfw"),
+    ]
+    return _table(result, "table_3", columns, measured, notes, printed=printed, also="_corrected")
 
 
-def _results(
-    found: Findings, models: Iterable[str], metrics: Mapping[str, tuple[str, str]]
-) -> dict[str, Any]:
-    return {
+def _scores(
+    result: StudyResult, name: str, models: Iterable[str], metrics: Mapping[Column, tuple[str, str]]
+) -> PaperTable:
+    """A table with a benchmark's metric in each column."""
+    measured = {
         model: {
-            key: [
-                found.one("benchmarks", c, benchmark=benchmark, model=model, metric=metric)
-                for c in ("value", "sd")
-            ]
-            for key, (benchmark, metric) in metrics.items()
+            column.key + ending: result.benchmark(model, *metric, field)
+            for column, metric in metrics.items()
+            for ending, field in (("", "value"), ("_sd", "sd"))
         }
         for model in models
     }
+    notes = _lost(result, *(benchmark for benchmark, _ in metrics.values()))
+    return _table(result, name, list(metrics), measured, notes, also="_sd")
 
 
-def _benchmarks(found: Findings) -> Table:
-    metrics = {"lfw": ("lfw", "accuracy"), "ijba": ("ijba", "tar@0.001")}
-    columns = [Column("lfw", "Accuracy", "LFW"), Column("ijba", "0.1%", "IJB-A")]
-    for far in (1e-5, 1e-4, 1e-3):
-        metrics[f"ijbc_{far:g}"] = ("ijbc", f"tar@{far:g}")
-        columns.append(Column(f"ijbc_{far:g}", f"{100 * far:g}%", "IJB-C"))
-    measured = _results(found, (*COMPARED, "demoid", *found.extension), metrics)
-    return _table(found, "table_4", columns, measured, _lost(found, "lfw", "ijba", "ijbc"))
-
-
-def _cross_age(found: Findings) -> Table:
-    metrics = {"fgnet": ("fgnet", "rank1"), "cacd_vs": ("cacd_vs", "accuracy")}
-    measured = _results(found, (*COMPARED, *found.extension), metrics)
-    columns = [Column("fgnet", "FG-NET"), Column("cacd_vs", "CACD-VS")]
-    return _table(found, "table_s5", columns, measured, _lost(found, "fgnet", "cacd_vs"))
-
-
-def _datasets(found: Findings) -> Table:
-    measured = {}
-    for name, images in found.datasets.items():
-        labels = [a for a in found.attributes if given_labels(images, a).notna().any()]
-        people = images.identity.nunique() or None
-        measured[name] = {
-            "images": images.image.nunique(),
-            "people": people,
-            "labels": ", ".join(labels + ["identity"] * bool(people)) or BLANK,
-        }
-    printed = {row["title"]: row for row in published("table_s1").values()}
-    columns = [
-        Column("images", "Images"),
-        Column("people", "People"),
-        Column("labels", "Labels", numeric=False),
-    ]
-    notes = ["PCSO's printed number of people is also LFW's, and is probably a slip."]
-    return _table(
-        found, "table_s1", columns, measured, notes, printed=printed, digits=0, stub="Data set"
-    )
-
-
-def _labeller(found: Findings, attribute: str) -> Table:
-    name, classes = LABELLER_TABLES[attribute], found.labellers.get(attribute, [])
-    measured = {
-        part: {row["class"]: row[part] for row in classes} for part in ("training", "testing")
+def _benchmarks(result: StudyResult) -> PaperTable:
+    metrics = {
+        Column("lfw", "Accuracy", "LFW"): ("lfw", "accuracy"),
+        Column("ijba", "0.1%", "IJB-A"): ("ijba", "tar@0.001"),
     }
-    columns = [
-        Column(c, c) for c in dict.fromkeys([*published(name)["training"], *measured["training"]])
-    ]
+    for fmr in TEMPLATE_FMRS:
+        metrics[Column(f"ijbc_{fmr:g}", f"{100 * fmr:g}%", "IJB-C")] = "ijbc", f"tar@{fmr:g}"
+    return _scores(result, "table_4", [*COMPARED, "demoid", *result.models], metrics)
+
+
+def _cross_age(result: StudyResult) -> PaperTable:
+    metrics = {
+        Column("fgnet", "FG-NET"): ("fgnet", "rank1"),
+        Column("cacd_vs", "CACD-VS"): ("cacd_vs", "accuracy"),
+    }
+    return _scores(result, "table_s5", result.models, metrics)
+
+
+def _datasets(result: StudyResult) -> PaperTable:
+    counts: Any = result.comparison.datasets.set_index("dataset").replace({"labels": {"": BLANK}})
+    measured = counts.to_dict("index")
+    printed = {row["title"]: row for row in published("table_s1").values()}
+    columns = [Column(key, key.capitalize(), format=COUNT) for key in ("images", "people")]
+    columns.append(Column("labels", "Labels", numeric=False))
+    notes = ["PCSO's printed number of people is also LFW's, and is probably a slip."]
+    return _table(result, "table_s1", columns, measured, notes, printed=printed, stub="Data set")
+
+
+def _labeller(result: StudyResult, attribute: str) -> PaperTable:
+    name = LABELLER_TABLES[attribute]
+    measured: Any = {"training": {}, "testing": {}}
     notes = []
-    if attribute not in found.labellers:
-        notes = found.lacks("labellers") or ["Lacking: this study does not train that labeller."]
-    return _table(found, name, columns, measured, notes, digits=0, stub="Part")
+    if attribute in result.labellers:
+        measured = result.labellers[attribute].set_index("class")[list(measured)].to_dict()
+    else:
+        notes = [_lacks(result, "labellers") or "Lacking: this study does not train that labeller."]
+    classes = distinct([*published(name)["training"], *measured["training"]])
+    columns = [Column(key, key, format=COUNT) for key in classes]
+    return _table(result, name, columns, measured, notes, stub="Part")

@@ -1,4 +1,4 @@
-# The values printed in Gong, Liu and Jain (2020) and its supplement. A pair is a mean and its sd.
+# The values printed in Gong, Liu and Jain (2020) and its supplement.
 table_1:
   columns: [all, gender, age, race, estimation_gender, estimation_age, estimation_race]
   baseface: [6.83, 0.50, 3.13, 5.49, 12.38, 10.83, 14.58]
@@ -12,17 +12,17 @@ table_3:
   Wang and Deng (2019): [96.27, 94.68, 94.82, 95.00, 0.93]
   debface_race: [95.95, 93.67, 94.33, 94.78, 0.83]
 table_4:
-  columns: [lfw, ijba, ijbc_1e-05, ijbc_0.0001, ijbc_0.001]
-  DeepFace+: [97.35, null, null, null, null]
-  CosFace: [99.73, null, null, null, null]
-  ArcFace: [99.83, null, null, null, null]
-  Yin et al.: [null, [73.9, 4.2], null, null, 69.3]
-  Cao et al.: [null, [90.4, 1.4], 74.7, 84.0, 91.0]
-  Multicolumn: [null, [92.0, 1.3], 77.1, 86.2, 92.7]
-  PFE: [99.82, [95.3, 0.9], 89.6, 93.3, 95.5]
-  baseface: [99.38, [90.2, 1.1], 80.2, 88.0, 92.9]
-  debface: [98.97, [87.6, 0.9], 82.0, 88.1, 89.5]
-  demoid: [99.50, [92.2, 0.8], 83.2, 89.4, 92.9]
+  columns: [lfw, ijba, ijba_sd, ijbc_1e-05, ijbc_0.0001, ijbc_0.001]
+  DeepFace+: [97.35, null, null, null, null, null]
+  CosFace: [99.73, null, null, null, null, null]
+  ArcFace: [99.83, null, null, null, null, null]
+  Yin et al.: [null, 73.9, 4.2, null, null, 69.3]
+  Cao et al.: [null, 90.4, 1.4, 74.7, 84.0, 91.0]
+  Multicolumn: [null, 92.0, 1.3, 77.1, 86.2, 92.7]
+  PFE: [99.82, 95.3, 0.9, 89.6, 93.3, 95.5]
+  baseface: [99.38, 90.2, 1.1, 80.2, 88.0, 92.9]
+  debface: [98.97, 87.6, 0.9, 82.0, 88.1, 89.5]
+  demoid: [99.50, 92.2, 0.8, 83.2, 89.4, 92.9]
 table_s1:
   columns: [title, images, people, labels]
   cacd: [CACD, 163446, 2000, "age, identity"]

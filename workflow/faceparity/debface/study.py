@@ -1,0 +1,424 @@
+"""The DebFace study: its measurements, its result, and what that says of the paper's claims."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cache, cached_property
+from math import hypot, isnan
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import yaml
+from pydantic import ConfigDict, TypeAdapter, with_config
+
+from faceparity.arrays import Floats, unit_length
+from faceparity.config.studies import COMPARED, DebFacePlan
+from faceparity.data.dataset import Dataset
+from faceparity.data.training_sets import given_labels
+from faceparity.debface import measures
+from faceparity.debface.pools import (
+    ERASED,
+    ErasureSummary,
+    Pool,
+    StudyData,
+    TrainingRecord,
+    Transformer,
+    comparable_names,
+    model_labelled,
+)
+from faceparity.errors import FaceparityError
+from faceparity.files import atomic_folder
+from faceparity.metrics.rates import TAIL
+from faceparity.metrics.roc import NAN
+from faceparity.storage import read_notes, read_table, write_table
+
+COLLAPSED_RANK_SHARE = 0.5
+BENCHMARK_COLUMNS = [
+    "metric",
+    "group",
+    "value",
+    "sd",
+    "model",
+    "images",
+    "lost_images",
+    "benchmark",
+]
+EMPTY = {
+    "cohorts": ["model", "scope", "auc"],
+    "false_accepts": ["model", "attribute", "group1", "group2", "share"],
+    "estimation": ["model", "target", "accuracy"],
+    "probes": [
+        "model",
+        "attribute",
+        "probe",
+        "accuracy",
+        "balanced",
+        "majority",
+        "chance",
+        "balanced_se",
+    ],
+}
+"""The columns of a table whose part the study lacks."""
+
+
+def empty(table: str) -> pd.DataFrame:
+    return pd.DataFrame(columns=EMPTY[table])
+
+
+@dataclass(frozen=True)
+class PoolSummary:
+    """Who is in the test set."""
+
+    datasets: list[str]
+    split: list[str]
+    images: int
+    people: int
+    repeated_people: int
+    lost_images: int
+    in_training: int | None
+    """People whose names are also in the training set; None if either has no names."""
+    model_labelled: list[str]
+    unknown: dict[str, int]
+    """By attribute, the images without a label."""
+
+
+@with_config(ConfigDict(arbitrary_types_allowed=True))
+@dataclass(frozen=True)
+class StudyMeasures:
+    """What a study's embeddings show. A table is empty if the study lacks its part."""
+
+    datasets: pd.DataFrame
+    benchmarks: pd.DataFrame
+    erasure: ErasureSummary
+    estimation: pd.DataFrame = field(default_factory=lambda: empty("estimation"))
+    cohorts: pd.DataFrame = field(default_factory=lambda: empty("cohorts"))
+    false_accepts: pd.DataFrame = field(default_factory=lambda: empty("false_accepts"))
+    impostors: pd.DataFrame = field(default_factory=pd.DataFrame)
+    projection: pd.DataFrame = field(default_factory=pd.DataFrame)
+    test_set: PoolSummary | None = None
+    ranks: dict[str, float] = field(default_factory=dict)
+    """Each model's effective rank."""
+    alarms: dict[str, str] = field(default_factory=dict)
+    """By model, why it seems unable to tell people apart."""
+    biasness_errors: dict[str, float] = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        tables = {name: t for name, t in vars(self).items() if isinstance(t, pd.DataFrame)}
+        notes = TypeAdapter(StudyMeasures).dump_python(self, exclude=set(tables))
+        with atomic_folder(folder) as scratch:
+            for name, table in tables.items():
+                write_table(scratch / f"{name}.parquet", table, **notes)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        tables = {path.stem: read_table(path) for path in folder.glob("*.parquet")}
+        return TypeAdapter(cls).validate_python(read_notes(folder / "cohorts.parquet") | tables)
+
+
+def measure_study(
+    data: StudyData,
+    erasure: Transformer | None,
+    erasure_summary: ErasureSummary,
+    alarm: Callable[[float, Floats], str],
+    pooling: str,
+    max_lost_share: float,
+) -> StudyMeasures:
+    """Everything of a study but its probes and decoders.
+
+    `alarm` says what is wrong with a model, from its AUROC and its embeddings.
+    """
+    scores = _run_benchmarks(data, erasure, pooling == "media", max_lost_share)
+    comparison = StudyMeasures(
+        pd.DataFrame(_count_datasets(data), columns=["dataset", "images", "people", "labels"]),
+        pd.DataFrame(scores, columns=BENCHMARK_COLUMNS),
+        erasure_summary,
+        _estimate(data) if "estimation" in data.parts else empty("estimation"),
+    )
+    if "test" not in data.parts:
+        return comparison
+
+    pool, attributes = data.pools["test"], data.attributes
+    models = {role: unit_length(vectors) for role, vectors in pool.features(erasure)}
+    usable = np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)
+    if 1 - usable.mean() > max_lost_share or pool.images.person.isna().any():
+        raise FaceparityError(
+            f"Of the {len(usable):,} test images, {(~usable).sum():,} have no embedding and "
+            f"{pool.images.person.isna().sum():,} no identity. Check the data, or raise "
+            "`max_lost_share`."
+        )
+    images = pool.images[usable].reset_index(drop=True)
+    models = {role: vectors[usable] for role, vectors in models.items()}
+    cohorts, replicates = measures.cohort_measures(images, attributes, models, data.seed)
+    false_accepts, impostors = measures.impostor_analysis(images, attributes, models, data.seed)
+    of_the_paper = {role: models[role] for role in pool.shards}
+    aucs = select(cohorts, scope="everybody").set_index("model").auc
+    alarms = {role: alarm(aucs[role] / 100, vectors) for role, vectors in models.items()}
+    return replace(
+        comparison,
+        cohorts=cohorts,
+        false_accepts=false_accepts,
+        impostors=impostors,
+        projection=measures.projection(images, attributes, of_the_paper, data.seed),
+        test_set=_summarise(data, int((~usable).sum())),
+        ranks={role: measures.effective_rank(vectors) for role, vectors in models.items()},
+        alarms={role: message for role, message in alarms.items() if message},
+        biasness_errors=measures.biasness_errors(cohorts, replicates),
+    )
+
+
+def _summarise(data: StudyData, lost: int) -> PoolSummary:
+    pool, datasets = data.pools["test"], data.datasets("test")
+    images = pool.images
+    trained: set[str] = set()
+    for dataset in data.trained_on:
+        identity = data.identities(dataset).drop_duplicates()
+        is_held_out = (f"{dataset}/" + identity).isin(data.held_out)
+        trained.update(comparable_names(identity[~is_held_out]).dropna())
+    tested = set(comparable_names(images.identity).dropna())
+    is_one_split = len({*datasets, *data.trained_on}) == 1 and data.split
+    return PoolSummary(
+        datasets,
+        list(data.split),
+        images=len(images),
+        people=images.person.nunique(),
+        repeated_people=pool.repeated_people,
+        lost_images=lost,
+        in_training=len(tested & trained) if is_one_split or (tested and trained) else None,
+        model_labelled=model_labelled(images, data.attributes),
+        unknown={name: int(images[name].isna().sum()) for name in data.attributes},
+    )
+
+
+def _count_datasets(data: StudyData) -> Iterator[tuple[str, int, int | None, str]]:
+    for dataset, path in data.images.items():
+        images = read_table(path)
+        labels = [a for a in data.attributes if given_labels(images, a).notna().any()]
+        people = images.identity.nunique()
+        if people:
+            labels.append("identity")
+        yield dataset, images.image.nunique(), people or None, ", ".join(labels)
+
+
+def _estimate(data: StudyData) -> pd.DataFrame:
+    """DebFace's estimates of every attribute, and as BaseFace's those of the plain classifiers."""
+    pool, attributes = data.pools["estimation"], data.attributes
+    tables = []
+    for role in pool.shards:
+        for target in attributes if role == "debface" else [role.removeprefix("base_")]:
+            estimates = pool.estimates(role, target)
+            cells = measures.estimation_cells(pool.images, attributes, target, estimates)
+            tables.append(cells.assign(model="debface" if role == "debface" else "baseface"))
+    columns = ["model", "target", *attributes, "images", "accuracy"]
+    return pd.concat(tables, ignore_index=True).reindex(columns=columns)
+
+
+def _run_benchmarks(
+    data: StudyData, erasure: Transformer | None, by_medium: bool, max_lost_share: float
+) -> Iterator[tuple[object, ...]]:
+    for name, pair_table in data.benchmarks.items():
+        (dataset,) = data.datasets(name)
+        tables = Dataset.load(data.images[dataset], pair_table)
+        # Drawn pairs are for a calibration study, and no part of the benchmark.
+        pairs = tables.pairs[:0] if tables.drawn else tables.pairs
+        uses, names = tables.images.image.factorize()
+        pool = Pool(pd.DataFrame({"dataset": dataset, "image": names}), data.parts[name])
+        for role, vectors in pool.features(erasure):
+            lost = int((~vectors.any(axis=1)).sum())
+            if lost > max_lost_share * len(names):
+                raise FaceparityError(
+                    f"{lost:,} of {dataset}'s {len(names):,} images have no embedding. Check the "
+                    "data, or raise `max_lost_share`."
+                )
+            unit = unit_length(vectors)[uses]
+            for score in measures.benchmark_scores(tables.images, pairs, unit, by_medium=by_medium):
+                yield *score, role, len(names), lost, name
+
+
+def select(table: pd.DataFrame, **equal: str) -> pd.DataFrame:
+    return table[(table[list(equal)] == list(equal.values())).all(axis=1)]
+
+
+def first(values: Iterable[float]) -> float:
+    return next(iter(values), NAN)
+
+
+@cache
+def published(table: str) -> dict[str, dict[str, Any]]:
+    """The values that the paper prints, by row and column."""
+    rows = yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())[table]
+    columns = rows.pop("columns")
+    return {row: dict(zip(columns, values, strict=True)) for row, values in rows.items()}
+
+
+class ClaimOutcome(StrEnum):
+    HELD = "Held"
+    WEAKER = "Held, but weaker"
+    FAILED = "Did not hold"
+    UNCLEAR = "Too little data"
+    SAME = "Same direction"
+    OPPOSITE = "Not that direction"
+    NOT_TESTED = "Not tested"
+
+
+@dataclass(frozen=True)
+class PaperClaim:
+    """That a measure falls, or rises, from BaseFace to one of the paper's models."""
+
+    text: str
+    subject: str
+    """The attribute or benchmark."""
+    evidence: str
+    """The name of a table or figure."""
+    printed: list[float]
+    measured: list[float]
+    margin: float = NAN
+    """Half the width of the measured change's interval."""
+    rises: bool = False
+
+    @property
+    def change(self) -> float:
+        return self.measured[1] - self.measured[0]
+
+    def judge(self) -> ClaimOutcome:
+        gain = self.change if self.rises else -self.change
+        if isnan(gain):
+            return ClaimOutcome.NOT_TESTED
+        if isnan(self.margin):
+            return ClaimOutcome.SAME if gain > 0 else ClaimOutcome.OPPOSITE
+        before, after = self.printed
+        papers_gain = 0 if isnan(before) else abs(after / before - 1) * self.measured[0]
+        is_smaller = gain + self.margin < papers_gain
+        if gain > self.margin:
+            return ClaimOutcome.WEAKER if is_smaller else ClaimOutcome.HELD
+        return ClaimOutcome.FAILED if is_smaller else ClaimOutcome.UNCLEAR
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """All that a study found, which its report only shows."""
+
+    plan: DebFacePlan
+    comparison: StudyMeasures
+    probes: pd.DataFrame
+    reconstructions: pd.DataFrame | None
+    records: Mapping[str, TrainingRecord]
+    """By training."""
+
+    @classmethod
+    def load(
+        cls,
+        plan: DebFacePlan,
+        comparison: Path,
+        probes: Path | None,
+        decoded: Path | None,
+        histories: Sequence[Path],
+    ) -> Self:
+        return cls(
+            plan,
+            StudyMeasures.load(comparison),
+            read_table(probes) if probes else empty("probes"),
+            read_table(decoded) if decoded else None,
+            dict(zip(plan.trainings, map(TrainingRecord.load, histories), strict=True)),
+        )
+
+    @property
+    def labellers(self) -> dict[str, pd.DataFrame]:
+        """By attribute, the counts of each class for the labellers that were trained here."""
+        return {a: self.records[name].classes for a, name in self.plan.labellers.items()}
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The compared roles, with this project's extension if it was fitted."""
+        return (*COMPARED, ERASED) if self.comparison.erasure.attributes else COMPARED
+
+    def auc(self, model: str) -> float:
+        return first(select(self.comparison.cohorts, model=model, scope="everybody").auc)
+
+    def rank(self, model: str) -> float:
+        return self.comparison.ranks.get(model, NAN)
+
+    def biasness(self, model: str, scope: str) -> float:
+        return measures.biasness(select(self.comparison.cohorts, model=model, scope=scope).auc)
+
+    def estimation_biasness(self, model: str, target: str) -> float:
+        cells = select(self.comparison.estimation, model=model, target=target)
+        return measures.biasness(cells.accuracy)
+
+    def probe(self, model: str, attribute: str, probe: str, column: str = "balanced") -> float:
+        return first(select(self.probes, model=model, attribute=attribute, probe=probe)[column])
+
+    def benchmark(self, model: str, name: str, metric: str, column: str = "value") -> float:
+        rows = select(self.comparison.benchmarks, model=model, benchmark=name, metric=metric)
+        return first(rows[column])
+
+    def crossing(self, model: str, attribute: str) -> float:
+        """The percentage of false accepts that are between two different groups."""
+        cells = select(self.comparison.false_accepts, model=model, attribute=attribute)
+        return 100 - cells.share[cells.group1 == cells.group2].sum(min_count=1)
+
+    @property
+    def has_collapsed(self) -> bool:
+        return self.rank("debface") < COLLAPSED_RANK_SHARE * self.rank("baseface")
+
+    @property
+    def seems_broken(self) -> bool:
+        return self.has_collapsed or bool(self.comparison.alarms)
+
+    @cached_property
+    def claims(self) -> list[tuple[PaperClaim, ClaimOutcome]]:
+        """The paper's claims. Synthetic faces or a broken model test none of them."""
+        is_void = self.plan.synthetic or self.seems_broken
+        return [(c, ClaimOutcome.NOT_TESTED if is_void else c.judge()) for c in _claims(self)]
+
+
+def _claims(result: StudyResult) -> Iterator[PaperClaim]:
+    def printed(table: str, column: str, models: Sequence[str] = COMPARED) -> list[float]:
+        return [published(table)[model].get(column, NAN) for model in models]
+
+    attributes = result.plan.attributes
+    with_intervals = 2 * len(attributes) + 1
+    z = NormalDist().inv_cdf(1 - TAIL / with_intervals)  # or one of many would hold by luck
+    for attribute in attributes:
+        accuracies, errors = [], []
+        for model in COMPARED:
+            # What either probe finds is there, so the better one counts.
+            scores = {name: result.probe(model, attribute, name) for name in ("mlp", "linear")}
+            better = max(scores, key=scores.__getitem__)
+            accuracies.append(scores[better])
+            errors.append(result.probe(model, attribute, better, "balanced_se"))
+        text, theirs = "DebFace hides an attribute from a probe", printed("table_2", attribute)
+        yield PaperClaim(text, attribute, "table_2", theirs, accuracies, z * hypot(*errors))
+    for scope in ("cell", *attributes):
+        yield PaperClaim(
+            "DebFace lowers the biasness of verification",
+            "all cohorts" if scope == "cell" else scope,
+            "table_1",
+            printed("table_1", "all" if scope == "cell" else scope),
+            [result.biasness(model, scope) for model in COMPARED],
+            z * result.comparison.biasness_errors.get(scope, NAN),
+        )
+    for attribute in attributes:
+        yield PaperClaim(
+            "DebFace lowers the biasness of estimates",
+            attribute,
+            "table_1",
+            printed("table_1", f"estimation_{attribute}"),
+            [result.estimation_biasness(model, attribute) for model in COMPARED],
+        )
+    for attribute in (a for a in attributes if a in ("race", "age")):
+        shares = [result.crossing(model, attribute) for model in COMPARED]
+        text = "More of DebFace's false accepts cross groups"
+        yield PaperClaim(text, attribute, "figure_7", [NAN, NAN], shares, rises=True)
+    across_ages, fused = "DebFace beats BaseFace across ages", "DemoID beats BaseFace"
+    for text, rival, table, title, name, metric in (
+        (fused, "demoid", "table_4", "LFW", "lfw", "accuracy"),
+        (fused, "demoid", "table_4", "IJB-A", "ijba", "tar@0.001"),
+        (across_ages, "debface", "table_s5", "FG-NET", "fgnet", "rank1"),
+        (across_ages, "debface", "table_s5", "CACD-VS", "cacd_vs", "accuracy"),
+    ):
+        models = ("baseface", rival)
+        values = [result.benchmark(model, name, metric) for model in models]
+        yield PaperClaim(text, title, table, printed(table, name, models), values, rises=True)
