@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from faceparity.arrays import Bools, Floats, Ints, Pixels
+from faceparity.arrays import Bools, Floats, Ints, Pixels, slices
 from faceparity.metrics.roc import NAN
 from faceparity.metrics.thresholds import allowed_errors
 
@@ -24,7 +24,7 @@ SKEW = 2.0
 """The size of the allowance for skew. It was chosen by simulation."""
 REPLICATES = 256
 """Replicate 0 holds everybody, and so gives the estimate itself."""
-PAIRS_AT_ONCE = 2**15
+PAIRS_AT_ONCE = 2**10
 SMALLEST_TAIL = 2000
 GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
@@ -211,22 +211,19 @@ class Bootstrap:
         )
         self.people[:, 0] |= 1
 
-    def _bits(self, rows: Ints) -> Pixels:
-        return self.people[self.first[rows]] & self.people[self.second[rows]]
+    def _members(self, rows: Ints) -> Iterator[tuple[Ints, Pixels]]:
+        """These pairs in parts, each with a 1 for every replicate that holds it."""
+        for piece in slices(len(rows), PAIRS_AT_ONCE):
+            part = rows[piece]
+            bits = self.people[self.first[part]] & self.people[self.second[part]]
+            yield part, np.unpackbits(bits, axis=1, bitorder="little")
 
     def _count(self, rows: Ints) -> Ints:
         """How many of these pairs each replicate holds."""
         counts = np.zeros(REPLICATES, np.int64)
-        for start in range(0, len(rows), PAIRS_AT_ONCE):
-            members = np.unpackbits(
-                self._bits(rows[start : start + PAIRS_AT_ONCE]), axis=1, bitorder="little"
-            )
+        for _, members in self._members(rows):
             counts += members.sum(axis=0, dtype=np.uint16)
         return counts
-
-    def _members(self, rows: Ints) -> Iterator[Bools]:
-        for byte in np.ascontiguousarray(self._bits(rows).T):
-            yield from ((byte >> bit & 1).view(bool) for bit in range(8))
 
     def grouping(self, codes: Ints, groups: int) -> Grouping:
         slot = np.where(codes < 0, groups, codes.astype(np.int16)).astype(np.int16)
@@ -247,14 +244,14 @@ class Bootstrap:
         errors = {name: np.zeros_like(grouping.totals) for name, grouping in groupings.items()}
         suspects = tail[scores[tail] > cuts.min()], genuine[scores[genuine] <= cuts.max()]
         for kind, rows in enumerate(suspects):
-            values = scores[rows]
-            slots = {name: grouping.slot[rows] for name, grouping in groupings.items()}
-            for replicate, (members, cut) in enumerate(zip(self._members(rows), cuts, strict=True)):
-                wrong = np.flatnonzero(members & (values <= cut if kind else values > cut))
+            for part, members in self._members(rows):
+                values = scores[part, None]
+                wrong = (members & (values <= cuts if kind else values > cuts)).astype(np.uint16)
+                ones, columns = np.ones(len(part), np.uint16), np.arange(len(part) + 1)
                 for name, counts in errors.items():
-                    counts[replicate, kind] = np.bincount(
-                        slots[name][wrong], minlength=counts.shape[2]
-                    )
+                    slots, shape = groupings[name].slot[part], (counts.shape[2], len(part))
+                    is_in_slot = scipy.sparse.csc_array((ones, slots, columns), shape)
+                    counts[:, kind] += (is_in_slot @ wrong).T
         return {
             name: _as_rates(errors[name], grouping.totals) for name, grouping in groupings.items()
         }
@@ -264,16 +261,20 @@ class Bootstrap:
     ) -> tuple[Ints, Floats]:
         """The top impostors, and in each replicate the highest score that must be rejected."""
         size = int(2 * target * len(impostors)) + SMALLEST_TAIL
+        allowed = np.array([allowed_errors(int(pairs), target) for pairs in present])
         while True:
             size = min(size, len(impostors))
             tail = impostors[np.argpartition(-scores[impostors], size - 1)[:size]]
             tail = tail[np.argsort(-scores[tail])]
-            cuts = np.full(REPLICATES, np.inf)
-            for replicate, members in enumerate(self._members(tail)):
-                places = np.flatnonzero(members)
-                allowed = allowed_errors(int(present[replicate]), target)
-                if allowed < len(places):
-                    cuts[replicate] = scores[tail[places[allowed]]]
+            # How far down the tail each replicate can accept, and how many it holds so far.
+            accepted, held = np.zeros((2, REPLICATES), np.int32)
+            for _, members in self._members(tail):
+                so_far = held + members.cumsum(axis=0, dtype=np.int32)
+                accepted += np.count_nonzero(so_far <= allowed, axis=0)
+                held = so_far[-1]
+                if (held > allowed).all():
+                    break
+            cuts = np.append(scores[tail], np.inf)[accepted]
             if size == len(impostors) or np.isfinite(cuts[present > 0]).all():
                 return tail, cuts
             size *= 4

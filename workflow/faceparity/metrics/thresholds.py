@@ -1,7 +1,5 @@
 """Thresholds for a target rate. A pair is accepted when its score is at least the threshold."""
 
-from bisect import bisect_right
-
 import numpy as np
 
 from faceparity.arrays import Bools, Floats
@@ -15,7 +13,8 @@ OPERATING_POINTS = [
 
 def allowed_errors(pairs: int, rate: float) -> int:
     """The most errors that keep to a rate. It divides, as `rate * pairs` can round either way."""
-    return bisect_right(range(1, pairs + 1), rate, key=lambda errors: errors / pairs)
+    nearest = round(rate * pairs)
+    return nearest - 1 if nearest and nearest / pairs > rate else nearest
 
 
 def highest_rejected(impostors: Floats, errors: int) -> float:
