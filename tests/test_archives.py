@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from faceparity.data import benchmarks as bfw
 from faceparity.data import downloads as archives
+from faceparity.data.benchmarks import read_bfw
 from faceparity.data.dataset import Source
 from faceparity.data.downloads import unpack_all
 from faceparity.data.image_files import locate
@@ -63,7 +63,7 @@ RELEASE = {
 
 def test_bfw_is_read_as_its_authors_ship_it(tmp_path, caplog):
     folder = unpacked(tmp_path, {"BFW-Release.zip": zipped(RELEASE)})
-    dataset = bfw.read_bfw(Source(tmp_path / "absent", folder=folder))
+    dataset = read_bfw(Source(tmp_path / "absent", folder=folder))
     files = locate(dataset.images.image.tolist(), folder, dataset.image_folder)
     assert [Path(file).read_text() for file in files] == ["crop"] * 3
     assert "features.tar.gz cannot be unpacked" in caplog.text
@@ -74,7 +74,7 @@ def test_bfws_other_images_do_not_stand_in_for_broken_crops(tmp_path):
     del members["BFW-Release/bfw-faces-cropped.md5"]
     folder = unpacked(tmp_path, {"BFW-Release.zip": zipped(members)})
     with pytest.raises(FaceparityError, match="bfw-faces-cropped.zip.* could not be unpacked"):
-        bfw.read_bfw(Source(tmp_path / "absent", folder=folder))
+        read_bfw(Source(tmp_path / "absent", folder=folder))
 
 
 @pytest.mark.parametrize("place", ["inside", "on disk", "downloaded"])
@@ -122,6 +122,19 @@ def test_a_backup_inside_an_archive_does_not_rival_its_images(tmp_path):
     folder = unpacked(tmp_path, {"a.zip": zipped(images | {"old.zip": zipped(images)})})
     assert locate(["p/1.jpg"], folder) == [str(folder / "faces/p/1.jpg")]
     assert read("folders", folder)[0].images.image.tolist() == list(images)
+
+
+def test_pairs_are_drawn_from_all_the_people_in_an_archive_whatever_list_lies_beside_it(tmp_path):
+    images = {f"lfw/p{p}/p{p}_000{n}.jpg": b"" for p in range(20) for n in (1, 2)}
+    folder = unpacked(tmp_path, {"lfw.tgz": tarred(images)})
+    write(tmp_path / "root/pairs.txt", "1\t1\np0\t1\t2\np0\t1\tp1\t1\n")
+    rows = "".join(f"p{p},{['a', 'b', ''][p % 3]}\n" for p in range(20))
+    people = write(tmp_path / "root/people.csv", "identity,race\n" + rows)
+    dataset, _ = read("folders", people.parent, folder=folder, people=people, draw_pairs=True)
+    # Four people to a fold: each has one genuine pair, and 8 images make 28 pairs.
+    counts = dataset.pairs.groupby("fold").label.agg(["sum", "size"])
+    assert (dataset.drawn, counts.to_numpy().tolist()) == (True, [[4, 28]] * 5)
+    assert dataset.images["group:race"].isna().sum() == 12
 
 
 def test_a_separate_file_goes_to_the_top_over_the_archives_own(tmp_path):

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import hashlib
 import io
 import lzma
 import zipfile
@@ -15,13 +16,14 @@ from pydantic import TypeAdapter
 
 from faceparity.config.load import load_config
 from faceparity.data import table_files
-from faceparity.data.dataset import Source
-from faceparity.data.embeddings import read_embeddings
+from faceparity.data.dataset import Dataset, InMemory, Source, table_input
+from faceparity.data.embeddings import Devices, Embeddings, read_embeddings
 from faceparity.data.image_files import image_table
 from faceparity.data.reading import read_dataset
 from faceparity.data.tables import score_columns
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import DataSets
+from faceparity.storage import read_arrow, write_table
 from helpers import SHARED, needs_shared
 
 HEADER = ["id1", "id2", "label", "score"]
@@ -93,6 +95,7 @@ SILENT = {
     "trailing.csv": text(rows=[HEADER]) + text(rows=ROWS, after=","),
     "comments.csv": "# id1, id2, label, score\n# by matcher 4.2\n" + text(),
     "numpy.txt": "# " + text(" "),
+    "exponents.csv": text().replace(",1,", ",1.000e+00,").replace(",0,", ",0.000E+00,"),
     "minus-one.csv": text().replace(",0,", ",-1,"),
     "headerless.csv": text(rows=ROWS),
     "p.csv.gz": gzip.compress(text().encode()),
@@ -250,6 +253,7 @@ def test_a_fault_among_the_impostors_names_their_file(impostors, message):
         ("1,a,b\n-1,a,c\n", {}, [["a", "b", 1], ["a", "c", 0]]),
         ("10 11 1\n10 12 0\n", {}, [["10", "11", 1], ["10", "12", 0]]),
         ("a b 1 0.9\na c 0 0.1\n", {}, [["a", "b", 1, 0.9], ["a", "c", 0, 0.1]]),
+        ("a b 1.00e+00\na c -1.00e+00\n", {}, [["a", "b", 1], ["a", "c", 0]]),
         ("1 0.9\n-1 0.1\n", {}, [["unnamed", "unnamed", 1, 0.9], ["unnamed", "unnamed", 0, 0.1]]),
         (
             "9 p p\n1 p q\n",
@@ -317,6 +321,43 @@ def test_drawn_pairs_have_bands_and_quality_and_many_numbers_suggest_bins():
         read(**given)
 
 
+def test_a_data_frame_is_read_as_its_file_is():
+    images = pd.read_csv(file("i.csv", IMAGES), index_col="image")
+    pairs = pd.read_csv(file("p.csv", PAIRS)).to_numpy()
+    options = {"scores": [], "bins": {"age": [30]}, "quality": ["blur"]}
+    from_files, _ = read("p.csv", images="i.csv", **options)
+    dataset, _ = read(table_input(pairs, "pairs"), images=table_input(images, "images"), **options)
+    pd.testing.assert_frame_equal(dataset.images, from_files.images)
+    pd.testing.assert_frame_equal(dataset.pairs, from_files.pairs)
+    assert len(set(dataset.sha256.values())) == 2
+
+    banded = images[["identity"]].assign(age=pd.cut(images.age, [0, 30, 99]))
+    groups = read("p.csv", images=InMemory(banded, "images"), scores=[])[0].images["group:age"]
+    assert groups.dropna().tolist() == ["(0, 30]", "(0, 30]", "(30, 99]"]
+    with pytest.raises(FaceparityError, match="^my table, row 5: image 'a.jpg' is listed twice"):
+        read("p.csv", images=InMemory(pd.concat([images] * 2), "images", "my table"))
+
+
+def test_a_saved_data_set_keeps_its_warnings_and_the_hash_of_each_file(tmp_path):
+    pairs, images = file("a/t.csv", PAIRS + "# a remark\n"), file("b/t.csv", IMAGES)
+    dataset, _ = read(pairs, images=images, scores=[], attributes=[])
+    dataset.save(*(paths := (tmp_path / "images.parquet", tmp_path / "pairs.parquet")))
+    loaded = Dataset.load(*paths)
+    pd.testing.assert_frame_equal(loaded.pairs, dataset.pairs)
+    assert "a remark" in loaded.warnings[0]
+    hashes = [hashlib.sha256(path.read_bytes()).hexdigest() for path in (pairs, images)]
+    assert loaded.sha256 == {"t.csv": hashes[0], "b/t.csv": hashes[1]}
+
+
+def test_pairs_to_apply_a_calibrator_to_need_no_labels_and_get_no_folds():
+    source = Source(pairs=file("p.csv", "image1,image2\na,b\n"))
+    assert list(read_dataset("scores", source, labels=False).pairs) == ["first", "second"]
+    with pytest.raises(FaceparityError, match="no column `label`"):
+        read_dataset("scores", source, folds=False)
+    file("p.csv", PAIRS)
+    assert "fold" not in read_dataset("scores", source, folds=False).pairs
+
+
 def wide(names):
     return pd.DataFrame(VECTORS, NAMES, names)
 
@@ -368,6 +409,33 @@ def test_unclear_embeddings_are_refused(name, write, message, tmp_path):
     write(tmp_path / name)
     with pytest.raises(FaceparityError, match=message):
         read_embeddings(tmp_path / name, Source(tmp_path, file("i.csv", IMAGES)))
+
+
+def test_embeddings_in_memory():
+    images = InMemory(pd.DataFrame({"image": NAMES}), "images")
+    lists = pd.DataFrame({"image": NAMES, "embedding": list(VECTORS)})
+    for form in (VECTORS, VECTORS.tolist(), lists, wide(range(12)).rename_axis("Image")):
+        embeddings = read_embeddings(form, Source(images=images))
+        assert (embeddings.names.tolist(), embeddings.vectors.tolist()) == (NAMES, VECTORS.tolist())
+
+
+def test_saved_embeddings_come_back_in_a_tables_order_with_their_warnings(tmp_path):
+    path = file("e.csv", wide(range(12))[:2].to_csv() + "# a remark\n")
+    read_embeddings(path).save(tmp_path / "0.parquet")
+    others = read_embeddings(wide(range(12))[2:].rename_axis("image"))
+    others.save(tmp_path / "1.parquet")
+    # Earlier releases noted no warnings, and None for an unknown device.
+    table = read_arrow(tmp_path / "1.parquet")
+    write_table(tmp_path / "1.parquet", table, sha256="x", device="cpu", detection_device=None)
+
+    names = pd.Series(["d.jpg", "absent.jpg", "a.jpg"])
+    loaded = Embeddings.load([tmp_path / "0.parquet", tmp_path / "1.parquet"], names)
+    assert loaded.vectors.tolist() == [VECTORS[3].tolist(), [0] * 12, VECTORS[0].tolist()]
+    assert loaded.present.tolist() == [True, False, True]
+    assert loaded.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
+    assert "a remark" in loaded.warnings[0]
+    assert Embeddings.load([tmp_path / "1.parquet"]).devices == Devices("", "cpu")
+    assert others.of(names).present.tolist() == [True, False, False]
 
 
 def test_a_row_of_nan_is_a_failure_to_acquire(tmp_path):

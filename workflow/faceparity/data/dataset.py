@@ -135,6 +135,9 @@ def _as_table(frame: pd.DataFrame, name: str) -> pd.DataFrame:
             pa.array(frame[column], from_pandas=True)
         except pa.ArrowException:  # text and numbers in one column, as a spreadsheet has them
             frame[column] = frame[column].astype("str")
+    for column in frame.select_dtypes(include="category"):
+        if isinstance(frame[column].cat.categories, pd.IntervalIndex):  # bands from pd.cut
+            frame[column] = frame[column].cat.rename_categories(str)
     return frame
 
 

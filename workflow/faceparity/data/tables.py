@@ -26,6 +26,7 @@ from faceparity.data.user_tables import (
     NOT_A_NUMBER,
     PAIRS,
     UserTable,
+    label_words,
     open_table,
     plain_spaces,
     read_from,
@@ -392,7 +393,7 @@ def _usual_names(columns: list[pd.Series], *, only_genuine: bool) -> list[str]:
     width = len(columns)
     if width == 1:
         return ["score"]
-    labels = [p for p in range(width) if columns[p].str.lower().isin(GENUINE + IMPOSTOR).all()]
+    labels = [p for p in range(width) if label_words(columns[p]).isin(GENUINE + IMPOSTOR).all()]
     numeric = [p for p in range(width) if columns[p].str.fullmatch(NUMBER).mean() >= 0.5]
     if width in COLUMN_FILES and width - 1 in numeric:
         same = columns[0] == columns[COLUMN_FILES[width].index("id2")]
@@ -411,7 +412,7 @@ def _usual_names(columns: list[pd.Series], *, only_genuine: bool) -> list[str]:
         names[labels[-1]] = "label"
     sides = [place for place in range(width) if names[place].isdigit() and place not in fractional]
     if len(sides) == 2:
-        genuine = columns[labels[-1]].str.lower().isin(GENUINE) if labels else only_genuine
+        genuine = label_words(columns[labels[-1]]).isin(GENUINE) if labels else only_genuine
         same = columns[sides[0]] == columns[sides[1]]
         stem = "id" if same.any() and (same == genuine).all() else "image"
         names[sides[0]], names[sides[1]] = stem + "1", stem + "2"

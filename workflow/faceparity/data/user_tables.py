@@ -166,7 +166,7 @@ class UserTable:
         return values
 
     def labels(self) -> Bools:
-        values = self.coded("label", lambda words: words.str.lower())
+        values = self.coded("label", label_words)
         problem = "is not a label. Use 1 and 0, 1 and -1, true and false, or genuine and impostor."
         self.refuse("label", ~values.isin(GENUINE + IMPOSTOR), problem)
         words = set(values.cat.categories)
@@ -286,6 +286,11 @@ def read_from(dataset: Dataset, *tables: UserTable | None) -> Dataset:
 def spelling(group: str) -> str:
     """Two names with the same spelling are probably one group typed in two ways."""
     return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
+
+
+def label_words(cells: pd.Series) -> pd.Series:
+    """In lower case, and with a short number for NumPy's 1.000000000000000000e+00."""
+    return cells.str.lower().str.replace(r"^(-?[01])(\.0+)?(e\+?0+)?$", r"\1", regex=True)
 
 
 def plain_spaces(names: pd.Series) -> pd.Series:
