@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from faceparity.api.inputs import Inputs, Table, Vectors, as_input, from_photographs, from_tables
 from faceparity.arrays import Ints
-from faceparity.auditing.audit import Audit
+from faceparity.auditing.audit import Audit, Provenance
 from faceparity.auditing.groups import compare_models, scores_by_row
 from faceparity.auditing.measures import Measures, open_predictions
 from faceparity.auditing.measuring import measure
@@ -35,7 +35,6 @@ from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Predictions
 from faceparity.report.audit.outputs import publish
 from faceparity.report.out_folder import claimed
-from faceparity.report.page import Provenance
 from faceparity.runtime import usable_cores
 
 STUDY = "audit"

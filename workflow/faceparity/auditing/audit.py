@@ -1,9 +1,9 @@
 """An audit: the tables, checks, findings and outcome of a study, each worked out once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Self
+from typing import IO, Any, Self
 
 import pandas as pd
 
@@ -22,9 +22,6 @@ from faceparity.auditing.release import (
 from faceparity.config.studies import FAIRCALS, Plan
 from faceparity.metrics.pairs import EVERYBODY
 from faceparity.metrics.rates import RATES, Check, overall
-
-if TYPE_CHECKING:
-    from faceparity.report.page import Provenance
 
 RUN_KEYS = ["dataset", "model"]
 MEASURED_TABLES = ["fairness", "gains", "suspects", "losses", "cross_groups", "one_threshold"]
@@ -75,6 +72,17 @@ class ModelAudit:
         return groups[(groups.method == method_at(point)) & (groups.operating_point == point)]
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """What a study was made from, beside the files that its measures name."""
+
+    config: dict[str, Any]
+    listings: dict[str, str] = field(default_factory=dict)
+    """By data set, a digest of the files that its reader uses."""
+    kept: Sequence[str] = ()
+    """The stages whose results were made by earlier code."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
     """An audit's results. Printed, or shown in a notebook, it gives its summary.
@@ -111,7 +119,7 @@ class Audit:
     models: list[ModelAudit]
     """One for each of the plan's available runs."""
     metrics: FoldMetrics
-    provenance: "Provenance"
+    provenance: Provenance
     predictions_file: IO[bytes] | None
     """Open, and in Parquet. A study in the workflow writes its own."""
     inputs: list[Path]
@@ -123,7 +131,7 @@ class Audit:
         plan: Plan,
         measures: Sequence[Measures],
         comparisons: Mapping[str, pd.DataFrame],
-        provenance: "Provenance",
+        provenance: Provenance,
         predictions_file: IO[bytes] | None = None,
         inputs: Sequence[Path] = (),
     ) -> Self:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from faceparity.auditing.audit import Audit
+from faceparity.auditing.audit import Audit, Provenance
 from faceparity.auditing.groups import compare_models, scores_by_row
 from faceparity.auditing.measures import (
     PREDICTIONS,
@@ -34,7 +34,7 @@ from faceparity.report.debface.page import write_report
 from faceparity.report.faircal.figures import FigureData, FoldClusters, FoldScores
 from faceparity.report.faircal.page import write_paper
 from faceparity.report.faircal.tables import Seconds
-from faceparity.report.page import Fact, Provenance
+from faceparity.report.page import Fact
 from faceparity.storage import read_batches, read_notes, read_table
 
 

@@ -9,7 +9,7 @@ from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, FoldMetrics,
 from faceparity.config.studies import Run
 from faceparity.metrics.predictions import POOLED
 from faceparity.report.page import table_blocks
-from faceparity.report.tables import COUNT, Column, Record, Table, make_table, metric_title
+from faceparity.report.tables import COUNT, Column, Record, Table, make_table, percent
 
 GLOBAL = (*ACCURACY, "accuracy", "achieved_fpr@0.001", "achieved_fpr@0.01")
 BY_GROUP = (
@@ -17,6 +17,8 @@ BY_GROUP = (
     *("fpr@0.01_aad", "fpr@0.001_aad", "fnr@0.01_aad", "fnr@0.001_aad"),
 )
 HEADLINES = (*ACCURACY, "ks_mean", "fpr@0.01_aad", "fpr@0.001_aad")
+STATISTICS = {"mean": "Mean", "aad": "AAD", "mad": "MAD", "std": "STD"}
+MEASURES = {"auroc": "AUROC", "accuracy": "Accuracy", "ks": "KS", "ece": "ECE", "brier": "Brier"}
 VERDICT_MARKS = {"supported": "reproduced", "contradicted": "differs"}
 LIBRARIES = {"betacal": "betacal", "pycave": "PyCave"}
 FITS = {"fitted": "Ordinary", "separable": "Separable", "global": "Global", "sentinel": "Sentinel"}
@@ -30,6 +32,17 @@ def closing_sections(metrics: FoldMetrics) -> dict[str, list[Markup]]:
         "Dropped images": table_blocks(losses_table(metrics)),
         "Fits": table_blocks(fits_table(metrics)),
     }
+
+
+def metric_title(metric: str) -> str:
+    """A metric's heading, such as `FPR at 1%, AAD` for `fpr@0.01_aad`."""
+    measure, _, statistic = metric.removeprefix("achieved_").partition("_")
+    name, _, target = measure.partition("@")
+    title = MEASURES.get(name, name.upper())
+    if target:
+        joint = "achieved for" if metric.startswith("achieved_") else "at"
+        title += f" {joint} {percent(float(target))}" + (" FPR" if name == "tpr" else "")
+    return f"{title}, {STATISTICS[statistic].replace('Mean', 'mean')}" if statistic else title
 
 
 def coverage_note(metrics: FoldMetrics, run: Run, attribute: str, metric: str, value: Value) -> str:

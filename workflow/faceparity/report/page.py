@@ -1,23 +1,27 @@
-"""One HTML file that needs no network, and what made it."""
+"""A page: one HTML file that needs no network, put together from blocks, and what made it."""
 
 import base64
 import platform
 import re
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
+import pandas as pd
 import yaml
 from markupsafe import Markup
 
-from faceparity.report.tables import TABLE_WIDTHS, TEMPLATES, Row, Table, as_html, columns, words
+from faceparity.auditing.audit import Provenance
+from faceparity.report.tables import TABLE_WIDTHS, TEMPLATES, Column, Table, as_html, make_table
 
-# One HTML file that needs no network, put together from blocks.
-
-ASSETS = ["templates/page.html", "templates/*.css"]
+PACKAGES = (
+    "faceparity", "snakemake", "numpy", "scipy", "pandas", "pyarrow", "scikit-learn", "faiss-cpu",
+    "torch", "facenet-pytorch", "onnxruntime", "onnxruntime-gpu", "betacal", "pillow", "matplotlib",
+)  # fmt: skip
+Fact = tuple[str, str, str]
+"""A section, a name and a value."""
 
 
 def subheading(text: str) -> Markup:
@@ -74,8 +78,10 @@ def render_page(
     folded: Collection[str] = ("Provenance",),
     opening: Sequence[Markup] = (),
 ) -> str:
-    """The `opening` comes before the list of contents, and the `folded` sections start closed.
-    A section with no blocks is left out."""
+    """The whole page, without the sections that have no blocks.
+
+    The `opening` comes before the list of contents, and the `folded` sections start closed.
+    """
     return TEMPLATES.get_template("page.html").render(
         title=title,
         banners=banners,
@@ -87,14 +93,41 @@ def render_page(
     )
 
 
-# What made a report: versions, commit, config, hashes and devices.
+def provenance_blocks(provenance: Provenance, facts: Iterable[Fact]) -> list[Markup]:
+    """The inputs, devices and software behind a page, and its config."""
+    digests = [("Digest of the data set's files", *item) for item in provenance.listings.items()]
+    software = [("Software when this page was written", *item) for item in _software().items()]
+    rows = pd.DataFrame([*facts, *digests, *software], columns=["section", "label", "value"])
+    columns = [Column("value", "Value", numeric=False)]
+    table = make_table(rows, "Inputs, devices and software.", "", columns, stub="Item")
+    config = yaml.safe_dump(
+        provenance.config, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
+    return [table_block(table), preformatted(config)]
 
-PACKAGES = (
-    "faceparity", "snakemake", "numpy", "scipy", "pandas", "pyarrow", "scikit-learn", "faiss-cpu",
-    "torch", "facenet-pytorch", "onnxruntime", "onnxruntime-gpu", "betacal", "pillow", "matplotlib",
-)  # fmt: skip
-Fact = tuple[str, str, str]
-"""A section, a name and a value."""
+
+def kept_banner(provenance: Provenance) -> str:
+    """Which results were made by earlier code, or "" if none were."""
+    sentences = []
+    if stages := ", ".join(stage for stage in provenance.kept if stage != "train"):
+        sentences.append(
+            f"Kept from an earlier version of the code, by the `keep` setting: {stages}."
+        )
+    if "train" in provenance.kept:
+        sentences.append(
+            "Some weights were trained by an earlier version of the code. To train them "
+            "again, run with `-R train`."
+        )
+    return " ".join(sentences)
+
+
+def _software() -> dict[str, str]:
+    python = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    versions = {"commit": _commit(), "python": python}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
 
 
 def _commit() -> str:
@@ -108,53 +141,3 @@ def _commit() -> str:
         return subprocess.run(describe, check=True, capture_output=True, text=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):
         return "unknown: not run from a git checkout"
-
-
-def _software() -> Iterable[Fact]:
-    section = "Software when this page was written"
-    yield section, "commit", _commit()
-    yield (
-        section,
-        "python",
-        f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-    )
-    for package in PACKAGES:
-        for found in metadata.distributions(name=package):
-            yield section, package, found.version
-            break
-
-
-@dataclass(frozen=True)
-class Provenance:
-    config: dict[str, Any]
-    listings: dict[str, str] = field(default_factory=dict)
-    """By data set, a digest of the files that its reader uses."""
-    kept: Sequence[str] = ()
-    """The stages whose results were made by earlier code."""
-
-    def blocks(self, facts: Iterable[Fact]) -> list[Markup]:
-        listed = [("Digest of the data set's files", *listing) for listing in self.listings.items()]
-        rows = [
-            Row(section, name, [words(value)])
-            for section, name, value in (*facts, *listed, *_software())
-        ]
-        headings = columns("Value", numeric=False)
-        table = Table("Inputs, devices and software.", "", headings, rows, stub="Item")
-        config = yaml.safe_dump(
-            self.config, sort_keys=False, default_flow_style=None, allow_unicode=True
-        )
-        return [table_block(table), preformatted(config)]
-
-    @property
-    def banner(self) -> str:
-        sentences = []
-        if stages := ", ".join(stage for stage in self.kept if stage != "train"):
-            sentences.append(
-                f"Kept from an earlier version of the code, by the `keep` setting: {stages}."
-            )
-        if "train" in self.kept:
-            sentences.append(
-                "Some weights were trained by an earlier version of the code. To train them "
-                "again, run with `-R train`."
-            )
-        return " ".join(sentences)

@@ -19,14 +19,8 @@ from faceparity.report.page import picture
 from faceparity.report.tables import BLANK, distinct, read_caption
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, ORANGE, GREEN, RED, PINK, SKY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
+RED, PINK, SKY = "#D55E00", "#CC79A7", "#56B4E9"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#000000", "#999999")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 WIDTH = 7.2
@@ -168,8 +162,9 @@ def publish_figure(
         title = figure.get_suptitle()
         figure.suptitle(f"{title} (synthetic)" if title else "Synthetic data")
     (folder / "figures").mkdir(parents=True, exist_ok=True)
-    for ending in ("pdf", "png"):
-        save_figure(figure, folder / f"figures/{name}.{ending}")
+    for ending, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
+        with atomic(folder / f"figures/{name}.{ending}") as scratch:
+            figure.savefig(scratch, dpi=300, metadata=metadata)
     return figure_block(figure, *read_caption(paper, name), name=name)
 
 
@@ -194,9 +189,3 @@ def as_png(figure: Figure, dpi: int = 150) -> bytes:
     file = BytesIO()
     figure.savefig(file, format="png", dpi=dpi)
     return file.getvalue()
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
-    with atomic(path) as scratch:
-        figure.savefig(scratch, dpi=300, metadata=metadata)

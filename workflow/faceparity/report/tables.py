@@ -1,9 +1,12 @@
-"""Tables, made from data frames and rendered as Markdown, LaTeX and HTML."""
+"""Tables, made from data frames and rendered as Markdown, LaTeX and HTML.
+
+Users' text stays text in each.
+"""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
@@ -19,10 +22,36 @@ Mark = Literal["", "reproduced", "differs", "flagged"]
 MARKS = {"": "", "reproduced": "✓", "differs": "✗", "flagged": "†"}
 BLANK = "\N{EN DASH}"
 SYNTHETIC = "Synthetic data: these numbers describe no real people and no real benchmark."
+WIDE_CHARACTERS = 125
+"""In LaTeX, a wider table gets smaller type."""
+LONGEST_WORD = 16
+"""On a page, a longer word may be broken."""
+TABLE_WIDTHS = (40, 50, 70, 100, 130, 160, 1000)
+"""In characters. The style sheet knows how much room a table of each width needs."""
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+    | {"±": r"$\pm$", "✓": r"$\surd$", "✗": r"$\times$", "†": r"\dag{}", BLANK: "--"}
+    | {"“": "``", "”": "''", "→": r"$\rightarrow$"}
+)
+
 Record = Mapping[str, Any]
 """One row of a data frame."""
 Format = Callable[[Record, str], str]
 """Gives a cell's text from its row and its column's key. It never gets a missing value or text."""
+
+
+def percent(target: float) -> str:
+    """A rate that somebody set, such as `0.1%`, with all its digits."""
+    return f"{100 * target:g}%"
 
 
 def in_percent(share: float) -> str:
@@ -44,7 +73,7 @@ def interval(show: Callable[[float], str], between: str = " to ") -> Format:
     """The format `1.2 (0.8 to 1.9)`. The brackets hold `KEY_low` and `KEY_high`, if known."""
 
     def text(row: Record, key: str) -> str:
-        values = row[key], row.get(f"{key}_low"), row.get(f"{key}_high")
+        values = row[key], row.get(f"{key}_low", math.nan), row.get(f"{key}_high", math.nan)
         value, *ends = ("∞" if x == math.inf else show(x) for x in values if not pd.isna(x))
         return f"{value} ({between.join(ends)})" if ends else value
 
@@ -64,8 +93,6 @@ RATE = interval(in_percent)
 @dataclass(frozen=True)
 class Cell:
     text: str
-    values: Mapping[str, Any] = field(default_factory=dict)
-    """What the CSV holds, by the suffix that each adds to the column's key."""
     mark: Mark = ""
     link: str = ""
     """The `name` of the table or figure that the cell leads to on a page."""
@@ -92,7 +119,7 @@ class Column:
         if pd.isna(value):
             return Cell(BLANK)
         text = value if isinstance(value, str) else self.format(row, self.key)
-        mark, link = (row.get(f"{self.key}_{part}") for part in ("mark", "link"))
+        mark, link = (row.get(f"{self.key}_{part}", "") for part in ("mark", "link"))
         return Cell(text, mark="" if pd.isna(mark) else mark, link="" if pd.isna(link) else link)
 
     @property
@@ -105,12 +132,12 @@ class Row:
     section: str
     label: str
     cells: Sequence[Cell]
-    keys: Mapping[str, Any] = field(default_factory=dict)
-    """What identifies the row in the CSV."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table as it is shown, in any format. `make_table` makes one."""
+
     title: str
     caption: str
     columns: Sequence[Column]
@@ -184,71 +211,9 @@ def save_table(folder: Path, name: str, data: pd.DataFrame, *shown: Table) -> No
             scratch.write_text("\n".join(map(render, shown)), encoding="utf-8")
 
 
-def is_missing(value: float | None) -> bool:
-    return value is None or math.isnan(value)
-
-
-def number(value: float | None, sd: float | None = None, digits: int = 2) -> Cell:
-    values = {"": value} | ({} if sd is None else {"_sd": sd})
-    if is_missing(value):
-        return Cell(BLANK, values)
-    spread = "" if is_missing(sd) else f" ± {sd:.{digits}f}"
-    return Cell(f"{value:,.{digits}f}{spread}", values)
-
-
-def words(text: str) -> Cell:
-    return Cell(text, {"": text})
-
-
-def columns(*labels: str, numeric: bool = True) -> list[Column]:
-    return [Column(label.lower().replace(" ", "_"), label, numeric=numeric) for label in labels]
-
-
-def distinct(notes: Iterable[str]) -> list[str]:
-    return [note for note in dict.fromkeys(notes) if note]
-
-
-# A table as CSV, Markdown, LaTeX and HTML. Users' text stays text in each.
-
-ASSETS = ["templates/table.html"]
-WIDE_CHARACTERS = 125
-LONGEST_WORD = 16
-"""On a page, a longer word may be broken."""
-TABLE_WIDTHS = (40, 50, 70, 100, 130, 160, 1000)
-"""In characters. The style sheet knows how much room a table of each width needs."""
-TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
-    | {"±": r"$\pm$", "✓": r"$\surd$", "✗": r"$\times$", "†": r"\dag{}", BLANK: "--"}
-    | {"“": "``", "”": "''", "→": r"$\rightarrow$"}
-)
-
-
-def as_frame(table: Table) -> pd.DataFrame:
-    records = [
-        {
-            column.key + suffix: value
-            for column, cell in zip(table.columns, row.cells, strict=True)
-            for suffix, value in cell.values.items()
-        }
-        for row in table.rows
-    ]
-    names = (
-        column.key + suffix
-        for index, column in enumerate(table.columns)
-        for row in table.rows
-        for suffix in row.cells[index].values
-    )
-    values = pd.DataFrame(records, columns=list(dict.fromkeys(names)))
-    return pd.concat([pd.DataFrame([row.keys for row in table.rows]), values], axis=1)
+def distinct(texts: Iterable[str]) -> list[str]:
+    """In their order, without repeats and empty ones."""
+    return [text for text in dict.fromkeys(texts) if text]
 
 
 def _markdown(text: str) -> str:
@@ -294,7 +259,8 @@ def as_latex(table: Table) -> str:
     if len(table.rows) > 40:
         lines.append(r"\renewcommand{\arraystretch}{0.85}")
     lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
-    spans, rules, start = "", "", 2
+    spans = rules = ""
+    start = 2
     for name, width in table.column_groups():
         spans += rf" & \multicolumn{{{width}}}{{c}}{{{name.translate(LATEX)}}}"
         rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if name else ""
@@ -339,43 +305,8 @@ def as_html(table: Table) -> str:
     )
 
 
-def write_formats(table: Table, stem: Path) -> None:
-    write_csv(stem.with_suffix(".csv"), as_frame(table))
-    for ending, render in ((".md", as_markdown), (".tex", as_latex)):
-        stem.with_suffix(ending).write_text(render(table), encoding="utf-8")
-
-
-# How metrics are headed.
-
-ACCURACY = ("auroc", "tpr@0.001", "tpr@0.01")
-STATISTICS = {"mean": "Mean", "aad": "AAD", "mad": "MAD", "std": "STD"}
-HEADLINES = (*ACCURACY, "ks_mean", "fpr@0.01_aad", "fpr@0.001_aad")
-_NAMES = {"auroc": "AUROC", "accuracy": "Accuracy", "ks": "KS", "ece": "ECE", "brier": "Brier"}
-
-
-def percent(rate: float | str) -> str:
-    return f"{100 * float(rate):g}%"
-
-
-def metric_title(metric: str) -> str:
-    if metric.startswith("achieved_"):
-        rate, _, target = metric.removeprefix("achieved_").partition("@")
-        return f"{rate.upper()} achieved for {percent(target)}"
-    measure, _, statistic = metric.partition("_")
-    rate, _, target = measure.partition("@")
-    title = _NAMES.get(measure) or f"{rate.upper()} at {percent(target)}" + " FPR" * (rate == "tpr")
-    return f"{title}, {STATISTICS[statistic].replace('Mean', 'mean')}" if statistic else title
-
-
-def deviations_of(measure: str, statistics: Iterable[str] = STATISTICS) -> list[str]:
-    return [f"{measure}_{statistic}" for statistic in statistics]
-
-
-# Titles and captions, which `snakemake --report` reads from the same files.
-
-
 def read_caption(paper: str, name: str) -> tuple[str, str]:
-    """The title, numbered as in the paper, and the caption."""
+    """The title, numbered as in the paper, and the caption, which `snakemake --report` shares."""
     text = (Path(__file__).with_name("captions") / paper / f"{name}.rst").read_text("utf-8")
     title, caption = (" ".join(part.split()) for part in text.split("\n\n", 1))
     kind, _, number = name.partition("_")

@@ -20,8 +20,10 @@ from faceparity.report.audit.words import WRONGLY, how_often, share, times
 from faceparity.report.page import (
     Fact,
     bullets,
+    kept_banner,
     link,
     paragraph,
+    provenance_blocks,
     render_page,
     section_anchor,
     subheading,
@@ -98,11 +100,11 @@ def audit_page(audit: Audit) -> str:
 
 def banners(audit: Audit) -> list[str]:
     synthetic = SYNTHETIC if audit.metrics.is_synthetic else ""
-    return distinct([*words.alarms(audit), synthetic, audit.provenance.banner])
+    return distinct([*words.alarms(audit), synthetic, kept_banner(audit.provenance)])
 
 
 def provenance(audit: Audit) -> list[Markup]:
-    return audit.provenance.blocks(_facts(audit))
+    return provenance_blocks(audit.provenance, _facts(audit))
 
 
 def in_brief(audit: Audit) -> list[Markup]:

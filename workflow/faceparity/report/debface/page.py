@@ -8,16 +8,18 @@ from pathlib import Path
 import pandas as pd
 from markupsafe import Markup
 
+from faceparity.auditing.audit import Provenance
 from faceparity.debface.pools import ERASED
 from faceparity.debface.study import ClaimOutcome, StudyResult, select
 from faceparity.report.debface.figures import paper_figures
 from faceparity.report.debface.tables import TITLES, caveats, note, paper_tables
 from faceparity.report.page import (
     Fact,
-    Provenance,
     bullets,
+    kept_banner,
     link,
     paragraph,
+    provenance_blocks,
     render_page,
     section_anchor,
     table_block,
@@ -98,10 +100,12 @@ def write_report(
         ONLY_PRINTED: [table_block(table.shown) for table in tables if not table.has_measurements],
         "Training": [table_block(_trainings_table(result))] if result.records else [],
         "Lacking": [bullets(lacks)] if lacks else [],
-        "Provenance": provenance.blocks(facts),
+        "Provenance": provenance_blocks(provenance, facts),
     }
     alarms = list(_alarms(result))
-    banners = distinct([*alarms, SYNTHETIC if result.plan.synthetic else "", provenance.banner])
+    banners = distinct(
+        [*alarms, SYNTHETIC if result.plan.synthetic else "", kept_banner(provenance)]
+    )
     folded = ONLY_PRINTED, "Training", "Lacking", "Provenance"
     page = render_page(result.plan.name, banners, sections, folded=folded, opening=_opening(result))
     title = f"{result.plan.name} (synthetic):" if result.plan.synthetic else f"{result.plan.name}:"

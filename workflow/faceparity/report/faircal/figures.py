@@ -26,7 +26,7 @@ from faceparity.metrics.predictions import Predictions
 from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 from faceparity.report import style
 from faceparity.report.faircal.tables import stand_in_note
-from faceparity.report.tables import metric_title
+from faceparity.report.fold_tables import metric_title
 
 RAW = "Cosine"
 TARGET = 0.05

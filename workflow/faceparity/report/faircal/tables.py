@@ -16,11 +16,10 @@ import pandas as pd
 from faceparity.auditing.folds import ACCURACY, FoldMetrics
 from faceparity.config.studies import Plan, Run
 from faceparity.metrics.predictions import POOLED
-from faceparity.report.fold_tables import coverage_note
+from faceparity.report.fold_tables import STATISTICS, coverage_note, metric_title
 from faceparity.report.tables import (
     COUNT,
     NUMBER,
-    STATISTICS,
     SYNTHETIC,
     Column,
     Record,
@@ -28,7 +27,6 @@ from faceparity.report.tables import (
     decimals,
     distinct,
     make_table,
-    metric_title,
     percent,
     read_caption,
 )
