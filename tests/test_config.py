@@ -142,7 +142,9 @@ def test_a_package_imports_only_the_layers_below_it():
             for module in [node.module] if isinstance(node, ast.ImportFrom) else imported:
                 package, *parts = module.split(".")
                 assert package != "snakemake", path
-                if package == "faceparity" and parts:
+                # An `Audit` has a provenance, and prints and saves itself.
+                shows_itself = path == library / "auditing/audit.py" and parts[:1] == ["report"]
+                if package == "faceparity" and parts and not shows_itself:
                     assert LAYERS.index(parts[0]) <= layer, (path, module)
 
 
@@ -150,7 +152,7 @@ def test_a_package_imports_only_the_layers_below_it():
     ("modules", "unwanted"),
     [
         (
-            "jobs.upgrade jobs.outputs jobs.reruns jobs.session jobs.photographs",
+            "report.out_folder jobs.upgrade jobs.outputs jobs.reruns jobs.session jobs.photographs",
             {"numpy", "pandas", "pyarrow", "torch"},
         ),
         (

@@ -6,15 +6,15 @@ import re
 import shutil
 from urllib.parse import unquote
 
-import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
+import faceparity
 from faceparity.report.out_folder import claimed
 from faceparity.report.page import link, preformatted, render_page, table_block
 from faceparity.report.tables import Cell, Column, Row, Table
-from helpers import faceparity, synthetic_people
+from helpers import synthetic_people
 
 DESKTOP, PHONE = (1280, 800), (360, 780)
 A4_TEXT = (703, 1017)
@@ -54,19 +54,18 @@ def browser():
 
 @pytest.fixture(scope="module")
 def audit(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("audit")
     images, vectors, pairs = synthetic_people()
-    images.replace({"site": {"c": HOSTILE}}).to_csv(folder / "images.csv", index=False)
-    vectors = dict(zip(images.image, vectors, strict=True))
-    cosines = [
-        vectors[a] @ vectors[b] / np.linalg.norm(vectors[a]) / np.linalg.norm(vectors[b])
-        for a, b in zip(pairs.image1, pairs.image2, strict=True)
-    ]
-    pairs.assign(score=cosines).to_csv(folder / "pairs.csv", index=False)
-    options = "--images images.csv --out . --methods gst --threshold 0.6 --max-fmr 0.005"
-    options += " --max-fnmr 0.9 --max-excess 0.25"
-    faceparity(folder, "audit", "pairs.csv", *options.split(), status=1)
-    return folder / "report.html"
+    result = faceparity.audit(
+        pairs,
+        images=images.replace({"site": {"c": HOSTILE}}),
+        embeddings=vectors,
+        methods="gst",
+        threshold=0.6,
+        max_fmr=0.005,
+        max_fnmr=0.9,
+        max_excess=0.25,
+    )
+    return result.save(tmp_path_factory.mktemp("audit"))
 
 
 @pytest.fixture

@@ -2,29 +2,23 @@
 
 import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from faceparity.report.audit.checks import checks_of
-from faceparity.report.audit.view import Audit
-from faceparity.report.study_page import build
-from faceparity.stages.conclude import conclude
-from typer.testing import CliRunner
 
+from faceparity import Audit, FaceparityError, audit
 from faceparity.auditing.measures import rate_record
 from faceparity.auditing.measuring import missed_targets
-from faceparity.cli.commands import app
 from faceparity.config.load import load_config
-from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import ScoredPairs
+from faceparity.jobs.runner import conclude
+from faceparity.metrics.pairs import NotCounted, ScoredPairs
 from faceparity.metrics.predictions import Prediction, Predictions, Variant
 from faceparity.metrics.rates import Rate
+from faceparity.report.audit.outputs import study_verdict
 from helpers import faceparity, write_config
-
-STATUS = {"pass": 0, "fail": 1, "undecided": 3}
-AT = ["--threshold", 0.5]
 
 
 def scores_of(people, shots=3, seed=0):
@@ -51,191 +45,184 @@ def some(pairs, share):
     return np.random.default_rng(1).random(len(pairs)) < share
 
 
-def table(name):
-    return pd.read_csv(f"out/{name}.csv").fillna({"attribute": ""})
-
-
-def groups():
-    return table("groups").query("operating_point == 'threshold'").set_index("group")
-
-
-@pytest.fixture
-def judge(tmp_path, monkeypatch):
-    """Audits in this process, checks the exit status, and returns what was printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("faceparity.cli.audit.prepare_process", lambda: None)
-    monkeypatch.setattr("faceparity.report.audit.figures.figures", lambda *_: [])
+@pytest.fixture(autouse=True)
+def few_draws(monkeypatch):
+    """The fairness measures' intervals are in no check."""
     monkeypatch.setattr("faceparity.metrics.fairness.DRAWS", 10)
 
-    def run(pairs, outcome, *options, page=False):
-        monkeypatch.setattr("faceparity.report.study_page.build", build if page else lambda *_: "")
-        Path("out/report.html").unlink(missing_ok=True)
-        (pairs if "fold" in pairs else pairs.assign(fold=1)).to_csv("scores.csv", index=False)
-        arguments = ["audit", "scores.csv", "--out", "out", "--methods", "baseline", *options]
-        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert done.exit_code == STATUS[outcome], done.output
-        return done.output
 
-    return run
+def judge(pairs, outcome, **options):
+    """Audits the raw scores, by default at 0.5, and checks the outcome."""
+    pairs = pairs if "fold" in pairs else pairs.assign(fold=1)
+    result = audit(pairs, **{"methods": "baseline", "threshold": 0.5} | options)
+    assert result.outcome == outcome, result
+    return result
 
 
-def test_a_sound_system_passes_and_released_columns_keep_their_places(judge):
-    judge(CLEAN, "pass", *AT, "--max-fmr", 0.01, "--max-fnmr", 0.15, "--max-failed", 0)
-    assert groups().people.to_dict() == {"all": 60, "a": 30, "b": 30}
-    assert " ".join(list(table("groups"))[-9:]) == (
+def groups(result):
+    return result.groups.query("operating_point == 'threshold'").set_index("group")
+
+
+def test_a_sound_system_passes_and_released_columns_keep_their_places():
+    result = judge(CLEAN, "pass", max_fmr=0.01, max_fnmr=0.15, max_failed=0)
+    assert groups(result).people.to_dict() == {"all": 60, "a": 30, "b": 30}
+    assert " ".join(list(result.groups)[-9:]) == (
         "fnmr_effective_pairs images failures_to_acquire fta failed_comparisons "
         "people fmr_people fnmr_people note"
     )
-    assert " ".join(list(table("checks"))[2:12]) == (
-        "attribute operating_point check limit value low high outcome more_data unmeasured"
+    assert " ".join(list(result.checks)[2:]) == (
+        "attribute operating_point check limit value low high outcome more_data unmeasured "
+        "rate hangs_on reason note"
     )
-    judge(with_scores(CLEAN, CLEAN.site1 == "b", np.nan), "pass", *AT)
-    assert not Path("out/checks.csv").exists()
+    assert judge(with_scores(CLEAN, CLEAN.site1 == "b", np.nan), "not judged").checks.empty
 
 
-def test_rejecting_everybody_shows_in_the_verdict_and_fails_a_limit(judge):
-    options = ["--threshold", 2, "--max-fmr", 0.01]
-    verdict = judge(CLEAN, "pass", *options).splitlines()[1]
+def test_rejecting_everybody_shows_in_the_verdict_and_fails_a_limit():
+    verdict = repr(judge(CLEAN, "pass", threshold=2, max_fmr=0.01)).splitlines()[1]
     assert "PASS" in verdict
-    assert "FNMR 100% (180 of 180). Not judged: the FNMR" in verdict
-    judge(CLEAN, "fail", *options, "--max-fnmr", 0.05)
+    assert "(FNMR 100%). Not judged: how many are wrongly rejected" in verdict
+    judge(CLEAN, "fail", threshold=2, max_fmr=0.01, max_fnmr=0.05)
 
 
-def test_repeats_and_self_pairs_change_no_rate_and_keep_their_predictions(judge):
+def test_repeats_and_self_pairs_change_no_rate_and_keep_their_predictions():
     pairs = with_scores(CLEAN, some(CLEAN, 0.03), 1 - CLEAN.score).assign(fold=CLEAN.index % 2)
     pairs = with_scores(pairs, pairs.index % 97 == 0, np.nan)
-    judge(pairs, "pass", *AT, "--methods", "gst")
-    expected = {name: table(name) for name in ("groups", "suspects")}
+    expected = judge(pairs, "not judged", methods="gst")
     turned = pairs.rename(
         columns={"image1": "image2", "image2": "image1", "id1": "id2", "id2": "id1"}
     )
     turned = with_scores(turned, turned.index.isin([0, 1, 2]), 0.77)
-    own = pairs.query("label == 1").assign(image2=pairs.image1, score=1.0)
-    every = pd.concat([pairs, turned, own])
-    said = judge(every, "pass", *AT, "--methods", "gst")
-    for found in (table("groups"), expected["groups"]):
+    selves = pairs.query("label == 1").assign(image2=pairs.image1, score=1.0)
+    every = pd.concat([pairs, turned, selves])
+    result = judge(every, "not judged", methods="gst")
+    for table in (result.groups, expected.groups):
         # A method is fitted on every row, so only its counts of pairs are the same.
-        assert found.query("group == 'all'").genuine.unique() == [pairs.dropna().label.sum()]
+        assert table.query("group == 'all'").genuine.unique() == [pairs.dropna().label.sum()]
     raw = "method == 'baseline'"
-    pd.testing.assert_frame_equal(table("groups").query(raw), expected["groups"].query(raw))
-    pd.testing.assert_frame_equal(table("suspects"), expected["suspects"])
-    assert f"{len(pairs):,} rows repeat" in said
-    assert "scores differ in 3 of them" in said
-    assert "180 self-pairs" in said
-    assert len(pd.read_parquet("out/predictions.parquet").query(raw)) == every.score.count()
+    pd.testing.assert_frame_equal(result.groups.query(raw), expected.groups.query(raw))
+    pd.testing.assert_frame_equal(result.suspects, expected.suspects)
+    assert result.models[0].account.not_counted == NotCounted(180, len(pairs), 0, 3)
+    assert len(result.predictions.query(raw)) == every.score.count()
 
 
 @pytest.mark.parametrize("absent", [["image1", "image2"], ["image1", "image2", "id1", "id2"]])
-def test_without_image_names_nothing_is_dropped(judge, absent):
-    said = judge(pd.concat([CLEAN, CLEAN]).drop(columns=absent), "pass", *AT, "--max-fmr", 0.01)
-    assert groups().genuine["all"] == 360
-    assert ("treated as independent" in said.splitlines()[1]) == ("id1" in absent)
-    assert groups().people.isna().all() == ("id1" in absent)
+def test_without_image_names_nothing_is_dropped(absent):
+    result = judge(pd.concat([CLEAN, CLEAN]).drop(columns=absent), "pass", max_fmr=0.01)
+    assert groups(result).genuine["all"] == 360
+    assert ("treated as independent" in repr(result).splitlines()[1]) == ("id1" in absent)
+    assert groups(result).people.isna().all() == ("id1" in absent)
 
 
-def test_a_saturated_distance_is_undecided_and_names_the_nearest_threshold(judge):
+def test_a_saturated_distance_is_undecided_and_names_the_nearest_threshold():
     tied = some(CLEAN, 0.02) | (CLEAN.label == 1)
     pairs = CLEAN.assign(score=(10 - CLEAN.score).mask(tied, 3))
-    said = judge(pairs, "undecided", "--distance", "--max-fmr", 0.01, "--max-fnmr", 0.1)
+    result = judge(pairs, "undecided", threshold=None, distance=True, max_fmr=0.01, max_fnmr=0.1)
+    assert result.checks.reason.str.startswith("no threshold reaches").all()
     fmr = tied[CLEAN.label == 0].mean()
-    assert f"The nearest that exists is 3, with an FMR of {100 * fmr:.3g}%" in said
-    judge(CLEAN, "pass", "--max-fmr", 0.02)
+    assert f"exists is 3, with an FMR of {100 * fmr:.3g}%" in repr(result)
+    judge(CLEAN, "pass", threshold=None, max_fmr=0.02)
 
 
 @pytest.mark.parametrize("share", [0.3, 1])
-def test_a_group_that_loses_its_comparisons(judge, share):
+def test_a_group_that_loses_its_comparisons(share):
     failed = some(CLEAN, share) & (CLEAN.site1 == "b")
     pairs = with_scores(CLEAN, failed, np.nan)
-    judge(pairs, "undecided", *AT, "--max-fmr", 0.05)
-    judge(pairs, "fail", *AT, "--max-fmr", 0.05, "--max-failed", 0.1)
-    row = table("checks").query("check == 'max_failed' and attribute == 'site'")
+    standings = judge(pairs, "undecided", max_fmr=0.05).models[0].release.standings
+    assert set(standings["fmr", "site"].values()) == {"undecided"}
+    checks = judge(pairs, "fail", max_fmr=0.05, max_failed=0.1).checks
+    row = checks.query("check == 'max_failed' and attribute == 'site'")
     assert row.value.item() == pytest.approx(failed[CLEAN.site1 == "b"].mean())
     if share < 1:
-        judge(pairs, "pass", *AT, "--max-fmr", 0.05, "--max-failed", 0.4)
+        judge(pairs, "pass", max_fmr=0.05, max_failed=0.4)
 
 
-def test_failures_that_hide_among_the_impostors_or_come_from_one_person(judge):
+def test_failures_that_hide_among_the_impostors_or_come_from_one_person():
     pairs = with_scores(CLEAN, some(CLEAN, 0.4) & (CLEAN.label == 1), np.nan)
-    judge(pairs, "undecided", *AT, "--max-fnmr", 0.5, "--max-failed", 0.05)
+    judge(pairs, "undecided", max_fnmr=0.5, max_failed=0.05)
     pairs = with_scores(CLEAN, (CLEAN.id1 == "b07") | (CLEAN.id2 == "b07"), np.nan)
-    judge(pairs, "undecided", *AT, "--max-failed", 0.05)
-    assert table("checks").hangs_on.dropna().tolist() == ["b07"]
+    assert judge(pairs, "undecided", max_failed=0.05).checks.hangs_on.tolist() == ["", "b07"]
 
 
-def test_images_without_an_embedding_count_as_failures(judge):
+def test_images_without_an_embedding_count_as_failures():
     names = pd.Series(pd.concat([CLEAN.image1, CLEAN.image2]).unique())
     vectors = pd.get_dummies(names.str[:3]).to_numpy(float)
     vectors = vectors + np.random.default_rng(0).normal(0, 0.02, vectors.shape)
     kept = ~names.str.fullmatch(r"b[01]./0")
-    pd.DataFrame({"image": names, "embedding": list(vectors)})[kept].to_parquet("e.parquet")
-    options = ["--embeddings", "e.parquet", *AT, "--max-fmr", 0.05]
-    judge(CLEAN.drop(columns="score"), "undecided", *options)
-    assert groups().failed_comparisons["b"] == 90 * 89 // 2 - 70 * 69 // 2
-    judge(CLEAN.drop(columns="score"), "fail", *options, "--max-failed", 0.1)
+    embeddings = pd.DataFrame({"image": names, "embedding": list(vectors)})[kept]
+    pairs = CLEAN.drop(columns="score")
+    result = judge(pairs, "undecided", embeddings=embeddings, max_fmr=0.05)
+    assert groups(result).failed_comparisons["b"] == 90 * 89 // 2 - 70 * 69 // 2
+    judge(pairs, "fail", embeddings=embeddings, max_fmr=0.05, max_failed=0.1)
 
 
 @pytest.mark.parametrize("absent", [[], ["id1", "id2"]])
-def test_a_small_group_is_never_passed_failed_or_named(judge, absent):
+def test_a_small_group_is_never_passed_failed_or_named(absent):
     small = scores_of({"c": 9}, shots=8)
-    for own in (small, with_scores(small, some(small, 0.5), 0.9)):
-        pairs = pd.concat([CLEAN, own]).drop(columns=absent)
-        said = judge(pairs, "undecided", *AT, "--max-fmr", 0.3, "--max-ratio", 2)
-        assert "c fares" not in said
-        assert table("checks").query("attribute == 'site'").unmeasured.tolist() == ["c", "c"]
+    for theirs in (small, with_scores(small, some(small, 0.5), 0.9)):
+        pairs = pd.concat([CLEAN, theirs]).drop(columns=absent)
+        result = judge(pairs, "undecided", max_fmr=0.3, max_ratio=2)
+        assert result.checks.query("attribute == 'site'").unmeasured.tolist() == ["c", "c"]
+        (model,) = result.models
+        assert "c" not in model.release.standings["fmr", "site"]
+        assert {gap.worst for gaps in model.gaps.values() for gap in gaps} <= {"a", "b"}
 
 
-def test_people_with_no_group_by_attribute(judge):
+def test_people_with_no_group_by_attribute():
     pairs = CLEAN.copy()
     for side in "12":
         pairs[f"age{side}"] = pairs[f"site{side}"].where(pairs[f"id{side}"].str[1:] < "12")
-    judge(pairs, "undecided", *AT, "--max-fmr", 0.2)
-    row = table("checks").query("check == 'max_unknown'")
+    row = judge(pairs, "undecided", max_fmr=0.2).checks.query("check == 'max_unknown'")
     assert row[["attribute", "value"]].to_numpy().tolist() == [["age", 36 / 60]]
-    judge(pairs, "pass", *AT, "--max-fmr", 0.2, "--max-unknown", 0.6)
-    judge(pairs, "fail", "--threshold", 0.1, "--max-fmr", 0.2)
+    judge(pairs, "pass", max_fmr=0.2, max_unknown=0.6)
+    judge(pairs, "fail", threshold=0.1, max_fmr=0.2)
     with pytest.raises(FaceparityError, match="'age' is empty"):
         judge(pairs.assign(age1="", age2=""), "pass")
 
 
-def test_excess_and_the_standard(judge):
+def test_excess_and_the_standard():
     wrong = (CLEAN.label == 0) & np.where(CLEAN.site1 == "a", some(CLEAN, 0.1), some(CLEAN, 0.002))
-    pairs = with_scores(CLEAN, wrong, 0.55)
-    judge(pairs, "fail", *AT, "--max-excess", 0.25)
-    rates = wrong[CLEAN.label == 0]
+    pairs, rates = with_scores(CLEAN, wrong, 0.55), wrong[CLEAN.label == 0]
     excess = rates.groupby(CLEAN.site1).mean().max() / rates.mean() - 1
-    assert table("checks").set_index("rate").value["fmr"] == pytest.approx(excess)
+    checks = judge(pairs, "fail", max_excess=0.25).checks
+    assert checks.set_index("rate").value["fmr"] == pytest.approx(excess)
 
-    said = judge(pairs, "fail", *AT, "--standard", "nist-800-63a", "--max-fmr", 0.5)
-    limits = table("checks").set_index("check").limit.to_dict()
+    result = judge(pairs, "fail", standard="nist-800-63a", max_fmr=0.5)
+    limits = result.checks.set_index("check").limit.to_dict()
     assert limits == {"max_fmr": 1e-4, "max_fnmr": 0.01, "max_excess": 0.25}
-    assert "no claim of conformance" in said
-    assert "one fixed threshold" in judge(CLEAN, "undecided", "--standard", "nist-800-63a")
+    assert "no claim of conformance" in repr(result)
+    checks = judge(CLEAN, "undecided", threshold=None, standard="nist-800-63a").checks
+    assert checks.reason.str.contains("one fixed threshold").all()
 
 
-def test_mislabelled_people_head_the_suspects_and_make_no_finding(judge):
+def test_mislabelled_people_head_the_suspects_and_make_no_finding(tmp_path, monkeypatch):
     couple = (CLEAN.id1 == "a03") & (CLEAN.id2 == "a04")
     pairs = with_scores(CLEAN, couple, 0.9).replace({"b01": "b00"})
     pairs["label"] = (pairs.id1 == pairs.id2) * 1
-    said = judge(pairs.replace({"a03": "<b>"}), "undecided", *AT, "--max-ratio", 2, page=True)
-    assert "fares worst" not in said
-    assert table("checks").hangs_on.item() == "<b> and a04"
-    assert table("suspects").head(2)[
-        ["name", "errors", "pairs", "suspicion"]
-    ].to_numpy().tolist() == [
+    result = judge(pairs.replace({"a03": "<b>"}), "undecided", max_ratio=2)
+    assert [gap.singles_out_worst for (gap,) in result.models[0].gaps.values()] == [False, False]
+    assert result.checks.hangs_on.item() == "<b> and a04"
+    suspects = result.suspects[["name", "errors", "pairs", "suspicion"]].head(2)
+    assert suspects.to_numpy().tolist() == [
         ["<b>", 9, 9, "one person under two names"],
         ["b00", 9, 15, "two people under one name"],
     ]
-    page = Path("out/report.html").read_text()
+    monkeypatch.setattr("faceparity.report.audit.figures.drawn_attributes", lambda _: [])
+    page = result.save(tmp_path).read_text(encoding="utf-8")
     assert "<b>" not in page
     assert '<th scope="row">&lt;b&gt; and a04</th>' in page
 
 
-def test_a_fail_through_a_threshold_that_one_couple_sets_is_undecided(judge):
+def test_a_fail_through_a_threshold_that_one_couple_sets_is_undecided():
     pairs = with_scores(CLEAN, (CLEAN.id1 == "a03") & (CLEAN.id2 == "a04"), 0.9 + CLEAN.score / 9)
-    judge(pairs, "undecided", "--max-fnmr", 0.3)
-    checks = table("checks")
+    checks = judge(pairs, "undecided", threshold=None, max_fnmr=0.3).checks
     assert (checks.low > 0.3).all()
     assert set(checks.hangs_on) == {"a03 and a04"}
+
+
+@pytest.fixture(scope="module")
+def passed():
+    """With no attribute."""
+    return judge(CLEAN.drop(columns=["site1", "site2"]), "pass", max_fmr=0.01)
 
 
 @pytest.mark.parametrize(
@@ -249,21 +236,25 @@ def test_a_fail_through_a_threshold_that_one_couple_sets_is_undecided(judge):
     ],
 )
 def test_an_outcome_stands_only_if_it_does_without_one_person(
-    errors, errors_left, pairs_left, outcome
+    passed, errors, errors_left, pairs_left, outcome
 ):
-    keys = {"attribute": "", "group": "all"}
-    row = keys | {"method": "baseline", "operating_point": "threshold", "fmr_people": 100}
-    rates = pd.DataFrame([row | rate_record("fmr", Rate(errors, 10_000, 10_000))])
+    measures = passed.models[0].measures
+    rates = measures.groups.assign(**rate_record("fmr", Rate(errors, 10_000, 10_000)))
     left = {"errors": errors_left, "pairs": pairs_left, "effective_pairs": pairs_left}
-    without = pd.DataFrame([keys | left | {"who": "ann", "refitted": False, "rate": "fmr"}])
-    census = [keys | {"people": 100, "failed": 0, "failed_fmr": 0}]
-    run = {"attributes": [], "census": census, "unreachable": {}, "unknown": {}, "calibrator": None}
-    about = {"limits": {"max_fmr": 0.01}, "threshold": 0.5, "standard": None}
-    unused = dict.fromkeys(Audit.__annotations__)
-    given = {"run": run, "about": about, "groups": rates, "without": without}
-    (judged,) = checks_of(Audit(**unused | given))
-    assert judged.check.outcome == outcome
-    assert judged.hangs_on == ("ann" if outcome == "undecided" else "")
+    keys = {"who": "ann", "refitted": False, "rate": "fmr", "attribute": "", "group": "all"}
+    measures = replace(measures, groups=rates, without=pd.DataFrame([keys | left]))
+    result = Audit.of(passed.plan, [measures], {}, passed.provenance)
+    assert result.outcome == result.checks.outcome.item() == outcome
+    assert result.checks.hangs_on.item() == ("ann" if outcome == "undecided" else "")
+    assert result.models[0].release.standings["fmr", ""] == {"all": outcome}
+
+
+def test_a_study_that_lacks_a_data_set_cannot_pass(passed):
+    (run,) = passed.plan.runs
+    plan = replace(passed.plan, runs=[run, replace(run, dataset="rfw", available=False)])
+    result = Audit.of(plan, [passed.models[0].measures], {}, passed.provenance)
+    assert (result.models[0].release.outcome, result.outcome) == ("pass", "undecided")
+    assert study_verdict(result)[-1].endswith("for lack of data: rfw.")
 
 
 def test_a_threshold_that_misses_its_target_on_held_out_pairs():
@@ -273,7 +264,7 @@ def test_a_threshold_that_misses_its_target_on_held_out_pairs():
     scored = scored.assign(label=False, tested=True, counted=True)
 
     def method(cut):
-        points = {"fpr@0.001": cut, "fpr@0.01": 0.99}
+        points = {"fpr@0.001": cut, "fpr@0.01": 0.99, "fnr@0.001": np.nan, "fnr@0.01": np.nan}
         thresholds = {(Variant(), fold): points for fold in (0, 1)}
         return Predictions({Variant(): Prediction(scores, scores)}, thresholds)
 
@@ -282,47 +273,28 @@ def test_a_threshold_that_misses_its_target_on_held_out_pairs():
     assert (miss.method, miss.target, miss.value) == ("off", 0.001, 80 / count)
 
 
-def test_an_enforced_study_fails_on_its_verdict_every_time(tmp_path):
-    pairs = pd.concat([CLEAN, CLEAN, scores_of({"c": 12}).assign(score=np.nan)])
-    pairs.to_csv(tmp_path / "scores.csv", index=False)
+def test_an_enforced_pass_does_not_outlive_a_stricter_limit_and_fails_every_time(tmp_path):
+    pd.concat([CLEAN, CLEAN]).to_csv(tmp_path / "scores.csv", index=False)
     study = {"runs": {"mine": "vendor"}, "methods": "baseline", "threshold": 0.5, "enforce": True}
     config = {
         "datasets": {"mine": {"format": "scores", "pairs": "scores.csv"}},
         "models": {"vendor": {"kind": "scores"}},
-        "studies": {"mine": study},
     }
     with pytest.raises(FaceparityError, match="needs a limit"):
-        load_config(config)
-    study["max_fmr"] = 0.05
-    write_config(tmp_path, config)
-    for _ in range(2):
-        last = faceparity(tmp_path, "run", "--cores", 1, status=2).splitlines()[-1]
-        assert "UNDECIDED. The FMR is 0% (0 of 7,830)" in last
-        assert "UNDECIDED" in (tmp_path / "results/mine/report.html").read_text()
+        load_config(config | {"studies": {"mine": study}})
+    results = tmp_path / "results/mine"
+    for limit, status, outcome in [(0.05, 0, "pass"), *2 * [(1e-5, 2, "undecided")]]:
+        write_config(tmp_path, config | {"studies": {"mine": study | {"max_fmr": limit}}})
+        last_line = faceparity(tmp_path, "run", "--cores", 1, status=status).splitlines()[-1]
+        assert outcome.upper() in last_line
+        assert outcome.upper() in (results / "report.html").read_text(encoding="utf-8")
+        assert json.loads((results / "audit.json").read_bytes())["outcome"] == outcome
+    assert last_line.endswith("The limit is 1 in 100,000.")
+    assert pd.read_csv(results / "pooled.csv").impostors.item() == (CLEAN.label == 0).sum()
 
 
-def test_an_enforced_pass_does_not_outlive_a_stricter_limit_or_a_missing_data_set(tmp_path):
-    CLEAN.to_csv(tmp_path / "scores.csv", index=False)
-    study = {"runs": {"mine": "vendor"}, "methods": "baseline", "threshold": 0.5, "enforce": True}
-    config = {
-        "datasets": {"mine": {"format": "scores", "pairs": "scores.csv"}},
-        "models": {"vendor": {"kind": "scores"}},
-    }
-
-    def last_line(status, **changes):
-        write_config(tmp_path, config | {"studies": {"mine": study | changes}})
-        return faceparity(tmp_path, "run", "mine", "--cores", 2, status=status).splitlines()[-1]
-
-    assert "PASS" in last_line(0, max_fmr=0.05)
-    undecided = last_line(2, max_fmr=1e-5)
-    assert "UNDECIDED" in undecided
-    assert "Too many may be wrongly accepted for " in undecided
-    assert undecided.endswith("The limit is 1 in 100,000.")
-    both = {"mine": "vendor", "rfw": "webface"}
-    assert last_line(2, max_fmr=0.05, runs=both).endswith("for lack of data: rfw.")
-
-
-def test_a_study_prints_its_verdict_last(tmp_path, capsys):
+def test_a_study_prints_its_verdict_last(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("faceparity.jobs.records.verify", lambda _: None)
     ending = {"summary": ["AUROC"], "verdict": ["FAIL"], "fails_run": False}
     (tmp_path / "verdict.json").write_text(json.dumps(ending))
     conclude(verdicts=[tmp_path / "verdict.json"], pages=[Path("report.html")])

@@ -126,23 +126,22 @@ def _not_drawn(model: ModelAudit) -> Iterator[Markup]:
 
 
 def figures(model: ModelAudit) -> Iterator[Markup]:
-    """The groups' rates, DET curves, scores and reliability, by attribute."""
+    """The groups' DET curves, scores and reliability, by attribute."""
     yield from _not_drawn(model)
     rates, all_curves = model.groups_at(model.point), model.measures.curves
     for attribute in drawn_attributes(model) or [""]:
         rows = rates[rates.attribute == attribute]
-        largest = rows.nlargest(MOST_CURVES, "impostors").sort_index()
-        if largest.empty:
+        groups = sorted(rows.nlargest(MOST_CURVES, "impostors").group)
+        if not groups:
             continue
         curves = all_curves[all_curves.attribute == attribute]
         title = model.run.title + (f", by {attribute}." if attribute else ".")
         caption = (
-            f"Above: error rates at {model.title_of(model.point)}, with 95% intervals. Below: DET "
-            "curves, and the distributions of impostor and genuine scores with the threshold."
+            "DET curves, and the distributions of impostor and genuine scores with the threshold."
         )
         if len(rows) > MOST_CURVES:
             caption += f" Only the {MOST_CURVES} largest groups are drawn."
-        yield picture(style.as_png(_rates_and_scores(model, largest, curves)), title, caption)
+        yield picture(style.as_png(_errors_and_scores(model, curves, groups)), title, caption)
 
         reliability = curves[curves.curve == "reliability"]
         if len(reliability):
@@ -150,26 +149,19 @@ def figures(model: ModelAudit) -> Iterator[Markup]:
                 "Reliability on held-out pairs, in bins of ten or more. A calibrated group follows "
                 "the diagonal."
             )
-            yield picture(style.as_png(_reliability(reliability, largest.group)), title, caption)
+            yield picture(style.as_png(_reliability(reliability, groups)), title, caption)
 
 
-def _lines(axes: Axes, curves: pd.DataFrame, groups: Iterable[str], **look: Any) -> None:
+def _lines(axes: Axes, curves: pd.DataFrame, groups: list[str], **look: Any) -> None:
     for group, line in zip(groups, style.line_styles(), strict=False):
         points = curves[curves.group == group]
         axes.plot(points.x, points.y, label=group, **line | look)
 
 
-def _rates_and_scores(model: ModelAudit, rows: pd.DataFrame, curves: pd.DataFrame) -> Figure:
-    figure, (fmr, fnmr, det, scores) = style.panels(4, 2, 2.1)
-    places = range(len(rows))
-    for axes, name in ((fmr, "fmr"), (fnmr, "fnmr")):
-        axes.hlines(places, 100 * rows[f"{name}_low"], 100 * rows[f"{name}_high"], style.BLUE)
-        axes.plot(100 * rows[name], places, "o", color=style.BLUE, markersize=3.5, clip_on=False)
-        axes.set_yticks(places, rows.group)
-        axes.set(xlabel=f"{name.upper()} (%)", xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
-
+def _errors_and_scores(model: ModelAudit, curves: pd.DataFrame, groups: list[str]) -> Figure:
+    figure, (det, scores) = style.panels(2, 2, 2.3)
     errors = curves[(curves.curve == "det") & (curves.x > 0) & (curves.y > 0)]
-    _lines(det, errors, rows.group)
+    _lines(det, errors, groups)
     det.set(xlabel="FMR", ylabel="FNMR")
     if len(errors):
         det.set(xscale="log", yscale="log")
@@ -180,7 +172,7 @@ def _rates_and_scores(model: ModelAudit, rows: pd.DataFrame, curves: pd.DataFram
     is_distance = model.run.scoring.distance
     for kind in ("impostor", "genuine"):
         density = curves[curves.curve == kind]
-        _lines(scores, density.assign(x=-density.x) if is_distance else density, rows.group)
+        _lines(scores, density.assign(x=-density.x) if is_distance else density, groups)
     threshold = model.groups_at(model.raw_point).threshold.iloc[0]
     scores.axvline(threshold, color="black", linewidth=0.8)
     scores.set(xlabel="Distance" if is_distance else "Score", ylabel="Density")
@@ -188,7 +180,7 @@ def _rates_and_scores(model: ModelAudit, rows: pd.DataFrame, curves: pd.DataFram
     return figure
 
 
-def _reliability(curves: pd.DataFrame, groups: Iterable[str]) -> Figure:
+def _reliability(curves: pd.DataFrame, groups: list[str]) -> Figure:
     methods = curves.groupby("method", sort=False)
     figure, panels = style.panels(len(methods), 4 if len(methods) > 3 else 3, 1.9, sharey=True)
     for axes, (method, points) in zip(panels, methods, strict=True):
