@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from faceparity import Audit, FaceparityError, audit
-from faceparity.auditing.measures import rate_record
+from faceparity.auditing.measures import Measures, rate_record
 from faceparity.auditing.measuring import missed_targets
 from faceparity.config.load import load_config
 from faceparity.jobs.runner import conclude
@@ -124,11 +124,14 @@ def test_a_saturated_distance_is_undecided_and_names_the_nearest_threshold():
 
 
 @pytest.mark.parametrize("share", [0.3, 1])
-def test_a_group_that_loses_its_comparisons(share):
+def test_a_group_that_loses_its_comparisons(tmp_path, share):
     failed = some(CLEAN, share) & (CLEAN.site1 == "b")
     pairs = with_scores(CLEAN, failed, np.nan)
-    standings = judge(pairs, "undecided", max_fmr=0.05).models[0].release.standings
-    assert set(standings["fmr", "site"].values()) == {"undecided"}
+    result = judge(pairs, "undecided", max_fmr=0.05)
+    assert set(result.models[0].release.standings["fmr", "site"].values()) == {"undecided"}
+    result.models[0].measures.save(tmp_path)  # as a study does between its jobs
+    stored = Audit.of(result.plan, [Measures.load(tmp_path)], {}, result.provenance)
+    pd.testing.assert_frame_equal(stored.checks, result.checks)
     checks = judge(pairs, "fail", max_fmr=0.05, max_failed=0.1).checks
     row = checks.query("check == 'max_failed' and attribute == 'site'")
     assert row.value.item() == pytest.approx(failed[CLEAN.site1 == "b"].mean())
@@ -290,7 +293,7 @@ def test_an_enforced_pass_does_not_outlive_a_stricter_limit_and_fails_every_time
         assert outcome.upper() in (results / "report.html").read_text(encoding="utf-8")
         assert json.loads((results / "audit.json").read_bytes())["outcome"] == outcome
     assert last_line.endswith("The limit is 1 in 100,000.")
-    assert pd.read_csv(results / "pooled.csv").impostors.item() == (CLEAN.label == 0).sum()
+    assert pd.read_csv(results / "groups.csv").impostors[0] == (CLEAN.label == 0).sum()
 
 
 def test_a_study_prints_its_verdict_last(tmp_path, capsys, monkeypatch):
