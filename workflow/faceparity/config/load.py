@@ -124,7 +124,10 @@ def _with_same_as(name: str, datasets: Mapping[str, Any]) -> Any:
     other = datasets.get(str(entry.get("same_as"))) if isinstance(entry, dict) else None
     if not isinstance(other, dict):
         return entry
-    return {key: value for key, value in other.items() if key not in OWN_TO_A_FORMAT} | entry
+    shared = {key: value for key, value in other.items() if key not in OWN_TO_A_FORMAT}
+    if other.get("format") == "table" and other.get("images"):  # that says who the people are
+        return shared | entry | {"format": "table", "images": other["images"]}
+    return shared | entry
 
 
 def _merge_entry(default: Mapping[str, Any] | None, entry: Any) -> Any:
