@@ -26,7 +26,7 @@ test-pycave: $(READY)
 	$(BIN)/pytest -m pycave tests/test_pycave.py
 
 schema: $(READY)
-	$(BIN)/python -m faceparity.config.json_schema > workflow/schemas/config.schema.json
+	$(BIN)/python -c 'from faceparity.config.load import schema_text; print(schema_text())' > workflow/schemas/config.schema.json
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -20,7 +20,6 @@ IS_MODULE = workflow.snakefile != workflow.main_snakefile
 include: "workflow/rules/common.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/faces.smk"
-include: "workflow/rules/training.smk"
 include: "workflow/rules/calibration.smk"
 include: "workflow/rules/debface.smk"
 include: "workflow/rules/report.smk"

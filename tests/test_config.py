@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from faceparity.config.json_schema import user_schema
-from faceparity.config.load import load_config
+from faceparity.config.load import load_config, user_schema
 from faceparity.config.registry import FORMATS
 from faceparity.data.dataset import Source
 from faceparity.data.drawn import LAYOUTS, Crowd
@@ -152,7 +151,7 @@ def test_a_package_imports_only_the_layers_below_it():
     ("modules", "unwanted"),
     [
         (
-            "report.out_folder jobs.upgrade jobs.outputs jobs.reruns jobs.session jobs.photographs",
+            "report.out_folder jobs.upgrade jobs.reruns jobs.session jobs.photographs",
             {"numpy", "pandas", "pyarrow", "torch"},
         ),
         (

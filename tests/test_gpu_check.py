@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 import torch
 
-from faceparity.cli import gpu_check
-from faceparity.cli.gpu_check import check_gpu
+from faceparity.cli import doctor
+from faceparity.cli.doctor import check_gpu
 from faceparity.faces import embedders
 from test_embedders import no_gpu
 
@@ -39,7 +39,7 @@ def test_a_wrong_result_and_a_crash_are_problems(monkeypatch):
 
     convolve = torch.conv2d
     monkeypatch.setattr(torch, "conv2d", lambda image, kernel: convolve(image, kernel.flip(1)))
-    monkeypatch.setattr(gpu_check, "open_session", crash)
+    monkeypatch.setattr(doctor, "open_session", crash)
     assert list(check_gpu("cpu"))[-2:] == [
         ("problem", "torch gives a wrong result for a convolution on cpu."),
         ("problem", "onnxruntime cannot run a convolution on cpu: no kernel image is available"),

@@ -48,10 +48,6 @@ def learned_of_run(output: str) -> Callable[[Wildcards], list[str]]:
     return files
 
 
-def points_for_pycave(wildcards: Wildcards) -> str:
-    return file_of(rules.prepare_pycave.output.points, wildcards)
-
-
 def pycave_if_it_can_run(wildcards: Wildcards) -> str:
     if is_planning_a_run() and not (HAS_CONDA or is_current("cluster_pycave", wildcards)):
         raise FaceparityError(
@@ -121,32 +117,12 @@ rule cluster:
         "{params.job}"
 
 
-rule prepare_pycave:
-    """The points to cluster, and which of them each fold fits on."""
+rule cluster_pycave:
+    """The same clusters by PyCave, in its own environment."""
     input:
         images=rules.read_dataset.output.image_table,
         embeddings=embeddings_of_run,
         scores=rules.score.output.scores,
-        changed=when_changed("prepare_pycave"),
-    output:
-        points=STUDIES / RUN / "pycave/points-{clusters}.parquet",
-    log:
-        LOGS / f"prepare_pycave/{RUN}/{{clusters}}.log",
-    resources:
-        mem_mb=2000,
-        runtime=15,
-    params:
-        job=job("prepare_pycave"),
-        clusters=lambda w: int(w.clusters),
-        normalise_embeddings=lambda w: fit_of(w).clustering.normalise_embeddings,
-    shell:
-        "{params.job}"
-
-
-rule cluster_pycave:
-    """The same clusters by PyCave, in its own environment."""
-    input:
-        points=points_for_pycave,
         changed=explained(pycave_if_it_can_run),
     output:
         clusters=STUDIES / RUN / f"pycave/{CLUSTERS}.parquet",
@@ -163,7 +139,6 @@ rule cluster_pycave:
         job=job("cluster_pycave"),
         clustering=lambda w: fit_of(w).clustering,
         pycave=lambda w: [data.content_of(f) for f in (PYCAVE_SCRIPT, PYCAVE_ENVIRONMENT)],
-        script=untracked(lambda w: PYCAVE_SCRIPT),
     shell:
         "{params.job}"
 

@@ -1,7 +1,8 @@
 # A study's report, and the targets that people type.
 
 from faceparity.config.load import CAPTIONS
-from faceparity.jobs import outputs
+from faceparity.jobs.project import PAGE, outdated_files, study_files
+from faceparity.jobs.runner import VERDICT
 from faceparity.jobs.calibration_study import CalibrationStudy, main_fit
 
 
@@ -110,9 +111,7 @@ rule report:
 
 
 def public_files(study: str) -> list[str]:
-    return [
-        str(RESULTS / study / name) for name in outputs.study_files(project.config.studies[study])
-    ]
+    return [str(RESULTS / study / name) for name in study_files(project.config.studies[study])]
 
 
 def with_caption(study: str, path: str) -> str:
@@ -160,8 +159,8 @@ def files_until(target: str, names: Iterable[str]) -> list[str]:
 def everything_of(names: list[str]) -> dict[str, Files]:
     return {
         "files": files_until("tables", names),
-        "verdicts": [str(STUDIES / name / outputs.VERDICT) for name in names],
-        "pages": [str(RESULTS / name / "report.html") for name in names],
+        "verdicts": [str(STUDIES / name / VERDICT) for name in names],
+        "pages": [str(RESULTS / name / PAGE) for name in names],
     }
 
 
@@ -175,7 +174,7 @@ for name, settings in project.config.studies.items():
             changed=when_changed("publish", f"tables.{name}"),
         output:
             files=[
-                STUDIES / name / outputs.VERDICT,
+                STUDIES / name / VERDICT,
                 *(with_caption(name, f) for f in public_files(name)),
             ],
         log:
@@ -183,7 +182,7 @@ for name, settings in project.config.studies.items():
         localrule: True
         params:
             job=job("publish", f"tables.{name}"),
-            outdated=[str(project.results / name / f) for f in outputs.outdated_files(settings)],
+            outdated=[str(project.results / name / f) for f in outdated_files(settings)],
         shell:
             "{params.job}"
 

@@ -1,5 +1,6 @@
 """Lay a user's settings over the defaults, and check the result."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -272,3 +273,39 @@ def by_name(paths: Sequence[Path]) -> dict[str, Path]:
         if len(named) == len(paths):
             return named
     raise FaceparityError(f"{', '.join(map(str, paths))} need more distinct names.")
+
+
+ENTRIES = ("Dataset", "Model", "Training", "Study", "DebFaceStudy")
+
+
+def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
+    schema.pop("title", None)
+    if "type" in schema:
+        types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
+        schema["type"] = list(dict.fromkeys([*types, "null"]))
+        if "const" in schema:
+            schema["enum"] = [schema.pop("const")]
+        schema.get("enum", []).append(None)
+        return schema
+    options = schema.pop("anyOf", None) or schema.pop("oneOf", None)
+    options = options or [{"$ref": schema.pop("$ref")}]
+    null = {"type": "null"}
+    return schema | {"anyOf": options if null in options else [*options, null]}
+
+
+def user_schema() -> dict[str, Any]:
+    """A user's file is laid over the defaults: an entry may be partial, and anything null."""
+    schema = Config.model_json_schema(union_format="primitive_type_array")
+    for entry in [schema, *(schema["$defs"][name] for name in ENTRIES)]:
+        entry.pop("required", None)
+        entry["properties"] = {key: _or_null(value) for key, value in entry["properties"].items()}
+    for section in ("datasets", "models", "trainings", "studies"):
+        names = schema["properties"][section]["patternProperties"]
+        names |= {pattern: _or_null(entry) for pattern, entry in names.items()}
+    return schema
+
+
+def schema_text() -> str:
+    """What `make schema` writes to workflow/schemas/. A list of plain values stays on one line."""
+    text = json.dumps(user_schema(), indent=2)
+    return re.sub(r"\[\n[^][{}]*\]", lambda values: json.dumps(json.loads(values[0])), text)

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow as pa
 from faceparity.arrays import unit_length
 from faceparity.auditing.scoring import given_clusters, predict, score_pairs
 from faceparity.calibration.clustering import calibration_images, cluster_folds
+from faceparity.config.load import PYCAVE_SCRIPT
 from faceparity.config.studies import Clustering, Fit, Fitting, Measuring, Run, Scoring
 from faceparity.data.dataset import Dataset
 from faceparity.data.embeddings import Embeddings
@@ -64,28 +66,21 @@ def cluster(
     write_table(clusters, pd.DataFrame({str(fold): labels for fold, labels in by_fold.items()}))
 
 
-def prepare_pycave(
-    *,
-    images: Path,
-    embeddings: list[Path],
-    scores: Path,
-    clusters: int,
-    normalise_embeddings: bool,
-    points: Path,
+def cluster_pycave(
+    *, images: Path, embeddings: list[Path], scores: Path, clustering: Clustering, clusters: Path
 ) -> None:
+    """PyCave's script is given the points, and for each fold those of them to fit on."""
     scored, embedded = _load(images, embeddings, scores)
     assert embedded
-    vectors = unit_length(embedded.vectors) if normalise_embeddings else embedded.vectors
-    folds = calibration_images(scored.pairs, len(vectors), clusters)
-    columns = {str(fold): seen for fold, seen in folds}
-    write_table(points, pa.table({"point": vector_column(vectors)} | columns))
-
-
-def cluster_pycave(*, script: Path, points: Path, clustering: Clustering, clusters: Path) -> None:
-    with atomic(clusters) as scratch:
+    vectors = unit_length(embedded.vectors) if clustering.normalise_embeddings else embedded.vectors
+    folds = calibration_images(scored.pairs, len(vectors), clustering.clusters)
+    columns = {"point": vector_column(vectors)} | {str(fold): seen for fold, seen in folds}
+    with TemporaryDirectory() as folder, atomic(clusters) as scratch:
+        points = Path(folder, "points.parquet")
+        write_table(points, pa.table(columns))
         # Snakemake has put the Python of PyCave's environment first on the PATH.
-        command = ["python", str(script), str(points), json.dumps(asdict(clustering)), str(scratch)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        command = ["python", PYCAVE_SCRIPT, points, json.dumps(asdict(clustering)), scratch]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
         logging.info(done.stderr)
         if done.returncode:
             raise FaceparityError(f"PyCave failed:\n{done.stderr[-2000:]}")

@@ -105,10 +105,9 @@ class CalibrationStudy:
 
     def fit(self, run: Run, wildcards: dict[str, str]) -> Fit:
         """The first of the run's fits that these wildcards name."""
-        wanted = wildcards.keys() - {"study", "dataset", "model", "protocol"}
         for fit in run.fits:
-            names = fit_names(fit) | clustering_names(fit)
-            if all(names.get(name) == wildcards[name] for name in wanted):
+            names = fit_names(fit) if "method" in wildcards else clustering_names(fit)
+            if names and names.items() <= wildcards.items():
                 return fit
         raise FaceparityError(f"The config asks for no {'/'.join(wildcards.values())}.")
 

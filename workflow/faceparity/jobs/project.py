@@ -1,4 +1,4 @@
-"""A checked config, with its data sets, models and studies."""
+"""A checked config, with its data sets, models and studies, and the files that they give."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.config.load import Loaded, config_error, require_names
-from faceparity.config.schema import Study
+from faceparity.config.schema import DebFaceStudy, Study
 from faceparity.errors import FaceparityError
 from faceparity.jobs.calibration_study import FOLDS, CalibrationStudy
 from faceparity.jobs.datasets import DataSets, NoData
@@ -15,12 +15,18 @@ from faceparity.jobs.debface_study import DebFaceParts
 from faceparity.jobs.models import Models
 from faceparity.jobs.records import CACHE
 from faceparity.jobs.stages import MERGED_STAGES, STAGES
+from faceparity.report import out_folder
 from faceparity.runtime import likely_gpus
 
 PAPERS = ("faircal", "debface")
 DEMOS = ("demo-faircal", "demo-debface")
 FOLDERS = (CACHE, "logs", "benchmarks", "pairs", "models")
 """Those in the results that belong to no study."""
+TABLES = {"faircal": (*range(1, 11),), "debface": (1, 2, 3, 4, "s1", "s2", "s3", "s4", "s5")}
+FIGURES = {"faircal": (1, 2, 3, 4, 5), "debface": (3, 4, 5, 6, 7, 8, "s1", "s2")}
+DEBFACE_DATA = ["cohorts", "false_accepts", "estimation", "probes", "benchmarks"]
+AUDIT_FILES = ["predictions.parquet", "audit.json"]
+PAGE = "report.html"
 WEIGHTS_BY_HAND = Path("weights")
 DECODING_THREADS = 8
 AnyStudy = CalibrationStudy | DebFaceParts
@@ -154,3 +160,27 @@ class Project:
         training = self.config.training(name)
         is_light = training.takes_embeddings or training.backbone == "small"
         return training.processes * max(training.threads, 1 if is_light else DECODING_THREADS)
+
+
+def study_files(study: Study | DebFaceStudy) -> list[str]:
+    """The names of a study's public files, below its folder."""
+    if isinstance(study, DebFaceStudy):
+        return [*(f"{name}.csv" for name in DEBFACE_DATA), *_papers_files(study.kind), PAGE]
+    tables = [f"{name}.csv" for name in out_folder.table_names(study)]
+    return [*tables, *AUDIT_FILES, *_papers_files(study.kind), PAGE]
+
+
+def outdated_files(study: Study | DebFaceStudy) -> list[str]:
+    """Those that other settings would make. One that stayed would pass for a result."""
+    possible = {*AUDIT_FILES, *(f"{name}.csv" for name in out_folder.TABLES + DEBFACE_DATA)}
+    possible.update(*map(_papers_files, PAPERS))
+    return sorted(possible - set(study_files(study)))
+
+
+def _papers_files(kind: str) -> list[str]:
+    tables = [
+        f"tables/table_{n}.{end}" for n in TABLES.get(kind, ()) for end in ("csv", "md", "tex")
+    ]
+    return tables + [
+        f"figures/figure_{n}.{end}" for n in FIGURES.get(kind, ()) for end in ("pdf", "png")
+    ]

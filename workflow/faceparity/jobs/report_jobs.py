@@ -23,10 +23,9 @@ from faceparity.data.image_files import read_locations
 from faceparity.debface.study import StudyResult
 from faceparity.files import atomic_folder
 from faceparity.jobs.calibration_study import FigurePlan
-from faceparity.jobs.outputs import VERDICT
 from faceparity.jobs.records import contents, read_record, records_behind
 from faceparity.jobs.reruns import kept_stages
-from faceparity.jobs.runner import Ending, Job
+from faceparity.jobs.runner import VERDICT, Ending, Job
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.report.audit import page
 from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables

@@ -25,6 +25,8 @@ from faceparity.jobs.stages import stage_entry
 from faceparity.runtime import NOTICE, has_gpu_driver
 
 Files = dict[str, Path | list[Path]]
+VERDICT = "verdict.json"
+"""Where the `report` job leaves its `Ending`."""
 
 
 @dataclass(frozen=True)
@@ -207,7 +209,7 @@ def _start_logging(job: Job, where: str) -> None:
 
 @dataclass(frozen=True)
 class Ending:
-    """What a run says last of a study. Its `report` job writes it as verdict.json."""
+    """What a run says last of a study."""
 
     summary: list[str]
     verdict: list[str] = field(default_factory=list)

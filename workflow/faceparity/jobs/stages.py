@@ -64,8 +64,7 @@ STAGES = {
     "export_onnx": Stage("training_jobs", (NETWORKS, "faces/torch_models.py"), ("torch",)),
     "score": Stage("calibration_jobs", (*DATA, *FOLDS, "auditing/scoring.py"), ("numpy", "pandas")),
     "cluster": Stage("calibration_jobs", CLUSTERING, ("numpy", "scipy", "faiss-cpu"), costly=True),
-    "prepare_pycave": Stage("calibration_jobs", CLUSTERING, ("numpy",)),
-    "cluster_pycave": Stage("calibration_jobs", costly=True),
+    "cluster_pycave": Stage("calibration_jobs", CLUSTERING, costly=True),
     "learn": Stage("calibration_jobs", LEARNING, ("numpy", "torch"), costly=True),
     "calibrate": Stage("calibration_jobs", MEASURING, NUMERICAL),
     "compare": Stage("debface_jobs", MEASURING, NUMERICAL),
@@ -77,6 +76,7 @@ STAGES = {
 MERGED_STAGES = {
     "take_faces": "list_pictures",
     "label": "embed",
+    "prepare_pycave": "cluster_pycave",
     **dict.fromkeys(["evaluate", "measure", "answer_questions"], "calibrate"),
     **dict.fromkeys(["assemble", "fit_erasure", "compare_cohorts"], "compare"),
     **dict.fromkeys(["estimate", "run_benchmark"], "compare"),
