@@ -159,6 +159,34 @@ def write_synthetic(folder, **size):
     }
 
 
+def command_here(folder, *arguments, status=0, page=False):
+    """What the command says, in this process. An audit's page is slow, so it is left empty."""
+    from faceparity.__main__ import main
+
+    said, ended = io.StringIO(), 0
+    with (
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(said),
+        contextlib.redirect_stderr(said),
+        contextlib.nullcontext() if page else empty_page(),
+        mock.patch("sys.argv", ["faceparity", *map(str, arguments)]),
+        mock.patch("threading.excepthook"),
+        mock.patch("faceparity.cli.audit.prepare_process"),
+        mock.patch("logging.basicConfig"),
+    ):
+        try:
+            main()
+        except SystemExit as ending:
+            ended = ending.code
+    assert ended == status, said.getvalue()[-3000:]
+    return said.getvalue()
+
+
+def empty_page():
+    page = '<meta name="generator" content="faceparity">'
+    return mock.patch("faceparity.report.audit.page.audit_page", return_value=page)
+
+
 class Comparisons(NamedTuple):
     """What a method is cross-validated on."""
 

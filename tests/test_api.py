@@ -15,8 +15,8 @@ import faceparity
 from faceparity import FaceparityError
 from faceparity.cli.commands import app
 from faceparity.data.drawn import Crowd
-from helpers import environment, write_synthetic
-from helpers import faceparity as command
+from helpers import command_here as command
+from helpers import empty_page, environment, write_synthetic
 from test_first_day import network
 from test_questions import BARE, IMAGES, ROWS, SCORES, VECTORS, audit
 
@@ -34,7 +34,8 @@ def test_frames_give_the_files_of_the_command(tmp_path):
     options = ["--images=images.csv", "--embeddings=vectors.parquet", "--methods=faircal"]
     printed = command(tmp_path, "audit", "pairs.csv", *options, "--max-fmr=0.06", "--out=a")
     result = audit(embeddings={"vectors": VECTORS}, methods=["faircal"], max_fmr=0.06)
-    assert result.save(tmp_path / "b") == tmp_path / "b/report.html"
+    with empty_page():
+        assert result.save(tmp_path / "b") == tmp_path / "b/report.html"
     assert result.outcome == "pass"
     assert str(result) in printed
     files = sorted(path.name for path in (tmp_path / "a").glob("[!.]*"))
@@ -52,6 +53,11 @@ def test_frames_give_the_files_of_the_command(tmp_path):
     hashes = {hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs}
     assert set(record["inputs"].values()) == hashes
     assert command(tmp_path, "--version") == f"faceparity {record['version']}\n"
+
+
+@pytest.fixture(scope="module")
+def from_scores():
+    return audit(BARE.assign(score=SCORES))
 
 
 @pytest.mark.parametrize(
@@ -74,8 +80,8 @@ def test_frames_give_the_files_of_the_command(tmp_path):
         },
     ],
 )
-def test_every_form_in_memory_gives_the_same_counts(given):
-    expected = audit(BARE.assign(score=SCORES)).groups[COUNTS]
+def test_every_form_in_memory_gives_the_same_counts(given, from_scores):
+    expected = from_scores.groups[COUNTS]
     pd.testing.assert_frame_equal(audit(**given).groups[COUNTS], expected)
 
 
@@ -88,6 +94,8 @@ def test_every_form_in_memory_gives_the_same_counts(given):
         ({"pairs": SCORES}, "has no column names"),
         ({"embeddings": VECTORS, "model": "webface"}, "embeds photographs"),
         ({"embeddings": [VECTORS, VECTORS], "score": "label"}, "not both"),
+        ({"embeddings": VECTORS, "images": "absent.csv"}, "There is no file absent.csv"),
+        ({"pairs": BARE.assign(score=SCORES), "images": None, "clusters_from": "k"}, "--images"),
         ({"embeddings": VECTORS, "fmr": "1%"}, "--fmr takes numbers"),
         ({"embeddings": VECTORS, "bins": "age"}, "Write it as age=30,60"),
     ],
@@ -117,6 +125,7 @@ def test_an_accent_does_not_crash_an_ascii_terminal(tmp_path):
     BARE.assign(score=SCORES, site1=sides[:, 0], site2=sides[:, 1]).to_csv(tmp_path / "s.csv")
     plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     arguments = [sys.executable, "-m", "faceparity", "audit", "s.csv", "--out=o", "--threshold=.6"]
+    arguments.append("--methods=baseline")
     printed = subprocess.check_output(arguments, cwd=tmp_path, env=environment() | plain)
     assert rb"M\xe9tis" in printed
     assert "Métis" in (tmp_path / "o/groups.csv").read_text("utf-8")
@@ -134,6 +143,7 @@ def test_photographs_are_embedded_once_by_the_workflow(tmp_path):
     (tmp_path / "known.onnx").write_bytes(network(0))
     (tmp_path / "config.yaml").write_text("models: {old: {kind: onnx, weights: known.onnx}}")
     options = ["--images=people.xlsx", "--model=old", "--model=new.onnx", "--mean=1,2,3", "--out=o"]
+    options.append("--methods=baseline")
 
     assert "detect 1, embed 2" in command(tmp_path, "audit", "my photos/", *options)
     groups = pd.read_csv(tmp_path / "o/groups.csv").query("group == 'all'")
@@ -157,7 +167,8 @@ def test_photographs_are_embedded_once_by_the_workflow(tmp_path):
 
 def test_negative_thresholds_stay_numbers_beside_a_method_that_is_left_out(tmp_path):
     scores = BARE.assign(score=SCORES - 2)
-    result = audit(scores, methods=["gst", "fsn"], out=tmp_path)
+    with empty_page():
+        result = audit(scores, methods=["gst", "fsn"], out=tmp_path)
     written = pd.read_csv(tmp_path / "thresholds.csv")
     assert set(written.method) == {"baseline", "gst"}
     for table in (written, result.thresholds):

@@ -1,5 +1,6 @@
 """`faceparity audit`, from each kind of file."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,14 +9,12 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
-from typer.testing import CliRunner
 
-from faceparity.cli.commands import app
-from faceparity.errors import FaceparityError
 from helpers import (
     CONFORMANCE,
     REPOSITORY,
     SHARED,
+    command_here,
     comparisons,
     faceparity,
     needs_shared,
@@ -34,27 +33,23 @@ for side in "12":
 
 @pytest.fixture
 def audit(tmp_path, monkeypatch):
-    """Runs the command in this process, and returns what it printed and its groups."""
+    """Runs the command, and returns what it printed and the raw scores' groups."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("faceparity.cli.audit.prepare_process", lambda: None)
-    monkeypatch.setattr("faceparity.api.call.usable_cores", lambda: 1)
 
-    def run(pairs, *arguments, status=0, drawn=False, **saving):
+    def run(pairs, *arguments, status=0, page=False, **saving):
         if isinstance(pairs, pd.DataFrame):
             pairs.to_csv("scores.txt", index=False, **saving)
-        with monkeypatch.context() as patch:
-            if not drawn:
-                patch.setattr("faceparity.report.audit.figures.figures", lambda *_: [])
-            file = "scores.txt" if isinstance(pairs, pd.DataFrame) else pairs
-            done = CliRunner().invoke(
-                app,
-                ["audit", *map(str, [file, "--out", "out", *arguments])],
-                catch_exceptions=False,
-            )
-        assert done.exit_code == status, done.output
-        return done.output, pd.read_csv("out/groups.csv").query("method == 'baseline'")
+            pairs = "scores.txt"
+        said = command_here(".", "audit", pairs, "--out=out", *arguments, status=status, page=page)
+        if status == 2:
+            return said, None
+        return said, pd.read_csv("out/groups.csv").query("method == 'baseline'")
 
     return run
+
+
+def warnings():
+    return json.loads(Path("out/audit.json").read_text())["findings"][0]["warnings"]
 
 
 def counted(pairs, threshold):
@@ -76,7 +71,7 @@ def counts(groups, point="threshold"):
 
 def test_integer_scores_with_ties_and_failures(audit):
     pairs = PAIRS.assign(score=PAIRS.score.mask(PAIRS.index % 50 == 0))
-    said, groups = audit(pairs, "--threshold", 2100, drawn=True)
+    said, groups = audit(pairs, "--threshold", 2100, page=True)
     assert counts(groups) == counted(pairs, 2100)
     failed = pairs[pairs.score.isna() & (pairs.site1 == pairs.site2)].groupby("site1").size()
     assert groups.query("operating_point == 'threshold'").failed_comparisons.tolist() == [
@@ -84,7 +79,6 @@ def test_integer_scores_with_ties_and_failures(audit):
         *failed,
     ]
     assert "c fares worst on false matches" in said
-    assert "The data is enough to tell" in said
     assert "left out, as it needs embeddings or given clusters: FSN, FairCal" in said
     assert (
         pd.read_parquet("out/predictions.parquet").query("method == 'baseline'").row.tolist()
@@ -105,8 +99,7 @@ def test_distances_on_another_scale_give_the_same_results(audit):
     audit(PAIRS, "--threshold", 2100)
     summary = pd.read_csv("out/summary.csv")
     distances = PAIRS.assign(score=(3000 - PAIRS.score) / 4)
-    with pytest.raises(FaceparityError, match="add --distance"):
-        audit(distances)
+    assert "add --distance" in audit(distances, status=2)[0]
     _, groups = audit(distances, "--distance", "--threshold", 225)
     assert counts(groups) == counted(PAIRS, 2100)
     assert (groups.threshold > 0).all()
@@ -145,13 +138,13 @@ def test_other_tools_files(audit, layout):
 
 
 def test_with_one_fold_it_only_measures(audit):
-    said, _ = audit(PAIRS.assign(fold=1), drawn=True)
+    audit(PAIRS.assign(fold=1), page=True)
     summary = pd.read_csv("out/summary.csv").dropna(subset="mean")
     assert summary.set_index(["method", "metric"])["mean"]["baseline", "auroc"] == pytest.approx(
         100 * roc_auc_score(PAIRS.label, PAIRS.score)
     )
     assert set(summary.metric) == {"auroc", "tpr@0.001", "tpr@0.01"}
-    assert "nothing is calibrated" in said
+    assert "nothing is calibrated" in warnings()[-1]
 
 
 def test_raw_measures_use_the_pairs_that_made_folds_lose(audit):
@@ -161,42 +154,26 @@ def test_raw_measures_use_the_pairs_that_made_folds_lose(audit):
         .assign(id1=[f"p{n}" for n in range(120)], id2=[f"p{(n + 1) % 120}" for n in range(120)])
     )
     pairs = pd.concat([PAIRS, ring]).drop(columns=["fold", "image1", "image2"])
-    said, groups = audit(pairs, "--threshold", 2100)
+    _, groups = audit(pairs, "--threshold", 2100, "--methods", "oracle")
     assert counts(groups) == counted(pairs.reset_index(), 2100)
     lost = len(pairs) - len(
         pd.read_parquet("out/predictions.parquet").query("method == 'baseline'")
     )
-    assert f"{lost:,} of {len(pairs):,} pairs span two of the folds" in said
+    assert f"{lost:,} of {len(pairs):,} pairs span two of the folds" in warnings()[-1]
 
 
 @pytest.mark.parametrize(("limit", "status"), [(0.5, 0), (0.002, 1), (None, 3)])
 def test_the_release_checks_exit_status(audit, limit, status):
     impostors, false_matches, *_ = counted(PAIRS, 2100)[2]
-    said, _ = audit(
-        PAIRS,
-        "--methods",
-        "baseline",
-        "--threshold",
-        2100,
-        "--max-fmr",
-        limit or 1.2 * false_matches / impostors,
-        status=status,
-    )
-    assert ("times as many people would decide it" in said) == (status == 3)
+    limit = limit or 1.2 * false_matches / impostors
+    audit(PAIRS, "--methods=baseline", "--threshold=2100", "--max-fmr", limit, status=status)
+    assert pd.read_csv("out/checks.csv").more_data.notna().any() == (status == 3)
 
 
 def test_attributes_intersect_and_hostile_names_stay_text(audit):
     pairs = PAIRS.assign(light=np.where(PAIRS.index % 2, "<script>$x^$", "=dim"))
-    _, groups = audit(
-        pairs,
-        "--attributes",
-        "light+site",
-        "--methods",
-        "baseline",
-        "--threshold",
-        2100,
-        drawn=True,
-    )
+    options = "--attributes=light+site", "--methods=baseline", "--threshold=2100"
+    _, groups = audit(pairs, *options, page=True)
     assert counts(groups) == [
         row for _, part in pairs.groupby("light") for row in counted(part, 2100)
     ]
@@ -205,15 +182,8 @@ def test_attributes_intersect_and_hostile_names_stay_text(audit):
 
 
 def test_the_conformance_case_through_the_command(audit):
-    audit(
-        CONFORMANCE / "pairs.csv",
-        "--images",
-        CONFORMANCE / "images.csv",
-        "--clusters-from",
-        "cluster",
-        "--protocol",
-        "reproduction",
-    )
+    options = "--clusters-from=cluster", "--protocol=reproduction"
+    audit(CONFORMANCE / "pairs.csv", "--images", CONFORMANCE / "images.csv", *options)
     expected = pd.read_csv(CONFORMANCE / "expected_metrics.csv", index_col=[0, 1])[["mean", "sd"]]
     found = pd.read_csv("out/summary.csv").set_index(["method", "metric"])
     np.testing.assert_allclose(
@@ -225,24 +195,19 @@ def test_with_embeddings_it_runs_every_quick_method(audit, tmp_path):
     write_synthetic(tmp_path)
     pd.read_parquet("vectors.parquet")[2:].to_parquet("vectors.parquet")
     _, groups = audit("pairs.csv", "--images", "images.csv", "--embeddings", "vectors.parquet")
-    assert set(pd.read_csv("out/summary.csv").method) == {
-        "baseline",
-        "fsn",
-        "faircal",
-        "faircal-gmm",
-        "erase",
-        "auto",
-        "oracle",
-        "gst",
-        "asnorm",
-        "cohortcal",
-    }
-    assert groups.query("operating_point == 'fmr@0.01'").failures_to_acquire.tolist() == [
-        2,
-        2,
-        0,
-        0,
-    ]
+    quick = "baseline fsn faircal faircal-gmm erase auto oracle gst asnorm cohortcal"
+    assert set(pd.read_csv("out/summary.csv").method) == set(quick.split())
+    assert list(groups.query("operating_point == 'fmr@0.01'").failures_to_acquire) == [2, 2, 0, 0]
+
+
+def test_what_the_reader_leaves_out_of_the_embeddings_is_reported(audit, tmp_path):
+    write_synthetic(tmp_path)
+    table = pd.DataFrame(VECTORS, pd.Index(IMAGES.image, name="image")).add_prefix("e")
+    Path("vectors.csv").write_text(table.to_csv() + "\nExported on Monday\n")
+    audit("pairs.csv", "--images=images.csv", "--embeddings=vectors.csv", "--methods=baseline")
+    (warning,) = warnings()
+    assert "vectors.csv" in warning
+    assert "Exported on Monday" in warning
 
 
 @needs_shared
@@ -300,7 +265,7 @@ def test_a_researchers_own_method_and_network_on_drawn_pairs(tmp_path):
     pairs = pd.read_csv(tmp_path / "results/pairs/mine.csv")
     assert (len(pairs), pairs.label.sum()) == (5 * 16 * 15 // 2, 40)
     assert pairs.melt("fold", ["id1", "id2"]).groupby("value").fold.nunique().max() == 1
-    for name, rerun in (("my_method.py", [0, 1]), ("my_network.py", [1, 2])):
+    for name, rerun in (("my_method.py", [0, 1]), ("my_network.py", [1, 1])):
         with (tmp_path / name).open("a") as file:
             file.write("\nEDITED = True\n")
         jobs = pending(tmp_path)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from faceparity.report.out_folder import claimed
-from helpers import environment, faceparity, synthetic_people
+from helpers import command_here, environment, faceparity, synthetic_people
 
 AUDIT = ["audit", "scores.csv", "--out", "out", "--methods", "baseline"]
 AUDIT += ["--threshold", "0.5", "--max-fmr", "0.2"]
@@ -43,14 +43,14 @@ def test_a_refused_audit_leaves_only_the_users_files(passed, mistake):
     own = {"notes.txt": b"mine", "sweep.csv": b"my,own\n"}
     for name, content in own.items():
         (passed / "out" / name).write_bytes(content)
-    faceparity(passed, *AUDIT, *mistake, status=2)
+    command_here(passed, *AUDIT, *mistake, status=2)
     assert visible(passed) == own
 
 
 def test_an_input_or_a_users_file_with_a_results_name_is_kept(passed):
     scores = (passed / "scores.csv").read_bytes()
     (passed / "out/groups.csv").write_bytes(scores)
-    assert "replace the input" in faceparity(
+    assert "replace the input" in command_here(
         passed, "audit", "out/groups.csv", "--out=out", status=2
     )
     assert visible(passed) == {"groups.csv": scores}
@@ -84,5 +84,5 @@ def test_a_folder_in_use_is_refused_and_untouched(passed):
     with claimed(passed / "out", []):
         for name, content in before.items():
             (passed / "out" / name).write_bytes(content)
-        assert "Another audit" in faceparity(passed, *AUDIT, status=2)
+        assert "Another audit" in command_here(passed, *AUDIT, status=2)
         assert visible(passed) == before

@@ -8,6 +8,7 @@ import onnx
 import pandas as pd
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 
 from faceparity.arrays import cosines
 from faceparity.auditing.measuring import separation_alarm
@@ -17,6 +18,7 @@ from faceparity.faces.torch_models import to_onnx
 from helpers import (
     SHARED,
     change_config,
+    command_here,
     faceparity,
     needs_shared,
     pending,
@@ -123,7 +125,7 @@ def test_a_model_that_cannot_work_is_said_first(tmp_path, spoil, sign):
         tmp_path / "e.parquet"
     )
     options = "--embeddings", "e.parquet", "--methods", "baseline", "--out", "out"
-    first = faceparity(tmp_path, "audit", "pairs.csv", *options).splitlines()[0]
+    first = command_here(tmp_path, "audit", "pairs.csv", *options, page=True).splitlines()[0]
     banner = re.search("<p.*?>(.*?)</p>", (tmp_path / "out/report.html").read_text())[1]
     for text in (first, banner):
         assert sign in text
@@ -137,4 +139,4 @@ def test_real_models_raise_no_alarm(model):
     pairs = pd.read_parquet(SHARED / "data/lfw/pairs.parquet")
     vectors = np.stack(table.embedding).astype(np.float32)
     sides = (pd.Index(table.image).get_indexer(pairs[side]) for side in ("image1", "image2"))
-    assert separation_alarm(cosines(vectors, *sides), pairs.label.to_numpy(bool), vectors) == ""
+    assert separation_alarm(roc_auc_score(pairs.label, cosines(vectors, *sides)), vectors) == ""

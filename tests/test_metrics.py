@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from faceparity.metrics.folds import calibration_errors, summarise
 from faceparity.metrics.roc import Roc
-from faceparity.metrics.thresholds import operating_thresholds
+from faceparity.metrics.thresholds import allowed_errors, operating_thresholds, threshold_for_fmr
 from helpers import comparisons, held_out, metrics_of, synthetic_people
 
 tied_pairs = st.lists(st.tuples(st.integers(-5, 5), st.booleans()), max_size=60).map(
@@ -24,9 +24,8 @@ def test_roc_agrees_with_scikit_learn_and_with_counting(pairs, target):
     assert roc.auroc() == pytest.approx(roc_auc_score(labels, scores))
 
     cuts = [*np.unique(scores), np.nextafter(float(scores.max()), 99)]
-    assert roc.threshold_for_fpr(target) == min(
-        t for t in cuts if np.mean(scores[~labels] >= t) <= target
-    )
+    lowest = min(t for t in cuts if np.mean(scores[~labels] >= t) <= target)
+    assert roc.threshold_for_fpr(target) == threshold_for_fmr(scores, labels, target) == lowest
     assert roc.threshold_for_fnr(target) == max(
         t for t in cuts if np.mean(scores[labels] < t) <= target
     )
@@ -45,6 +44,11 @@ def test_the_start_of_a_curve_is_scikit_learns_until_past_the_rate(pairs, target
     np.testing.assert_array_equal(start.fpr[points], fpr[points])
     np.testing.assert_array_equal(start.tpr[points], tpr[points])
     np.testing.assert_array_equal(start.thresholds[points[1:]], thresholds[points[1:]])
+
+
+def test_the_allowed_errors_do_not_depend_on_how_a_product_rounds():
+    assert 0.29 * 100 < 29
+    assert [allowed_errors(pairs, 0.29) for pairs in (0, 3, 99, 100)] == [0, 0, 28, 29]
 
 
 def test_averaging_ties_removes_the_effect_of_row_order():

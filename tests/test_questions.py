@@ -1,7 +1,10 @@
 """The further questions of an audit, each against a plain count."""
 
 import json
+from contextlib import ExitStack
+from dataclasses import replace
 from itertools import combinations_with_replacement
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,9 +14,15 @@ from sklearn.metrics import roc_curve
 
 import faceparity
 from faceparity import Calibrator, FaceparityError
+from faceparity.auditing.groups import compare_models
 from faceparity.auditing.questions import enrol
+from faceparity.config.studies import Measuring
+from faceparity.data.dataset import Source, table_input
+from faceparity.data.reading import read_dataset
+from faceparity.metrics import pairs as pair_tables
+from faceparity.metrics.rates import Bootstrap, SharedPeople
+from helpers import empty_page, synthetic_people, write_config, write_synthetic
 from helpers import faceparity as command
-from helpers import synthetic_people, write_config, write_synthetic
 
 IMAGES, VECTORS, BARE = synthetic_people()
 NOISY = VECTORS + np.float32(0.9) * np.random.default_rng(1).normal(size=VECTORS.shape)
@@ -75,17 +84,50 @@ def test_models_are_compared_at_one_fmr_on_the_pairs_that_both_scored():
     lax, strict = rows.query("group == 'all' and metric == 'fnmr'").high
     assert lax < 0 < strict
     assert not table.query("model == 'copy' and against == 'old'").difference.any()
-    assert "new is not clearly better or worse than old" in str(result)
     told = audit(BARE.assign(old=old, new=SCORES + GENUINE), score=["old", "new"])
+    assert (told.comparison.query("group == 'all' and metric == 'fnmr'").high < 0).all()
     assert "new wrongly rejects less than old" in str(told)
-    assert "copy is not clearly better or worse than old" in str(result)
+    assert "new is not clearly better or worse than old" in str(result)
+
+
+def costly_calls(**options):
+    """How often an audit resamples, counts a rate, and looks up the pairs' groups."""
+    watched = [(Bootstrap, "rates"), (SharedPeople, "rate"), (pair_tables, "group_names")]
+    with ExitStack() as stack:
+        spies = [
+            stack.enter_context(
+                mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+            )
+            for owner, name in watched
+        ]
+        audit(**options)
+    return np.array([spy.call_count for spy in spies])
+
+
+def test_the_work_grows_no_faster_than_the_models():
+    columns = {f"m{n}": SCORES + n / 100 for n in range(6)}
+    pairs = BARE.assign(**columns)[BARE.fold < 3]
+    two, six = (costly_calls(pairs=pairs, score=list(columns)[:count]) for count in (2, 6))
+    assert two.all()
+    assert (six <= 3 * two).all()
+
+
+def test_the_work_grows_no_faster_than_the_attributes():
+    columns = {f"a{n}": IMAGES.site for n in range(6)}
+    options = {"pairs": BARE.assign(score=SCORES)[BARE.fold < 3], "methods": "oracle"}
+    options["images"] = IMAGES.assign(**columns)
+    two, six = (costly_calls(**options, attributes=list(columns)[:count]) for count in (2, 6))
+    assert two.all()
+    assert (six <= 3 * two).all()
 
 
 def test_two_equally_good_models_are_seldom_told_apart():
     random, clear = np.random.default_rng(3), []
+    source = Source(pairs=table_input(BARE, "pairs"), images=table_input(IMAGES, "images"))
+    dataset = read_dataset("scores", replace(source, attributes=["site"]))
     for _ in range(6):
         noisy = {name: cosines(VECTORS + random.normal(size=VECTORS.shape) / 2) for name in "ab"}
-        table = audit(BARE.assign(**noisy).drop(columns="fold"), score="a,b").comparison
+        table = compare_models(dataset, noisy, Measuring([], None, [], 0.001, None, 0))
         clear += list((table.low > 0) | (table.high < 0))
     assert np.mean(clear) < 0.06
 
@@ -119,6 +161,20 @@ def test_the_one_threshold_is_the_laxest_and_with_its_margin_passes(sign):
     assert f"A threshold of {threshold} on the" in str(result)
     assert audit(**given, threshold=threshold).outcome == "pass"
     assert audit(**given, threshold=bare.threshold.iloc[0]).outcome == "undecided"
+
+
+@pytest.mark.parametrize("has_identities", [True, False])
+def test_a_group_of_two_people_does_not_set_the_one_threshold(has_identities):
+    couple = ["p0", "p15"]  # both are in one fold, with five images each
+    images = IMAGES.assign(site=IMAGES.site.mask(IMAGES.identity.isin(couple), "tiny"))
+    between = np.isin(IMAGES.identity.to_numpy()[ROWS], couple).all(axis=1) & ~GENUINE
+    assert len(np.unique(ROWS[between])) == 10
+    pairs = BARE.assign(score=np.where(between, 0.99, SCORES))
+    images = images if has_identities else images.drop(columns="identity")
+    rows = audit(pairs, images=images, max_fmr=0.05).one_threshold.query("basis == 'counted'")
+    fmr = rows.set_index("group").fmr
+    assert fmr["tiny"] == 1
+    assert 0.045 < fmr.drop("tiny").max() <= 0.05
 
 
 def test_no_margin_is_claimed_where_the_pairs_are_too_few():
@@ -208,7 +264,8 @@ def test_a_saved_calibrator_is_judged_at_its_own_threshold(tmp_path):
     calibrator = Calibrator("faircal", target_fmr=0.1, clusters=3)
     calibrator.fit(ROWS[fitted], BARE.label[fitted], embeddings=VECTORS).save(tmp_path / "fix")
     given = {"pairs": BARE[new], "embeddings": VECTORS, "max_fmr": 0.04}
-    result = audit(**given, calibrator=tmp_path / "fix", out=tmp_path / "out")
+    with empty_page():
+        result = audit(**given, calibrator=tmp_path / "fix", out=tmp_path / "out")
     accepted = calibrator.predict(ROWS, embeddings=VECTORS)
     rows = result.groups.query("method == 'calibrator'")
     assert list(rows.group) == ["all", "a", "b", "c"]
@@ -241,35 +298,38 @@ def test_a_calibrator_cannot_pass_on_people_that_it_was_fitted_on(tmp_path, meth
     assert audit(BARE[fitted], **given, max_fmr=0.0001).outcome == "fail"
 
 
-@pytest.mark.parametrize("has_calibrator", [False, True])
-def test_a_study_gives_the_commands_answers(tmp_path, has_calibrator):
+def test_a_study_gives_the_audits_files(tmp_path):
     config = write_synthetic(tmp_path)
     IMAGES.to_csv(tmp_path / "images.csv", index=False)
-    np.save(tmp_path / "other.npy", NOISY)
+    other = pd.DataFrame(NOISY, pd.Index(IMAGES.image, name="image")).add_prefix("e")
+    (tmp_path / "other.csv").write_text(other[2:].to_csv() + "\nExported on Monday\n")
+    calibrator = Calibrator("baseline", target_fmr=0.01)
+    calibrator.fit(ROWS, BARE.label, embeddings=VECTORS).save(tmp_path / "fix")
     config["datasets"]["mine"] |= {"attributes": ["site"], "quality": ["sharpness"]}
-    config["models"]["other"] = {"kind": "precomputed", "embeddings": "other.npy"}
-    shared = {"methods": ["baseline"], "fmr": [0.05], "gallery": 30, "max_fmr": 0.03}
-    study = config["studies"]["mine"] | shared
-    models = {"vendor": tmp_path / "vectors.parquet", "other": tmp_path / "other.npy"}
-    names = ["groups", "checks", "cross_groups", "one_threshold", "equal_error", "quality"]
-    if has_calibrator:
-        calibrator = Calibrator("baseline", target_fmr=0.01)
-        calibrator.fit(ROWS, BARE.label, embeddings=VECTORS).save(tmp_path / "fix")
-        study["saved_calibrator"], shared["calibrator"] = "fix", tmp_path / "fix"
-        del models["other"]
-    else:
-        names += ["comparison", "identification"]
-    config["studies"]["mine"] = study | {"runs": {"mine": list(models)}}
+    config["models"]["other"] = {"kind": "precomputed", "embeddings": "other.csv"}
+    asked = {"fmr": [0.05], "gallery": 30, "max_fmr": 0.03, "clusters": 4}
+    fixed = asked | {"methods": ["baseline"]}
+    both = asked | {"methods": ["baseline", "faircal", "gst"]}
+    config["studies"] = {
+        "fixed": fixed | {"runs": {"mine": ["vendor"]}, "saved_calibrator": "fix"},
+        "both": both | {"runs": {"mine": ["vendor", "other"]}},
+    }
     write_config(tmp_path, config)
     command(tmp_path, "run")
-    audit(embeddings=models, quality="sharpness", **shared).save(tmp_path / "out")
-    for name in names:
-        of_study, of_command = (
-            pd.read_csv(tmp_path / folder / f"{name}.csv").drop(columns="dataset")
-            for folder in ("results/mine", "out")
-        )
-        assert len(of_study)
-        pd.testing.assert_frame_equal(of_study, of_command)
-    records = [json.loads(path.read_text()) for path in tmp_path.glob("**/[mo]*/audit.json")]
-    assert len(records) == 2
-    assert records[0]["findings"][0]["headlines"] == records[1]["findings"][0]["headlines"]
+
+    models = {"vendor": VECTORS, "other": tmp_path / "other.csv"}
+    fixed |= {"embeddings": {"vendor": VECTORS}, "calibrator": tmp_path / "fix"}
+    for study, options in (("fixed", fixed), ("both", both | {"embeddings": models})):
+        folders = tmp_path / "results" / study, tmp_path / study
+        with empty_page():
+            audit(quality="sharpness", out=folders[1], **options)
+        tables = [path.name for path in folders[1].glob("*.csv")]
+        assert {"one_threshold.csv", "identification.csv", "quality.csv"} < set(tables)
+        for name in [*tables, "predictions.parquet"]:
+            read = pd.read_csv if name in tables else pd.read_parquet
+            of_study, of_audit = (read(folder / name).drop(columns="dataset") for folder in folders)
+            pd.testing.assert_frame_equal(of_study, of_audit, check_exact=True, obj=name)
+        records = [json.loads((folder / "audit.json").read_text()) for folder in folders]
+        assert records[0]["findings"][0]["headlines"] == records[1]["findings"][0]["headlines"]
+    assert "comparison.csv" in tables
+    assert "Exported on Monday" in records[0]["findings"][1]["warnings"][0]

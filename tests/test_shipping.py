@@ -8,10 +8,9 @@ import pytest
 from scipy.stats import ortho_group
 
 from faceparity import Calibrator, FaceparityError
-from faceparity.cli.deploy import held_out_rates
 from faceparity.data.embeddings import read_embeddings
 from faceparity.data.splits import inner_splits
-from helpers import faceparity, write_synthetic
+from helpers import command_here, write_synthetic
 from test_calibrator import DATA, IMAGES, LABELS, NEW, PAIRS, ROWS, VECTORS, fitted, given
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*match a person")
@@ -82,17 +81,38 @@ def test_inner_splits_share_no_person_and_keep_separate_circles_whole(joined):
     assert (times_tested == 1).all() != joined
 
 
-def test_held_out_rates_are_counted_on_people_left_out():
-    labels, calibrator = LABELS == 1, Calibrator("baseline", target_fmr=0.01)
+def fit_scores(folder, pairs):
+    """The fitted threshold, the held-out errors and pairs of each kind, and all that `fit` said."""
+    pairs.to_csv(folder / "scores.csv", index=False)
+    IMAGES.to_csv(folder / "images.csv", index=False)
+    options = "--images=images.csv", "--target-fmr=0.01", "--out=fix"
+    said = command_here(folder, "fit", "scores.csv", *options)
+    counts = re.findall(r"(\d+) of (\d+) (?:impostor|genuine) pairs", said.replace(",", ""))
+    return Calibrator.load(folder / "fix").threshold_, np.array(counts, int).tolist(), said
+
+
+def test_fit_leaves_out_self_pairs_and_repeats(tmp_path):
+    clean = PAIRS.assign(score=COSINES)
+    selves = pd.DataFrame({"image1": IMAGES.image, "image2": IMAGES.image, "label": 1, "fold": 1})
+    hardest = clean.query("label == 0").nlargest(50, "score")
+    repeats = hardest.rename(columns={"image1": "image2", "image2": "image1"})
+    *padded, said = fit_scores(tmp_path, pd.concat([clean, selves.assign(score=1), repeats]))
+    assert padded == list(fit_scores(tmp_path, clean)[:2])
+    assert "600 self-pairs" in said
+    assert "50 rows repeat" in said
+
+
+def test_held_out_rates_are_counted_on_people_left_out(tmp_path):
+    labels = LABELS == 1
     wrong = np.zeros(len(labels), bool)
     for seen, test in inner_splits(*PEOPLE, labels, 3, seed=0):
         impostors = np.sort(COSINES[seen & ~labels])[::-1]
         wrong[test] = (COSINES[test] > impostors[len(impostors) // 100]) != labels[test]
-    fmr, fnmr = held_out_rates(calibrator, labels, PEOPLE, {"X": COSINES})
-    assert (fmr.pairs, fnmr.pairs) == ((~labels).sum(), labels.sum())
-    # Any threshold between two fitted scores would do, so a pair or two may differ.
-    assert fmr.errors == pytest.approx(wrong[~labels].sum(), abs=2)
-    assert fnmr.errors == pytest.approx(wrong[labels].sum(), abs=2)
+    _, counts, _ = fit_scores(tmp_path, PAIRS.assign(score=COSINES))
+    for (errors, pairs), kind in zip(counts, (~labels, labels), strict=True):
+        assert pairs == kind.sum()
+        # Any threshold between two fitted scores would do, so a pair or two may differ.
+        assert errors == pytest.approx(wrong[kind].sum(), abs=2)
 
 
 def test_only_erasure_makes_new_embeddings():
@@ -112,7 +132,7 @@ def test_erase_from_the_command_line(tmp_path):
         table.to_parquet(tmp_path / f"model{seed}.parquet")
 
     def run(command, status=0):
-        return faceparity(tmp_path, *command.split(), status=status)
+        return command_here(tmp_path, *command.split(), status=status)
 
     said = run(
         "fit pairs.csv --images images.csv --embeddings model0.parquet --method erase "
@@ -142,5 +162,5 @@ def test_erase_from_the_command_line(tmp_path):
 
 def test_export_warns_that_a_cohort_is_biometric_data(tmp_path):
     fitted("cohortcal").save(tmp_path / "fix")
-    assert "biometric data" in faceparity(tmp_path, "export", "fix", "--out", "fix.onnx")
+    assert "biometric data" in command_here(tmp_path, "export", "fix", "--out", "fix.onnx")
     assert (tmp_path / "fix.onnx").exists()

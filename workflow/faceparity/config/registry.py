@@ -4,7 +4,6 @@ Their code is named, not imported, so that the Snakefile loads quickly.
 """
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -300,13 +299,3 @@ def method_entry(name: str) -> Method:
 def embedder_of(kind: str) -> str:
     """The class that runs a kind of model, as `module:attribute`."""
     return EMBEDDERS.get(kind, TORCH_EMBEDDER)
-
-
-def method_options(
-    name: str, protocol: Protocol, settings: Mapping[str, Any], seed: int
-) -> dict[str, Any]:
-    """The fields of `method.Options` that matter to this method."""
-    entry = method_entry(name)
-    own = entry.settings(**settings).model_dump()
-    options = {"protocol": protocol.pick(*entry.protocol), "settings": own}
-    return options | {"seed": seed} if entry.learned or entry.seeded else options
