@@ -141,7 +141,7 @@ def test_a_package_imports_only_the_layers_below_it():
             for module in [node.module] if isinstance(node, ast.ImportFrom) else imported:
                 package, *parts = module.split(".")
                 assert package != "snakemake", path
-                # An `Audit` has a provenance, and prints and saves itself.
+                # An `Audit` prints and saves itself.
                 shows_itself = path == library / "auditing/audit.py" and parts[:1] == ["report"]
                 if package == "faceparity" and parts and not shows_itself:
                     assert LAYERS.index(parts[0]) <= layer, (path, module)

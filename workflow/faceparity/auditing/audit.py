@@ -27,6 +27,7 @@ RUN_KEYS = ["dataset", "model"]
 MEASURED_TABLES = ["fairness", "gains", "suspects", "losses", "cross_groups", "one_threshold"]
 MEASURED_TABLES += ["equal_error", "identification", "quality"]
 """Those that are published as they were measured."""
+EER_COLUMNS = ["eer", "eer_low", "eer_high"]
 
 
 class ModelAudit:
@@ -203,10 +204,8 @@ def _model_tables(models: Sequence[ModelAudit]) -> dict[str, pd.DataFrame]:
     tables["groups"] = stacked(RUN_KEYS, ((model.run.key, model.groups) for model in models))
 
     pooled = [(model.run.key, pd.DataFrame([model.measures.pooled])) for model in models]
-    equal = tables["equal_error"].query("attribute == ''")[
-        [*RUN_KEYS, "eer", "eer_low", "eer_high"]
-    ]
-    tables["pooled"] = stacked(RUN_KEYS, pooled).merge(equal)
+    equal = tables["equal_error"].query("attribute == ''")
+    tables["pooled"] = stacked(RUN_KEYS, pooled).merge(equal[[*RUN_KEYS, *EER_COLUMNS]])
 
     columns = [*(field.name for field in fields(Check)), "rate", "hangs_on", "reason"]
     checks = [

@@ -162,9 +162,8 @@ def remedies_of(measures: Measures, point: str) -> dict[str, Remedy]:
             before, after = recorded_rate(name, raw[attribute, group]), recorded_rate(name, row)
             is_large = measures.account.is_large(attribute, group, after)
             is_comparable = is_large and 0 < after.pairs == before.pairs
-            changes[row["method"]].append(
-                Change(attribute, group, name, before, after, is_comparable)
-            )
+            change = Change(attribute, group, name, before, after, is_comparable)
+            changes[row["method"]].append(change)
     return {method: Remedy(each) for method, each in changes.items() if each}
 
 

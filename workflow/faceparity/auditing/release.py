@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from faceparity.auditing.measures import (
     RAW,
@@ -44,9 +44,9 @@ def target_of(point: str) -> float | None:
 def point_title(point: str, threshold: float | None) -> str:
     if (target := target_of(point)) is not None:
         return f"an overall FMR of {100 * target:g}%"
-    return (
-        "the calibrator's saved threshold" if point == SHIPPED else f"the threshold {threshold:g}"
-    )
+    if point == SHIPPED:
+        return "the calibrator's saved threshold"
+    return f"the threshold {threshold:g}"
 
 
 def method_at(point: str) -> str:
@@ -102,12 +102,7 @@ def group_rates(measures: Measures, point: str) -> RatesByAttribute:
     for counts in account.census:
         census[counts.attribute][counts.group] = counts
 
-    changes = [
-        _RateWithout(
-            r.who, r.refitted, r.attribute, r.group, Rate(r.errors, r.pairs, r.effective_pairs)
-        )
-        for r in measures.without.itertuples()
-    ]
+    changes = list(measures.without.itertuples())
     places = measures.without.groupby(["rate", "attribute"]).indices
     by_attribute: dict[tuple[str, str], GroupRates] = {}
     for (name, attribute), rates in groups.items():
@@ -121,31 +116,25 @@ def group_rates(measures: Measures, point: str) -> RatesByAttribute:
     return by_attribute
 
 
-class _RateWithout(NamedTuple):
-    who: str
-    refitted: bool
-    attribute: str
-    group: str
-    rate: Rate
-
-
 def _alternatives(
-    changes: Sequence[_RateWithout], attribute: str, large: dict[str, Rate], whole: Rate
+    rows: Sequence[Any], attribute: str, large: dict[str, Rate], whole: Rate
 ) -> list[Alternative]:
-    by_person: dict[tuple[str, bool], list[_RateWithout]] = {}
-    for change in changes:
-        by_person.setdefault((change.who, change.refitted), []).append(change)
+    """From the rows of `Measures.without` on one rate, for everyone and for the attribute."""
+    by_person: dict[tuple[str, bool], list[Any]] = {}
+    for row in rows:
+        by_person.setdefault((row.who, row.refitted), []).append(row)
     alternatives = []
     for (who, refitted), theirs in by_person.items():
         groups, rest, dominates = dict(large), whole, []
-        for change in theirs:
-            if not change.attribute:
-                rest = change.rate
-            if change.attribute == attribute and change.group in large:
-                groups[change.group] = change.rate
-                errors = large[change.group].errors
-                if not refitted and errors >= FEWEST_ERRORS and change.rate.errors < errors / 2:
-                    dominates.append(change.group)
+        for row in theirs:
+            rate = Rate(row.errors, row.pairs, row.effective_pairs)
+            if not row.attribute:
+                rest = rate
+            if row.attribute == attribute and row.group in large:
+                groups[row.group] = rate
+                errors = large[row.group].errors
+                if not refitted and errors >= FEWEST_ERRORS and rate.errors < errors / 2:
+                    dominates.append(row.group)
         alternatives.append(Alternative(who, groups, rest, dominates))
     return sorted(alternatives, key=lambda alternative: not alternative.dominates)
 

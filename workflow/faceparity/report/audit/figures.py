@@ -199,11 +199,9 @@ def heat_maps(model: ModelAudit) -> Iterator[Markup]:
     for attribute in [attribute for attribute in drawn_attributes(model) if attribute in couples]:
         rows, census = couples[attribute], model.rates["fmr", attribute].census
         groups = sorted(sorted(census, key=lambda group: -census[group].people)[:MOST_IN_HEAT_MAP])
-        sides = (
-            pd.Index(groups, name="The other's group"),
-            pd.Index(groups, name="One person's group"),
-        )
-        grid, texts = pd.DataFrame(math.nan, *sides), pd.DataFrame("", *sides)
+        grid = pd.DataFrame(math.nan, groups, groups)
+        grid = grid.rename_axis(index="The other's group", columns="One person's group")
+        texts = pd.DataFrame("", groups, groups)
         for row in rows[rows.group1.isin(groups) & rows.group2.isin(groups)].itertuples():
             for cell in ((row.group1, row.group2), (row.group2, row.group1)):
                 grid.loc[cell] = 100 * row.fmr if row.is_large else math.nan

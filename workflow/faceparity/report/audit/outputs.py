@@ -37,16 +37,15 @@ def publish(audit: Audit, out: OutFolder) -> None:
     """Puts all of the command's files in a claimed folder, less the answers that it lacks."""
     from faceparity.report.audit import page  # matplotlib is slow to import
 
-    assert audit.predictions_file
+    predictions = audit.predictions_file
+    assert predictions
     lacking = [name for name in ANSWERS if getattr(audit, name).empty]
     tables = [f"{name}.csv" for name in table_names(audit.plan.settings) if name not in lacking]
     with out.writing([*tables, "predictions.parquet", "audit.json", "report.html"]) as scratch:
         write_tables(audit, scratch)
-        audit.predictions_file.seek(0)
+        predictions.seek(0)
         with (scratch / "predictions.parquet").open("wb") as copy, ThreadPoolExecutor(1) as beside:
-            copying = beside.submit(
-                shutil.copyfileobj, audit.predictions_file, copy, COPIED_AT_ONCE
-            )
+            copying = beside.submit(shutil.copyfileobj, predictions, copy, COPIED_AT_ONCE)
             (scratch / "report.html").write_text(page.audit_page(audit), encoding="utf-8")
             copying.result()
 
@@ -116,7 +115,7 @@ def terminal_summary(audit: Audit) -> list[str]:
     lines, ending, misses = words.alarms(audit), words.joint_verdict(audit), []
     for model in audit.models:
         lines += [f"{model.run.title}:", *(f"  {line}" for line in _model_lines(model))]
-        misses += words.about_model(model, words.missed_targets(model))
+        misses += [words.prefix(model) + miss for miss in words.missed_targets(model)]
     lines += _data_warnings(audit)
     notes = distinct([*misses, *words.method_warnings(audit)])
     room = ROWS * len(audit.models) - _rows([*lines, *ending])
@@ -140,9 +139,8 @@ def _further_reason(model: ModelAudit) -> str:
 
 
 def _model_lines(model: ModelAudit) -> Iterator[str]:
-    yield words.joined(
-        words.verdict_line(model), "" if model.release.limits else words.auroc(model)
-    )
+    auroc = "" if model.release.limits else words.auroc(model)
+    yield words.joined(words.verdict_line(model), auroc)
     yield words.joined(words.ADVICE[model.release.outcome], _further_reason(model))
     yield from (finding.text for finding in words.headlines(model))
     yield from questions.short_answers(model)

@@ -56,6 +56,7 @@ MARKS = {"pass": "reproduced", "fail": "differs"}
 LOST_PAIRS = {"": "acquisitions or comparisons", "fmr": "impostor pairs", "fnmr": "genuine pairs"}
 MEASURE_TITLES = dict(zip(MEASURES, ("FDR", "Inequity", "GARBE", "WERM", "SER"), strict=True))
 NEED_GROUPS = ("oracle", "gst")
+NOT_METHODS = {RAW: "Raw scores", SHIPPED: "Saved calibrator"}
 REASONS_SHOWN = 3
 SUSPECTS_SHOWN = 10
 LEAD = Markup("<p><strong>{}</strong> {}</p>")
@@ -78,6 +79,7 @@ def audit_page(audit: Audit) -> str:
         WARNINGS: warnings(audit),
     }
     claims, evidence = fold_tables.verdict_tables(metrics)
+    by_fold = [fold_tables.summary_table(metrics, by_group=by) for by in (False, True)]
     folded = {
         EVERY_METHOD: _by_model(audit, _every_method),
         EVERY_CHECK: _checks_and_findings(audit),
@@ -87,9 +89,7 @@ def audit_page(audit: Audit) -> str:
         "Fairness measures": table_blocks(*map(_fairness_table, models)),
         "Curves": [figure for model in models for figure in figures.figures(model)],
         "Gains": table_blocks(*(table for model in models for table in _gain_tables(model))),
-        "By fold": table_blocks(
-            *(fold_tables.summary_table(metrics, by_group=b) for b in (False, True))
-        ),
+        "By fold": table_blocks(*by_fold),
         "FairCal's claims": table_blocks(claims, evidence) if evidence.rows else [],
         **fold_tables.closing_sections(metrics),
         "Provenance": provenance(audit),
@@ -116,8 +116,8 @@ def in_brief(audit: Audit) -> list[Markup]:
 def warnings(audit: Audit) -> list[Markup]:
     sentences = []
     for model in audit.models:
-        sentences += words.about_model(model, words.data_warnings(model))
-        sentences += words.about_model(model, words.missed_targets(model))
+        for sentence in (*words.data_warnings(model), *words.missed_targets(model)):
+            sentences.append(words.prefix(model) + sentence)
     sentences += words.method_warnings(audit)
     return [bullets(distinct(sentences))] if sentences else []
 
@@ -152,9 +152,8 @@ def _verdict_box(outcome: str, content: Iterable[Markup]) -> Markup:
 
 
 def _not_judged(models: Iterable[ModelAudit]) -> list[Markup]:
-    return [
-        LEAD.format("Not judged:", f"{what}.") for what in distinct(map(words.not_judged, models))
-    ]
+    unjudged = distinct(map(words.not_judged, models))
+    return [LEAD.format("Not judged:", f"{what}.") for what in unjudged]
 
 
 def _first_screen(model: ModelAudit) -> list[Markup]:
@@ -173,12 +172,8 @@ def _first_screen(model: ModelAudit) -> list[Markup]:
         small_print.append(link(f"Read {what} on the data.", section_anchor(WARNINGS)))
     lines.append(Markup('<p class="note">{}</p>').format(Markup(" ").join(small_print)))
 
-    findings = Markup().join(
-        Markup("<p><strong>{}</strong> {} <span>{}</span></p>").format(
-            f.title, f.figures, f.certainty
-        )
-        for f in words.headlines(model)
-    )
+    card = Markup("<p><strong>{0.title}</strong> {0.figures} <span>{0.certainty}</span></p>")
+    findings = Markup().join(map(card.format, words.headlines(model)))
     return [
         _verdict_box(model.release.outcome, lines),
         Markup('<div class="findings">{}</div>').format(findings),
@@ -222,12 +217,8 @@ def _answers(audit: Audit) -> tuple[list[Markup], dict[str, list[Markup]]]:
             if sentences:
                 firsts.append(LEAD.format(link(heading, section_anchor(heading)), sentences[0]))
                 maps = figures.heat_maps(model) if heading == questions.CROSSED else []
-                content = [
-                    *map(paragraph, sentences),
-                    *maps,
-                    *table_blocks(*question.tables(model)),
-                ]
-                sections[heading] += _named(model, content)
+                tables = table_blocks(*question.tables(model))
+                sections[heading] += _named(model, [*map(paragraph, sentences), *maps, *tables])
         short += _named(model, firsts)
     return short, sections
 
@@ -284,15 +275,12 @@ def _before_and_after(model: ModelAudit, method: str) -> Table:
     remedy = model.remedies[method]
     columns = [Column("before", "Before"), Column("after", "After")]
     columns.append(Column("change", "Change", numeric=False))
-    notes = (
-        ["It must be told each person's group when it is used."] if method in NEED_GROUPS else []
-    )
-    notes.append(_pairs_note(model, remedy))
-    title = f"{method_entry(method).title}: every group before and after."
+    notes = [_pairs_note(model, remedy)]
+    if method in NEED_GROUPS:
+        notes.insert(0, "It must be told each person's group when it is used.")
+    title = f"{words.prefix(model)}{method_entry(method).title}: every group before and after."
     rows = pd.DataFrame(map(_change, remedy.changes))
-    return table_by_group(
-        rows, words.about_model(model, [title])[0], "", columns, across="rate", notes=notes
-    )
+    return table_by_group(rows, title, "", columns, across="rate", notes=notes)
 
 
 def _remedies_table(model: ModelAudit) -> Table:
@@ -304,14 +292,14 @@ def _remedies_table(model: ModelAudit) -> Table:
 
     rows = [rates(next(iter(model.remedies.values())), "before") | {"label": "No method"}]
     for method, remedy in model.remedies.items():
-        about = {"label": method_entry(method).title, "cost": words.who_pays(remedy)}
-        rows.append(rates(remedy, "after") | about)
+        label, cost = method_entry(method).title, words.who_pays(remedy)
+        rows.append(rates(remedy, "after") | {"label": label, "cost": cost})
     columns = [
         Column("fmr", "Wrongly accepted, highest group"),
         Column("fnmr", "Wrongly rejected, everyone"),
         Column("cost", "Who pays", numeric=False),
     ]
-    (title,) = words.about_model(model, ["Every method that ran."])
+    title = f"{words.prefix(model)}Every method that ran."
     notes = [_pairs_note(model, remedy) for remedy in model.remedies.values()]
     return make_table(pd.DataFrame(rows), title, "", columns, notes=notes)
 
@@ -324,11 +312,9 @@ def _pairs_note(model: ModelAudit, remedy: Remedy) -> str:
             f"Before and after are not on the same pairs: before has all {every:,}, and after "
             f"only the {after:,} that lie within a fold. So no change is judged."
         )
-    return (
-        f"Both are on the {after:,} of {every:,} pairs that lie within a fold."
-        if after < every
-        else ""
-    )
+    if after < every:
+        return f"Both are on the {after:,} of {every:,} pairs that lie within a fold."
+    return ""
 
 
 def _check(judgement: Judgement) -> dict[str, str | None]:
@@ -411,9 +397,7 @@ def _suspects_table(model: ModelAudit) -> Table:
 
 
 def _method_title(method: str) -> str:
-    return {RAW: "Raw scores", SHIPPED: "Saved calibrator"}.get(method) or method_entry(
-        method
-    ).title
+    return NOT_METHODS.get(method) or method_entry(method).title
 
 
 def _side_by_side(rows: pd.DataFrame, keys: Sequence[str], names: Iterable[str]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """An audit's further questions, each answered in sentences and in tables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -26,12 +27,14 @@ from faceparity.report.tables import (
 
 SMALL = f"† A group with {TOO_SMALL}."
 IN_PERCENT = "Rates are in percent, with 95% intervals."
-BOTH_RATES = [Column("fmr", "FMR", format=RATE), Column("fnmr", "FNMR", format=RATE)]
+BOTH_RATES = (Column("fmr", "FMR", format=RATE), Column("fnmr", "FNMR", format=RATE))
 THRESHOLD = Column("threshold", "Threshold", format=lambda row, key: f"{row[key]:.6g}")
 COUPLES_SHOWN = 40
 RIVALS_SHOWN = 4
 """Comparisons grow with the square of the number of models, and the page must not."""
 CROSSED = "Who is mistaken for whom?"
+
+table_by_group = partial(make_table, stub="Group", label="group", section="attribute")
 
 
 class Question(NamedTuple):
@@ -50,20 +53,11 @@ def short_answers(model: ModelAudit) -> Iterator[str]:
             yield from list(question.sentences(model))[:1]
 
 
-def table_by_group(
-    rows: pd.DataFrame, title: str, caption: str, columns: Iterable[Column], **layout: Any
-) -> Table:
-    layout = {"stub": "Group"} | layout
-    return make_table(
-        rows, title, caption, [*columns], label="group", section="attribute", **layout
-    )
-
-
 def _rates_table(
     model: ModelAudit,
     rows: pd.DataFrame,
     title: str,
-    columns: Iterable[Column] = tuple(BOTH_RATES),
+    columns: Sequence[Column] = BOTH_RATES,
     **layout: Any,
 ) -> Table:
     """Rates by group. One that rests on too few people is flagged."""
@@ -265,14 +259,12 @@ def _quality(model: ModelAudit) -> Iterator[str]:
 
 def _within_bands(gap: findings.GapWithinBands) -> str:
     size = "higher than" if gap.ratio == float("inf") else f"{times(gap.ratio)} times"
-    text = (
-        f"By {gap.attribute}, the {gap.name.upper()} of {gap.worst} is {size} that of {gap.best}."
-    )
+    rate = gap.name.upper()
+    text = f"By {gap.attribute}, the {rate} of {gap.worst} is {size} that of {gap.best}."
     if not gap.bands:
         return f"{text} No band of {gap.quality} has enough people of both to tell by."
-    pooled = (
-        "" if gap.pooled_ratio is None else f"the ratio is about {times(gap.pooled_ratio)}, and "
-    )
+    ratio = gap.pooled_ratio
+    pooled = "" if ratio is None else f"the ratio is about {times(ratio)}, and "
     clear = "no band: the pictures may explain it, or the bands be too small"
     if gap.clear_bands:
         clear = f"{gap.clear_bands} of {len(gap.bands)} bands, so these bands do not explain it"
@@ -280,9 +272,8 @@ def _within_bands(gap: findings.GapWithinBands) -> str:
 
 
 def _quality_tables(model: ModelAudit) -> Iterator[Table]:
-    for quality, rows in _at_raw_point(model, model.measures.quality).groupby(
-        "quality", sort=False
-    ):
+    table = _at_raw_point(model, model.measures.quality)
+    for quality, rows in table.groupby("quality", sort=False):
         extents = rows.band_from.map(": {:.6g}".format) + rows.band_to.map(" to {:.6g}".format)
         bands = rows.band.str.capitalize() + extents.where(rows.band != UNKNOWN_BAND, "")
         title = f"Raw scores by {quality}, at {model.title_of(model.raw_point)}."
@@ -372,18 +363,13 @@ def _mistaken(model: ModelAudit) -> Iterator[str]:
 def _mistaken_tables(model: ModelAudit) -> Iterator[Table]:
     columns = [Column("false_matches", "False matches", format=out_of("impostors")), BOTH_RATES[0]]
     for attribute, rows in between_groups(model).items():
-        title, caption = (
-            f"Raw scores by {attribute}, at {model.title_of(model.raw_point)}.",
-            IN_PERCENT,
-        )
+        title = f"Raw scores by {attribute}, at {model.title_of(model.raw_point)}."
+        caption = IN_PERCENT
         if len(rows) > COUPLES_SHOWN:
             caption += f" The highest {COUPLES_SHOWN} are shown, and cross_groups.csv has all."
-        shown = rows.assign(
-            label=rows.group1 + " and " + rows.group2, fmr_mark=_flags(rows.is_large)
-        )
-        yield make_table(
-            shown[:COUPLES_SHOWN], title, caption, columns, stub="Groups", notes=[SMALL]
-        )
+        labels = rows.group1 + " and " + rows.group2
+        shown = rows.assign(label=labels, fmr_mark=_flags(rows.is_large)).head(COUPLES_SHOWN)
+        yield make_table(shown, title, caption, columns, stub="Groups", notes=[SMALL])
 
 
 def _overall_by_point(model: ModelAudit) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """An audit in words: its verdict, findings, remedy, scope and warnings, each worded once."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from faceparity.auditing.audit import Audit, ModelAudit
@@ -530,7 +530,6 @@ def method_warnings(audit: Audit) -> Iterator[str]:
         )
 
 
-def about_model(model: ModelAudit, sentences: Iterable[str]) -> list[str]:
-    """The sentences, after the model's name if the study has several."""
-    prefix = f"{model.run.title}: " if len(model.plan.runs) > 1 else ""
-    return [prefix + sentence for sentence in sentences]
+def prefix(model: ModelAudit) -> str:
+    """The model's name before a sentence or a title, if the study has several."""
+    return f"{model.run.title}: " if len(model.plan.runs) > 1 else ""
