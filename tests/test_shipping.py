@@ -102,6 +102,12 @@ def test_fit_leaves_out_self_pairs_and_repeats(tmp_path):
     assert "50 rows repeat" in said
 
 
+def test_fit_takes_a_table_with_an_empty_attribute(tmp_path):
+    PAIRS.assign(score=COSINES, age1=None, age2=None).to_csv(tmp_path / "s.csv", index=False)
+    command_here(tmp_path, "fit", "s.csv", "--method=auto", "--target-fmr=0.01", "--out=fix")
+    assert Calibrator.load(tmp_path / "fix").chosen_ == "baseline"
+
+
 def test_held_out_rates_are_counted_on_people_left_out(tmp_path):
     labels = LABELS == 1
     wrong = np.zeros(len(labels), bool)

@@ -117,7 +117,6 @@ def audit(
             quality=names_from(quality or []),
             clusters=clusters_from,
             scores=names_from(score or []),
-            seed=seed,
         )
         pixels = _pixels(mean, std, channels)
         if isinstance(source.pairs, Path) and source.pairs.is_dir():
@@ -149,8 +148,8 @@ def audit(
         settings |= {"datasets": {inputs.name: inputs.dataset_entry()}, "models": inputs.models}
         config = load_config(settings | {"studies": {STUDY: study}}, alone=True).config
         plan = plan_study(STUDY, config)
-        # The config has checked the edges, and made numbers of them.
-        source = replace(inputs.source, bins=config.datasets[inputs.name].bins)
+        # The config has checked these, and made plain numbers of them.
+        source = replace(inputs.source, bins=config.datasets[inputs.name].bins, seed=config.seed)
 
         predictions = TemporaryFile(dir=out)  # noqa: SIM115  # the result keeps it open
         measures, comparisons = _run_study(plan, replace(inputs, source=source), predictions)

@@ -276,8 +276,8 @@ def open_predictions(file: Path | IO[bytes]) -> pq.ParquetWriter:
         write_statistics=RUN_AND_METHOD,
         store_schema=False,
     )
-    about = {"version": FORMAT_VERSION, "settings": {}, "notes": {}}
-    writer.add_key_value_metadata({METADATA_KEY: json.dumps(about)})
+    header = {"version": FORMAT_VERSION, "settings": {}, "notes": {}}
+    writer.add_key_value_metadata({METADATA_KEY: json.dumps(header)})
     return writer
 
 

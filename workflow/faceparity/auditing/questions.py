@@ -207,8 +207,8 @@ def rates_by_quality(
     The `detected` qualities stand in if the pairs have none.
     """
     pairs, records = scored.pairs, []
-    given = {c.removeprefix(QUALITY): pairs[c].to_numpy() for c in pairs if c.startswith(QUALITY)}
-    for quality, values in (given or detected).items():
+    listed = {c.removeprefix(QUALITY): pairs[c].to_numpy() for c in pairs if c.startswith(QUALITY)}
+    for quality, values in (listed or detected).items():
         for band, in_band in _bands(values, scored.counted):
             for attribute, group, in_group in scored.each_group():
                 both = [scored.trials(name, in_group & in_band) for name in RATES]

@@ -53,8 +53,8 @@ def score_pairs(dataset: Dataset, embeddings: Embeddings | None, scoring: Scorin
     kept = pairs.drop(columns=[name for name in pairs if name.startswith(SCORE)])
     kept = kept.assign(row=np.arange(len(pairs), dtype=np.int32), counted=counted)
     if scoring.column:
-        given = pairs[SCORE + scoring.column]
-        kept["score"] = -given if scoring.distance else given
+        scores = pairs[SCORE + scoring.column]
+        kept["score"] = -scores if scoring.distance else scores
     kept = kept[reasons == ""].reset_index(drop=True)
     _refuse_one_class(kept)
     if scoring.column:

@@ -155,7 +155,7 @@ def fit(
     if calibrator.choice_:
         print(calibrator.choice_)
     if calibrator.chosen_ == "erase":
-        print(f"Erased: {', '.join(scored.attributes)}.")
+        print(f"Erased: {', '.join(attributes_of(data.dataset.pairs))}.")
     scale = "the `score` that `apply` writes"
     if calibrator.distance and calibrator.chosen_ == "baseline":
         scale += ", which is minus the distance"
@@ -169,7 +169,10 @@ def fit(
 def _pairs_to_fit(data: ModelData, distance: bool) -> ScoredPairs:
     """Those that would count in an audit."""
     usable = data.comparable(MOST_FAILED if data.embeddings else 1)
-    scored = score_pairs(data.dataset, data.embeddings, Scoring(1, data.column, distance))
+    # No rate is by group here, so an attribute that is empty does no harm.
+    pairs = data.dataset.pairs
+    dataset = replace(data.dataset, pairs=pairs.loc[:, ~pairs.columns.str.startswith(SIDES)])
+    scored = score_pairs(dataset, data.embeddings, Scoring(1, data.column, distance))
     if self_pairs := scored.not_counted.self_pairs:
         _warn(f"{self_pairs:,} self-pairs, of an image against itself, are left out.")
     if repeats := scored.not_counted.repeats:
