@@ -156,7 +156,7 @@ class Source:
     Most fields are the keys of a data set in the config, and the options of an audit.
     """
 
-    __pydantic_config__ = {"arbitrary_types_allowed": True}  # a job gets one as JSON
+    __pydantic_config__ = {"arbitrary_types_allowed": True}  # so that it can be read from JSON
 
     root: Path = Path()
     images: Input | None = None
