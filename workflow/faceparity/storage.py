@@ -107,11 +107,6 @@ def read_notes(path: Path) -> dict[str, Any]:
         return header["notes"]
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    with _opened(path) as (_, header):
-        return header["settings"]
-
-
 def vector_column(vectors: Floats) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(np.ravel(vectors)), vectors.shape[1])
 
