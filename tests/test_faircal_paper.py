@@ -18,7 +18,14 @@ from faceparity.config.load import load_config
 from faceparity.config.studies import plan_study
 from faceparity.metrics.predictions import FitNotes
 from faceparity.report import fold_tables
-from faceparity.report.faircal.figures import draw_sweep, fit_line, fpr_curves, nearest_threshold
+from faceparity.report.faircal.figures import (
+    FoldScores,
+    draw_sweep,
+    draw_violins,
+    fit_line,
+    fpr_curves,
+    nearest_threshold,
+)
 from faceparity.report.faircal.page import opening
 from faceparity.report.faircal.tables import PUBLISHED, agreement, pair_counts, paper_tables
 from faceparity.report.tables import as_html, as_latex, as_markdown, read_caption
@@ -109,7 +116,7 @@ def test_the_demo_makes_everything_and_says_that_it_is_synthetic(smoke, study):
     assert all("synthetic" in path.read_text() for path in [*tables, *study.glob("summary.*")])
     for number in range(1, 6):
         assert (study / f"figures/figure_{number}.pdf").read_bytes().startswith(b"%PDF")
-        assert Image.open(study / f"figures/figure_{number}.png").height > 600
+        assert Image.open(study / f"figures/figure_{number}.png").height > 300  # a notice is 300
     page = (study / "report.html").read_text()
     headings = re.findall("<h2.*?>(.*?)<", page)
     assert (headings[0], headings[-1]) == ("Verdicts", "Provenance")
@@ -221,7 +228,7 @@ def test_faircal_lfw_fills_every_table_and_figure_as_a_stand_in(lfw):
         assert "A stand-in" in file.read_text()
         assert "Don et al." not in file.read_text()
     for number in range(1, 6):
-        assert Image.open(study / f"figures/figure_{number}.png").height > 600
+        assert Image.open(study / f"figures/figure_{number}.png").height > 300  # a notice is 300
     page = (study / "report.html").read_text()
     assert len(re.findall('alt="Figure [^"]*a stand-in', page)) == 5
     assert '<p class="banner">A stand-in' in page
@@ -483,6 +490,16 @@ def test_seeds_and_protocols_are_compared_with_the_first():
     assert "| facenet\\_margin | 0 | 14 |" in settings
     assert "facenet\\_pixels" not in settings
     assert re.search(r"reproduction \| 90.00 \|.*\n\| strict \| 87.00 \(-3.00\) \|", changes)
+
+
+def test_figure_1_still_shows_genuine_pairs_that_are_few():
+    labels = np.arange(2000) < 20
+    probabilities = 1 / (1 + np.exp(-np.random.default_rng(0).normal(np.where(labels, 3, -9))))
+    groups = {"all": np.ones(2000, bool)}
+    (axes,) = draw_violins(FoldScores(None, 1, labels, "", groups, {"M": probabilities})).axes
+    impostors, genuine = (half.get_paths()[0].vertices for half in axes.collections)
+    assert genuine[:, 0].max() == pytest.approx(-impostors[:, 0].min())
+    assert np.median(impostors[:, 1]) == pytest.approx(-9, abs=1)
 
 
 def test_figure_thresholds_and_sse():

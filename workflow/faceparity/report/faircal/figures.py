@@ -1,5 +1,6 @@
 """FairCal's Figures 1 to 5."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import cycle, product
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter1d
+from scipy.special import logit
 
 from faceparity.arrays import Bools, Floats
 from faceparity.auditing.folds import FoldMetrics
@@ -32,6 +34,8 @@ RAW = "Cosine"
 TARGET = 0.05
 """The FPR whose thresholds Figure 1 shows."""
 BINS, HALF_WIDTH = 256, 0.45
+FEW_GENUINE = 0.1
+"""Below this share of the pairs, the genuine ones would vanish and every threshold lie at 0."""
 OWN_THRESHOLD = "Threshold for an FPR of 5% in the group"
 GLOBAL_THRESHOLD = "Threshold for an FPR of 5% over all pairs"
 GLOBAL_LIMIT, GROUP_LIMIT = 0.1, 0.18
@@ -162,17 +166,23 @@ def draw_violins(fold: FoldScores) -> Figure:
         ("Impostor pairs (left half)", ~fold.labels, -1, style.ORANGE),
         ("Genuine pairs (right half)", fold.labels, 1, style.SKY),
     )
-    largest = max(((rows & s[1]).sum() for rows in fold.groups.values() for s in sides), default=1)
+    sizes = [(rows & side[1]).sum() for rows in fold.groups.values() for side in sides]
+    counts = np.reshape(sizes, (-1, 2))
+    is_lopsided = fold.labels.mean() < FEW_GENUINE
+    widths = HALF_WIDTH * counts / counts.max(axis=0 if is_lopsided else None, initial=1)
     slanted = crowded or sum(map(len, fold.groups)) > 20
     look: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     findings = []
-    for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
+    for axes, (title, values) in zip(panels, fold.panels.items(), strict=True):
+        scores, meaning = values, "Cosine similarity" if title == RAW else "Probability of a match"
+        if is_lopsided and title != RAW:
+            scores, meaning = logit(values.clip(1e-12, 1 - 1e-12)), "Log-odds of a match"
         thresholds = []
         for place, rows in enumerate(fold.groups.values()):
-            for label, kind, sign, colour in sides:
-                width = sign * HALF_WIDTH * (rows & kind).sum() / largest
+            for (label, kind, sign, colour), width in zip(sides, widths[place], strict=True):
                 if width:
-                    _half_violin(axes, scores[rows & kind], place, width, color=colour, label=label)
+                    half = scores[rows & kind]
+                    _half_violin(axes, half, place, sign * width, color=colour, label=label)
             threshold = nearest_threshold(scores[rows], fold.labels[rows])
             thresholds += [] if np.isnan(threshold) else [threshold]
             span = [place - HALF_WIDTH, place + HALF_WIDTH]
@@ -181,7 +191,7 @@ def draw_violins(fold: FoldScores) -> Figure:
         axes.axhline(overall, color="black", linewidth=0.9, dashes=(5, 2), label=GLOBAL_THRESHOLD)
         axes.set_xticks(range(len(fold.groups)), list(fold.groups), **(look if slanted else {}))
         axes.set(title=title, xlabel=f"Group, by {fold.attribute}" if fold.attribute else "Group")
-        axes.set_ylabel("Cosine similarity" if title == RAW else "Probability of a match")
+        axes.set_ylabel(meaning)
         if thresholds:
             reach = f"{min(thresholds):.3f} to {max(thresholds):.3f}"
             findings.append(f"{title}, {reach} against {overall:.3f}")
@@ -244,8 +254,8 @@ def draw_group_curves(fold: FoldScores) -> Figure:
     return figure
 
 
-def _sheet(images: pd.DataFrame) -> Image.Image:
-    sheet = Image.new("RGB", (SIDE * TILE,) * 2, "#eeeeee")
+def _sheet(images: pd.DataFrame, rows: int) -> Image.Image:
+    sheet = Image.new("RGB", (SIDE * TILE, rows * TILE), "#eeeeee")
     for place, row in enumerate(images.head(SIDE**2).itertuples()):
         image = load_row(row)
         if not isinstance(image, Unreadable):
@@ -258,9 +268,10 @@ def _sheet(images: pd.DataFrame) -> Image.Image:
 def draw_montage(fold: FoldClusters) -> Figure:
     """Figures 3 and 4: the images in the first five clusters."""
     first = list(fold.images.groupby("cluster"))[:CLUSTERS]
-    figure, panels = style.panels(len(first), 3, 2.45)
+    rows = min(SIDE, math.ceil(max(len(members) for _, members in first) / SIDE))
+    figure, panels = style.panels(len(first), 3, 0.25 + 0.22 * rows)
     for axes, (cluster, members) in zip(panels, first, strict=True):
-        axes.imshow(_sheet(members))
+        axes.imshow(_sheet(members, rows))
         axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
         axes.set_axis_off()
     sizes = "; ".join(axes.get_title() for axes in panels)
