@@ -1,7 +1,7 @@
 """FairCal's Figures 1 to 5."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import cycle, product
 from pathlib import Path
@@ -144,6 +144,10 @@ def nearest_threshold(scores: Floats, labels: Bools) -> float:
     return float(InterpolatedRoc(roc, capped=True).thresholds[np.abs(roc.fpr - TARGET).argmin()])
 
 
+def _log_odds(probabilities: Floats) -> Floats:
+    return np.asarray(logit(np.clip(probabilities, 1e-12, 1 - 1e-12)))
+
+
 def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: Any) -> None:
     """A binned kernel density with Scott's bandwidth, cut at the range of the scores."""
     span = max(float(np.ptp(scores)), 1e-3)
@@ -173,25 +177,26 @@ def draw_violins(fold: FoldScores) -> Figure:
     slanted = crowded or sum(map(len, fold.groups)) > 20
     look: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     findings = []
-    for axes, (title, values) in zip(panels, fold.panels.items(), strict=True):
-        scores, meaning = values, "Cosine similarity" if title == RAW else "Probability of a match"
+    for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
+        scale: Callable[[Any], Any] = np.asarray
+        axes.set_ylabel("Cosine similarity" if title == RAW else "Probability of a match")
         if is_lopsided and title != RAW:
-            scores, meaning = logit(values.clip(1e-12, 1 - 1e-12)), "Log-odds of a match"
+            scale = _log_odds
+            axes.set_ylabel("Log-odds of a match")
         thresholds = []
         for place, rows in enumerate(fold.groups.values()):
             for (label, kind, sign, colour), width in zip(sides, widths[place], strict=True):
                 if width:
-                    half = scores[rows & kind]
+                    half = scale(scores[rows & kind])
                     _half_violin(axes, half, place, sign * width, color=colour, label=label)
-            threshold = nearest_threshold(scores[rows], fold.labels[rows])
+            threshold = scale(nearest_threshold(scores[rows], fold.labels[rows]))
             thresholds += [] if np.isnan(threshold) else [threshold]
             span = [place - HALF_WIDTH, place + HALF_WIDTH]
             axes.plot(span, [threshold] * 2, color="#B2182B", linewidth=2, label=OWN_THRESHOLD)
-        overall = nearest_threshold(scores, fold.labels)
+        overall = scale(nearest_threshold(scores, fold.labels))
         axes.axhline(overall, color="black", linewidth=0.9, dashes=(5, 2), label=GLOBAL_THRESHOLD)
         axes.set_xticks(range(len(fold.groups)), list(fold.groups), **(look if slanted else {}))
         axes.set(title=title, xlabel=f"Group, by {fold.attribute}" if fold.attribute else "Group")
-        axes.set_ylabel(meaning)
         if thresholds:
             reach = f"{min(thresholds):.3f} to {max(thresholds):.3f}"
             findings.append(f"{title}, {reach} against {overall:.3f}")
