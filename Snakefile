@@ -18,6 +18,7 @@ IS_MODULE = workflow.snakefile != workflow.main_snakefile
 
 
 include: "workflow/rules/common.smk"
+include: "workflow/rules/inputs.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/faces.smk"
 include: "workflow/rules/calibration.smk"

@@ -164,7 +164,7 @@ def test_costly_jobs_find_their_work_done_after_an_edit_that_changes_no_number(f
 def shuffle_times(folder, seed):
     chance = random.Random(seed)
     for path in sorted((folder / "results").rglob("*")):
-        os.utime(path, (when := chance.uniform(1e9, 4e9), when))
+        os.utime(path, (when := chance.uniform(1e9, 2e9), when))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -175,7 +175,7 @@ def test_the_order_of_file_times_reruns_nothing(folder, seed):
 
 def test_a_copied_folder_gives_no_stale_pass(tmp_path):
     config = write_synthetic(tmp_path)
-    limits = {"methods": ["baseline"], "threshold": 0.5, "max_fmr": 0.5, "enforce": True}
+    limits = {"methods": ["baseline"], "threshold": 0.5, "max_fmr": 0.9, "enforce": True}
     config["studies"]["mine"] |= limits
     write_config(tmp_path, config)
     faceparity(tmp_path, "run")

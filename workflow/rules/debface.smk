@@ -1,53 +1,3 @@
-def image_tables(datasets: Iterable[str]) -> list[str]:
-    return expand(rules.read_dataset.output.image_table, dataset=list(dict.fromkeys(datasets)))
-
-
-def places_of_faces(datasets: Iterable[str]) -> list[str]:
-    """The tables of where each data set's aligned faces are, and the packs that hold them."""
-    files = []
-    for dataset in dict.fromkeys(datasets):
-        if data.is_aligned(dataset):
-            files += expand(rules.list_pictures.output.locations, dataset=dataset)
-        else:
-            shards = range(data.shards(dataset))
-            files += expand(list(rules.pack.output), dataset=dataset, shard=shards)
-    return files
-
-
-def samples_of_training(name: str) -> list[str]:
-    embeddings = shards_of(models.training_embeddings(name))
-    return embeddings or places_of_faces(models.training_sets(name))
-
-
-def logits_of_training(name: str) -> list[str]:
-    return shards_of(t for labels in models.training_labels(name) for t in labels.logits.values())
-
-
-def base_of_training(name: str) -> Files:
-    training = project.config.training(name)
-    is_demoid = training.objective == "demoid"
-    return file_of(rules.train.output.weights, training=training.base) if is_demoid else []
-
-
-def until_trained(files_of: Callable[[str], Files]) -> Callable[[Wildcards], Files]:
-    """A finished training takes no input, so that days of work upstream are not redone for it.
-
-    In a module it does: there Snakemake would run it again for the change of its inputs.
-    """
-
-    def files(wildcards: Wildcards) -> Files:
-        is_forced = any(name in ("train", "pack") or "/trainings/" in name for name in forced())
-        outputs = fill(rules.train.output, wildcards)
-        is_done = is_current("train", wildcards) and all(map(Path.exists, outputs))
-        if is_done and is_planning_a_run() and not (is_forced or IS_MODULE):
-            return []
-        if not is_done:
-            say(f"Training is needed for {wildcards.training}.")
-        return files_of(wildcards.training)
-
-    return explained(files)
-
-
 rule train:
     """One network. A killed job resumes from its last checkpoint."""
     input:
@@ -100,28 +50,6 @@ rule export_onnx:
         job=job("export_onnx"),
     shell:
         "{params.job}"
-
-
-def embeddings_of_parts(wildcards: Wildcards, *names: str) -> list[str]:
-    parts = study_of(wildcards).parts
-    return shards_of(table for name in names for table in parts[name].embeddings)
-
-
-def embeddings_compared(wildcards: Wildcards) -> list[str]:
-    names = [name for name in study_of(wildcards).parts if name not in ("probes", "decoders")]
-    return embeddings_of_parts(wildcards, *names)
-
-
-def pairs_of_benchmarks(wildcards: Wildcards) -> list[str]:
-    datasets = study_of(wildcards).benchmarks.values()
-    return expand(rules.read_dataset.output.pair_table, dataset=datasets)
-
-
-def histories_of_split(wildcards: Wildcards) -> list[str]:
-    """The trainings' histories, which say who was held out."""
-    study = study_of(wildcards)
-    trainings = study.compared_trainings.values() if study.split else []
-    return expand(rules.train.output.history, training=trainings)
 
 
 rule compare:

@@ -69,7 +69,8 @@ class Job:
     @property
     def benchmark(self) -> Path:
         """Where Snakemake notes its time and memory, if its rule asks for that."""
-        return self.results / "benchmarks" / self.stage / f"{self.label}.tsv"
+        name = self.log.relative_to(self.results / "logs") if self.log else Path(self.stage)
+        return self.results / "benchmarks" / name.with_suffix(".tsv")
 
     def record_results(self, code: dict[str, str], seconds: float | None) -> None:
         """Write the record of each finished output, that of the `result` last."""
