@@ -6,7 +6,9 @@ import random
 import shlex
 import shutil
 import subprocess
+import sys
 from importlib import metadata
+from inspect import CO_OPTIMIZED
 
 import pandas as pd
 import pytest
@@ -16,6 +18,9 @@ from faceparity import audit
 from faceparity.data.drawn import Crowd, write_lfw
 from faceparity.debface.networks import small
 from faceparity.faces.torch_models import to_onnx
+from faceparity.jobs import runner
+from faceparity.jobs.runner import read_job
+from faceparity.jobs.stages import LIBRARY
 from helpers import (
     change_config,
     dry_run,
@@ -363,3 +368,34 @@ def test_bad_input_ends_on_one_message_and_status_2(tmp_path, study, target, mes
     assert message in output.strip().splitlines()[-1]
     assert "Traceback" not in output
     assert '"settings"' not in output
+
+
+PLUMBING = ("errors.py", "files.py", "storage.py", "runtime.py", "config/", "jobs/r", "jobs/stages")
+"""What moves bytes and names, and decides no number."""
+ONLY_READS = ("data/dataset.py", "data/embeddings.py", "data/image_files.py")
+ONLY_REFUSES = {"score": ("metrics/roc.py",)}
+
+
+@pytest.mark.parametrize("stage", ["detect", "embed", "score", "cluster", "learn"])
+def test_a_costly_stage_lists_all_the_code_that_it_runs(folder, monkeypatch, stage):
+    lines = dry_run(folder, "-p", "-R", stage, "--until", stage).splitlines()
+    (command,) = (line for line in lines if f'{{"stage":"{stage}"' in line)
+    job, ran = read_job(shlex.split(command)[-1]), set()
+
+    def note(frame, event, _):
+        code = frame.f_code
+        # Not what an import runs: a module, a class's body, or a comprehension in one.
+        is_function = code.co_flags & CO_OPTIMIZED and not code.co_name.startswith("<")
+        if event == "call" and is_function and code.co_filename.startswith(str(LIBRARY)):
+            ran.add(code.co_filename.removeprefix(f"{LIBRARY}/"))
+
+    monkeypatch.chdir(folder)
+    runner._call(job)  # so that its imports are done
+    sys.setprofile(note)
+    try:
+        runner._call(job)
+    finally:
+        sys.setprofile(None)
+    assert len(ran & job.code.keys()) >= 2
+    harmless = PLUMBING + ONLY_READS + ONLY_REFUSES.get(stage, ())
+    assert {name for name in ran if not name.startswith(harmless)} <= job.code.keys()

@@ -122,12 +122,12 @@ def predict(
     except NotApplicable as reason:
         predictions, left_out = Predictions({}, {}), str(reason)
         logging.info("Left out, as %s.", reason)
-    folds = occupancy(scored.pairs, clusters)
+    folds = occupancy(scored.pairs, clusters) if clusters else []
     notes = FitNotes(
         left_out,
         dict(maps.counts),
         folds,
-        collapse_warnings(folds),
+        collapse_warnings(folds) if clusters else [],
         options.notes.get("device", ""),
         options.notes.get("chosen", []),
         options.notes.get("choice", ""),

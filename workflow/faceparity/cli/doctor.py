@@ -143,9 +143,6 @@ def _disk(results: Path) -> Finding:
     return "ok" if free > LOW_DISK else "note", f"{free / GIB:.1f} GiB are free for {results}."
 
 
-# Whether torch and onnxruntime compute correctly here, and what their builds need of a GPU.
-
-"""`ok`, `note` or `problem`, and what was found."""
 OLDEST_DRIVERS = {"11": 450, "12": 525, "13": 580}
 """By CUDA's major version, from NVIDIA's release notes."""
 # A convolution, because it needs cuDNN as well as CUDA. Small whole numbers make it exact.
@@ -154,7 +151,7 @@ KERNEL = np.arange(27, dtype=np.float32).reshape(1, 3, 3, 3)
 
 
 def check_gpu(wanted: str) -> Iterator[Finding]:
-    """`wanted` is the config's `device`."""
+    """Whether torch and onnxruntime compute correctly on the config's `device`, and their needs."""
     yield "ok", _needs(f"torch {torch.__version__}", torch.version.cuda, _torch_capabilities())
     onnx_cuda = getattr(onnxruntime, "cuda_version", None)
     yield "ok", _needs(f"onnxruntime {onnxruntime.__version__}", onnx_cuda, _onnx_capabilities())

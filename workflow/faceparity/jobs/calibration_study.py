@@ -140,7 +140,7 @@ class CalibrationStudy:
 
     @property
     def calibrator_key(self) -> str | None:
-        return self.saved_calibrator and self.data.content_of(self.saved_calibrator)
+        return self.data.content_of(self.saved_calibrator) if self.saved_calibrator else None
 
     def figures(self) -> list[FigurePlan]:
         """Empty unless it is the paper's study."""

@@ -32,15 +32,17 @@ class Stage:
 
 DATA = ("data", "metrics/pairs.py", "arrays.py", "storage.py")
 READING = Stage("data_jobs", (*DATA, "jobs/data_jobs.py"), ("numpy", "pandas"))
-FACES = ("faces", "jobs/face_jobs.py")
+FACES = ("faces", "arrays.py", "jobs/face_jobs.py")
 IMAGE_LIBRARIES = ("numpy", "pillow", "torch", "facenet-pytorch")
 ONNX_LIBRARIES = ("onnxruntime", "onnxruntime-gpu")
 NETWORKS = "debface/networks.py"
 TRAINING = (NETWORKS, "debface/losses.py", "debface/training.py")
 FOLDS = ("arrays.py", "data/splits.py", "metrics/pairs.py", "jobs/calibration_jobs.py")
 CLUSTERING = (*FOLDS, "calibration/clustering.py")
+SCORING = (*DATA, *FOLDS, "calibration/maps.py", "auditing/scoring.py")
 LEARNING = (
     *FOLDS,
+    *("faces/devices.py", "auditing/scoring.py"),
     *("metrics/predictions.py", "metrics/thresholds.py", "calibration/method.py"),
     *("calibration/maps.py", "calibration/learned.py", "calibration/networks.py"),
 )
@@ -62,7 +64,7 @@ STAGES = {
     "project": Stage("face_jobs", (NETWORKS, "jobs/face_jobs.py"), ("torch",)),
     "train": Stage("training_jobs", TRAINING, ("torch",), costly=True),
     "export_onnx": Stage("training_jobs", (NETWORKS, "faces/torch_models.py"), ("torch",)),
-    "score": Stage("calibration_jobs", (*DATA, *FOLDS, "auditing/scoring.py"), ("numpy", "pandas")),
+    "score": Stage("calibration_jobs", SCORING, ("numpy", "pandas")),
     "cluster": Stage("calibration_jobs", CLUSTERING, ("numpy", "scipy", "faiss-cpu"), costly=True),
     "cluster_pycave": Stage("calibration_jobs", CLUSTERING, costly=True),
     "learn": Stage("calibration_jobs", LEARNING, ("numpy", "torch"), costly=True),
