@@ -16,7 +16,7 @@ from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.material import Material
 from benchmarks.processes import timed
 from faceparity.arrays import slices
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Embeddings
 from faceparity.debface.networks import DebFace, save_model
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import choose_device, describe

@@ -17,7 +17,7 @@ from benchmarks.material import Material
 from benchmarks.processes import Cost, python
 from benchmarks.study import Study
 from faceparity import SNAKEFILE
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Embeddings
 
 IMAGES, COMPARED, STUDIED, ON_GPU, PLANNED = 500, 2_000, 1_500, 20_000, 60_000
 PLANNING_RUNS = 5

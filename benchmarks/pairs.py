@@ -17,7 +17,7 @@ from faceparity.arrays import cosines, unit_length
 from faceparity.auditing.measures import Measures
 from faceparity.calibration.clustering import calibration_images, fit_centres, nearest_centre
 from faceparity.config.registry import PRESETS
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Embeddings
 
 METHODS = ["baseline", "oracle", "fsn", "faircal"]
 CLUSTERS = 100

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from faceparity.config.registry import FORMATS
+from faceparity.data.benchmarks import given_labels, read_record
 from faceparity.data.dataset import Source
-from faceparity.data.training_sets import given_labels, read_record
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import draw_pairs
 from faceparity.runtime import load_plugin

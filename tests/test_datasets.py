@@ -7,8 +7,7 @@ import pytest
 from faceparity.auditing.scoring import score_pairs
 from faceparity.config.registry import FORMATS
 from faceparity.config.studies import Scoring
-from faceparity.data.dataset import Source
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Embeddings, Source
 from faceparity.data.image_files import locate
 from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError

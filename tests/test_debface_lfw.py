@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from faceparity.calibration.erasure import Erasure
 from faceparity.config.load import load_config
 from faceparity.config.studies import DebFacePlan
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Embeddings
 from faceparity.debface.measures import biasness_errors, cohort_measures
 from faceparity.debface.pools import ErasureSummary, Pool, StudyData, TrainingRecord
 from faceparity.debface.study import BENCHMARK_COLUMNS, PaperClaim, StudyMeasures, StudyResult

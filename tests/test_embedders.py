@@ -11,7 +11,7 @@ import torch
 from facenet_pytorch import InceptionResnetV1
 from onnx import TensorProto, helper, numpy_helper
 
-from faceparity.data.embeddings import read_embeddings
+from faceparity.data.reading import read_embeddings
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import choose_device
 from faceparity.faces.embedders import OnnxModel

@@ -16,10 +16,9 @@ from pydantic import TypeAdapter
 
 from faceparity.config.load import load_config
 from faceparity.data import table_files
-from faceparity.data.dataset import Dataset, InMemory, Source, table_input
-from faceparity.data.embeddings import Devices, Embeddings, read_embeddings
+from faceparity.data.dataset import Dataset, Devices, Embeddings, InMemory, Source, table_input
 from faceparity.data.image_files import image_table
-from faceparity.data.reading import read_dataset
+from faceparity.data.reading import read_dataset, read_embeddings
 from faceparity.data.tables import score_columns
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import DataSets

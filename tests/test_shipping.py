@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import ortho_group
 
 from faceparity import Calibrator, FaceparityError
-from faceparity.data.embeddings import read_embeddings
+from faceparity.data.reading import read_embeddings
 from faceparity.data.splits import inner_splits
 from helpers import command_here, write_synthetic
 from test_calibrator import DATA, IMAGES, LABELS, NEW, PAIRS, ROWS, VECTORS, fitted, given

@@ -27,9 +27,8 @@ from faceparity.config.load import bins_from, columns_from, load_config, names_f
 from faceparity.config.registry import METHODS, method_entry
 from faceparity.config.schema import LIMITS
 from faceparity.config.studies import Clustering, Fit, Plan, Run, plan_study
-from faceparity.data.dataset import Dataset, Source
-from faceparity.data.embeddings import Embeddings, read_embeddings
-from faceparity.data.reading import read_dataset
+from faceparity.data.dataset import Dataset, Embeddings, Source
+from faceparity.data.reading import read_dataset, read_embeddings
 from faceparity.errors import FaceparityError, refusals_explained
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Predictions

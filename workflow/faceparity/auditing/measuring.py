@@ -44,8 +44,7 @@ from faceparity.auditing.scoring import counted_rows
 from faceparity.auditing.suspects import most_influential, pairs_of, suspects_table, without_table
 from faceparity.config.registry import is_plugin, method_entry
 from faceparity.config.studies import Fit, Measuring, Run
-from faceparity.data.dataset import Dataset
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.data.splits import components, images_in
 from faceparity.errors import FaceparityError
 from faceparity.files import sha256

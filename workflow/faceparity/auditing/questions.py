@@ -16,7 +16,7 @@ from faceparity.auditing.measures import (
     rates_record,
     typed_table,
 )
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Embeddings
 from faceparity.data.splits import images_in
 from faceparity.errors import FaceparityError
 from faceparity.faces.images import FIELDS, BoxCrop, Choice, LandmarkWarp, choose_face

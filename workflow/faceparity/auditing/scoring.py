@@ -13,8 +13,7 @@ from faceparity.calibration.maps import MapFitter, are_cosines
 from faceparity.calibration.method import NotApplicable, Options, cross_validate
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Fitting, Scoring
-from faceparity.data.dataset import Dataset
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.data.splits import images_in, with_usable_folds
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import (

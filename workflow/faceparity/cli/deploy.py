@@ -18,9 +18,8 @@ from faceparity.calibration.calibrator import Calibrator
 from faceparity.config.load import bins_from, columns_from
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Scoring
-from faceparity.data.dataset import Dataset, Source
-from faceparity.data.embeddings import Embeddings, read_embeddings
-from faceparity.data.reading import read_dataset
+from faceparity.data.dataset import Dataset, Embeddings, Source
+from faceparity.data.reading import read_dataset, read_embeddings
 from faceparity.data.splits import inner_splits
 from faceparity.data.table_files import is_parquet
 from faceparity.errors import FaceparityError

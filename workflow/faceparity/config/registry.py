@@ -171,7 +171,7 @@ class Method:
 
 
 NUMBERED = r"_\d{4}\.\w+$"
-_NAMED = "faceparity.data.training_sets:read_"
+_NAMED = "faceparity.data.benchmarks:read_"
 FORMATS = {
     "bfw": Format(
         "faceparity.data.benchmarks:read_bfw",
@@ -218,13 +218,13 @@ FORMATS = {
     ),
     "cacd-vs": Format(_NAMED + "cacd_vs", from_names=True),
     "recordio": Format(
-        "faceparity.data.training_sets:read_recordio",
+        "faceparity.data.benchmarks:read_recordio",
         tables=(("train.rec", "train.idx"),),
         packed=True,
         has_pairs=False,
     ),
     "bin": Format(
-        "faceparity.data.training_sets:read_bin",
+        "faceparity.data.benchmarks:read_bin",
         tables=(("*.bin",),),
         files=("pairs",),
         packed=True,

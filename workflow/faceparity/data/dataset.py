@@ -1,10 +1,10 @@
-"""A data set's tables, and the source that they are read from."""
+"""A data set's tables, a model's embeddings, and the source that they are read from."""
 
 import filecmp
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeAlias
@@ -13,12 +13,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from faceparity.arrays import Floats
+from faceparity.arrays import Bools, Floats
 from faceparity.errors import FaceparityError
 from faceparity.files import ARCHIVES, TABLES, list_files, sha256
-from faceparity.storage import read_notes, read_table, write_table
+from faceparity.storage import (
+    column_vectors,
+    read_arrow,
+    read_notes,
+    read_table,
+    vector_column,
+    write_table,
+)
 
 INTERSECTION = "+"
+NO_EMBEDDING = "not in the embeddings table"
 PAIR_COLUMNS = ["image1", "image2", "label"]
 
 
@@ -74,6 +82,94 @@ class Dataset:
         notes = read_notes(pairs_path)
         saved = {key: notes[key] for key in ("has_images", "drawn", "warnings", "sha256")}
         return cls(read_table(images_path), read_table(pairs_path), **saved)
+
+
+@dataclass(frozen=True)
+class Devices:
+    """What the faces were detected and embedded on; empty where that is not known."""
+
+    detection: str = ""
+    embedding: str = ""
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """One model's vectors, with a row of zeros for each image that has none."""
+
+    images: pd.DataFrame
+    """For each vector: `image`, `problem` ("" for none), `width` and `height` (0 if unknown)."""
+    vectors: Floats
+    sha256: str | None = None
+    """Of the model's weights, or of the user's file of embeddings."""
+    devices: Devices = Devices()
+    warnings: Sequence[str] = ()
+    """What the reader left out of a user's file."""
+
+    @property
+    def names(self) -> pd.Series:
+        return self.images.image
+
+    @property
+    def present(self) -> Bools:
+        """Which images have a vector."""
+        return (self.images.problem == "").to_numpy()
+
+    def of(self, image_names: pd.Series) -> Self:
+        """The embeddings of these images, in their order."""
+        images, vectors = _in_order([(self.images, self.vectors)], image_names)
+        return replace(self, images=images, vectors=vectors)
+
+    def save(self, path: Path, **notes: Any) -> None:
+        images = self.images[["image", "problem", "width", "height"]]
+        table = pa.Table.from_pandas(
+            images.astype({"image": str, "problem": str}), preserve_index=False
+        )
+        vectors = vector_column(self.vectors.astype(np.float32, copy=False))
+        notes |= {
+            "sha256": self.sha256,
+            "device": self.devices.embedding,
+            "detection_device": self.devices.detection,
+            "warnings": list(self.warnings),
+        }
+        write_table(path, table.append_column("embedding", vectors), **notes)
+
+    @classmethod
+    def load(cls, shard_paths: Sequence[Path], image_names: pd.Series | None = None) -> Self:
+        """The shards' rows in the order of `image_names`, or else in their own."""
+        if image_names is None:
+            image_names = pd.concat(read_table(path, ["image"]).image for path in shard_paths)
+        images, vectors = _in_order(map(_read_shard, shard_paths), image_names)
+        notes = [read_notes(path) for path in shard_paths]
+        detection, embedding = (
+            ", ".join(sorted({shard.get(key) or "" for shard in notes}))
+            for key in ("detection_device", "device")
+        )
+        warnings = [warning for shard in notes for warning in shard.get("warnings", ())]
+        return cls(images, vectors, notes[0].get("sha256"), Devices(detection, embedding), warnings)
+
+
+def _read_shard(path: Path) -> tuple[pd.DataFrame, Floats]:
+    table = read_arrow(path)
+    return table.drop_columns("embedding").to_pandas(), column_vectors(table["embedding"])
+
+
+def _in_order(
+    shards: Iterable[tuple[pd.DataFrame, Floats]], names: pd.Series
+) -> tuple[pd.DataFrame, Floats]:
+    """Shard by shard, so that the vectors are never held twice."""
+    index = pd.Index(names)
+    images = pd.DataFrame({"image": index, "problem": NO_EMBEDDING, "width": 0, "height": 0})
+    vectors: Floats | None = None
+    for shard_images, shard_vectors in shards:
+        if vectors is None:
+            vectors = np.zeros((len(index), shard_vectors.shape[1]), np.float32)
+        rows = index.get_indexer(shard_images.image)
+        wanted = rows >= 0
+        vectors[rows[wanted]] = shard_vectors[wanted]
+        for column in ("problem", "width", "height"):
+            images.loc[rows[wanted], column] = shard_images[column].to_numpy()[wanted]
+    assert vectors is not None
+    return images, vectors
 
 
 class InMemory:

@@ -13,7 +13,7 @@ import pandas as pd
 from PIL import Image
 
 from faceparity.arrays import Floats
-from faceparity.data.training_sets import FOLDS, RECORD_HEADER, RECORD_MAGIC, age_groups
+from faceparity.data.benchmarks import FOLDS, RECORD_HEADER, RECORD_MAGIC, age_groups
 from faceparity.errors import FaceparityError
 
 GROUPS = ("A", "B", "C", "D")

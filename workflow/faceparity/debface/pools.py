@@ -12,8 +12,8 @@ import pandas as pd
 
 from faceparity.arrays import Floats, Ints
 from faceparity.config.schema import Training
-from faceparity.data.embeddings import Embeddings
-from faceparity.data.training_sets import given_labels
+from faceparity.data.benchmarks import given_labels
+from faceparity.data.dataset import Embeddings
 from faceparity.errors import FaceparityError
 from faceparity.storage import read_notes, read_table, write_table
 

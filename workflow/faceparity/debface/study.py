@@ -16,8 +16,8 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 
 from faceparity.arrays import Floats, unit_length
 from faceparity.config.studies import COMPARED, DebFacePlan
+from faceparity.data.benchmarks import given_labels
 from faceparity.data.dataset import Dataset
-from faceparity.data.training_sets import given_labels
 from faceparity.debface import measures
 from faceparity.debface.pools import (
     ERASED,

@@ -15,7 +15,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from faceparity.arrays import Floats, Pixels, slices
-from faceparity.data.training_sets import read_record
+from faceparity.data.benchmarks import read_record
 
 MAX_PIXELS = 64_000_000
 PIXELS_AT_ONCE = 32_000_000

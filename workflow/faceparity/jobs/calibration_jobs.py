@@ -16,8 +16,7 @@ from faceparity.auditing.scoring import given_clusters, predict, score_pairs
 from faceparity.calibration.clustering import calibration_images, cluster_folds
 from faceparity.config.load import PYCAVE_SCRIPT
 from faceparity.config.studies import Clustering, Fit, Fitting, Measuring, Run, Scoring
-from faceparity.data.dataset import Dataset
-from faceparity.data.embeddings import Embeddings
+from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.errors import FaceparityError
 from faceparity.files import atomic, atomic_folder
 from faceparity.jobs.calibration_study import ChosenFace, is_learned

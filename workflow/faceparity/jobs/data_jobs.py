@@ -116,7 +116,7 @@ def list_pictures(
 
 def import_embeddings(*, embeddings: Path, reading: EmbeddingsReading, table: Path) -> None:
     from faceparity.data.dataset import Source
-    from faceparity.data.embeddings import read_embeddings
+    from faceparity.data.reading import read_embeddings
 
     imported = read_embeddings(embeddings, Source(images=reading.images, columns=reading.columns))
     for warning in imported.warnings:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from PIL import Image
 
 from faceparity.config.registry import embedder_of
-from faceparity.data.embeddings import Devices, Embeddings
+from faceparity.data.dataset import Devices, Embeddings
 from faceparity.data.image_files import read_locations
 from faceparity.faces.images import LandmarkWarp, Unreadable, cut_chunks, load_ahead, shard_of
 from faceparity.files import atomic, checked_sha256, files_of

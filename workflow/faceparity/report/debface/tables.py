@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from faceparity.config.studies import COMPARED
-from faceparity.data.training_sets import SPELLINGS
+from faceparity.data.benchmarks import SPELLINGS
 from faceparity.debface.measures import TEMPLATE_FMRS, biasness
 from faceparity.debface.pools import ERASED
 from faceparity.debface.study import StudyResult, first, published, select
