@@ -83,7 +83,8 @@ def test_bfw_is_downloaded_only_with_its_terms_and_gives_half_of_every_table(ser
 
     (downloaded,) = tmp_path.glob("results/cache/downloads/*/net.onnx")
     downloaded.write_bytes(network(1))
-    assert "net.onnx is damaged" in faceparity(tmp_path, "run", "embeddings", status=2)
+    said = faceparity(tmp_path, "run", "embeddings", "--forcerun", "embed", status=2)
+    assert "net.onnx is damaged" in said
 
 
 def test_replacing_an_onnx_models_second_file_embeds_again(tmp_path):
@@ -107,7 +108,8 @@ def test_replacing_an_onnx_models_second_file_embeds_again(tmp_path):
     before = pd.read_parquet(file).score
     assert not pending(tmp_path, "scores")
     (tmp_path / "retrained/net.data").replace(tmp_path / "model/net.data")
-    assert "its weights changed" in faceparity(tmp_path, "run", "scores")
+    assert pending(tmp_path, "scores")["embed"]
+    faceparity(tmp_path, "run", "scores")
     assert not np.allclose(pd.read_parquet(file).score, before, atol=1e-7, rtol=0)
 
 
