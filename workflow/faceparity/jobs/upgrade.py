@@ -323,6 +323,7 @@ class _Version1:
                 weights = [_old_job("export_onnx", model.training, own, {}, weights=weights)]
         else:
             weights = [self.download(**self.models.download(name))]
+        settings: dict[str, Any]
         if embeddings.stage == "project":
             settings = {"output": embeddings.output or model.output} | source
             kind, shards = "embeddings", self.embeddings(self.models.base_of(embeddings))
