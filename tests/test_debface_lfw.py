@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -13,8 +14,9 @@ from faceparity.config.load import load_config
 from faceparity.config.studies import DebFacePlan
 from faceparity.data.dataset import Embeddings
 from faceparity.debface.measures import biasness_errors, cohort_measures
+from faceparity.debface.networks import load_model
 from faceparity.debface.pools import ErasureSummary, Pool, StudyData, TrainingRecord
-from faceparity.debface.study import BENCHMARK_COLUMNS, PaperClaim, StudyMeasures, StudyResult
+from faceparity.debface.study import SCORE_COLUMNS, PaperClaim, StudyMeasures, StudyResult
 from faceparity.errors import FaceparityError
 from faceparity.jobs.debface_jobs import _fit_erasure
 from faceparity.jobs.project import Project
@@ -50,8 +52,9 @@ def study(tmp_path_factory):
     images[["image"]].assign(embedding=list(vectors)).to_parquet(folder / "vectors.parquet")
     lfw = {"format": "table", "images": "images.csv", "people": "people.csv"}
     webface = {"kind": "precomputed", "embeddings": "vectors.parquet"}
-    write_config(folder, {"datasets": {"lfw": lfw}, "models": {"webface": webface}})
-    faceparity(folder, "run", "tables.debface-lfw")
+    config = {"device": "cpu", "datasets": {"lfw": lfw}, "models": {"webface": webface}}
+    write_config(folder, config | {"trainings": {"lfw-debface": {"processes": 2}}})
+    faceparity(folder, "run", "tables.debface-lfw", "model.lfw-debface")
     return folder / "results"
 
 
@@ -64,6 +67,18 @@ def test_nobody_is_both_trained_on_and_tested(study):
     for training in ("lfw-baseface", "lfw-debface"):
         record = TrainingRecord.load(study / f"cache/trainings/{training}/history.parquet")
         assert (record.images, set(record.held_out)) == (480, tested)
+
+
+def test_the_published_weights_of_a_training_on_two_processes_embed_alike(study):
+    vectors = np.stack(pd.read_parquet(study.parent / "vectors.parquet").embedding)
+    exported = study / "models/lfw-debface.onnx"
+    session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
+    embedded = pd.read_parquet(study / "cache/lfw/embeddings/lfw-debface/projected/0.parquet")
+    np.testing.assert_allclose(
+        session.run(None, {"data": vectors})[0], np.stack(embedded.embedding), atol=1e-4
+    )
+    blocks = load_model(exported.with_suffix(".safetensors")).architecture.blocks
+    assert blocks == ["gender", "race", "identity"]
 
 
 def test_the_page_judges_claims_and_says_what_it_lacks(study):
@@ -228,9 +243,8 @@ def test_a_claim_follows_the_better_probe_and_is_void_for_synthetic_or_collapsed
         columns=["model", "attribute", "probe", "balanced", "balanced_se"],
     )
     plan = DebFacePlan("mine", ["gender", "race"])
-    measures = StudyMeasures(
-        pd.DataFrame(), pd.DataFrame(columns=BENCHMARK_COLUMNS), ErasureSummary()
-    )
+    nothing = pd.DataFrame(columns=[*SCORE_COLUMNS, "target", "accuracy"])
+    measures = StudyMeasures(nothing, nothing, ErasureSummary(), nothing)
 
     def outcomes(plan, **changes):
         result = StudyResult(plan, replace(measures, **changes), probes, None, {})

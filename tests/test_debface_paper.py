@@ -1,6 +1,8 @@
 """DebFace's tables, recomputed from the smoke run's cached embeddings."""
 
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -8,10 +10,14 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from faceparity.auditing.audit import Provenance
 from faceparity.config.load import load_config
-from faceparity.debface.study import published
+from faceparity.config.studies import DebFacePlan
+from faceparity.debface.pools import ErasureSummary, StudyData
+from faceparity.debface.study import StudyResult, measure_study, published
 from faceparity.jobs.project import Project
-from helpers import SHARED, needs_shared
+from faceparity.report.debface.page import write_report
+from helpers import SHARED, environment, needs_shared
 
 
 def cached(smoke, name):
@@ -156,6 +162,38 @@ def test_counts_and_false_accepts(smoke):
         accepts[["pairs", "false_accepts", "share"]].sum().round(6).to_numpy().tolist()
         == [[impostors, impostors // 100, 100]] * 6
     )
+
+
+def test_a_study_of_one_benchmark_writes_every_file_and_says_what_it_lacks(smoke, tmp_path):
+    cache = smoke / "results/cache/demo-lfw"
+    shards = {"demo-lfw": [cache / "embeddings/demo-b/landmarks-centre/0.parquet"]}
+    data = StudyData(
+        ["race"],
+        0,
+        {"demo-lfw": cache / "images.parquet"},
+        {"lfw": {"baseface": shards}},
+        benchmarks={"lfw": cache / "pairs.parquet"},
+    )
+    measure_study(data, None, ErasureSummary(), None, "media", 0.2).save(tmp_path / "measures")
+    plan = DebFacePlan("mine", ["race"], parts=["lfw"], lacking={"test": ["There is no cacd."]})
+    result = StudyResult.load(plan, tmp_path / "measures", None, None, [])
+    page, _ = write_report(result, tmp_path / "out", Provenance({}), [])
+
+    def files(folder):
+        return {
+            path.relative_to(folder) for path in folder.rglob("[!.]*.*") if path.suffix != ".html"
+        }
+
+    assert files(tmp_path / "out") == files(smoke / "results/demo-debface")
+    accuracy = pd.read_csv(tmp_path / "out/benchmarks.csv").value[0]
+    assert accuracy == this_run(smoke, 4).lfw["baseface"]
+    assert page.count("No data. There is no cacd.") == 8
+
+
+def test_comparing_and_reporting_load_no_torch():
+    jobs = "faceparity.jobs.debface_jobs, faceparity.jobs.report_jobs"
+    script = f"import sys, {jobs}; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
 
 
 def test_the_real_study_builds_what_its_data_allows(tmp_path, monkeypatch):

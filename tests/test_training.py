@@ -23,7 +23,6 @@ from faceparity.debface.training import Samples, TrainingSet, Vectors, fit
 from faceparity.errors import FaceparityError
 from faceparity.faces.torch_models import to_onnx
 from faceparity.storage import write_table
-from helpers import faceparity, write_config, write_synthetic
 
 CPU = torch.device("cpu")
 CLASSES = {"gender": ["f", "m"], "age": list("123456"), "race": list("abcd")}
@@ -242,33 +241,6 @@ def test_two_processes_stay_in_step(tmp_path):
     first, second = (torch.load(tmp_path / rank) for rank in "01")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not torch.equal(first["encoder.0.weight"], trained(steps=1)[0].encoder[0].weight)
-
-
-def test_a_frozen_model_trains_on_two_processes_and_its_published_weights_embed_alike(tmp_path):
-    config = write_synthetic(tmp_path)
-    training = {
-        "dataset": "mine",
-        "backbone": "frozen",
-        "base": "vendor",
-        "attributes": "site",
-        "dimensions": 8,
-        "steps": 10,
-        "processes": 2,
-    }
-    study = {"runs": {"mine": ["head"]}, "methods": ["baseline"]}
-    config |= {"device": "cpu", "trainings": {"head": training}, "studies": {"mine": study}}
-    write_config(tmp_path, config)
-    faceparity(tmp_path, "run", "embeddings", "model.head")
-    vectors = np.stack(pd.read_parquet(tmp_path / "vectors.parquet").embedding)
-    (exported,) = onnxruntime.InferenceSession(
-        tmp_path / "results/models/head.onnx", providers=["CPUExecutionProvider"]
-    ).run(None, {"data": vectors})
-    embedded = pd.read_parquet(tmp_path / "results/cache/mine/embeddings/head/projected/0.parquet")
-    np.testing.assert_allclose(exported, np.stack(embedded.embedding), atol=1e-4)
-    assert load_model(tmp_path / "results/models/head.safetensors").architecture.blocks == [
-        "site",
-        "identity",
-    ]
 
 
 @pytest.mark.parametrize("aggregated", [False, True])

@@ -36,36 +36,18 @@ from faceparity.metrics.roc import NAN
 from faceparity.storage import read_notes, read_table, write_table
 
 COLLAPSED_RANK_SHARE = 0.5
-BENCHMARK_COLUMNS = [
-    "metric",
-    "group",
-    "value",
-    "sd",
-    "model",
-    "images",
-    "lost_images",
-    "benchmark",
-]
-EMPTY = {
-    "cohorts": ["model", "scope", "auc"],
-    "false_accepts": ["model", "attribute", "group1", "group2", "share"],
-    "estimation": ["model", "target", "accuracy"],
-    "probes": [
-        "model",
-        "attribute",
-        "probe",
-        "accuracy",
-        "balanced",
-        "majority",
-        "chance",
-        "balanced_se",
-    ],
+SCORE_COLUMNS = [*measures.BenchmarkScore._fields, "model", "images", "lost_images", "benchmark"]
+EMPTY_HEADERS = {
+    "cohorts": "model,scope,auc",
+    "false_accepts": "model,attribute,group1,group2,share",
+    "estimation": "model,target,accuracy",
+    "probes": "model,attribute,probe,accuracy,balanced,majority,chance,balanced_se",
 }
-"""The columns of a table whose part the study lacks."""
+"""Those of the CSV files whose part the study lacks."""
 
 
-def empty(table: str) -> pd.DataFrame:
-    return pd.DataFrame(columns=EMPTY[table])
+def _empty(table: str) -> pd.DataFrame:
+    return pd.DataFrame(columns=EMPTY_HEADERS[table].split(","))
 
 
 @dataclass(frozen=True)
@@ -93,9 +75,9 @@ class StudyMeasures:
     datasets: pd.DataFrame
     benchmarks: pd.DataFrame
     erasure: ErasureSummary
-    estimation: pd.DataFrame = field(default_factory=lambda: empty("estimation"))
-    cohorts: pd.DataFrame = field(default_factory=lambda: empty("cohorts"))
-    false_accepts: pd.DataFrame = field(default_factory=lambda: empty("false_accepts"))
+    estimation: pd.DataFrame
+    cohorts: pd.DataFrame = field(default_factory=lambda: _empty("cohorts"))
+    false_accepts: pd.DataFrame = field(default_factory=lambda: _empty("false_accepts"))
     impostors: pd.DataFrame = field(default_factory=pd.DataFrame)
     projection: pd.DataFrame = field(default_factory=pd.DataFrame)
     test_set: PoolSummary | None = None
@@ -133,9 +115,9 @@ def measure_study(
     scores = _run_benchmarks(data, erasure, pooling == "media", max_lost_share)
     comparison = StudyMeasures(
         pd.DataFrame(_count_datasets(data), columns=["dataset", "images", "people", "labels"]),
-        pd.DataFrame(scores, columns=BENCHMARK_COLUMNS),
+        pd.DataFrame(scores, columns=SCORE_COLUMNS),
         erasure_summary,
-        _estimate(data) if "estimation" in data.parts else empty("estimation"),
+        _estimate(data) if "estimation" in data.parts else _empty("estimation"),
     )
     if "test" not in data.parts:
         return comparison
@@ -238,10 +220,11 @@ def _run_benchmarks(
 
 
 def select(table: pd.DataFrame, **equal: str) -> pd.DataFrame:
+    """The rows that have these values."""
     return table[(table[list(equal)] == list(equal.values())).all(axis=1)]
 
 
-def first(values: Iterable[float]) -> float:
+def first_or_nan(values: Iterable[float]) -> float:
     return next(iter(values), NAN)
 
 
@@ -319,7 +302,7 @@ class StudyResult:
         return cls(
             plan,
             StudyMeasures.load(comparison),
-            read_table(probes) if probes else empty("probes"),
+            read_table(probes) if probes else _empty("probes"),
             read_table(decoded) if decoded else None,
             dict(zip(plan.trainings, map(TrainingRecord.load, histories), strict=True)),
         )
@@ -335,7 +318,7 @@ class StudyResult:
         return (*COMPARED, ERASED) if self.comparison.erasure.attributes else COMPARED
 
     def auc(self, model: str) -> float:
-        return first(select(self.comparison.cohorts, model=model, scope="everybody").auc)
+        return first_or_nan(select(self.comparison.cohorts, model=model, scope="everybody").auc)
 
     def rank(self, model: str) -> float:
         return self.comparison.ranks.get(model, NAN)
@@ -348,11 +331,13 @@ class StudyResult:
         return measures.biasness(cells.accuracy)
 
     def probe(self, model: str, attribute: str, probe: str, column: str = "balanced") -> float:
-        return first(select(self.probes, model=model, attribute=attribute, probe=probe)[column])
+        return first_or_nan(
+            select(self.probes, model=model, attribute=attribute, probe=probe)[column]
+        )
 
     def benchmark(self, model: str, name: str, metric: str, column: str = "value") -> float:
         rows = select(self.comparison.benchmarks, model=model, benchmark=name, metric=metric)
-        return first(rows[column])
+        return first_or_nan(rows[column])
 
     def crossing(self, model: str, attribute: str) -> float:
         """The percentage of false accepts that are between two different groups."""

@@ -139,14 +139,14 @@ def _gather(images: pd.DataFrame, shards: Shards, path: Path) -> None:
     mapped.flush()
 
 
-Inputs = PackedFaces | Vectors
+TrainingInputs = PackedFaces | Vectors
 
 
 @dataclass(frozen=True)
 class Samples:
     """Inputs with their labels, and how the `rows` to train on are put into batches."""
 
-    inputs: Inputs
+    inputs: TrainingInputs
     labels: Mapping[str, Ints]
     rows: Ints
     balanced_by: str = ""
@@ -317,11 +317,11 @@ class TrainingSet:
     """Labelled images, with the faces or embeddings that a network is given for them."""
 
     images: pd.DataFrame
-    inputs: Inputs
+    inputs: TrainingInputs
     usable: Bools
 
     @classmethod
-    def of(cls, images: pd.DataFrame, inputs: Inputs, max_lost_share: float) -> Self:
+    def of(cls, images: pd.DataFrame, inputs: TrainingInputs, max_lost_share: float) -> Self:
         usable = inputs.usable()
         if 1 - usable.mean() > max_lost_share:
             raise FaceparityError(

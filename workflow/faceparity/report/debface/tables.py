@@ -9,7 +9,7 @@ from faceparity.config.studies import COMPARED
 from faceparity.data.benchmarks import SPELLINGS
 from faceparity.debface.measures import TEMPLATE_FMRS, biasness
 from faceparity.debface.pools import ERASED
-from faceparity.debface.study import StudyResult, first, published, select
+from faceparity.debface.study import StudyResult, first_or_nan, published, select
 from faceparity.report.tables import (
     BLANK,
     COUNT,
@@ -35,7 +35,7 @@ Rows = Mapping[str, Record]
 """A table's values, by row and column."""
 
 
-class PaperTable(NamedTuple):
+class DebFaceTable(NamedTuple):
     """One of the paper's tables, as its CSV file has it and as it is shown."""
 
     data: pd.DataFrame
@@ -43,7 +43,7 @@ class PaperTable(NamedTuple):
     has_measurements: bool
 
 
-def paper_tables(result: StudyResult) -> list[PaperTable]:
+def paper_tables(result: StudyResult) -> list[DebFaceTable]:
     labellers = [_labeller(result, attribute) for attribute in LABELLER_TABLES]
     main = [build(result) for build in (_biasness, _probes, _rfw, _benchmarks, _datasets)]
     return [*main, *labellers, _cross_age(result)]
@@ -83,7 +83,7 @@ def _table(
     printed: Rows | None = None,
     also: str = "",
     stub: str = "Method",
-) -> PaperTable:
+) -> DebFaceTable:
     """The printed rows, this run's and then its extension's, under the same columns.
 
     The CSV file also has each column whose name is a shown one's with the ending `also`.
@@ -117,12 +117,12 @@ def _table(
         name=name,
     )
     has_measurements = bool(data[len(printed) :].notna().any(axis=None))
-    return PaperTable(
+    return DebFaceTable(
         pd.concat([rows.drop(columns="section"), data], axis=1), shown, has_measurements
     )
 
 
-def _biasness(result: StudyResult) -> PaperTable:
+def _biasness(result: StudyResult) -> DebFaceTable:
     attributes = distinct(["gender", "age", "race", *result.plan.attributes])
     columns = [Column(key, key.capitalize(), "Verification") for key in ("all", *attributes)]
     columns += [Column(f"estimation_{a}", a.capitalize(), "Estimation") for a in attributes]
@@ -145,7 +145,7 @@ def _biasness(result: StudyResult) -> PaperTable:
     return _table(result, "table_1", [*columns, Column("auc", "AUC")], measured, notes)
 
 
-def _probes(result: StudyResult) -> PaperTable:
+def _probes(result: StudyResult) -> DebFaceTable:
     attributes = distinct(["gender", "race", "age", *result.plan.attributes])
     columns = [Column(a, a.capitalize(), "Probe accuracy") for a in attributes]
     columns.append(Column("auc", "AUC", "Verification"))
@@ -153,7 +153,7 @@ def _probes(result: StudyResult) -> PaperTable:
 
     def row(column: str, **equal: str) -> dict[str, float]:
         rows = select(result.probes, **equal) if equal else result.probes
-        return {a: first(select(rows, attribute=a)[column]) for a in attributes}
+        return {a: first_or_nan(select(rows, attribute=a)[column]) for a in attributes}
 
     def each_model(ending: str, column: str, probe: str) -> Rows:
         return {f"{TITLES[m]}, {ending}": row(column, model=m, probe=probe) for m in result.models}
@@ -194,7 +194,7 @@ def _with_correction(row: Record, key: str) -> str:
     return NUMBER(row, key) + ("" if pd.isna(corrected) else f" [{corrected:.2f}]")
 
 
-def _rfw(result: StudyResult) -> PaperTable:
+def _rfw(result: StudyResult) -> DebFaceTable:
     measured: dict[str, dict[str, Any]] = {}
     for metric, title in (("best_accuracy", "best threshold"), ("accuracy", "ten folds")):
         rows = select(result.comparison.benchmarks, benchmark="rfw", metric=metric)
@@ -217,7 +217,7 @@ def _rfw(result: StudyResult) -> PaperTable:
 
 def _scores(
     result: StudyResult, name: str, models: Iterable[str], metrics: Mapping[Column, tuple[str, str]]
-) -> PaperTable:
+) -> DebFaceTable:
     """A table with a benchmark's metric in each column."""
     measured = {
         model: {
@@ -231,7 +231,7 @@ def _scores(
     return _table(result, name, list(metrics), measured, notes, also="_sd")
 
 
-def _benchmarks(result: StudyResult) -> PaperTable:
+def _benchmarks(result: StudyResult) -> DebFaceTable:
     metrics = {
         Column("lfw", "Accuracy", "LFW"): ("lfw", "accuracy"),
         Column("ijba", "0.1%", "IJB-A"): ("ijba", "tar@0.001"),
@@ -241,7 +241,7 @@ def _benchmarks(result: StudyResult) -> PaperTable:
     return _scores(result, "table_4", [*COMPARED, "demoid", *result.models], metrics)
 
 
-def _cross_age(result: StudyResult) -> PaperTable:
+def _cross_age(result: StudyResult) -> DebFaceTable:
     metrics = {
         Column("fgnet", "FG-NET"): ("fgnet", "rank1"),
         Column("cacd_vs", "CACD-VS"): ("cacd_vs", "accuracy"),
@@ -249,7 +249,7 @@ def _cross_age(result: StudyResult) -> PaperTable:
     return _scores(result, "table_s5", result.models, metrics)
 
 
-def _datasets(result: StudyResult) -> PaperTable:
+def _datasets(result: StudyResult) -> DebFaceTable:
     counts: Any = result.comparison.datasets.set_index("dataset").replace({"labels": {"": BLANK}})
     measured = counts.to_dict("index")
     printed = {row["title"]: row for row in published("table_s1").values()}
@@ -259,7 +259,7 @@ def _datasets(result: StudyResult) -> PaperTable:
     return _table(result, "table_s1", columns, measured, notes, printed=printed, stub="Data set")
 
 
-def _labeller(result: StudyResult, attribute: str) -> PaperTable:
+def _labeller(result: StudyResult, attribute: str) -> DebFaceTable:
     name = LABELLER_TABLES[attribute]
     measured: Any = {"training": {}, "testing": {}}
     notes = []
