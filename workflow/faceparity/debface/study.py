@@ -42,6 +42,7 @@ EMPTY_HEADERS = {
     "false_accepts": "model,attribute,group1,group2,share",
     "estimation": "model,target,accuracy",
     "probes": "model,attribute,probe,accuracy,balanced,majority,chance,balanced_se",
+    "benchmarks": "benchmark,model,metric,group,value,sd,images,lost_images",
 }
 """Those of the CSV files whose part the study lacks."""
 
@@ -115,7 +116,7 @@ def measure_study(
     scores = _run_benchmarks(data, erasure, pooling == "media", max_lost_share)
     comparison = StudyMeasures(
         pd.DataFrame(_count_datasets(data), columns=["dataset", "images", "people", "labels"]),
-        pd.DataFrame(scores, columns=SCORE_COLUMNS),
+        pd.DataFrame(scores, columns=SCORE_COLUMNS) if data.benchmarks else _empty("benchmarks"),
         erasure_summary,
         _estimate(data) if "estimation" in data.parts else _empty("estimation"),
     )
