@@ -33,7 +33,7 @@ CAPTIONS = _PACKAGE / "report" / "captions"
 CONFIG = Path("config.yaml")
 
 SECTIONS: dict[str, type[BaseModel]] = {
-    "datasets": schema.Dataset,
+    "datasets": schema.DatasetEntry,
     "models": schema.Model,
     "trainings": Training,
     "studies": schema.Study,
@@ -275,7 +275,7 @@ def by_name(paths: Sequence[Path]) -> dict[str, Path]:
     raise FaceparityError(f"{', '.join(map(str, paths))} need more distinct names.")
 
 
-ENTRIES = ("Dataset", "Model", "Training", "Study", "DebFaceStudy")
+ENTRIES = ("DatasetEntry", "Model", "Training", "Study", "DebFaceStudy")
 
 
 def _or_null(schema: dict[str, Any]) -> dict[str, Any]:

@@ -99,7 +99,9 @@ PRESETS = {
 }
 
 
-class Agenda(Section):
+class AgendaSettings(Section):
+    """What `method_settings` may hold. The defaults here and below are the papers'."""
+
     episodes: PositiveInt = 100
     identity_epochs: PositiveInt = 50
     """Before the first episode."""
@@ -109,21 +111,21 @@ class Agenda(Section):
     """For each side, in every episode."""
 
 
-class Pass(Agenda):
+class PassSettings(AgendaSettings):
     identity_epochs: PositiveInt = 100
     discriminator_epochs: PositiveInt = 100
 
 
-class Ftc(Section):
+class FtcSettings(Section):
     epochs: PositiveInt = 50
 
 
-class Erase(Section):
+class EraseSettings(Section):
     match_covariance: bool = False
     """Also give the groups the same covariance. It hides more, and costs accuracy."""
 
 
-class Free(Section):
+class FreeSettings(Section):
     """A user's own method takes whatever it is given."""
 
     model_config = ConfigDict(extra="allow")
@@ -131,6 +133,8 @@ class Free(Section):
 
 @dataclass(frozen=True)
 class Format:
+    """All that is known of a data set's layout, without its code."""
+
     reader: str
     source: str = ""
     """How to get the data."""
@@ -159,7 +163,9 @@ class Format:
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodEntry:
+    """All that is known of a calibration method, without its code."""
+
     plugin: str
     title: str
     clustering: Literal["kmeans", "gmm"] | None = None
@@ -251,37 +257,41 @@ EMBEDDERS = {
 
 _METHODS = "faceparity.calibration."
 METHODS = {
-    "baseline": Method(_METHODS + "methods:Baseline", "Baseline", protocol=("baseline_score",)),
-    "fsn": Method(_METHODS + "methods:Fsn", "FSN", "kmeans", ("fsn_target", "fsn_unreachable")),
-    "faircal": Method(_METHODS + "methods:FairCal", "FairCal", "kmeans"),
-    "faircal-gmm": Method(_METHODS + "methods:FairCal", "FairCal-GMM", "gmm"),
-    "oracle": Method(_METHODS + "methods:Oracle", "Oracle", protocol=("oracle_mixed_pairs",)),
-    "agenda": Method(
+    "baseline": MethodEntry(
+        _METHODS + "methods:Baseline", "Baseline", protocol=("baseline_score",)
+    ),
+    "fsn": MethodEntry(
+        _METHODS + "methods:Fsn", "FSN", "kmeans", ("fsn_target", "fsn_unreachable")
+    ),
+    "faircal": MethodEntry(_METHODS + "methods:FairCal", "FairCal", "kmeans"),
+    "faircal-gmm": MethodEntry(_METHODS + "methods:FairCal", "FairCal-GMM", "gmm"),
+    "oracle": MethodEntry(_METHODS + "methods:Oracle", "Oracle", protocol=("oracle_mixed_pairs",)),
+    "agenda": MethodEntry(
         _METHODS + "learned:Agenda",
         "AGENDA",
         protocol=("normalise_embeddings", "agenda_bfw_identity"),
-        settings=Agenda,
+        settings=AgendaSettings,
         learned=True,
     ),
-    "gst": Method(_METHODS + "methods:Gst", "GST", protocol=("fsn_target", "fsn_unreachable")),
-    "ftc": Method(
+    "gst": MethodEntry(_METHODS + "methods:Gst", "GST", protocol=("fsn_target", "fsn_unreachable")),
+    "ftc": MethodEntry(
         _METHODS + "learned:Ftc",
         "FTC",
         protocol=("normalise_embeddings", "ftc_scores_with_dropout"),
-        settings=Ftc,
+        settings=FtcSettings,
         learned=True,
     ),
-    "pass": Method(
+    "pass": MethodEntry(
         _METHODS + "learned:Pass",
         "PASS",
         protocol=("normalise_embeddings", "agenda_bfw_identity"),
-        settings=Pass,
+        settings=PassSettings,
         learned=True,
     ),
-    "asnorm": Method(_METHODS + "cohort:AsNorm", "AS-norm"),
-    "cohortcal": Method(_METHODS + "cohort:WhitenedCohortCal", "CohortCal", seeded=True),
-    "erase": Method(_METHODS + "erasure:Erase", "Erasure", settings=Erase),
-    "auto": Method(_METHODS + "methods:Auto", "Auto", seeded=True),
+    "asnorm": MethodEntry(_METHODS + "cohort:AsNorm", "AS-norm"),
+    "cohortcal": MethodEntry(_METHODS + "cohort:WhitenedCohortCal", "CohortCal", seeded=True),
+    "erase": MethodEntry(_METHODS + "erasure:Erase", "Erasure", settings=EraseSettings),
+    "auto": MethodEntry(_METHODS + "methods:Auto", "Auto", seeded=True),
 }
 
 
@@ -289,10 +299,10 @@ def is_plugin(name: str) -> bool:
     return re.fullmatch(r"\w+(\.\w+)*:\w+", name, re.ASCII) is not None
 
 
-def method_entry(name: str) -> Method:
+def method_entry(name: str) -> MethodEntry:
     """A user's own method is given k-means clusters, where there are embeddings, and a seed."""
     if is_plugin(name):
-        return Method(name, name, "kmeans", settings=Free, seeded=True)
+        return MethodEntry(name, name, "kmeans", settings=FreeSettings, seeded=True)
     return METHODS[name]
 
 

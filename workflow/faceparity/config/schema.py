@@ -41,7 +41,7 @@ class Drawn(Section):
     """Relative sizes of the four groups."""
 
 
-class Dataset(Section):
+class DatasetEntry(Section):
     format: str
     """The layout on disk; see docs/data.md."""
     root: str = "."
@@ -415,12 +415,12 @@ class Config(Section):
     """Show all of Snakemake's log, with every job."""
     max_lost_share: float = Field(default=0.2, ge=0, le=1)
     """Losing a larger share of a data set's images is an error."""
-    datasets: dict[Name, Dataset] = {}
+    datasets: dict[Name, DatasetEntry] = {}
     models: dict[Name, Model] = {}
     trainings: dict[Name, Training] = {}
     studies: dict[Name, AnyStudy] = {}
 
-    def dataset(self, name: str) -> Dataset:
+    def dataset(self, name: str) -> DatasetEntry:
         return _entry("datasets", self.datasets, name)
 
     def model(self, name: str) -> Model:

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from faceparity.config.registry import FORMATS, Format
-from faceparity.config.schema import Config, Dataset, Download, Study
+from faceparity.config.schema import Config, DatasetEntry, Download, Study
 from faceparity.errors import FaceparityError
 from faceparity.files import (
     PACKS,
@@ -56,7 +56,7 @@ class DataSets:
         self.origin = cache(self._origin)
         self.image_listing = cache(self._image_listing)
 
-    def entry(self, name: str) -> Dataset:
+    def entry(self, name: str) -> DatasetEntry:
         return self.config.dataset(name)
 
     def format(self, name: str) -> Format:
