@@ -18,12 +18,7 @@ from benchmarks.coverage_people import (
     equal_groups,
 )
 from faceparity.arrays import Floats
-from faceparity.auditing.groups import (
-    OperatingPoint,
-    fairness_table,
-    gains_table,
-    group_rates,
-)
+from faceparity.auditing.groups import OperatingPoint, fairness_table, gains_table, group_rates
 from faceparity.auditing.measures import RAW, Record
 from faceparity.metrics import rates as release
 from faceparity.metrics.pairs import ScoredPairs

@@ -17,11 +17,7 @@ from benchmarks.coverage_people import (
     equal_groups,
 )
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.auditing.groups import (
-    OperatingPoint,
-    group_rates,
-    groups_table,
-)
+from faceparity.auditing.groups import OperatingPoint, group_rates, groups_table
 from faceparity.auditing.measures import RAW, Record
 from faceparity.metrics.pairs import ScoredPairs
 

@@ -246,9 +246,9 @@ def held_out(method, data, protocol="strict", calibrator="beta", seed=0, **setti
 
 
 def metrics_of(data, result, protocol="strict", bins=10):
+    from faceparity.auditing.folds import evaluate
     from faceparity.config.registry import PRESETS
     from faceparity.config.studies import Conventions
-    from faceparity.metrics.folds import evaluate
 
     conventions = Conventions(**PRESETS[protocol].conventions(), ece_bins=bins)
     return evaluate(data.scored_pairs(), result, conventions)

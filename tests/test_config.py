@@ -155,7 +155,7 @@ def test_a_package_imports_only_the_layers_below_it():
             {"numpy", "pandas", "pyarrow", "torch"},
         ),
         (
-            "jobs.calibration_jobs jobs.report_jobs jobs.debface_jobs calibration.learned api.call",
+            "jobs.calibration_jobs jobs.report_jobs jobs.debface_jobs calibration.learned api",
             {"torch"},
         ),
     ],

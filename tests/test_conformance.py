@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from faceparity.metrics.folds import summarise
+from faceparity.auditing.folds import summarise
 from helpers import CONFORMANCE, comparisons, held_out, metrics_of
 
 

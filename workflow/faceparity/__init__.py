@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from faceparity.api.call import audit
+    from faceparity.api import audit
     from faceparity.auditing.audit import Audit
     from faceparity.calibration.calibrator import Calibrator
     from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
@@ -31,7 +31,7 @@ __all__ = [
 _HOMES = {
     "SNAKEFILE": "config.load",
     "Audit": "auditing.audit",
-    "audit": "api.call",
+    "audit": "api",
     "Calibrator": "calibration.calibrator",
     "FaceparityError": "errors",
     "Prediction": "metrics.predictions",

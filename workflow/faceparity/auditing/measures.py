@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from faceparity.config.studies import Fit, Run
-from faceparity.metrics.pairs import NotCounted, Unit
+from faceparity.metrics.pairs import NotCounted, RateName, Unit
 from faceparity.metrics.predictions import FitNotes, Prediction, Predictions, Variant
-from faceparity.metrics.rates import Rate, RateName
+from faceparity.metrics.rates import Rate
 from faceparity.storage import (
     CODED_TEXT,
     FORMAT_VERSION,

@@ -16,6 +16,7 @@ from scipy.special import bdtr, bdtrc
 
 from faceparity.arrays import Bools, Floats, Ints, unit_length
 from faceparity.auditing import questions
+from faceparity.auditing.folds import evaluate
 from faceparity.auditing.groups import (
     OperatingPoint,
     curves_table,
@@ -23,7 +24,11 @@ from faceparity.auditing.groups import (
     gains_table,
     group_rates,
     groups_table,
+    most_influential,
+    pairs_of,
+    suspects_table,
     target_points,
+    without_table,
 )
 from faceparity.auditing.measures import (
     RAW,
@@ -41,14 +46,12 @@ from faceparity.auditing.measures import (
     write_predictions,
 )
 from faceparity.auditing.scoring import counted_rows
-from faceparity.auditing.suspects import most_influential, pairs_of, suspects_table, without_table
 from faceparity.config.registry import is_plugin, method_entry
 from faceparity.config.studies import Fit, Measuring, Run
 from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.data.splits import components, images_in
 from faceparity.errors import FaceparityError
 from faceparity.files import sha256
-from faceparity.metrics.folds import evaluate
 from faceparity.metrics.pairs import (
     EVERYBODY,
     GROUP,
@@ -62,7 +65,7 @@ from faceparity.metrics.pairs import (
     units_of,
 )
 from faceparity.metrics.predictions import TARGETS, Predictions
-from faceparity.metrics.rates import RATES, TAIL
+from faceparity.metrics.rates import RATES, TAIL, Trials
 from faceparity.metrics.roc import NAN, Roc
 from faceparity.runtime import load_plugin
 
@@ -289,7 +292,7 @@ def missed_targets(
     a rate whose interval does not hold the target."""
     fold, folds = pd.factorize(tested.pairs.fold.to_numpy())
     for name, point in zip(RATES, ("fpr", "fnr"), strict=True):
-        trials = tested.trials(name)
+        trials = Trials.of(tested, name)
         for (method, predictions), target in product(methods.items(), TARGETS):
             variant = predictions.variant(None, target if name == "fmr" else None)
             cuts = np.array(

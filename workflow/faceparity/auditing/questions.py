@@ -28,9 +28,9 @@ from faceparity.metrics.pairs import (
     attributes_of,
     side_groups,
 )
+from faceparity.metrics.predictions import allowed_errors, highest_rejected
 from faceparity.metrics.rates import RATES, Rate, Trials
 from faceparity.metrics.roc import NAN, Roc
-from faceparity.metrics.thresholds import allowed_errors, highest_rejected
 from faceparity.storage import read_table
 
 Thresholds = Mapping[str, float]
@@ -116,7 +116,7 @@ def one_threshold(scored: ScoredPairs, account: Account, limit: float) -> pd.Dat
     """
     scores, impostors, judged, provable = scored.scores, [], [], []
     for attribute, group, in_group in scored.each_group():
-        impostors.append(scored.trials("fmr", in_group))
+        impostors.append(Trials.of(scored, "fmr", in_group))
         flawless = impostors[-1].rate(scores, math.inf)
         # All pairs together count however few the people are.
         if not attribute or (flawless.pairs and account.is_large(attribute, group, flawless)):
@@ -130,7 +130,7 @@ def one_threshold(scored: ScoredPairs, account: Account, limit: float) -> pd.Dat
 
     records = []
     for (attribute, group, in_group), trials in zip(scored.each_group(), impostors, strict=True):
-        genuine = scored.trials("fnmr", in_group)
+        genuine = Trials.of(scored, "fnmr", in_group)
         for basis, threshold in thresholds.items():
             keys = {"basis": basis, "limit": limit, "threshold": scored.sign * threshold}
             rates = rates_record(trials.rate(scores, threshold), genuine.rate(scores, threshold))
@@ -184,7 +184,9 @@ def equal_error(scored: ScoredPairs) -> pd.DataFrame:
         roc = Roc.of(scored.scores.compress(in_group), scored.labels.compress(in_group))
         if roc.genuine and roc.impostors:
             threshold, eer = _crossing(roc)
-            rates = [scored.trials(name, in_group).rate(scored.scores, threshold) for name in RATES]
+            rates = [
+                Trials.of(scored, name, in_group).rate(scored.scores, threshold) for name in RATES
+            ]
             ends = [end for rate in rates for end in rate.interval()]
             rows.append((attribute, group, scored.sign * threshold, eer, min(ends), max(ends)))
     return typed_table(rows, EQUAL_ERROR_COLUMNS)
@@ -211,7 +213,7 @@ def rates_by_quality(
     for quality, values in (listed or detected).items():
         for band, in_band in _bands(values, scored.counted):
             for attribute, group, in_group in scored.each_group():
-                both = [scored.trials(name, in_group & in_band) for name in RATES]
+                both = [Trials.of(scored, name, in_group & in_band) for name in RATES]
                 keys = {"quality": quality, "attribute": attribute, "group": group} | band
                 for point, threshold in thresholds.items():
                     rates = (trials.rate(scored.scores, threshold) for trials in both)

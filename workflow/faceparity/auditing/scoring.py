@@ -144,7 +144,7 @@ def _reasons_to_drop(
         problems = embeddings.images.problem
         if scoring.usual_size:
             sizes = embeddings.images[["width", "height"]]
-            is_unusual = (sizes.width > 0) & (sizes != scoring.usual_size).any(axis=1)
+            is_unusual = (sizes.width > 0) & (sizes != list(scoring.usual_size)).any(axis=1)
             problems = problems.mask(is_unusual, UNUSUAL_SIZE)
         is_used = images_in(pairs, len(images))
         _refuse_heavy_loss(problems[is_used], images.image, scoring.max_lost_share)

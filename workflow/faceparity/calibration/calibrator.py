@@ -21,8 +21,7 @@ from faceparity.config.studies import Clustering, fitting_of
 from faceparity.data.splits import inner_splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import has_both_classes
-from faceparity.metrics.predictions import Prediction
-from faceparity.metrics.thresholds import threshold_for_fmr
+from faceparity.metrics.predictions import Prediction, threshold_for_fmr
 from faceparity.runtime import load_plugin
 from faceparity.storage import ArrayFormat
 

@@ -12,8 +12,14 @@ from faceparity.calibration.maps import MapFitter, range_of
 from faceparity.data.splits import has_one_fold, splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import GROUP, ScoredPairs
-from faceparity.metrics.predictions import TARGETS, Prediction, Predictions, Variant
-from faceparity.metrics.thresholds import OPERATING_POINTS, operating_thresholds
+from faceparity.metrics.predictions import (
+    OPERATING_POINTS,
+    TARGETS,
+    Prediction,
+    Predictions,
+    Variant,
+    operating_thresholds,
+)
 from faceparity.runtime import Progress
 
 

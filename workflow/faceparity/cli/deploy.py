@@ -25,7 +25,7 @@ from faceparity.data.table_files import is_parquet
 from faceparity.errors import FaceparityError
 from faceparity.files import atomic
 from faceparity.metrics.pairs import SCORE, SIDES, ScoredPairs, attributes_of, has_both_classes
-from faceparity.metrics.rates import RATES, Rate
+from faceparity.metrics.rates import RATES, Rate, Trials
 from faceparity.report.audit.words import share
 from faceparity.report.tables import in_percent
 from faceparity.storage import write_csv
@@ -193,7 +193,7 @@ def held_out_rates(calibrator: Calibrator, data: ModelData, scored: ScoredPairs)
             fitted = clone(calibrator).fit(y=labels[seen], **data.arguments(rows[seen]))
             scores = fitted.decision_function(**data.arguments(rows[test]), allow_mismatch=True)
         margin[test] = scores - fitted.threshold_
-    return [scored.trials(name, ~np.isnan(margin)).rate(margin, 0) for name in RATES]
+    return [Trials.of(scored, name, ~np.isnan(margin)).rate(margin, 0) for name in RATES]
 
 
 def _held_out_lines(calibrator: Calibrator, data: ModelData, scored: ScoredPairs) -> Iterator[str]:

@@ -43,7 +43,7 @@ SCORING = (*DATA, *FOLDS, "calibration/maps.py", "auditing/scoring.py")
 LEARNING = (
     *FOLDS,
     *("faces/devices.py", "auditing/scoring.py"),
-    *("metrics/predictions.py", "metrics/thresholds.py", "calibration/method.py"),
+    *("metrics/predictions.py", "calibration/method.py"),
     *("calibration/maps.py", "calibration/learned.py", "calibration/networks.py"),
 )
 PROBING = ("debface/probes.py", "debface/pools.py", "data/splits.py", "calibration/erasure.py")

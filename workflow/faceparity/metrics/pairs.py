@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.metrics.rates import RateName, Trials
-from faceparity.metrics.thresholds import threshold_for_fmr
 from faceparity.storage import read_notes, read_table, write_table
 
 GROUP = "group:"
@@ -23,6 +21,7 @@ MIXED = -2
 NO_FOLD = -1
 EVERYBODY = "all"
 """The one group of the attribute "", which stands for all pairs together."""
+RateName = Literal["fmr", "fnmr"]
 Unit = Literal["people", "images", "pairs"]
 """What makes pairs depend on each other, as far as the data tells."""
 
@@ -113,13 +112,6 @@ class ScoredPairs:
     def behind(self, rate: RateName) -> Bools:
         """The pairs that this rate is a share of."""
         return self.counted & (self.labels == (rate == "fnmr"))
-
-    def trials(self, rate: RateName, among: Bools | bool = True) -> Trials:
-        rows = np.flatnonzero(self.behind(rate) & among)
-        return Trials(rate, rows, *self.people, named=self.unit == "people")
-
-    def threshold_for_fmr(self, scores: Floats, target: float) -> float:
-        return threshold_for_fmr(scores[self.counted], self.labels[self.counted], target)
 
     def only_tested(self) -> Self:
         """The pairs that a method's `Predictions` are for."""

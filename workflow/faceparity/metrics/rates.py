@@ -9,10 +9,10 @@ import pandas as pd
 import scipy
 
 from faceparity.arrays import Bools, Floats, Ints, Pixels, slices
+from faceparity.metrics.pairs import RateName, ScoredPairs
+from faceparity.metrics.predictions import allowed_errors
 from faceparity.metrics.roc import NAN
-from faceparity.metrics.thresholds import allowed_errors
 
-RateName = Literal["fmr", "fnmr"]
 Interval = tuple[float, float]
 Outcome = Literal["pass", "fail", "undecided"]
 RATES: tuple[RateName, ...] = ("fmr", "fnmr")
@@ -173,6 +173,11 @@ class Trials:
     ) -> None:
         self.name, self.rows = name, rows
         self.shared = SharedPeople(first[rows], second[rows], named)
+
+    @classmethod
+    def of(cls, scored: ScoredPairs, name: RateName, among: Bools | bool = True) -> Self:
+        rows = np.flatnonzero(scored.behind(name) & among)
+        return cls(name, rows, *scored.people, named=scored.unit == "people")
 
     def rate(self, scores: Floats, threshold: float) -> Rate:
         """From the scores of all the pairs."""

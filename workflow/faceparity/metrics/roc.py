@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.metrics.thresholds import allowed_errors, highest_rejected
+from faceparity.metrics.predictions import allowed_errors, highest_rejected
 
 NAN = float("nan")
 

@@ -1,1 +1,0 @@
-"""The public `audit`, which the command calls too."""
