@@ -204,3 +204,9 @@ def test_lfws_people_share_its_files_and_need_labels(tmp_path):
     assert project.data.named_files("lfw-people") == {"people": tmp_path / "people.csv"}
     assert project.data.reader_options("lfw-people")["draw_pairs"]
     assert "agenda" not in project.study("faircal-lfw").settings.methods
+
+
+@pytest.mark.parametrize("name", ["nowhere:Method", "nowhere.below:Method", "json:Method"])
+def test_a_plugin_that_is_not_there_is_bad_input(name):
+    with pytest.raises(FaceparityError, match=name.partition(":")[0]):
+        load_plugin(name)

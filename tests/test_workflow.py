@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 
 import pandas as pd
@@ -13,6 +14,9 @@ from snakemake.exceptions import WorkflowError
 from snakemake.rules import Rule
 from snakemake.settings.types import MaxJobsPerTimespan
 
+from faceparity.data.drawn import Crowd
+from faceparity.errors import FaceparityError
+from faceparity.jobs.photographs import embed_photographs, users_settings
 from helpers import (
     REPOSITORY,
     change_config,
@@ -170,3 +174,41 @@ def test_snakemakes_internals_are_used_only_for_what_its_interface_lacks():
     assert get_argument_parser().get_default("max_jobs_per_timespan")
     with pytest.raises(WorkflowError):
         MaxJobsPerTimespan.parse_choice("None")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "learning_rate: 0.1",
+        "- a list",
+        "models: [resnet]\ndevice: cuda:0",
+        "{{ not yaml",
+        "a: !!python/name:x",
+    ],
+)
+def test_another_programs_config_is_passed_over(tmp_path, monkeypatch, text):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text(text)
+    assert users_settings(["webface"]) == {}
+
+
+@pytest.mark.parametrize("text", ["models: {webface: {wieghts: my.pt}}", "models:\n\twebface: {}"])
+def test_a_mistake_in_the_config_of_the_audited_model_is_not_passed_over(
+    tmp_path, monkeypatch, text
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(FaceparityError):
+        users_settings(["webface"])
+
+
+def test_photographs_are_embedded_beside_another_programs_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text("learning_rate: 0.1")
+    with tarfile.open(REPOSITORY / "tests/data/version-1.tar.xz") as stored:
+        stored.extract("pool.onnx", filter="data")
+    Crowd(4, 1, [1] * 4, [0]).save((0, 0), tmp_path / "photos/a.jpg")
+    (embedded,) = embed_photographs(
+        tmp_path / "photos", ["a.jpg"], ["pool.onnx"], {}, "strict"
+    ).values()
+    assert pd.read_parquet(embedded.embeddings[0]).problem.tolist() == [""]

@@ -130,10 +130,17 @@ def load_plugin(name: str) -> Any:
     module, _, attribute = name.partition(":")
     if "" not in sys.path:
         sys.path.append("")  # a user's own code may lie in the working folder
-    found = getattr(import_module(module), attribute, None)
-    if found is None:
+    try:
+        plugin = getattr(import_module(module), attribute, None)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):  # it is there, and lacks an import
+            raise
+        raise FaceparityError(
+            f"There is no module {module}. Install it, or put it in this folder."
+        ) from error
+    if plugin is None:
         raise FaceparityError(f"The module {module} has no {attribute}. Correct the name.")
-    return found
+    return plugin
 
 
 def likely_gpus() -> int:

@@ -122,8 +122,8 @@ class Models:
         elif model.kind == "onnx":
             options = {"face": parts[1], "channels": parts[2], "mean": model.mean, "std": model.std}
         else:
-            own = model.model_dump(include={"arguments", "size", "mean", "std"})
-            options = {"face": parts[1], **own, "network": model.kind, "channels": parts[2]}
+            entry = {key: getattr(model, key) for key in ("mean", "std", "size", "arguments")}
+            options = {"face": parts[1], **entry, "network": model.kind, "channels": parts[2]}
         return options | model.model_dump(include={"precision"}, exclude_defaults=True)
 
     def own_file(self, name: str, dataset: str) -> Path | None:
