@@ -205,7 +205,7 @@ def test_a_mistake_in_the_config_of_the_audited_model_is_not_passed_over(
 def test_photographs_are_embedded_beside_another_programs_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "config.yaml").write_text("learning_rate: 0.1")
-    with tarfile.open(REPOSITORY / "tests/data/version-1.tar.xz") as stored:
+    with tarfile.open(REPOSITORY / "tests/data/version-2.tar.xz") as stored:
         stored.extract("pool.onnx", filter="data")
     Crowd(4, 1, [1] * 4, [0]).save((0, 0), tmp_path / "photos/a.jpg")
     (embedded,) = embed_photographs(
