@@ -78,7 +78,7 @@ def test_integer_scores_with_ties_and_failures(audit):
         pairs.score.isna().sum(),
         *failed,
     ]
-    assert "c fares worst on false matches" in said
+    assert "Wrongly accepted, by site: c fares worst." in said
     assert "left out, as it needs embeddings or given clusters: FSN, FairCal" in said
     assert (
         pd.read_parquet("out/predictions.parquet").query("method == 'baseline'").row.tolist()

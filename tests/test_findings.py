@@ -187,7 +187,7 @@ def test_the_recommendation_is_autos_and_says_who_pays(adjusted, after, chosen, 
     paying = sorted(after.index[after > rates_by_site(PAIRS.score)])
     assert paying
     assert sorted((c.group, LABELS[c.name]) for c in model.remedies["auto"].costs) == paying
-    named = sorted(re.findall(r"(\w) \(from", words.advice(model).cost))
+    named = sorted(re.findall(r"(\w) \(from", words.advice(model)[1]))
     assert named == ([site for site, _ in paying] if method else [])
 
 
@@ -198,7 +198,7 @@ def test_the_recommendation_names_whom_it_leaves_over_a_limit(adjusted, after, g
     model = with_choices(adjusted, ["faircal"], limits)
     over = [change.group for change in model.recommendation.over_limit]
     assert over == [rejected.idxmax()] * groups_over
-    assert re.findall(r"exceeded for (.*)\.", words.advice(model).advice) == over
+    assert re.findall(r"exceeded for (.*)\.", words.advice(model)[0]) == over
 
 
 def test_without_auto_no_method_is_recommended_and_unlike_pairs_are_not_compared():

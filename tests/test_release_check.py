@@ -209,7 +209,7 @@ def test_mislabelled_people_head_the_suspects_and_make_no_finding(tmp_path, monk
         ["<b>", 9, 9, "one person under two names"],
         ["b00", 9, 15, "two people under one name"],
     ]
-    monkeypatch.setattr("faceparity.report.audit.figures.drawn_attributes", lambda _: [])
+    monkeypatch.setattr("faceparity.report.audit.page.drawn_attributes", lambda _: [])
     page = result.save(tmp_path).read_text(encoding="utf-8")
     assert "<b>" not in page
     assert '<th scope="row">&lt;b&gt; and a04</th>' in page

@@ -122,6 +122,12 @@ class Column:
         mark, link = (row.get(f"{self.key}_{part}", "") for part in ("mark", "link"))
         return Cell(text, mark="" if pd.isna(mark) else mark, link="" if pd.isna(link) else link)
 
+    def under(self, heading: str) -> "Column":
+        """The heading becomes its group, or its label if it has none."""
+        if not self.label:
+            return replace(self, label=heading)
+        return replace(self, group=heading or self.group)
+
     @property
     def heading(self) -> str:
         return f"{self.group}: {self.label}" if self.group else self.label
@@ -198,7 +204,7 @@ def make_table(
         first = next(iter(by_heading.values()))
         cells = [column.cell(by_heading.get(h, {})) for h in headings for column in columns]
         rows.append(Row(first.get(section, ""), str(first[label]), cells))
-    shown = [replace(column, group=h or column.group) for h in headings for column in columns]
+    shown = [column.under(heading) for heading in headings for column in columns]
     return Table(title, caption, shown, rows, distinct(notes), stub, name)
 
 

@@ -16,11 +16,11 @@ from faceparity.auditing.audit import Audit, ModelAudit
 from faceparity.errors import refusals_explained
 from faceparity.report.audit import questions, words
 from faceparity.report.out_folder import ANSWERS, OutFolder, claimed, table_names
-from faceparity.report.tables import distinct
 from faceparity.storage import write_csv
 
 ROWS, COLUMNS = 23, 100
 """A screen, less the line that names the page."""
+REASONS_SHOWN = 2
 MOSTLY_IMPOSTORS = 0.6
 """With a larger share of impostor pairs, an accuracy looks better than it is."""
 RATES_AND_INTERVALS = ["fmr", "fmr_low", "fmr_high", "fnmr", "fnmr_low", "fnmr_high"]
@@ -86,7 +86,7 @@ def _findings(model: ModelAudit) -> dict[str, Any]:
         "outcome": model.release.outcome,
         "operating_point": model.point,
         **_records(everyone)[0],
-        "headlines": [finding.text for finding in words.headlines(model)],
+        "headlines": [words.joined(*finding) for finding in words.headlines(model)],
         "warnings": [*filter(None, [model.measures.alarm]), *model.account.warnings],
     }
 
@@ -112,19 +112,17 @@ def terminal_summary(audit: Audit) -> list[str]:
 
     No warning on the data is dropped. Those on the methods are shown while there is room.
     """
-    lines, ending, misses = words.alarms(audit), words.joint_verdict(audit), []
+    lines, ending = words.alarms(audit), words.joint_verdict(audit)
     for model in audit.models:
         lines += [f"{model.run.title}:", *(f"  {line}" for line in _model_lines(model))]
-        misses += [words.prefix(model) + miss for miss in words.missed_targets(model)]
-    lines += _data_warnings(audit)
-    notes = distinct([*misses, *words.method_warnings(audit)])
+    lines += [f"Warning: {warning}" for warning in words.data_warnings(audit)]
+    notes = words.method_warnings(audit)
     room = ROWS * len(audit.models) - _rows([*lines, *ending])
     shown = len(notes)
     while shown and _rows(notes[:shown]) + (shown < len(notes)) > room:
         shown -= 1
-    if shown < len(notes):
-        topic = "thresholds that miss their target, and methods" if misses[shown:] else "methods"
-        notes[shown:] = [f"The report has more warnings ({len(notes) - shown}) on {topic}."]
+    if hidden := len(notes) - shown:
+        notes[shown:] = [f"The report has more warnings ({hidden}) on methods and thresholds."]
     return [*lines, *notes, *ending]
 
 
@@ -132,36 +130,15 @@ def _rows(lines: Iterable[str]) -> int:
     return sum(math.ceil(len(line) / COLUMNS) for line in lines)
 
 
-def _further_reason(model: ModelAudit) -> str:
-    """The first reason that the verdict's line does not give, if there is one."""
-    line = words.verdict_line(model)
-    return next((reason for reason in words.reasons(model) if reason not in line), "")
-
-
 def _model_lines(model: ModelAudit) -> Iterator[str]:
     auroc = "" if model.release.limits else words.auroc(model)
     yield words.joined(words.verdict_line(model), auroc)
-    yield words.joined(words.ADVICE[model.release.outcome], _further_reason(model))
-    yield from (finding.text for finding in words.headlines(model))
+    yield words.joined(words.ADVICE[model.release.outcome], *words.reasons(model)[:REASONS_SHOWN])
+    yield from (words.joined(*finding) for finding in words.headlines(model))
     yield from questions.short_answers(model)
-    advice = words.advice(model)
-    yield f"{advice.advice} {advice.cost or advice.why}"
-    tested = f"Tested: {words.extent(model)}."
-    if small := words.small_groups(model):
-        tested += f" Not compared, with {words.TOO_SMALL}: {words.listing(small)}."
-    yield tested
+    yield words.joined(*words.advice(model))
+    yield words.tested(model)
     yield f"Next: {next(words.next_steps(model))}"
-
-
-def _data_warnings(audit: Audit) -> list[str]:
-    """One that holds for every model is given once."""
-    by_model = {model.run.title: list(words.data_warnings(model)) for model in audit.models}
-    shared = set.intersection(*map(set, by_model.values()))
-    return distinct(
-        f"Warning: {warning}" if warning in shared else f"Warning for {title}: {warning}"
-        for title, warnings in by_model.items()
-        for warning in warnings
-    )
 
 
 def study_summary(audit: Audit) -> list[str]:
@@ -180,7 +157,9 @@ def study_summary(audit: Audit) -> list[str]:
 def study_verdict(audit: Audit) -> list[str]:
     """What a run of the workflow ends on, if the study sets a limit."""
     lines = [
-        words.joined(f"{model.run.title}:", words.verdict_line(model), _further_reason(model))
+        words.joined(
+            f"{model.run.title}:", words.verdict_line(model), *words.reasons(model)[:REASONS_SHOWN]
+        )
         for model in audit.models
         if model.release.limits
     ]

@@ -1,8 +1,9 @@
-"""An audit's further questions, each answered in sentences and in tables."""
+"""An audit's further questions, each answered in paragraphs and tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import pandas as pd
 
@@ -11,19 +12,9 @@ from faceparity.auditing.audit import ModelAudit
 from faceparity.auditing.measures import FEWEST_PEOPLE, SHIPPED, recorded_rate
 from faceparity.auditing.questions import COUNTED, UNKNOWN_BAND, WITH_MARGIN
 from faceparity.auditing.release import USUAL_POINT, target_of
+from faceparity.report import tables
 from faceparity.report.audit.words import TOO_SMALL, joined, listing, ranged, share, times
-from faceparity.report.tables import (
-    COUNT,
-    RATE,
-    Column,
-    Record,
-    Table,
-    in_percent,
-    interval,
-    make_table,
-    out_of,
-    percent,
-)
+from faceparity.report.tables import COUNT, RATE, Column, Table, make_table, out_of, percent
 
 SMALL = f"† A group with {TOO_SMALL}."
 IN_PERCENT = "Rates are in percent, with 95% intervals."
@@ -34,23 +25,23 @@ RIVALS_SHOWN = 4
 """Comparisons grow with the square of the number of models, and the page must not."""
 CROSSED = "Who is mistaken for whom?"
 
+Answer = Iterator[str | Table]
+"""Empty if there is none. It opens with a paragraph that stands alone, as the short answer."""
 table_by_group = partial(make_table, stub="Group", label="group", section="attribute")
 
 
-class Question(NamedTuple):
-    heading: str
-    sentences: Callable[[ModelAudit], Iterable[str]]
-    """None if there is no answer. The first stands alone, as the short answer."""
-    tables: Callable[[ModelAudit], Iterable[Table]]
-    is_asked: Callable[[ModelAudit], Any] = lambda model: True
-    """Whether an option asked for it. The terminal then has the short answer too."""
-
-
 def short_answers(model: ModelAudit) -> Iterator[str]:
-    """To what the options asked."""
-    for question in QUESTIONS:
-        if question.is_asked(model):
-            yield from list(question.sentences(model))[:1]
+    """For the terminal: to the questions that the options asked."""
+    study = model.plan.settings
+    is_asked = {
+        _one_threshold: "max_fmr" in study.limits,
+        _searches: study.gallery,
+        _mistaken: False,
+        _points: study.fmr,
+    }
+    for answer in QUESTIONS.values():
+        if is_asked.get(answer, True):
+            yield from map(str, islice(answer(model), 1))
 
 
 def _rates_table(
@@ -80,62 +71,62 @@ def _at_raw_point(model: ModelAudit, rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.operating_point == model.raw_point]
 
 
-def _point_beside_calibrator(model: ModelAudit) -> str:
-    """The raw scores' operating point that a saved calibrator is compared with."""
-    assert model.measures.calibrator
-    is_fixed = model.plan.settings.threshold is not None
-    return model.raw_point if is_fixed else f"fmr@{model.measures.calibrator.target_fmr}"
-
-
-def _calibrator(model: ModelAudit) -> Iterator[str]:
+def _calibrator(model: ModelAudit) -> Answer:
     saved = model.measures.calibrator
     if not saved:
         return
-    point = _point_beside_calibrator(model)
-    raw, fixed = model.groups_at(point).iloc[0], model.groups_at(SHIPPED).iloc[0]
-    side = findings.against_target(recorded_rate("fmr", fixed), saved.target_fmr)
+    is_fixed = model.plan.settings.threshold is not None
+    point = model.raw_point if is_fixed else f"fmr@{saved.target_fmr}"
+    raw = model.groups_at(point).assign(scores=f"Raw, at {model.title_of(point)}")
+    shipped = model.groups_at(SHIPPED).assign(scores="Calibrator, at its saved threshold")
+    everyone = shipped.iloc[0]
+    side = findings.against_target(recorded_rate("fmr", everyone), saved.target_fmr)
     yield (
-        f"At its saved threshold, the calibrator's FMR of {_ranged(fixed, 'fmr')} is "
+        f"At its saved threshold, the calibrator's FMR of {_ranged(everyone, 'fmr')} is "
         f"{f'clearly {side}' if side else 'in line with'} the {percent(saved.target_fmr)} that it "
-        f"was set for. Its FNMR is {share(fixed.fnmr)}, against {share(raw.fnmr)} for the raw "
-        f"scores at {model.title_of(point)}."
+        f"was set for. Its FNMR is {share(everyone.fnmr)}, against {share(raw.fnmr.iloc[0])} for "
+        f"the raw scores at {model.title_of(point)}."
     )
     yield (
         f"{saved.file} holds the method {saved.method}, with a threshold of "
         f"{saved.threshold:.6g}. The verdict and the findings are about it; the other methods "
         "and questions start from the raw scores. Data that it was fitted on would flatter it."
     )
-
-
-def _calibrator_tables(model: ModelAudit) -> Iterator[Table]:
-    point = _point_beside_calibrator(model)
-    raw = model.groups_at(point).assign(scores=f"Raw, at {model.title_of(point)}")
-    fixed = model.groups_at(SHIPPED).assign(scores="Calibrator, at its saved threshold")
     title = "The calibrator beside the raw scores."
-    yield _rates_table(model, pd.concat([raw, fixed], ignore_index=True), title, across="scores")
+    yield _rates_table(model, pd.concat([raw, shipped], ignore_index=True), title, across="scores")
 
 
-def _rivals(model: ModelAudit) -> dict[str, pd.DataFrame]:
-    """The rows for each model that this one is shown against, by its title."""
+def _comparison(model: ModelAudit) -> Answer:
     titles = {run.model: run.model_title for run in model.plan.runs}
-    rows = model.differences
-    shown = rows.against.unique()[:RIVALS_SHOWN]
-    return {titles[name]: rows[rows.against == name] for name in shown}
-
-
-def _comparison(model: ModelAudit) -> Iterator[str]:
-    rivals = _rivals(model)
+    rivals = [
+        (titles[name], rows) for name, rows in model.differences.groupby("against", sort=False)
+    ]
+    if not rivals:
+        return
     sentences: list[str] = []
-    for rival, rows in rivals.items():
+    for rival, rows in rivals[:RIVALS_SHOWN]:
         sentences += _against(model, rival, rows[rows.operating_point == USUAL_POINT])
-    if more := model.differences.against.nunique() - len(rivals):
+    if more := len(rivals[RIVALS_SHOWN:]):
         sentences.append(f"comparison.csv has {more} more of its comparisons.")
-    if sentences:
-        yield joined(*sentences)
-        yield (
-            "Each model has its own threshold for the same overall FMR, on the pairs that both "
-            "scored. Among many groups, about one difference in twenty looks clear by chance."
-        )
+    yield joined(*sentences)
+    yield (
+        "Each model has its own threshold for the same overall FMR, on the pairs that both "
+        "scored. Among many groups, about one difference in twenty looks clear by chance."
+    )
+    columns = [
+        Column("model_rate", "First", format=RATE),
+        Column("against_rate", "Second", format=RATE),
+        Column("difference", "Difference", format=tables.interval(lambda x: f"{100 * x:+.3g}")),
+        Column("clearly", "Clearly", numeric=False),
+    ]
+    for rival, rows in rivals[:RIVALS_SHOWN]:
+        shown = rows.rename(columns={"low": "difference_low", "high": "difference_high"})
+        shown = shown.assign(metric=rows.metric.str.upper(), difference_mark=_flags(rows.is_large))
+        for point, at_point in shown.groupby("operating_point", sort=False):
+            title = f"{model.run.model_title} less {rival}, at {model.title_of(point)}."
+            yield table_by_group(
+                at_point, title, IN_PERCENT, columns, across="metric", notes=[SMALL]
+            )
 
 
 def _against(model: ModelAudit, rival: str, rows: pd.DataFrame) -> Iterator[str]:
@@ -164,84 +155,54 @@ def _against(model: ModelAudit, rival: str, rows: pd.DataFrame) -> Iterator[str]
             yield "No group is clearly worse off."
 
 
-def _comparison_tables(model: ModelAudit) -> Iterator[Table]:
-    def each(row: Record, _: str) -> str:
-        return f"{in_percent(row['model_rate'])}, {in_percent(row['against_rate'])}"
-
-    def difference(row: Record, key: str) -> str:
-        return joined(interval(lambda value: f"{100 * value:+.3g}")(row, key), row["clearly"])
-
-    columns = [
-        Column("model_rate", "Each, %", format=each),
-        Column("difference", "Difference, points", format=difference),
-    ]
-    caption = "A negative difference favours the first. Intervals are at 95%."
-    for rival, rows in _rivals(model).items():
-        shown = rows.rename(columns={"low": "difference_low", "high": "difference_high"})
-        shown = shown.assign(metric=rows.metric.str.upper(), difference_mark=_flags(rows.is_large))
-        for point, at_point in shown.groupby("operating_point", sort=False):
-            title = f"{model.run.model_title} less {rival}, at {model.title_of(point)}."
-            yield table_by_group(at_point, title, caption, columns, across="metric", notes=[SMALL])
-
-
-def _one_threshold(model: ModelAudit) -> Iterator[str]:
-    table = model.measures.one_threshold
+def _one_threshold(model: ModelAudit) -> Answer:
+    table, now = model.measures.one_threshold, model.groups_at(model.raw_point)
     counted, safe = table[table.basis == COUNTED], table[table.basis == WITH_MARGIN]
-    scale = "distances" if model.run.scoring.distance else "raw scores"
-    limit = share(counted.limit.iloc[0])
-
-    def keeps(rows: pd.DataFrame, what: str) -> str:
-        named = f"A threshold of {float(rows.threshold.iloc[0])} on the {scale}"
-        return f"{named} keeps {what}. {_cost(model, rows)}"
-
-    every = f"every group's FMR within {limit}"
-    as_counted = f"{every} on these pairs, with no margin"
     if safe.empty:
-        yield keeps(counted, f"{as_counted}: they are too few to show that beyond sampling error")
+        why = "they are too few to show that beyond sampling error"
+        yield _keeps(model, counted, f"on these pairs, with no margin: {why}")
     else:
         doubtful = findings.not_shown_within_limit(model.measures, model.rates)
-        names = list(doubtful.group[doubtful.attribute != ""])
-        if (doubtful.attribute == "").any():
-            names.append("all pairs together")
-        what = f"{every}, with a margin for sampling error"
-        if names:
-            what = (
-                f"the FMR within {limit} with a margin for sampling error, except for "
-                f"{listing(names)}: too few pairs or people to tell"
-            )
-        yield keeps(safe, what)
-        yield keeps(counted, as_counted)
+        names = doubtful.group.where(doubtful.attribute != "", "all pairs together")
+        how = "with a margin for sampling error"
+        if len(names):
+            how += f", except for {listing(list(names))}: too few pairs or people to tell"
+        yield _keeps(model, safe, how)
+        yield _keeps(model, counted, "on these pairs, with no margin")
     yield (
         "The margin keeps the upper end of each 95% interval within the limit. Groups that are too "
         "small to tell by set neither threshold."
     )
+    now = now.assign(at=f"At {model.title_of(model.raw_point)}")
+    table = table.assign(at=[f"At {row.threshold}, {row.basis}" for row in table.itertuples()])
+    yield _rates_table(
+        model, pd.concat([now, table], ignore_index=True), "Raw scores.", across="at"
+    )
 
 
-def _cost(model: ModelAudit, rows: pd.DataFrame) -> str:
-    """What a threshold does to the FNMR, overall and for the group that it leaves worst off."""
+def _keeps(model: ModelAudit, rows: pd.DataFrame, how: str) -> str:
+    """A threshold, and what it does to the FNMR of everyone and of the group left worst off."""
     before = model.groups_at(model.raw_point).set_index(["attribute", "group"]).fnmr
 
     def moves(row: pd.Series) -> str:
         return f"from {share(before[row.attribute, row.group])} to {share(row.fnmr)}"
 
-    text = f"The FNMR goes {moves(rows.iloc[0])} overall"
+    everyone, scale = rows.iloc[0], "distances" if model.run.scoring.distance else "raw scores"
+    text = (
+        f"A threshold of {float(everyone.threshold)} on the {scale} keeps every group's FMR within "
+        f"{share(everyone.limit)} {how}. The FNMR goes {moves(everyone)} overall"
+    )
     groups = findings.ranked_groups(model.account, rows, "fnmr")
     if len(groups):
         text += f", and {moves(groups.iloc[-1])} for {groups.group.iloc[-1]}"
     return f"{text}."
 
 
-def _one_threshold_tables(model: ModelAudit) -> Iterator[Table]:
-    now = model.groups_at(model.raw_point).assign(at=f"At {model.title_of(model.raw_point)}")
-    rows = model.measures.one_threshold
-    rows = rows.assign(at=[f"At {row.threshold}, {row.basis}" for row in rows.itertuples()])
-    yield _rates_table(model, pd.concat([now, rows], ignore_index=True), "Raw scores.", across="at")
-
-
-def _quality(model: ModelAudit) -> Iterator[str]:
-    rows = _at_raw_point(model, model.measures.quality)
-    for quality, bands in rows[rows.attribute == ""].groupby("quality", sort=False):
-        fnmr = bands.fnmr[bands.band != UNKNOWN_BAND]
+def _quality(model: ModelAudit) -> Answer:
+    table = _at_raw_point(model, model.measures.quality)
+    for quality, rows in table.groupby("quality", sort=False):
+        is_known = rows.band != UNKNOWN_BAND
+        fnmr = rows.fnmr[is_known & (rows.attribute == "")]
         overall = f"The pairs do not differ in {quality}, so it explains nothing."
         if len(fnmr) > 1:
             low, high = share(fnmr.iloc[0]), share(fnmr.iloc[-1])
@@ -249,7 +210,11 @@ def _quality(model: ModelAudit) -> Iterator[str]:
         gaps = [_within_bands(gap) for gap in model.gaps_within_bands if gap.quality == quality]
         yield joined(overall, *gaps[:1])
         yield from gaps[1:]
-    if len(rows):
+        extents = rows.band_from.map(": {:.6g}".format) + rows.band_to.map(" to {:.6g}".format)
+        bands = rows.band.str.capitalize() + extents.where(is_known, "")
+        title = f"Raw scores by {quality}, at {model.title_of(model.raw_point)}."
+        yield _rates_table(model, rows.assign(band=bands), title, across="band")
+    if len(table):
         yield (
             "A pair has the lower quality of its two images, and each band holds about a third of "
             "the pairs. Bands are coarse, and a measure of quality can be biased itself, so this "
@@ -271,16 +236,7 @@ def _within_bands(gap: findings.GapWithinBands) -> str:
     return f"{text} Within bands of {gap.quality}, {pooled}the gap is clear in {clear}."
 
 
-def _quality_tables(model: ModelAudit) -> Iterator[Table]:
-    table = _at_raw_point(model, model.measures.quality)
-    for quality, rows in table.groupby("quality", sort=False):
-        extents = rows.band_from.map(": {:.6g}".format) + rows.band_to.map(" to {:.6g}".format)
-        bands = rows.band.str.capitalize() + extents.where(rows.band != UNKNOWN_BAND, "")
-        title = f"Raw scores by {quality}, at {model.title_of(model.raw_point)}."
-        yield _rates_table(model, rows.assign(band=bands), title, across="band")
-
-
-def _searches(model: ModelAudit) -> Iterator[str]:
+def _searches(model: ModelAudit) -> Answer:
     rows = _at_raw_point(model, model.measures.identification)
     if rows.empty:
         return
@@ -309,9 +265,6 @@ def _searches(model: ModelAudit) -> Iterator[str]:
         "alarms grow with the gallery and with a group's share of it, so the rates and their "
         "intervals hold only for this gallery."
     )
-
-
-def _search_tables(model: ModelAudit) -> Iterator[Table]:
     columns = [
         Column("enrolled", "Enrolled", format=COUNT),
         Column("unenrolled_searches", "Searches", "False alarms (FPIR)", format=COUNT),
@@ -355,14 +308,10 @@ def most_mistaken(attribute: str, rows: pd.DataFrame) -> str:
     )
 
 
-def _mistaken(model: ModelAudit) -> Iterator[str]:
-    yield from (most_mistaken(*item) for item in between_groups(model).items())
-    yield from model.measures.not_crossed
-
-
-def _mistaken_tables(model: ModelAudit) -> Iterator[Table]:
+def _mistaken(model: ModelAudit) -> Answer:
     columns = [Column("false_matches", "False matches", format=out_of("impostors")), BOTH_RATES[0]]
     for attribute, rows in between_groups(model).items():
+        yield most_mistaken(attribute, rows)
         title = f"Raw scores by {attribute}, at {model.title_of(model.raw_point)}."
         caption = IN_PERCENT
         if len(rows) > COUPLES_SHOWN:
@@ -370,62 +319,40 @@ def _mistaken_tables(model: ModelAudit) -> Iterator[Table]:
         labels = rows.group1 + " and " + rows.group2
         shown = rows.assign(label=labels, fmr_mark=_flags(rows.is_large)).head(COUPLES_SHOWN)
         yield make_table(shown, title, caption, columns, stub="Groups", notes=[SMALL])
+    yield from model.measures.not_crossed
 
 
-def _overall_by_point(model: ModelAudit) -> pd.DataFrame:
-    return pd.concat([model.groups_at(point)[:1] for point in model.points])
-
-
-def _points(model: ModelAudit) -> Iterator[str]:
-    rows = _overall_by_point(model)
-    rows = rows.assign(target=rows.operating_point.map(target_of)).dropna(subset="target")
-    rows = rows.sort_values("target", ascending=False)
-    rates = [f"{share(row.fnmr)} at an FMR of {percent(row.target)}" for row in rows.itertuples()]
-    equal = _ranged(model.measures.equal_error.iloc[0], "eer")
-    sentences = [
-        f"The raw scores' FNMR is {', '.join(rates)}. The equal error rate (EER) is {equal}."
-    ]
-    for row in rows.itertuples():
-        needed = findings.impostors_needed(row.target)
+def _points(model: ModelAudit) -> Answer:
+    overall = pd.concat([model.groups_at(point)[:1] for point in model.points])
+    rows = overall.assign(target=overall.operating_point.map(target_of)).dropna(subset="target")
+    rates, doubts = [], []
+    for row in rows.sort_values("target", ascending=False).itertuples():
+        fmr, needed = f"an FMR of {percent(row.target)}", findings.impostors_needed(row.target)
+        rates.append(f"{share(row.fnmr)} at {fmr}")
         if row.impostors < needed:
-            sentences.append(
-                f"{row.impostors:,} impostor pairs are too few for an FMR of "
-                f"{percent(row.target)}, which needs at least {needed:,}."
+            doubts.append(
+                f"{row.impostors:,} impostor pairs are too few for {fmr}, which needs at least "
+                f"{needed:,}."
             )
-    yield joined(*sentences)
-
-
-def _point_tables(model: ModelAudit) -> Iterator[Table]:
-    rows = _overall_by_point(model)
-    rows = rows.assign(label=rows.operating_point.map(model.title_of))
+    equal = model.measures.equal_error.assign(eer_people=None)
+    yield joined(
+        f"The raw scores' FNMR is {', '.join(rates)}.",
+        f"The equal error rate (EER) is {_ranged(equal.iloc[0], 'eer')}.",
+        *doubts,
+    )
+    overall = overall.assign(label=overall.operating_point.map(model.title_of))
     columns = [THRESHOLD, *BOTH_RATES]
-    yield make_table(rows, "Over everyone.", IN_PERCENT, columns, stub="Operating point")
-    rows = model.measures.equal_error.assign(eer_people=None)
+    yield make_table(overall, "Over everyone.", IN_PERCENT, columns, stub="Operating point")
     title = "Equal error rates: where a group's FMR and FNMR meet, at its own threshold."
-    yield _rates_table(model, rows, title, [THRESHOLD, Column("eer", "EER", format=RATE)])
+    yield _rates_table(model, equal, title, [THRESHOLD, Column("eer", "EER", format=RATE)])
 
 
-QUESTIONS = (
-    Question("Does the shipped fix still hold?", _calibrator, _calibrator_tables),
-    Question("Which model is better?", _comparison, _comparison_tables),
-    Question(
-        "Which one threshold suits every group?",
-        _one_threshold,
-        _one_threshold_tables,
-        lambda model: "max_fmr" in model.release.limits,
-    ),
-    Question("Is it the group, or the pictures?", _quality, _quality_tables),
-    Question(
-        "And when it searches a gallery?",
-        _searches,
-        _search_tables,
-        lambda model: model.plan.settings.gallery,
-    ),
-    Question(CROSSED, _mistaken, _mistaken_tables, lambda model: False),
-    Question(
-        "What happens at other operating points?",
-        _points,
-        _point_tables,
-        lambda model: model.plan.settings.fmr,
-    ),
-)
+QUESTIONS = {
+    "Does the shipped fix still hold?": _calibrator,
+    "Which model is better?": _comparison,
+    "Which one threshold suits every group?": _one_threshold,
+    "Is it the group, or the pictures?": _quality,
+    "And when it searches a gallery?": _searches,
+    CROSSED: _mistaken,
+    "What happens at other operating points?": _points,
+}

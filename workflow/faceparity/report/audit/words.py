@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from faceparity.auditing.audit import Audit, ModelAudit
-from faceparity.auditing.findings import AUTO, Change, Gap, Remedy, tied_short_of_target
+from faceparity.auditing.findings import AUTO, Gap, Remedy, tied_short_of_target
 from faceparity.auditing.measures import FEWEST_PEOPLE
-from faceparity.auditing.release import GAP_LIMITS, Judgement, target_of
+from faceparity.auditing.release import GAP_LIMITS, GroupRates, Judgement, target_of
 from faceparity.config.registry import METHODS, method_entry
 from faceparity.metrics.rates import RATES, Rate
 from faceparity.report.tables import distinct, in_percent
 
-ERRORS = {"fmr": "false matches", "fnmr": "false non-matches"}
 WRONGLY = {"fmr": "wrongly accepted", "fnmr": "wrongly rejected"}
 PAIRS = {"fmr": "pairs of different people", "fnmr": "pairs of the same person"}
 TOO_SMALL = f"under {FEWEST_PEOPLE} people to tell by"
-GROUPS_NAMED = 12
+LOST = {"": "images or comparisons", **PAIRS}
 ADVICE = {
     "pass": "It is within the limits that were set.",
     "fail": "Do not release it as it is.",
@@ -27,20 +26,16 @@ NARROW = {
     "images": "The data names no people, so pairs that share no image",
     "pairs": "The data names neither people nor images, so the pairs",
 }
-STANDARDS = {
-    "nist-800-63a": (
-        "The limits are the figures of NIST SP 800-63A-4, section 3.11, as others quote them, "
-        "unless a stricter one was given. Here those on the FMR and FNMR also hold for each "
-        "group. The publication asks for much that this does not cover, such as an independent "
-        "laboratory and attack detection, so no outcome is a claim of conformance."
-    )
-}
 
 
 def share(value: float) -> str:
     if math.isnan(value):
         return "unknown"
     return f"{in_percent(value)}%" if value < 1 else f"{value:,.0%}"
+
+
+def ranged(value: float, low: float, high: float) -> str:
+    return f"{share(value)} ({share(low)} to {share(high)})"
 
 
 def times(value: float) -> str:
@@ -84,24 +79,25 @@ def at_point(model: ModelAudit, point: str) -> str:
     return f"at {model.title_of(point)}"
 
 
+def couple(name: str, other_name: str) -> str:
+    return f"{name} and {other_name}" if other_name else name
+
+
+def left_out(groups: str) -> str:
+    return f"Left out, with {TOO_SMALL}: {groups}." if groups else ""
+
+
 def _who(attribute: str, group: str) -> str:
     return group if attribute else "everyone together"
 
 
 def verdict_line(model: ModelAudit) -> str:
     """The outcome and both rates. It may be all that someone reads, so it says what it is not."""
-    release, point = model.release, model.title_of(model.point)
-    if not release.limits:
-        return joined(f"Measured at {point}.", overall_rates(model), *small_print(model))
-    obstacles = [cannot_decide(j) for j in release.judgements if j.reason]
-    unjudged = not_judged(model)
-    return joined(
-        f"Release check at {point}: {release.outcome.upper()}.",
-        overall_rates(model),
-        obstacles[0] if obstacles and release.outcome == "undecided" else "",
-        f"Not judged: {unjudged}." if unjudged else "",
-        *small_print(model),
-    )
+    point = model.title_of(model.point)
+    opening = f"Measured at {point}."
+    if model.release.limits:
+        opening = f"Release check at {point}: {model.release.outcome.upper()}."
+    return joined(opening, overall_rates(model), not_judged(model), small_print(model))
 
 
 def joint_verdict(audit: Audit) -> list[str]:
@@ -127,11 +123,11 @@ def auroc(model: ModelAudit) -> str:
     return f"The AUROC is {model.measures.pooled.auroc:.4f}."
 
 
-def small_print(model: ModelAudit) -> Iterator[str]:
-    if model.plan.settings.standard:
-        yield "This is no claim of conformance."
+def small_print(model: ModelAudit) -> str:
+    text = "This is no claim of conformance." if model.plan.settings.standard else ""
     if subject := NARROW.get(model.account.unit):
-        yield f"{subject} had to be treated as independent, and the intervals are too narrow."
+        text += f" {subject} had to be treated as independent, and the intervals are too narrow."
+    return text.strip()
 
 
 def not_judged(model: ModelAudit) -> str:
@@ -147,11 +143,42 @@ def not_judged(model: ModelAudit) -> str:
         f"groups with {TOO_SMALL}": not any(j.unmeasured for j in model.release.judgements),
         "images or comparisons that fail": "max_failed" in limits,
     }
-    return "; ".join(what for what, judged in is_judged.items() if limits and not judged)
+    unjudged = "; ".join(what for what, judged in is_judged.items() if not judged)
+    return f"Not judged: {unjudged}." if limits and unjudged else ""
 
 
-def cannot_decide(judgement: Judgement) -> str:
-    return f"It cannot be decided, as {judgement.reason}."
+class CheckInWords(NamedTuple):
+    subject: str
+    value: str
+    limit: str
+    note: str
+
+
+def _subject(judgement: Judgement) -> str:
+    rate, extent = judgement.rate.upper(), "The highest" if judgement.attribute else "The overall"
+    subject = {
+        "max_ratio": "The ratio of the highest FMR to the lowest",
+        "max_excess": f"The worst group's excess over the overall {rate}",
+        "max_failed": f"{extent} share of failed {LOST[judgement.rate]}",
+        "max_unknown": "The share of people with no group",
+    }.get(judgement.kind, f"{extent} {rate}")
+    return subject + (f" by {judgement.attribute}" if judgement.attribute else "")
+
+
+def check_in_words(judgement: Judgement) -> CheckInWords:
+    show = times if judgement.kind == "max_ratio" else share
+    value, note = show(judgement.value), _obstacle(judgement) or more_people([judgement])
+    note = joined(left_out(judgement.unmeasured), note)
+    if not math.isnan(judgement.low):
+        value += f" ({show(judgement.low)} to {show(judgement.high)})"
+        if judgement.outcome == "undecided" and not note:
+            note = "Even 1,000 times as many people might not decide it."
+    return CheckInWords(_subject(judgement), value, show(judgement.limit), note)
+
+
+def _obstacle(judgement: Judgement) -> str:
+    subject = _subject(judgement) if judgement.hangs_on else "It"
+    return f"{subject} cannot be decided, as {judgement.reason}." if judgement.reason else ""
 
 
 def more_people(judgements: Sequence[Judgement]) -> str:
@@ -169,27 +196,18 @@ def reasons(model: ModelAudit) -> list[str]:
     outcome = model.release.outcome
     deciding = [j for j in model.release.judgements if j.outcome == outcome != "pass"]
     plain = [judgement for judgement in deciding if not judgement.reason]
-    sentences = [_obstacle(judgement) for judgement in deciding if judgement.reason]
+    sentences = [_obstacle(judgement) for judgement in deciding]
     for name in RATES:
         sentences.append(_too_many(model, [j for j in plain if j.kind == f"max_{name}"]))
-    sentences += map(_other_limit, plain)
+    for judgement in plain:
+        is_gap = judgement.kind in GAP_LIMITS and judgement.may_exceed
+        if is_gap or (judgement.kind == "max_failed" and outcome == "fail"):
+            subject, value, limit, _ = check_in_words(judgement)
+            sentences.append(f"{subject} is {value}. The limit is {limit}.")
     small = distinct(judgement.unmeasured for judgement in plain)
     if small and outcome == "undecided":
         sentences.append(f"A group with {TOO_SMALL} cannot pass: {'; '.join(small)}.")
     return distinct(sentences)
-
-
-def _by(judgement: Judgement) -> str:
-    return f"By {judgement.attribute}" if judgement.attribute else "Overall"
-
-
-def _obstacle(judgement: Judgement) -> str:
-    if not (judgement.hangs_on and judgement.rate):
-        return cannot_decide(judgement)
-    return (
-        f"{_by(judgement)}, too many may be {WRONGLY[judgement.rate]}, but that hangs on the "
-        f"images of {judgement.hangs_on}."
-    )
 
 
 def _too_many(model: ModelAudit, judgements: Sequence[Judgement]) -> str:
@@ -209,36 +227,12 @@ def _too_many(model: ModelAudit, judgements: Sequence[Judgement]) -> str:
     )
 
 
-def _other_limit(judgement: Judgement) -> str:
-    fails, limit = judgement.outcome == "fail", judgement.limit
-    if judgement.kind == "max_failed" and fails:
-        return (
-            f"{_by(judgement)}, up to {share(judgement.value)} of images or comparisons fail. The "
-            f"limit is {share(limit)}."
-        )
-    if judgement.kind not in GAP_LIMITS or not judgement.may_exceed:
-        return ""
-    gap = f"{share(limit)} more often than everyone"
-    if judgement.kind == "max_ratio":
-        gap = f"{times(limit)} times as often as another"
-    return (
-        f"{_by(judgement)}, one group {'is' if fails else 'may be'} {WRONGLY[judgement.rate]} over "
-        f"{gap}, which is the limit."
-    )
-
-
 class Finding(NamedTuple):
-    """A gap between groups, in words."""
+    """A gap between groups, for a reader who does not know the field's words."""
 
     title: str
-    """For a reader who does not know the field's words, in place of the statement."""
-    statement: str
     figures: str
     certainty: str = ""
-
-    @property
-    def text(self) -> str:
-        return joined(self.statement, self.figures, self.certainty)
 
 
 def headlines(model: ModelAudit) -> list[Finding]:
@@ -250,56 +244,45 @@ def headlines(model: ModelAudit) -> list[Finding]:
         why = "No attribute was found. Name a column of groups with --attributes."
     elif not model.is_reachable:
         why = f"No threshold reaches {model.title_of(model.point)}."
-    return [Finding("No groups are compared", "No groups are compared.", why)]
+    return [Finding("No groups are compared.", why)]
 
 
 def every_finding(model: ModelAudit) -> Iterator[str]:
     """One for each attribute and error."""
     gaps = {(name, gap.rates.attribute): gap for name, each in model.gaps.items() for gap in each}
     for (name, attribute), rates in model.rates.items():
-        if not (attribute and model.is_reachable):
-            continue
-        text = f"By {attribute}, fewer than two groups can be compared on {ERRORS[name]}."
-        if gap := gaps.get((name, attribute)):
-            finding = _finding(gap)
-            without = _without(gap)
-            text = joined(finding.text, "" if without in finding.figures else without)
-        small = ", ".join(rates.small)
-        yield joined(text, f"Left out, with {TOO_SMALL}: {small}." if small else "")
+        if attribute and model.is_reachable:
+            sentences = [f"{_topic(rates)}: fewer than two groups can be compared."]
+            if gap := gaps.get((name, attribute)):
+                sentences = [*_finding(gap)]
+            yield joined(*sentences, left_out(", ".join(rates.small)))
+
+
+def _topic(rates: GroupRates) -> str:
+    return f"{WRONGLY[rates.name].capitalize()}, by {rates.attribute}"
 
 
 def _finding(gap: Gap, *others: Gap) -> Finding:
-    rates, name, certainty = gap.rates, gap.rates.name, [_certainty(gap)]
-    errors, wrongly = ERRORS[name], WRONGLY[name]
-    if not gap.is_clear:
-        title, statement = "no clear gap between groups", f"there is no clear gap in {errors}"
-    elif not gap.singles_out_worst:
-        title, statement = "groups differ", f"groups differ in {errors}, but none is singled out"
-    else:
-        title, statement = f"{gap.worst} fares worst", f"{gap.worst} fares worst on {errors}"
+    rates, wrongly, certainty = gap.rates, WRONGLY[gap.rates.name], _certainty(gap)
+    title = "groups differ, but none is singled out" if gap.is_clear else "no clear gap"
+    if gap.singles_out_worst:
+        title = f"{gap.worst} fares worst"
         if gap.as_bad:
-            certainty.append(f"But {listing(gap.as_bad)} may fare as badly.")
+            certainty += f" But {listing(gap.as_bad)} may fare as badly."
     if also := [other.rates.attribute for other in others if other.is_clear]:
-        certainty.append(f"There is a clear gap by {listing(also)} too.")
+        certainty += f" There is a clear gap by {listing(also)} too."
 
     worst, best = rates.large[gap.worst], rates.large[gap.best]
     figures = (
-        f"For {gap.worst}, {how_often(worst)} {PAIRS[name]} are {wrongly}, against "
+        f"For {gap.worst}, {how_often(worst)} {PAIRS[rates.name]} are {wrongly}, against "
         f"{how_often(best)} for {gap.best}."
     )
     if not worst.errors:
         figures = f"None are {wrongly} in the groups that are large enough to compare."
-    elif gap.hangs_on and gap.worst in gap.hangs_on.dominates:
-        figures += f" {_without(gap)}"
-    title = f"{wrongly.capitalize()}, by {rates.attribute}: {title}"
-    return Finding(title, f"By {rates.attribute}, {statement}.", figures, joined(*certainty))
-
-
-def _without(gap: Gap) -> str:
-    if not gap.hangs_on:
-        return ""
-    rest = how_often(gap.hangs_on.groups[gap.worst])
-    return f"Without {gap.hangs_on.who}, it is {rest} for {gap.worst}."
+    elif gap.hangs_on:
+        rest = how_often(gap.hangs_on.groups[gap.worst])
+        figures += f" Without {gap.hangs_on.who}, it is {rest} for {gap.worst}."
+    return Finding(f"{_topic(rates)}: {title}.", figures, certainty)
 
 
 def _certainty(gap: Gap) -> str:
@@ -315,40 +298,21 @@ def _certainty(gap: Gap) -> str:
     return f"The data is not enough to tell: there may be no gap, or one of up to {most}-fold."
 
 
-class Advice(NamedTuple):
-    """The recommendation of a method, in words."""
-
-    advice: str
-    why: str
-    cost: str = ""
-
-
-def advice(model: ModelAudit) -> Advice:
+def advice(model: ModelAudit) -> tuple[str, str]:
+    """The recommendation of a method, and who pays for it or else why there is none."""
     recommended, none = model.recommendation, "No method is recommended."
     auto, remedy = recommended.auto, model.remedies.get(AUTO)
     if not auto:
-        return Advice(none, "To get a recommendation, include auto in the methods.")
+        return none, "To get a recommendation, include auto in the methods."
     if auto.left_out or not remedy:
         reason = auto.left_out or "nothing was calibrated"
-        return Advice(none, f"The method auto was left out, as {reason}.")
+        return none, f"The method auto was left out, as {reason}."
     if not recommended.method:
-        return Advice(f"{none} Keep the scores as they are.", auto.choice)
+        return f"{none} Keep the scores as they are.", auto.choice
     text = f"Recommended: adjust the scores with {method_entry(recommended.method).title}."
     if over := distinct(_who(change.attribute, change.group) for change in recommended.over_limit):
         text += f" Even with it, a limit is exceeded for {listing(over)}."
-    return Advice(text, joined(auto.choice, *_benefit(remedy)), who_pays(remedy))
-
-
-def _moves(change: Change) -> str:
-    return f"from {how_often(change.before)} to {how_often(change.after)}"
-
-
-def _benefit(remedy: Remedy) -> Iterator[str]:
-    if remedy.overall["fnmr"].is_comparable:
-        yield f"Over everyone, the wrongly rejected go {_moves(remedy.overall['fnmr'])}."
-        if accepted := [change for change in remedy.of_large_groups if change.name == "fmr"]:
-            worst = max(accepted, key=lambda change: change.before.value)
-            yield f"For {worst.group}, the wrongly accepted go {_moves(worst)}."
+    return text, who_pays(remedy)
 
 
 def who_pays(remedy: Remedy) -> str:
@@ -360,54 +324,28 @@ def who_pays(remedy: Remedy) -> str:
     if not costs:
         return "No group that is large enough to tell by gets more errors of either kind."
     for name, wrongly in WRONGLY.items():
-        if groups := [f"{cost.group} ({_moves(cost)})" for cost in costs if cost.name == name]:
+        groups = [
+            f"{cost.group} (from {how_often(cost.before)} to {how_often(cost.after)})"
+            for cost in costs
+            if cost.name == name
+        ]
+        if groups:
             sentences.append(f"More are {wrongly} for {listing(groups)}.")
     clear = listing(distinct(cost.group for cost in costs if cost.is_clear))
     return joined(*sentences, f"The rise is clear for {clear}." if clear else "This may be chance.")
 
 
-def extent(model: ModelAudit) -> str:
-    pairs = " and ".join(f"{rate.pairs:,} {PAIRS[name]}" for name, rate in model.whole.items())
-    if model.account.unit != "people":
-        return pairs
-    return f"{model.account.census[0].people:,} people, in {pairs}"
+def tested(model: ModelAudit, most: int = 3) -> str:
+    """The people and pairs, and at `most` so many of the groups that are too small."""
+    extent = " and ".join(f"{rate.pairs:,} {PAIRS[name]}" for name, rate in model.whole.items())
+    if model.account.unit == "people":
+        extent = f"{model.account.census[0].people:,} people, in {extent}"
+    return joined(f"Tested: {extent}.", left_out(listing(_small_groups(model), most)))
 
 
-def small_groups(model: ModelAudit) -> list[str]:
+def _small_groups(model: ModelAudit) -> list[str]:
     by_attribute = (rates for rates in model.rates.values() if rates.attribute)
     return distinct(group for rates in by_attribute for group in rates.small)
-
-
-def tested(model: ModelAudit) -> Iterator[str]:
-    run, account = model.run, model.account
-    yield f"The model “{run.model_title}” on the data “{run.dataset}”: {extent(model)}."
-    yield f"Whether two images show the same person, {at_point(model, model.point)}."
-    for attribute in account.attributes:
-        census = model.rates["fmr", attribute].census
-        if account.unit != "people":
-            yield f"By {attribute}: {listing(list(census), GROUPS_NAMED)}."
-            continue
-        groups = [f"{group} ({counts.people:,})" for group, counts in census.items()]
-        text = f"People by {attribute}: {listing(groups, GROUPS_NAMED)}."
-        if unknown := account.unknown[attribute]:
-            text += f" {share(unknown)} have no group, and count only towards everyone."
-        yield text
-
-
-def not_tested(model: ModelAudit) -> Iterator[str]:
-    if unjudged := not_judged(model):
-        yield f"Not judged against a limit: {unjudged}."
-    if small := small_groups(model):
-        yield f"Groups with {TOO_SMALL}, on one error or both: {listing(small, GROUPS_NAMED)}."
-    if model.account.attributes:
-        yield (
-            f"Any grouping other than by {', '.join(model.account.attributes)}. The groups are the "
-            "data's own labels, which were not checked."
-        )
-    else:
-        yield "Any group of people, as the data names none."
-    yield "People, cameras and conditions unlike those in this data."
-    yield "Attacks, such as a photograph or a mask held up to the camera."
 
 
 def next_steps(model: ModelAudit) -> Iterator[str]:
@@ -435,7 +373,7 @@ def next_steps(model: ModelAudit) -> Iterator[str]:
         yield "Change the threshold or the model, and audit again."
     if outcome == "undecided" and more_people(blocked):
         yield f"Test more people. {more_people(blocked)}"
-    if small := small_groups(model):
+    if small := _small_groups(model):
         yield f"Test more people from {listing(small)}."
     unset = [f"--max-{name}" for name in RATES if f"max_{name}" not in limits]
     if limits and unset:
@@ -451,7 +389,17 @@ def alarms(audit: Audit) -> list[str]:
     return [f"Warning: for {model.run.title}, {model.measures.alarm}" for model in alarmed]
 
 
-def data_warnings(model: ModelAudit) -> Iterator[str]:
+def data_warnings(audit: Audit) -> list[str]:
+    """One that holds for every model is given once."""
+    by_model = {model.run.title: list(model_warnings(model)) for model in audit.models}
+    return distinct(
+        warning if all(warning in each for each in by_model.values()) else f"{title}: {warning}"
+        for title, warnings in by_model.items()
+        for warning in warnings
+    )
+
+
+def model_warnings(model: ModelAudit) -> Iterator[str]:
     """Whatever changes the meaning of the raw scores' rates."""
     measures, account, rows = model.measures, model.account, model.account.not_counted
     for point, nearest in measures.unreachable.items():
@@ -482,54 +430,39 @@ def data_warnings(model: ModelAudit) -> Iterator[str]:
         yield f"Check the labels: {'; '.join(mistakes)}. See suspects.csv."
 
 
-def couple(name: str, other_name: str) -> str:
-    return f"{name} and {other_name}" if other_name else name
-
-
-def missed_targets(model: ModelAudit) -> Iterator[str]:
-    """One sentence for each method with a threshold that misses its target beyond chance."""
-    misses: dict[str, list[str]] = {}
-    for miss in model.measures.missed_targets:
-        rate = ranged(miss.value, miss.low, miss.high)
-        text = f"an {miss.rate.upper()} of {rate} for {share(miss.target)}"
-        misses.setdefault(miss.method, []).append(text)
-    for method, rates in misses.items():
-        yield (
-            f"{method_entry(method).title}'s threshold misses its target beyond chance on "
-            f"held-out pairs, with {', and '.join(rates)}."
-        )
-    for row in tied_short_of_target(model.measures).itertuples():
-        title, point = method_entry(row.method).title, model.title_of(row.operating_point)
-        yield (
-            f"{title}'s threshold for {point} misses its target beyond chance: tied scores leave "
-            f"the FMR at {share(row.fmr)}."
-        )
-
-
-def ranged(value: float, low: float, high: float) -> str:
-    return f"{share(value)} ({share(low)} to {share(high)})"
-
-
-def method_warnings(audit: Audit) -> Iterator[str]:
-    """What went wrong in a method's fits, and which methods did not run."""
-    left_out: dict[str, list[str]] = {}
+def method_warnings(audit: Audit) -> list[str]:
+    """The thresholds that miss their target, what went wrong in fits, and what did not run."""
+    warnings = []
+    for model in audit.models:
+        prefix = f"{model.run.title}: " if len(audit.plan.runs) > 1 else ""
+        warnings += [prefix + miss for miss in _missed_targets(model)]
+    absent: dict[str, list[str]] = {}
     for run, result in audit.metrics.fits:
         fit, notes, title = result.fit, result.notes, method_entry(result.fit.method).title
         if notes.left_out:
-            left_out.setdefault(f"{run.dataset}: left out, as {notes.left_out}", []).append(title)
+            absent.setdefault(f"{run.dataset}: left out, as {notes.left_out}", []).append(title)
         setting = f"{run.protocol}, K = {fit.clusters}, seed {fit.seed}"
-        for warning in notes.warnings:
-            yield f"{run.dataset}, {run.model}, {title} ({setting}): {warning}"
-    yield from (f"{reason}: {', '.join(distinct(titles))}." for reason, titles in left_out.items())
+        warnings += [
+            f"{run.dataset}, {run.model}, {title} ({setting}): {w}" for w in notes.warnings
+        ]
     study = audit.plan.settings
     unasked = [method.title for name, method in METHODS.items() if name not in study.methods]
     if study.all_methods and unasked:
-        yield (
-            "Left out, as they need embeddings and train for minutes to hours, unless named: "
-            f"{', '.join(unasked)}."
-        )
+        reason = "Left out, as they need embeddings and train for minutes to hours, unless named"
+        absent[reason] = unasked
+    warnings += [f"{reason}: {', '.join(distinct(titles))}." for reason, titles in absent.items()]
+    return distinct(warnings)
 
 
-def prefix(model: ModelAudit) -> str:
-    """The model's name before a sentence or a title, if the study has several."""
-    return f"{model.run.title}: " if len(model.plan.runs) > 1 else ""
+def _missed_targets(model: ModelAudit) -> Iterator[str]:
+    """One sentence for each method with a threshold that misses its target beyond chance."""
+    misses: dict[str, list[str]] = {}
+    for miss in model.measures.missed_targets:
+        rate = f"an {miss.rate.upper()} of {ranged(miss.value, miss.low, miss.high)}"
+        misses.setdefault(miss.method, []).append(f"{rate} for {share(miss.target)} when held out")
+    for row in tied_short_of_target(model.measures).itertuples():
+        text = f"tied scores that leave {share(row.fmr)} for {model.title_of(row.operating_point)}"
+        misses.setdefault(row.method, []).append(text)
+    for method, rates in misses.items():
+        title = method_entry(method).title
+        yield f"{title}'s threshold misses its target beyond chance, with {', and '.join(rates)}."
