@@ -134,7 +134,7 @@ def test_an_accent_does_not_crash_an_ascii_terminal(tmp_path):
 def test_photographs_are_embedded_once_by_the_workflow(tmp_path):
     crowd, photos = Crowd(24, 3, [1] * 4, [0]), tmp_path / "my photos"
     for shot in crowd.shots():
-        crowd.save(shot, photos / f"person {shot[0]}" / f"{shot[1]}.JPG")
+        crowd.save(shot, photos / f"person {shot.person}" / f"{shot.n}.JPG")
     (photos / "person 0/broken.jpg").write_text("not an image")
     (photos / ".DS_Store").touch()
     people = pd.DataFrame({"identity": [f"person {n}" for n in range(24)], "team": list("xy" * 12)})
@@ -157,7 +157,7 @@ def test_photographs_are_embedded_once_by_the_workflow(tmp_path):
 
     people.assign(team=list("xxyy" * 6)).to_excel(tmp_path / "people.xlsx", index=False)
     assert "Nothing to be done" in command(tmp_path, "audit", "my photos", *options)
-    crowd.save((0, 0), photos / "person 0/broken.jpg")
+    crowd.save(next(crowd.shots()), photos / "person 0/broken.jpg")
     assert "detect 1" in command(tmp_path, "audit", "my photos", *options)
     assert "unreadable file" not in set(pd.read_csv(tmp_path / "o/losses.csv").reason)
     wrong = command(tmp_path, "audit", "my photos", "--model=webfaec", "--out=o", status=2)

@@ -1,15 +1,15 @@
 import hashlib
-import io
-import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pandas as pd
 import pytest
 
 from faceparity.data import downloads as fetch
+from faceparity.data.dataset import Source
+from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
-from helpers import faceparity, write_config
+from helpers import pending, write_config
+from test_archives import tarred
 
 CONTENT = b"weights" * 1000
 
@@ -63,37 +63,23 @@ def test_a_failure_leaves_nothing_and_says_where_to_put_the_file(server, tmp_pat
 
 
 def test_the_lfw_study_downloads_its_data_and_weights(server, tmp_path):
-    from faceparity.data.drawn import Crowd, write_lfw
-    from faceparity.debface.networks import small
-    from faceparity.faces.torch_models import to_onnx
-
     address, files = server
-    write_lfw(Crowd(20, 2, [1] * 4, [0]), tmp_path / "source")
-    for name in ("pairs.txt", "pairs_01.txt"):  # as in the real archive
-        (tmp_path / "source/lfw" / name).write_text("another list\n")
-    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w:gz") as tar:
-        tar.add(tmp_path / "source/lfw", "lfw_funneled")
-    files["/lfw.tgz"], files["/net.onnx"] = archive.getvalue(), to_onnx(small(8), (3, 112, 112))
-    files["/pairs.txt"] = (tmp_path / "source/pairs.txt").read_bytes()
+    # The real archive has a list of its own.
+    inside = ("pairs.txt", "pairs_01.txt", "A/A_0001.jpg")
+    files["/lfw.tgz"] = tarred({f"lfw_funneled/{name}": b"another list\n" for name in inside})
+    files["/pairs.txt"] = b"2\t1\nA\t1\t2\nA\t1\tB\t1\nC\t1\t2\nC\t1\tD\t1\n"
     downloads = {
-        n: {"url": f"{address}/{n}", "sha256": sha256(files[f"/{n}"])}
-        for n in ("lfw.tgz", "pairs.txt")
+        name: {"url": f"{address}/{name}", "sha256": sha256(files[f"/{name}"])}
+        for name in ("lfw.tgz", "pairs.txt")
     }
-    model = {"kind": "onnx", "weights": f"{address}/net.onnx", "sha256": sha256(files["/net.onnx"])}
-    study = {"methods": ["baseline", "oracle"]}
-    write_config(
-        tmp_path,
-        {
-            "shards": 1,
-            "datasets": {"lfw": {"downloads": downloads}},
-            "models": {"webface": model},
-            "studies": {"lfw": study},
-        },
-    )
-    faceparity(tmp_path, "run", "lfw")
-    folds = pd.read_csv(tmp_path / "results/lfw/folds.csv")
-    assert (set(folds.fold), set(folds.method)) == (set(range(1, 11)), {"baseline"})
-    assert (
-        "left out, as it needs an attribute: Oracle"
-        in (tmp_path / "results/lfw/report.html").read_text()
-    )
+    model = {"kind": "onnx", "weights": f"{address}/good", "sha256": sha256(CONTENT)}
+    config = {"datasets": {"lfw": {"downloads": downloads}}, "models": {"webface": model}}
+    write_config(tmp_path, config)
+    jobs = pending(tmp_path, "lfw")
+    assert (jobs["download"], jobs["unpack"]) == (3, 1)
+
+    for name, entry in downloads.items():
+        fetch.download([entry["url"]], entry["sha256"], tmp_path / "by-hand", tmp_path / name)
+    fetch.unpack_all({name: tmp_path / name for name in downloads}, tmp_path / "unpacked")
+    dataset = read_dataset("lfw", Source(tmp_path / "data", folder=tmp_path / "unpacked"))
+    assert dataset.pairs.fold.tolist() == [1, 1, 2, 2]

@@ -418,6 +418,26 @@ def test_embeddings_in_memory():
         assert (embeddings.names.tolist(), embeddings.vectors.tolist()) == (NAMES, VECTORS.tolist())
 
 
+@pytest.mark.parametrize("in_file", [True, False])
+def test_totals_below_embeddings_are_reported_and_left_out(in_file):
+    table = wide(range(12)).rename_axis("image")
+    table.loc["Total"], table.loc["mean"] = table.sum(), table.mean()
+    embeddings = read_embeddings(file("e.csv", table.to_csv()) if in_file else table)
+    assert (embeddings.names.tolist(), embeddings.vectors.tolist()) == (NAMES, VECTORS.tolist())
+    assert len(embeddings.warnings) == 2
+    assert ("line 6, 'Total'" if in_file else "row 5, 'Total'") in embeddings.warnings[1]
+
+
+def test_half_precision_labels_and_groups_are_read():
+    numbers = {"label": [1, 0], "site": [1, np.nan], "score": [0.75, 0.25]}
+    frame = pd.DataFrame(numbers, dtype=np.float16)
+    source = Source(pairs=InMemory(frame, "pairs"), attributes=["site"], scores=["score"])
+    pairs = read_dataset("scores", source, folds=False).pairs
+    assert pairs.label.tolist() == [True, False]
+    assert pairs["group1:site"].astype("str").fillna("").tolist() == ["1", ""]
+    assert pairs["score:score"].tolist() == [0.75, 0.25]
+
+
 def test_saved_embeddings_come_back_in_a_tables_order_with_their_warnings(tmp_path):
     path = file("e.csv", wide(range(12))[:2].to_csv() + "# a remark\n")
     read_embeddings(path).save(tmp_path / "0.parquet")

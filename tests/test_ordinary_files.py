@@ -1,4 +1,4 @@
-"""One study from tidy files, and the same from files as people really have them."""
+"""Tidy files, and the same data in files as people really have them."""
 
 import shutil
 
@@ -8,8 +8,12 @@ import pytest
 import torch
 from PIL import Image
 
+from faceparity.data.dataset import Source
 from faceparity.data.drawn import draw_face, new_person
+from faceparity.data.image_files import locate
+from faceparity.data.reading import read_dataset
 from faceparity.debface.networks import small
+from faceparity.faces.images import load_image
 from faceparity.faces.torch_models import to_onnx
 from helpers import faceparity, write_config
 
@@ -77,58 +81,56 @@ def ordinary_data(tidy, images, pairs, folder):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ordinary")
     images, pairs = tidy_data(folder / "tidy")
     images.to_csv(folder / "tidy/images.csv", index=False)
     pairs.to_csv(folder / "tidy/pairs.csv", index=False)
     ordinary_data(folder / "tidy", images, pairs, folder)
+    return folder
+
+
+def test_they_give_the_same_tables_and_pixels(folder):
+    tidy, ordinary = (read_dataset("table", Source(folder / root)) for root in ("tidy", AWKWARD))
+    extra = len(TROUBLE)
+    pd.testing.assert_frame_equal(ordinary.pairs[:-extra], tidy.pairs)
+    pd.testing.assert_frame_equal(ordinary.images.iloc[:-extra, 1:], tidy.images.iloc[:, 1:])
+    files = locate(ordinary.images.image.tolist(), folder / "source")
+    for name, file in zip(tidy.images.image, files[:-extra], strict=True):
+        assert np.array_equal(load_image(file), Image.open(folder / "tidy" / name)), file
+
+
+@pytest.fixture(scope="module")
+def out(folder):
+    """The results of a study of the ordinary files, with no attribute."""
     torch.manual_seed(0)
     (folder / "{net} $x.onnx").write_bytes(to_onnx(small(8), (3, 112, 112)))
-    tables = {"format": "table", "images": "images.csv", "pairs": "pairs.csv"}
+    tables = {"format": "table", "images": "images.csv", "pairs": "pairs.csv", "attributes": []}
+    model = {"kind": "onnx", "weights": "{net} $x.onnx", "title": "<i>'; touch ran #"}
     config = {
         "shards": 1,
         "results": f"{AWKWARD} out",
-        "datasets": {"tidy": tables | {"root": "tidy"}, "ordinary": tables | {"root": AWKWARD}},
-        "models": {
-            "net": {"kind": "onnx", "weights": "{net} $x.onnx", "title": "<i>'; touch ran #"}
-        },
-        "studies": {
-            "both": {"runs": {"tidy": ["net"], "ordinary": ["net"]}, "methods": ["baseline"]}
-        },
+        "datasets": {"ordinary": tables | {"root": AWKWARD}},
+        "models": {"net": model},
+        "studies": {"mine": {"runs": {"ordinary": ["net"]}, "methods": ["baseline", "oracle"]}},
     }
     write_config(folder, config)
     faceparity(folder, "run")
-    return folder, config, folder / config["results"] / "both"
+    return folder / config["results"] / "mine"
 
 
-def test_they_give_the_same_scores_and_tables(built):
-    *_, out = built
-    for table in (pd.read_parquet(out / "predictions.parquet"), pd.read_csv(out / "summary.csv")):
-        tidy, ordinary = (
-            table[table.dataset == name].drop(columns="dataset").reset_index(drop=True)
-            for name in ("tidy", "ordinary")
-        )
-        assert len(tidy) > 20
-        pd.testing.assert_frame_equal(ordinary, tidy, atol=1e-5)
+def test_each_unusable_picture_is_counted_under_its_reason(out):
+    losses = pd.read_csv(out / "losses.csv").query("attribute.isna() and reason.notna()")
+    counts = dict(zip(losses.reason, losses.images, strict=True))
+    assert counts == {"missing file": 1, "no face found": 2, "unreadable file": 2}
 
 
-def test_each_unusable_picture_is_counted_under_its_reason(built):
-    losses = pd.read_csv(built[-1] / "losses.csv").query("attribute.isna() and reason.notna()")
-    counts = losses.pivot(index="reason", columns="dataset", values="images").fillna(0)
-    extra = counts.ordinary - counts.get("tidy", 0)
-    assert extra.to_dict() == {"missing file": 1, "no face found": 2, "unreadable file": 2}
+def test_a_method_that_needs_an_attribute_is_left_out(out):
+    folds = pd.read_csv(out / "folds.csv")
+    assert (set(folds.fold), set(folds.method)) == (set(range(1, 6)), {"baseline"})
+    assert "it needs an attribute" in (out / "report.html").read_text()
 
 
-def test_names_reach_no_shell_and_no_markup(built):
-    folder, _, out = built
+def test_names_reach_no_shell_and_no_markup(folder, out):
     assert not list(folder.rglob("ran"))
     assert "&lt;i&gt;&#39;; touch ran #" in (out / "report.html").read_text()
-
-
-def test_losing_too_many_images_is_an_error(built):
-    folder, config, _ = built
-    write_config(folder, config | {"max_lost_share": 0.05})
-    said = faceparity(folder, "run", status=2).strip().splitlines()[-1]
-    assert "of 65 images were lost" in said
-    assert "2 unreadable file" in said

@@ -14,6 +14,21 @@ from typing import Any
 from faceparity.errors import FaceparityError
 
 PARTIAL = ".partial-"
+JPEG_ENDINGS = (".jpg", ".jpeg", ".jfif", ".jpe")
+LOSSLESS_ENDINGS = (".png", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+IMAGE_ENDINGS = (*JPEG_ENDINGS, *LOSSLESS_ENDINGS, ".webp", ".avif", ".heic", ".heif")
+"""HEIC cannot be decoded, but is listed so that such an image is counted as lost."""
+ARCHIVES = (".tar", ".tgz", ".tar.gz", ".zip")
+PACKS = (".rec", ".bin")
+TABLES = (".csv", ".txt", ".idx", *PACKS)
+UNPACKED_FROM = ".unpacked-from"
+"""In an unpacked folder: the sha256 of each file that it came from."""
+RESULTS_MARKER = ".faceparity"
+LOCATION_KEY = b"\x0a\x08location"
+"""How protobuf writes the key that every ONNX tensor with external data has."""
+
+Stamps = dict[str, str]
+"""The size and time of each file, by its name below a root."""
 
 
 def remove(path: Path) -> None:
@@ -72,36 +87,10 @@ def sha256(path: Path) -> str:
 
 
 def checked_sha256(path: Path, expected: str | None) -> str:
-    found = sha256(path)
-    if expected and found != expected:
-        raise FaceparityError(f"{path} has the sha256 {found}, not {expected}. Replace the file.")
-    return found
-
-
-IMAGE_ENDINGS: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-    ".gif",
-)
-# HEIC cannot be decoded, but is listed so that such an image is counted as lost.
-IMAGE_ENDINGS += (".jfif", ".jpe", ".avif", ".heic", ".heif")
-ARCHIVES = (".tar", ".tgz", ".tar.gz", ".zip")
-PACKS = (".rec", ".bin")
-TABLES = (".csv", ".txt", ".idx", *PACKS)
-UNPACKED_FROM = ".unpacked-from"
-"""In an unpacked folder: the sha256 of each file that it came from."""
-RESULTS_MARKER = ".faceparity"
-
-
-Stamps = dict[str, str]
-"""The size and time of each file, by its name below a root."""
+    digest = sha256(path)
+    if expected and digest != expected:
+        raise FaceparityError(f"{path} has the sha256 {digest}, not {expected}. Replace the file.")
+    return digest
 
 
 @dataclass(frozen=True)
@@ -161,14 +150,13 @@ def stamps_digest(stamps: Stamps) -> str:
     return hashlib.sha256(os.fsencode(lines)).hexdigest()
 
 
-LOCATION_KEY = b"\x0a\x08location"
-"""How protobuf writes the key that every tensor with external data has."""
-
-
 def files_of(model: Path) -> list[Path]:
     """The files in which an ONNX model keeps its weights, if not in itself. They may be absent."""
-    if not _may_have_external_data(model):
+    if not model.is_file() or not model.stat().st_size:
         return []
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(LOCATION_KEY) < 0:
+            return []
     # Imported late: this runs whenever the Snakefile is parsed, and onnx brings NumPy.
     import onnx
     from google.protobuf.message import DecodeError
@@ -177,29 +165,16 @@ def files_of(model: Path) -> list[Path]:
         parsed = onnx.load(model, format="protobuf", load_external_data=False)
     except DecodeError:
         return []
-    files = set()
-    for tensor in _tensors(parsed):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            for entry in tensor.external_data:
-                if entry.key == "location":
-                    files.add(model.parent / entry.value)
-    return sorted(files)
+    return sorted({model.parent / location for location in _locations(parsed)})
 
 
-def _may_have_external_data(model: Path) -> bool:
-    if not model.is_file() or not model.stat().st_size:
-        return False
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(LOCATION_KEY) >= 0
-
-
-def _tensors(message: Any) -> Iterator[Any]:
-    """At any depth: initializers, sparse ones, and those of attributes, subgraphs and functions."""
+def _locations(message: Any) -> Iterator[str]:
+    """At any depth: of initializers, sparse ones, attributes, subgraphs and functions."""
     if message.DESCRIPTOR.name == "TensorProto":
-        yield message
+        if message.data_location == message.EXTERNAL:
+            yield from (entry.value for entry in message.external_data if entry.key == "location")
         return
     for field, value in message.ListFields():
         if field.message_type is not None:
-            is_single = hasattr(value, "ListFields")
-            for child in [value] if is_single else value:
-                yield from _tensors(child)
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(child)

@@ -28,6 +28,7 @@ RFW_BLOCKS = 10
 RFW_ENDING = "_pairs.txt"
 RFW_RACES = ("African", "Asian", "Caucasian", "Indian")
 DIGITS = re.compile("[0-9]{1,9}")
+IJBC_FILES = ("face_tid_mid", "template_pair_label", "name_5pts_score")
 BOX_COLUMNS = ("FACE_X", "FACE_Y", "FACE_WIDTH", "FACE_HEIGHT")
 CONTEXT = 0.4
 """How much of a face's size to keep around its box, so that the detector can find it."""
@@ -102,9 +103,7 @@ def _rfw_lists(source: Source) -> dict[str, Path]:
             spreadsheets[group].append(path)
     lists = spreadsheets | originals
     if not lists:
-        raise FaceparityError(
-            f"{source.root} holds no txts/<Race>/<Race>{RFW_ENDING}. Put RFW there."
-        )
+        raise FaceparityError(f"{source.root} holds no txts/<Race>/<Race>_pairs.txt. Add RFW.")
     return {group: only_pair_file(paths, "Remove one.") for group, paths in lists.items()}
 
 
@@ -158,25 +157,21 @@ def _pairs_per_class(path: Path, pairs: pd.DataFrame) -> int:
     return int(runs.iloc[0])
 
 
-def _came_with_images(path: Path) -> bool:
-    """The funneled archive has a pairs.txt of its own, beside pairs_01.txt to pairs_10.txt."""
-    return path.name == "pairs.txt" and (
-        path.parent.name == "lfw_funneled" or path.with_name("pairs_01.txt").exists()
-    )
-
-
 def _lfw_list(source: Source) -> Path:
     """The user's list, or else the downloaded one, the archive's own, or a development list."""
+
+    def came_with_images(path: Path) -> bool:
+        is_funneled = path.parent.name == "lfw_funneled" or path.with_name("pairs_01.txt").exists()
+        return path.name == "pairs.txt" and is_funneled
+
     for top in source.table_folders:
         for name in ("pairs.txt", "pairs.csv"):
-            lists = [path for path in Source(top).find(name) if not _came_with_images(path)]
+            lists = [path for path in Source(top).find(name) if not came_with_images(path)]
             if lists:
                 return only_pair_file(lists)
-    if lists := source.find("pairs.txt") or source.find("pairsdev*.txt", "pairsdev*.csv"):
-        return only_pair_file(lists)
-    raise FaceparityError(
-        f"{source.root} holds no pairs.txt. Put it there, or name the file as `pairs`."
-    )
+    if source.find("pairs.txt"):
+        return source.pair_file("pairs.txt")
+    return source.pair_file("pairs.txt", "pairsdev*.txt", "pairsdev*.csv")
 
 
 def _split_lines(path: Path) -> list[Line]:
@@ -205,7 +200,7 @@ def _fields(line: str) -> list[str]:
 
 
 def _parse_pairs(path: Path, lines: list[Line]) -> pd.DataFrame:
-    """`block` counts from 0, and grows wherever a genuine pair follows an impostor pair."""
+    """The lines of LFW and RFW. `block` grows from 0 wherever a genuine pair follows impostors."""
     rows = []
     for number, fields in lines:
         genuine = len(fields) == 3
@@ -224,11 +219,12 @@ def _parse_pairs(path: Path, lines: list[Line]) -> pd.DataFrame:
 
 
 def read_ijbc(source: Source) -> Dataset:
-    """insightface's form of IJB-B and IJB-C, which gives each crop's landmarks."""
-    files = [
-        source.one_file(f"*_{n}.txt")
-        for n in ("face_tid_mid", "template_pair_label", "name_5pts_score")
-    ]
+    """insightface's form of IJB-B and IJB-C, which gives each crop's landmarks.
+
+    IJB compares templates, which are sets of stills and video frames of one person. `images` has a
+    row for each use of an image, with its `template` and `medium`, and the pairs are of templates.
+    """
+    files = [source.one_file(f"*_{name}.txt") for name in IJBC_FILES]
     uses = _read_plain(files[0], r"\s+", [str, np.int64, np.int64])
     compared = _read_plain(files[1], r"\s+", [np.int64, np.int64, np.int8])
     marks = _read_plain(files[2], r"\s+", [str] + [np.float32] * 11).drop_duplicates(0).set_index(0)
@@ -236,9 +232,7 @@ def read_ijbc(source: Source) -> Dataset:
     if (unmarked := uses[0][~uses[0].isin(marks.index)]).size:
         raise FaceparityError(f"{files[2]} has no landmarks for {unmarked.iloc[0]}.")
     images = pd.DataFrame({"image": uses[0], "template": template, "medium": uses[2]})
-    sides = {
-        name: _rows(templates, compared[n], files[1]) for n, name in enumerate(("first", "second"))
-    }
+    pairs = _template_pairs(templates, compared, files[1])
     points = marks.iloc[:, :10].to_numpy().reshape(-1, 5, 2)
     low, high = points.min(axis=1), points.max(axis=1)
     # A face's box reaches about half as far again beyond its landmarks.
@@ -246,7 +240,7 @@ def read_ijbc(source: Source) -> Dataset:
     faces = np.c_[box, np.ones(len(box)), points.reshape(-1, 10)].astype(np.float32)
     return Dataset(
         images.assign(identity=pd.Series(dtype="str")),
-        pd.DataFrame(sides | {"label": compared[2] == 1, "fold": np.int32(1)}),
+        pairs.assign(label=compared[2] == 1, fold=np.int32(1)),
         files=files,
         image_folder="loose_crop",
         places=pd.DataFrame({"image": marks.index, "faces": list(faces)}),
@@ -257,9 +251,7 @@ def read_ijba(source: Source) -> Dataset:
     """Each split is a fold. An image can show several people, so a face is a file and a box."""
     splits = source.find("verify_metadata_*.csv")
     if not splits:
-        raise FaceparityError(
-            f"{source.root} holds no IJB-A_11_sets/split<k>/verify_metadata_<k>.csv."
-        )
+        raise FaceparityError(f"{source.root} holds no split<k>/verify_metadata_<k>.csv.")
     uses, pairs, files, count = [], [], [], 0
     warnings: list[str] = []
     for place, path in enumerate(splits, 1):
@@ -268,12 +260,11 @@ def read_ijba(source: Source) -> Dataset:
         template, templates = pd.factorize(pd.Series(table.whole_numbers("TEMPLATE_ID")))
         faces = _ijba_faces(table).assign(template=template + count)
         listed = source.one_file(path.name.lower().replace("metadata", "comparisons"))
-        compared = _read_plain(listed, ",", [np.int64, np.int64])
-        first, second = (_rows(templates, compared[side], listed) for side in (0, 1))
+        sides = _template_pairs(templates, _read_plain(listed, ",", [np.int64] * 2), listed)
         person = faces.identity.groupby(template).first().to_numpy()
+        label = person[sides["first"]] == person[sides["second"]]
         fold = int(re.sub(r"\D", "", path.stem) or place)
-        sides = {"first": first + count, "second": second + count}
-        pairs.append(pd.DataFrame(sides | {"label": person[first] == person[second], "fold": fold}))
+        pairs.append((sides + count).assign(label=label, fold=fold))
         uses.append(faces)
         files += [path, listed]
         warnings += table.warnings
@@ -310,11 +301,13 @@ def _read_plain(path: Path, separator: str, types: list[type]) -> pd.DataFrame:
     return table
 
 
-def _rows(templates: pd.Index, wanted: pd.Series, path: Path) -> Ints:
-    rows = templates.get_indexer(wanted)
-    if (rows < 0).any():
-        raise FaceparityError(f"{path} compares the unknown template {wanted[rows < 0].iloc[0]}.")
-    return rows.astype(np.int32)
+def _template_pairs(templates: pd.Index, compared: pd.DataFrame, path: Path) -> pd.DataFrame:
+    sides = {}
+    for side, column in (("first", compared[0]), ("second", compared[1])):
+        sides[side] = templates.get_indexer(column).astype(np.int32)
+        if (unknown := column[sides[side] < 0]).size:
+            raise FaceparityError(f"{path} compares the unknown template {unknown.iloc[0]}.")
+    return pd.DataFrame(sides)
 
 
 def age_groups(years: pd.Series) -> pd.Series:
@@ -330,9 +323,8 @@ def given_labels(images: pd.DataFrame, attribute: str) -> pd.Series:
     values = images[column].astype("str")
     if attribute != "age":
         return values.str.lower().map(SPELLINGS.get(attribute, {})).astype("str").fillna(values)
-    labels = values.where(
-        values.isin(AGE_GROUPS), age_groups(pd.to_numeric(values, errors="coerce"))
-    )
+    years = pd.to_numeric(values, errors="coerce")
+    labels = values.where(values.isin(AGE_GROUPS), age_groups(years))
     if (odd := values[values.notna() & labels.isna()]).size:
         raise FaceparityError(
             f"The age {odd.iloc[0]!r} is neither in years nor one of {', '.join(AGE_GROUPS)}. "
@@ -463,9 +455,7 @@ def read_recordio(source: Source) -> Dataset:
         raise FaceparityError(
             f"{records} or its index is damaged or cut short ({error}). Fetch both again."
         ) from error
-    names = index.key.astype("str")
-    identity = pd.Series(people.astype(np.int64)).astype("str")
-    images = pd.DataFrame({"image": names, "identity": identity})
+    images = pd.DataFrame({"image": index.key, "identity": people.astype(np.int64)}).astype("str")
     places = images[["image"]].assign(file=str(records), offset=index.offset, length=0)
     return Dataset(images, files=[index_file], places=places)
 
@@ -512,14 +502,7 @@ def read_bin(source: Source) -> Dataset:
             cursor = max(cursor, offset)
             places.append((content.index(data) if offset < 0 else offset, len(data)))
     except Exception as error:  # a damaged pickle can raise almost anything
-        raise FaceparityError(
-            f"{path} is not an insightface verification pack: {error}."
-        ) from error
-    images = pd.DataFrame({"image": [f"{number:05d}" for number in range(len(encoded))]})
-    spans = pd.DataFrame(places, columns=["offset", "length"])
-    return Dataset(
-        images.assign(identity=pd.Series(dtype="str")),
-        _consecutive_pairs(labels),
-        files=[path],
-        places=spans.assign(image=images.image, file=str(path)),
-    )
+        raise FaceparityError(f"{path} is not a verification pack: {error}.") from error
+    names = [f"{number:05d}" for number in range(len(encoded))]
+    spans = pd.DataFrame(places, columns=["offset", "length"]).assign(image=names, file=str(path))
+    return Dataset(_dataset(spans).images, _consecutive_pairs(labels), files=[path], places=spans)

@@ -26,12 +26,9 @@ from faceparity.storage import (
 )
 
 INTERSECTION = "+"
+NOTED = ("warnings", "drawn", "has_images", "sha256")
 NO_EMBEDDING = "not in the embeddings table"
-PAIR_COLUMNS = ["image1", "image2", "label"]
-
-
-def _no_pairs() -> pd.DataFrame:
-    return pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
+NO_PAIRS = pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
 
 
 @dataclass(frozen=True)
@@ -44,14 +41,14 @@ class Dataset:
     """
 
     images: pd.DataFrame
-    pairs: pd.DataFrame = field(default_factory=_no_pairs)
+    pairs: pd.DataFrame = field(default_factory=NO_PAIRS.copy)
     has_images: bool = True
     """Otherwise the rows of `images` only stand in for people."""
     drawn: bool = False
     """Whether it came without a list of pairs."""
     warnings: Sequence[str] = ()
     """What the reader left out or doubts."""
-    sha256: Mapping[str, str] = field(default_factory=dict)
+    sha256: dict[str, str] = field(default_factory=dict)
     """Of each file that it was read from, by name."""
 
     # The rest comes from a format's reader, and is not saved.
@@ -67,21 +64,13 @@ class Dataset:
 
     def save(self, images_path: Path, pairs_path: Path) -> None:
         write_table(images_path, self.images)
-        write_table(
-            pairs_path,
-            self.pairs,
-            warnings=list(self.warnings),
-            pairs=len(self.pairs),
-            drawn=self.drawn,
-            has_images=self.has_images,
-            sha256=dict(self.sha256),
-        )
+        notes = {key: getattr(self, key) for key in NOTED}
+        write_table(pairs_path, self.pairs, pairs=len(self.pairs), **notes)
 
     @classmethod
     def load(cls, images_path: Path, pairs_path: Path) -> Self:
         notes = read_notes(pairs_path)
-        saved = {key: notes[key] for key in ("has_images", "drawn", "warnings", "sha256")}
-        return cls(read_table(images_path), read_table(pairs_path), **saved)
+        return cls(read_table(images_path), read_table(pairs_path), **{k: notes[k] for k in NOTED})
 
 
 @dataclass(frozen=True)
@@ -121,9 +110,8 @@ class Embeddings:
 
     def save(self, path: Path, **notes: Any) -> None:
         images = self.images[["image", "problem", "width", "height"]]
-        table = pa.Table.from_pandas(
-            images.astype({"image": str, "problem": str}), preserve_index=False
-        )
+        images = images.astype({"image": str, "problem": str})
+        table = pa.Table.from_pandas(images, preserve_index=False)
         vectors = vector_column(self.vectors.astype(np.float32, copy=False))
         notes |= {
             "sha256": self.sha256,
@@ -206,7 +194,7 @@ def table_input(table: Any, name: str) -> Input:
                 f"`{name}` has no column names. Give a data frame or, for pairs, an array of two "
                 "images and perhaps a label."
             )
-        frame.columns = PAIR_COLUMNS[: frame.shape[1]]
+        frame.columns = ["image1", "image2", "label"][: frame.shape[1]]
     return InMemory(frame, name)
 
 
@@ -327,9 +315,7 @@ class Source:
     def one_file(self, pattern: str) -> Path:
         files = self.find(pattern)
         if not files:
-            raise FaceparityError(
-                f"{self.root} holds no {pattern}. Put it there, or correct `root`."
-            )
+            raise FaceparityError(f"{self.root} holds no {pattern}. Add it, or correct `root`.")
         if len(files) > 1:
             raise FaceparityError(f"Both {files[0]} and {files[1]} exist. Keep one under the root.")
         return files[0]
@@ -339,19 +325,16 @@ class Source:
             raise FaceparityError(f"For this format, {self.pairs} must be a file.")
         files = [self.pairs] if self.pairs else self.find(usual_name, *patterns)
         if not files:
-            raise FaceparityError(
-                f"{self.root} holds no {usual_name}. Put it there, or name the file as `pairs`."
-            )
+            raise FaceparityError(f"{self.root} holds no {usual_name}. Add it, or set `pairs`.")
         return only_pair_file(files)
 
 
 def only_pair_file(files: Sequence[Path], remedy: str = "Name one as `pairs`.") -> Path:
     """Copies of one file are no rivals."""
-    first, *others = files
-    for other in others:
-        if not filecmp.cmp(first, other, shallow=False):
-            raise FaceparityError(f"Both {first} and {other} could be the pair file. {remedy}")
-    return first
+    for other in files[1:]:
+        if not filecmp.cmp(files[0], other, shallow=False):
+            raise FaceparityError(f"Both {files[0]} and {other} could be the pair file. {remedy}")
+    return files[0]
 
 
 def outermost(names: Sequence[str]) -> list[str]:

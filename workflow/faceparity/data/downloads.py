@@ -6,21 +6,19 @@ import logging
 import lzma
 import math
 import re
-import shutil
 import tarfile
 import time
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path, PureWindowsPath
-from typing import Self
 
 import requests
 
 from faceparity.errors import FaceparityError
-from faceparity.files import ARCHIVES, atomic, atomic_folder, list_files, sha256
+from faceparity.files import ARCHIVES, atomic_folder, copy, list_files, sha256
 from faceparity.runtime import NOTICE, Progress
 
 WAITS = (1, 2, 4, 8, 16, 32)
@@ -37,15 +35,8 @@ MAX_UNPACKED_BYTES = 500 * 2**30
 MAX_MEMBERS = 20_000_000
 MAX_DEPTH = 3
 """How many archives may lie around a file."""
-DAMAGE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    lzma.LZMAError,
-    zlib.error,
-    EOFError,
-    UnicodeError,
-)
+BAD_COMPRESSION = (gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, UnicodeError, *BAD_COMPRESSION)
 MD5 = "(?P<digest>[0-9a-f]{32})"
 MD5_LINES = (
     re.compile(rf"{MD5}(?:\s+\*?(?P<name>.+))?"),  # bare, or as md5sum writes it
@@ -77,11 +68,10 @@ def download(addresses: Sequence[str], expected: str | None, by_hand: Path, targ
         digest = sha256(by_hand)
         if fault := _fault(by_hand, digest, expected, by_hand.name):
             raise FaceparityError(f"{by_hand} {fault}. Replace or remove it.")
-        with atomic(target) as scratch:
-            shutil.copyfile(by_hand, scratch)
+        copy(by_hand, target)
         return digest
     target.parent.mkdir(parents=True, exist_ok=True)
-    transfers = [_Transfer.beside(target, address, expected, by_hand.name) for address in addresses]
+    transfers = [_Transfer(target, address, expected, by_hand.name) for address in addresses]
     failures = []
     for transfer in transfers:
         log.log(NOTICE, "Downloading %s", transfer.address)
@@ -121,29 +111,18 @@ def _fault(file: Path, digest: str, expected: str | None, name: str) -> str:
 def _version_of(response: requests.Response) -> str:
     """What If-Range accepts as proof that the file has not changed: never a weak ETag."""
     tag = response.headers.get("ETag", "")
-    if tag and not tag.startswith("W/"):
-        return tag
-    return response.headers.get("Last-Modified", "")
+    return tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified", "")
 
 
-@dataclass
 class _Transfer:
     """The download from one address, into a hidden file that a later run can continue."""
 
-    address: str
-    expected: str | None
-    name: str
-    file: Path
-    version_file: Path
-    """Is there only if `file` can be continued."""
-    was_answered: bool = False
-    was_resumed: bool = False
-
-    @classmethod
-    def beside(cls, target: Path, address: str, expected: str | None, name: str) -> Self:
+    def __init__(self, target: Path, address: str, expected: str | None, name: str) -> None:
+        self.address, self.expected, self.name = address, expected, name
         key = hashlib.sha256(f"{address} {expected} {target.name}".encode()).hexdigest()[:16]
-        stem = target.with_name(RESUME + key)
-        return cls(address, expected, name, stem.with_suffix(".part"), stem.with_suffix(".version"))
+        self.file = target.with_name(f"{RESUME}{key}.part")
+        self.version_file = self.file.with_suffix(".version")  # only if `file` can be continued
+        self.was_answered = self.was_resumed = False
 
     @property
     def resumable_bytes(self) -> int:
@@ -159,7 +138,13 @@ class _Transfer:
         while True:
             try:
                 self._request()
-                return self._check()
+                digest = sha256(self.file)
+                if fault := _fault(self.file, digest, self.expected, self.name):
+                    self.discard()
+                    # Parts may not have fitted together, so a download in one piece is worth a try.
+                    kind = _Interruption if self.was_resumed else _Failure
+                    raise kind(f"what arrived {fault}")
+                return digest
             except _Interruption as error:
                 if self.resumable_bytes > furthest:
                     retries, furthest = 0, self.resumable_bytes
@@ -171,15 +156,6 @@ class _Transfer:
                 log.log(NOTICE, "Trying again in %d s: %s", wait, error)
                 time.sleep(wait)
                 retries += 1
-
-    def _check(self) -> str:
-        digest = sha256(self.file)
-        if fault := _fault(self.file, digest, self.expected, self.name):
-            self.discard()
-            # Parts may not have fitted together, so one download in one piece is worth trying.
-            kind = _Interruption if self.was_resumed else _Failure
-            raise kind(f"what arrived {fault}")
-        return digest
 
     def _request(self) -> None:
         start = self.resumable_bytes
@@ -244,21 +220,6 @@ class _Unreadable(FaceparityError):
     """An archive cannot be unpacked."""
 
 
-@dataclass
-class _Total:
-    members: int = 0
-    size: int = 0
-
-    def add(self, name: str, members: int, size: int) -> None:
-        self.members += members
-        self.size += size
-        if self.members > MAX_MEMBERS or self.size > MAX_UNPACKED_BYTES:
-            raise FaceparityError(
-                f"With {name}, the data set is over the limit of {MAX_MEMBERS:,} files or "
-                f"{MAX_UNPACKED_BYTES >> 30} GiB. If you trust it, unpack it yourself."
-            )
-
-
 def unpack_all(files: Mapping[str, Path], folder: Path) -> None:
     """Unpack the archives into `folder`, and copy the other files to its top.
 
@@ -266,7 +227,7 @@ def unpack_all(files: Mapping[str, Path], folder: Path) -> None:
     becomes a folder of its own name, so that it overwrites nothing. Nothing is written outside.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    total = _Total()
+    unpacker = _Unpacker()
     archives = {name: path for name, path in files.items() if name.lower().endswith(ARCHIVES)}
     for name, path in archives.items():
         neighbours = _files_beside(path)
@@ -274,13 +235,11 @@ def unpack_all(files: Mapping[str, Path], folder: Path) -> None:
             if Path(other).parent == Path(name).parent:
                 neighbours[Path(other).name] = other_path
         check_md5(path, Path(name).name, neighbours)
-        _unpack(path, name, folder, total)
-    _unpack_inner(folder, total, depth=2)
+        unpacker.unpack(path, name, folder)
+    unpacker.unpack_inner(folder, depth=2)
     for name, path in files.items():
         if name not in archives:
-            copy = folder / Path(name).name
-            copy.unlink(missing_ok=True)  # it may be a link to another file
-            shutil.copyfile(path, copy)
+            copy(path, folder / Path(name).name)  # it replaces a link, and never writes through it
 
 
 def is_whole(archive: Path, name: str) -> bool:
@@ -303,43 +262,54 @@ def _files_beside(path: Path) -> dict[str, Path]:
     return {file.name: file for file in sorted(path.parent.iterdir()) if file.is_file()}
 
 
-def _unpack_inner(folder: Path, total: _Total, depth: int) -> None:
-    archives = [folder / name for name in list_files(folder, ARCHIVES)]
-    # Through a link, one archive can be listed twice.
-    archives = sorted({archive.resolve() for archive in archives})
-    if depth > MAX_DEPTH:
-        for archive in archives:
-            log.warning("%s is left packed: it lies inside %d archives", archive.name, MAX_DEPTH)
-        return
-    for archive in archives:
-        check_md5(archive, archive.name, _files_beside(archive))
-    for archive in archives:
+class _Unpacker:
+    """Unpacks a data set's archives, within the limits for all of them together."""
+
+    members = size = 0
+
+    def count(self, name: str, members: int, size: int) -> None:
+        self.members += members
+        self.size += size
+        if self.members > MAX_MEMBERS or self.size > MAX_UNPACKED_BYTES:
+            raise FaceparityError(
+                f"With {name}, the data set is over the limit of {MAX_MEMBERS:,} files or "
+                f"{MAX_UNPACKED_BYTES >> 30} GiB. If you trust it, unpack it yourself."
+            )
+
+    def unpack(self, archive: Path, name: str, folder: Path) -> None:
         try:
-            with atomic_folder(archive) as scratch:
-                _unpack(archive, archive.name, scratch, total)
-        except _Unreadable as error:
-            # It may not be needed. If it is, the reader says what is missing.
-            log.warning("Going on without an inner archive: %s", error)
-        else:
-            _unpack_inner(archive, total, depth + 1)
+            if name.lower().endswith(".zip"):
+                with zipfile.ZipFile(archive) as zipped:
+                    members = zipped.infolist()
+                    self.count(name, len(members), sum(member.file_size for member in members))
+                    zipped.extractall(folder)
+                return
+            with tarfile.open(archive) as tar:
+                for member in tar:
+                    self.count(name, 1, member.size)
+                    tar.extract(member, folder, filter="data")
+        except DAMAGE as error:
+            raise _Unreadable(f"{name} cannot be unpacked: {error}. Fetch it again.") from error
+        except RuntimeError as error:  # a password, or a compression that Python lacks
+            raise _Unreadable(f"{name} cannot be unpacked: {error}. Unpack it yourself.") from error
 
-
-def _unpack(archive: Path, name: str, folder: Path, total: _Total) -> None:
-    try:
-        if name.lower().endswith(".zip"):
-            with zipfile.ZipFile(archive) as zipped:
-                members = zipped.infolist()
-                total.add(name, len(members), sum(member.file_size for member in members))
-                zipped.extractall(folder)
+    def unpack_inner(self, folder: Path, depth: int) -> None:
+        # Through a link, one archive can be listed twice.
+        archives = sorted({(folder / name).resolve() for name in list_files(folder, ARCHIVES)})
+        if depth > MAX_DEPTH:
+            for archive in archives:
+                log.warning("%s is left packed, inside %d archives", archive.name, MAX_DEPTH)
             return
-        with tarfile.open(archive) as tar:
-            for member in tar:
-                total.add(name, 1, member.size)
-                tar.extract(member, folder, filter="data")
-    except DAMAGE as error:
-        raise _Unreadable(f"{name} cannot be unpacked: {error}. Fetch it again.") from error
-    except RuntimeError as error:  # a password, or a compression that Python lacks
-        raise _Unreadable(f"{name} cannot be unpacked: {error}. Unpack it yourself.") from error
+        for archive in archives:
+            check_md5(archive, archive.name, _files_beside(archive))
+        for archive in archives:
+            try:
+                with atomic_folder(archive) as scratch:
+                    self.unpack(archive, archive.name, scratch)
+            except _Unreadable as error:  # if it is needed, the reader says what is missing
+                log.warning("Going on without an inner archive: %s", error)
+            else:
+                self.unpack_inner(archive, depth + 1)
 
 
 def check_md5(archive: Path, name: str, neighbours: Mapping[str, Path]) -> None:
@@ -358,10 +328,18 @@ def check_md5(archive: Path, name: str, neighbours: Mapping[str, Path]) -> None:
             was_renamed = listed.endswith(ARCHIVES) and listed not in present
             if listed in ("", "-") or was_renamed:
                 expected = digest
-        if expected:
-            _compare(archive, name, expected, neighbour)
-        elif is_its_own:
-            log.warning("%s holds no md5 of %s, which is therefore not checked", neighbour, name)
+        if not expected:
+            if is_its_own:
+                log.warning("%s holds no md5 of %s, so that is not checked", neighbour, name)
+            continue
+        with archive.open("rb") as content:
+            md5 = hashlib.file_digest(content, partial(hashlib.md5, usedforsecurity=False))
+        if md5.hexdigest() != expected:
+            raise FaceparityError(
+                f"{name} has the md5 {md5.hexdigest()}, but {neighbour} says {expected}. It is "
+                "damaged, or is another version. Fetch it again."
+            )
+        log.info("%s has the md5 that %s gives", name, neighbour)
 
 
 def _read_digests(file: Path) -> dict[str, str]:
@@ -373,14 +351,3 @@ def _read_digests(file: Path) -> dict[str, str]:
                 if match := form.fullmatch(line.strip().lower()):
                     digests[PureWindowsPath(match["name"] or "").name] = match["digest"]
     return digests
-
-
-def _compare(archive: Path, name: str, expected: str, source: str) -> None:
-    with archive.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    if digest != expected:
-        raise FaceparityError(
-            f"{name} has the md5 {digest}, but {source} says {expected}. It is damaged, or is "
-            "another version. Fetch it again."
-        )
-    log.info("%s has the md5 that %s gives", name, source)

@@ -2,11 +2,13 @@
 
 import pickle
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,10 +31,6 @@ FRAME = (108, 124)
 SQUARE = (128, 128)
 BFW_FOLDS = 5
 
-Shot = tuple[int, int]
-"""A person, and which of their images."""
-Pair = tuple[Shot, Shot]
-
 
 @dataclass(frozen=True)
 class Person:
@@ -40,6 +38,21 @@ class Person:
     style: int
     age: int
     traits: Floats
+
+
+class Shot(NamedTuple):
+    """One image of a person. `n` counts the person's images, and `serial` everybody's."""
+
+    person: int
+    n: int
+    serial: int
+    group: int
+    style: int
+    age: int
+
+
+Pair = tuple[Shot, Shot]
+Size = tuple[int, int]
 
 
 def new_person(group: int, style: int, random: np.random.Generator) -> Person:
@@ -50,7 +63,7 @@ def new_person(group: int, style: int, random: np.random.Generator) -> Person:
 class _Canvas:
     """Coordinates are in face units: about -1 to 1 across the face, with y pointing down."""
 
-    def __init__(self, size: tuple[int, int], random: np.random.Generator, aligned: bool) -> None:
+    def __init__(self, size: Size, random: np.random.Generator, aligned: bool) -> None:
         width, height = size
         rows, columns = np.mgrid[:height, :width].astype(np.float32)
         unit = min(size) * random.uniform(0.29, 0.34)
@@ -91,12 +104,7 @@ class _Canvas:
 
 
 def draw_face(
-    person: Person,
-    age: int,
-    size: tuple[int, int],
-    random: np.random.Generator,
-    *,
-    aligned: bool = False,
+    person: Person, age: int, size: Size, random: np.random.Generator, *, aligned: bool = False
 ) -> Image.Image:
     """A face of shaded ellipses, with its five landmarks in the image's `info["landmarks"]`.
 
@@ -153,28 +161,27 @@ class Crowd:
         self.random = np.random.default_rng(seed)
         self.images = images
         edges = np.round(np.cumsum([0, *shares]) / sum(shares) * people).astype(int)
-        self.people: list[Person] = [
+        self.people = [
             new_person(group, index % len(STYLES), self.random)
             for group in range(len(GROUPS))
             for index in range(edges[group], edges[group + 1])
         ]
 
-    def shots(self) -> list[Shot]:
-        return [(person, n) for person in range(len(self.people)) for n in range(self.images)]
+    def shots(self, members: Iterable[int] | None = None) -> Iterator[Shot]:
+        for number in range(len(self.people)) if members is None else members:
+            who = self.people[number]
+            for n in range(self.images):
+                serial = number * self.images + n
+                yield Shot(number, n, serial, who.group, who.style, who.age + n % 10)
 
-    def age(self, shot: Shot) -> int:
-        return self.people[shot[0]].age + shot[1] % 10
-
-    def save(self, shot: Shot, path: Path, size: tuple[int, int] = FRAME) -> Image.Image:
+    def save(self, shot: Shot, path: Path, size: Size = FRAME) -> Image.Image:
         path.parent.mkdir(parents=True, exist_ok=True)
-        face = draw_face(self.people[shot[0]], self.age(shot), size, self.random)
+        face = draw_face(self.people[shot.person], shot.age, size, self.random)
         face.save(path, "JPEG", quality=90)
         return face
 
     def aligned_jpeg(self, shot: Shot) -> bytes:
-        face = draw_face(
-            self.people[shot[0]], self.age(shot), (112, 112), self.random, aligned=True
-        )
+        face = draw_face(self.people[shot.person], shot.age, (112, 112), self.random, aligned=True)
         face.save(file := BytesIO(), "JPEG", quality=90)
         return file.getvalue()
 
@@ -194,52 +201,41 @@ class Crowd:
         return [list(members[part * size : (part + 1) * size]) for part in range(parts)]
 
     def genuine(self, members: Sequence[int]) -> list[Pair]:
-        shots = list(combinations(range(self.images), 2))
-        return [((person, a), (person, b)) for person in members for a, b in shots]
+        return [pair for person in members for pair in combinations(self.shots([person]), 2)]
 
     def impostors(self, members: Sequence[int], count: int) -> list[Pair]:
         """Distinct pairs, at most as many as there are."""
-        shots = [(person, n) for person in members for n in range(self.images)]
-        pairs = [(a, b) for a, b in combinations(shots, 2) if a[0] != b[0]]
+        pairs = [(a, b) for a, b in combinations(self.shots(members), 2) if a.person != b.person]
         return [pairs[index] for index in self.random.permutation(len(pairs))[:count]]
 
-
-def write_folders(crowd: Crowd, root: Path) -> None:
-    for person, n in crowd.shots():
-        crowd.save((person, n), root / f"p{person:05d}" / f"{n}.jpg")
-
-
-def write_bupt(crowd: Crowd, root: Path) -> None:
-    for person, n in crowd.shots():
-        group = GROUPS[crowd.people[person].group]
-        crowd.save((person, n), root / "race_per_7000" / group / f"m.{person}" / f"{n}.jpg")
+    def balanced(self, members: Sequence[int]) -> list[Pair]:
+        """All the genuine pairs, and then as many impostors."""
+        genuine = self.genuine(members)
+        return genuine + self.impostors(members, len(genuine))
 
 
-def write_fgnet(crowd: Crowd, root: Path) -> None:
+def _fgnet_name(shot: Shot) -> str:
+    again = "" if shot.n < 10 else chr(ord("a") + shot.n // 10)
+    return f"images/{shot.person + 1:03d}A{shot.age:02d}{again}.JPG"
+
+
+FILE_NAMES: dict[str, Callable[[Shot], str]] = {
+    "folders": lambda s: f"p{s.person:05d}/{s.n}.jpg",
+    "bupt": lambda s: f"race_per_7000/{GROUPS[s.group]}/m.{s.person}/{s.n}.jpg",
+    "fgnet": _fgnet_name,
+    "agedb": lambda s: f"{s.serial}_Drawn{s.person}_{s.age}_{'mf'[s.style]}.jpg",
+    "utkface": lambda s: f"{s.age}_{s.style}_{s.group}_{s.serial:017d}.jpg.chip.jpg",
+}
+"""Of the formats that have no tables."""
+
+
+def _write_named(name_of: Callable[[Shot], str], crowd: Crowd, root: Path) -> None:
     for shot in crowd.shots():
-        again = "" if shot[1] < 10 else chr(ord("a") + shot[1] // 10)
-        crowd.save(shot, root / "images" / f"{shot[0] + 1:03d}A{crowd.age(shot):02d}{again}.JPG")
-
-
-def write_agedb(crowd: Crowd, root: Path) -> None:
-    for index, shot in enumerate(crowd.shots()):
-        gender = "mf"[crowd.people[shot[0]].style]
-        crowd.save(shot, root / f"{index}_Drawn{shot[0]}_{crowd.age(shot)}_{gender}.jpg")
-
-
-def write_utkface(crowd: Crowd, root: Path) -> None:
-    for index, shot in enumerate(crowd.shots()):
-        person = crowd.people[shot[0]]
-        name = f"{crowd.age(shot)}_{person.style}_{person.group}_{index:017d}.jpg.chip.jpg"
-        crowd.save(shot, root / name)
+        crowd.save(shot, root / name_of(shot))
 
 
 def _ten_folds(crowd: Crowd) -> list[Pair]:
-    pairs = []
-    for members in crowd.split(crowd.shuffled(), FOLDS):
-        genuine = crowd.genuine(members)
-        pairs += genuine + crowd.impostors(members, len(genuine))
-    return pairs
+    return [pair for fold in crowd.split(crowd.shuffled(), FOLDS) for pair in crowd.balanced(fold)]
 
 
 def write_cacd_vs(crowd: Crowd, root: Path) -> None:
@@ -251,14 +247,14 @@ def write_cacd_vs(crowd: Crowd, root: Path) -> None:
 def write_bin(crowd: Crowd, root: Path) -> None:
     pairs = _ten_folds(crowd)
     faces = {shot: crowd.aligned_jpeg(shot) for shot in crowd.shots()}
-    pack = [faces[shot] for pair in pairs for shot in pair], [a[0] == b[0] for a, b in pairs]
+    pack = [faces[s] for pair in pairs for s in pair], [a.person == b.person for a, b in pairs]
     (root / "lfw.bin").write_bytes(pickle.dumps(pack, protocol=4))
 
 
 def write_recordio(crowd: Crowd, root: Path) -> None:
-    shots = crowd.shots()
+    shots = list(crowd.shots())
     payloads = [RECORD_HEADER.pack(2, 0, 0, 0) + struct.pack("<2f", len(shots) + 1, len(shots) + 1)]
-    payloads += [RECORD_HEADER.pack(0, shot[0], 0, 0) + crowd.aligned_jpeg(shot) for shot in shots]
+    payloads += [RECORD_HEADER.pack(0, s.person, 0, 0) + crowd.aligned_jpeg(s) for s in shots]
     with (root / "train.rec").open("wb") as records, (root / "train.idx").open("w") as index:
         for key, payload in enumerate(payloads):
             index.write(f"{key}\t{records.tell()}\n")
@@ -269,15 +265,16 @@ def write_recordio(crowd: Crowd, root: Path) -> None:
 
 def _template(shot: Shot) -> tuple[int, int]:
     """Each person has two templates, and two shots in a row share a medium."""
-    return 2 * shot[0] + min(shot[1], 1), 100 * shot[0] + (shot[1] + 1) // 2
+    return 2 * shot.person + min(shot.n, 1), 100 * shot.person + (shot.n + 1) // 2
 
 
 def write_ijbc(crowd: Crowd, root: Path) -> None:
     uses, marks = [], []
-    for number, shot in enumerate(crowd.shots(), 1):
-        face = crowd.save(shot, root / "loose_crop" / f"{number}.jpg")
-        uses.append((f"{number}.jpg", *_template(shot)))
-        marks.append((f"{number}.jpg", *face.info["landmarks"].ravel().round(3), 0.999))
+    for shot in crowd.shots():
+        name = f"{shot.serial + 1}.jpg"
+        face = crowd.save(shot, root / "loose_crop" / name)
+        uses.append((name, *_template(shot)))
+        marks.append((name, *face.info["landmarks"].ravel().round(3), 0.999))
     templates = range(2 * len(crowd.people))
     pairs = [(a, b, int(a // 2 == b // 2)) for a, b in combinations(templates, 2)]
     (root / "meta").mkdir()
@@ -290,10 +287,10 @@ def write_ijbc(crowd: Crowd, root: Path) -> None:
 def write_ijba(crowd: Crowd, root: Path) -> None:
     rows = []
     for shot in crowd.shots():
-        name = f"img/{shot[0]}_{shot[1]}.jpg"
+        name = f"img/{shot.person}_{shot.n}.jpg"
         crowd.save(shot, root / name)
         template, medium = _template(shot)
-        rows.append((template, shot[0], name, medium))
+        rows.append((template, shot.person, name, medium))
     metadata = pd.DataFrame(rows, columns=["TEMPLATE_ID", "SUBJECT_ID", "FILE", "MEDIA_ID"])
     metadata = metadata.assign(FACE_X=22, FACE_Y=24, FACE_WIDTH=64, FACE_HEIGHT=80)
     for split in range(1, FOLDS + 1):
@@ -323,14 +320,13 @@ def _folded_pairs(crowd: Crowd) -> list[tuple[int, Pair]]:
 def write_bfw(crowd: Crowd, root: Path) -> None:
     described = {}
     for shot in crowd.shots():
-        person = crowd.people[shot[0]]
-        e, g = GROUPS[person.group], STYLES[person.style]
-        subgroup = f"{e}_{g}".lower()
-        path = f"{subgroup}/n{shot[0]:06d}/{shot[1] + 1:04d}_01.jpg"
-        described[shot] = {"p": path, "id": shot[0], "att": subgroup, "a": e + g, "g": g, "e": e}
+        e, g = GROUPS[shot.group], STYLES[shot.style]
+        att = f"{e}_{g}".lower()
+        path = f"{att}/n{shot.person:06d}/{shot.n + 1:04d}_01.jpg"
+        described[shot] = {"p": path, "id": shot.person, "att": att, "a": e + g, "g": g, "e": e}
         crowd.save(shot, root / "bfw-cropped-aligned" / path)
     rows = [
-        {"fold": fold, "label": int(pair[0][0] == pair[1][0])}
+        {"fold": fold, "label": int(pair[0].person == pair[1].person)}
         | {f"{k}{side}": v for side, shot in enumerate(pair, 1) for k, v in described[shot].items()}
         for fold, pair in _folded_pairs(crowd)
     ]
@@ -341,14 +337,12 @@ def _write_blocks(crowd: Crowd, members: Sequence[int], folder: Path) -> list[st
     """Save the images as LFW and RFW name them, and return ten blocks of pair lines."""
     lines = []
     for block in crowd.split(members, FOLDS):
-        for person in block:
-            for n in range(crowd.images):
-                name = f"m.0_{person}"
-                crowd.save((person, n), folder / name / f"{name}_{n + 1:04d}.jpg", SQUARE)
-        genuine = crowd.genuine(block)
-        lines += [f"m.0_{a}\t{m + 1}\t{n + 1}\n" for (a, m), (_, n) in genuine]
-        impostors = crowd.impostors(block, len(genuine))
-        lines += [f"m.0_{a}\t{m + 1}\tm.0_{b}\t{n + 1}\n" for (a, m), (b, n) in impostors]
+        for shot in crowd.shots(block):
+            name = f"m.0_{shot.person}"
+            crowd.save(shot, folder / name / f"{name}_{shot.n + 1:04d}.jpg", SQUARE)
+        for a, b in crowd.balanced(block):
+            other = "" if a.person == b.person else f"m.0_{b.person}\t"
+            lines.append(f"m.0_{a.person}\t{a.n + 1}\t{other}{b.n + 1}\n")
     return lines
 
 
@@ -368,10 +362,9 @@ def write_lfw(crowd: Crowd, root: Path) -> None:
 def write_table(crowd: Crowd, root: Path) -> None:
     rows = []
     for shot in crowd.shots():
-        person, identity = crowd.people[shot[0]], f"p{shot[0]:05d}"
-        name = f"{identity}/{shot[1]}.jpg"
+        name = FILE_NAMES["folders"](shot)
         crowd.save(shot, root / name)
-        rows.append((name, identity, GROUPS[person.group], STYLES[person.style], crowd.age(shot)))
+        rows.append((name, Path(name).parent, GROUPS[shot.group], STYLES[shot.style], shot.age))
     images = pd.DataFrame(rows, columns=["image", "identity", "race", "gender", "age"])
     images["age"] = age_groups(images.age)
     images.to_csv(root / "images.csv", index=False)
@@ -382,14 +375,9 @@ LAYOUTS: dict[str, Callable[[Crowd, Path], None]] = {
     "rfw": write_rfw,
     "lfw": write_lfw,
     "table": write_table,
-    "folders": write_folders,
-    "bupt": write_bupt,
-    "fgnet": write_fgnet,
-    "agedb": write_agedb,
-    "utkface": write_utkface,
     "cacd-vs": write_cacd_vs,
     "recordio": write_recordio,
     "bin": write_bin,
     "ijba": write_ijba,
     "ijbc": write_ijbc,
-}
+} | {name: partial(_write_named, name_of) for name, name_of in FILE_NAMES.items()}

@@ -22,6 +22,8 @@ CLUTTER = ("thumbs.db", "desktop.ini", "ehthumbs.db", "icon\r")
 THUMBNAILS = "@eaDir/"
 NO_ROW = -1
 
+Comparisons = list[Callable[[str], str]]
+
 
 def below(table: pd.DataFrame, root: Path) -> pd.DataFrame:
     """A table of files to store, by their paths below the root, so that a data set can be moved."""
@@ -40,13 +42,10 @@ def aligned_faces(
     """For each data set, where its aligned faces are: in packs of crops, or under its root."""
     packs = {pack.with_suffix(".parquet"): str(pack) for pack in crops}
     for shards, root in zip(tables, roots, strict=True):
-        parts = []
-        for shard in shards:
+        parts = [read_locations(shard, root) for shard in shards]
+        for shard, part in zip(shards, parts, strict=True):
             if shard in packs:
-                table = read_table(shard)
-                parts.append(table.assign(file=table.file.where(table.file == "", packs[shard])))
-            else:
-                parts.append(read_locations(shard, root))
+                part["file"] = part.file.where(part.file == "", packs[shard])
         yield pd.concat(parts)
 
 
@@ -121,11 +120,7 @@ def _rivals(folders: Sequence[str], counts: Counter[str]) -> list[str]:
 
 
 def _matches(
-    spellings: Sequence[Sequence[str]],
-    on_disk: Sequence[str],
-    comparisons: Sequence[Callable[[str], str]],
-    *,
-    whole: bool = False,
+    spellings: list[list[str]], on_disk: list[str], comparisons: Comparisons, *, whole: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row of spellings that fits names on disk, with those names.
 
@@ -200,13 +195,13 @@ def image_table(
     if listed is None:
         images["identity"] = _subfolders(names)
     else:
-        warnings += listed.warnings
         if listed.has("image"):
-            rows = _rows_by_image(listed, names, folder, warnings)
+            rows, unmatched = _rows_in(listed, images.image, folder)
             images["identity"] = _people_by_image(listed, rows, names)
         else:
             images["identity"] = _subfolders(names, listed)
-            rows = _rows_by_person(listed, images.identity, folder, warnings)
+            rows, unmatched = _rows_in(listed, images.identity, folder)
+        warnings += [*listed.warnings, *unmatched]
         for name in listed.frame:
             if name.casefold() not in IMAGES.required:
                 values = listed.without_missing(listed.text(name, required=False))
@@ -290,40 +285,33 @@ def _people_by_image(table: UserTable, rows: Ints, names: Sequence[str]) -> pd.S
     return identity.fillna(people.transform("first"))
 
 
-def _rows_by_person(
-    table: UserTable, identity: pd.Series, folder: Path, warnings: list[str]
-) -> Ints:
-    listed = table.text("identity")
-    table.refuse_repeats("identity", listed)
-    people = identity.dropna().unique().tolist()
-    row_of = _row_of_each(table, "identity", [[name] for name in listed], people, [str, _loosely])
-    warnings += _unmatched(table, listed, people, row_of, "people", folder)
-    return identity.map(row_of).fillna(NO_ROW).to_numpy(int)
-
-
-def _rows_by_image(table: UserTable, names: list[str], folder: Path, warnings: list[str]) -> Ints:
-    listed = table.image_names("image").astype("str")
+def _spellings_of_images(table: UserTable, folder: Path) -> list[list[str]]:
+    """For each row, the names that its photograph may have, the likeliest first."""
     top, spellings = folder.resolve().name, []
-    for name in listed:
+    for name in table.image_names("image"):
         # A name may start with folders that are not below ours, but a path keeps its last folder.
         is_at_top = name.rpartition("/")[0].rpartition("/")[2] == top
         spellings.append(_tails(name) if is_at_top else _tails(name)[: max(1, name.count("/"))])
     if table.has("identity"):
-        for row, person in enumerate(table.text("identity")):
-            spellings[row].insert(0, f"{person}/{listed[row]}")
-    row_of = _row_of_each(table, "image", spellings, names, [str, str.casefold, _loose_stem])
-    warnings += _unmatched(table, listed, names, row_of, "photographs", folder)
-    return np.array([row_of.get(name, NO_ROW) for name in names])
+        for names, person in zip(spellings, table.text("identity"), strict=True):
+            names.insert(0, f"{person}/{names[0]}")
+    return spellings
 
 
-def _row_of_each(
-    table: UserTable,
-    column: str,
-    spellings: list[list[str]],
-    on_disk: list[str],
-    comparisons: list[Callable[[str], str]],
-) -> dict[str, int]:
-    """The row of each name on disk that has one."""
+def _rows_in(table: UserTable, names: pd.Series, folder: Path) -> tuple[Ints, list[str]]:
+    """The table's row for each photograph, by its name or its person's, and warnings of the names
+    that only the folder or only the table has."""
+    comparisons: Comparisons
+    if table.has("image"):
+        column, what, listed = "image", "photographs", table.image_names("image")
+        spellings = _spellings_of_images(table, folder)
+        comparisons = [str, str.casefold, _loose_stem]
+    else:
+        column, what, listed = "identity", "people", table.text("identity")
+        table.refuse_repeats("identity", listed)
+        spellings = [[name] for name in listed]
+        comparisons = [str, _loosely]
+    on_disk = names.dropna().unique().tolist()
     row_of: dict[str, int] = {}
     for row, (name, *rivals) in _matches(spellings, on_disk, comparisons):
         if rivals:
@@ -332,18 +320,6 @@ def _row_of_each(
         if name in row_of:
             table.fail(row, f"{name!r} is listed twice. Keep one row for it.")
         row_of[name] = row
-    return row_of
-
-
-def _unmatched(
-    table: UserTable,
-    listed: pd.Series,
-    on_disk: list[str],
-    row_of: dict[str, int],
-    what: str,
-    folder: Path,
-) -> list[str]:
-    """Warnings of the names that only the folder, or only the table, has."""
     if not row_of:
         raise FaceparityError(
             f"{table.path} names none of the {what} in {folder}: it has {_some(listed)}, and the "
@@ -359,7 +335,7 @@ def _unmatched(
         warnings.append(
             f"{len(absent):,} {what} in {table.path} are not in {folder}: {_some(absent)}."
         )
-    return warnings
+    return names.map(row_of).fillna(NO_ROW).to_numpy(int), warnings
 
 
 def _some(names: Iterable[str]) -> str:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from faceparity.arrays import Floats, Ints
 from faceparity.config.registry import FORMATS
+from faceparity.data import table_files, user_tables
 from faceparity.data.dataset import (
     INTERSECTION,
     Dataset,
@@ -27,19 +28,8 @@ from faceparity.data.dataset import (
     sha256_of,
 )
 from faceparity.data.splits import make_folds, pairs_from_identities
-from faceparity.data.table_files import column_names, limit_rows, limit_unpacked, opened, unpacked
 from faceparity.data.tables import bins_advice, with_people
-from faceparity.data.user_tables import (
-    EMBEDDINGS,
-    IMAGES,
-    NOT_A_NUMBER,
-    UserTable,
-    band_names,
-    open_table,
-    read_from,
-    spelling,
-    table_of,
-)
+from faceparity.data.user_tables import EMBEDDINGS, IMAGES, UserTable, open_table, spelling
 from faceparity.errors import FaceparityError, suggest
 from faceparity.metrics.pairs import GROUP, NO_FOLD, QUALITY, SIDES, attributes_of, units_of
 from faceparity.runtime import load_plugin
@@ -47,10 +37,10 @@ from faceparity.runtime import load_plugin
 MAX_GROUPS = 1000
 MANY_NUMBERS = 12
 """More groups than this, all numbers, are a measurement and not a set of codes."""
-USUALLY_MISSING = {*NOT_A_NUMBER, "<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
+USUALLY_MISSING = {"<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
 USUALLY_MISSING |= {"unspecified", "undefined", "not available", "not stated", "not specified"}
 USUALLY_MISSING |= {"?", "??", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "-1", "-9", "-99", "-999"}
-NUMPY_ENDINGS = (".npy", ".npz")
+TOTAL = re.compile("((grand )?totals?|sum|mean|average):?", re.I)
 USUAL_KEYS = {
     "image": ("image", "images", "paths", "filenames", "files"),
     "embedding": ("embedding", "embeddings", "features"),
@@ -74,7 +64,7 @@ def read_dataset(
         return replace(dataset, sha256=_hashes(dataset))
     if source.people:
         people = open_table(source.people, IMAGES, source)
-        dataset = read_from(with_people(dataset, people, source), people)
+        dataset = user_tables.read_from(with_people(dataset, people, source), people)
     dataset = replace(dataset, drawn=dataset.pairs.empty, sha256=_hashes(dataset))
     if source.draw_pairs and dataset.drawn:
         images = _with_attributes(dataset, source).images
@@ -109,10 +99,8 @@ def _hashes(dataset: Dataset) -> dict[str, str]:
     """Two files of one name are told apart by their folders."""
     hashes: dict[str, str] = {}
     for file in dict.fromkeys(dataset.files):
-        if file.name in hashes and isinstance(file, Path):
-            hashes[f"{file.parent.name}/{file.name}"] = sha256_of(file)
-        else:
-            hashes[file.name] = sha256_of(file)
+        folder = f"{file.parent.name}/" if file.name in hashes and isinstance(file, Path) else ""
+        hashes[folder + file.name] = sha256_of(file)
     return hashes
 
 
@@ -198,7 +186,7 @@ def _doubts(attribute: str, groups: pd.Index) -> list[str]:
         f"{attribute} has a group {name!r}, which is kept as a group. If it means unknown, add "
         f"--missing {shlex.quote(name)} (`missing` in a config)."
         for name in groups
-        if spelling(name) in USUALLY_MISSING
+        if spelling(name) in (*USUALLY_MISSING, *user_tables.NOT_A_NUMBER)
     ]
     if len(groups) > MANY_NUMBERS and (advice := bins_advice(attribute, groups)):
         doubts.append(f"{attribute} has {len(groups):,} groups, one for each value.{advice}")
@@ -213,7 +201,7 @@ def _refuse_unused_bins(groups: dict[str, pd.Index], source: Source) -> None:
                 f"There are bins for {name!r}, which is not among the attributes. "
                 + suggest(name, groups)
             )
-        if not by_lower_name[name.lower()].isin(band_names(edges)).all():
+        if not by_lower_name[name.lower()].isin(user_tables.band_names(edges)).all():
             raise FaceparityError(
                 f"There are bins for {name!r}, which this format gives as groups, not as numbers. "
                 "Merge them with `rename`, or give the numbers in a table of `people`."
@@ -222,16 +210,21 @@ def _refuse_unused_bins(groups: dict[str, pd.Index], source: Source) -> None:
 
 def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:
     for ours, theirs in source.columns.items():
-        if ours in dataset.renamed:
-            continue
-        if ours.casefold() in EMBEDDINGS.required + EMBEDDINGS.others:
-            files = source.embeddings
-            if files is None or any(has_header(file, theirs, source) for file in files):
-                continue
-        raise FaceparityError(
-            f"--columns {ours}={theirs} (`columns` in a config): no table that could have {ours} "
-            f"has the header {theirs!r}. Write our name first, and then yours."
-        )
+        if ours not in dataset.renamed and not _may_be_in_embeddings(ours, theirs, source):
+            raise FaceparityError(
+                f"--columns {ours}={theirs} (`columns` in a config): no table that could have "
+                f"{ours} has the header {theirs!r}. Write our name first, and then yours."
+            )
+
+
+def _may_be_in_embeddings(ours: str, theirs: str, source: Source) -> bool:
+    if ours.casefold() not in EMBEDDINGS.required + EMBEDDINGS.others:
+        return False
+    for file in source.embeddings or ():
+        names = table_files.column_names(embeddings_input(file), EMBEDDINGS.known_names(source))
+        if names is None or theirs.strip().casefold() in map(str.casefold, names):
+            return True
+    return source.embeddings is None
 
 
 def _pairs_with_quality(dataset: Dataset, source: Source) -> pd.DataFrame:
@@ -296,6 +289,8 @@ def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings
     path = embeddings_input(embeddings)
     with np.errstate(over="ignore"):
         table, vectors = _read_vectors(path, source or Source())
+    table = _without_totals(table)
+    vectors = vectors[: len(table)]
     names = table.image_names("image").astype("str")
     table.refuse_repeats("image", names)
     present = ~np.isnan(vectors).all(axis=1)
@@ -310,28 +305,22 @@ def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings
     return Embeddings(images, vectors, sha256_of(path), warnings=table.warnings)
 
 
-def has_header(embeddings: Input, header: str, source: Source) -> bool:
-    """Whether a user's embeddings have this column, or an array under this key."""
-    path = embeddings_input(embeddings)
-    if isinstance(path, Path):
-        with unpacked(path) as file:
-            if file.suffix.lower() in NUMPY_ENDINGS:
-                if not zipfile.is_zipfile(file):
-                    return False
-                with zipfile.ZipFile(file) as archive:
-                    keys = [name.removesuffix(".npy").casefold() for name in archive.namelist()]
-                return header.strip().casefold() in keys
-    names = column_names(path, EMBEDDINGS.known_names(source))
-    return names is None or header.strip().casefold() in map(str.casefold, names)
+def _without_totals(table: UserTable) -> UserTable:
+    """A row of sums under the table has a number in every column, as an image has."""
+    while len(table) > 1 and TOTAL.fullmatch(name := str(table.column("image").iloc[-1]).strip()):
+        place = f"{table.unit} {table.frame.index[-1]}"
+        warning = f"{table.path}: left out as a total, not an image: {place}, {name!r}."
+        table = replace(table, frame=table.frame.iloc[:-1], warnings=[*table.warnings, warning])
+    return table
 
 
 def _read_vectors(path: Input, source: Source) -> NamedVectors:
     if isinstance(path, InMemory) and isinstance(path.content, np.ndarray):
         return _from_arrays(path, {"array": path.content}, source)
-    with opened(path) as content:
+    with table_files.opened(path) as content:
         if not isinstance(content, Path):
             return _from_arrow(path, content, source)
-        if isinstance(path, Path) and content.suffix.lower() in NUMPY_ENDINGS:
+        if isinstance(path, Path) and content.suffix.lower() in table_files.NUMPY_ENDINGS:
             return _from_arrays(path, _load_arrays(path, content), source)
         table = _table_with_names(path, content, source)
     return _from_text_lists(table) if table.has("embedding") else _from_columns(table)
@@ -339,7 +328,7 @@ def _read_vectors(path: Input, source: Source) -> NamedVectors:
 
 def _table_with_names(path: Input, content: pa.Table | Path, source: Source) -> UserTable:
     """The names may be the index that pandas saved, or the first column under no header."""
-    table = table_of(path, content, EMBEDDINGS, source)
+    table = user_tables.table_of(path, content, EMBEDDINGS, source)
     if table.has("image"):
         return table
     if not table.has_header and table.frame.iloc[:, 0].str.fullmatch(r"[-+\d.eE]+").mean() < 0.5:
@@ -391,7 +380,12 @@ def _from_columns(table: UserTable) -> NamedVectors:
     dimensions = _dimensions(table)
     vectors = np.empty((len(table), len(dimensions)), np.float32)
     for place, name in enumerate(dimensions):
-        vectors[:, place] = table.numbers(name)
+        vectors[:, place] = numbers = table.numbers(name)
+        if not table.has_header and (numbers == np.round(numbers)).all():
+            raise FaceparityError(
+                f"{table.path} has no header, and its column {name} of whole numbers may be a "
+                "label or a count, not a dimension. Add a header, such as image,e0,e1."
+            )
     return table, vectors
 
 
@@ -417,14 +411,6 @@ def _dimensions(table: UserTable) -> list[str]:
                 f"{table.path}: the dimensions' numbers skip or repeat at the column {name!r}. "
                 "Give each dimension one column."
             )
-    if not table.has_header:  # nothing else tells a dimension from a label or a count
-        for _, name in longest:
-            numbers = table.numbers(name)
-            if (numbers == np.round(numbers)).all():
-                raise FaceparityError(
-                    f"{table.path} has no header, and its column {name} of whole numbers may not "
-                    "be a dimension. Add a header, such as image,e0,e1."
-                )
     return [name for _, name in longest]
 
 
@@ -440,20 +426,18 @@ def _from_arrays(path: Input, arrays: Arrays, source: Source) -> NamedVectors:
     # A model that is run on one image at a time leaves a batch of one in the shape.
     squeezed = {k: a[:, 0] if a.ndim == 3 and a.shape[1] == 1 else a for k, a in numeric.items()}
     matrices = {key: array for key, array in squeezed.items() if array.ndim == 2 and array.size}
-    matrix = _chosen(path, arrays, matrices, "embedding", source)
+    matrix = _chosen(path, matrices, matrices, "embedding", source)
     if matrix is None:
         raise FaceparityError(
             f"{path} holds no matrix of numbers with a row for each image, but {_listed(arrays)}."
         )
-    limit_rows(path, len(matrix))
+    table_files.limit_rows(path, len(matrix))
     lists = {key: array for key, array in arrays.items() if array.ndim == 1}
     # A list of whole numbers is more likely to be labels, unless its key says otherwise.
     texts = {key: array for key, array in lists.items() if array.dtype.kind in "US"}
     names = _chosen(path, lists, texts, "image", source)
-    if names is not None:
-        table, lister = _names(path, names), "its list of names"
-    else:
-        table, lister = _image_table(path, source), str(source.images)
+    lister = source.images if names is None else "its list of names"
+    table = _names(path, _listed_images(path, source) if names is None else names)
     if len(table) != len(matrix):
         raise FaceparityError(
             f"{path} has {len(matrix):,} rows of {matrix.shape[1]:,} numbers, but {lister} has "
@@ -471,7 +455,7 @@ def _load_arrays(path: Path, file: Path) -> Arrays:
                 return {"array": loaded}
             loaded.close()
         with zipfile.ZipFile(file) as archive:
-            limit_unpacked(path, sum(member.file_size for member in archive.infolist()))
+            table_files.limit_unpacked(path, sum(member.file_size for member in archive.infolist()))
         with np.load(file, allow_pickle=False) as loaded:
             return {key: np.asarray(loaded[key]) for key in loaded}
     except (ValueError, MemoryError) as error:
@@ -483,11 +467,8 @@ def _load_arrays(path: Path, file: Path) -> Arrays:
         ) from error
 
 
-def _chosen(
-    path: Input, arrays: Arrays, fitting: Arrays, ours: str, source: Source
-) -> NDArray[Any] | None:
-    """The array that its key names, or else the only one that fits."""
-    allowed = fitting if ours == "embedding" else arrays
+def _chosen(path: Input, allowed: Arrays, fitting: Arrays, ours: str, source: Source) -> Any:
+    """The `allowed` array that its key names, or else the only `fitting` one, or None."""
     by_key = {key.casefold(): array for key, array in allowed.items()}
     for key in (source.header_of(ours), *USUAL_KEYS[ours]):
         if key in by_key:
@@ -512,7 +493,7 @@ def _names(path: Input, names: NDArray[Any]) -> UserTable:
     return UserTable(path, pd.DataFrame({"image": texts}, range(1, len(texts) + 1)))
 
 
-def _image_table(path: Input, source: Source) -> UserTable:
+def _listed_images(path: Input, source: Source) -> NDArray[Any]:
     if source.images is None:
         raise FaceparityError(
             f"{path} has no names of images, so its rows must follow a table of images. Give that "
@@ -520,4 +501,4 @@ def _image_table(path: Input, source: Source) -> UserTable:
         )
     images = open_table(source.images, IMAGES, source)
     images.refuse_repeats("image", images.image_names("image"))
-    return _names(path, images.text("image").to_numpy(str))
+    return images.text("image").to_numpy(str)

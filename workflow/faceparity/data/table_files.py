@@ -14,7 +14,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -24,6 +24,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from python_calamine import CalamineError
 
 from faceparity.data.dataset import InMemory, Input
 from faceparity.errors import FaceparityError
@@ -44,6 +45,7 @@ START_LINES = 500
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+NUMPY_ENDINGS = (".npy", ".npz")
 FILLED_CELL = re.compile(rb' r="([A-Z]+)([0-9]+)"[^>/]*>')
 
 SEPARATORS = "\t;|, "
@@ -59,19 +61,8 @@ PROSE = re.compile(
     re.I,
 )
 
-
-@dataclass(frozen=True)
-class Layout:
-    """Where a table lies in a text file."""
-
-    separator: str
-    names: list[str]
-    """Without a header, the columns' places: 1, 2, 3."""
-    has_header: bool
-    lines_above: int
-    """Those before the first row of data."""
-    warnings: list[str]
-    """Of what the file holds besides the table."""
+Lines = dict[int, str]
+"""The text of lines, by their numbers."""
 
 
 @contextmanager
@@ -162,52 +153,180 @@ def _read_parquet(path: Path, file: Path) -> pa.Table:
 
 
 def column_names(path: Input, known: Collection[str] = ()) -> list[str] | None:
-    """The header, without reading the rows; None for a file that has none."""
+    """The header, or the keys of an .npz, without reading the rows; None for text without one."""
     if isinstance(path, InMemory):
         return [name.strip() for name in getattr(path.content, "columns", ())]
-    with unpacked(path) as file, tempfile.TemporaryDirectory() as folder:
+    with unpacked(path) as file:
         if is_parquet(file):
             return [name.strip() for name in pq.read_schema(file).names]
-        layout = _as_text(path, file, known, Path(folder))[1]
-    return layout.names if layout.has_header else None
+        if file.suffix.lower() in NUMPY_ENDINGS:
+            if not zipfile.is_zipfile(file):
+                return []
+            with zipfile.ZipFile(file) as archive:
+                return [name.removesuffix(".npy") for name in archive.namelist()]
+        table = find_table(path, file, known)
+    return table.names if table.has_header else None
 
 
-def read_text(
-    path: Input, file: Path, known: Collection[str], required: Collection[str]
-) -> tuple[pd.DataFrame, Layout]:
-    """The rows of a text file or a workbook, by line.
+@dataclass
+class TextTable:
+    """A table in a text file or on a sheet, and where it lies there."""
 
-    `known` are lower-case names that tell the header. A row of data has a value for each of the
-    `required` columns that is there.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        file, layout = _as_text(path, file, known, Path(folder))
-        if file.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
-            with file.open(encoding="utf-8") as text:
-                lines = sum(block.count("\n") for block in iter(lambda: text.read(CHUNK_BYTES), ""))
-            limit_rows(path, lines - layout.lines_above)
-        if layout.separator == " ":
-            file = _single_spaced(file, Path(folder))
-        frame, odd_lines = _read_csv(path, file, layout)
-    frame, warnings = _without_strays(path, frame, odd_lines, layout, required)
-    layout.warnings.extend(warnings)
-    return frame, layout
+    path: Input
+    separator: str
+    names: list[str]
+    """Without a header, the columns' places: 1, 2, 3."""
+    has_header: bool
+    lines_above: int
+    """Those before the first row of data."""
+    sheet: str = ""
+    """The text to read in place of a workbook."""
+    warnings: list[str] = field(default_factory=list)
+    """Of what the file holds besides the table."""
+
+    def read(self, file: Path, required: Collection[str]) -> pd.DataFrame:
+        """The rows by line. A row of data has a value in each `required` column that is there."""
+        with tempfile.TemporaryDirectory() as folder:
+            if self.sheet:
+                file = Path(folder, "sheet")
+                file.write_text(self.sheet, encoding="utf-8", newline="")
+            if file.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
+                with file.open(encoding="utf-8") as text:
+                    blocks = iter(lambda: text.read(CHUNK_BYTES), "")
+                    limit_rows(self.path, sum(b.count("\n") for b in blocks) - self.lines_above)
+            if self.separator == " ":
+                file = _single_spaced(file, Path(folder, "spaced"))
+            frame, odd_lines = self._read_csv(file)
+        needed = [place for place, name in enumerate(self.names) if name.casefold() in required]
+        return self._without_strays(frame, odd_lines, needed)
+
+    def _read_csv(self, file: Path) -> tuple[pd.DataFrame, Lines]:
+        """The rows by line, read in chunks as integer codes; and the lines of another width."""
+        places = [str(place) for place in range(len(self.names))]
+        skipped = self.lines_above
+        odd_lines: Lines = {}
+        unexplained: list[int] = []
+
+        def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
+            odd_lines[row.number] = row.text
+            if not (_is_blank(row.text) or _is_comment(row.text)):
+                unexplained.append(row.number)
+            return "error" if len(unexplained) > MAX_NOTES else "skip"
+
+        rows = pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=CHUNK_BYTES, skip_rows=skipped, column_names=places
+        )
+        fields = pyarrow.csv.ParseOptions(
+            delimiter=self.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_odd_row,
+        )
+        types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED_TEXT))
+        chunks, count = [], 0
+        try:
+            for chunk in pyarrow.csv.open_csv(file, rows, fields, types):
+                chunks.append(chunk)
+                count += len(chunk)
+                limit_rows(self.path, count)  # the last line may have no end
+        except pa.ArrowInvalid as error:
+            if len(unexplained) > MAX_NOTES:
+                raise self._ragged(unexplained[0], odd_lines) from error
+            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
+                raise
+        if not count:
+            return pd.DataFrame(columns=self.names, dtype="str"), odd_lines
+        table = pa.Table.from_batches(chunks)
+        frame = pd.DataFrame({place: _as_column(table[place]) for place in places})
+        lines = pd.RangeIndex(count + len(odd_lines)) + skipped + 1
+        frame.index = lines.drop(list(odd_lines)) if odd_lines else lines
+        return frame.set_axis(self.names, axis=1), odd_lines
+
+    def _without_strays(self, frame: pd.DataFrame, odd: Lines, needed: list[int]) -> pd.DataFrame:
+        """Less the lines among and below the rows that are not data. Only blank ones go unsaid."""
+        comments = {n: text for n, text in odd.items() if _is_comment(text) and "\n" not in text}
+        blank = _lines_that_read(frame, [""] * frame.shape[1])
+        headers = _lines_that_read(frame, self.names) if self.has_header else frame.index[:0]
+        marked = frame[frame.iloc[:, 0].str.startswith("#").to_numpy(bool)]
+        # A spreadsheet pads a comment to the table's width.
+        remarks = _lines_that_read(marked.iloc[:, 1:], [""] * (frame.shape[1] - 1))
+        comments |= marked.iloc[:, 0].loc[remarks].to_dict()
+        frame = without_lines(frame.drop(blank) if len(blank) else frame, headers.union(remarks))
+
+        others = {n: text for n, text in odd.items() if n not in comments and not _is_blank(text)}
+        notes = self._notes_below(frame, others, needed)
+        if damaged := others.keys() - notes.keys():
+            raise self._ragged(min(damaged), others)
+        frame = without_lines(frame, [number for number in notes if number not in others])
+
+        self.leave_out("as a comment", comments)
+        self.leave_out("below the table", notes)
+        self.leave_out("as a repeat of the header", dict.fromkeys(headers, ", ".join(self.names)))
+        kept = marked.index.difference([*remarks, *notes, *headers])
+        if 0 < len(kept) < len(frame) / 2:
+            self.warnings.append(
+                f"{self.path}: line {kept[0]} starts with # but is a whole row, so it counts as "
+                f"data ({len(kept):,} in all). Remove such lines if they are comments."
+            )
+        return frame
+
+    def _notes_below(self, frame: pd.DataFrame, odd_lines: Lines, needed: list[int]) -> Lines:
+        """Remarks and totals after the last row. A line that could serve as a row is none."""
+        lines: dict[int, list[str]] = {}
+        for last_row, *cells in reversed(list(frame.tail(MAX_NOTES).itertuples(name=None))):
+            cells = [cell.strip() for cell in cells]
+            if all(cells[place] for place in needed):
+                break
+            lines[last_row] = cells
+        else:
+            return {}
+        for number, text in odd_lines.items():
+            if number > last_row:
+                lines[number] = [text] if "\n" in text else _split(text, self.separator)
+        return {
+            number: " ".join(lines[number])
+            for place, number in enumerate(sorted(lines), 1)
+            if self._is_note(lines[number], stands_apart=number > last_row + place)
+        }
+
+    def _is_note(self, cells: Sequence[str], *, stands_apart: bool) -> bool:
+        """Whether a line below the last whole row is a remark or a total, and not a damaged row."""
+        filled = [cell for cell in cells if cell]
+        if any("\n" in cell for cell in filled):  # an open quote has swallowed rows
+            return False
+        is_sparse = len(filled) <= max(1, len(self.names) / 2)
+        opening = " ".join(filled) if self.separator == " " else filled[0]
+        is_wordy = bool(PROSE.match(opening))
+        if is_sparse or not NUMBER.fullmatch(filled[-1]):
+            return stands_apart or is_wordy
+        return stands_apart and is_wordy
+
+    def leave_out(self, how: str, lines: Lines) -> None:
+        if lines:
+            text = lines[min(lines)].strip(SEPARATORS + "\n")[:80]
+            more = f", and {len(lines) - 1:,} more" if len(lines) > 1 else ""
+            self.warnings.append(f"{self.path}: left out {how}: line {min(lines)}, {text!r}{more}.")
+
+    def _ragged(self, number: int, lines: Lines) -> FaceparityError:
+        fields = len(_split(lines[number].partition("\n")[0], self.separator))
+        model = f"the header on line {self.lines_above}" if self.has_header else "the first row"
+        return FaceparityError(
+            f"{self.path}, line {number}: {fields} fields, but {model} has {len(self.names)}. "
+            f"Complete or remove it, and quote values that hold the separator {self.separator!r}."
+        )
 
 
-def _as_text(path: Input, file: Path, known: Collection[str], folder: Path) -> tuple[Path, Layout]:
-    """A text file as it is; of a workbook, a copy of the one sheet that has the known columns."""
+def find_table(path: Input, file: Path, known: Collection[str]) -> TextTable:
+    """The table in a text file, or on the one sheet that has the `known` lower-case headers."""
     if file.suffix.lower() not in WORKBOOKS:
         with file.open(encoding="utf-8-sig") as text:
             lines = text.read(2**20).split("\n")
             if text.read(1) and len(lines) > 1:
                 lines.pop()  # it is cut short
-        return file, _find_layout(path, lines[:START_LINES], known, SEPARATORS)
+        return _table_in(path, lines, known, SEPARATORS)
     sheets = _sheets_as_text(path, file)
-    layouts = {
-        name: _find_layout(path, text.split("\n", START_LINES)[:START_LINES], known, "\t")
-        for name, text in sheets.items()
-    }
-    named = {sheet: sum(n.casefold() in known for n in layouts[sheet].names) for sheet in sheets}
+    tables = {s: _table_in(path, sheets[s].split("\n", START_LINES), known, "\t") for s in sheets}
+    named = {sheet: sum(n.casefold() in known for n in tables[sheet].names) for sheet in sheets}
     best, *others = sorted(sheets, key=lambda s: (named[s], len(sheets[s])), reverse=True)
     if others and 0 < named[best] == named[others[0]]:
         raise FaceparityError(
@@ -216,15 +335,12 @@ def _as_text(path: Input, file: Path, known: Collection[str], folder: Path) -> t
         )
     if others:
         unread = ", ".join(map(repr, others))
-        layouts[best].warnings.append(f"{path}: read the sheet {best!r}, and not {unread}.")
-    (folder / "sheet").write_text(sheets[best], encoding="utf-8", newline="")
-    return folder / "sheet", layouts[best]
+        tables[best].warnings.append(f"{path}: read the sheet {best!r}, and not {unread}.")
+    return replace(tables[best], sheet=sheets[best])
 
 
 def _sheets_as_text(path: Input, file: Path) -> dict[str, str]:
     """Each sheet that is not empty, with a line for each row and tabs between the cells."""
-    from python_calamine import CalamineError
-
     if zipfile.is_zipfile(file):
         _limit_workbook(path, file)
     try:
@@ -283,26 +399,24 @@ class _Line(NamedTuple):
     """How many of the cells are known names of columns."""
 
 
-def _find_layout(
-    path: Input, start: Sequence[str], known: Collection[str], separators: str
-) -> Layout:
+def _table_in(path: Input, lines: list[str], known: Collection[str], separators: str) -> TextTable:
     """From the lines at the start of a file, under the separator that shows the most known names
     in a header, or else makes the most lines alike."""
-    texts = {number: text for number, text in enumerate(start, 1) if not _is_blank(text)}
+    texts = {n: text for n, text in enumerate(lines[:START_LINES], 1) if not _is_blank(text)}
     if texts and (declared := re.match(r'"?sep=(.)', texts[min(texts)], re.I)):
         separators = declared[1]
         del texts[min(texts)]
     if not texts:
         raise FaceparityError(f"{path} is empty.")
-    choices = [_layout_under(separator, path, texts, known) for separator in separators]
+    choices = [_table_under(separator, path, texts, known) for separator in separators]
     return max(choices, key=lambda choice: choice[0])[1]
 
 
-def _layout_under(
-    separator: str, path: Input, texts: dict[int, str], known: Collection[str]
-) -> tuple[tuple[int, int], Layout]:
-    """How well a separator fits, and its layout. The header is the line with the most known
-    names. Without one, the table starts at the first full line."""
+def _table_under(
+    separator: str, path: Input, texts: Lines, known: Collection[str]
+) -> tuple[tuple[int, int], TextTable]:
+    """How well a separator fits, and the table that it gives. The header is the line with the most
+    known names. Without one, the table starts at the first full line."""
     lines = []
     for number, text in texts.items():
         cells = _split(text.lstrip("# "), separator)
@@ -342,12 +456,12 @@ def _layout_under(
     }
     names = [re.sub(GUARDED, r"\1", name) for name in names]
     lines_above = first.number if has_header else first.number - 1
-    warnings = _left_out(path, "above the table", doubtful)
+    table = TextTable(path, separator, names, has_header, lines_above)
+    table.leave_out("above the table", doubtful)
 
     only_decimals = all("," not in DECIMAL_COMMA.sub("", row.text) for row in usual)
     alike = 0 if width == 1 or (separator == "," and only_decimals) else len(usual)
-    fit = (header.known if header else 0, alike)
-    return fit, Layout(separator, names, has_header, lines_above, warnings)
+    return (header.known if header else 0, alike), table
 
 
 def _is_blank(line: str) -> bool:
@@ -398,9 +512,9 @@ def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
     return names
 
 
-def _single_spaced(file: Path, folder: Path) -> Path:
+def _single_spaced(file: Path, spaced: Path) -> Path:
     """A copy with one space between fields, since the reader takes no runs of separators."""
-    with file.open(encoding="utf-8-sig") as text, (folder / "spaced").open("wb") as copy:
+    with file.open(encoding="utf-8-sig") as text, spaced.open("wb") as copy:
         while block := text.read(CHUNK_BYTES) + text.readline(CHUNK_BYTES):
             parts = f"\n{block}\n".split('"')
             for place in range(0, len(parts), 2):  # those outside quotes
@@ -409,49 +523,7 @@ def _single_spaced(file: Path, folder: Path) -> Path:
                     part = part.replace("  ", " ")
                 parts[place] = part.replace("\n ", "\n").replace(" \n", "\n")
             copy.write('"'.join(parts)[1:-1].encode())
-    return folder / "spaced"
-
-
-def _read_csv(path: Input, file: Path, layout: Layout) -> tuple[pd.DataFrame, dict[int, str]]:
-    """The rows by line, read in chunks as integer codes; and the lines of another width."""
-    places = [str(place) for place in range(len(layout.names))]
-    odd_lines: dict[int, str] = {}
-    unexplained: list[int] = []
-
-    def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
-        odd_lines[row.number] = row.text
-        if not (_is_blank(row.text) or _is_comment(row.text)):
-            unexplained.append(row.number)
-        return "error" if len(unexplained) > MAX_NOTES else "skip"
-
-    rows = pyarrow.csv.ReadOptions(
-        use_threads=False, block_size=CHUNK_BYTES, skip_rows=layout.lines_above, column_names=places
-    )
-    fields = pyarrow.csv.ParseOptions(
-        delimiter=layout.separator,
-        newlines_in_values=True,
-        ignore_empty_lines=False,
-        invalid_row_handler=on_odd_row,
-    )
-    types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED_TEXT))
-    chunks, count = [], 0
-    try:
-        for chunk in pyarrow.csv.open_csv(file, rows, fields, types):
-            chunks.append(chunk)
-            count += len(chunk)
-            limit_rows(path, count)  # the last line may have no end
-    except pa.ArrowInvalid as error:
-        if len(unexplained) > MAX_NOTES:
-            raise _ragged(path, unexplained[0], odd_lines[unexplained[0]], layout) from error
-        if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
-            raise
-    if not count:
-        return pd.DataFrame(columns=layout.names, dtype="str"), odd_lines
-    table = pa.Table.from_batches(chunks)
-    frame = pd.DataFrame({place: _as_column(table[place]) for place in places})
-    lines = pd.RangeIndex(count + len(odd_lines)) + layout.lines_above + 1
-    frame.index = lines.drop(list(odd_lines)) if odd_lines else lines
-    return frame.set_axis(layout.names, axis=1), odd_lines
+    return spaced
 
 
 def _as_column(coded: pa.ChunkedArray) -> pd.Series:
@@ -465,43 +537,6 @@ def _as_column(coded: pa.ChunkedArray) -> pd.Series:
     whole = coded.unify_dictionaries().combine_chunks()
     codes, values = whole.indices.to_numpy(), whole.dictionary.to_pandas()
     return pd.Series(pd.Categorical.from_codes(codes, values, validate=False))
-
-
-def _without_strays(
-    path: Input,
-    frame: pd.DataFrame,
-    odd_lines: dict[int, str],
-    layout: Layout,
-    required: Collection[str],
-) -> tuple[pd.DataFrame, list[str]]:
-    """Less the lines among and below the rows that are not data, and warnings of all but the blank
-    ones. `odd_lines` have another number of fields than the table, and are not among its rows."""
-    odd_lines = {n: text for n, text in odd_lines.items() if not _is_blank(text)}
-    comments = {n: text for n, text in odd_lines.items() if _is_comment(text) and "\n" not in text}
-    blank = _lines_that_read(frame, [""] * frame.shape[1])
-    headers = _lines_that_read(frame, layout.names) if layout.has_header else frame.index[:0]
-    marked = frame[frame.iloc[:, 0].str.startswith("#").to_numpy(bool)]
-    # A spreadsheet pads a comment to the table's width.
-    remarks = _lines_that_read(marked.iloc[:, 1:], [""] * (frame.shape[1] - 1))
-    comments |= marked.iloc[:, 0].loc[remarks].to_dict()
-    frame = without_lines(frame.drop(blank) if len(blank) else frame, headers.union(remarks))
-
-    others = {number: text for number, text in odd_lines.items() if number not in comments}
-    notes = _notes_below(frame, others, layout, required)
-    if damaged := others.keys() - notes.keys():
-        raise _ragged(path, min(damaged), others[min(damaged)], layout)
-    frame = without_lines(frame, [number for number in notes if number not in others])
-
-    repeats = dict.fromkeys(headers, ", ".join(layout.names))
-    warnings = _left_out(path, "as a comment", comments) + _left_out(path, "below the table", notes)
-    warnings += _left_out(path, "as a repeat of the header", repeats)
-    kept = marked.index.difference([*remarks, *notes, *headers])
-    if 0 < len(kept) < len(frame) / 2:
-        warnings.append(
-            f"{path}: line {kept[0]} starts with # but is a whole row, so it counts as data "
-            f"({len(kept):,} in all). Remove such lines if they are comments."
-        )
-    return frame, warnings
 
 
 def without_lines(frame: pd.DataFrame, lines: Sequence[int] | pd.Index) -> pd.DataFrame:
@@ -527,57 +562,3 @@ def _lines_that_read(frame: pd.DataFrame, cells: list[str]) -> pd.Index:
             same = (column.str.strip() == cell).to_numpy(bool)
         frame = frame[same]
     return frame.index
-
-
-def _notes_below(
-    frame: pd.DataFrame, odd_lines: dict[int, str], layout: Layout, required: Collection[str]
-) -> dict[int, str]:
-    """Remarks and totals after the last row. A line that could be used as a row never is one."""
-    needed = [place for place, name in enumerate(layout.names) if name.casefold() in required]
-    lines: dict[int, list[str]] = {}
-    for last_row, *cells in reversed(list(frame.tail(MAX_NOTES).itertuples(name=None))):
-        cells = [cell.strip() for cell in cells]
-        if all(cells[place] for place in needed):
-            break
-        lines[last_row] = cells
-    else:
-        return {}
-    for number, text in odd_lines.items():
-        if number > last_row:
-            lines[number] = [text] if "\n" in text else _split(text, layout.separator)
-    return {
-        number: " ".join(lines[number])
-        for place, number in enumerate(sorted(lines), 1)
-        if _is_note(lines[number], layout, stands_apart=number > last_row + place)
-    }
-
-
-def _is_note(cells: Sequence[str], layout: Layout, *, stands_apart: bool) -> bool:
-    """Whether a line below the last whole row is a remark or a total, and not a damaged row."""
-    filled = [cell for cell in cells if cell]
-    if any("\n" in cell for cell in filled):  # an open quote has swallowed rows
-        return False
-    is_sparse = len(filled) <= max(1, len(layout.names) / 2)
-    opening = " ".join(filled) if layout.separator == " " else filled[0]
-    is_wordy = bool(PROSE.match(opening))
-    if is_sparse or not NUMBER.fullmatch(filled[-1]):
-        return stands_apart or is_wordy
-    return stands_apart and is_wordy
-
-
-def _left_out(path: Input, where: str, lines: dict[int, str]) -> list[str]:
-    if not lines:
-        return []
-    text = lines[min(lines)].strip(SEPARATORS + "\n")[:80]
-    more = f", and {len(lines) - 1:,} more" if len(lines) > 1 else ""
-    return [f"{path}: left out {where}: line {min(lines)}, {text!r}{more}."]
-
-
-def _ragged(path: Input, number: int, text: str, layout: Layout) -> FaceparityError:
-    fields = len(_split(text.partition("\n")[0], layout.separator))
-    model = f"the header on line {layout.lines_above}" if layout.has_header else "the first row"
-    return FaceparityError(
-        f"{path}, line {number}: {fields} fields, but {model} has {len(layout.names)}. Complete or "
-        f"remove the line, and put values that hold the separator {layout.separator!r} between a "
-        "pair of quotes."
-    )

@@ -1,7 +1,7 @@
 """The generic formats, `table` and `scores`: tables of images, people, and pairs or scores."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,26 +11,10 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from faceparity.arrays import Ints
+from faceparity.data import table_files, user_tables
 from faceparity.data.dataset import Dataset, Input, Source
-from faceparity.data.table_files import (
-    GENUINE,
-    IMPOSTOR,
-    NUMBER,
-    column_names,
-    limit_rows,
-    without_lines,
-)
-from faceparity.data.user_tables import (
-    BOB_PEOPLE,
-    IMAGES,
-    NOT_A_NUMBER,
-    PAIRS,
-    UserTable,
-    label_words,
-    open_table,
-    plain_spaces,
-    read_from,
-)
+from faceparity.data.table_files import GENUINE, IMPOSTOR, NUMBER
+from faceparity.data.user_tables import IMAGES, PAIRS, UserTable, label_words, open_table, read_from
 from faceparity.errors import FaceparityError, suggest
 from faceparity.files import IMAGE_ENDINGS
 from faceparity.metrics.pairs import GROUP, NO_FOLD, QUALITY, SCORE, SIDES
@@ -44,10 +28,22 @@ BOB_BOOKKEEPING = ("key", "template_id", "reference_id", "path", "id", "attack_t
 COLUMN_FILES = {4: ["id1", "id2", "probe", "score"], 5: ["id1", "model", "id2", "probe", "score"]}
 SAMPLE_ROWS = 10_000
 ATTACK = re.compile(r"(probe_|bio_ref_)?(attack[_ ]type|is_attack|is_spoof)", re.I)
-NO_ATTACK = {*NOT_A_NUMBER, "none", "-", "0", "0.0", "false", "no", "real", "live", "licit"}
+NO_ATTACK = {
+    *user_tables.NOT_A_NUMBER,
+    "none",
+    "-",
+    "0",
+    "0.0",
+    "false",
+    "no",
+    "real",
+    "live",
+    "licit",
+}
 NO_ATTACK |= {"genuine", "impostor", "bonafide", "bona fide", "bona-fide", "bona_fide"}
 
 Sides = tuple[pd.Series, pd.Series]
+Groups = dict[str, Sides]
 
 
 def read_tables(source: Source) -> Dataset:
@@ -99,7 +95,7 @@ def _read(source: Source, *, needs_images: bool) -> Dataset:
 
 def score_columns(path: Input, columns: Mapping[str, str] = {}) -> list[str]:
     """The columns to audit when none is named: `score`, or all of BFW's own."""
-    header = column_names(path, PAIRS.known_names(Source(columns=columns)))
+    header = table_files.column_names(path, PAIRS.known_names(Source(columns=columns)))
     if header is None or "score" in map(str.lower, [*header, *columns]):
         return ["score"]
     scores = [name for name in header if name in BFW_SCORES]
@@ -132,9 +128,9 @@ def _from_images(images: UserTable, pairs: UserTable | None, source: Source) -> 
     return Dataset(frame, table)
 
 
-def _from_pairs(pairs: UserTable, groups: Mapping[str, Sides]) -> Dataset:
-    names = _images_of(pairs)
-    people = _people_of(pairs) if pairs.has_a_side("id") else None
+def _from_pairs(pairs: UserTable, groups: Groups) -> Dataset:
+    names = _sides(pairs.image_names, "image")
+    people = _sides(pairs.people, "id") if pairs.has_a_side("id") else None
     return from_sides(pairs.path, _labels_and_folds(pairs), names, people, groups)
 
 
@@ -142,7 +138,7 @@ def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Data
     """Each person stands in for their images. Without people, nothing links two pairs."""
     groups = _side_attributes(pairs, source, optional=optional)
     if pairs.has_a_side("id") or optional:  # a table of people needs ids to attach to
-        people = _people_of(pairs)
+        people = _sides(pairs.people, "id")
         dataset = from_sides(pairs.path, _labels_and_folds(pairs), people, people, groups)
         return replace(dataset, has_images=False)
     rows = _labels_and_folds(pairs).assign(first=np.int32(0), second=np.int32(0))
@@ -156,23 +152,17 @@ def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Data
 
 def from_bfw_datatable(table: UserTable, source: Source) -> Dataset:
     """An attribute may also be asked for by its columns' own name, such as `e`."""
-    stems = {name: name for name in source.plain_attributes or () if table.has(name + "1")}
+    named = {name: name for name in source.plain_attributes or () if table.has(name + "1")}
     pairs = pd.DataFrame({"label": table.labels()})
     if table.has("fold"):
         pairs["fold"] = table.folds()
-    names, people = _images_of(table, "p"), _people_of(table)
-    groups = {
-        name: _groups_of(table, stem, name) for name, stem in (BFW_ATTRIBUTES | stems).items()
-    }
+    names, people = _sides(table.image_names, "p"), _sides(table.people, "id")
+    groups = {a: _sides(table.groups, stem, a) for a, stem in (BFW_ATTRIBUTES | named).items()}
     return from_sides(table.path, pairs, names, people, groups)
 
 
 def from_sides(
-    path: Input,
-    pairs: pd.DataFrame,
-    names: Sides,
-    identities: Sides | None,
-    groups: Mapping[str, Sides],
+    path: Input, pairs: pd.DataFrame, names: Sides, people: Sides | None, groups: Groups
 ) -> Dataset:
     """A data set from a pair list that describes the images on its two sides.
 
@@ -191,8 +181,8 @@ def from_sides(
         disputed[rows[known & (one[rows] != codes)]] = True
         return pd.Series(pd.Categorical.from_codes(one, values)), pd.Series(disputed)
 
-    if identities:
-        identity, disputed = per_image(identities)
+    if people:
+        identity, disputed = per_image(people)
         if disputed.any():
             raise FaceparityError(
                 f"{path}: the image {images.image[disputed].iloc[0]!r} is given two identities. "
@@ -218,16 +208,8 @@ def _joint_codes(sides: Sides) -> tuple[Ints, pd.Index]:
     return np.stack(codes), values
 
 
-def _images_of(pairs: UserTable, stem: str = "image") -> Sides:
-    return pairs.image_names(stem + "1"), pairs.image_names(stem + "2")
-
-
-def _people_of(pairs: UserTable) -> Sides:
-    return pairs.people("id1"), pairs.people("id2")
-
-
-def _groups_of(pairs: UserTable, stem: str, attribute: str) -> Sides:
-    return pairs.groups(stem + "1", attribute), pairs.groups(stem + "2", attribute)
+def _sides(read: Callable[..., pd.Series], stem: str, *more: str) -> Sides:
+    return read(stem + "1", *more), read(stem + "2", *more)
 
 
 def _labels_and_folds(pairs: UserTable) -> pd.DataFrame:
@@ -236,7 +218,7 @@ def _labels_and_folds(pairs: UserTable) -> pd.DataFrame:
     if pairs.has("label"):
         frame["label"] = pairs.labels()
     elif pairs.has("id1", "id2"):
-        first, second = _joint_codes(_people_of(pairs))[0]
+        first, second = _joint_codes(_sides(pairs.people, "id"))[0]
         frame["label"] = first == second
     if pairs.has("fold"):
         frame["fold"] = pairs.folds(may_be_empty=partial(_span_folds, pairs))
@@ -246,9 +228,9 @@ def _labels_and_folds(pairs: UserTable) -> pd.DataFrame:
 def _span_folds(pairs: UserTable, folds: Ints) -> bool:
     """Whether the pairs without a fold lie between two folds, as in the workflow's own files."""
     if pairs.has("id1", "id2"):
-        units, names = _joint_codes(_people_of(pairs))
+        units, names = _joint_codes(_sides(pairs.people, "id"))
     elif pairs.has("image1", "image2"):
-        units, names = _joint_codes(_images_of(pairs))
+        units, names = _joint_codes(_sides(pairs.image_names, "image"))
     else:
         return False
     has_fold = folds != NO_FOLD
@@ -280,7 +262,7 @@ def _attribute_columns(table: UserTable, source: Source, *, optional: bool) -> d
     return {GROUP + name.lower(): values for name, values in columns.items()}
 
 
-def _side_attributes(pairs: UserTable, source: Source, *, optional: bool) -> dict[str, Sides]:
+def _side_attributes(pairs: UserTable, source: Source, *, optional: bool) -> Groups:
     """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken
     unasked, unless it has bins."""
     attributes = source.plain_attributes
@@ -290,13 +272,13 @@ def _side_attributes(pairs: UserTable, source: Source, *, optional: bool) -> dic
             stem
             for stem in stems
             if pairs.has(stem + "2") and stem not in _not_attributes(source)
-            if pairs.edges(stem) or pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS
+            if pairs.bins.get(stem) or pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS
         ]
         attributes += [name.lower() for name in source.bins if pairs.has(name)]
     groups = {}
     for name in attributes:
         if pairs.has(name + "1"):
-            groups[name] = _groups_of(pairs, name, name)
+            groups[name] = _sides(pairs.groups, name, name)
         elif pairs.has(name) or not optional:
             groups[name] = (pairs.groups(name),) * 2
     return groups
@@ -313,7 +295,7 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
     """With attributes by identity, which replace any of the same name."""
     images, identity = dataset.images, people.people("identity").astype("str")
     people.refuse_repeats("identity", identity)
-    rows = pd.Index(identity).get_indexer(plain_spaces(images.identity.astype("str")))
+    rows = pd.Index(identity).get_indexer(user_tables.plain_spaces(images.identity.astype("str")))
     if (rows < 0).all():
         raise FaceparityError(
             f"{people.path} names none of the data set's people, such as "
@@ -354,10 +336,10 @@ def with_quality(
 def _open_pairs(path: Input, source: Source) -> UserTable:
     """One table of pairs: named if it has no header, with its impostors, and without attacks."""
     pairs = open_table(path, PAIRS, source)
-    if source.impostors is None:
-        return _from_bob(_without_attacks(_named(pairs)))
-    impostors = open_table(source.impostors, PAIRS, source)
     other = source.impostors
+    if other is None:
+        return _from_bob(_without_attacks(_named(pairs)))
+    impostors = open_table(other, PAIRS, source)
     if isinstance(path, Path) and isinstance(other, Path) and path.samefile(other):
         raise FaceparityError(f"{path} is given as both the genuine and the impostor pairs.")
     pairs = _named(pairs, impostors if impostors.has_header else None, only_genuine=True)
@@ -421,7 +403,7 @@ def _usual_names(columns: list[pd.Series], *, only_genuine: bool) -> list[str]:
 
 def _joined(genuine: UserTable, impostors: UserTable) -> UserTable:
     """The genuine pairs and then the impostors, with the columns that both have."""
-    limit_rows(impostors.path, len(genuine) + len(impostors))
+    table_files.limit_rows(impostors.path, len(genuine) + len(impostors))
     warnings = [*genuine.warnings, *impostors.warnings]
     for kind, table, other in (("genuine", genuine, impostors), ("impostor", impostors, genuine)):
         if table.has("label"):
@@ -473,14 +455,14 @@ def _without_attacks(pairs: UserTable) -> UserTable:
                 f"{pairs.path}: {attacks.sum():,} rows are presentation attacks by their "
                 f"{name}, such as {kinds[attacks].iloc[0]!r}, and are left out."
             )
-            frame = without_lines(pairs.frame, pairs.frame.index[attacks])
+            frame = table_files.without_lines(pairs.frame, pairs.frame.index[attacks])
             pairs = replace(pairs, frame=frame, warnings=[*pairs.warnings, warning])
     return pairs
 
 
 def _from_bob(pairs: UserTable) -> UserTable:
     """`bio_ref_A` and `probe_A` become `A1` and `A2`."""
-    if pairs.has("image1") or not pairs.has(*BOB_PEOPLE):
+    if pairs.has("image1") or not pairs.has(*user_tables.BOB_PEOPLE):
         return pairs
     names = {}
     for column in map(str.lower, pairs.frame):

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.data.dataset import Dataset, Input, Source
-from faceparity.data.table_files import GENUINE, IMPOSTOR, MINUS_ONE, opened, read_text
+from faceparity.data.table_files import GENUINE, IMPOSTOR, MINUS_ONE, find_table, opened
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import NO_FOLD
 
@@ -22,6 +22,8 @@ FINITE_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE](-[0-9]+|\+?0*[0-9]{1,2}))
 SAVED_INDEX = r"|Unnamed: \d+|__index_level_\d+__"
 """The headers of an index that pandas or R saved."""
 SHOWN_COLUMNS = 30
+
+Tidy = Callable[[pd.Series], pd.Series]
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class UserTable:
     """The source's `columns` that it had."""
     missing: Sequence[str] = ()
     bins: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """By lower-case attribute."""
     continued: tuple[int, Input] | None = None
     """The row from which on it comes from a second file, and that file."""
 
@@ -88,9 +91,8 @@ class UserTable:
         headers = ", ".join([*self.frame][:SHOWN_COLUMNS])
         if not self.has_header:
             raise FaceparityError(
-                f"{self.path} has no header, and no column {name!r} among those that it seems to "
-                f"have: {headers}. Add a header, or give each column's place, as in --columns "
-                f"{name}=3 (`columns` in a config)."
+                f"{self.path} has no header, and no column {name!r} among {headers}. Add a header, "
+                f"or give each column's place, as in --columns {name}=3 (`columns` in a config)."
             )
         raise FaceparityError(
             f"{self.path} has no column {name!r}; its header reads: {headers}. Add it, or say "
@@ -112,16 +114,12 @@ class UserTable:
     def refuse_repeats(self, name: str, ids: pd.Series) -> None:
         self.refuse(name, ids.duplicated(), "is listed twice. Keep one row for it.")
 
-    def coded(
-        self,
-        name: str,
-        tidy: Callable[[pd.Series], pd.Series] = lambda values: values,
-        *,
-        required: bool = True,
-    ) -> pd.Series:
-        """A column as categories of text, missing where it is empty. Each distinct value is tidied
-        once."""
-        cells = self.column(name).astype("category").cat
+    def coded(self, name: str, tidy: Tidy = pd.Series.copy, *, required: bool = True) -> pd.Series:
+        """A column as categories of text, missing where it is empty. Each is tidied once."""
+        column = self.column(name)
+        if column.dtype == np.float16:  # pandas has no categories of that type
+            column = column.astype(np.float32)
+        cells = column.astype("category").cat
         values = pd.Series(cells.categories)
         if pd.api.types.is_float_dtype(values) and (values % 1 == 0).all():
             values = values.astype(np.int64)
@@ -148,13 +146,9 @@ class UserTable:
         words = [word.strip().lower() for word in self.missing]
         return values.mask(values.str.lower().isin(words))
 
-    def edges(self, attribute: str) -> Sequence[float]:
-        bins = (edges for name, edges in self.bins.items() if name.lower() == attribute.lower())
-        return next(bins, ())
-
     def groups(self, name: str, attribute: str | None = None) -> pd.Series:
         """The groups in a column, which holds the attribute of its name unless another is given."""
-        if edges := self.edges(attribute or name):
+        if edges := self.bins.get((attribute or name).lower()):
             numbers = self.measurements(name)
             codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))
             return pd.Series(pd.Categorical.from_codes(codes, band_names(edges)))
@@ -237,9 +231,9 @@ def open_table(path: Input, kind: Kind, source: Source) -> UserTable:
 def table_of(path: Input, content: pa.Table | Path, kind: Kind, source: Source) -> UserTable:
     """The table in what `opened` gives."""
     if isinstance(content, Path):
-        required = {source.header_of(name) for name in kind.required}
-        frame, layout = read_text(path, content, kind.known_names(source), required)
-        table = UserTable(path, frame, "line", layout.warnings, layout.has_header)
+        text = find_table(path, content, kind.known_names(source))
+        frame = text.read(content, {source.header_of(name) for name in kind.required})
+        table = UserTable(path, frame, "line", text.warnings, text.has_header)
     else:
         table = UserTable(path, content.to_pandas().set_axis(pd.RangeIndex(1, len(content) + 1)))
     headers = table.frame.columns.astype("str").str.strip()
@@ -251,7 +245,8 @@ def table_of(path: Input, content: pa.Table | Path, kind: Kind, source: Source) 
     if not len(frame):
         raise FaceparityError(f"{path} has no rows under its header.")
     unnamed = table.frame.iloc[:, is_index.argmax()] if is_index.any() else None
-    table = replace(table, frame=frame, unnamed=unnamed, missing=source.missing, bins=source.bins)
+    bins = {name.lower(): edges for name, edges in source.bins.items()}
+    table = replace(table, frame=frame, unnamed=unnamed, missing=source.missing, bins=bins)
     return _in_our_names(table, kind.mapped(source))
 
 
