@@ -19,9 +19,9 @@ from faceparity.metrics.fairness import (
     aad_gain,
     fairness_intervals,
     fairness_measures,
-    fnmr_gain,
     gaps,
     mean_absolute_deviation,
+    rate_difference,
 )
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.rates import (
@@ -148,8 +148,8 @@ def test_a_method_that_changes_nothing_is_not_known_to_be_exactly_as_good():
 def test_a_gain_lies_inside_its_interval_however_biased_the_replicates():
     spread, rate = np.tile([0.01, 0.03], 100), Rate(500, 10_000, 10_000, 12)
     reach = 0.01 * t.ppf(0.975, 11)
-    assert fnmr_gain(np.r_[0, spread], rate) == pytest.approx((0, -reach, reach))
-    assert fnmr_gain(np.r_[0.99, spread], rate)[2] == 1
+    assert rate_difference(np.r_[0, spread], rate) == pytest.approx((0, -reach, reach))
+    assert rate_difference(np.r_[0.99, spread], rate)[2] == 1
 
 
 def test_a_gain_in_aad_allows_for_what_chance_adds_to_equal_groups():

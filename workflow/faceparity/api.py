@@ -1,7 +1,7 @@
 """`faceparity.audit`: one study, planned and run in this process."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -23,15 +23,7 @@ from faceparity.auditing.measuring import measure
 from faceparity.auditing.questions import detected_qualities
 from faceparity.auditing.scoring import given_clusters, predict, score_pairs
 from faceparity.calibration.clustering import cluster_folds
-from faceparity.config.load import (
-    bins_from,
-    by_name,
-    columns_from,
-    load_config,
-    name_from,
-    names_from,
-    numbers_from,
-)
+from faceparity.config import load
 from faceparity.config.registry import METHODS, method_entry
 from faceparity.config.schema import LIMITS
 from faceparity.config.studies import Clustering, Fit, Plan, Run, plan_study
@@ -156,15 +148,15 @@ def audit(
         if clusters and clusters_from:
             raise FaceparityError("Give --clusters or --clusters-from, not both.")
         source = Source(
-            pairs=as_input(pairs, "pairs"),
-            impostors=as_input(impostors, "impostors"),
-            attributes=None if attributes is None else names_from(attributes),
-            columns=columns if isinstance(columns, Mapping) else columns_from(_each(columns)),
+            pairs=_as_input(pairs, "pairs"),
+            impostors=_as_input(impostors, "impostors"),
+            attributes=None if attributes is None else load.names_from(attributes),
+            columns=columns if isinstance(columns, Mapping) else load.columns_from(_each(columns)),
             missing=_each(missing),
-            bins=bins if isinstance(bins, Mapping) else bins_from(_each(bins)),
-            quality=names_from(quality or []),
+            bins=bins if isinstance(bins, Mapping) else load.bins_from(_each(bins)),
+            quality=load.names_from(quality or []),
             clusters=clusters_from,
-            scores=names_from(score or []),
+            scores=load.names_from(score or []),
         )
         pixels = _pixels(mean, std, channels)
         if isinstance(source.pairs, Path) and source.pairs.is_dir():
@@ -173,28 +165,30 @@ def audit(
                     "Photographs are scored by --model, so leave out --embeddings, --score, "
                     "--distance and --impostors."
                 )
-            table, models = as_input(images, "images"), [str(one) for one in _each(model)]
-            inputs = from_photographs(source.pairs, source, table, models, pixels, protocol)
+            table, models = _as_input(images, "images"), [str(one) for one in _each(model)]
+            inputs = _from_photographs(source.pairs, source, table, models, pixels, protocol)
         elif model or pixels:
             raise FaceparityError(
                 "--model embeds photographs. Give their folder in place of PAIRS."
             )
         else:
-            inputs = from_tables(source, images, embeddings, distance)
+            inputs = _from_tables(source, images, embeddings, distance)
         if calibrator and len(inputs.models) > 1:
             raise FaceparityError("A calibrator is fitted for one model. Audit that one with it.")
 
+        if methods is None:
+            methods = [name for name, method in METHODS.items() if not method.learned]
         study = {key: options[key] for key in STUDY_KEYS} | {
             "runs": {inputs.name: list(inputs.models)},
-            "methods": _methods(methods),
-            "compare_with": names_from(compare_with),
+            "methods": list(dict.fromkeys(["baseline", *load.names_from(methods)])),
+            "compare_with": load.names_from(compare_with),
             "clusters": clusters or "auto",
-            "saved_calibrator": calibrator and str(as_input(calibrator, "calibrator")),
+            "saved_calibrator": calibrator and str(_as_input(calibrator, "calibrator")),
             "fmr": _numbers(fmr, "--fmr"),
         }
         settings: dict[str, Any] = {"seed": seed, "max_lost_share": max_lost_share}
         settings |= {"datasets": {inputs.name: inputs.dataset_entry()}, "models": inputs.models}
-        config = load_config(settings | {"studies": {STUDY: study}}, alone=True).config
+        config = load.load_config(settings | {"studies": {STUDY: study}}, alone=True).config
         plan = plan_study(STUDY, config)
         # The config has checked these, and made plain numbers of them.
         source = replace(inputs.source, bins=config.datasets[inputs.name].bins, seed=config.seed)
@@ -218,64 +212,49 @@ def _run_study(
     warnings, hashes = [*inputs.warnings, *dataset.warnings], {**dataset.sha256, **inputs.sha256}
     dataset = replace(dataset, warnings=warnings, sha256=hashes)
     measures, scores = [], {}
-    # A library that splits one sum between its threads rounds it differently for each number.
-    with open_predictions(predictions) as writer, _gpu_for(plan), threadpool_limits(1):
+    with open_predictions(predictions) as writer, ExitStack() as held:
+        if any(method_entry(method).learned for method in plan.settings.methods):
+            from faceparity.faces.devices import own_gpus
+
+            held.enter_context(own_gpus(1))
+        # A library that splits one sum between its threads rounds it differently for each number.
+        held.enter_context(threadpool_limits(1))
         for run in plan.runs:
-            embeddings = _embeddings_of(run, inputs, dataset)
-            scored = score_pairs(dataset, embeddings, run.scoring)
-            measures.append(_measure(plan, run, inputs, dataset, embeddings, scored, writer))
+            measured, scored = _measure(plan, run, inputs, dataset, writer)
+            measures.append(measured)
             if len(plan.runs) > 1:
                 scores[run.model] = scores_by_row(scored, dataset)
-            del embeddings, scored  # before the next model's are made
+            del scored  # before the next model's are made
         if not scores:
             return measures, {}
         return measures, {inputs.name: compare_models(dataset, scores, plan.measuring)}
 
 
-def _gpu_for(plan: Plan) -> AbstractContextManager[object]:
-    if not any(method_entry(method).learned for method in plan.settings.methods):
-        return nullcontext()
-    from faceparity.faces.devices import own_gpus
-
-    return own_gpus(1)
-
-
-def _embeddings_of(run: Run, inputs: Inputs, dataset: Dataset) -> Embeddings | None:
-    if run.model in inputs.photographed:
-        return Embeddings.load(inputs.photographed[run.model].embeddings, dataset.images.image)
-    if run.model in inputs.embeddings:
-        return read_embeddings(inputs.embeddings[run.model], inputs.source).of(dataset.images.image)
-    return None
-
-
 def _measure(
-    plan: Plan,
-    run: Run,
-    inputs: Inputs,
-    dataset: Dataset,
-    embeddings: Embeddings | None,
-    scored: ScoredPairs,
-    writer: pq.ParquetWriter,
-) -> Measures:
+    plan: Plan, run: Run, inputs: Inputs, dataset: Dataset, writer: pq.ParquetWriter
+) -> tuple[Measures, ScoredPairs]:
+    embeddings, names = None, dataset.images.image
+    photos = inputs.photographed.get(run.model)
+    if photos:
+        embeddings = Embeddings.load(photos.embeddings, names)
+    elif run.model in inputs.embeddings:
+        embeddings = read_embeddings(inputs.embeddings[run.model], inputs.source).of(names)
+    scored = score_pairs(dataset, embeddings, run.scoring)
+
     threads = min(usable_cores(), MAX_THREADS)
     clusters: dict[Clustering | None, dict[int, Ints]] = {}
-    for clustering in dict.fromkeys(fit.clustering for fit in run.fits):
-        if clustering and embeddings:
-            clusters[clustering] = cluster_folds(
-                scored.pairs, embeddings.vectors, clustering, threads
-            )
+    for how in dict.fromkeys(fit.clustering for fit in run.fits):
+        if how and embeddings:
+            clusters[how] = cluster_folds(scored.pairs, embeddings.vectors, how, threads)
 
     def predict_fit(fit: Fit) -> Predictions:
         by_fold = given_clusters(scored) if fit.given_clusters else clusters.get(fit.clustering, {})
         return predict(scored, embeddings, fit.fitting, by_fold)
 
-    detected, photographed = None, inputs.photographed.get(run.model)
-    if photographed and photographed.chosen_face:
-        detected = detected_qualities(
-            scored, photographed.faces, **asdict(photographed.chosen_face)
-        )
-    calibrator = plan.settings.saved_calibrator
-    return measure(
+    detected, saved = {}, plan.settings.saved_calibrator
+    if photos and photos.chosen_face:
+        detected = detected_qualities(scored, photos.faces, **asdict(photos.chosen_face))
+    measured = measure(
         run,
         plan.measuring,
         dataset,
@@ -283,10 +262,11 @@ def _measure(
         scored,
         predict_fit=predict_fit,
         writer=writer,
-        calibrator=Path(calibrator) if calibrator else None,
+        calibrator=Path(saved) if saved else None,
         detected=detected,
         threads=threads,
     )
+    return measured, scored
 
 
 def _pixels(mean: Numbers | None, std: Numbers | None, channels: str | None) -> dict[str, Any]:
@@ -295,11 +275,6 @@ def _pixels(mean: Numbers | None, std: Numbers | None, channels: str | None) -> 
         if numbers := _numbers(value, f"--{key}"):
             pixels[key] = numbers[0] if len(numbers) == 1 else numbers
     return pixels
-
-
-def _methods(named: Names | None) -> list[str]:
-    usual = [name for name, method in METHODS.items() if not method.learned]
-    return list(dict.fromkeys(["baseline", *(usual if named is None else names_from(named))]))
 
 
 def _each(value: Any) -> list[Any]:
@@ -312,20 +287,20 @@ def _each(value: Any) -> list[Any]:
 
 def _numbers(value: Numbers | None, option: str) -> list[float]:
     parts = [] if value is None else np.atleast_1d(value).tolist()
-    return [number for part in parts for number in numbers_from(str(part), option)]
+    return [number for part in parts for number in load.numbers_from(str(part), option)]
 
 
-def as_input(table: Table | None, name: str) -> Input | None:
+def _as_input(table: Table | None, name: str) -> Input | None:
     return None if table is None else _absolute(table_input(table, name))
 
 
-def from_tables(
+def _from_tables(
     source: Source, images: Table | None, vectors: Vectors | None, distance: bool
 ) -> Inputs:
     """The source has the pairs, and the names of any columns of scores."""
     if "image" not in source.columns:
         images = _numbered(images, vectors)
-    source = replace(source, images=as_input(images, "images"))
+    source = replace(source, images=_as_input(images, "images"))
     embeddings, main = _by_model(vectors), source.pairs or source.images
     if not main or (not source.pairs and (source.scores or source.impostors or not embeddings)):
         raise FaceparityError(
@@ -335,7 +310,7 @@ def from_tables(
     if source.clusters and not source.images:
         raise FaceparityError("Given clusters are a column of a table of images. Add --images.")
     source = replace(source, embeddings=list(embeddings.values()), draw_pairs=not source.pairs)
-    name = name_from(Path(main.name).stem)
+    name = load.name_from(Path(main.name).stem)
     if embeddings and not source.scores:
         if distance:
             raise FaceparityError("--distance describes a column of scores. Name it with --score.")
@@ -345,7 +320,7 @@ def from_tables(
     if len(embeddings) > 1:
         raise FaceparityError("Compare several --embeddings, or several --score columns, not both.")
     columns = source.scores or score_columns(main, source.columns)
-    by_model = {name_from(column): column for column in columns}
+    by_model = {load.name_from(column): column for column in columns}
     if len(by_model) < len(columns):
         raise FaceparityError(f"The score columns {', '.join(columns)} need more distinct names.")
     entry: dict[str, Any] = {"kind": "scores", "distance": distance}
@@ -357,7 +332,7 @@ def from_tables(
     return Inputs(name, replace(source, scores=sorted(columns)), entries, embeddings)
 
 
-def from_photographs(
+def _from_photographs(
     folder: Path,
     source: Source,
     table: Input | None,
@@ -378,31 +353,25 @@ def from_photographs(
         name: model.entry.model_dump(exclude_defaults=True) for name, model in photographed.items()
     }
     hashes = {table.name: sha256_of(table)} if table else {}
-    name = name_from(folder.resolve().name)
+    name = load.name_from(folder.resolve().name)
     return Inputs(name, source, entries, {}, photographed, warnings, hashes)
 
 
 def _by_model(vectors: Any) -> dict[str, Input]:
     if not isinstance(vectors, Mapping):
-        several = _as_several(vectors)
-        numbers = [""] if len(several) == 1 else range(1, len(several) + 1)
-        inputs = [
-            _embeddings(one, f"embeddings{n}") for one, n in zip(several, numbers, strict=True)
-        ]
-        names = by_name([one if isinstance(one, Path) else Path(one.name) for one in inputs])
+        several, inputs = _as_several(vectors), []
+        for number, one in enumerate(several, 1):
+            title = f"embeddings{number}" if len(several) > 1 else "embeddings"
+            inputs.append(_absolute(embeddings_input(one, title)))
+        names = load.by_name([one if isinstance(one, Path) else Path(one.name) for one in inputs])
         return dict(zip(names, inputs, strict=True))
     if any(not isinstance(one, str | PathLike) and np.ndim(one) < 2 for one in vectors.values()):
-        return _by_model(
-            pd.DataFrame({"image": list(vectors), "embedding": list(vectors.values())})
-        )
-    named = {name_from(name): one for name, one in vectors.items()}
+        by_image = pd.DataFrame({"image": list(vectors), "embedding": list(vectors.values())})
+        return _by_model(by_image)
+    named = {load.name_from(name): one for name, one in vectors.items()}
     if len(named) < len(vectors):
         raise FaceparityError(f"The models {', '.join(vectors)} need more distinct names.")
-    return {name: _embeddings(one, f"embeddings-{name}") for name, one in named.items()}
-
-
-def _embeddings(vectors: Table, name: str) -> Input:
-    return _absolute(embeddings_input(vectors, name))
+    return {m: _absolute(embeddings_input(one, f"embeddings-{m}")) for m, one in named.items()}
 
 
 def _absolute(table: Input) -> Input:

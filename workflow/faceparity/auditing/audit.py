@@ -7,18 +7,10 @@ from typing import IO, Any, Self
 
 import pandas as pd
 
-from faceparity.auditing import findings
+from faceparity.auditing import findings, release
 from faceparity.auditing.folds import KEYS, FoldMetrics, stacked
 from faceparity.auditing.groups import NO_COMPARISON
 from faceparity.auditing.measures import PEOPLE_COLUMNS, SHIPPED, Measures
-from faceparity.auditing.release import (
-    USUAL_POINT,
-    ReleaseCheck,
-    Verdict,
-    group_rates,
-    method_at,
-    point_title,
-)
 from faceparity.config.studies import FAIRCALS, Plan
 from faceparity.metrics.pairs import EVERYBODY
 from faceparity.metrics.rates import RATES, Check, overall
@@ -37,22 +29,22 @@ class ModelAudit:
         study = plan.settings
         self.plan, self.measures = plan, measures
         self.run, self.account = measures.run, measures.account
-        self.raw_point = USUAL_POINT if study.threshold is None else "threshold"
+        self.raw_point = release.USUAL_POINT if study.threshold is None else "threshold"
         """The operating point that the raw scores are reported at."""
         self.point = SHIPPED if measures.calibrator else self.raw_point
         """The operating point that decisions are made at."""
         self.groups = _with_census(measures)
-        self.rates = group_rates(measures, self.point)
+        self.rates = release.rates_by_attribute(measures, self.point)
         self.whole = {name: self.rates[name, ""].whole for name in RATES}
         """The rates over everyone."""
-        self.release = ReleaseCheck(measures, study, self.point, self.rates)
+        self.release = release.ReleaseCheck(measures, study, self.point, self.rates)
 
         self.is_reachable = self.point not in measures.unreachable
         self.gaps = findings.gaps_of(self.rates) if self.is_reachable else {}
-        self.remedies = findings.remedies_of(measures, USUAL_POINT)
+        self.remedies = findings.remedies_of(measures, release.USUAL_POINT)
         main = {result.fit.method: result.notes for result in measures.methods if result.fit.main}
         # The limits are on the rates at the deciding point, and say nothing of another.
-        limits = study.limits if self.point == USUAL_POINT else {}
+        limits = study.limits if self.point == release.USUAL_POINT else {}
         self.recommendation = findings.Recommendation.of(
             main.get(findings.AUTO), self.remedies.get(findings.AUTO), limits
         )
@@ -65,12 +57,12 @@ class ModelAudit:
         return list(dict.fromkeys([self.point, *self.groups.operating_point.unique()]))
 
     def title_of(self, point: str) -> str:
-        return point_title(point, self.plan.settings.threshold)
+        return release.point_title(point, self.plan.settings.threshold)
 
     def groups_at(self, point: str) -> pd.DataFrame:
         """The raw scores' rows, or a saved calibrator's at its threshold. Everyone is first."""
-        groups = self.groups
-        return groups[(groups.method == method_at(point)) & (groups.operating_point == point)]
+        rows = self.groups[self.groups.operating_point == point]
+        return rows[rows.method == release.method_at(point)]
 
 
 @dataclass(frozen=True)
@@ -92,7 +84,7 @@ class Audit:
     answer to that question.
     """
 
-    outcome: Verdict
+    outcome: release.Verdict
     """`pass`, `fail` or `undecided`; or `not judged`, if no limit was set."""
     groups: pd.DataFrame
     checks: pd.DataFrame
@@ -187,7 +179,7 @@ class Audit:
             self.predictions_file.close()
 
 
-def _outcome(plan: Plan, models: Sequence[ModelAudit]) -> Verdict:
+def _outcome(plan: Plan, models: Sequence[ModelAudit]) -> release.Verdict:
     if not plan.settings.limits:
         return "not judged"
     outcomes = [model.release.outcome for model in models]

@@ -1,16 +1,18 @@
 """FairCal's metrics by fold, in percent; their summaries; and the verdicts on its claims."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from faceparity.arrays import Bools, Floats, Ints
-from faceparity.auditing.measures import Measures, MethodResult
+from faceparity.arrays import Bools, Floats, Ints, members_of
+from faceparity.auditing.measures import Measures, MethodResult, typed_table
 from faceparity.config.registry import Protocol, method_entry
 from faceparity.config.studies import Conventions, Plan, Run
 from faceparity.metrics.fairness import mean_absolute_deviation
@@ -20,7 +22,6 @@ from faceparity.metrics.rates import TAIL
 from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 
 MEASURES = ("ks", "ece", "brier")
-RATE_POINTS = [(rate, target) for rate in ("fpr", "fnr") for target in TARGETS]
 COLUMNS = {"attribute": "str", "metric": "str", "fold": int, "value": float, "groups": "Int64"}
 KEYS = ["dataset", "model", "method"]
 ACCURACY = ("auroc", "tpr@0.001", "tpr@0.01")
@@ -71,86 +72,78 @@ def deviations(values: Sequence[float], ddof: int) -> dict[str, float]:
     return {"mean": mean, "aad": aad, "mad": widest, "std": known.std(ddof=ddof)}
 
 
-class _Fold:
-    def __init__(
-        self, fold: int, tested: ScoredPairs, predictions: Predictions, conventions: Conventions
-    ) -> None:
-        self.fold, self.tested = fold, tested
-        self.predictions, self.conventions = predictions, conventions
-        self.rows = np.flatnonzero(tested.pairs.fold == fold)
-        self.curves = {variant: self.roc(variant, self.rows) for variant in predictions.variants}
+def _fold_metrics(
+    fold: int, tested: ScoredPairs, predictions: Predictions, conventions: Conventions
+) -> Iterator[tuple[str | None, str, float]]:
+    """An attribute, a metric and its value: for all pairs (None), and then for each group."""
 
-    def roc(self, variant: Variant, rows: Ints) -> Roc:
-        return Roc.of(self.predictions.variants[variant].score[rows], self.tested.labels[rows])
+    def roc(variant: Variant, rows: Ints) -> Roc:
+        return Roc.of(predictions.variants[variant].score[rows], tested.labels[rows])
 
-    def reading(self, roc: Roc) -> Roc | InterpolatedRoc:
-        if self.conventions.group_rates == "counted":
-            return roc
-        return InterpolatedRoc(roc, capped=self.tested.cosines)
+    def reading(curve: Roc) -> Roc | InterpolatedRoc:
+        is_counted = conventions.group_rates == "counted"
+        return curve if is_counted else InterpolatedRoc(curve, capped=tested.cosines)
 
-    def variant(self, attribute: str | None, rate: str, target: float) -> Variant:
-        return self.predictions.variant(attribute, target if rate == "fpr" else None)
+    def points(attribute: str | None) -> Iterator[tuple[str, float, Variant, float]]:
+        """Each rate and target, with the variant and the threshold that it is measured at."""
+        for rate, target in product(("fpr", "fnr"), TARGETS):
+            variant = predictions.variant(attribute, target if rate == "fpr" else None)
+            if conventions.thresholds == "calibration":
+                threshold = predictions.thresholds[variant, fold][f"{rate}@{target}"]
+            elif rate == "fpr":
+                threshold = reading(curves[variant]).threshold_for_fpr(target)
+            else:
+                threshold = reading(curves[variant]).threshold_for_fnr(target)
+            yield rate, target, variant, threshold
 
-    def threshold(self, variant: Variant, rate: str, target: float) -> float:
-        if self.conventions.thresholds == "calibration":
-            return self.predictions.thresholds[variant, self.fold][f"{rate}@{target}"]
-        curve = self.reading(self.curves[variant])
-        return curve.threshold_for_fpr(target) if rate == "fpr" else curve.threshold_for_fnr(target)
+    in_fold, main = np.flatnonzero(tested.pairs.fold == fold), predictions.variant()
+    curves = {variant: roc(variant, in_fold) for variant in predictions.variants}
+    yield None, "auroc", curves[main].auroc()
+    for target in TARGETS:
+        yield None, f"tpr@{target}", curves[predictions.variant(None, target)].tpr_at(target)
+    best = predictions.thresholds[main, fold]["accuracy"]
+    yield None, "accuracy", curves[main].rates_at(best)["accuracy"]
+    for rate, target, variant, threshold in points(None):
+        yield None, f"achieved_{rate}@{target}", curves[variant].rates_at(threshold)[rate]
 
-    def global_metrics(self) -> Iterator[tuple[str, float]]:
-        main = self.predictions.variant()
-        yield "auroc", self.curves[main].auroc()
-        for target in TARGETS:
-            yield f"tpr@{target}", self.curves[self.variant(None, "fpr", target)].tpr_at(target)
-        best = self.predictions.thresholds[main, self.fold]["accuracy"]
-        yield "accuracy", self.curves[main].rates_at(best)["accuracy"]
-        for rate, target in RATE_POINTS:
-            variant = self.variant(None, rate, target)
-            achieved = self.curves[variant].rates_at(self.threshold(variant, rate, target))
-            yield f"achieved_{rate}@{target}", achieved[rate]
-
-    def group_metrics(self, attribute: str, rows: Ints) -> Iterator[tuple[str, float]]:
-        yield from calibration_errors(
-            self.predictions.of(attribute).probability[rows],
-            self.tested.labels[rows],
-            bins=self.conventions.ece_bins,
-            average_ties=self.conventions.ties == "averaged",
-        ).items()
-        curves: dict[Variant, Roc | InterpolatedRoc] = {}
-        for rate, target in RATE_POINTS:
-            variant = self.variant(attribute, rate, target)
-            if variant not in curves:
-                curves[variant] = self.reading(self.roc(variant, rows))
-            rates = curves[variant].rates_at(self.threshold(variant, rate, target))
-            yield f"{rate}@{target}", rates[rate]
+    for attribute in tested.attributes:
+        codes, names = tested.groups[attribute]
+        measured_at = list(points(attribute))
+        variants = {variant for _, _, variant, _ in measured_at}
+        for members in members_of(codes[in_fold], len(names)):
+            rows = in_fold[members]
+            errors = calibration_errors(
+                predictions.of(attribute).probability[rows],
+                tested.labels[rows],
+                bins=conventions.ece_bins,
+                average_ties=conventions.ties == "averaged",
+            )
+            yield from ((attribute, *error) for error in errors.items())
+            of_group = {variant: reading(roc(variant, rows)) for variant in variants}
+            for rate, target, variant, threshold in measured_at:
+                yield attribute, f"{rate}@{target}", of_group[variant].rates_at(threshold)[rate]
 
 
 def evaluate(
     tested: ScoredPairs, predictions: Predictions, conventions: Conventions
 ) -> pd.DataFrame:
     """Each fold's overall metrics, and how far its groups' metrics lie from their mean."""
-    attributes = tested.attributes
     metrics: list[tuple[Any, ...]] = []
-    for number in sorted(tested.pairs.fold.unique()) if predictions.variants else ():
-        fold = _Fold(number, tested, predictions, conventions)
-        metrics += [(None, name, number, 100 * v, None) for name, v in fold.global_metrics()]
-        by_group: dict[tuple[str, str], list[float]] = {}
-        for attribute in attributes:
-            codes, names = tested.groups[attribute]
-            codes = codes[fold.rows]
-            for code in range(len(names)):
-                for name, value in fold.group_metrics(attribute, fold.rows.compress(codes == code)):
-                    by_group.setdefault((attribute, name), []).append(100 * value)
-        if conventions.calibration_groups == "overlapping" and len(attributes) > 1:
-            for name in MEASURES:
-                by_group[POOLED, name] = [
-                    v for a in attributes for v in by_group.get((a, name), [])
-                ]
+    for fold in sorted(tested.pairs.fold.unique()) if predictions.variants else ():
+        by_group, pooled = defaultdict(list), defaultdict(list)
+        for attribute, name, value in _fold_metrics(fold, tested, predictions, conventions):
+            if attribute is None:
+                metrics.append((None, name, fold, 100 * value, None))
+            else:
+                by_group[attribute, name].append(100 * value)
+                pooled[name].append(100 * value)
+        if conventions.calibration_groups == "overlapping" and len(tested.attributes) > 1:
+            by_group |= {(POOLED, name): pooled[name] for name in MEASURES}
         for (attribute, name), values in by_group.items():
             used = int(np.isfinite(values).sum())
             for statistic, value in deviations(values, conventions.group_ddof).items():
-                metrics.append((attribute, f"{name}_{statistic}", number, value, used))
-    return pd.DataFrame(metrics, columns=list(COLUMNS)).astype(COLUMNS)
+                metrics.append((attribute, f"{name}_{statistic}", fold, value, used))
+    return typed_table(metrics, COLUMNS)
 
 
 def summarise(folds: pd.DataFrame, keys: Sequence[str], ddof: int) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Each group's error rates, the tables that follow from them, and who weighs most on them."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,16 +13,10 @@ from faceparity.arrays import Bools, Floats, Ints
 from faceparity.auditing.measures import rates_record, typed_table
 from faceparity.config.studies import Measuring
 from faceparity.data.dataset import Dataset
-from faceparity.metrics.fairness import (
-    aad_gain,
-    fairness_intervals,
-    fnmr_gain,
-    mean_absolute_deviation,
-    rate_difference,
-)
-from faceparity.metrics.pairs import RateName, ScoredPairs, couple_keys
+from faceparity.metrics import fairness
+from faceparity.metrics.pairs import COUPLE, RateName, ScoredPairs, couple_keys
 from faceparity.metrics.predictions import TARGETS, Predictions, threshold_for_fmr
-from faceparity.metrics.rates import RATES, Bootstrap, Grouping, Rate, Replicates, Trials, errs
+from faceparity.metrics.rates import RATES, Bootstrap, Rate, Replicates, Trials, errs
 from faceparity.metrics.roc import Roc
 
 FAIRNESS_COLUMNS = ["method", "attribute", "operating_point", "measure", "value", "low", "high"]
@@ -72,7 +65,7 @@ class OperatingPoint(NamedTuple):
 
 
 @dataclass
-class GroupRates:
+class PointRates:
     """The rates of an attribute's groups at one threshold."""
 
     threshold: float
@@ -82,7 +75,7 @@ class GroupRates:
     """With the threshold set afresh in each, so a fixed one has none."""
 
 
-RatesByMethod = dict[tuple[str, str, str], GroupRates]
+RatesByMethod = dict[tuple[str, str, str], PointRates]
 """By method, operating point and attribute."""
 
 
@@ -102,12 +95,13 @@ def group_rates(
     bootstrap, groupings = None, {}
     if seed is not None:
         bootstrap = Bootstrap(*scored.people, scored.labels, seed, scored.counted)
-        groupings = _groupings(scored, bootstrap)
+        for attribute in scored.attributes or [""]:  # each grouping also holds all pairs together
+            codes, names = scored.groups[attribute]
+            groupings[attribute] = bootstrap.grouping(codes, len(names))
 
     rates: RatesByMethod = {}
-    to_count: dict[str, list[tuple[Floats, GroupRates]]] = defaultdict(list)
+    to_count: dict[str, list[tuple[Floats, PointRates]]] = defaultdict(list)
     for method, point in product(methods, points):
-        at_point = {}
         for scores, attributes in _scores_at(point, methods[method], list(scored.groups)):
             threshold, replicates = point.threshold, {}
             if point.target is not None:
@@ -119,9 +113,9 @@ def group_rates(
                     replicates[""] = Replicates(*overall)
             assert threshold is not None
             for attribute in attributes:
-                at_point[attribute] = GroupRates(threshold, replicates=replicates.get(attribute))
-                to_count[attribute].append((scores, at_point[attribute]))
-        rates |= {(method, point.name, name): at_point[name] for name in at_point}
+                counted = PointRates(threshold, replicates=replicates.get(attribute))
+                rates[method, point.name, attribute] = counted
+                to_count[attribute].append((scores, counted))
 
     # Who shares which pairs is costly to find and to keep, so all the scores take it in turn.
     for attribute, _, in_group in scored.each_group():
@@ -134,15 +128,6 @@ def group_rates(
 
 def _threshold_for(fmr: float, scored: ScoredPairs, scores: Floats, among: Bools) -> float:
     return threshold_for_fmr(scores[among], scored.labels[among], fmr)
-
-
-def _groupings(scored: ScoredPairs, bootstrap: Bootstrap) -> dict[str, Grouping]:
-    """Any attribute's grouping also holds all pairs together."""
-    return {
-        attribute: bootstrap.grouping(codes, len(names))
-        for attribute, (codes, names) in scored.groups.items()
-        if attribute or len(scored.groups) == 1
-    }
 
 
 def _scores_at(
@@ -180,7 +165,7 @@ def fairness_table(rates: RatesByMethod) -> pd.DataFrame:
     rows = []
     for (method, point, attribute), counted in rates.items():
         if attribute and counted.fmr:
-            for measure, estimate in fairness_intervals(counted.fmr, counted.fnmr).items():
+            for measure, estimate in fairness.fairness_intervals(counted.fmr, counted.fnmr).items():
                 rows.append((method, attribute, point, measure, *estimate))
     return pd.DataFrame(rows, columns=FAIRNESS_COLUMNS)
 
@@ -196,13 +181,11 @@ def gains_table(rates: RatesByMethod, references: Sequence[str]) -> pd.DataFrame
         keys = method, reference, attribute, point
         if not attribute:
             gains = before.replicates.fnmr[:, -1] - after.replicates.fnmr[:, -1]
-            rows.append((*keys, "fnmr", *fnmr_gain(gains, after.fnmr[0])))
+            rows.append((*keys, "fnmr", *fairness.rate_difference(gains, after.fnmr[0])))
         elif after.fmr:
-            aad_before = mean_absolute_deviation(before.replicates.fmr[:, :-1])
-            aad_after = mean_absolute_deviation(after.replicates.fmr[:, :-1])
-            rows.append(
-                (*keys, "fmr_aad", *aad_gain(aad_before - aad_after, after.fmr, before.fmr))
-            )
+            aad_before = fairness.mean_absolute_deviation(before.replicates.fmr[:, :-1])
+            gains = aad_before - fairness.mean_absolute_deviation(after.replicates.fmr[:, :-1])
+            rows.append((*keys, "fmr_aad", *fairness.aad_gain(gains, after.fmr, before.fmr)))
     return pd.DataFrame(rows, columns=GAIN_COLUMNS)
 
 
@@ -224,8 +207,7 @@ def compare_models(
     # Most models score the same pairs, and are then measured once for all their comparisons.
     on_same_pairs = defaultdict(list)
     for against, model in combinations(scores, 2):
-        digest = hashlib.sha256((has_score[against] & has_score[model]).tobytes()).digest()
-        on_same_pairs[digest].append((against, model))
+        on_same_pairs[(has_score[against] & has_score[model]).tobytes()].append((against, model))
 
     points, differences = target_points(measuring.fmr), {}
     for couples in on_same_pairs.values():
@@ -253,7 +235,8 @@ def _differences(
         for (code, group), metric in product(enumerate(names), ("fnmr", "fmr")):
             rate, other = (getattr(counted, metric)[code] for counted in both)
             first, second = (getattr(counted.replicates, metric)[:, code] for counted in both)
-            difference = rate_difference(first - second, rate, other)
+            less_certain = min(rate, other, key=lambda each: each.effective_pairs)
+            difference = fairness.rate_difference(first - second, less_certain)
             keys = model, against, attribute, group, point.name, metric
             yield *keys, *difference, rate.value, other.value, rate.pairs, rate.people
 
@@ -295,10 +278,6 @@ def _drawn_groups(scored: ScoredPairs) -> Iterator[tuple[str, str, Ints]]:
             yield attribute, group, np.flatnonzero(codes == code)
 
 
-def _couple_of(key: int) -> tuple[int, int]:
-    return divmod(int(key), 2**32)
-
-
 def _by_person(first: Ints, second: Ints, people: int) -> Ints:
     """How many of these pairs each person is in."""
     others = second[first != second]
@@ -321,7 +300,7 @@ def most_influential(first: Ints, second: Ints, wrong: Bools) -> list[Who]:
     across = wrong & (first != second)
     if across.any():
         couples = pd.Series(couple_keys(first[across], second[across]))
-        influential.append(_couple_of(couples.mode()[0]))
+        influential.append(divmod(int(couples.mode()[0]), COUPLE))
 
     people = int(max(first.max(), second.max())) + 1
     pairs = _by_person(first, second, people)
@@ -355,27 +334,22 @@ def suspects_table(scored: ScoredPairs, scores: Floats, threshold: float) -> pd.
         odd, very_odd = of_impostors >= high, of_impostors > max(high, np.median(of_genuine))
         couples = _tally(couple_keys(first, second), wrong, odd=odd, very_odd=very_odd)
         couples = _listed(couples, wrong, _is_suspicious(couples, 0.75), TWO_NAMES)
-        one, other = ([names[_couple_of(key)[side]] for key in couples.index] for side in (0, 1))
-        parts.append(couples.assign(kind="couple", name=one, other_name=other, error="false match"))
+        one, other = np.divmod(couples.index, COUPLE)
+        others = [names[person] for person in other]
+        parts.append(couples.assign(kind="couple", who=one, other_name=others, error="false match"))
     people = _listed(_tally_people(first, second, wrong), wrong)
-    parts.append(
-        people.assign(kind=kind, name=[names[n] for n in people.index], error="false match")
-    )
+    parts.append(people.assign(kind=kind, who=people.index, other_name="", error="false match"))
 
     first, second = (side[genuine] for side in scored.people)
     wrong = of_genuine < threshold
     odd, very_odd = of_genuine <= low, of_genuine < min(low, np.median(of_impostors))
     people = _tally_people(first, second, wrong, odd=odd, very_odd=very_odd)
     people = _listed(people, wrong, _is_suspicious(people, 0.25) & has_people, ONE_NAME)
-    listed = [names[n] for n in people.index]
-    parts.append(people.assign(kind=kind, name=listed, error="false non-match"))
+    parts.append(people.assign(kind=kind, who=people.index, other_name="", error="false non-match"))
 
-    table = pd.concat(parts, ignore_index=True).reindex(columns=list(SUSPECT_COLUMNS))
-    table = (
-        table.astype(SUSPECT_COLUMNS).fillna({"other_name": ""}).assign(plain=table.suspicion == "")
-    )
-    table = table.sort_values(["plain", "errors"], ascending=[True, False], ignore_index=True)
-    return table.drop(columns="plain")
+    table = pd.concat(parts).sort_values(["suspicious", "errors"], ascending=False)
+    table["name"] = [names[person] for person in table.who]
+    return table[list(SUSPECT_COLUMNS)].astype(SUSPECT_COLUMNS).reset_index(drop=True)
 
 
 def _tally(keys: Ints, wrong: Bools, **flags: Bools) -> pd.DataFrame:
@@ -389,19 +363,17 @@ def _tally(keys: Ints, wrong: Bools, **flags: Bools) -> pd.DataFrame:
 
 
 def _tally_people(first: Ints, second: Ints, wrong: Bools, **flags: Bools) -> pd.DataFrame:
-    def of_both_sides(values: Bools) -> Bools:
-        return np.concatenate([values, values[first != second]])
-
-    people = np.concatenate([first, second[first != second]])
-    both = {name: of_both_sides(rows) for name, rows in flags.items()}
-    return _tally(people, of_both_sides(wrong), **both)
+    """The same for each person who has an error."""
+    people, counts = int(max(first.max(), second.max())) + 1, {}
+    for name, rows in {"pairs": np.ones_like(wrong), "errors": wrong, **flags}.items():
+        counts[name] = _by_person(first[rows], second[rows], people)
+    return pd.DataFrame(counts).query("errors > 0")
 
 
 def _is_suspicious(tally: pd.DataFrame, share: float) -> pd.Series:
     """Several of their pairs score like the other kind, or all are typical of it."""
-    return (tally.odd >= np.maximum(share * tally.pairs, FEWEST_ODD_PAIRS)) | (
-        tally.very_odd == tally.pairs
-    )
+    has_several = tally.odd >= np.maximum(share * tally.pairs, FEWEST_ODD_PAIRS)
+    return has_several | (tally.very_odd == tally.pairs)
 
 
 def _listed(
@@ -421,9 +393,9 @@ def without_table(
     """
     tables, names = [typed_table([], WITHOUT_COLUMNS)], scored.names
     if scored.unit != "pairs":
-        changes = [
-            part for rate in RATES for part in _at_threshold(scored, scores, rate, threshold)
-        ]
+        changes: list[tuple[Who, pd.DataFrame]] = []
+        for rate in RATES:
+            changes += _at_threshold(scored, scores, rate, threshold)
         if target is not None:
             changes += _at_refitted_threshold(scored, scores, threshold, target)
         for who, table in changes:

@@ -14,24 +14,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
+from faceparity import storage
 from faceparity.config.studies import Fit, Run
 from faceparity.metrics.pairs import NotCounted, RateName, Unit
 from faceparity.metrics.predictions import FitNotes, Prediction, Predictions, Variant
 from faceparity.metrics.rates import Rate
-from faceparity.storage import (
-    CODED_TEXT,
-    FORMAT_VERSION,
-    METADATA_KEY,
-    read_notes,
-    read_table,
-    write_table,
-)
 
 RAW = "baseline"
 SHIPPED = "calibrator"
 """A saved calibrator as a method, and its saved threshold as an operating point."""
 FEWEST_PEOPLE = 10
 RATE_COLUMNS = {"fmr": ("impostors", "false_matches"), "fnmr": ("genuine", "false_non_matches")}
+SEARCH_COUNTS = {
+    "fpir": ("unenrolled_searches", "false_alarms"),
+    "fnir": ("enrolled_searches", "misses"),
+}
 PEOPLE_COLUMNS = ["fmr_people", "fnmr_people"]
 Record = dict[str, Any]
 """A row of a table, by column."""
@@ -40,14 +37,14 @@ NOTES_FILE, PREDICTIONS_FILE = "measures.parquet", "predictions.parquet"
 RUN_AND_METHOD = ["dataset", "model", "method"]
 # Text is handed to the writer as codes, which is three times quicker. It is read back as text.
 PREDICTIONS = pa.schema(
-    dict.fromkeys(RUN_AND_METHOD, CODED_TEXT)
+    dict.fromkeys(RUN_AND_METHOD, storage.CODED_TEXT)
     | {"row": pa.int64(), "fold": pa.int64(), "score": pa.float64(), "probability": pa.float64()}
-    | {"attribute": CODED_TEXT, "target_fpr": pa.float64()}
+    | {"attribute": storage.CODED_TEXT, "target_fpr": pa.float64()}
 )
 ROWS_PER_WRITE = 2**18
 StoredTable = Annotated[
     pd.DataFrame,
-    PlainValidator(lambda name, info: read_table(info.context / name)),
+    PlainValidator(lambda name, info: storage.read_table(info.context / name)),
     PlainSerializer(lambda table, info: info.context(table)),
 ]
 """A data frame that is saved as a file of its own, with that file's name in the notes."""
@@ -59,16 +56,16 @@ def has_enough_people(people: int) -> bool:
 
 
 def rate_record(name: str, rate: Rate) -> Record:
-    """A rate's columns, but for its people, which come last in a row."""
-    pairs, errors = RATE_COLUMNS[name]
+    """A rate's columns."""
+    pairs, errors = (RATE_COLUMNS | SEARCH_COUNTS)[name]
     low, high = rate.interval()
-    record = {pairs: rate.pairs, errors: rate.errors, name: rate.value, f"{name}_low": low}
-    return record | {f"{name}_high": high, f"{name}_effective_pairs": rate.effective_pairs}
+    record = {pairs: rate.pairs, errors: rate.errors, name: rate.value}
+    record |= {f"{name}_low": low, f"{name}_high": high}
+    return record | {f"{name}_effective_pairs": rate.effective_pairs, f"{name}_people": rate.people}
 
 
 def rates_record(fmr: Rate, fnmr: Rate) -> Record:
-    people = dict(zip(PEOPLE_COLUMNS, (fmr.people, fnmr.people), strict=True))
-    return rate_record("fmr", fmr) | rate_record("fnmr", fnmr) | people
+    return rate_record("fmr", fmr) | rate_record("fnmr", fnmr)
 
 
 def recorded_rate(name: str, record: Mapping[str, Any]) -> Rate:
@@ -207,7 +204,7 @@ class SavedCalibrator:
     warnings: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measures:
     """One run's tables, with neither `dataset` nor `model` among their columns.
 
@@ -254,15 +251,16 @@ class Measures:
 
         def write(table: pd.DataFrame) -> str:
             name = f"{next(numbers)}.parquet"
-            write_table(folder / name, table)
+            storage.write_table(folder / name, table)
             return name
 
         notes = TypeAdapter(Measures).dump_python(self, context=write)
-        write_table(folder / NOTES_FILE, pd.DataFrame(), **notes)
+        storage.write_table(folder / NOTES_FILE, pd.DataFrame(), **notes)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return TypeAdapter(cls).validate_python(read_notes(folder / NOTES_FILE), context=folder)
+        notes = storage.read_notes(folder / NOTES_FILE)
+        return TypeAdapter(cls).validate_python(notes, context=folder)
 
 
 def open_predictions(file: Path | IO[bytes]) -> pq.ParquetWriter:
@@ -276,8 +274,8 @@ def open_predictions(file: Path | IO[bytes]) -> pq.ParquetWriter:
         write_statistics=RUN_AND_METHOD,
         store_schema=False,
     )
-    header = {"version": FORMAT_VERSION, "settings": {}, "notes": {}}
-    writer.add_key_value_metadata({METADATA_KEY: json.dumps(header)})
+    header = {"version": storage.FORMAT_VERSION, "settings": {}, "notes": {}}
+    writer.add_key_value_metadata({storage.METADATA_KEY: json.dumps(header)})
     return writer
 
 

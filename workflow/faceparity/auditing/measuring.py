@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,36 +15,9 @@ import pyarrow.parquet as pq
 from scipy.special import bdtr, bdtrc
 
 from faceparity.arrays import Bools, Floats, Ints, unit_length
-from faceparity.auditing import questions
+from faceparity.auditing import groups, measures, questions
 from faceparity.auditing.folds import evaluate
-from faceparity.auditing.groups import (
-    OperatingPoint,
-    curves_table,
-    fairness_table,
-    gains_table,
-    group_rates,
-    groups_table,
-    most_influential,
-    pairs_of,
-    suspects_table,
-    target_points,
-    without_table,
-)
-from faceparity.auditing.measures import (
-    RAW,
-    SHIPPED,
-    Account,
-    GroupCensus,
-    ImpostorMix,
-    Measures,
-    MethodResult,
-    MissedTarget,
-    NearestPoint,
-    Origin,
-    Pooled,
-    SavedCalibrator,
-    write_predictions,
-)
+from faceparity.auditing.measures import RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
 from faceparity.auditing.scoring import counted_rows
 from faceparity.config.registry import is_plugin, method_entry
 from faceparity.config.studies import Fit, Measuring, Run
@@ -60,9 +33,7 @@ from faceparity.metrics.pairs import (
     SIDES,
     UNKNOWN,
     ScoredPairs,
-    shared_group,
     side_groups,
-    units_of,
 )
 from faceparity.metrics.predictions import TARGETS, Predictions
 from faceparity.metrics.rates import RATES, TAIL, Trials
@@ -103,25 +74,34 @@ def measure(
     if calibrator and measuring:
         saved, decisions = _apply_calibrator(calibrator, scored, embeddings)
     account = _account(dataset, embeddings, scored, run.scoring.column)
-    pooled = _pooled(Roc.of(scored.scores, scored.labels))
+    roc = Roc.of(scored.scores, scored.labels)
+    pooled = measures.Pooled(roc.genuine, roc.impostors, roc.auroc())
+    del roc  # it is several times the size of the scores
     vectors = embeddings.vectors if embeddings and not run.scoring.column else None
     alarm = separation_alarm(pooled.auroc, vectors)
-    origin = Origin(dict(dataset.sha256))
+    origin = measures.Origin(dict(dataset.sha256))
     if embeddings:
-        origin = Origin(origin.sha256, embeddings.sha256, asdict(embeddings.devices))
+        origin = measures.Origin(origin.sha256, embeddings.sha256, asdict(embeddings.devices))
 
     methods, predictions = _evaluate_fits(run, scored, predict_fit, threads)
-    measures = Measures(run, account, origin, methods, scored.losses, pooled, alarm)
+    result = Measures(run, account, origin, methods, scored.losses, pooled, alarm, calibrator=saved)
     with ThreadPoolExecutor(1) as beside:
-        writing = beside.submit(write_predictions, writer, run, scored.pairs, predictions)
+        writing = beside.submit(measures.write_predictions, writer, run, scored.pairs, predictions)
         if measuring:
-            measures = replace(measures, calibrator=saved)
-            measures = _with_rates(measures, measuring, scored, predictions, decisions)
+            _add_rates(result, measuring, scored, predictions, decisions)
         writing.result()
     del predictions  # they are the largest thing in memory
-    if not measuring:
-        return measures
-    return _with_answers(measures, measuring, scored, embeddings, detected or {})
+    if measuring:
+        rows = result.groups[(result.groups.method == RAW) & (result.groups.attribute == "")]
+        thresholds = dict(zip(rows.operating_point, scored.sign * rows.threshold, strict=True))
+        result.cross_groups, result.not_crossed = questions.cross_groups(scored, thresholds)
+        result.identification, result.not_searched = questions.identification(
+            scored, embeddings, thresholds, measuring.gallery, measuring.seed
+        )
+        result.one_threshold = questions.one_threshold(scored, account, measuring.fmr_limit)
+        result.equal_error = questions.equal_error(scored)
+        result.quality = questions.rates_by_quality(scored, thresholds, detected or {})
+    return result
 
 
 def _evaluate_fits(
@@ -155,95 +135,61 @@ def _evaluate_fits(
     return results, {fit.method: main[fit.method] for fit in run.fits if fit.main}
 
 
-def _with_rates(
-    measures: Measures,
+def _add_rates(
+    result: Measures,
     measuring: Measuring,
     scored: ScoredPairs,
     predictions: Mapping[str, Predictions],
     decisions: Floats,
-) -> Measures:
+) -> None:
     """`decisions` are the scores that are judged: the raw ones, or a saved calibrator's."""
-    saved = measures.calibrator
-    targets = target_points([*measuring.fmr, saved.target_fmr] if saved else measuring.fmr)
-    points, deciding = list(targets), target_points()[-1]
+    saved = result.calibrator
+    targets = groups.target_points([*measuring.fmr, saved.target_fmr] if saved else measuring.fmr)
+    points, deciding = list(targets), groups.target_points()[-1]
     if measuring.threshold is not None:
-        deciding = OperatingPoint("threshold", threshold=scored.sign * measuring.threshold)
+        deciding = groups.OperatingPoint("threshold", threshold=scored.sign * measuring.threshold)
         points.append(deciding)
-    fitted = {method: result for method, result in predictions.items() if result.variants}
-    methods = {method: result for method, result in fitted.items() if method != RAW}
+    fitted = {method: made for method, made in predictions.items() if made.variants}
+    methods = {method: made for method, made in fitted.items() if method != RAW}
 
-    tested, raw_on_tested = scored.only_tested(), pd.DataFrame()
+    tested = scored.only_tested()
     if tested is scored or not methods:
         seed = measuring.seed if methods else None
-        rates = paired = group_rates(scored, {RAW: scored.scores, **methods}, points, seed)
-        tables = [groups_table(scored, rates)]
+        rates = paired = groups.group_rates(scored, {RAW: scored.scores, **methods}, points, seed)
+        tables = [groups.groups_table(scored, rates)]
     else:
         # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains
         # need the raw scores on those too.
-        rates = group_rates(scored, {RAW: scored.scores}, points)
-        paired = group_rates(tested, {RAW: tested.scores, **methods}, targets, measuring.seed)
-        on_tested = groups_table(tested, paired)
-        raw_on_tested = on_tested[on_tested.method == RAW].reset_index(drop=True)
-        tables = [groups_table(scored, rates), on_tested[on_tested.method != RAW]]
+        rates = groups.group_rates(scored, {RAW: scored.scores}, points)
+        paired = groups.group_rates(
+            tested, {RAW: tested.scores, **methods}, targets, measuring.seed
+        )
+        on_tested = groups.groups_table(tested, paired)
+        result.raw_on_tested = on_tested[on_tested.method == RAW].reset_index(drop=True)
+        tables = [groups.groups_table(scored, rates), on_tested[on_tested.method != RAW]]
         rates |= {key: counted for key, counted in paired.items() if key[0] != RAW}
     if saved:
-        deciding = OperatingPoint(SHIPPED, threshold=saved.threshold)
-        at_saved = group_rates(scored, {SHIPPED: decisions}, [deciding])
-        tables.append(groups_table(scored, at_saved))
+        deciding = groups.OperatingPoint(SHIPPED, threshold=saved.threshold)
+        at_saved = groups.group_rates(scored, {SHIPPED: decisions}, [deciding])
+        tables.append(groups.groups_table(scored, at_saved))
         rates = rates | at_saved
 
-    groups = pd.concat(tables, ignore_index=True)
-    groups.loc[groups.method == RAW, "threshold"] *= scored.sign
+    result.groups = pd.concat(tables, ignore_index=True)
+    result.groups.loc[result.groups.method == RAW, "threshold"] *= scored.sign
+    result.fairness = groups.fairness_table(rates)
+    result.gains = groups.gains_table(paired, measuring.compare_with)
+    result.curves = groups.curves_table(scored, fitted)
     threshold = rates[SHIPPED if saved else RAW, deciding.name, ""].threshold
-    nearest = {point.name: _nearest_if_unreachable(scored, point) for point in targets}
-    return replace(
-        measures,
-        groups=groups,
-        raw_on_tested=raw_on_tested,
-        fairness=fairness_table(rates),
-        gains=gains_table(paired, measuring.compare_with),
-        curves=curves_table(scored, fitted),
-        suspects=suspects_table(scored, decisions, threshold),
-        without=without_table(scored, decisions, threshold, deciding.target),
-        impostor_mix={name: _impostor_mix(scored, name) for name in scored.attributes},
-        unreachable={name: point for name, point in nearest.items() if point},
-        missed_targets=list(missed_targets(tested, fitted)),
-    )
-
-
-def _with_answers(
-    measures: Measures,
-    measuring: Measuring,
-    scored: ScoredPairs,
-    embeddings: Embeddings | None,
-    detected: Mapping[str, Floats],
-) -> Measures:
-    groups = measures.groups
-    overall = groups[(groups.method == RAW) & (groups.attribute == "")]
-    thresholds = dict(zip(overall.operating_point, scored.sign * overall.threshold, strict=True))
-    crossed, not_crossed = questions.cross_groups(scored, thresholds)
-    searched, not_searched = questions.identification(
-        scored, embeddings, thresholds, measuring.gallery, measuring.seed
-    )
-    return replace(
-        measures,
-        cross_groups=crossed,
-        not_crossed=not_crossed,
-        one_threshold=questions.one_threshold(scored, measures.account, measuring.fmr_limit),
-        equal_error=questions.equal_error(scored),
-        quality=questions.rates_by_quality(scored, thresholds, detected),
-        identification=searched,
-        not_searched=not_searched,
-    )
-
-
-def _pooled(roc: Roc) -> Pooled:
-    return Pooled(roc.genuine, roc.impostors, roc.auroc())
-
-
-def _impostor_mix(scored: ScoredPairs, attribute: str) -> ImpostorMix:
-    codes = scored.groups[attribute][0][scored.behind("fmr")]
-    return ImpostorMix(float((codes == MIXED).mean()), float((codes == UNKNOWN).mean()))
+    result.suspects = groups.suspects_table(scored, decisions, threshold)
+    result.without = groups.without_table(scored, decisions, threshold, deciding.target)
+    result.missed_targets = list(missed_targets(tested, fitted))
+    for attribute in scored.attributes:
+        codes = scored.groups[attribute][0][scored.behind("fmr")]
+        shares = (float((codes == code).mean()) for code in (MIXED, UNKNOWN))
+        result.impostor_mix[attribute] = measures.ImpostorMix(*shares)
+    for point in targets:
+        if nearest := _nearest_if_unreachable(scored, point):
+            result.unreachable[point.name] = nearest
 
 
 def separation_alarm(auroc: float, vectors: Floats | None) -> str:
@@ -267,7 +213,9 @@ def separation_alarm(auroc: float, vectors: Floats | None) -> str:
     )
 
 
-def _nearest_if_unreachable(scored: ScoredPairs, point: OperatingPoint) -> NearestPoint | None:
+def _nearest_if_unreachable(
+    scored: ScoredPairs, point: groups.OperatingPoint
+) -> measures.NearestPoint | None:
     """The next threshold that exists, if the one for a target FMR rejects everybody, or if tied
     scores make the FMR jump from under half the target to far over it."""
     target = point.target
@@ -282,12 +230,14 @@ def _nearest_if_unreachable(scored: ScoredPairs, point: OperatingPoint) -> Neare
     if rejected < roc.genuine and not (jumps and false_matches < target * roc.impostors / 2):
         return None
     fnmr = 1 - int(roc.true_accepts[place]) / roc.genuine
-    return NearestPoint(scored.sign * float(roc.thresholds[place]), following / roc.impostors, fnmr)
+    return measures.NearestPoint(
+        scored.sign * float(roc.thresholds[place]), following / roc.impostors, fnmr
+    )
 
 
 def missed_targets(
     tested: ScoredPairs, methods: Mapping[str, Predictions]
-) -> Iterator[MissedTarget]:
+) -> Iterator[measures.MissedTarget]:
     """The methods whose thresholds, set on each fold's calibration pairs, give the held-out pairs
     a rate whose interval does not hold the target."""
     fold, folds = pd.factorize(tested.pairs.fold.to_numpy())
@@ -304,16 +254,16 @@ def missed_targets(
             low, high = rate.interval()
             # A threshold that is set on N pairs is itself only good to about 1 / N.
             if abs(target - np.clip(target, low, high)) > 1 / rate.pairs:
-                yield MissedTarget(method, name, target, rate.value, low, high)
+                yield measures.MissedTarget(method, name, target, rate.value, low, high)
 
 
 def _account(
     dataset: Dataset, embeddings: Embeddings | None, scored: ScoredPairs, column: str | None
-) -> Account:
-    census, unknown = _Census(dataset, embeddings, scored, column).take()
+) -> measures.Account:
+    census, unknown = _census(dataset, embeddings, scored, column)
     tested = scored.only_tested()
     notes = [*dataset.warnings, *(embeddings.warnings if embeddings else ()), *scored.warnings]
-    return Account(
+    return measures.Account(
         pairs=len(dataset.pairs),
         kept_pairs=len(scored.pairs),
         drawn=dataset.drawn,
@@ -330,93 +280,70 @@ def _account(
     )
 
 
-class _Census:
-    """Who was to be compared in each group of the data set, and how much of that failed."""
+def _census(
+    dataset: Dataset, embeddings: Embeddings | None, scored: ScoredPairs, column: str | None
+) -> tuple[list[measures.GroupCensus], dict[str, float]]:
+    """Who was to be compared in each group of the data set, and how much of that failed; and each
+    attribute's share of people who have no group."""
+    images, pairs, listed = dataset.images, dataset.pairs, scored
+    if len(scored.pairs) < len(pairs):
+        listed = ScoredPairs(pairs.assign(counted=counted_rows(dataset)[0]), images)
+    if column:
+        lost, failed = np.zeros(len(images), bool), pairs[SCORE + column].isna().to_numpy()
+    else:
+        assert embeddings
+        lost = ~embeddings.present
+        failed = lost[pairs["first"]] | lost[pairs["second"]]
+    (first, second), names = listed.people, listed.names
+    owner = images.identity.factorize()[0] if listed.unit == "people" else np.arange(len(images))
+    at_most, is_used = _people_at_most(listed), images_in(pairs, len(images))
+    most_people = max(side.max() for side in at_most) + 1
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        embeddings: Embeddings | None,
-        scored: ScoredPairs,
-        column: str | None,
-    ) -> None:
-        self.images, self.pairs, self.scored = dataset.images, dataset.pairs, scored
-        self.labels = self.pairs.label.to_numpy()
-        is_whole = len(scored.pairs) == len(self.pairs)
-        self.counted = scored.counted if is_whole else counted_rows(dataset)[0]
-        if column:
-            self.lost = np.zeros(len(self.images), bool)
-            self.failed = self.pairs[SCORE + column].isna().to_numpy()
-        else:
-            assert embeddings
-            self.lost = ~embeddings.present
-            self.failed = self.lost[self.pairs["first"]] | self.lost[self.pairs["second"]]
-        self.first, self.second, self.unit = units_of(self.pairs, self.images)
-        self.names = scored.names
-        self.owner = np.arange(len(self.images))
-        if self.unit == "people":
-            self.owner = self.images.identity.factorize()[0]
-        self.people = self._people_at_most()
-        self.most_people = max(side.max() for side in self.people) + 1
-
-    def take(self) -> tuple[list[GroupCensus], dict[str, float]]:
-        """Each group's census, and each attribute's share of people who have no group."""
-        is_used = images_in(self.pairs, len(self.images))
-        everybody = self._count_people(self.counted, self.counted)
-        census, unknown = [self._of_group("", EVERYBODY, everybody, self.counted, is_used)], {}
-        for attribute in self.scored.attributes:
-            one, other, groups = side_groups(self.pairs, attribute)
-            codes = shared_group(one, other)
-            unknown[attribute] = (everybody - self._count_people(one >= 0, other >= 0)) / everybody
-            for code, group in enumerate(groups):
-                people = self._count_people(one == code, other == code)
-                images = is_used & (self.images[GROUP + attribute] == group).to_numpy()
-                rows = self.counted & (codes == code)
-                census.append(self._of_group(attribute, group, people, rows, images))
-        return census, unknown
-
-    def _people_at_most(self) -> tuple[Ints, Ints]:
-        """The person on each side. Without identities, only genuine pairs show that two images
-        are of one person, so there may be fewer people than this."""
-        first, second, genuine = self.first, self.second, self.labels
-        if self.unit == "people":
-            return first, second
-        if self.unit == "pairs":
-            return first, np.where(genuine, first, first + len(first))
-        person = components(first, second, genuine)
-        return person[first], person[second]
-
-    def _count_people(self, *sides: Bools) -> int:
-        seen = np.zeros(self.most_people, bool)
-        for people, rows in zip(self.people, sides, strict=True):
-            seen[people.compress(rows & self.counted)] = True
+    def count_people(*sides: Bools) -> int:
+        seen = np.zeros(most_people, bool)
+        for people, rows in zip(at_most, sides, strict=True):
+            seen[people.compress(rows & listed.counted)] = True
         return int(seen.sum())
 
-    def _of_group(
-        self, attribute: str, group: str, people: int, rows: Bools, images: Bools
-    ) -> GroupCensus:
-        without = {}
-        if self.unit != "pairs" and (rows & self.failed).any():
-            for who in most_influential(self.first[rows], self.second[rows], self.failed[rows]):
-                other_rows = rows & ~pairs_of(who, self.first, self.second)
-                other_images = images & (self.owner != who[0]) if len(who) == 1 else images
-                name = " and ".join(self.names[person] for person in who)
-                without[name] = self._failed_share(other_rows, other_images)
-        return GroupCensus(
-            attribute,
-            group,
-            people,
-            failed_comparisons=int((rows & self.failed).sum()),
-            failed=self._failed_share(rows, images),
-            failed_without=without,
-            failed_fmr=_share(self.failed, rows & ~self.labels),
-            failed_fnmr=_share(self.failed, rows & self.labels),
-        )
-
-    def _failed_share(self, rows: Bools, images: Bools) -> float:
+    def failed_share(rows: Bools, theirs: Bools) -> float:
         """Of comparisons or of acquisitions, whichever is larger."""
-        acquisitions = _share(self.lost, images) if self.lost.any() else NAN
-        return float(np.fmax(_share(self.failed, rows), acquisitions))
+        return float(np.fmax(_share(failed, rows), _share(lost, theirs) if lost.any() else NAN))
+
+    def of_group(attribute: str, group: str, people: int, rows: Bools) -> measures.GroupCensus:
+        theirs = is_used & (images[GROUP + attribute] == group).to_numpy() if attribute else is_used
+        failures, without = int((rows & failed).sum()), {}
+        if failures and listed.unit != "pairs":
+            for who in groups.most_influential(first[rows], second[rows], failed[rows]):
+                other_rows = rows & ~groups.pairs_of(who, first, second)
+                other_images = theirs & (owner != who[0]) if len(who) == 1 else theirs
+                name = " and ".join(names[person] for person in who)
+                without[name] = failed_share(other_rows, other_images)
+        share = failed_share(rows, theirs)
+        by_rate = (_share(failed, rows & listed.behind(rate)) for rate in RATES)
+        return measures.GroupCensus(attribute, group, people, failures, share, without, *by_rate)
+
+    everybody = count_people(listed.counted, listed.counted)
+    census, unknown = [of_group("", EVERYBODY, everybody, listed.counted)], {}
+    for attribute in scored.attributes:
+        one, other, group_names = side_groups(pairs, attribute)
+        unknown[attribute] = (everybody - count_people(one >= 0, other >= 0)) / everybody
+        for code, group in enumerate(group_names):
+            sides = one == code, other == code
+            rows = listed.counted & sides[0] & sides[1]
+            census.append(of_group(attribute, group, count_people(*sides), rows))
+    return census, unknown
+
+
+def _people_at_most(listed: ScoredPairs) -> tuple[Ints, Ints]:
+    """The person on each side. Without identities, only genuine pairs show that two images are of
+    one person, so there may be fewer people than this."""
+    first, second = listed.people
+    if listed.unit == "people":
+        return first, second
+    if listed.unit == "pairs":
+        return first, np.where(listed.labels, first, first + len(first))
+    person = components(first, second, listed.labels)
+    return person[first], person[second]
 
 
 def _share(part: Bools, whole: Bools) -> float:
@@ -443,7 +370,14 @@ def _apply_calibrator(
             )
         arguments = {"X": sides, "embeddings": embeddings.vectors, "scores": scores}
         arguments["identities"] = identities if scored.unit == "people" else None
-    if attribute := _attribute_for(path, calibrator.attribute_, calibrator.groups_, scored):
+    # The attribute that it was fitted with: by name or, if it kept none, by its groups.
+    fitted = set(calibrator.groups_)
+    alike = (name for name in scored.attributes if fitted & set(pairs[SIDES[0] + name].unique()))
+    if attribute := calibrator.attribute_ or next(alike, None):
+        if attribute not in scored.attributes:
+            raise FaceparityError(
+                f"{path} needs the attribute {attribute}. Add it to --attributes."
+            )
         arguments["groups"] = pairs[[side + attribute for side in SIDES]].to_numpy(object)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -461,15 +395,3 @@ def _apply_calibrator(
         )
     settings = calibrator.method, calibrator.threshold_, calibrator.target_fmr
     return SavedCalibrator(*settings, path.name, sha256(path), len(known), notes), decisions
-
-
-def _attribute_for(
-    path: Path, name: str | None, groups: list[str], scored: ScoredPairs
-) -> str | None:
-    """The one that it was fitted with: by name or, if it kept none, by its groups."""
-    if name and name not in scored.attributes:
-        raise FaceparityError(f"{path} needs the attribute {name}. Add it to --attributes.")
-    fitting = (
-        a for a in scored.attributes if set(groups) & set(scored.pairs[SIDES[0] + a].unique())
-    )
-    return name or next(fitting, None)

@@ -7,15 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, Ints, exact_cosines, unit_length
-from faceparity.auditing.measures import (
-    PEOPLE_COLUMNS,
-    Account,
-    Record,
-    rate_record,
-    rates_record,
-    typed_table,
-)
+from faceparity.arrays import Bools, Floats, Ints, exact_cosines, members_of, slices, unit_length
+from faceparity.auditing import measures
+from faceparity.auditing.measures import Account, Record, rate_record, rates_record, typed_table
 from faceparity.data.dataset import Embeddings
 from faceparity.data.splits import images_in
 from faceparity.errors import FaceparityError
@@ -46,42 +40,29 @@ USUAL_LARGEST_GALLERY = 10_000
 MOST_SEARCHES = 200_000
 SCORES_AT_ONCE = 2**22
 
-SEARCH_COUNTS = {
-    "fpir": ("unenrolled_searches", "false_alarms"),
-    "fnir": ("enrolled_searches", "misses"),
-}
+GROUP_COLUMNS = {"attribute": "str", "group": "str"}
 RATES_COLUMNS = {
-    column: "Int64" if column in PEOPLE_COLUMNS else type(value)
+    column: type(value)
     for column, value in rates_record(Rate(0, 1, 1.0), Rate(0, 1, 1.0)).items()
+    if column not in measures.PEOPLE_COLUMNS
+} | dict.fromkeys(measures.PEOPLE_COLUMNS, "Int64")
+CROSS_COLUMNS = dict.fromkeys(["attribute", "operating_point", "group1", "group2"], "str") | {
+    "impostors": int,
+    "false_matches": int,
+    "fmr": float,
+    "fmr_low": float,
+    "fmr_high": float,
 }
-CROSS_COLUMNS = (
-    dict.fromkeys(["attribute", "operating_point", "group1", "group2"], "str")
-    | dict.fromkeys(["impostors", "false_matches"], int)
-    | dict.fromkeys(["fmr", "fmr_low", "fmr_high"], float)
-)
-ONE_THRESHOLD_COLUMNS = (
-    {"basis": "str", "limit": float, "threshold": float}
-    | dict.fromkeys(["attribute", "group"], "str")
-    | RATES_COLUMNS
-)
-EQUAL_ERROR_COLUMNS = dict.fromkeys(["attribute", "group"], "str") | dict.fromkeys(
-    ["threshold", "eer", "eer_low", "eer_high"], float
-)
-QUALITY_COLUMNS = (
-    {"quality": "str", "band": "str", "band_from": float, "band_to": float}
-    | dict.fromkeys(["attribute", "group", "operating_point"], "str")
-    | RATES_COLUMNS
-)
+BASIS_COLUMNS = {"basis": "str", "limit": float, "threshold": float}
+EER_COLUMNS = dict.fromkeys(["threshold", "eer", "eer_low", "eer_high"], float)
+BAND_COLUMNS = {"quality": "str", "band": "str", "band_from": float, "band_to": float}
+POINT_COLUMNS = GROUP_COLUMNS | {"operating_point": "str"}
 SEARCH_COLUMNS = (
-    dict.fromkeys(["attribute", "group", "operating_point"], "str")
-    | {"gallery": int}
-    | {name + end: float for name in SEARCH_COUNTS for end in ("", "_low", "_high")}
+    {"gallery": int}
+    | {name + end: float for name in ("fpir", "fnir") for end in ("", "_low", "_high")}
     | {"threshold": float, "enrolled": int}
-    | {
-        count: int
-        for name, counts in SEARCH_COUNTS.items()
-        for count in (*counts, f"{name}_people")
-    }
+    | dict.fromkeys([*measures.SEARCH_COUNTS["fpir"], "fpir_people"], int)
+    | dict.fromkeys([*measures.SEARCH_COUNTS["fnir"], "fnir_people"], int)
 )
 
 
@@ -94,10 +75,8 @@ def cross_groups(scored: ScoredPairs, thresholds: Thresholds) -> tuple[pd.DataFr
             left_out.append(f"{attribute} is left out, as it has over {MOST_GROUPS} groups.")
             continue
         low, high = np.minimum(one, other).astype(np.int16), np.maximum(one, other)
-        usable = np.flatnonzero(scored.behind("fmr") & (low >= 0))
-        cells = (low * len(names) + high)[usable]
-        usable = usable[np.argsort(cells, kind="stable")]
-        for cell, rows in enumerate(np.split(usable, np.cumsum(np.bincount(cells))[:-1])):
+        cells = np.where(scored.behind("fmr") & (low >= 0), low * len(names) + high, -1)
+        for cell, rows in enumerate(members_of(cells, len(names) ** 2)):
             if not len(rows):
                 continue
             trials = Trials("fmr", rows, *scored.people)
@@ -135,7 +114,7 @@ def one_threshold(scored: ScoredPairs, account: Account, limit: float) -> pd.Dat
             keys = {"basis": basis, "limit": limit, "threshold": scored.sign * threshold}
             rates = rates_record(trials.rate(scores, threshold), genuine.rate(scores, threshold))
             records.append(keys | {"attribute": attribute, "group": group} | rates)
-    table = typed_table(records, ONE_THRESHOLD_COLUMNS)
+    table = typed_table(records, BASIS_COLUMNS | GROUP_COLUMNS | RATES_COLUMNS)
     return table.sort_values("basis", kind="stable", ignore_index=True)
 
 
@@ -189,7 +168,7 @@ def equal_error(scored: ScoredPairs) -> pd.DataFrame:
             ]
             ends = [end for rate in rates for end in rate.interval()]
             rows.append((attribute, group, scored.sign * threshold, eer, min(ends), max(ends)))
-    return typed_table(rows, EQUAL_ERROR_COLUMNS)
+    return typed_table(rows, GROUP_COLUMNS | EER_COLUMNS)
 
 
 def _crossing(roc: Roc) -> tuple[float, float]:
@@ -218,7 +197,7 @@ def rates_by_quality(
                 for point, threshold in thresholds.items():
                     rates = (trials.rate(scored.scores, threshold) for trials in both)
                     records.append(keys | {"operating_point": point} | rates_record(*rates))
-    return typed_table(records, QUALITY_COLUMNS)
+    return typed_table(records, BAND_COLUMNS | POINT_COLUMNS | RATES_COLUMNS)
 
 
 def _bands(values: Floats, counted: Bools) -> Iterator[tuple[Record, Bools]]:
@@ -268,7 +247,10 @@ def identification(
     seed: int,
 ) -> tuple[pd.DataFrame, str]:
     """The error rates of searches in a gallery, by the searcher's group; or why there are none."""
-    nothing, obstacle = typed_table([], SEARCH_COLUMNS), _why_no_search(scored, embeddings)
+    nothing, obstacle = (
+        typed_table([], POINT_COLUMNS | SEARCH_COLUMNS),
+        _why_no_search(scored, embeddings),
+    )
     if obstacle and gallery:
         raise FaceparityError(f"A gallery cannot be searched, as {obstacle}.")
     if obstacle or not embeddings:
@@ -326,7 +308,10 @@ def _search(
     strangers, members = searches[~is_enrolled], searches[is_enrolled]
     # A stranger errs with the nearest entry, and a member with their own.
     scores = np.full(len(images), NAN)
-    scores[strangers] = _highest_cosines(vectors, strangers, gallery)
+    entries = unit_length(vectors[gallery].astype(np.float64))
+    for part in slices(len(strangers), max(SCORES_AT_ONCE // max(entries.shape), 1)):
+        searched = unit_length(vectors[strangers[part]].astype(np.float64))
+        scores[strangers[part]] = (searched @ entries.T).max(axis=1)
     scores[members] = exact_cosines(vectors, members, entry[person[members]])
 
     groups = [("", EVERYBODY, np.ones(len(images), bool))]
@@ -340,23 +325,7 @@ def _search(
         for point, threshold in thresholds.items():
             record: Record = {"attribute": attribute, "group": group, "operating_point": point}
             record |= {"gallery": len(gallery), "enrolled": in_group[gallery].sum()}
-            record |= _search_record("fpir", alarms.rate(scores, threshold))
-            record |= _search_record("fnir", misses.rate(scores, threshold))
+            record |= rate_record("fpir", alarms.rate(scores, threshold))
+            record |= rate_record("fnir", misses.rate(scores, threshold))
             records.append(record | {"threshold": threshold})
-    return typed_table(records, SEARCH_COLUMNS)
-
-
-def _highest_cosines(vectors: Floats, searches: Ints, gallery: Ints) -> Floats:
-    entries = unit_length(vectors[gallery].astype(np.float64))
-    highest, step = np.empty(len(searches)), max(SCORES_AT_ONCE // max(entries.shape), 1)
-    for start in range(0, len(searches), step):
-        part = unit_length(vectors[searches[start : start + step]].astype(np.float64))
-        highest[start : start + step] = (part @ entries.T).max(axis=1)
-    return highest
-
-
-def _search_record(name: str, rate: Rate) -> Record:
-    searches, errors = SEARCH_COUNTS[name]
-    low, high = rate.interval()
-    counts = {searches: rate.pairs, errors: rate.errors, f"{name}_people": rate.people}
-    return counts | {name: rate.value, f"{name}_low": low, f"{name}_high": high}
+    return typed_table(records, POINT_COLUMNS | SEARCH_COLUMNS)

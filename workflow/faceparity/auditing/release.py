@@ -88,7 +88,7 @@ RatesByAttribute = Mapping[tuple[str, str], GroupRates]
 """By the rate's name and the attribute."""
 
 
-def group_rates(measures: Measures, point: str) -> RatesByAttribute:
+def rates_by_attribute(measures: Measures, point: str) -> RatesByAttribute:
     """Both rates of every attribute, at the operating point that decisions are made at."""
     account, table = measures.account, measures.groups
     table = table[(table.method == method_at(point)) & (table.operating_point == point)]

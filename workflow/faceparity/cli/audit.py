@@ -22,8 +22,7 @@ PairFile = Annotated[Path, Argument(metavar="PAIRS", help="A pair file or score 
 Images = Annotated[Path | None, Option(help="A table of attributes by image, or by identity.")]
 Embeddings = Annotated[Path | None, Option(help="A table of `image` and `embedding`.")]
 Score = Annotated[
-    str | None,
-    Option(help="The column of scores. By default the embeddings' cosine, or `score`."),
+    str | None, Option(help="The column of scores. By default the embeddings' cosine, or `score`.")
 ]
 Distance = Annotated[bool, Option("--distance", help="A lower score means more alike.")]
 Attribute = Annotated[str | None, Option(help="The groups, for a method that uses them.")]
@@ -33,9 +32,7 @@ Columns = Annotated[
     list[str] | None,
     Option(help="Your headers for ours, such as 'id1=Subject A,score=Similarity'."),
 ]
-Impostors = Annotated[
-    Path | None, Option(help="A file of impostor pairs. PAIRS then has the genuine ones.")
-]
+Impostors = Annotated[Path | None, Option(help="Impostor pairs, if PAIRS has the genuine ones.")]
 Missing = Annotated[
     list[str] | None, Option(help="A word that means unknown, such as NA. Repeatable.")
 ]
@@ -46,8 +43,7 @@ Bins = Annotated[
 Saved = Annotated[Path, Argument(help="A file that `fit` wrote.")]
 TableOut = Annotated[Path, Option(help="The CSV or Parquet file to write.")]
 AllowMismatch = Annotated[
-    bool,
-    Option("--allow-mismatch", help="Go on even if the input looks like another model's."),
+    bool, Option("--allow-mismatch", help="Go on even if the input looks like another model's.")
 ]
 
 
@@ -79,18 +75,14 @@ def audit(
     columns: Columns = None,
     missing: Missing = None,
     bins: Bins = None,
-    quality: Annotated[
-        list[str] | None, Option(help="A numeric column to split the error rates by.")
-    ] = None,
+    quality: Annotated[list[str] | None, Option(help="A numeric column to split rates by.")] = None,
     mean: Annotated[str | None, Option(help="What an ONNX model takes off a pixel.")] = None,
     std: Annotated[str | None, Option(help="What it then divides the pixel by.")] = None,
     channels: Annotated[str | None, Option(help="Its colour order: rgb or bgr.")] = None,
     methods: Annotated[str | None, Option(help="By default all that train no network.")] = None,
     protocol: str = "strict",
     clusters: Clusters = None,
-    clusters_from: Annotated[
-        str | None, Option(help="A column of --images with given clusters.")
-    ] = None,
+    clusters_from: Annotated[str | None, Option(help="A column of --images.")] = None,
     threshold: Annotated[
         float | None, Option(help="A deployed threshold on the raw scores.")
     ] = None,
@@ -124,9 +116,7 @@ def audit(
         float | None,
         Option(help="With a larger share of people in no group (by default 0.5), it is undecided."),
     ] = None,
-    standard: Annotated[
-        str | None, Option(help="Take the limits of a publication: nist-800-63a.")
-    ] = None,
+    standard: Annotated[str | None, Option(help="Published limits: nist-800-63a.")] = None,
     compare_with: Annotated[str, Option(help="The methods to measure gains against.")] = "baseline",
     max_lost_share: Annotated[
         float, Option(help="The share of images that may lack an embedding.")
@@ -173,8 +163,7 @@ def fit(
     target_fmr: float = 1e-3,
     clusters: Clusters = None,
     match_covariance: Annotated[
-        bool,
-        Option("--match-covariance", help="For erase: hide more, at a cost in accuracy."),
+        bool, Option("--match-covariance", help="For erase: hide more, at a cost in accuracy.")
     ] = False,
     impostors: Impostors = None,
     columns: Columns = None,

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,14 +18,14 @@ from faceparity.calibration.calibrator import Calibrator
 from faceparity.config.load import bins_from, columns_from
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Scoring
-from faceparity.data.dataset import Dataset, Embeddings, Source
+from faceparity.data.dataset import Dataset, Embeddings, Input, Source
 from faceparity.data.reading import read_dataset, read_embeddings
 from faceparity.data.splits import inner_splits
 from faceparity.data.table_files import is_parquet
 from faceparity.errors import FaceparityError
 from faceparity.files import atomic
 from faceparity.metrics.pairs import SCORE, SIDES, ScoredPairs, attributes_of, has_both_classes
-from faceparity.metrics.rates import RATES, Rate, Trials
+from faceparity.metrics.rates import RATES, Trials
 from faceparity.report.audit.words import share
 from faceparity.report.tables import in_percent
 from faceparity.storage import write_csv
@@ -33,6 +33,7 @@ from faceparity.storage import write_csv
 WITH_EVERY_ATTRIBUTE = ("erase", "auto")
 MOST_FAILED = 0.2
 PARTS = 3
+NO_PEOPLE = " (no people are named, so some may have been fitted on)"
 PERSONAL = {
     "cohortcal": "The graph holds a cohort, which is biometric data: the mean embedding of each "
     "of its people. Protect it as you would their photographs.",
@@ -139,7 +140,7 @@ def fit(
     settings = {"match_covariance": True} if match_covariance else None
     calibrator = Calibrator(method, settings=settings, **parameters)
 
-    with _running(out, _files_of(source)):
+    with _running(out, source.pairs, source.images, source.impostors, *(source.embeddings or [])):
         data = ModelData.read(source, labels=True)
         scored = _pairs_to_fit(data, calibrator.distance)
         calibrator.fit(y=scored.labels, **data.arguments(scored.pairs.row.to_numpy()))
@@ -149,7 +150,10 @@ def fit(
                 "These embeddings are too few, or too evenly spread, for `apply` to tell another "
                 "model's from them."
             )
-        held_out = list(_held_out_lines(calibrator, data, scored))
+        try:
+            held_out = _held_out_lines(calibrator, data, scored)
+        except FaceparityError as why:
+            held_out = [f"The FMR and FNMR on held-out {scored.unit} could not be measured. {why}"]
         calibrator.save(out)
     if calibrator.choice_:
         print(calibrator.choice_)
@@ -179,7 +183,7 @@ def _pairs_to_fit(data: ModelData, distance: bool) -> ScoredPairs:
     return replace(scored, pairs=scored.pairs[scored.counted & usable[scored.pairs.row]])
 
 
-def held_out_rates(calibrator: Calibrator, data: ModelData, scored: ScoredPairs) -> list[Rate]:
+def _held_out_lines(calibrator: Calibrator, data: ModelData, scored: ScoredPairs) -> list[str]:
     """The FMR and the FNMR over each third of the people, with the method and its threshold
     fitted on the other two. A method that trains a network is tested on one third only."""
     rows, labels = scored.pairs.row.to_numpy(), scored.labels
@@ -193,30 +197,23 @@ def held_out_rates(calibrator: Calibrator, data: ModelData, scored: ScoredPairs)
             fitted = clone(calibrator).fit(y=labels[seen], **data.arguments(rows[seen]))
             scores = fitted.decision_function(**data.arguments(rows[test]), allow_mismatch=True)
         margin[test] = scores - fitted.threshold_
-    return [Trials.of(scored, name, ~np.isnan(margin)).rate(margin, 0) for name in RATES]
 
-
-def _held_out_lines(calibrator: Calibrator, data: ModelData, scored: ScoredPairs) -> Iterator[str]:
-    try:
-        rates = held_out_rates(calibrator, data, scored)
-    except FaceparityError as error:
-        yield f"The FMR and FNMR on held-out {scored.unit} could not be measured. {error}"
-        return
-    caution = " (no people are named, so some may have been fitted on)"
-    unit = scored.unit if scored.unit == "people" else scored.unit + caution
-    yield f"On held-out {unit}, when fitted on the other two thirds:"
-    for name, kind, rate in zip(("FMR", "FNMR"), ("impostor", "genuine"), rates, strict=True):
-        low, high = rate.interval()
-        yield (
-            f"  {name} {share(rate.value)} (95% interval {in_percent(low)} to {in_percent(high)}; "
+    caution = "" if scored.unit == "people" else NO_PEOPLE
+    lines = [f"On held-out {scored.unit}{caution}, when fitted on the other two thirds:"]
+    for name, kind in zip(RATES, ("impostor", "genuine"), strict=True):
+        rate = Trials.of(scored, name, ~np.isnan(margin)).rate(margin, 0)
+        low, high = map(in_percent, rate.interval())
+        lines.append(
+            f"  {name.upper()} {share(rate.value)} (95% interval {low} to {high}; "
             f"{rate.errors:,} of {rate.pairs:,} {kind} pairs)"
         )
+    return lines
 
 
 def apply(
     saved: Path, source: Source, attribute: str | None, out: Path, *, allow_mismatch: bool
 ) -> None:
-    with _running(out, [saved, *_files_of(source)]):
+    with _running(out, saved, source.pairs, source.images, *(source.embeddings or [])):
         calibrator = _load(saved)
         attribute = attribute or calibrator.attribute_
         data = ModelData.read(
@@ -244,7 +241,7 @@ def transform(
 ) -> None:
     if not (is_parquet(out) or out.suffix.lower() == ".csv"):
         raise FaceparityError(f"{out} must end in .parquet or .csv.")
-    with _running(out, [saved, path]):
+    with _running(out, saved, path):
         calibrator = _load(saved)
         embeddings = read_embeddings(path, Source(columns=columns))
         _warn(*embeddings.warnings)
@@ -263,7 +260,7 @@ def transform(
 def export(saved: Path, out: Path) -> None:
     from faceparity.calibration import export as writing
 
-    with _running(out, [saved]):
+    with _running(out, saved):
         calibrator = Calibrator.load(saved)
         exported = writing.export(calibrator, out)
         if calibrator.chosen_ in PERSONAL:
@@ -276,15 +273,10 @@ def export(saved: Path, out: Path) -> None:
     )
 
 
-def _files_of(source: Source) -> list[Path]:
-    files = [source.pairs, source.images, source.impostors, *(source.embeddings or [])]
-    return [file for file in files if isinstance(file, Path)]
-
-
 @contextmanager
-def _running(out: Path, inputs: Iterable[Path]) -> Iterator[None]:
+def _running(out: Path, *inputs: Input | None) -> Iterator[None]:
     """Keep the output off the inputs, and print warnings plainly."""
-    for path in inputs:
+    for path in [file for file in inputs if isinstance(file, Path)]:
         if not path.exists():
             raise FaceparityError(f"There is no file {path}.")
         if out.exists() and out.samefile(path):

@@ -33,11 +33,6 @@ class Gaps(NamedTuple):
     over_geometric_mean: Floats
 
 
-def _comparable(rates: Floats) -> Floats:
-    """One group cannot be compared with anything."""
-    return np.where(np.isfinite(rates).sum(axis=-1, keepdims=True) > 1, rates, np.nan)
-
-
 def _gini(rates: Floats) -> Floats:
     """The sum over i and j of |x_i - x_j|, over 2 n (n - 1) mean(x). In sorted order, the step
     above the k-th rate lies between k (n - k) pairs of groups."""
@@ -48,8 +43,8 @@ def _gini(rates: Floats) -> Floats:
 
 
 def gaps(rates: Floats) -> Gaps:
-    """A ratio to a rate of 0 is infinite, and 0 / 0 NaN."""
-    rates = _comparable(rates)
+    """One group has none. A ratio to a rate of 0 is infinite, and 0 / 0 NaN."""
+    rates = np.where(np.isfinite(rates).sum(axis=-1, keepdims=True) > 1, rates, np.nan)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         highest, lowest = np.nanmax(rates, axis=-1), np.nanmin(rates, axis=-1)
         geometric_mean = np.exp(np.nanmean(np.log(rates + WERM_FLOOR), axis=-1))
@@ -140,16 +135,12 @@ def _draws(rates: Sequence[Rate], random: np.random.Generator) -> Floats:
     return draws
 
 
-def fnmr_gain(replicates: Floats, fnmr: Rate) -> Estimate:
-    """From the gain in every replicate of a bootstrap, with the gain itself first."""
-    gain, reach = replicates[0], _reach(replicates, [fnmr])
-    low, high = np.clip([gain - reach, gain + reach], -1, 1)
-    return float(gain), float(low), float(high)
-
-
-def rate_difference(replicates: Floats, rate: Rate, other: Rate) -> Estimate:
-    """Between two models' rates on one group's pairs. The less certain rate sets its reach."""
-    return fnmr_gain(replicates, other if other.effective_pairs < rate.effective_pairs else rate)
+def rate_difference(replicates: Floats, rate: Rate) -> Estimate:
+    """From the difference of two rates in every replicate of a bootstrap, with the difference
+    itself first. The `rate` says how many errors could go unseen."""
+    difference, reach = replicates[0], _reach(replicates, [rate])
+    low, high = np.clip([difference - reach, difference + reach], -1, 1)
+    return float(difference), float(low), float(high)
 
 
 def aad_gain(replicates: Floats, method: Sequence[Rate], reference: Sequence[Rate]) -> Estimate:

@@ -19,6 +19,8 @@ QUALITY = "quality:"
 UNKNOWN = -1
 MIXED = -2
 NO_FOLD = -1
+COUPLE = 2**32
+"""`divmod` by this turns one of the `couple_keys` back into its two people."""
 EVERYBODY = "all"
 """The one group of the attribute "", which stands for all pairs together."""
 RateName = Literal["fmr", "fnmr"]
@@ -190,7 +192,7 @@ def _sample(
     ends = np.cumsum(counts, dtype=np.int64)
     total = int(counts.sum())
     chosen = (
-        np.arange(total) if total <= limit else np.sort(random.choice(total, limit, replace=False))
+        np.sort(random.choice(total, limit, replace=False)) if total > limit else np.arange(total)
     )
     first = np.searchsorted(ends, chosen, "right")
     return first, starts[first] + chosen - (ends[first] - counts[first])
@@ -210,7 +212,7 @@ def draw_pairs(
 
 def couple_keys(first: Ints, second: Ints) -> Ints:
     """One number for two people, in either order."""
-    return np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
+    return np.minimum(first, second).astype(np.int64) * COUPLE + np.maximum(first, second)
 
 
 def has_both_classes(labels: Bools) -> bool:
