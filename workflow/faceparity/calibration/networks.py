@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.calibration.method import Options, Pairs
-from faceparity.config import registry
+from faceparity.config.registry import AgendaSettings
 from faceparity.faces.devices import choose_device, describe
 from faceparity.runtime import Progress
 
@@ -60,7 +60,7 @@ def learn_projection(
 
     An image whose group is negative trains identity only.
     """
-    settings = registry.Agenda(**options.settings)
+    settings = AgendaSettings(**options.settings)
     device = _start(options)
     game = _Game(vectors, identity, group, device)
     game.train_projection(settings.identity_epochs, recipe.identity_rate)
