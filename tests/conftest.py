@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from faceparity.runtime import THREAD_VARIABLES
-from helpers import REPOSITORY, faceparity
+from helpers import REPOSITORY, build
 
 
 def pytest_configure():
@@ -25,12 +25,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
-    """A folder in which the real Snakefile has built the demos on a tiny drawn set."""
+    """A folder in which the real Snakefile's jobs have built the demos on a tiny drawn set."""
     # A folder that is named here lasts, so that the next run builds only what is out of date.
     folder = Path(os.environ.get("FACEPARITY_TEST_SMOKE") or tmp_path_factory.mktemp("smoke run"))
     folder.mkdir(exist_ok=True)
     shutil.copy(REPOSITORY / "tests/smoke.yaml", folder / "config.yaml")
-    (folder / "output.txt").write_text(faceparity(folder, "run"))
+    (folder / "output.txt").write_text(build(folder))
     return folder
 
 

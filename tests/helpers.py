@@ -2,8 +2,11 @@
 
 import contextlib
 import io
+import itertools
+import logging
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections import Counter
@@ -46,28 +49,59 @@ def faceparity(folder, *arguments, home=REPOSITORY, status=0):
     return done.stdout
 
 
-def snakemake_here(folder, *arguments, home=REPOSITORY):
-    """What Snakemake says, in this process, when it only plans. Its code is read from `home`."""
-    import snakemake.cli
-
+@contextlib.contextmanager
+def _here(folder, home):
+    """Work in a folder, take the code's digests from `home`, and collect what is said."""
     from faceparity.jobs import stages
 
     stages.code_of.cache_clear()
     stages._minor_version.cache_clear()
-    said, status = io.StringIO(), 0
-    command = ["--snakefile", str(REPOSITORY / "Snakefile"), "--cores", "2"]
     with (
         contextlib.chdir(folder),
-        contextlib.redirect_stdout(said),
+        contextlib.redirect_stdout(said := io.StringIO()),
         contextlib.redirect_stderr(said),
         mock.patch.object(stages, "LIBRARY", home / "workflow/faceparity"),
         mock.patch("faceparity.runtime.collect_garbage_seldom"),
     ):
-        try:
-            snakemake.cli.main([*map(str, arguments), *command])
-        except SystemExit as ending:
-            status = ending.code
-    return status, said.getvalue()
+        yield said
+
+
+def snakemake_here(folder, *arguments, home=REPOSITORY):
+    """Snakemake's status and what it says, in this process. It must only plan."""
+    import snakemake.cli
+
+    command = [*map(str, arguments), "--snakefile", str(REPOSITORY / "Snakefile")]
+    with _here(folder, home) as said, pytest.raises(SystemExit) as ending:
+        snakemake.cli.main(command if "--cores" in command else [*command, "--cores", "2"])
+    return ending.value.code, said.getvalue()
+
+
+def build(folder, *arguments, home=REPOSITORY):
+    """Run the jobs that Snakemake plans, in this process, and return what they and it say.
+
+    Starting a process for each job takes several times as long as the jobs of a test do.
+    """
+    from faceparity.files import remove
+    from faceparity.jobs.runner import read_job, run_job
+    from faceparity.jobs.session import note_forced
+
+    planned = dry_run(folder, *arguments, "--printshellcmds", home=home)
+    commands = re.findall(r"^Shell command: (.*)", planned, re.M)
+    forced = [name for flag, name in itertools.pairwise(arguments) if flag == "-R"]
+    with _here(folder, home) as said:
+        for command in commands:
+            job = read_job(shlex.split(command)[-1])
+            note_forced(job.results, forced)
+            for file in job.output_files:
+                remove(file)
+                file.parent.mkdir(parents=True, exist_ok=True)
+            with mock.patch.multiple(logging.root, handlers=[], level=logging.root.level):
+                try:
+                    run_job(job)
+                finally:
+                    for handler in logging.root.handlers:
+                        handler.close()
+    return re.sub(r"^Shell command: .*\n", "", planned, flags=re.M) + said.getvalue()
 
 
 def dry_run(folder, *arguments, home=REPOSITORY, status=0):

@@ -22,6 +22,7 @@ from faceparity.jobs import runner
 from faceparity.jobs.runner import read_job
 from faceparity.jobs.stages import LIBRARY
 from helpers import (
+    build,
     change_config,
     dry_run,
     edit_code,
@@ -62,7 +63,7 @@ def built(tmp_path_factory):
         },
     }
     write_config(folder, config)
-    faceparity(folder, "run")
+    build(folder)
     return folder
 
 
@@ -103,7 +104,7 @@ def test_changing_k_reruns_clustering_onwards_and_prune_spares_what_either_confi
     before = summary(folder)
     (folder / "other.yaml").write_text("studies: {mine: {clusters: 2}}")
     assert pending(folder, "--configfile", "other.yaml").keys() == {"cluster", *CHEAP}
-    faceparity(folder, "run", "--configfile", "other.yaml")
+    build(folder, "--configfile", "other.yaml")
     assert summary(folder) != before
     assert pending(folder).keys() == CHEAP
 
@@ -159,7 +160,7 @@ def test_costly_jobs_find_their_work_done_after_an_edit_that_changes_no_number(f
     before = summary(folder)
     edit_code(checkout, "data/reading.py")
     assert pending(folder, home=checkout).keys() >= {"detect", "embed", "cluster", "learn"}
-    faceparity(folder, "run", home=checkout)
+    build(folder, home=checkout)
     assert len(files) == 4
     assert [path.stat().st_ino for path in costly] == files
     assert summary(folder) == before
@@ -183,7 +184,7 @@ def test_a_copied_folder_gives_no_stale_pass(tmp_path):
     limits = {"methods": ["baseline"], "threshold": 0.5, "max_fmr": 0.9, "enforce": True}
     config["studies"]["mine"] |= limits
     write_config(tmp_path, config)
-    faceparity(tmp_path, "run")
+    build(tmp_path)
     outcome = tmp_path / "results/mine/audit.json"
     assert json.loads(outcome.read_text())["outcome"] == "pass"
 
@@ -193,7 +194,7 @@ def test_a_copied_folder_gives_no_stale_pass(tmp_path):
     pairs[(pairs.label == 1) | (scores.sort_index() > 0.5)].to_csv(
         tmp_path / "pairs.csv", index=False
     )
-    faceparity(tmp_path, "run", "--until", "read_dataset")
+    build(tmp_path, "--until", "read_dataset")
     shutil.rmtree(tmp_path / ".snakemake")
     for path in (tmp_path / "results").rglob("*"):
         os.utime(path, (1e9, 1e9))
@@ -254,11 +255,11 @@ def test_shards_cores_and_the_datas_place_do_not_change_the_numbers(folder):
     assert not pending(folder).keys() & IMAGE_STAGES
     faces = folder / "results/cache/mine/faces"
     spare = (faces / ".0.parquet.spare").stat().st_ino
-    faceparity(folder, "run", "embeddings", "--cores", "10", "-R", "detect")
+    build(folder, "embeddings", "--cores", "10", "-R", "detect")
     assert (faces / "0.parquet").stat().st_ino != spare
     assert not pending(folder).keys() & {"embed", "score"}  # so they are the same to the last bit
 
-    faceparity(folder, "run", "--config", "shards=2", "--cores", "10")
+    build(folder, "--config", "shards=2", "--cores", "10")
     after = pd.read_parquet(folder / "results/mine/predictions.parquet")
     pd.testing.assert_frame_equal(before, after, check_exact=True)
 
@@ -320,7 +321,7 @@ def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):
     study = config["studies"].pop("mine") | {"methods": ["faircal", "oracle"]}
     both = study | {"protocol": ["strict", "reproduction"], "seeds": 2}
     write_config(tmp_path, config | {"studies": {"both": both}})
-    faceparity(tmp_path, "run")
+    build(tmp_path)
 
     def alone(**options):
         files = {"images": tmp_path / "images.csv", "embeddings": tmp_path / "vectors.parquet"}

@@ -17,7 +17,7 @@ from faceparity.debface.networks import load_tensors, save_tensors
 from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.files import remove
 from faceparity.storage import read_table, write_csv, write_table
-from helpers import faceparity, write_config, write_synthetic
+from helpers import build, faceparity, write_config, write_synthetic
 from killing import differing_tables, kill_in_every_stage
 
 
@@ -92,7 +92,7 @@ def test_a_damaged_table_in_the_cache_is_not_published(tmp_path):
     config = write_synthetic(tmp_path)
     config["studies"]["mine"]["methods"] = ["baseline"]
     write_config(tmp_path, config)
-    faceparity(tmp_path, "run")
+    build(tmp_path)
     public = tmp_path / "results/mine/summary.csv"
     expected = public.read_bytes()
     table = tmp_path / "results/cache/studies/mine/report.files/summary.csv"
@@ -102,7 +102,7 @@ def test_a_damaged_table_in_the_cache_is_not_published(tmp_path):
     assert "report.files is damaged" in said
     assert not public.exists()
     remove(table.parent)
-    faceparity(tmp_path, "run")
+    build(tmp_path)
     assert public.read_bytes() == expected
 
 
@@ -172,5 +172,5 @@ def test_doctor_checks_an_archive_once_it_is_unpacked(tmp_path, pairs):
     }
     write_config(tmp_path, config)
     assert "not checked, as a run has yet to unpack" in faceparity(tmp_path, "doctor")
-    faceparity(tmp_path, "run", "--until", "unpack")
+    build(tmp_path, "--until", "unpack")
     assert "mine: 1 images have no file." in faceparity(tmp_path, "doctor")

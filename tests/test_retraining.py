@@ -10,6 +10,7 @@ from faceparity.config.registry import EMBEDDERS
 from faceparity.data.drawn import LAYOUTS, Crowd
 from faceparity.jobs.project import Project
 from helpers import (
+    build,
     change_config,
     dry_run,
     edit_code,
@@ -37,7 +38,7 @@ def trained(tmp_path_factory):
         "studies": {"mine": {"runs": {"test": ["net"]}, "methods": ["baseline"]}},
     }
     write_config(folder, config)
-    faceparity(folder, "run")
+    build(folder)
     return folder
 
 
@@ -67,7 +68,7 @@ def test_a_change_of_code_keeps_the_weights_says_so_and_still_reaches_what_follo
     jobs = pending(folder, home=checkout)
     assert jobs["calibrate"] == 1
     assert not jobs.keys() & {"train", "pack", "detect"}
-    assert "earlier code trained" in faceparity(folder, "run", home=checkout)
+    assert "earlier code trained" in build(folder, home=checkout)
     page = (folder / "results/mine/report.html").read_text()
     assert "trained by an earlier version of the code" in page
     assert "`keep` setting" not in page
@@ -85,10 +86,10 @@ def test_earlier_settings_give_their_weights_back_until_they_are_pruned_by_name(
     first = (folder / WEIGHTS).read_bytes()
     (inode,) = (path.stat().st_ino for path in folder.rglob("versions/*/weights.safetensors"))
     change_config(folder, trainings={"net": {"steps": 3}})
-    faceparity(folder, "run", "--until", "train")
+    build(folder, "--until", "train")
     assert (folder / WEIGHTS).read_bytes() != first
     change_config(folder, trainings={"net": {"steps": 2}})
-    faceparity(folder, "run", "--until", "train")
+    build(folder, "--until", "train")
     assert (folder / WEIGHTS).stat().st_ino == inode
     assert (folder / WEIGHTS).read_bytes() == first
 

@@ -6,7 +6,7 @@ import tarfile
 import pandas as pd
 import pytest
 
-from helpers import REPOSITORY, change_config, faceparity, pending
+from helpers import REPOSITORY, build, change_config, faceparity, pending
 
 COSTLY = ["detect", "pack", "train", "embed"]
 FOR_BOTH_VERSIONS = pytest.mark.parametrize("version", [1, 2])
@@ -35,7 +35,7 @@ def test_costly_results_are_adopted_give_the_same_tables_and_serve_new_work(fold
     ):
         assert (folder / "results/cache" / adopted).stat().st_ino in stored
 
-    faceparity(folder, "run")
+    build(folder)
     assert not {path.name for path in (folder / "results/logs").iterdir()} & set(COSTLY)
     after = pd.read_csv(folder / "results/mine/summary.csv")
     pd.testing.assert_frame_equal(after, before, atol=0.01)
@@ -52,7 +52,7 @@ def test_costly_results_are_adopted_give_the_same_tables_and_serve_new_work(fold
     targets = "embeddings", "results/cache/trainings/stopped/history.parquet"
     jobs = pending(folder, *targets, "model.unstarted")
     assert [jobs[stage] for stage in COSTLY] == [0, 0, 2, 2]
-    assert "Resuming at step 51" in faceparity(folder, "run", *targets)
+    assert "Resuming at step 51" in build(folder, *targets)
     shards = folder.glob("results/cache/mine/embeddings/other/*/*.parquet")
     assert pd.concat(map(pd.read_parquet, shards)).problem.tolist() == [""] * 40
 

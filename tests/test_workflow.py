@@ -19,6 +19,7 @@ from faceparity.errors import FaceparityError
 from faceparity.jobs.photographs import embed_photographs, users_settings
 from helpers import (
     REPOSITORY,
+    build,
     change_config,
     dry_run,
     environment,
@@ -105,7 +106,7 @@ def test_a_study_keeps_the_name_of_such_a_target_or_of_a_new_rule(tmp_path, name
 def test_a_file_that_the_study_no_longer_makes_is_removed(built, tmp_path):
     folder = shutil.copytree(built, tmp_path / "copy")
     (folder / "results/mine/seeds.csv").write_text("From a study with several seeds.")
-    faceparity(folder, "run", "tables", "-R", "tables.mine")
+    build(folder, "tables", "-R", "tables.mine")
     assert not (folder / "results/mine/seeds.csv").exists()
 
 
