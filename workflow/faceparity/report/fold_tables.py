@@ -1,6 +1,7 @@
 """The tables of a study's metrics by fold and of its fits, for any calibration study's page."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
@@ -9,7 +10,7 @@ from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, FoldMetrics,
 from faceparity.config.studies import Run
 from faceparity.metrics.predictions import POOLED
 from faceparity.report.page import table_blocks
-from faceparity.report.tables import COUNT, Column, Record, Table, make_table, percent
+from faceparity.report.tables import COUNT, Column, Record, Table, make_table, out_of, percent
 
 GLOBAL = (*ACCURACY, "accuracy", "achieved_fpr@0.001", "achieved_fpr@0.01")
 BY_GROUP = (
@@ -69,7 +70,7 @@ def summary_table(metrics: FoldMetrics, *, by_group: bool) -> Table:
         for attribute in metrics.measures[run.key].account.attributes if by_group else [""]:
             section = run.title + (f", by {attribute}" if attribute else "")
             for method, title in _methods_that_ran(metrics, run):
-                row: dict[str, str | float] = {"section": section, "label": title}
+                row: dict[str, Any] = {"section": section, "label": title}
                 for name in names:
                     value = metrics.value(run, method, name, attribute)
                     row |= {name: value.mean, f"{name}_sd": value.sd}
@@ -81,7 +82,8 @@ def summary_table(metrics: FoldMetrics, *, by_group: bool) -> Table:
     else:
         caption += "The last two columns are the rates that the thresholds gave on the test folds."
     title = "Fairness." if by_group else "Accuracy."
-    return make_table(pd.DataFrame(rows), title, caption, _metric_columns(names), notes=notes)
+    columns = [Column(name, metric_title(name)) for name in names]
+    return make_table(pd.DataFrame(rows), title, caption, columns, notes=notes)
 
 
 def verdicts_by_run(metrics: FoldMetrics) -> pd.DataFrame:
@@ -98,23 +100,17 @@ def claim_columns() -> list[Column]:
 
 def verdict_tables(metrics: FoldMetrics) -> tuple[Table, Table]:
     """The verdicts on FairCal's claims, and the comparisons behind them."""
+    runs, columns = verdicts_by_run(metrics), claim_columns()
     overview = make_table(
-        verdicts_by_run(metrics),
-        "FairCal's claims.",
-        "",
-        claim_columns(),
-        stub="Data set, model",
-        notes=[RULE],
+        runs, "FairCal's claims.", "", columns, stub="Data set, model", notes=[RULE]
     )
     titles = metrics.method_titles
     gains = _in_sections(metrics, metrics.verdicts.dropna(subset="gain"))
-    gains = gains.assign(
-        label=[CLAIMS[claim].title for claim in gains.claim],
-        methods=[
-            f"{titles[row.method]} against {titles[row.against]}" for row in gains.itertuples()
-        ],
-        metric=gains.metric.map(metric_title),
-    )
+    gains["label"] = [CLAIMS[claim].title for claim in gains.claim]
+    gains["methods"] = [
+        f"{titles[r.method]} against {titles[r.against]}" for r in gains.itertuples()
+    ]
+    gains["metric"] = gains.metric.map(metric_title)
     columns = [
         Column("methods", "Comparison", numeric=False),
         Column("metric", "Metric", numeric=False),
@@ -155,11 +151,8 @@ def seeds_table(metrics: FoldMetrics) -> Table:
     ]
     rows = pd.DataFrame(wanted, columns=[*KEYS, "attribute", "metric", "section"], dtype="str")
     rows = rows.merge(metrics.between_seeds.fillna({"attribute": ""}))
-    columns = [
-        Column("mean", "Mean"),
-        Column("sd_folds", "SD between folds"),
-        Column("sd_seeds", "SD between seeds"),
-    ]
+    labels = {"mean": "Mean", "sd_folds": "SD between folds", "sd_seeds": "SD between seeds"}
+    columns = [Column(key, label) for key, label in labels.items()]
     caption = f"The clustering was repeated with {metrics.plan.settings.seeds} seeds. In percent."
     rows["label"] = rows.metric.map(metric_title)
     return make_table(rows, "Seeds.", caption, columns, stub="Metric")
@@ -178,10 +171,7 @@ def protocol_tables(metrics: FoldMetrics) -> list[Table]:
     for run in metrics.plan.available_runs:
         for method, title in _methods_that_ran(metrics, run):
             for protocol in metrics.protocols:
-                row: dict[str, str | float] = {
-                    "section": f"{run.title}, {title}",
-                    "label": protocol,
-                }
+                row: dict[str, Any] = {"section": f"{run.title}, {title}", "label": protocol}
                 for name in HEADLINES:
                     mean = row[name] = metrics.value(run, method, name, protocol=protocol).mean
                     if protocol != metrics.protocol:
@@ -207,29 +197,18 @@ def losses_table(metrics: FoldMetrics) -> Table:
                 f"{row.reason} ({row.images:,} images, {row.pairs:,} pairs)"
                 for row in lost.itertuples()
             )
-            rows.append(
-                {
-                    "section": measures.run.title,
-                    "label": f"{attribute}: {group}" if attribute else "All",
-                    "images": counts.images.sum(),
-                    "lost_images": lost.images.sum(),
-                    "pairs": counts.pairs.sum(),
-                    "lost_pairs": lost.pairs.sum(),
-                    "reasons": reasons or None,
-                }
-            )
-    counted = {
-        "images": "Images",
-        "lost_images": "Dropped",
-        "pairs": "Pairs",
-        "lost_pairs": "Dropped",
-    }
-    columns = [Column(key, label, format=COUNT) for key, label in counted.items()]
-    columns.append(Column("reasons", "Reasons", numeric=False))
+            label = f"{attribute}: {group}" if attribute else "All"
+            row = {"section": measures.run.title, "label": label, "reasons": reasons or None}
+            for unit in ("images", "pairs"):
+                row |= {unit: lost[unit].sum(), f"all_{unit}": counts[unit].sum()}
+            rows.append(row)
+    columns = [
+        Column("images", "Images", format=out_of("all_images")),
+        Column("pairs", "Pairs", format=out_of("all_pairs")),
+        Column("reasons", "Reasons", numeric=False),
+    ]
     caption = "A pair is dropped with either of its images, and is in a group if both are."
-    return make_table(
-        pd.DataFrame(rows), "Dropped images and pairs.", caption, columns, stub="Group"
-    )
+    return make_table(pd.DataFrame(rows), "Dropped, by group.", caption, columns, stub="Group")
 
 
 def fits_table(metrics: FoldMetrics) -> Table:
@@ -257,10 +236,6 @@ def fits_table(metrics: FoldMetrics) -> Table:
         "above every score. Occupancy is that of the worst fold."
     )
     return make_table(pd.DataFrame(rows), "Clusters and groups.", caption, columns)
-
-
-def _metric_columns(names: Iterable[str]) -> list[Column]:
-    return [Column(name, metric_title(name)) for name in names]
 
 
 def _with_change(row: Record, key: str) -> str:

@@ -33,9 +33,7 @@ def paragraph(text: str) -> Markup:
 
 
 def bullets(items: Iterable[str]) -> Markup:
-    return Markup("<ul>{}</ul>").format(
-        Markup().join(Markup("<li>{}</li>").format(i) for i in items)
-    )
+    return Markup("<ul>{}</ul>").format(Markup().join(map(Markup("<li>{}</li>").format, items)))
 
 
 def link(text: str, name: str) -> Markup:
@@ -108,17 +106,13 @@ def provenance_blocks(provenance: Provenance, facts: Iterable[Fact]) -> list[Mar
 
 def kept_banner(provenance: Provenance) -> str:
     """Which results were made by earlier code, or "" if none were."""
-    sentences = []
+    text = ""
     if stages := ", ".join(stage for stage in provenance.kept if stage != "train"):
-        sentences.append(
-            f"Kept from an earlier version of the code, by the `keep` setting: {stages}."
-        )
+        text = f"Kept from an earlier version of the code, by the `keep` setting: {stages}. "
     if "train" in provenance.kept:
-        sentences.append(
-            "Some weights were trained by an earlier version of the code. To train them "
-            "again, run with `-R train`."
-        )
-    return " ".join(sentences)
+        text += "Some weights were trained by an earlier version of the code. "
+        text += "To train them again, run with `-R train`."
+    return text.strip()
 
 
 def _software() -> dict[str, str]:

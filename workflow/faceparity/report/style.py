@@ -28,7 +28,7 @@ WIDTH = 7.2
 HEAT = matplotlib.colormaps["cividis"].with_extremes(bad="#eeeeee")
 CHARACTERS_ACROSS = 100
 """Of ticks' labels, that fit side by side in a figure."""
-LONGEST_TICK = 24
+SHORT_TICK, LONGEST_TICK = 9, 24
 
 matplotlib.rcParams.update(
     {
@@ -77,7 +77,7 @@ def notice(text: str) -> Figure:
     return figure
 
 
-def tick_labels(names: Iterable[str], width: int = 9) -> list[str]:
+def tick_labels(names: Iterable[str], width: int = SHORT_TICK) -> list[str]:
     """Names wrapped at their spaces. A very long one loses its middle."""
     short = (name if len(name) <= LONGEST_TICK else f"{name[:11]}…{name[-12:]}" for name in names)
     return [textwrap.fill(name, width, break_long_words=False) for name in short]
@@ -123,13 +123,11 @@ def _label_grid(axes: Axes, grid: pd.DataFrame, room: int) -> None:
     """Slants the columns' names if they need more than `room` characters."""
     names = tick_labels(grid.columns)
     widest = max((len(line) for name in names for line in name.split("\n")), default=0)
-    if widest * len(names) > room:
-        slanted = tick_labels(grid.columns, LONGEST_TICK)
-        axes.set_xticks(range(len(names)), slanted, rotation=30, ha="right")
-        axes.set_yticks(range(len(grid)), tick_labels(grid.index, LONGEST_TICK))
-    else:
-        axes.set_xticks(range(len(names)), names)
-        axes.set_yticks(range(len(grid)), tick_labels(grid.index))
+    is_slanted = widest * len(names) > room
+    width = LONGEST_TICK if is_slanted else SHORT_TICK
+    look: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_slanted else {}
+    axes.set_xticks(range(len(names)), tick_labels(grid.columns, width), **look)
+    axes.set_yticks(range(len(grid)), tick_labels(grid.index, width))
     axes.set(xlabel=grid.columns.name, ylabel=grid.index.name)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -185,7 +183,7 @@ def text_alternative(figure: Figure) -> str:
     return " ".join(f"{text}." for text in texts)
 
 
-def as_png(figure: Figure, dpi: int = 150) -> bytes:
+def as_png(figure: Figure) -> bytes:
     file = BytesIO()
-    figure.savefig(file, format="png", dpi=dpi)
+    figure.savefig(file, format="png", dpi=150)
     return file.getvalue()

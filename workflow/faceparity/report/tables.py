@@ -139,6 +139,10 @@ class Row:
     label: str
     cells: Sequence[Cell]
 
+    @property
+    def texts(self) -> list[str]:
+        return [self.label, *(cell.marked for cell in self.cells)]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -227,19 +231,16 @@ def _markdown(text: str) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    def line(cells: list[str]) -> str:
-        return "| " + " | ".join(cells) + " |"
+    def line(texts: list[str]) -> str:
+        return "| " + " | ".join(map(_markdown, texts)) + " |"
 
-    headings = [column.heading for column in table.columns]
     lines = [f"**{_markdown(table.title)}** {_markdown(table.caption)}", ""]
-    lines.append(line([_markdown(heading) for heading in (table.stub, *headings)]))
+    lines.append(line([table.stub, *(column.heading for column in table.columns)]))
     lines.append(line([":--", *("--:" if column.numeric else ":--" for column in table.columns)]))
     for section, rows in table.sections():
         if section:
-            lines.append(line([f"**{_markdown(section)}**"] + [""] * len(headings)))
-        lines += [
-            line([_markdown(t) for t in (r.label, *(c.marked for c in r.cells))]) for r in rows
-        ]
+            lines.append(f"| **{_markdown(section)}** |" + "  |" * len(table.columns))
+        lines += [line(row.texts) for row in rows]
     return "\n".join([*lines, *(f"\n{_markdown(note)}" for note in table.notes)]) + "\n"
 
 
@@ -247,19 +248,15 @@ def as_latex(table: Table) -> str:
     """A float that needs only the booktabs package."""
 
     def line(cells: list[str]) -> str:
-        return (
-            " & ".join(
-                re.sub(r" ?(±) ?| ([✓✗†])", r"\1\2", cell).translate(LATEX) for cell in cells
-            )
-            + r" \\"
-        )
+        narrow = (re.sub(r" ?(±) ?| ([✓✗†])", r"\1\2", cell) for cell in cells)
+        return " & ".join(cell.translate(LATEX) for cell in narrow) + r" \\"
 
     title = re.sub(r"^Table \w+\. ", "", table.title)
     alignment = "l" + "".join("r" if column.numeric else "l" for column in table.columns)
     lines = [r"\begin{table}[htbp]", rf"\caption{{{f'{title} {table.caption}'.translate(LATEX)}}}"]
-    texts = [[row.label, *(cell.marked for cell in row.cells)] for row in table.rows]
-    texts.append([table.stub, *(column.label for column in table.columns)])
-    characters = sum(max(map(len, column)) for column in zip(*texts, strict=True))
+    headings = [table.stub, *(column.label for column in table.columns)]
+    by_column = zip(headings, *(row.texts for row in table.rows), strict=True)
+    characters = sum(max(map(len, column)) for column in by_column)
     size, gap = (r"\tiny", 2) if characters > WIDE_CHARACTERS else (r"\scriptsize", 3)
     lines.append(rf"\centering{size}\setlength{{\tabcolsep}}{{{gap}pt}}")
     if len(table.rows) > 40:
@@ -272,13 +269,13 @@ def as_latex(table: Table) -> str:
         rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if name else ""
         start += width
     lines += [spans + r" \\", rules] if spans else []
-    lines.append(line([table.stub, *(column.label for column in table.columns)]))
+    lines.append(line(headings))
     for section, rows in table.sections():
         lines.append(r"\midrule")
         if section:
             heading = rf"\textit{{{section.translate(LATEX)}}}"
             lines.append(rf"\multicolumn{{{len(alignment)}}}{{l}}{{{heading}}} \\")
-        lines += [line([row.label, *(cell.marked for cell in row.cells)]) for row in rows]
+        lines += [line(row.texts) for row in rows]
     lines += [r"\bottomrule", r"\end{tabular}"]
     if table.notes:
         lines.append(r"\par\smallskip\raggedright " + " ".join(table.notes).translate(LATEX))
