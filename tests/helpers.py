@@ -86,7 +86,7 @@ def build(folder, *arguments, home=REPOSITORY):
     from faceparity.jobs.session import note_forced
 
     planned = dry_run(folder, *arguments, "--printshellcmds", home=home)
-    commands = re.findall(r"^Shell command: (.*)", planned, re.M)
+    commands = re.findall(r"^Shell command: (.* <<< .*)", planned, re.M)
     forced = [name for flag, name in itertools.pairwise(arguments) if flag == "-R"]
     with _here(folder, home) as said:
         for command in commands:
