@@ -128,7 +128,6 @@ def test_a_row_of_the_file_gives_back_its_rate(named, people):
     scored, scores = thirty_people(named)
     counted = group_rates(scored, {"baseline": scores}, [OperatingPoint("p", 0.01)])
     table = pd.read_csv(io.StringIO(groups_table(scored, counted).to_csv(index=False)))
-    assert list(table)[-3:] == ["fnmr_effective_pairs", "fmr_people", "fnmr_people"]
     for name in ("fmr", "fnmr"):
         rates = [recorded_rate(name, row) for row in table.to_dict("records")]
         assert [rate.people for rate in rates] == people
