@@ -15,8 +15,8 @@ from torch import nn
 from benchmarks import synthetic
 from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.processes import timed
+from faceparity.calibration.learned import RECIPES, TRAINING_SHARE, learn_projection
 from faceparity.calibration.method import Options
-from faceparity.calibration.networks import RECIPES, TRAINING_SHARE, learn_projection
 from faceparity.config.schema import Training
 from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
 from faceparity.debface.networks import IDENTITY, Architecture, FaceModel

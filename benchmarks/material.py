@@ -56,7 +56,7 @@ class Material:
         from PIL import Image
 
         from benchmarks.plain.faces import library_mtcnn
-        from faceparity.faces.weights import read_state_dict
+        from faceparity.faces.torch_models import read_state_dict
 
         if self.weights:
             state = read_state_dict(self.weights)

@@ -121,7 +121,7 @@ def test_changing_k_reruns_clustering_onwards_and_prune_spares_what_either_confi
     [
         ("metrics/roc.py", CHEAP),
         ("report/page.py", CHEAP - {"calibrate"}),
-        ("calibration/networks.py", {"learn", *CHEAP}),
+        ("calibration/learned.py", {"learn", *CHEAP}),
         ("calibration/clustering.py", {"cluster", *CHEAP}),
         ("cli/commands.py", set()),
     ],
@@ -134,7 +134,7 @@ def test_an_edit_plans_only_the_jobs_that_list_its_file(folder, checkout, module
 @pytest.mark.parametrize(
     ("edit", "stage", "cause"),
     [
-        (lambda f, home: edit_code(home, "calibration/networks.py"), "learn", "networks.py"),
+        (lambda f, home: edit_code(home, "calibration/learned.py"), "learn", "learned.py"),
         (lambda f, home: edit_code(home, "auditing/scoring.py"), "learn", "scoring.py"),
         (lambda f, home: change(f, models={"net": {"std": 2}}), "embed", "`std`"),
         (lambda f, home: change(f, models={"net": {"std": 2}}), "learn", "`std`"),

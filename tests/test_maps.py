@@ -94,8 +94,11 @@ def test_one_score_for_everything_gives_one_probability():
 @pytest.mark.parametrize("labels", [[], [True, True], [False]])
 def test_a_subset_without_both_classes_takes_the_global_map(labels):
     fitter = MapFitter()
-    overall = fitter.fit(*sample(4, 2, 0))
-    assert fitter.fit_local(np.zeros(len(labels)), np.array(labels, bool), overall) is overall
+    scores, known = sample(4, 2, 0)
+    subset = len(scores) + np.arange(len(labels))
+    scores, known = np.r_[scores, np.zeros(len(labels))], np.r_[known, np.array(labels, bool)]
+    overall, (local,) = fitter.fit_each(scores, known, [subset])
+    assert local is overall
     assert fitter.counts["global"] == 1
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from faceparity.calibration.learned import fairness_penalty
 from faceparity.calibration.method import Method, Options, cross_validate
 from faceparity.calibration.methods import Gst, nearest_threshold
-from faceparity.calibration.networks import fairness_penalty
 from faceparity.config.registry import METHODS
 from faceparity.metrics.predictions import Prediction, Variant
 from helpers import comparisons, held_out, metrics_of, synthetic_people
@@ -138,7 +138,7 @@ def test_agendas_adversary_narrows_the_gap_between_groups(monkeypatch):
         return roc_auc_score((first == second)[pairs.label == 0], score[pairs.label == 0])
 
     adversarial = gap()
-    monkeypatch.setattr("faceparity.calibration.networks.DEBIASING_WEIGHT", 0)
+    monkeypatch.setattr("faceparity.calibration.learned.DEBIASING_WEIGHT", 0)
     assert adversarial < gap() - 0.02
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from faceparity.faces.weights import read_state_dict
+from faceparity.faces.torch_models import read_state_dict
 from legacy_weights import View, write_legacy
 
 NUMBERS = np.arange(12, dtype=np.float32)

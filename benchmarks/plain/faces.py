@@ -13,7 +13,7 @@ import torch
 from facenet_pytorch import MTCNN, InceptionResnetV1
 from PIL import Image
 
-from faceparity.faces.weights import read_state_dict
+from faceparity.faces.torch_models import read_state_dict
 
 BATCH = 32
 

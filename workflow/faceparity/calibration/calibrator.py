@@ -134,6 +134,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"The target FMR is {self.target_fmr}, but must be a share, such as 0.001."
             )
         new = clone(self)
+        new.__dict__.update(dict.fromkeys(Calibrator.__annotations__), components_=[])
         new.from_embeddings_ = embeddings is not None and scores is None
         if self.distance and new.from_embeddings_:
             raise FaceparityError(
@@ -141,10 +142,11 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         new.people_ = [] if identities is None else inputs.distinct_names(identities)
         new.groups_ = inputs.main_groups(groups)
-        new.attribute_ = None
         if self.method in APPLIED_WITH_GROUPS:
             new.attribute_ = next(iter(inputs.by_attribute(groups)), "") or None
-        pairs = new._as_pairs(X, embeddings, scores, identities, groups)
+        pairs = inputs.as_pairs(X, embeddings, scores, distance=self.distance)
+        pairs = inputs.with_people(pairs, identities, new.people_)
+        pairs = inputs.with_groups(pairs, groups, new.groups_)
         if pairs.images.identity is not None and (pairs.images.identity < 0).any():
             raise FaceparityError("Some identities are missing. Give them all, or none.")
         labels = np.asarray(y)
@@ -279,22 +281,9 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "threshold_"):
             raise FaceparityError("The calibrator is not fitted. Call `fit` or `load` first.")
 
-    def _as_pairs(
-        self,
-        X: ArrayLike,
-        embeddings: ArrayLike | None,
-        scores: ArrayLike | None,
-        identities: ArrayLike | None,
-        groups: Groups | None,
-    ) -> Pairs:
-        pairs = inputs.as_pairs(X, embeddings, scores, distance=self.distance)
-        pairs = inputs.with_people(pairs, identities, self.people_)
-        return inputs.with_groups(pairs, groups, self.groups_)
-
     def _fit_method(self, pairs: Pairs, labels: Bools) -> Pairs:
         """Returns the pairs with their clusters, if the method has any."""
         entry = method_entry(self.method)
-        self.dimensions_, self.centres_, self.components_ = None, None, []
         if pairs.images.load_embeddings:
             self.dimensions_ = pairs.images.embeddings.shape[1]
             if entry.clustering:
@@ -330,12 +319,10 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _fit_profiles(self, pairs: Pairs, labels: Bools) -> None:
         self.score_profile_ = ScoreProfile.fit(pairs.score, labels, distance=self.distance)
-        self.embedding_profile_ = None
         if self.dimensions_ and self.needs_embeddings:
-            some, others = (
-                pairs.images.embeddings[pairs.take(rows).distinct_images()]
-                for rows in inner_splits(*pairs.people(), labels, 3, self.random_state)[0]
-            )
+            vectors = pairs.images.embeddings
+            split = inner_splits(*pairs.people(), labels, 3, self.random_state)[0]
+            some, others = (vectors[pairs.take(rows).distinct_images()] for rows in split)
             self.embedding_profile_ = EmbeddingProfile.fit(some, others)
 
     def _fit_threshold(self, pairs: Pairs, labels: Bools) -> None:
@@ -364,7 +351,9 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if self.attribute_ not in groups:
                 raise FaceparityError(f"The calibrator needs the groups by {self.attribute_}.")
             groups = groups[self.attribute_]
-        pairs = self._as_pairs(X, embeddings, scores, identities, groups)
+        pairs = inputs.as_pairs(X, embeddings, scores, distance=self.distance)
+        pairs = inputs.with_people(pairs, identities, self.people_)
+        pairs = inputs.with_groups(pairs, groups, self.groups_)
         from_embeddings = embeddings is not None and scores is None
         if from_embeddings and self.needs_scores:
             raise FaceparityError(
@@ -380,7 +369,16 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         except NotApplicable as reason:
             raise FaceparityError(f"{self.chosen_} cannot be applied, as {reason}.") from None
         if hasattr(self.method_, "cohort"):
-            self._warn_of_members(pairs)
+            images = len(pairs.distinct_images())
+            matches = self.method_.cohort.count_unnamed_members(pairs)
+            expected = cohort.STRANGER_SHARE * images
+            if matches > expected + 3 * expected**0.5:
+                warnings.warn(
+                    f"{matches:,} of {images:,} images match a person whom the calibrator was "
+                    "fitted on, which can shift their scores. Give their identities, spelt as in "
+                    "fitting.",
+                    stacklevel=3,
+                )
         if self.chosen_ in APPLIED_WITH_GROUPS:
             new = ", ".join(name for name in inputs.main_groups(groups) if name not in self.groups_)
             if new:
@@ -408,17 +406,6 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "again. To go on anyway, add --allow-mismatch (`allow_mismatch=True` in Python)."
             )
         warnings.warn(message, stacklevel=4)
-
-    def _warn_of_members(self, pairs: Pairs) -> None:
-        images = len(pairs.distinct_images())
-        matches = self.method_.cohort.count_unnamed_members(pairs)
-        expected = cohort.STRANGER_SHARE * images
-        if matches > expected + 3 * expected**0.5:
-            warnings.warn(
-                f"{matches:,} of {images:,} images match a person whom the calibrator was fitted "
-                "on, which can shift their scores. Give their identities, spelt as in fitting.",
-                stacklevel=4,
-            )
 
 
 def save_state(path: Path, state: dict[str, Any]) -> None:

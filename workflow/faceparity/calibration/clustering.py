@@ -67,7 +67,7 @@ def occupancy(scored: pd.DataFrame, clusters: Mapping[int, Ints]) -> list[Occupa
     and over three times the share of the fullest cluster among the calibration images.
     """
     folds = []
-    for fold, calibration, test in splits(scored) if clusters else ():
+    for fold, calibration, test in splits(scored):
         labels = clusters[fold]
         seen = images_in(scored, len(labels), calibration)
         held_out = np.bincount(labels[images_in(scored, len(labels), test) & ~seen])
@@ -94,16 +94,11 @@ def collapse_warnings(folds: Sequence[Occupancy]) -> list[str]:
 
 def fit_clusters(points: Floats, clustering: Clustering) -> tuple[Floats, list["Component"], Ints]:
     """The k-means centres, any mixture that starts from them, and each point's cluster."""
-    count = automatic_count(len(points)) if clustering.clusters == "auto" else clustering.clusters
-    centres = fit_centres(points, count, clustering.seed)
+    centres = fit_centres(points, clustering.clusters, clustering.seed)
     labels = nearest_centre(points, centres)
     if clustering.algorithm == "kmeans":
         return centres, [], labels
-    return centres, *fit_mixture(points, labels, count, clustering.gmm_regularisation)
-
-
-def automatic_count(images: int) -> int:
-    return max(1, min(PAPER_CLUSTERS, images // IMAGES_PER_CLUSTER))
+    return centres, *fit_mixture(points, labels, len(centres), clustering.gmm_regularisation)
 
 
 def assign(points: Floats, centres: Floats, mixture: Sequence["Component"] = ()) -> Ints:
@@ -113,10 +108,12 @@ def assign(points: Floats, centres: Floats, mixture: Sequence["Component"] = ())
     return nearest_centre(points, centres)
 
 
-def fit_centres(points: Floats, count: int, seed: int) -> Floats:
+def fit_centres(points: Floats, count: int | Literal["auto"], seed: int) -> Floats:
     """k-means: one k-means++ start, then Lloyd's steps until the inertia falls by under 0.01%."""
     import faiss  # only fitting needs it
 
+    if count == "auto":
+        count = max(1, min(PAPER_CLUSTERS, len(points) // IMAGES_PER_CLUSTER))
     kmeans = faiss.Kmeans(
         points.shape[1],
         count,
@@ -147,19 +144,41 @@ def fit_mixture(
     dimensions most components stop changing at once, so their densities are not computed again.
     """
     shares: Floats = (start == np.arange(count)[:, None]).astype(np.float64)
-    densities = _Densities(points, count, ridge)
-    densities.refit(shares, np.arange(count))
+    leading = points[:, : -(-points.shape[1] // 4)].copy()
+    components: dict[int, Component] = {}
+    # Log densities by component and point. Where one is negligible, it may be an upper bound.
+    densities, is_exact = np.empty(shares.shape), np.zeros(shares.shape, bool)
+
+    def make_exact(wanted: Bools) -> None:
+        for index, lacking in enumerate(wanted & ~is_exact):
+            densities[index, lacking] = _log_densities(points[lacking], [components[index]])[0]
+            is_exact[index, lacking] = True
+
+    def refit(changed: Ints) -> None:
+        marginals = []
+        for index in changed.tolist():
+            components[index] = Component.fit(points, shares[index], ridge)
+            # No Mahalanobis distance is shorter than its part in the leading coordinates.
+            marginal = Component.fit(leading, shares[index], ridge)
+            marginals.append(replace(marginal, log_scale=components[index].log_scale))
+        densities[changed] = _log_densities(leading, marginals)
+        is_exact[changed] = False
+        make_exact(shares == shares.max(axis=0))
+        floor = densities.max(axis=0, where=is_exact, initial=-np.inf) - NEGLIGIBLE_GAP
+        make_exact(densities > floor)
+
+    refit(np.arange(count))
     likelihood = -np.inf
     for _ in range(MAX_EM_STEPS):
-        totals = scipy.special.logsumexp(densities.values, axis=0)
-        updated = np.exp(densities.values - totals)
+        totals = scipy.special.logsumexp(densities, axis=0)
+        updated = np.exp(densities - totals)
         changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
         shares[changed] = updated[changed]
-        densities.refit(shares, changed)
+        refit(changed)
         if abs(totals.mean() - likelihood) < EM_TOLERANCE:
             break
         likelihood = totals.mean()
-    return list(densities.components.values()), densities.values.argmax(axis=0)
+    return list(components.values()), densities.argmax(axis=0)
 
 
 @dataclass(frozen=True)
@@ -214,33 +233,3 @@ def _log_densities(points: Floats, components: Sequence[Component]) -> Floats:
         for row, component in zip(densities, components, strict=True):
             row[part] = component.log_scale - component.distances(*forms).astype(np.float64) / 2
     return densities
-
-
-class _Densities:
-    """Log densities by component and point. Where one is negligible, it may be an upper bound."""
-
-    def __init__(self, points: Floats, count: int, ridge: float) -> None:
-        self.points, self.ridge = points, ridge
-        self.leading = points[:, : -(-points.shape[1] // 4)].copy()
-        self.components: dict[int, Component] = {}
-        self.values = np.empty((count, len(points)))
-        self.exact = np.zeros(self.values.shape, bool)
-
-    def refit(self, shares: Floats, changed: Ints) -> None:
-        marginals = []
-        for index in changed.tolist():
-            whole = self.components[index] = Component.fit(self.points, shares[index], self.ridge)
-            # No Mahalanobis distance is shorter than its part in the leading coordinates.
-            marginal = Component.fit(self.leading, shares[index], self.ridge)
-            marginals.append(replace(marginal, log_scale=whole.log_scale))
-        self.values[changed] = _log_densities(self.leading, marginals)
-        self.exact[changed] = False
-        self._make_exact(shares == shares.max(axis=0))
-        floor = self.values.max(axis=0, where=self.exact, initial=-np.inf) - NEGLIGIBLE_GAP
-        self._make_exact(self.values > floor)
-
-    def _make_exact(self, wanted: Bools) -> None:
-        for index, lacking in enumerate(wanted & ~self.exact):
-            component = self.components[index]
-            self.values[index, lacking] = _log_densities(self.points[lacking], [component])[0]
-            self.exact[index, lacking] = True

@@ -7,27 +7,10 @@ from typing import Self
 import numpy as np
 import scipy  # its parts load on first use
 
-from faceparity.arrays import (
-    Bools,
-    Floats,
-    Ints,
-    cosines,
-    dot_products,
-    members_of,
-    slices,
-    unit_length,
-)
-from faceparity.calibration.maps import (
-    COSINE,
-    Bounds,
-    CalibrationMap,
-    Objective,
-    beta_features,
-    fit_logistic,
-    newton,
-    range_of,
-    sigmoid,
-)
+from faceparity import arrays
+from faceparity.arrays import Bools, Floats, Ints, slices, unit_length
+from faceparity.calibration import maps
+from faceparity.calibration.maps import COSINE, Bounds, CalibrationMap
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
 from faceparity.metrics.predictions import Prediction
 
@@ -104,11 +87,7 @@ class Cohort:
 
     @classmethod
     def of(
-        cls,
-        pairs: Pairs,
-        whitening: Whitening | None = None,
-        most_people: int | None = None,
-        seed: int = 0,
+        cls, pairs: Pairs, whitening: Whitening | None = None, most_people: int = 0, seed: int = 0
     ) -> Self:
         identity, vectors = _calibration_people(pairs)
         people = np.unique(identity)
@@ -141,7 +120,10 @@ class Cohort:
         member = self._members(pairs)
         if recognise:
             unnamed = rows[member[rows] < 0]
-            member[unnamed] = self._recognised(vectors[unnamed])
+            for some in slices(len(unnamed), IMAGES_AT_ONCE):
+                scores = self._scores(vectors[unnamed[some]])
+                is_match = scores.max(axis=1) >= self.match_level
+                member[unnamed[some]] = np.where(is_match, scores.argmax(axis=1), -1)
         most = len(self.people) - 2
         listed = min(max(*tops, spread), most) + 1
         position = np.zeros(len(member), np.int64)
@@ -149,7 +131,7 @@ class Cohort:
         batch, image = np.divmod(position[np.r_[pairs.first, pairs.second]], IMAGES_AT_ONCE)
         partner = member[np.r_[pairs.second, pairs.first]]
         statistics = np.empty((len(tops) + 1, len(image)))
-        for number, sides in enumerate(members_of(batch, int(batch.max()) + 1)):
+        for number, sides in enumerate(arrays.members_of(batch, int(batch.max()) + 1)):
             part = rows[number * IMAGES_AT_ONCE :][:IMAGES_AT_ONCE]
             scores, neighbours = self._nearest(vectors[part], member[part], listed)
             # The last column stands for someone outside the cohort, who ranks too low to count.
@@ -171,14 +153,6 @@ class Cohort:
             return np.full(len(pairs.images.embeddings), -1)
         member = np.searchsorted(self.people, identity).clip(max=len(self.people) - 1)
         return np.where(self.people[member] == identity, member, -1)
-
-    def _recognised(self, vectors: Floats) -> Ints:
-        """The member whom each image matches best, or -1 if it matches none."""
-        member = np.empty(len(vectors), np.int64)
-        for part in slices(len(vectors), IMAGES_AT_ONCE):
-            scores = self._scores(vectors[part])
-            member[part] = np.where(scores.max(axis=1) >= self.match_level, scores.argmax(1), -1)
-        return member
 
     def _nearest(self, vectors: Floats, member: Ints, count: int) -> tuple[Floats, Ints]:
         """Each image's highest scores with other members than its own, and who they are."""
@@ -216,7 +190,7 @@ class AsNorm(Method):
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         cohort = Cohort.of(pairs)
         scores = _normalised(cohort, pairs)
-        return cls(cohort, replace(options.maps, bounds=range_of(scores)).fit(scores, labels))
+        return cls(cohort, options.maps.within(maps.range_of(scores)).fit(scores, labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = _normalised(self.cohort, pairs)
@@ -224,7 +198,7 @@ class AsNorm(Method):
 
 
 def _normalised(cohort: Cohort, pairs: Pairs) -> Floats:
-    cosine = cosines(pairs.images.embeddings, pairs.first, pairs.second)
+    cosine = arrays.cosines(pairs.images.embeddings, pairs.first, pairs.second)
     sides = cohort.statistics(pairs, [AS_NORM_TOP], AS_NORM_TOP)
     first, second = ((cosine - mean) / deviation for mean, deviation in sides)
     return (first + second) / 2
@@ -250,7 +224,7 @@ class WhitenedCohortCal(Method):
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         whitening = Whitening.fit(*_calibration_people(pairs))
         cohort = Cohort.of(pairs, whitening, MOST_PEOPLE, options.seed)
-        cosine = cosines(pairs.images.embeddings, pairs.first, pairs.second)
+        cosine = arrays.cosines(pairs.images.embeddings, pairs.first, pairs.second)
         bounds = None if np.allclose(pairs.score, cosine, atol=1e-3) else options.maps.bounds
         whitened, score, context = _describe(cohort, bounds, pairs)
         centres = cohort.centres.astype(np.float64)
@@ -272,8 +246,8 @@ class WhitenedCohortCal(Method):
         )
         offset = directions @ slopes
         scores = _logits(weights, features[:, : len(labels)], whitened @ offset, pairs)
-        maps = replace(options.maps, bounds=range_of(scores))
-        return cls(cohort, bounds, weights, offset, maps.fit(scores, labels))
+        fitted = options.maps.within(maps.range_of(scores)).fit(scores, labels)
+        return cls(cohort, bounds, weights, offset, fitted)
 
     def predict(self, pairs: Pairs) -> Prediction:
         whitened, score, context = _describe(self.cohort, self.given_bounds, pairs)
@@ -303,7 +277,7 @@ def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floa
     if bounds:
         score = _as_cosine(pairs.score.astype(np.float64), bounds)
     else:
-        score = dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
+        score = arrays.dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
     remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
     first, second = remoteness[pairs.first], remoteness[pairs.second]
     # A member's own entry lies far outside what was fitted on, and could make any pair match.
@@ -312,7 +286,7 @@ def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floa
 
 
 def _features(score: Floats, context: Floats) -> Floats:
-    return np.vstack([beta_features(score, COSINE), context, context * score])
+    return np.vstack([maps.beta_features(score, COSINE), context, context * score])
 
 
 def _logits(weights: Floats, features: Floats, offsets: Floats, pairs: Pairs) -> Floats:
@@ -342,9 +316,9 @@ def fit_with_offsets(
     )
     penalty = np.r_[np.full(count, ridge), 0, np.full(places.shape[1], place_ridge)]
 
-    def objective(weights: Floats) -> Objective:
+    def objective(weights: Floats) -> maps.Objective:
         logits = weights[: count + 1] @ design + images_of @ (places @ weights[count + 1 :])
-        probability = sigmoid(logits)
+        probability = maps.sigmoid(logits)
         pull = penalty * weights
         loss = np.logaddexp(0, logits).sum() - targets @ logits + weights @ pull / 2
         errors, curvature = probability - targets, probability * (1 - probability)
@@ -357,9 +331,9 @@ def fit_with_offsets(
         hessian = np.block([[curved @ design.T, across], [across.T, half + half.T]])
         return loss, gradient + pull, hessian + np.diag(penalty)
 
-    start = fit_logistic(features, targets, ridge)
+    start = maps.fit_logistic(features, targets, ridge)
     weights = np.r_[start[:-1], start[:-1] @ mean + start[-1], np.zeros(places.shape[1])]
-    weights = newton(objective, weights, objective(weights))
+    weights = maps.newton(objective, weights, objective(weights))
     slopes = weights[:count]
     return np.append(slopes, weights[count] - slopes @ mean), weights[count + 1 :]
 
@@ -392,6 +366,6 @@ class CohortCal(Method):
         shares = scipy.special.softmax(nearness, axis=1).T
         places = shares[:, pairs.first] + shares[:, pairs.second]
         context = [crowding, crowding * _as_cosine(score, bounds), places]
-        features = np.vstack([beta_features(score, bounds), *context])
+        features = np.vstack([maps.beta_features(score, bounds), *context])
         logits = self.weights[:-1] @ features + self.weights[-1]
-        return Prediction(logits, sigmoid(logits))
+        return Prediction(logits, maps.sigmoid(logits))

@@ -1,7 +1,7 @@
 """Take the groups out of embeddings, and compare what is left."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -29,13 +29,10 @@ class Erase(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         images, rows = pairs.images, pairs.distinct_images()
-        erasure = Erasure.fit(
-            images.embeddings[rows],
-            [codes[rows] for codes in images.attributes.values()],
-            None if images.identity is None else images.identity[rows],
-            **options.settings,
-        )
-        return cls(erasure, replace(options.maps, bounds=COSINE).fit(erasure.scores(pairs), labels))
+        groups = [codes[rows] for codes in images.attributes.values()]
+        people = None if images.identity is None else images.identity[rows]
+        erasure = Erasure.fit(images.embeddings[rows], groups, people, **options.settings)
+        return cls(erasure, options.maps.within(COSINE).fit(erasure.scores(pairs), labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = self.erasure.scores(pairs)

@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partialmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -13,7 +14,6 @@ from onnx import TensorProto, helper, numpy_helper
 from faceparity.arrays import Floats, unit_length
 from faceparity.calibration.calibrator import Calibrator
 from faceparity.calibration.cohort import SHORTEST, SPREAD, TOPS, Cohort, CohortCal, depths
-from faceparity.calibration.erasure import Erasure
 from faceparity.calibration.maps import COSINE, BetaMap, Bounds
 from faceparity.errors import FaceparityError
 from faceparity.faces.embedders import open_session
@@ -32,8 +32,7 @@ EDGE_PAIRS = 2
 Shape = list[int | str]
 
 
-@dataclass(frozen=True)
-class Exported:
+class Exported(NamedTuple):
     """What was written: the graph's names, and how near it came to the calibrator."""
 
     inputs: list[str]
@@ -66,7 +65,7 @@ def _score_input(calibrator: Calibrator) -> str:
 
 def _model(calibrator: Calibrator) -> onnx.ModelProto:
     graph = Graph()
-    threshold = calibrator.threshold_
+    method, threshold = calibrator.chosen_, calibrator.threshold_
     sides = []
     pairs: Shape = ["pairs"]
     vectors: Shape = ["pairs", calibrator.dimensions_ or 0]
@@ -75,12 +74,12 @@ def _model(calibrator: Calibrator) -> onnx.ModelProto:
     if calibrator.needs_scores:
         score = graph.input(_score_input(calibrator), pairs).op("Unsqueeze", np.array([1]))
         score = score.op("Neg") if calibrator.distance else score
-        if calibrator.chosen_ == "baseline":
+        if method == "baseline":
             # A score equal to the threshold must still match once it is rounded to float32.
             threshold = float(np.float32(threshold))
     else:
         score = _dot(sides)
-    result = EXPORTERS[calibrator.chosen_](calibrator, score, sides)
+    result = EXPORTERS[method](calibrator, score, sides)
     # This is NaN for a NaN or an embedding of zeros, which must not come out as a match.
     blank = (score + _dot(sides) if sides else score) * 0
     decided, probability = (
@@ -91,9 +90,17 @@ def _model(calibrator: Calibrator) -> onnx.ModelProto:
     graph.output("match", decided.op("GreaterOrEqual", threshold), pairs, TensorProto.BOOL)
     for name, erased in zip(SIDES, result.embeddings, strict=False):
         graph.output(f"new_{name}", erased, vectors)
-    return graph.model(
-        {"method": calibrator.chosen_, "threshold": threshold, "target_fmr": calibrator.target_fmr}
+    constants = list(graph.constants.values())
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "calibrator", graph.inputs, graph.outputs, constants),
+        producer_name="faceparity",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
     )
+    facts = {"method": method, "threshold": threshold, "target_fmr": calibrator.target_fmr}
+    helper.set_model_props(model, {name: str(value) for name, value in facts.items()})
+    onnx.checker.check_model(model, full_check=True)
+    return model
 
 
 def _trial_embeddings(calibrator: Calibrator) -> Floats:
@@ -153,34 +160,26 @@ class Value:
     graph: "Graph"
     name: str
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
-        """An ONNX operator with this as its first input."""
-        return self.graph.node(kind, self, *others, **attributes)[0]
+    def op(self, kind: str, *others: Any, results: int = 1, **attributes: Any) -> "Value":
+        """The first result of an ONNX operator that has this as its first input."""
+        graph = self.graph
+        names = [(v if isinstance(v, Value) else graph.constant(v)).name for v in (self, *others)]
+        outputs = [f"{kind}{len(graph.nodes)}_{n}" for n in range(results)]
+        graph.nodes.append(helper.make_node(kind, names, outputs, **attributes))
+        return Value(graph, outputs[0])
 
     def sum(self) -> "Value":
         """Of each row, as a column."""
         return self.op("ReduceSum", np.array([1]))
 
-    def first_columns(self, count: int) -> "Value":
-        return self.op("Slice", np.array([0]), np.array([count]), np.array([1]))
+    def columns(self, *places: int) -> "Value":
+        return self.op("Gather", np.array(places), axis=1)
 
-    def column(self, place: int) -> "Value":
-        return self.op("Gather", np.array([place]), axis=1)
-
-    def __add__(self, other: Any) -> "Value":
-        return self.op("Add", other)
-
-    def __sub__(self, other: Any) -> "Value":
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Any) -> "Value":
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Any) -> "Value":
-        return self.op("Div", other)
-
-    def __matmul__(self, other: Any) -> "Value":
-        return self.op("MatMul", other)
+    __add__ = partialmethod(op, "Add")
+    __sub__ = partialmethod(op, "Sub")
+    __mul__ = partialmethod(op, "Mul")
+    __truediv__ = partialmethod(op, "Div")
+    __matmul__ = partialmethod(op, "MatMul")
 
 
 @dataclass
@@ -201,12 +200,6 @@ class Graph:
             self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
         return Value(self, self.constants[key].name)
 
-    def node(self, kind: str, *inputs: Any, results: int = 1, **attributes: Any) -> list[Value]:
-        names = [(v if isinstance(v, Value) else self.constant(v)).name for v in inputs]
-        outputs = [f"{kind}{len(self.nodes)}_{n}" for n in range(results)]
-        self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
-        return [Value(self, name) for name in outputs]
-
     def input(self, name: str, shape: Shape) -> Value:
         self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         return Value(self, name).op("Cast", to=TensorProto.DOUBLE)
@@ -216,20 +209,6 @@ class Graph:
         if name not in (declared.name for declared in self.inputs):
             self.nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
         self.outputs.append(helper.make_tensor_value_info(name, kind, shape))
-
-    def model(self, properties: dict[str, Any]) -> onnx.ModelProto:
-        graph = helper.make_graph(
-            self.nodes, "calibrator", self.inputs, self.outputs, list(self.constants.values())
-        )
-        model = helper.make_model(
-            graph,
-            producer_name="faceparity",
-            ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-        )
-        helper.set_model_props(model, {name: str(value) for name, value in properties.items()})
-        onnx.checker.check_model(model, full_check=True)
-        return model
 
 
 @dataclass(frozen=True)
@@ -281,47 +260,39 @@ def _faircal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Re
     for side in sides:
         nearness = side @ centres.T - (centres**2).sum(axis=1) / 2
         row = side.graph.constant(table).op("Gather", nearness.op("ArgMax", axis=1, keepdims=0))
-        sizes.append(row.column(3))
-        weighted.append(_beta(score, method.overall, [*map(row.column, range(3))]) * sizes[-1])
+        sizes.append(row.columns(3))
+        weighted.append(_beta(score, method.overall, [*map(row.columns, range(3))]) * sizes[-1])
     total = sizes[0] + sizes[1]
     mean = (weighted[0] + weighted[1]) / total.op("Max", 1)
     probability = total.op("Less", 1).op("Where", _beta(score, method.overall), mean)
     return Result(probability, probability)
 
 
-def _erased(erasure: Erasure, side: Value) -> Value:
-    points = (side - erasure.mean) @ erasure.axes
-    for matching in erasure.matchings:
-        shares = (points @ matching.slopes + matching.intercepts).op("Softmax", axis=1)
-        matched = shares @ matching.shifts
-        for group, matrix in enumerate(matching.maps):
-            matched += shares.column(group) * (points @ matrix)
-        points = matched
-    return _unit((points - erasure.centre) @ erasure.eraser)
-
-
 def _erase(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
-    erased = [_erased(calibrator.method_.erasure, side) for side in sides]
+    erasure, erased = calibrator.method_.erasure, []
+    for side in sides:
+        points = (side - erasure.mean) @ erasure.axes
+        for matching in erasure.matchings:
+            shares = (points @ matching.slopes + matching.intercepts).op("Softmax", axis=1)
+            matched = shares @ matching.shifts
+            for group, matrix in enumerate(matching.maps):
+                matched += shares.columns(group) * (points @ matrix)
+            points = matched
+        erased.append(_unit((points - erasure.centre) @ erasure.eraser))
     cosine = _dot(erased)
     return Result(cosine, _beta(cosine, calibrator.method_.map), erased)
 
 
 def _highest(scores: Value, count: int) -> Value:
-    return scores.graph.node("TopK", scores, np.array([count]), results=2)[0]
-
-
-def _without_recognised(cohort: Cohort, sides: Sequence[Value]) -> list[Value]:
-    """Each side's cohort scores, where a member whom either side matches best ranks last."""
-    scores = [side @ cohort.centres.T for side in sides]
-    first, second = (s.op("Less", _highest(s, 1).op("Max", cohort.match_level)) for s in scores)
-    return [first.op("And", second).op("Where", side, -2.0) for side in scores]
+    return scores.op("TopK", np.array([count]), results=2)
 
 
 def _crowding(cohort: Cohort, scores: Value, tops: Sequence[int], spread: int) -> Value:
     *counts, wide = np.minimum([*tops, spread], len(cohort.people) - 2).tolist()
     highest = _highest(scores, max(*counts, wide))
-    means = [highest.first_columns(count).sum() / count for count in counts]
-    deviations = highest.first_columns(wide) - highest.first_columns(wide).sum() / wide
+    means = [highest.columns(*range(count)).sum() / count for count in counts]
+    spread_out = highest.columns(*range(wide))
+    deviations = spread_out - spread_out.sum() / wide
     variance = (deviations * deviations).sum() / wide
     return _joined([*means, variance.op("Max", 1e-12).op("Sqrt")])
 
@@ -335,19 +306,18 @@ def _linear(features: Sequence[Value], weights: Floats) -> Value:
 
 
 def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
-    method = calibrator.method_
+    method, cohort = calibrator.method_, calibrator.method_.cohort
     if isinstance(method, CohortCal):
         return _cohortcal_v1(method, score, sides)
-    centred = [side - method.cohort.whitening.mean for side in sides]
-    whitened = [_unit(side @ method.cohort.whitening.matrix) for side in centred]
+    centred = [side - cohort.whitening.mean for side in sides]
+    whitened = [_unit(side @ cohort.whitening.matrix) for side in centred]
     score = _as_cosine(score, method.given_bounds) if method.given_bounds else _dot(whitened)
-    first, second = (
-        (side * side).sum().op("Sqrt").op("Max", SHORTEST).op("Log") for side in centred
-    )
-    near, far = (
-        _crowding(method.cohort, scores, *depths(method.cohort))
-        for scores in _without_recognised(method.cohort, whitened)
-    )
+    first, second = (_dot([c, c]).op("Sqrt").op("Max", SHORTEST).op("Log") for c in centred)
+    # A member whom either side matches best ranks last for both.
+    scores = [side @ cohort.centres.T for side in whitened]
+    kept = [s.op("Less", _highest(s, 1).op("Max", cohort.match_level)) for s in scores]
+    scores = [kept[0].op("And", kept[1]).op("Where", s, -2.0) for s in scores]
+    near, far = (_crowding(cohort, s, *depths(cohort)) for s in scores)
     context = _joined([near + far, first + second, (first - second).op("Abs")])
     score = _linear([*_beta_features(score, COSINE), context, context * score], method.weights)
     score += (whitened[0] + whitened[1]) @ method.offset[:, None]
@@ -355,8 +325,7 @@ def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> 
 
 
 def _cohortcal_v1(method: CohortCal, score: Value, sides: Sequence[Value]) -> Result:
-    bounds, regions = method.features.bounds, method.features.regions
-    cohort = method.cohort
+    cohort, bounds, regions = method.cohort, method.features.bounds, method.features.regions
     near, far = (_crowding(cohort, side @ cohort.centres.T, TOPS, SPREAD) for side in sides)
     here, there = ((side @ regions.T).op("Softmax", axis=1) for side in sides)
     crowding = near + far

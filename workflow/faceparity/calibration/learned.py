@@ -1,17 +1,53 @@
 """The methods that train a network: AGENDA, PASS and FTC. Only their fitting imports torch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from faceparity.arrays import Bools, Floats, cosines, slices, unit_length
+from faceparity.arrays import Bools, Floats, Ints, cosines, slices, unit_length
 from faceparity.calibration.maps import COSINE, CalibrationMap, sigmoid
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+from faceparity.config.registry import AgendaSettings
 from faceparity.metrics.predictions import Prediction
+from faceparity.runtime import Progress
 
+if TYPE_CHECKING:
+    from torch import Tensor, device, nn
+
+# AGENDA and PASS
+WIDTH = 256
+BATCH = 400
+TRAINING_SHARE = 0.8
+DEBIASING_WEIGHT = 10
+EPISODES_PER_DISCRIMINATOR = 10
+DISCRIMINATOR_RATE = 1e-3
+
+# FTC
+COMPARATOR_BATCH = 200
+FAIRNESS_WEIGHT = 0.5
+DROPOUT = 0.3
 PAIRS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What AGENDA's and PASS's papers fix. The lengths of the training are the user's settings."""
+
+    discriminators: int
+    hidden: tuple[int, ...]
+    identity_rate: float
+    debiasing_rate: float
+    accuracy_limit: float
+    """A discriminator that is right this often trains no further in that episode."""
+
+
+RECIPES = {
+    "agenda": Recipe(1, (128,), identity_rate=1e-3, debiasing_rate=1e-3, accuracy_limit=0.90),
+    "pass": Recipe(2, (128, 64), identity_rate=1e-2, debiasing_rate=1e-4, accuracy_limit=0.95),
+}
 
 
 def _inputs(embeddings: Floats, normalises: bool) -> Floats:
@@ -55,15 +91,10 @@ class Agenda(Method):
             identity = np.unique(images.identity[rows], return_inverse=True)[1]
         else:
             raise NotApplicable("it needs identities")
-
-        from faceparity.calibration.networks import RECIPES, learn_projection
-
-        learned = learn_projection(
-            vectors, identity, images.group[rows], RECIPES[cls.recipe], options
-        )
-        projection = Projection(*learned, normalises)
-        maps = replace(options.maps, bounds=COSINE)
-        return cls(projection, maps.fit(projection.scores(pairs), labels))
+        recipe = RECIPES[cls.recipe]
+        layer = learn_projection(vectors, identity, images.group[rows], recipe, options)
+        projection = Projection(*layer, normalises)
+        return cls(projection, options.maps.within(COSINE).fit(projection.scores(pairs), labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = self.projection.scores(pairs)
@@ -111,16 +142,149 @@ class Ftc(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         normalises = options.protocol["normalise_embeddings"]
-        vectors, groups = _inputs(pairs.images.embeddings, normalises), pairs.groups()
-
-        from faceparity.calibration.networks import DROPOUT, learn_comparator
-
-        parameters = learn_comparator(vectors, pairs, groups, labels, options)
+        vectors = _inputs(pairs.images.embeddings, normalises)
+        parameters = learn_comparator(vectors, pairs, pairs.groups(), labels, options)
         dropout = DROPOUT if options.protocol["ftc_scores_with_dropout"] else 0.0
         comparator = Comparator(parameters, normalises, dropout)
-        maps = replace(options.maps, bounds=COSINE)
-        return cls(comparator, maps.fit(comparator.scores(pairs), labels))
+        return cls(comparator, options.maps.within(COSINE).fit(comparator.scores(pairs), labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = self.comparator.scores(pairs)
         return Prediction(scores, self.map(scores))
+
+
+def _start(options: Options) -> "device":
+    import torch
+
+    from faceparity.faces.devices import choose_device, describe
+
+    device = choose_device(options.device)
+    options.notes["device"] = describe(device)
+    torch.manual_seed(options.seed)
+    return device
+
+
+def learn_projection(
+    vectors: Floats, identity: Ints, group: Ints, recipe: Recipe, options: Options
+) -> tuple[Floats, Floats, float]:
+    """The weights, bias and PReLU slope of a projection that is trained against discriminators.
+
+    An image whose group is negative trains identity only.
+    """
+    import torch
+    from torch import nn
+
+    settings = AgendaSettings(**options.settings)
+    device = _start(options)
+    inputs = torch.as_tensor(vectors, dtype=torch.float32, device=device)
+    people, groups = (torch.as_tensor(codes, device=device).long() for codes in (identity, group))
+    shuffled = torch.randperm(len(vectors)).to(device)
+    training, rest = shuffled.tensor_split([int(TRAINING_SHARE * len(vectors))])
+    labelled, held_out = (rows[groups[rows] >= 0] for rows in (training, rest))
+    projection = nn.Sequential(nn.Linear(vectors.shape[1], WIDTH), nn.PReLU()).to(device)
+    head = nn.Linear(WIDTH, int(identity.max()) + 1).to(device)
+    trained = [*projection.parameters(), *head.parameters()]
+    discriminators: list[nn.Module] = []
+
+    def new_discriminator() -> nn.Module:
+        """As published, it ends in a sigmoid and a softmax, and its loss has a second softmax."""
+        hidden = pairwise((WIDTH, *recipe.hidden))
+        layers = [m for a, b in hidden for m in (nn.Linear(a, b), nn.SELU())]
+        last = nn.Linear(recipe.hidden[-1], int(group.max()) + 1)
+        return nn.Sequential(*layers, last, nn.Sigmoid(), nn.Softmax(dim=1)).to(device)
+
+    def projection_loss(batch: "Tensor") -> "Tensor":
+        features = projection(inputs[batch])
+        loss = nn.functional.cross_entropy(head(features), people[batch])
+        confusion = [-network(features).log().mean() for network in discriminators]
+        return loss + DEBIASING_WEIGHT * torch.stack(confusion).max() if confusion else loss
+
+    def train_discriminator(network: nn.Module, epochs: int, limit: float = 1) -> None:
+        with torch.no_grad():
+            features = projection(inputs)
+
+        def loss(batch: "Tensor") -> "Tensor":
+            return nn.functional.cross_entropy(network(features[batch]), groups[batch])
+
+        @torch.no_grad()
+        def over_limit() -> bool:
+            right = network(features[held_out]).argmax(dim=1) == groups[held_out]
+            return bool(right.float().mean() > limit)
+
+        _descend(loss, [*network.parameters()], labelled, epochs, DISCRIMINATOR_RATE, over_limit)
+
+    _descend(projection_loss, trained, training, settings.identity_epochs, recipe.identity_rate)
+    progress = Progress(settings.episodes, "episodes")
+    for episode in range(settings.episodes):
+        if episode % EPISODES_PER_DISCRIMINATOR == 0:
+            discriminators = [new_discriminator() for _ in range(recipe.discriminators)]
+            for discriminator in discriminators:
+                train_discriminator(discriminator, settings.discriminator_epochs)
+        _descend(projection_loss, trained, training, settings.episode_epochs, recipe.debiasing_rate)
+        discriminator = discriminators[episode % recipe.discriminators]
+        train_discriminator(discriminator, settings.episode_epochs, recipe.accuracy_limit)
+        progress.advance()
+    weights, bias, slope = (p.numpy(force=True) for p in projection.parameters())
+    return weights, bias, float(slope[0])
+
+
+def _descend(
+    loss: Callable[["Tensor"], "Tensor"],
+    trained: list["nn.Parameter"],
+    rows: "Tensor",
+    epochs: int,
+    rate: float,
+    is_good_enough: Callable[[], bool] = lambda: False,
+) -> None:
+    import torch
+
+    optimiser = torch.optim.Adam(trained, rate, fused=True)
+    for _ in range(epochs):
+        if is_good_enough():
+            return
+        # Shuffling on the CPU gives every device the same batches.
+        for batch in rows[torch.randperm(len(rows)).to(rows.device)].split(BATCH):
+            optimiser.zero_grad()
+            loss(batch).backward(inputs=trained)
+            optimiser.step()
+
+
+def learn_comparator(
+    vectors: Floats, pairs: Pairs, groups: Ints, labels: Bools, options: Options
+) -> list[Floats]:
+    """Each layer's weights and then its bias, of FTC's network."""
+    import torch
+    from torch import nn
+
+    device = _start(options)
+    epochs, size = options.settings["epochs"], vectors.shape[1]
+    hidden = pairwise((size, 2 * size, 4 * size, 4 * size))
+    layers = [m for a, b in hidden for m in (nn.Linear(a, b), nn.ReLU(), nn.Dropout(DROPOUT))]
+    network = nn.Sequential(*layers, nn.Linear(4 * size, 2)).to(device)
+    optimiser = torch.optim.Adam(network.parameters(), 1e-3, weight_decay=1e-3, fused=True)
+    embeddings = torch.tensor(vectors, dtype=torch.float32, device=device)
+    first, second, group, target = (
+        torch.tensor(v, device=device).long() for v in (pairs.first, pairs.second, groups, labels)
+    )
+    progress = Progress(epochs * len(labels), "pairs")
+    for _ in range(epochs):
+        for batch in torch.randperm(len(labels)).to(device).split(COMPARATOR_BATCH):
+            logits = network((embeddings[first[batch]] - embeddings[second[batch]]).abs())
+            penalty = fairness_penalty(logits, target[batch], group[batch])
+            loss = (1 - FAIRNESS_WEIGHT) * nn.functional.cross_entropy(logits, target[batch])
+            optimiser.zero_grad()
+            (loss + FAIRNESS_WEIGHT * penalty).backward()
+            optimiser.step()
+            progress.advance(len(batch))
+    return [parameter.numpy(force=True) for parameter in network.parameters()]
+
+
+def fairness_penalty(logits: "Tensor", labels: "Tensor", groups: "Tensor") -> "Tensor":
+    """FTC's penalty on a batch. A pair in no group takes no part.
+
+    Over ordered pairs of groups, it sums the squared distances between their logits of equal
+    label, divided by the two groups' sizes.
+    """
+    weights = (groups >= 0) / (groups[:, None] == groups).sum(dim=1)
+    distances = (logits[:, None] - logits).square().sum(dim=2)
+    return weights @ (distances * (labels[:, None] == labels)) @ weights

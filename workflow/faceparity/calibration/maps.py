@@ -2,8 +2,9 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class MapFitter:
     counts: Counter[str] = field(default_factory=Counter)
     """How many maps were `fitted`, were `separable`, or gave way to the `global` one."""
 
+    def within(self, bounds: Bounds) -> Self:
+        """The same fitter, with the same counts, for scores on another scale."""
+        return replace(self, bounds=bounds)
+
     def fit(
         self, scores: Floats, labels: Bools, start: CalibrationMap | None = None
     ) -> CalibrationMap:
@@ -62,12 +67,18 @@ class MapFitter:
             return fit_betacal(scores, targets.astype(float), self.bounds)
         return fit_beta(scores, targets, self.bounds, start if isinstance(start, BetaMap) else None)
 
-    def fit_local(self, scores: Floats, labels: Bools, overall: CalibrationMap) -> CalibrationMap:
-        """A cluster's or group's map, or the overall one if it lacks a class."""
-        if has_both_classes(labels):
-            return self.fit(scores, labels, overall)
-        self.counts["global"] += 1
-        return overall
+    def fit_each(
+        self, scores: Floats, labels: Bools, subsets: Iterable[Ints]
+    ) -> tuple[CalibrationMap, list[CalibrationMap]]:
+        """The overall map, and one for each subset. One that lacks a class gets the overall map."""
+        overall, maps = self.fit(scores, labels), []
+        for rows in subsets:
+            if has_both_classes(labels[rows]):
+                maps.append(self.fit(scores[rows], labels[rows], overall))
+            else:
+                self.counts["global"] += 1
+                maps.append(overall)
+        return overall, maps
 
 
 def _are_separable(scores: Floats, labels: Bools) -> bool:
@@ -201,58 +212,47 @@ def fit_beta(
 ) -> BetaMap:
     """The map of maximum likelihood. A negative slope is set to zero, and the rest refitted."""
     is_large = len(scores) > MANY_SAMPLES
-    bins = _binned(scores, targets, bounds, NARROW_BINS if is_large else MAX_BINS)
-    if bins and is_large and bins.counts.max() < FULLEST_BIN * len(scores):
-        fitted = _without_negative_slopes(bins.fit, bounds, start)
+    sums = _bin_sums(scores, targets, NARROW_BINS if is_large else MAX_BINS)
+    counts, totals, hits = sums[:, sums[0] > 0]
+    # With fewer bins of both classes, their fit could run off to infinity.
+    has_bins = np.count_nonzero((hits > 0) & (hits < counts)) >= 3
+
+    def fit_bins(used: slice, guess: Floats | None) -> Floats:
+        of_bins = beta_features(totals / counts, bounds)
+        return fit_logistic(of_bins[used], hits / counts, start=guess, counts=counts)
+
+    def fit_scores(used: slice, guess: Floats | None) -> Floats:
+        # The bins' fit lands so near the optimum that a pass or two over all the scores finish it.
+        guess = fit_bins(used, guess) if has_bins else guess
+        return fit_logistic(features[used], targets, start=guess)
+
+    def without_negative_slopes(fit: Callable[[slice, Floats | None], Floats]) -> BetaMap:
+        a, b, c = fit(slice(2), np.array([start.a, start.b, start.c]) if start else None)
+        if a < 0:
+            a, (b, c) = 0, fit(slice(1, 2), None)
+        elif b < 0:
+            b, (a, c) = 0, fit(slice(1), None)
+        return BetaMap(float(a), float(b), float(c), bounds)
+
+    if has_bins and is_large and counts.max() < FULLEST_BIN * len(scores):
+        fitted = without_negative_slopes(fit_bins)
         edges = np.linspace(float(scores.min()), float(scores.max()), NARROW_BINS + 1)
         logits = np.array([fitted.a, fitted.b]) @ beta_features(edges, bounds)
         if np.abs(np.diff(logits)).max() < LARGEST_STEP:
             return fitted
     features = beta_features(scores, bounds)
-
-    def fit_scores(used: slice, guess: Floats | None) -> Floats:
-        # The bins' fit lands so near the optimum that a pass or two over all the scores finish it.
-        return fit_logistic(features[used], targets, start=bins.fit(used, guess) if bins else guess)
-
-    return _without_negative_slopes(fit_scores, bounds, start)
+    return without_negative_slopes(fit_scores)
 
 
-def _without_negative_slopes(
-    fit: Callable[[slice, Floats | None], Floats], bounds: Bounds, start: BetaMap | None
-) -> BetaMap:
-    """`fit` takes the features to use, and a guess at their weights."""
-    a, b, c = fit(slice(2), np.array([start.a, start.b, start.c]) if start else None)
-    if a < 0:
-        a, (b, c) = 0, fit(slice(1, 2), None)
-    elif b < 0:
-        b, (a, c) = 0, fit(slice(1), None)
-    return BetaMap(float(a), float(b), float(c), bounds)
-
-
-@dataclass(frozen=True)
-class _Bins:
-    features: Floats
-    rates: Floats
-    counts: Floats
-
-    def fit(self, used: slice, guess: Floats | None) -> Floats:
-        return fit_logistic(self.features[used], self.rates, start=guess, counts=self.counts)
-
-
-def _binned(scores: Floats, targets: Floats | Bools, bounds: Bounds, most: int) -> _Bins | None:
-    """None unless three bins hold both classes, as a fit could otherwise run off to infinity."""
-    low, span = scores.min(), np.ptp(scores)
-    if not span:
-        return None
+def _bin_sums(scores: Floats, targets: Floats | Bools, most: int) -> Floats:
+    """For bins of equal width, the rows of their counts, summed scores and summed targets."""
+    low, span = scores.min(), np.ptp(scores) or 1
     last = min(len(scores) // SAMPLES_PER_BIN, most)
     sums = np.zeros((3, last + 1))
     for part in slices(len(scores), SAMPLES_COPIED):
         bins = ((scores[part] - low) / span * last).astype(np.intp)
         sums += [np.bincount(bins, of, last + 1) for of in (None, scores[part], targets[part])]
-    counts, totals, hits = sums[:, sums[0] > 0]
-    if np.count_nonzero((hits > 0) & (hits < counts)) < 3:
-        return None
-    return _Bins(beta_features(totals / counts, bounds), hits / counts, counts)
+    return sums
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -281,20 +281,27 @@ def fit_logistic(
         observed += design @ hits[part].astype(np.float64)
 
     def objective(weights: Floats) -> Objective:
-        total, gradient, hessian = _softplus_sums(features, mean, weights, counts)
+        total, gradient, hessian = 0.0, np.zeros(count + 1), np.zeros((count + 1, count + 1))
+        for part, design in _designs(features, mean, SAMPLES_AT_ONCE):
+            logits = weights @ design
+            tail = np.exp(-np.abs(logits))
+            larger = 1 / (1 + tail)
+            softplus = np.maximum(logits, 0) - np.log(larger)  # log(1 + exp(logit))
+            counted = design if counts is None else design * counts[part]
+            total += counted[-1] @ softplus
+            gradient += counted @ (np.maximum(tail, logits > 0) * larger)
+            hessian += (counted * (tail * larger * larger)) @ design.T
         pull = penalty * weights
         loss = total + weights @ (pull / 2 - observed)
         return loss, gradient - observed + pull, hessian + np.diag(penalty)
 
-    weights = np.zeros(count + 1)
+    weights, initial = np.zeros(count + 1), None
     if start is not None:
-        weights = np.append(start[:-1], start[:-1] @ mean + start[-1])
-    initial = objective(weights)
-    loss_of_zeros = np.log(2) * (samples if counts is None else counts.sum())
-    if start is not None and initial[0] > loss_of_zeros:
-        weights = np.zeros(count + 1)
-        initial = objective(weights)
-    weights = newton(objective, weights, initial)
+        guess = np.append(start[:-1], start[:-1] @ mean + start[-1])
+        trial = objective(guess)
+        if trial[0] <= np.log(2) * (samples if counts is None else counts.sum()):  # that of zeros
+            weights, initial = guess, trial
+    weights = newton(objective, weights, initial or objective(weights))
     return np.append(weights[:-1], weights[-1] - weights[:-1] @ mean)
 
 
@@ -327,20 +334,3 @@ def _designs(features: Floats, mean: Floats, samples: int) -> Iterator[tuple[sli
         design = np.ones((len(features) + 1, features[:, part].shape[1]))
         np.subtract(features[:, part], mean[:, None], out=design[:-1])
         yield part, design
-
-
-def _softplus_sums(
-    features: Floats, mean: Floats, weights: Floats, counts: Floats | None
-) -> Objective:
-    """The sum of log(1 + exp(logit)) over the samples, with its gradient and its Hessian."""
-    total, gradient, hessian = 0.0, np.zeros(len(weights)), np.zeros((len(weights),) * 2)
-    for part, design in _designs(features, mean, SAMPLES_AT_ONCE):
-        logits = weights @ design
-        tail = np.exp(-np.abs(logits))
-        larger = 1 / (1 + tail)
-        softplus = np.maximum(logits, 0) - np.log(larger)
-        counted = design if counts is None else design * counts[part]
-        total += counted[-1] @ softplus
-        gradient += counted @ (np.maximum(tail, logits > 0) * larger)
-        hessian += (counted * (tail * larger * larger)) @ design.T
-    return total, gradient, hessian

@@ -1,6 +1,6 @@
 """What a calibration method must do, and the loop that cross-validates one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,15 +11,9 @@ from faceparity.arrays import Bools, Floats, Ints, members_of
 from faceparity.calibration.maps import MapFitter, range_of
 from faceparity.data.splits import has_one_fold, splits
 from faceparity.errors import FaceparityError
+from faceparity.metrics import predictions
 from faceparity.metrics.pairs import GROUP, ScoredPairs
-from faceparity.metrics.predictions import (
-    OPERATING_POINTS,
-    TARGETS,
-    Prediction,
-    Predictions,
-    Variant,
-    operating_thresholds,
-)
+from faceparity.metrics.predictions import Prediction, Predictions, Variant
 from faceparity.runtime import Progress
 
 
@@ -63,13 +57,7 @@ class Pairs:
         """The pairs at `rows`, which is a mask or a list of positions."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         group = None if self.group is None else self.group[rows]
-        return replace(
-            self,
-            first=self.first[rows],
-            second=self.second[rows],
-            score=self.score[rows],
-            group=group,
-        )
+        return type(self)(self.images, self.first[rows], self.second[rows], self.score[rows], group)
 
     def distinct_images(self) -> Ints:
         """The rows of `images` that any pair uses."""
@@ -102,10 +90,8 @@ class Pairs:
         assert self.images.cluster is not None
         across = np.flatnonzero(first != second)
         rows = np.concatenate([np.arange(len(first)), across], dtype=np.int32)
-        members = members_of(
-            np.r_[first, second[across]],
-            max(self.images.clusters, int(self.images.cluster.max()) + 1),
-        )
+        count = max(self.images.clusters, int(self.images.cluster.max()) + 1)
+        members = members_of(np.r_[first, second[across]], count)
         return [rows.take(positions).astype(np.intp) for positions in members]
 
 
@@ -118,7 +104,7 @@ class Options:
     """The protocol's settings that the method's registry entry names."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The method's own settings."""
-    target_fpr: float = TARGETS[0]
+    target_fpr: float = predictions.TARGETS[0]
     seed: int = 0
     device: str = "auto"
     notes: dict[str, Any] = field(default_factory=dict)
@@ -137,7 +123,7 @@ class Method:
     @classmethod
     def targets(cls, options: Options) -> tuple[float, ...]:
         """The target FPRs to fit for, given `options`, if the method varies by target."""
-        return TARGETS
+        return predictions.TARGETS
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
@@ -189,7 +175,7 @@ def cross_validate(
     if has_one_fold(scored.pairs):
         return _uncalibrated(method, scored)
     labels, tested = scored.labels, scored.pairs.tested.to_numpy()
-    predictions, variants = Predictions({}, {}), _variants(method, scored, options)
+    results, variants = Predictions({}, {}), _variants(method, scored, options)
     progress = Progress(len(variants) * scored.pairs.fold[tested].nunique(), "folds")
     identities: dict[int, Ints | None] = {}
     pairs = without_labels(scored, vectors)
@@ -204,17 +190,14 @@ def cross_validate(
                 identities[fold] = _known_identities(seen)
             cluster = clusters[fold] if clusters else None
             images = replace(pairs.images, cluster=cluster, identity=identities[fold])
-            seen = replace(seen, images=images)
+            in_fold, seen = replace(pairs, images=images), replace(seen, images=images)
             if not scored.cosines:
-                options = replace(options, maps=replace(options.maps, bounds=range_of(seen.score)))
+                options = replace(options, maps=options.maps.within(range_of(seen.score)))
             fitted = method.fit(seen, known, options)
             rows = np.flatnonzero(test)
-            score[rows], probability[rows] = fitted.predict(
-                replace(pairs.take(rows), images=images)
-            )
-            predictions.thresholds[variant, fold] = operating_thresholds(
-                fitted.predict(seen).score, known
-            )
+            score[rows], probability[rows] = fitted.predict(in_fold.take(rows))
+            thresholds = predictions.operating_thresholds(fitted.predict(seen).score, known)
+            results.thresholds[variant, fold] = thresholds
             del seen  # before the next fold's pairs are taken
             progress.advance()
         if not tested.all():
@@ -225,8 +208,8 @@ def cross_validate(
                 "[0, 1]."
             )
         score = _held_once(score, probability, pairs)
-        predictions.variants[variant] = Prediction(score, probability)
-    return predictions
+        results.variants[variant] = Prediction(score, probability)
+    return results
 
 
 def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:
@@ -248,9 +231,7 @@ def _known_identities(seen: Pairs) -> Ints | None:
 
 
 def _variants(method: type[Method], scored: ScoredPairs, options: Options) -> list[Variant]:
-    attributes: Sequence[str | None] = (
-        scored.attributes if "attribute" in method.varies_by else [None]
-    )
+    attributes = scored.attributes if "attribute" in method.varies_by else [None]
     targets = method.targets(options) if "target_fpr" in method.varies_by else [None]
     if not attributes:
         raise NotApplicable("it needs an attribute")
@@ -262,5 +243,6 @@ def _uncalibrated(method: type[Method], scored: ScoredPairs) -> Predictions:
     if not method.works_unfitted:
         raise NotApplicable("it needs two or more folds")
     raw = Prediction(scored.scores, np.full(len(scored.pairs), np.nan))
-    fold, unknown = int(scored.pairs.fold.iloc[0]), dict.fromkeys(OPERATING_POINTS, np.nan)
+    fold = int(scored.pairs.fold.iloc[0])
+    unknown = dict.fromkeys(predictions.OPERATING_POINTS, np.nan)
     return Predictions({Variant(): raw}, {(Variant(), fold): unknown})

@@ -1,15 +1,15 @@
 """The methods of FairCal's tables that train no network, and `auto`, which chooses a method."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from typing import ClassVar, Literal, Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints, members_of, unit_length
-from faceparity.calibration.clustering import Component, assign, automatic_count, fit_centres
+from faceparity.calibration.clustering import Component, assign, fit_centres
 from faceparity.calibration.cohort import WhitenedCohortCal
 from faceparity.calibration.erasure import Erase
 from faceparity.calibration.maps import CalibrationMap, apply_each
@@ -83,8 +83,7 @@ class FairCal(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         clusters = pairs.by_cluster()
-        overall = options.maps.fit(pairs.score, labels)
-        maps = [options.maps.fit_local(pairs.score[r], labels[r], overall) for r in clusters]
+        overall, maps = options.maps.fit_each(pairs.score, labels, clusters)
         return cls(overall, maps, np.array([len(rows) for rows in clusters]))
 
     def predict(self, pairs: Pairs) -> Prediction:
@@ -110,9 +109,7 @@ class Oracle(Method):
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        groups = _by_group(pairs)
-        overall = options.maps.fit(pairs.score, labels)
-        maps = [options.maps.fit_local(pairs.score[r], labels[r], overall) for r in groups]
+        overall, maps = options.maps.fit_each(pairs.score, labels, _by_group(pairs))
         return cls(overall, maps, options.protocol["oracle_mixed_pairs"] == "zero")
 
     def predict(self, pairs: Pairs) -> Prediction:
@@ -137,6 +134,7 @@ class Fsn(Method):
     map: CalibrationMap
 
     varies_by: ClassVar[tuple[Literal["attribute", "target_fpr"], ...]] = ("target_fpr",)
+    subsets: ClassVar[Callable[[Pairs], Iterable[Ints]]] = Pairs.by_cluster
 
     @classmethod
     def targets(cls, options: Options) -> tuple[float, ...]:
@@ -145,22 +143,15 @@ class Fsn(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         shifts = _threshold_shifts(pairs.score, labels, cls.subsets(pairs), options)
-        reach = cls.possible_shifts(shifts)
+        # With true groups, a pair in none is not shifted.
+        reach = np.r_[shifts, 0] if "attribute" in cls.varies_by else shifts
         low, high = options.maps.bounds
-        maps = replace(options.maps, bounds=(low - reach.max(), high - reach.min()))
+        maps = options.maps.within((low - reach.max(), high - reach.min()))
         return cls(shifts, maps.fit(cls.shifted(pairs, shifts), labels))
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = self.shifted(pairs, self.shifts)
         return Prediction(scores, self.map(scores))
-
-    @staticmethod
-    def possible_shifts(shifts: Floats) -> Floats:
-        return shifts
-
-    @staticmethod
-    def subsets(pairs: Pairs) -> Iterable[Ints]:
-        return pairs.by_cluster()
 
     @staticmethod
     def shifted(pairs: Pairs, shifts: Floats) -> Floats:
@@ -172,12 +163,7 @@ class Gst(Fsn):
     """Group-specific thresholds: FSN with the true groups in place of clusters."""
 
     varies_by = ("attribute", "target_fpr")
-    subsets = staticmethod(_by_group)
-
-    @staticmethod
-    def possible_shifts(shifts: Floats) -> Floats:
-        """A pair in no group is not shifted."""
-        return np.r_[shifts, 0]
+    subsets = _by_group
 
     @staticmethod
     def shifted(pairs: Pairs, shifts: Floats) -> Floats:
@@ -230,8 +216,7 @@ CANDIDATES: dict[str, type[Method]] = {
 }
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     method: str
     reason: str
 
@@ -256,9 +241,9 @@ class Auto(Method):
         options = replace(options, protocol={"baseline_score": "raw"})
         choice = cls._trial(pairs, labels, options)
         trials = options.notes.setdefault("trials", [])
-        trials.append(asdict(choice))
-        options.notes["chosen"] = [trial["method"] for trial in trials]
-        options.notes["choice"] = explain([Choice(**trial) for trial in trials])
+        trials.append(choice)
+        options.notes["chosen"] = [trial.method for trial in trials]
+        options.notes["choice"] = explain(trials)
         return cls._fit_one(choice.method, pairs, labels, options)
 
     def predict(self, pairs: Pairs) -> Prediction:
@@ -278,12 +263,11 @@ class Auto(Method):
             random = np.random.default_rng(options.seed)
             rows = np.sort(random.choice(len(labels), MOST_PAIRS, replace=False))
             pairs, labels = pairs.take(rows), labels[rows]
-        too_few = Choice(BASELINE, "the calibration people are too few to try the others on")
-        if not has_both_classes(labels):
-            return too_few
-        halves = inner_splits(*pairs.people(), labels, 2, options.seed)
-        if not all(has_both_classes(labels[test]) for _, test in halves):
-            return too_few
+        halves = []
+        if has_both_classes(labels):
+            halves = inner_splits(*pairs.people(), labels, 2, options.seed)
+        if not (halves and all(has_both_classes(labels[test]) for _, test in halves)):
+            return Choice(BASELINE, "the calibration people are too few to try the others on")
         # These maps are thrown away, so the report must not count them.
         options = replace(options, maps=replace(options.maps, counts=Counter()))
         tested = halves[0][1] | halves[1][1]
@@ -302,7 +286,7 @@ class Auto(Method):
         centres = None
         if name == "faircal":
             points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
-            centres = fit_centres(points, automatic_count(len(points)), options.seed)
+            centres = fit_centres(points, "auto", options.seed)
         pairs = with_clusters(pairs, centres)
         method = CANDIDATES[name].fit(pairs, labels, options)
         if name == BASELINE:
@@ -395,13 +379,13 @@ def _replicates(
     for method, held_out in scores.items():
         fnmrs[method] = bootstrap.rates(held_out, fmr, everybody)[""].fnmr[:, -1]
         rates = bootstrap.rates(held_out, max(fmr, AAD_FMR), groupings) if groupings else {}
-        aads[method] = {attribute: _aad(rates[attribute].fmr[:, :-1]) for attribute in rates}
+        by_attribute = {}
+        for attribute in rates:
+            fmrs = rates[attribute].fmr[:, :-1]
+            lacks_a_group = np.isnan(fmrs).any(axis=1)
+            by_attribute[attribute] = np.where(lacks_a_group, np.nan, mean_absolute_deviation(fmrs))
+        aads[method] = by_attribute
     return fnmrs, aads
-
-
-def _aad(rates: Floats) -> Floats:
-    """NaN for a replicate that lacks one of the groups."""
-    return np.where(np.isnan(rates).any(axis=1), np.nan, mean_absolute_deviation(rates))
 
 
 def explain(choices: Sequence[Choice]) -> str:

@@ -74,15 +74,11 @@ class Inference:
                 log.warning("Out of GPU memory: trying batches of %d", self.largest_batch)
 
 
-def is_worker() -> bool:
-    return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
-
-
 @contextmanager
 def joined(wanted: str) -> Iterator[tuple[torch.device, bool]]:
     """This process's device, and whether it is the one that writes the results."""
     device = choose_device(wanted)
-    if not is_worker():
+    if not {"LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys():
         yield device, True
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")

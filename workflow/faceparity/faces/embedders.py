@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -42,17 +41,6 @@ class Embedder(Protocol):
         """One row per RGB crop of shape (size, size, 3). On the CPU, threads call it at once."""
 
 
-def _embed_chunk(embedder: Embedder, chunk: list[Pixels | str]) -> tuple[list[str], Floats | None]:
-    crops = [crop for crop in chunk if not isinstance(crop, str)]
-    vectors = embedder.embed(np.stack(crops)) if crops else None
-    if vectors is not None and not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
-        raise FaceparityError(
-            "The model gave an embedding with NaN, or of all zeros. Check its weights and the "
-            "scale of its input."
-        )
-    return [crop if isinstance(crop, str) else "" for crop in chunk], vectors
-
-
 def embed_chunks(
     embedder: Embedder, chunks: Iterable[list[Pixels | str]], count: int, threads: int
 ) -> tuple[list[str], Floats]:
@@ -61,10 +49,20 @@ def embed_chunks(
     dimensions = embedder.embed(np.full((1, size, size, 3), 128, np.uint8)).shape[1]
     problems: list[str] = []
     vectors = np.zeros((count, dimensions), np.float32)
+
+    def embed(chunk: list[Pixels | str]) -> tuple[list[str], Floats]:
+        crops = [crop for crop in chunk if not isinstance(crop, str)]
+        rows = embedder.embed(np.stack(crops)) if crops else vectors[:0]
+        return [crop if isinstance(crop, str) else "" for crop in chunk], rows
+
     progress = Progress(count, "images")
-    for reasons, rows in in_order(partial(_embed_chunk, embedder), chunks, threads):
-        if rows is not None:
-            vectors[[len(problems) + n for n, reason in enumerate(reasons) if not reason]] = rows
+    for reasons, rows in in_order(embed, chunks, threads):
+        if not (np.isfinite(rows).all() and rows.any(axis=1).all()):
+            raise FaceparityError(
+                "The model gave an embedding with NaN, or of all zeros. Check its weights and the "
+                "scale of its input."
+            )
+        vectors[[len(problems) + n for n, reason in enumerate(reasons) if not reason]] = rows
         problems += reasons
         progress.advance(len(reasons))
     return problems, vectors
@@ -94,28 +92,6 @@ def open_session(model: bytes, device: str) -> "InferenceSession":
     session = onnxruntime.InferenceSession(model, options, providers)
     session.disable_fallback()
     return session
-
-
-def _device_of(session: "InferenceSession", wanted: str) -> str:
-    """onnxruntime lists CUDA as available even where it cannot load it, so ask the session."""
-    if CUDA in session.get_providers():
-        return "cuda (onnxruntime)"
-    if wanted == "cuda":
-        raise FaceparityError(
-            "`device` is cuda, but onnxruntime cannot use a GPU here. Set it to auto or cpu, or "
-            "install its CUDA libraries: pip install 'onnxruntime-gpu[cuda,cudnn]'"
-        )
-    return "cpu (onnxruntime)"
-
-
-def _with_free_batch(model: "ModelProto") -> bytes:
-    graph = model.graph
-    constants = {initializer.name for initializer in graph.initializer}
-    for value in [*graph.input, *graph.output]:
-        if value.name not in constants and value.type.tensor_type.shape.dim:
-            value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    del graph.value_info[:]
-    return model.SerializeToString()
 
 
 class OnnxModel:
@@ -150,20 +126,24 @@ class OnnxModel:
             raise
         except Exception as error:  # onnxruntime's errors share no base class
             raise FaceparityError(f"{weights} is not a usable ONNX model: {error}") from error
-        self.device = _device_of(self._session, device)
+        # onnxruntime lists CUDA as available even where it cannot load it, so ask the session.
+        is_on_gpu = CUDA in self._session.get_providers()
+        if device == "cuda" and not is_on_gpu:
+            raise FaceparityError(
+                "`device` is cuda, but onnxruntime cannot use a GPU here. Set it to auto or cpu, "
+                "or install its CUDA libraries: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+            )
+        self.device = "cuda (onnxruntime)" if is_on_gpu else "cpu (onnxruntime)"
         self.crop: Crop = LandmarkWarp(face, self._read_input())
         if self.fixed_batch:
             self._try_batching(model, device)
 
     def embed(self, crops: Pixels) -> Floats:
         step = self.fixed_batch
-        if not step:
-            return self._in_batches(crops)
-        padded = crops[np.arange(-(-len(crops) // step) * step) % len(crops)]
-        return self._run(padded, step)[: len(crops)]
-
-    def _in_batches(self, crops: Pixels) -> Floats:
-        """They are halved for good whenever memory runs out."""
+        if step:
+            padded = crops[np.arange(-(-len(crops) // step) * step) % len(crops)]
+            return self._run(padded, step)[: len(crops)]
+        # Batches are halved for good whenever memory runs out.
         while True:
             size = min(self._largest_batch, len(crops))
             try:
@@ -204,7 +184,13 @@ class OnnxModel:
         probe = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)
         expected = self.embed(probe)
         try:
-            session = open_session(_with_free_batch(model), device)
+            graph = model.graph
+            constants = {initializer.name for initializer in graph.initializer}
+            for value in [*graph.input, *graph.output]:
+                if value.name not in constants and value.type.tensor_type.shape.dim:
+                    value.type.tensor_type.shape.dim[0].dim_param = "batch"
+            del graph.value_info[:]
+            session = open_session(model.SerializeToString(), device)
             gap = np.abs(self._run_batch(session, probe) - expected).max()
             agrees = gap <= 1e-4 * np.abs(expected).max()
         except Exception:

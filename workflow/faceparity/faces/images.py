@@ -64,7 +64,11 @@ def load_image(file: str, offset: int = 0, length: int = 0) -> Image.Image | Unr
             image = Image.open(source, formats=FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 return Unreadable("too many pixels")
-            return _as_rgb(ImageOps.exif_transpose(image))
+            upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            # Pillow's own conversion clips 16-bit values instead of scaling them.
+            upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
+        return upright if upright.mode == "RGB" else upright.convert("RGB")
     except Image.DecompressionBombError:
         return Unreadable("too many pixels")
     except Exception:  # damaged files make Pillow's decoders raise almost anything
@@ -80,13 +84,6 @@ def load_row(row: Any) -> Image.Image | Unreadable:
     if not 0 < (right - left) * (bottom - top) <= MAX_PIXELS or right < left:
         return Unreadable("impossible face box")
     return image.crop((left, top, right, bottom))
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values instead of scaling them.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def shard_of(images: pd.DataFrame, shard: int, shards: int) -> pd.DataFrame:
@@ -157,16 +154,20 @@ class LandmarkWarp:
     min_confidence: float = 0.8
 
     def cut(self, image: Image.Image, face: Floats) -> Pixels:
-        scale, shift = _similarity(face[5:].reshape(5, 2), TEMPLATE * self.size / TEMPLATE_SIZE)
+        # The least-squares `scale * z + shift`, with points as complex numbers.
+        as_complex = np.array([1, 1j])
+        source = face[5:].reshape(5, 2) @ as_complex
+        target = (TEMPLATE * self.size / TEMPLATE_SIZE) @ as_complex
+        centred = source - source.mean()
+        scale = np.vdot(centred, target) / np.vdot(centred, centred)
+        shift = complex(target.mean() - scale * source.mean())
         # Pillow maps the result back to the source, and counts from pixel corners, not centres.
         half = 0.5 + 0.5j
-        back = 1 / scale
+        back = 1 / complex(scale)
         origin = half - back * (half + shift)
         matrix = (back.real, -back.imag, origin.real, back.imag, back.real, origin.imag)
-        size = (self.size, self.size)
-        return np.asarray(
-            image.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
-        )
+        warp, bilinear = Image.Transform.AFFINE, Image.Resampling.BILINEAR
+        return np.asarray(image.transform((self.size, self.size), warp, matrix, bilinear))
 
 
 Crop = BoxCrop | LandmarkWarp
@@ -175,14 +176,6 @@ Crop = BoxCrop | LandmarkWarp
 def resized(aligned: Image.Image, size: int) -> Pixels:
     """For a face that is aligned already."""
     return np.asarray(aligned.resize((size, size), Image.Resampling.BILINEAR))
-
-
-def _similarity(source: Floats, target: Floats) -> tuple[complex, complex]:
-    """The least-squares `scale * z + shift` between two sets of points, as complex numbers."""
-    z, w = source @ np.array([1, 1j]), target @ np.array([1, 1j])
-    centred = z - z.mean()
-    scale = np.vdot(centred, w) / np.vdot(centred, centred)
-    return complex(scale), complex(w.mean() - scale * z.mean())
 
 
 def _cut(row: Any, crop: Crop) -> Pixels | str:
@@ -204,11 +197,9 @@ def cut_chunks(faces: pd.DataFrame, crop: Crop, threads: int) -> Iterator[list[P
     Threads cut the next chunk meanwhile.
     """
     with ThreadPoolExecutor(threads) as pool:
-        ready = None
+        coming: deque[Iterator[Pixels | str]] = deque()
         for chunk in slices(len(faces), CHUNK):
-            coming = pool.map(lambda row: _cut(row, crop), faces.iloc[chunk].itertuples())
-            if ready is not None:
-                yield list(ready)
-            ready = coming
-        if ready is not None:
-            yield list(ready)
+            coming.append(pool.map(lambda row: _cut(row, crop), faces.iloc[chunk].itertuples()))
+            if len(coming) > 1:
+                yield list(coming.popleft())
+        yield from map(list, coming)

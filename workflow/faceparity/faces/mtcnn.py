@@ -15,14 +15,14 @@ from torch.nn import functional
 
 from faceparity.arrays import Floats, Ints
 from faceparity.faces.images import FIELDS
-from faceparity.faces.weights import facenet_folder, read_state_dict
+from faceparity.faces.torch_models import facenet_folder, read_state_dict
 
 MIN_FACE = 20
 CELL, STRIDE = 12, 2
 PYRAMID_FACTOR = 0.709
 # ArcFace's last threshold is 0.8. Suppression goes by confidence, so filtering the faces found
 # at 0.7 gives the same ones, and one detection serves every model.
-THRESHOLDS = (0.6, 0.7, 0.7)
+PROPOSAL_THRESHOLD, REFINED_THRESHOLD = 0.6, 0.7
 # On a CPU, small batches stay in the cache.
 BATCH_PIXELS = {"cpu": 500_000, "cuda": 16_000_000}
 CROP_PIXELS = {"cpu": 40_000, "cuda": 2_000_000}
@@ -69,15 +69,12 @@ class Detector:
         keep = keep[_suppress(boxes[keep], confidence[keep], owner[keep], 0.7)]
         boxes, owner = _squared(_corrected(boxes[keep], shifts[keep], 0)), owner[keep]
 
-        boxes, owner, confidence, shifts = self._refine(
-            self.rnet, 24, THRESHOLDS[1], resampler, boxes, owner
-        )
+        boxes, owner, confidence, shifts = self._refine(self.rnet, 24, resampler, boxes, owner)
         keep = _suppress(boxes, confidence, owner, 0.7)
         boxes, owner = _squared(_corrected(boxes[keep], shifts[keep], 1)), owner[keep]
 
-        boxes, owner, confidence, shifts, points = self._refine(
-            self.onet, 48, THRESHOLDS[2], resampler, boxes, owner
-        )
+        refined = self._refine(self.onet, 48, resampler, boxes, owner)
+        boxes, owner, confidence, shifts, points = refined
         corner, sides = boxes[:, None, :2], boxes[:, None, 2:] - boxes[:, None, :2] + 1
         landmarks = sides * points.reshape(-1, 2, 5).transpose(0, 2, 1) + corner - 1
         boxes = _corrected(boxes, shifts, 1)
@@ -93,7 +90,7 @@ class Detector:
             logits, shifts = self.pnet(resampler.whole(*shape))
             possible = (logits[..., 1] > logits[..., 0]).nonzero()
             confidence = logits[possible.unbind(1)].softmax(-1)[:, 1]
-            likely = confidence >= THRESHOLDS[0]
+            likely = confidence >= PROPOSAL_THRESHOLD
             cells = possible[likely]
             outputs = confidence[likely].cpu().numpy(), shifts[cells.unbind(1)].cpu().numpy()
             image, row, column = cells.cpu().numpy().T
@@ -103,13 +100,7 @@ class Detector:
             scale, level = scale * PYRAMID_FACTOR, level + 1
 
     def _refine(
-        self,
-        network: "RNet | ONet",
-        size: int,
-        threshold: float,
-        resampler: "_Resampler",
-        boxes: Floats,
-        owner: Ints,
+        self, network: "RNet | ONet", size: int, resampler: "_Resampler", boxes: Floats, owner: Ints
     ) -> list[np.ndarray]:
         """The boxes that pass, their images, and the network's outputs for them."""
         corners: Ints = boxes.astype(np.int64) - np.array([1, 1, 0, 0])
@@ -122,7 +113,7 @@ class Detector:
         ]
         classes, *regressions = (torch.cat(o).cpu().numpy() for o in zip(*parts, strict=True))
         columns = boxes[inside], owner[inside], classes[:, 1], *regressions
-        return [values[classes[:, 1] > threshold] for values in columns]
+        return [values[classes[:, 1] > REFINED_THRESHOLD] for values in columns]
 
 
 def _suppress(
@@ -167,9 +158,8 @@ class _Resampler:
     def __init__(self, pixels: Tensor) -> None:
         self.count, self.height, self.width, _ = pixels.shape
         # A sum may wrap round in 32 bits; the differences between sums are right all the same.
-        self.sums = pixels.new_zeros(
-            (self.count, self.height + 1, self.width + 1, 3), dtype=torch.int32
-        )
+        shape = self.count, self.height + 1, self.width + 1, 3
+        self.sums = pixels.new_zeros(shape, dtype=torch.int32)
         self.sums[:, 1:, 1:] = pixels.cumsum(2, dtype=torch.int32)
         if pixels.is_cuda:
             self.sums = self.sums.cumsum(1, dtype=torch.int32)
@@ -196,9 +186,8 @@ class _Resampler:
         right3, left3 = ((3 * edge[:, None] + channels).flatten() for edge in (right, left))
         wanted = (self.count, height, -1)
         totals = rows.gather(2, right3.expand(wanted)) - rows.gather(2, left3.expand(wanted))
-        return self._scaled(
-            totals.unflatten(2, (width, 3)), (bottom - top)[:, None] * (right - left)
-        )
+        areas = (bottom - top)[:, None] * (right - left)
+        return self._scaled(totals.unflatten(2, (width, 3)), areas)
 
     def windows(self, image: Ints, corners: Ints, size: int) -> Tensor:
         left, right = self._edges(corners[:, :1], corners[:, 2:3] - corners[:, :1], size)
@@ -230,7 +219,8 @@ class _Network:
             self.weights[key] = weights.to(device, memory_format=layout)
 
     def conv(self, number: int, x: Tensor) -> Tensor:
-        return torch.conv2d(x, *self._layer(f"conv{number}"))
+        """A convolution and its PReLU."""
+        return self.prelu(number, torch.conv2d(x, *self._layer(f"conv{number}")))
 
     def dense(self, layer: str, x: Tensor) -> Tensor:
         return functional.linear(x, *self._layer(layer))
@@ -254,30 +244,28 @@ def _flat(x: Tensor) -> Tensor:
 class PNet(_Network):
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """Each cell's two logits and its box's correction. Few cells need a probability."""
-        x = row_prelu(self.conv(1, pixels.movedim(-1, 1)), self.weights["prelu1.weight"])
-        x = self.prelu(2, self.conv(2, row_max_pool(x, 2)))
-        cells = self.prelu(3, self.conv(3, x)).movedim(1, -1)
+        x = torch.conv2d(pixels.movedim(-1, 1), *self._layer("conv1"))
+        x = row_max_pool(row_prelu(x, self.weights["prelu1.weight"]), 2)
+        cells = self.conv(3, self.conv(2, x)).movedim(1, -1)
         return [self.dense("conv4_1", cells), self.dense("conv4_2", cells)]
 
 
 class RNet(_Network):
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """The two classes' probabilities, and the box's correction."""
-        x = row_max_pool(self.prelu(1, self.conv(1, pixels.movedim(-1, 1))), 3)
-        x = _pool(self.prelu(2, self.conv(2, x)), 3)
-        x = self.prelu(3, self.conv(3, x))
-        x = self.prelu(4, self.dense("dense4", _flat(x)))
+        x = row_max_pool(self.conv(1, pixels.movedim(-1, 1)), 3)
+        x = _pool(self.conv(2, x), 3)
+        x = self.prelu(4, self.dense("dense4", _flat(self.conv(3, x))))
         return [self.dense("dense5_1", x).softmax(1), self.dense("dense5_2", x)]
 
 
 class ONet(_Network):
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """The two classes' probabilities, the box's correction, and the landmarks."""
-        x = row_max_pool(self.prelu(1, self.conv(1, pixels.movedim(-1, 1))), 3)
-        x = _pool(self.prelu(2, self.conv(2, x)), 3)
-        x = _pool(self.prelu(3, self.conv(3, x)), 2)
-        x = self.prelu(4, self.conv(4, x))
-        x = self.prelu(5, self.dense("dense5", _flat(x)))
+        x = row_max_pool(self.conv(1, pixels.movedim(-1, 1)), 3)
+        x = _pool(self.conv(2, x), 3)
+        x = _pool(self.conv(3, x), 2)
+        x = self.prelu(5, self.dense("dense5", _flat(self.conv(4, x))))
         classes = self.dense("dense6_1", x).softmax(1)
         return [classes, self.dense("dense6_2", x), self.dense("dense6_3", x)]
 
@@ -295,16 +283,14 @@ def row_prelu(x: Tensor, slopes: Tensor) -> Tensor:
 
 def row_max_pool(x: Tensor, size: int) -> Tensor:
     """By whole rows, as `row_prelu`, with a stride of 2 and a last window that may overhang."""
-    rows = _max_along(x.movedim(1, -1), 1, size)
-    return _max_along(rows, 2, size).movedim(-1, 1)
-
-
-def _max_along(x: Tensor, axis: int, size: int) -> Tensor:
-    x = x.movedim(axis, 0)
-    end = len(x) - size + 2
-    largest = x[:end:2].clone()
-    for offset in range(1, size):
-        shifted = x[offset : offset + end : 2]
-        covered = largest[: len(shifted)]
-        torch.maximum(covered, shifted, out=covered)
-    return largest.movedim(0, axis)
+    x = x.movedim(1, -1)
+    for axis in (1, 2):
+        x = x.movedim(axis, 0)
+        end = len(x) - size + 2
+        largest = x[:end:2].clone()
+        for offset in range(1, size):
+            shifted = x[offset : offset + end : 2]
+            covered = largest[: len(shifted)]
+            torch.maximum(covered, shifted, out=covered)
+        x = largest.movedim(0, axis)
+    return x.movedim(-1, 1)

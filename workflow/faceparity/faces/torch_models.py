@@ -1,16 +1,21 @@
-"""Embedders for torch's weights: FaceNet, and a researcher's own network."""
+"""torch's weight files, read without running code from them, and the embedders that use them."""
 
+import pickle
 import sys
 import warnings
+from collections import OrderedDict
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.metadata import distribution
 from io import BytesIO
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
+from torch import Tensor
 from torch.nn.utils import fuse_conv_bn_eval
 
 from faceparity.arrays import Floats, Pixels, slices
@@ -18,12 +23,29 @@ from faceparity.errors import FaceparityError
 from faceparity.faces.devices import Inference, Precision, choose_device
 from faceparity.faces.embedders import PerChannel, open_session, per_channel
 from faceparity.faces.images import BoxCrop, Choice, Crop, LandmarkWarp
-from faceparity.faces.weights import facenet_folder, read_state_dict
 from faceparity.runtime import load_plugin
 
 PIXEL_SCALES = {"standardised": (127.5, 128.0), "unit": (0.0, 255.0)}
 TORCH_BATCH = {"cpu": 16, "cuda": 64}
 ONNX_BATCH = 4
+
+ZIP_START = b"PK\x03\x04"
+MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
+LEGACY_VERSION = 1001
+STORAGE_TYPES = {
+    "DoubleStorage": torch.float64,
+    "FloatStorage": torch.float32,
+    "HalfStorage": torch.float16,
+    "BFloat16Storage": torch.bfloat16,
+    "LongStorage": torch.int64,
+    "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
+    "ByteStorage": torch.uint8,
+    "BoolStorage": torch.bool,
+    "ComplexFloatStorage": torch.complex64,
+    "ComplexDoubleStorage": torch.complex128,
+}
 
 
 def to_onnx(network: torch.nn.Module, shape: tuple[int, ...]) -> bytes:
@@ -78,7 +100,7 @@ class _Scale(torch.nn.Module):
         super().__init__()
         self.mean, self.std = mean, std
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+    def forward(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean) / self.std
 
 
@@ -161,3 +183,88 @@ class TorchModel:
         return self._inference.run(
             lambda batch: self._network((batch - self._mean) / self._std).flatten(1), pixels, 32
         )
+
+
+def facenet_folder() -> Path:
+    """Where facenet-pytorch lies. Importing it brings torchvision, which doubles a job's start."""
+    return Path(str(distribution("facenet-pytorch").locate_file("facenet_pytorch")))
+
+
+def read_state_dict(path: Path) -> Mapping[str, Tensor]:
+    """The tensors, on the CPU. A file of another kind can raise almost any error."""
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    with path.open("rb") as file:
+        is_zip = file.read(len(ZIP_START)) == ZIP_START
+    state = torch.load(path, "cpu", weights_only=True) if is_zip else _read_legacy(path)
+    if not isinstance(state, Mapping):
+        raise ValueError(f"it holds a {type(state).__name__}")
+    return state
+
+
+def _tensor(
+    storage: Tensor, offset: int, size: tuple[int, ...], stride: tuple[int, ...], *_: object
+) -> Tensor:
+    # as_strided refuses to reach outside the storage.
+    return storage.as_strided(size, stride, int(storage.storage_offset()) + offset)
+
+
+ALLOWED = {
+    ("collections", "OrderedDict"): OrderedDict,
+    ("torch._utils", "_rebuild_tensor"): _tensor,
+    ("torch._utils", "_rebuild_tensor_v2"): _tensor,
+    ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
+}
+
+
+class _TensorsOnly(pickle.Unpickler):
+    """Makes the storages empty, as their content comes later in the file."""
+
+    def __init__(self, file: BinaryIO, bytes_left: int = 0) -> None:
+        super().__init__(file, encoding="utf-8")
+        self.bytes_left = bytes_left
+        self.storages: dict[str, Tensor] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module in ("torch", "torch.cuda") and name in STORAGE_TYPES:
+            return STORAGE_TYPES[name]
+        if (module, name) not in ALLOWED:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+        return ALLOWED[module, name]
+
+    def persistent_load(self, saved: Any) -> Tensor:
+        _kind, dtype, key, _device, length, view = saved
+        if key not in self.storages:
+            self.bytes_left -= length * dtype.itemsize
+            if self.bytes_left < 0:
+                raise ValueError("it is cut short")
+            self.storages[key] = torch.empty(length, dtype=dtype)
+        storage = self.storages[key]
+        if view is None:
+            return storage
+        _view_key, start, view_length = view
+        return storage[start : start + view_length]
+
+
+def _read_legacy(path: Path) -> object:
+    """The format that torch wrote before 1.6, and which torch 2.16 reads only by running its code.
+
+    Five pickles follow each other: a magic number, a version, facts about the system, the object,
+    and the keys of its storages. Then comes each storage: its length and little-endian elements.
+    """
+    with path.open("rb") as file:
+        if any(_TensorsOnly(file).load() != part for part in (MAGIC_NUMBER, LEGACY_VERSION)):
+            raise ValueError("torch did not write it")
+        _TensorsOnly(file).load()
+        reader = _TensorsOnly(file, path.stat().st_size)
+        content = reader.load()
+        keys = _TensorsOnly(file).load()
+        if sorted(keys) != sorted(reader.storages):
+            raise ValueError("its list of storages is damaged")
+        for key in keys:
+            storage = reader.storages[key]
+            length = int.from_bytes(file.read(8), "little")
+            filled = file.readinto(storage.view(torch.uint8).numpy().data)
+            if length != len(storage) or filled != storage.nbytes:
+                raise ValueError("it is cut short or damaged")
+    return content

@@ -44,7 +44,7 @@ LEARNING = (
     *FOLDS,
     *("faces/devices.py", "auditing/scoring.py"),
     *("metrics/predictions.py", "calibration/method.py"),
-    *("calibration/maps.py", "calibration/learned.py", "calibration/networks.py"),
+    *("calibration/maps.py", "calibration/learned.py"),
 )
 PROBING = ("debface/probes.py", "debface/pools.py", "data/splits.py", "calibration/erasure.py")
 MEASURING = (*DATA, "config", "metrics", "faces", "debface", "calibration", "auditing", "jobs")
