@@ -1,7 +1,6 @@
 """What trains on a GPU: its speed there, and its agreement with the CPU."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from faceparity.calibration.method import Options
 from faceparity.config.schema import Training
 from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
 from faceparity.debface.networks import IDENTITY, Architecture, FaceModel
-from faceparity.debface.training import KEPT_DECODED, PackedFaces, Samples, Schedule, Vectors, train
+from faceparity.debface.training import KEPT_DECODED, PackedFaces, Samples, Vectors, train
 from faceparity.faces.devices import choose_device
 from faceparity.faces.images import TEMPLATE_SIZE, resized
 
@@ -71,12 +70,10 @@ def _step(
         if isinstance(module, nn.Dropout):
             module.p = 0  # each device draws its own masks
     before = nn.utils.parameters_to_vector(objective.parameters()).detach()
-    (losses,) = train(
-        objective,
-        samples,
-        Schedule(1, batch, 0.1, 0, precision="float32", steps=1),
-        choose_device(device),
+    settings = Training(
+        dataset=["drawn"], batch_size=batch, steps=1, precision="float32", weight_decay=0
     )
+    (losses,) = train(objective, samples, settings, 0, choose_device(device))
     after = nn.utils.parameters_to_vector(objective.parameters()).detach().cpu()
     return (after - before).double().numpy(), losses
 
@@ -113,11 +110,10 @@ def networks(folder: Path, images: Sequence[Image.Image], device: str) -> Iterat
         gap = np.linalg.norm(found - expected) / np.linalg.norm(expected)
         yield Check(f"{name}, relative gap in one step of training", float(gap), 0.02)
 
-    schedule = Schedule(1, 256, 1e-3, 0, weight_decay=5e-4, steps=201)
-    if device == "cpu":
-        schedule = replace(schedule, batch_size=2, steps=2)
+    batch, steps = (2, 2) if device == "cpu" else (256, 201)
+    schedule = Training(dataset=["drawn"], batch_size=batch, steps=steps, learning_rate=1e-3)
     first, *_, last = train(
-        whole_debface(), faces, schedule, choose_device(device), workers=LOADERS
+        whole_debface(), faces, schedule, 0, choose_device(device), workers=LOADERS
     )
     first_seconds, all_seconds = (
         line["step"] * schedule.batch_size / line["images_per_second"] for line in (first, last)

@@ -16,7 +16,7 @@ from helpers import REPOSITORY, pending, write_config
 
 LAYERS = [
     *("errors", "arrays", "files", "storage", "runtime", "config", "metrics", "data", "faces"),
-    *("debface", "calibration", "auditing", "report", "jobs", "api", "cli"),
+    *("calibration", "auditing", "debface", "report", "jobs", "api", "cli"),
     *("__main__", "__init__"),
 ]
 

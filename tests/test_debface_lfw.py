@@ -9,16 +9,21 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from faceparity.calibration.erasure import Erasure
 from faceparity.config.load import load_config
 from faceparity.config.studies import DebFacePlan
 from faceparity.data.dataset import Embeddings
 from faceparity.debface.measures import biasness_errors, cohort_measures
 from faceparity.debface.networks import load_model
-from faceparity.debface.pools import ErasureSummary, Pool, StudyData, TrainingRecord
-from faceparity.debface.study import SCORE_COLUMNS, PaperClaim, StudyMeasures, StudyResult
+from faceparity.debface.pools import Pool, TrainingRecord
+from faceparity.debface.study import (
+    SCORE_COLUMNS,
+    ErasureSummary,
+    PaperClaim,
+    StudyData,
+    StudyMeasures,
+    StudyResult,
+)
 from faceparity.errors import FaceparityError
-from faceparity.jobs.debface_jobs import _fit_erasure
 from faceparity.jobs.project import Project
 from faceparity.storage import write_table
 from helpers import faceparity, pending, write_config
@@ -157,9 +162,7 @@ def test_the_erasure_is_blind_to_everybody_who_is_tested_and_keeps_lost_images_l
         changed[:changed_rows] *= -1
         data = study_data(tmp_path, images, changed)
         new = pd.DataFrame({"dataset": "train", "image": ["lost.jpg", *images.image[-8:]]})
-        return dict(Pool(new, data.parts["erasure"]).features(data.erasure(Erasure.fit)[0]))[
-            "erased"
-        ]
+        return dict(Pool(new, data.parts["erasure"]).features(data.erasure[0]))["erased"]
 
     assert erased(0).any(axis=1).tolist() == [False] + [True] * 8
     np.testing.assert_array_equal(erased(16), erased(0))
@@ -169,12 +172,12 @@ def test_the_erasure_is_blind_to_everybody_who_is_tested_and_keeps_lost_images_l
 def test_the_erasure_is_left_out_if_everybody_is_tested_or_it_cannot_be_fitted(tmp_path):
     images, vectors = crowd(12, 1)
     data = study_data(tmp_path, images.assign(gender="male", race="a"), vectors)
-    erasure, summary = data.erasure(_fit_erasure)
+    erasure, summary = data.erasure
     assert (erasure, summary.problem) == (None, "it needs an attribute with two or more groups")
     data = replace(data, parts=data.parts | {"test": data.parts["erasure"]}, split=[])
-    erasure, summary = data.erasure(_fit_erasure)
+    erasure, summary = data.erasure
     assert (erasure, summary.problem) == (None, "all the people of its data sets are tested")
-    assert list(dict(data.pools["test"].features(erasure))) == ["baseface"]
+    assert list(dict(data.pooled["test"].features(erasure))) == ["baseface"]
 
 
 def test_groups_error_rates_are_counted_at_everybodys_threshold():

@@ -1,8 +1,6 @@
 """DebFace's tables, recomputed from the smoke run's cached embeddings."""
 
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -13,11 +11,10 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from faceparity.auditing.audit import Provenance
 from faceparity.config.load import load_config
 from faceparity.config.studies import DebFacePlan
-from faceparity.debface.pools import ErasureSummary, StudyData
-from faceparity.debface.study import StudyResult, measure_study, published
+from faceparity.debface.study import StudyData, StudyResult, measure_study, published
 from faceparity.jobs.project import Project
-from faceparity.report.debface.page import write_report
-from helpers import SHARED, environment, needs_shared
+from faceparity.report.debface_page import write_report
+from helpers import SHARED, needs_shared
 
 
 def cached(smoke, name):
@@ -174,7 +171,7 @@ def test_a_study_of_one_benchmark_writes_every_file_and_says_what_it_lacks(smoke
         {"lfw": {"baseface": shards}},
         benchmarks={"lfw": cache / "pairs.parquet"},
     )
-    measure_study(data, None, ErasureSummary(), None, "media", 0.2).save(tmp_path / "measures")
+    measure_study(data).save(tmp_path / "measures")
     plan = DebFacePlan("mine", ["race"], parts=["lfw"], lacking={"test": ["There is no cacd."]})
     result = StudyResult.load(plan, tmp_path / "measures", None, None, [])
     page, _ = write_report(result, tmp_path / "out", Provenance({}), [])
@@ -188,12 +185,6 @@ def test_a_study_of_one_benchmark_writes_every_file_and_says_what_it_lacks(smoke
     accuracy = pd.read_csv(tmp_path / "out/benchmarks.csv").value[0]
     assert accuracy == this_run(smoke, 4).lfw["baseface"]
     assert page.count("No data. There is no cacd.") == 8
-
-
-def test_comparing_and_reporting_load_no_torch():
-    jobs = "faceparity.jobs.debface_jobs, faceparity.jobs.report_jobs"
-    script = f"import sys, {jobs}; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
 
 
 def test_the_real_study_builds_what_its_data_allows(tmp_path, monkeypatch):

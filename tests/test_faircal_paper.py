@@ -18,18 +18,26 @@ from faceparity.config.load import load_config
 from faceparity.config.studies import plan_study
 from faceparity.metrics.predictions import FitNotes
 from faceparity.report import fold_tables
-from faceparity.report.faircal.figures import (
+from faceparity.report.faircal_page import (
     FoldScores,
     draw_sweep,
     draw_violins,
     fit_line,
     fpr_curves,
     nearest_threshold,
+    opening,
 )
-from faceparity.report.faircal.page import opening
-from faceparity.report.faircal.tables import PUBLISHED, agreement, pair_counts, paper_tables
+from faceparity.report.faircal_tables import PUBLISHED, agreement, pair_counts, paper_tables
 from faceparity.report.tables import as_html, as_latex, as_markdown, read_caption
-from helpers import SHARED, faceparity, needs_shared, pending, synthetic_people, write_config
+from helpers import (
+    SHARED,
+    faceparity,
+    needs_shared,
+    pending,
+    snakemake_here,
+    synthetic_people,
+    write_config,
+)
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 PRINTED = pd.read_csv(PUBLISHED / "faircal.csv", dtype=str, keep_default_na=False)
@@ -133,7 +141,7 @@ def test_one_cluster_in_the_sweep_is_the_baseline(study):
 
 
 def test_snakemakes_own_report_has_the_captions(smoke):
-    faceparity(smoke, "run", "--report", "snakemake.html")
+    assert snakemake_here(smoke, "--report", "snakemake.html")[0] == 0
     page = (smoke / "snakemake.html").read_text()
     assert "Kolmogorov-Smirnov" in page
     assert read_caption("faircal", "figure_3")[1][:30] in page
@@ -325,8 +333,8 @@ def test_values_are_judged_against_the_protocols_own_paper(protocol, verdicts):
     # The authors print 83.95 ± 0.22, 5.55 and 2.48; the reproduction 84.46 ± 0.47, 5.55 and 2.31.
     values = {"auroc": 84.9, "ks_mean": 6.3, "ks_aad": 2.7}
     metrics = metrics_of(({("baseline", m): v for m, v in values.items()}, {}), protocol=protocol)
-    judged = agreement(metrics).query("table < 5")
-    assert dict(zip(judged.metric, judged.verdict, strict=True)) == verdicts
+    judged = agreement(metrics, metrics.plan.runs[0])
+    assert {metric: v for (table, _, metric), v in judged.items() if table < 5} == verdicts
     tables = paper_tables(metrics, {})
     assert tables["table_2"].data.auroc_verdict[0] == verdicts.get("auroc", "")
     assert tables["table_3"].data.aad_verdict[0] == verdicts.get("ks_aad", "")

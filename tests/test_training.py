@@ -17,8 +17,7 @@ from faceparity.data.splits import folds_of_people, held_out_people
 from faceparity.debface import training as loop
 from faceparity.debface.losses import DebFaceObjective, Decoder, hard_triplet_loss
 from faceparity.debface.networks import Architecture, FaceModel, load_model, save_model
-from faceparity.debface.pools import BY_MODEL, TrainingRecord
-from faceparity.debface.probes import probe
+from faceparity.debface.pools import BY_MODEL, TrainingRecord, probe
 from faceparity.debface.training import Samples, TrainingSet, Vectors, fit
 from faceparity.errors import FaceparityError
 from faceparity.faces.torch_models import to_onnx
@@ -265,7 +264,8 @@ def test_the_fifty_layer_model_takes_steps_with_ms1mv2s_classes():
     inputs, labels = batch(model, count=4, identities=85_742)
     labels = {name: codes.numpy() for name, codes in labels.items()}
     samples = Samples(Vectors(inputs.numpy()), labels, np.arange(4))
-    first, last = loop.train(objective, samples, loop.Schedule(2, 4, 1e-3, 0), CPU)
+    settings = Training(dataset="x", epochs=2, batch_size=4, learning_rate=1e-3)
+    first, last = loop.train(objective, samples, settings, 0, CPU)
     assert last["identity"] < first["identity"]
 
 

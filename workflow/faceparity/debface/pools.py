@@ -1,39 +1,35 @@
-"""Who is trained on and who is tested: labelled images of several data sets, and their features."""
+"""Labelled images of several data sets, their features, and probes of what those hold."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Floats, Ints
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.calibration.erasure import Erasure
 from faceparity.config.schema import Training
 from faceparity.data.benchmarks import given_labels
 from faceparity.data.dataset import Embeddings
+from faceparity.data.splits import folds_of_people, person_codes
 from faceparity.errors import FaceparityError
 from faceparity.storage import read_notes, read_table, write_table
 
 BY_MODEL = ":model-labelled"
 """Added to an attribute's name for the column that marks the labels that a model gave."""
-PER_PERSON = ("gender", "race")
 ERASED = "erased"
 """The role of BaseFace after erasure."""
 ERASURE_IMAGES = 100_000
 """Plenty for a covariance, and few enough to hold in double precision."""
+TESTED_SHARE = 0.2
+PROBES = ("mlp", "linear")
+HIDDEN_UNITS = 256
+MIN_IMAGES = 20
 Shards = Mapping[str, Sequence[Path]]
 """Files of embeddings: one model's by data set, or the labellers' logits by attribute."""
-
-
-class Transformer(Protocol):
-    def transform(self, embeddings: Floats) -> Floats: ...
-
-
-FitErasure = Callable[[Floats, Sequence[Ints], Ints], Transformer]
-"""Takes embeddings, each attribute's groups and the people, and raises if it cannot be fitted."""
 
 
 def label_images(
@@ -118,7 +114,7 @@ class Pool:
         """One model's embeddings, with a row of zeros for an image without a face."""
         return np.concatenate([Embeddings.load(*part).vectors for part in self._by_dataset(role)])
 
-    def features(self, erasure: Transformer | None) -> Iterator[tuple[str, Floats]]:
+    def features(self, erasure: Erasure | None) -> Iterator[tuple[str, Floats]]:
         """Each role's embeddings in turn, and then BaseFace's after the erasure."""
         for role in self.shards:
             yield role, self.vectors(role)
@@ -167,7 +163,7 @@ def pool_datasets(
         seen |= set(names[table.index].dropna())
         parts.append(table)
     pool = pd.concat(parts, ignore_index=True)
-    for attribute in pool.columns.intersection(PER_PERSON):
+    for attribute in pool.columns.intersection(["gender", "race"]):
         votes = pool.groupby(["person", attribute]).size()
         ranked = votes.sort_values(ascending=False, kind="stable").reset_index()
         majority = ranked.drop_duplicates("person").set_index("person")[attribute]
@@ -175,117 +171,87 @@ def pool_datasets(
     return pool, repeated
 
 
-@dataclass(frozen=True)
-class ErasureSummary:
-    """What BaseFace's erasure was fitted on. Without `attributes` there is none."""
+class ProbeScore(NamedTuple):
+    """How well one probe guesses an attribute, beside guesses that use no features."""
 
-    problem: str = ""
-    """Why one that was asked for is left out."""
-    attributes: Sequence[str] = ()
-    datasets: Sequence[str] = ()
-    images: int = 0
-    people: int = 0
-
-
-@dataclass(frozen=True)
-class StudyData:
-    """The files that a study is measured from."""
-
-    attributes: Sequence[str]
-    seed: int
-    images: Mapping[str, Path]
-    """Each data set's image table."""
-    parts: Mapping[str, Mapping[str, Shards]]
-    """By part of the study and by role, the model's outputs."""
-    logits: Mapping[str, Shards] = field(default_factory=dict)
-    """By data set, its labellers' logits."""
-    benchmarks: Mapping[str, Path] = field(default_factory=dict)
-    """The pair table of each part that is a benchmark."""
-    people_limit: Mapping[str, int] = field(default_factory=dict)
-    trained_on: Sequence[str] = ()
-    """The compared models' training sets."""
-    split: Sequence[str] = ()
-    """The data sets of which only the people held out of training are tested."""
-    histories: Sequence[Path] = ()
-    """Those of the compared models, which say who was held out."""
-
-    def datasets(self, part: str) -> list[str]:
-        return list(next(iter(self.parts[part].values())))
-
-    @cached_property
-    def held_out(self) -> set[str]:
-        """The people of the split data sets whom no compared model was trained on."""
-        records = [TrainingRecord.load(path) for path in self.histories]
-        people = set()
-        for dataset in self.split:
-            each = [set(record.held_out) for record in records if dataset in record.datasets]
-            unseen = {p for p in set.intersection(*each or [set()]) if p.startswith(f"{dataset}/")}
-            if len(unseen) < 2:
-                raise FaceparityError(
-                    f"Fewer than two people of {dataset} are held out of every training. Raise "
-                    "`holdout`."
-                )
-            people |= unseen
-        return people
-
-    def _labelled(self, part: str) -> Iterator[tuple[str, pd.DataFrame]]:
-        for dataset in self.datasets(part):
-            logits = {} if part == "probes" else self.logits.get(dataset, {})
-            images = read_table(self.images[dataset])
-            yield dataset, label_images(dataset, images, self.attributes, logits)
-
-    @cached_property
-    def pools(self) -> dict[str, Pool]:
-        """The images of each part that pools its data sets. Probes get no model's labels."""
-        return {p: self._pool(p) for p in ("test", "probes", "estimation") if p in self.parts}
-
-    def _pool(self, part: str) -> Pool:
-        tables = {
-            dataset: table[table.person.isin(self.held_out)] if dataset in self.split else table
-            for dataset, table in self._labelled(part)
-        }
-        images, repeated = pool_datasets(tables, self.people_limit, self.seed)
-        return Pool(images, self.parts[part], repeated)
-
-    def identities(self, dataset: str) -> pd.Series:
-        return read_table(self.images[dataset], ["identity"]).identity.astype("str")
-
-    def _untested(self) -> pd.DataFrame:
-        """The erasure's images, without anybody who is held out, or tested in any data set."""
-        images = pd.concat(dict(self._labelled("erasure")).values(), ignore_index=True)
-        tested = pd.concat(self.pools[p].images for p in ("test", "probes") if p in self.parts)
-        benchmarks = [self.datasets(name)[0] for name in self.benchmarks]
-        names = comparable_names(pd.concat([tested.identity, *map(self.identities, benchmarks)]))
-        is_tested = _people(images).isin([*_people(tested), *self.held_out])
-        return images[~is_tested & ~comparable_names(images.identity).isin(names.dropna())]
-
-    def erasure(self, fit: FitErasure) -> tuple[Transformer | None, ErasureSummary]:
-        """BaseFace's erasure. Where none can be fitted, the study goes on without it."""
-        if "erasure" not in self.parts:
-            return None, ErasureSummary()
-        images = self._untested()
-        if images.empty:
-            return _left_out("all the people of its data sets are tested")
-        images = images.sample(min(len(images), ERASURE_IMAGES), random_state=self.seed)
-        images = images.sort_index()
-        vectors = Pool(images, self.parts["erasure"]).vectors("baseface")
-        usable = vectors.any(axis=1)
-        images = images[usable]
-        attributes = [name for name in self.attributes if images[name].nunique() > 1]
-        person, people = _people(images).factorize()
-        try:
-            erasure = fit(vectors[usable], [images[a].factorize()[0] for a in attributes], person)
-        except FaceparityError as reason:
-            return _left_out(str(reason))
-        datasets = self.datasets("erasure")
-        return erasure, ErasureSummary("", attributes, datasets, len(images), len(people))
+    probe: str
+    accuracy: float
+    balanced: float
+    majority: float
+    chance: float
+    images: int
+    balanced_se: float
 
 
-def _people(images: pd.DataFrame) -> pd.Series:
-    """Each image's person. An image of nobody known is its own."""
-    return images.person.fillna(images.dataset + "/" + images.image)
+def probe_models(
+    pool: Pool, erasure: Erasure | None, attributes: Sequence[str], folds: int, seed: int
+) -> pd.DataFrame:
+    """Fresh classifiers' scores for each attribute, on each model's identity features.
+
+    A model's own classifiers can be at chance on features that still hold the attribute in full.
+    """
+    person = pool.images.person
+    tests = folds_of_people(person, TESTED_SHARE, folds, seed)
+    rows = []
+    for role, features in pool.features(erasure):
+        for attribute in attributes:
+            labels = pool.images[attribute].where(features.any(axis=1))
+            scores = probe(features, labels, person, tests, seed)
+            rows += [(role, attribute, *score) for score in scores]
+    return pd.DataFrame(rows, columns=["model", "attribute", *ProbeScore._fields])
 
 
-def _left_out(problem: str) -> tuple[None, ErasureSummary]:
-    logging.warning("BaseFace with erasure is left out: %s.", problem)
-    return None, ErasureSummary(problem)
+def probe(
+    features: Floats, labels: pd.Series, person: pd.Series, tests: Sequence[Bools], seed: int
+) -> Iterator[ProbeScore]:
+    """The accuracy in percent of a two-layer and of a linear probe on people they never saw.
+
+    Each of `tests` is predicted by probes that are fitted on all the other images.
+    """
+    from sklearn.preprocessing import StandardScaler  # slow to import
+
+    codes = labels.factorize(sort=True)[0]
+    guesses = {name: np.full(len(codes), -1) for name in (*PROBES, "majority")}
+    for test in tests:
+        fitted, tested = ~test & (codes >= 0), test & (codes >= 0)
+        if fitted.sum() < MIN_IMAGES or not tested.any() or labels[fitted].nunique() < 2:
+            continue
+        guesses["majority"][tested] = np.bincount(codes[fitted]).argmax()
+        scaler = StandardScaler().fit(features[fitted])
+        for name in PROBES:
+            classifier = _fit_probe(name, scaler.transform(features[fitted]), codes[fitted], seed)
+            guesses[name][tested] = classifier.predict(scaler.transform(features[tested]))
+    tested = guesses["majority"] >= 0
+    if not tested.any():
+        return
+    truth, people = codes[tested], person_codes(person)[tested]
+    for name in PROBES:
+        right = pd.Series(guesses[name][tested] == truth, dtype=float)
+        classes = right.groupby(truth)
+        # A person's images are right or wrong together, so the error is summed by person.
+        pulls = (right - classes.transform("mean")) / classes.transform("size") / classes.ngroups
+        yield ProbeScore(
+            name,
+            accuracy=100 * right.mean(),
+            balanced=100 * classes.mean().mean(),
+            majority=100 * np.mean(guesses["majority"][tested] == truth),
+            chance=100 / classes.ngroups,
+            images=len(truth),
+            balanced_se=100 * float(np.linalg.norm(pulls.groupby(people).sum())),
+        )
+
+
+def _fit_probe(name: str, features: Floats, codes: Ints, seed: int) -> Any:
+    from sklearn import exceptions, linear_model, neural_network, utils
+
+    classifier = linear_model.LogisticRegression(max_iter=1000)
+    if name == "mlp":
+        counts = np.bincount(codes)
+        # Early stopping splits by class, which needs a few images of each.
+        can_stop = bool(counts[counts > 0].min() >= 2 and len(codes) >= 10 * len(counts))
+        classifier = neural_network.MLPClassifier(
+            (HIDDEN_UNITS,), early_stopping=can_stop, n_iter_no_change=20, random_state=seed
+        )
+    with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
+        # Unweighted, a probe gives up on a small class, however well the features tell it apart.
+        return classifier.fit(features, codes, utils.compute_sample_weight("balanced", codes))

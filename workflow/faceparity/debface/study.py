@@ -1,6 +1,7 @@
 """The DebFace study: its measurements, its result, and what that says of the paper's claims."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property
@@ -14,21 +15,15 @@ import pandas as pd
 import yaml
 from pydantic import ConfigDict, TypeAdapter, with_config
 
-from faceparity.arrays import Floats, unit_length
+from faceparity.arrays import unit_length
+from faceparity.auditing.measuring import separation_alarm
+from faceparity.calibration.erasure import Erasure
+from faceparity.calibration.method import NotApplicable
 from faceparity.config.studies import COMPARED, DebFacePlan
 from faceparity.data.benchmarks import given_labels
 from faceparity.data.dataset import Dataset
-from faceparity.debface import measures
-from faceparity.debface.pools import (
-    ERASED,
-    ErasureSummary,
-    Pool,
-    StudyData,
-    TrainingRecord,
-    Transformer,
-    comparable_names,
-    model_labelled,
-)
+from faceparity.debface import measures, pools
+from faceparity.debface.pools import ERASED, Pool, Shards, TrainingRecord, comparable_names
 from faceparity.errors import FaceparityError
 from faceparity.files import atomic_folder
 from faceparity.metrics.rates import TAIL
@@ -49,6 +44,126 @@ EMPTY_HEADERS = {
 
 def _empty(table: str) -> pd.DataFrame:
     return pd.DataFrame(columns=EMPTY_HEADERS[table].split(","))
+
+
+@dataclass(frozen=True)
+class ErasureSummary:
+    """What BaseFace's erasure was fitted on. Without `attributes` there is none."""
+
+    problem: str = ""
+    """Why one that was asked for is left out."""
+    attributes: Sequence[str] = ()
+    datasets: Sequence[str] = ()
+    images: int = 0
+    people: int = 0
+
+
+@dataclass(frozen=True)
+class StudyData:
+    """The files that a study is measured from."""
+
+    attributes: Sequence[str]
+    seed: int
+    images: Mapping[str, Path]
+    """Each data set's image table."""
+    parts: Mapping[str, Mapping[str, Shards]]
+    """By part of the study and by role, the model's outputs."""
+    logits: Mapping[str, Shards] = field(default_factory=dict)
+    """By data set, its labellers' logits."""
+    benchmarks: Mapping[str, Path] = field(default_factory=dict)
+    """The pair table of each part that is a benchmark."""
+    people_limit: Mapping[str, int] = field(default_factory=dict)
+    trained_on: Sequence[str] = ()
+    """The compared models' training sets."""
+    split: Sequence[str] = ()
+    """The data sets of which only the people held out of training are tested."""
+    histories: Sequence[Path] = ()
+    """Those of the compared models, which say who was held out."""
+    pooling: str = "media"
+    max_lost_share: float = 0.2
+
+    def datasets(self, part: str) -> list[str]:
+        return list(next(iter(self.parts[part].values())))
+
+    @cached_property
+    def held_out(self) -> set[str]:
+        """The people of the split data sets whom no compared model was trained on."""
+        records = [TrainingRecord.load(path) for path in self.histories]
+        people = set()
+        for dataset in self.split:
+            each = [set(record.held_out) for record in records if dataset in record.datasets]
+            unseen = {p for p in set.intersection(*each or [set()]) if p.startswith(f"{dataset}/")}
+            if len(unseen) < 2:
+                raise FaceparityError(
+                    f"Fewer than two people of {dataset} are held out of every training. Raise "
+                    "`holdout`."
+                )
+            people |= unseen
+        return people
+
+    def _labelled(self, part: str) -> Iterator[tuple[str, pd.DataFrame]]:
+        for dataset in self.datasets(part):
+            logits = {} if part == "probes" else self.logits.get(dataset, {})
+            images = read_table(self.images[dataset])
+            yield dataset, pools.label_images(dataset, images, self.attributes, logits)
+
+    @cached_property
+    def pooled(self) -> dict[str, Pool]:
+        """The images of each part that pools its data sets. Probes get no model's labels."""
+        return {p: self._pool(p) for p in ("test", "probes", "estimation") if p in self.parts}
+
+    def _pool(self, part: str) -> Pool:
+        tables = {
+            dataset: table[table.person.isin(self.held_out)] if dataset in self.split else table
+            for dataset, table in self._labelled(part)
+        }
+        images, repeated = pools.pool_datasets(tables, self.people_limit, self.seed)
+        return Pool(images, self.parts[part], repeated)
+
+    def identities(self, dataset: str) -> pd.Series:
+        return read_table(self.images[dataset], ["identity"]).identity.astype("str")
+
+    def _untested(self) -> pd.DataFrame:
+        """The erasure's images, without anybody who is held out, or tested in any data set."""
+        images = pd.concat(dict(self._labelled("erasure")).values(), ignore_index=True)
+        tested = pd.concat(self.pooled[p].images for p in ("test", "probes") if p in self.parts)
+        benchmarks = [self.datasets(name)[0] for name in self.benchmarks]
+        names = comparable_names(pd.concat([tested.identity, *map(self.identities, benchmarks)]))
+        is_tested = _people(images).isin([*_people(tested), *self.held_out])
+        return images[~is_tested & ~comparable_names(images.identity).isin(names.dropna())]
+
+    @cached_property
+    def erasure(self) -> tuple[Erasure | None, ErasureSummary]:
+        """BaseFace's erasure. Where none can be fitted, the study goes on without it."""
+        if "erasure" not in self.parts:
+            return None, ErasureSummary()
+        images = self._untested()
+        if images.empty:
+            return _left_out("all the people of its data sets are tested")
+        images = images.sample(min(len(images), pools.ERASURE_IMAGES), random_state=self.seed)
+        images = images.sort_index()
+        vectors = Pool(images, self.parts["erasure"]).vectors("baseface")
+        usable = vectors.any(axis=1)
+        images = images[usable]
+        attributes = [name for name in self.attributes if images[name].nunique() > 1]
+        person, people = _people(images).factorize()
+        groups = [images[name].factorize()[0] for name in attributes]
+        try:
+            erasure = Erasure.fit(vectors[usable], groups, person)
+        except NotApplicable as reason:
+            return _left_out(str(reason))
+        datasets = self.datasets("erasure")
+        return erasure, ErasureSummary("", attributes, datasets, len(images), len(people))
+
+
+def _people(images: pd.DataFrame) -> pd.Series:
+    """Each image's person. An image of nobody known is its own."""
+    return images.person.fillna(images.dataset + "/" + images.image)
+
+
+def _left_out(problem: str) -> tuple[None, ErasureSummary]:
+    logging.warning("BaseFace with erasure is left out: %s.", problem)
+    return None, ErasureSummary(problem)
 
 
 @dataclass(frozen=True)
@@ -101,19 +216,10 @@ class StudyMeasures:
         return TypeAdapter(cls).validate_python(read_notes(folder / "cohorts.parquet") | tables)
 
 
-def measure_study(
-    data: StudyData,
-    erasure: Transformer | None,
-    erasure_summary: ErasureSummary,
-    alarm: Callable[[float, Floats], str],
-    pooling: str,
-    max_lost_share: float,
-) -> StudyMeasures:
-    """Everything of a study but its probes and decoders.
-
-    `alarm` says what is wrong with a model, from its AUROC and its embeddings.
-    """
-    scores = _run_benchmarks(data, erasure, pooling == "media", max_lost_share)
+def measure_study(data: StudyData) -> StudyMeasures:
+    """Everything of a study but its probes and decoders."""
+    erasure, erasure_summary = data.erasure
+    scores = _run_benchmarks(data, erasure)
     comparison = StudyMeasures(
         pd.DataFrame(_count_datasets(data), columns=["dataset", "images", "people", "labels"]),
         pd.DataFrame(scores, columns=SCORE_COLUMNS) if data.benchmarks else _empty("benchmarks"),
@@ -123,10 +229,10 @@ def measure_study(
     if "test" not in data.parts:
         return comparison
 
-    pool, attributes = data.pools["test"], data.attributes
+    pool, attributes = data.pooled["test"], data.attributes
     models = {role: unit_length(vectors) for role, vectors in pool.features(erasure)}
     usable = np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)
-    if 1 - usable.mean() > max_lost_share or pool.images.person.isna().any():
+    if 1 - usable.mean() > data.max_lost_share or pool.images.person.isna().any():
         raise FaceparityError(
             f"Of the {len(usable):,} test images, {(~usable).sum():,} have no embedding and "
             f"{pool.images.person.isna().sum():,} no identity. Check the data, or raise "
@@ -138,7 +244,7 @@ def measure_study(
     false_accepts, impostors = measures.impostor_analysis(images, attributes, models, data.seed)
     of_the_paper = {role: models[role] for role in pool.shards}
     aucs = select(cohorts, scope="everybody").set_index("model").auc
-    alarms = {role: alarm(aucs[role] / 100, vectors) for role, vectors in models.items()}
+    alarms = {role: separation_alarm(aucs[role] / 100, unit) for role, unit in models.items()}
     return replace(
         comparison,
         cohorts=cohorts,
@@ -153,7 +259,7 @@ def measure_study(
 
 
 def _summarise(data: StudyData, lost: int) -> PoolSummary:
-    pool, datasets = data.pools["test"], data.datasets("test")
+    pool, datasets = data.pooled["test"], data.datasets("test")
     images = pool.images
     trained: set[str] = set()
     for dataset in data.trained_on:
@@ -170,7 +276,7 @@ def _summarise(data: StudyData, lost: int) -> PoolSummary:
         repeated_people=pool.repeated_people,
         lost_images=lost,
         in_training=len(tested & trained) if is_one_split or (tested and trained) else None,
-        model_labelled=model_labelled(images, data.attributes),
+        model_labelled=pools.model_labelled(images, data.attributes),
         unknown={name: int(images[name].isna().sum()) for name in data.attributes},
     )
 
@@ -187,7 +293,7 @@ def _count_datasets(data: StudyData) -> Iterator[tuple[str, int, int | None, str
 
 def _estimate(data: StudyData) -> pd.DataFrame:
     """DebFace's estimates of every attribute, and as BaseFace's those of the plain classifiers."""
-    pool, attributes = data.pools["estimation"], data.attributes
+    pool, attributes = data.pooled["estimation"], data.attributes
     tables = []
     for role in pool.shards:
         for target in attributes if role == "debface" else [role.removeprefix("base_")]:
@@ -198,9 +304,8 @@ def _estimate(data: StudyData) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True).reindex(columns=columns)
 
 
-def _run_benchmarks(
-    data: StudyData, erasure: Transformer | None, by_medium: bool, max_lost_share: float
-) -> Iterator[tuple[object, ...]]:
+def _run_benchmarks(data: StudyData, erasure: Erasure | None) -> Iterator[tuple[object, ...]]:
+    by_medium = data.pooling == "media"
     for name, pair_table in data.benchmarks.items():
         (dataset,) = data.datasets(name)
         tables = Dataset.load(data.images[dataset], pair_table)
@@ -210,7 +315,7 @@ def _run_benchmarks(
         pool = Pool(pd.DataFrame({"dataset": dataset, "image": names}), data.parts[name])
         for role, vectors in pool.features(erasure):
             lost = int((~vectors.any(axis=1)).sum())
-            if lost > max_lost_share * len(names):
+            if lost > data.max_lost_share * len(names):
                 raise FaceparityError(
                     f"{lost:,} of {dataset}'s {len(names):,} images have no embedding. Check the "
                     "data, or raise `max_lost_share`."
@@ -225,8 +330,9 @@ def select(table: pd.DataFrame, **equal: str) -> pd.DataFrame:
     return table[(table[list(equal)] == list(equal.values())).all(axis=1)]
 
 
-def first_or_nan(values: Iterable[float]) -> float:
-    return next(iter(values), NAN)
+def first(table: pd.DataFrame, column: str, **equal: str) -> float:
+    """The column's value in the first row that has these values, or NaN."""
+    return next(iter(select(table, **equal)[column]), NAN)
 
 
 @cache
@@ -319,7 +425,7 @@ class StudyResult:
         return (*COMPARED, ERASED) if self.comparison.erasure.attributes else COMPARED
 
     def auc(self, model: str) -> float:
-        return first_or_nan(select(self.comparison.cohorts, model=model, scope="everybody").auc)
+        return first(self.comparison.cohorts, "auc", model=model, scope="everybody")
 
     def rank(self, model: str) -> float:
         return self.comparison.ranks.get(model, NAN)
@@ -332,13 +438,10 @@ class StudyResult:
         return measures.biasness(cells.accuracy)
 
     def probe(self, model: str, attribute: str, probe: str, column: str = "balanced") -> float:
-        return first_or_nan(
-            select(self.probes, model=model, attribute=attribute, probe=probe)[column]
-        )
+        return first(self.probes, column, model=model, attribute=attribute, probe=probe)
 
     def benchmark(self, model: str, name: str, metric: str, column: str = "value") -> float:
-        rows = select(self.comparison.benchmarks, model=model, benchmark=name, metric=metric)
-        return first_or_nan(rows[column])
+        return first(self.comparison.benchmarks, column, model=model, benchmark=name, metric=metric)
 
     def crossing(self, model: str, attribute: str) -> float:
         """The percentage of false accepts that are between two different groups."""

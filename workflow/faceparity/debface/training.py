@@ -6,10 +6,10 @@ uninterrupted one.
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,9 @@ from torch.utils.data import DataLoader, Dataset
 from faceparity.arrays import Bools, Floats, Ints, Pixels
 from faceparity.config.schema import Decoders, Training
 from faceparity.data.splits import held_out_people
+from faceparity.debface import networks
 from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
-from faceparity.debface.networks import (
-    IDENTITY,
-    Architecture,
-    FaceModel,
-    load_model,
-    load_tensors,
-    save_tensors,
-)
+from faceparity.debface.networks import IDENTITY, Architecture, FaceModel
 from faceparity.debface.pools import Pool, Shards, TrainingRecord, model_labelled
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import Inference, describe
@@ -139,14 +133,11 @@ def _gather(images: pd.DataFrame, shards: Shards, path: Path) -> None:
     mapped.flush()
 
 
-TrainingInputs = PackedFaces | Vectors
-
-
 @dataclass(frozen=True)
 class Samples:
     """Inputs with their labels, and how the `rows` to train on are put into batches."""
 
-    inputs: TrainingInputs
+    inputs: PackedFaces | Vectors
     labels: Mapping[str, Ints]
     rows: Ints
     balanced_by: str = ""
@@ -172,51 +163,25 @@ class Samples:
         return rows[starts[people] + shots].reshape(batches, -1)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """How long, how fast and with which optimiser to train."""
-
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    seed: int
-    rate_drops: Sequence[int] | Literal["cosine"] = ()
-    weight_decay: float = 0
-    optimiser: Literal["sgd", "adam"] = "sgd"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    steps: int | None = None
-    """The length of the run, instead of `epochs`."""
-
-    def rate(self, epoch: int, share_done: float) -> float:
-        if self.rate_drops == "cosine":
-            return self.learning_rate * float(1 + np.cos(np.pi * share_done)) / 2
-        return self.learning_rate * 0.1 ** sum(epoch >= drop for drop in self.rate_drops)
-
-    def optimiser_for(self, objective: nn.Module) -> Optimizer:
-        trainable = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-        if self.optimiser == "adam":
-            return Adam(trainable, self.learning_rate, weight_decay=self.weight_decay)
-        return SGD(trainable, self.learning_rate, MOMENTUM, weight_decay=self.weight_decay)
-
-
 class _Batches(Dataset[tuple[Tensor, dict[str, Tensor]]]):
     """This process's share of each step's batch."""
 
-    def __init__(self, samples: Samples, schedule: Schedule, rank: int, processes: int) -> None:
-        self.samples, self.schedule, self.rank, self.processes = samples, schedule, rank, processes
-        self.cached: tuple[int, Ints] | None = None
+    def __init__(self, samples: Samples, size: int, seed: int, rank: int, processes: int) -> None:
+        self.samples, self.batch_size, self.seed = samples, size, seed
+        self.rank, self.processes = rank, processes
+        self.latest: tuple[int, Ints] | None = None
         self.per_epoch, self.size = self.epoch(0).shape
 
     def epoch(self, number: int) -> Ints:
-        if self.cached is None or self.cached[0] != number:
-            random = np.random.default_rng([self.schedule.seed, 0, number])
-            self.cached = number, self.samples.epoch(self.schedule.batch_size, random)
-        return self.cached[1]
+        if self.latest is None or self.latest[0] != number:
+            random = np.random.default_rng([self.seed, 0, number])
+            self.latest = number, self.samples.epoch(self.batch_size, random)
+        return self.latest[1]
 
     def __getitem__(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
         epoch, position = divmod(step, self.per_epoch)
         rows = np.array_split(self.epoch(epoch)[position], self.processes)[self.rank]
-        random = np.random.default_rng([self.schedule.seed, 1, step, self.rank])
+        random = np.random.default_rng([self.seed, 1, step, self.rank])
         labels = {name: torch.as_tensor(v[rows]).long() for name, v in self.samples.labels.items()}
         return self.samples.inputs.load(rows, random), labels
 
@@ -224,9 +189,11 @@ class _Batches(Dataset[tuple[Tensor, dict[str, Tensor]]]):
 def train(
     objective: nn.Module,
     samples: Samples,
-    schedule: Schedule,
+    settings: Training,
+    seed: int,
     device: torch.device,
     *,
+    adam: bool = False,
     checkpoint: Path | None = None,
     workers: int = 0,
 ) -> History:
@@ -239,23 +206,26 @@ def train(
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.backends.cudnn.benchmark = True
-    mixed = schedule.precision == "bfloat16" or (
-        schedule.precision == "auto" and on_gpu and torch.cuda.is_bf16_supported(False)
+    mixed = settings.precision == "bfloat16" or (
+        settings.precision == "auto" and on_gpu and torch.cuda.is_bf16_supported(False)
     )
-    optimiser = schedule.optimiser_for(objective.to(device).train())
+    trainable = [p for p in objective.to(device).train().parameters() if p.requires_grad]
+    optimiser: Optimizer = Adam(trainable)
+    if not adam:
+        optimiser = SGD(trainable, momentum=MOMENTUM, weight_decay=settings.weight_decay)
     start, history = _restore_checkpoint(checkpoint, objective, optimiser)
     model = nn.parallel.DistributedDataParallel(objective) if parallel else objective
 
-    batches = _Batches(samples, schedule, rank, processes)
-    steps = schedule.steps or schedule.epochs * batches.per_epoch
+    batches = _Batches(samples, settings.batch_size, seed, rank, processes)
+    steps = settings.steps or settings.epochs * batches.per_epoch
     remaining = range(start, steps)
     loader = DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=on_gpu)
     progress = Progress(steps * batches.size, "images", start * batches.size)
     pending: list[Tensor] = []
     saved = time.monotonic()
     for step, (inputs, labels) in enumerate(loader, start):
-        torch.manual_seed(np.random.default_rng([schedule.seed, 2, step, rank]).integers(2**62))
-        rate = schedule.rate(step // batches.per_epoch, step / steps)
+        torch.manual_seed(np.random.default_rng([seed, 2, step, rank]).integers(2**62))
+        rate = _learning_rate(settings, step // batches.per_epoch, step / steps)
         for group in optimiser.param_groups:
             group["lr"] = rate
         on_device = {name: label.to(device, non_blocking=True) for name, label in labels.items()}
@@ -285,13 +255,19 @@ def train(
     return history
 
 
+def _learning_rate(settings: Training, epoch: int, share_done: float) -> float:
+    if settings.rate_drops == "cosine":
+        return settings.learning_rate * float(1 + np.cos(np.pi * share_done)) / 2
+    return settings.learning_rate * 0.1 ** sum(epoch >= drop for drop in settings.rate_drops)
+
+
 def _save_checkpoint(
     path: Path, objective: nn.Module, optimiser: Optimizer, step: int, history: History
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in objective.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
-    save_tensors(path, tensors, step=step, history=history)
+    networks.save_tensors(path, tensors, step=step, history=history)
 
 
 def _restore_checkpoint(
@@ -300,7 +276,7 @@ def _restore_checkpoint(
     """The next step and the history so far: 0 and nothing if there is no checkpoint."""
     if path is None or not path.exists():
         return 0, []
-    tensors, notes = load_tensors(path)
+    tensors, notes = networks.load_tensors(path)
     parts: dict[str, dict[str, Any]] = {}
     for key, tensor in tensors.items():
         part, _, name = key.partition("/")
@@ -317,11 +293,11 @@ class TrainingSet:
     """Labelled images, with the faces or embeddings that a network is given for them."""
 
     images: pd.DataFrame
-    inputs: TrainingInputs
+    inputs: PackedFaces | Vectors
     usable: Bools
 
     @classmethod
-    def of(cls, images: pd.DataFrame, inputs: TrainingInputs, max_lost_share: float) -> Self:
+    def of(cls, images: pd.DataFrame, inputs: PackedFaces | Vectors, max_lost_share: float) -> Self:
         usable = inputs.usable()
         if 1 - usable.mean() > max_lost_share:
             raise FaceparityError(
@@ -352,24 +328,16 @@ def fit(
     torch.set_num_threads(settings.threads)
     torch.manual_seed(seed)
     objective, samples = _recipe(data, trained, settings, base)
-    schedule = Schedule(
-        settings.epochs,
-        settings.batch_size,
-        settings.learning_rate,
-        seed,
-        settings.rate_drops,
-        settings.weight_decay,
-        precision=settings.precision,
-        steps=settings.steps,
-    )
     if device.type != "cuda" or settings.takes_embeddings:
         workers = 0
-    history = train(objective, samples, schedule, device, checkpoint=checkpoint, workers=workers)
+    losses = train(
+        objective, samples, settings, seed, device, checkpoint=checkpoint, workers=workers
+    )
     classes = pd.DataFrame()
     if settings.objective == "classifier":
         classes = _class_counts(objective.model, samples, trained, tested, device)
     return objective.model, TrainingRecord(
-        pd.DataFrame(history),
+        pd.DataFrame(losses),
         classes,
         describe(device),
         images=int(trained.sum()),
@@ -407,19 +375,15 @@ def _recipe(
         samples = Samples(data.inputs, labels, np.flatnonzero(trained))
     if settings.objective == "demoid":
         assert base
-        objective = DemoIdObjective(_with_aggregator(load_model(base)))
-        return objective, replace(samples, grouped_by=IDENTITY)
+        debface = networks.load_model(base)
+        if IDENTITY not in debface.architecture.blocks or not debface.architecture.classes:
+            raise FaceparityError("The `base` of a DemoID training must be a DebFace model.")
+        model = FaceModel(replace(debface.architecture, aggregated=True))
+        model.encoder, model.classifiers = debface.encoder, debface.classifiers
+        return DemoIdObjective(model), replace(samples, grouped_by=IDENTITY)
     size = data.inputs.vectors.shape[1] if isinstance(data.inputs, Vectors) else 0
     architecture = Architecture(settings.backbone, settings.dimensions, list(labels), classes, size)
     return DebFaceObjective(FaceModel(architecture), people, settings), samples
-
-
-def _with_aggregator(base: FaceModel) -> FaceModel:
-    if IDENTITY not in base.architecture.blocks or not base.architecture.classes:
-        raise FaceparityError("The `base` of a DemoID training must be a DebFace model.")
-    model = FaceModel(replace(base.architecture, aggregated=True))
-    model.encoder, model.classifiers = base.encoder, base.classifiers
-    return model
 
 
 def _class_counts(
@@ -461,15 +425,13 @@ def reconstruct(
     shown = people.index[:SHOWN_PEOPLE].to_numpy(copy=True)
     rows = np.flatnonzero(usable & ~unseen)
     samples = Samples(replace(faces, mirrors=False), {"row": np.arange(len(images))}, rows)
-    schedule = Schedule(
-        1, settings.batch_size, settings.learning_rate, seed, optimiser="adam", steps=settings.steps
-    )
+    schedule = Training(dataset=["tested"], rate_drops=[], **settings.model_dump(exclude={"width"}))
     drawn = {("", "original"): faces.load(shown).numpy()}
     for key, block in blocks.items():
         torch.manual_seed(seed)
         features = torch.tensor(block)
         decoder = Decoder(features, faces.load, rows, settings.width)
-        train(decoder, samples, schedule, device, workers=workers)
+        train(decoder, samples, schedule, seed, device, adam=True, workers=workers)
         scaled = Inference(device).run(decoder.draw, features[shown], SHOWN_PEOPLE)
         drawn[key] = (scaled.clip(-1, 1) + 1) * 127.5
     strips = [pixels.transpose(2, 0, 3, 1).astype(np.uint8).tobytes() for pixels in drawn.values()]

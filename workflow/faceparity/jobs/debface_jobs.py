@@ -5,15 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from faceparity.arrays import Floats, Ints
-from faceparity.auditing.measuring import separation_alarm
 from faceparity.calibration.calibrator import load_state, save_state
-from faceparity.calibration.erasure import Erasure
-from faceparity.calibration.method import NotApplicable
-from faceparity.debface.pools import Pool, StudyData
-from faceparity.debface.probes import probe_models
-from faceparity.debface.study import measure_study
-from faceparity.errors import FaceparityError
+from faceparity.debface.pools import Pool, probe_models
+from faceparity.debface.study import StudyData, measure_study
 from faceparity.jobs.debface_study import Part
 from faceparity.jobs.models import Labelling
 from faceparity.storage import read_table, write_table
@@ -53,19 +47,13 @@ def compare(
         trained_on=trained_on,
         split=split,
         histories=histories,
+        pooling=pooling,
+        max_lost_share=max_lost_share,
     )
-    fitted, summary = data.erasure(_fit_erasure)
-    measure_study(data, fitted, summary, separation_alarm, pooling, max_lost_share).save(comparison)
-    save_state(erasure, {"erasure": fitted})
+    measure_study(data).save(comparison)
+    save_state(erasure, {"erasure": data.erasure[0]})
     for part, path in (("test", test_pool), ("probes", probe_pool)):
-        write_table(path, data.pools[part].images if part in parts else pd.DataFrame())
-
-
-def _fit_erasure(vectors: Floats, groups: Sequence[Ints], people: Ints) -> Erasure:
-    try:
-        return Erasure.fit(vectors, groups, people)
-    except NotApplicable as reason:
-        raise FaceparityError(str(reason)) from reason
+        write_table(path, data.pooled[part].images if part in parts else pd.DataFrame())
 
 
 def probe(

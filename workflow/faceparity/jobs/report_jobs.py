@@ -29,10 +29,9 @@ from faceparity.jobs.runner import VERDICT, Ending, Job
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.report.audit import page
 from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables
-from faceparity.report.debface.page import write_report
-from faceparity.report.faircal.figures import FigureData, FoldClusters, FoldScores
-from faceparity.report.faircal.page import write_paper
-from faceparity.report.faircal.tables import Seconds
+from faceparity.report.debface_page import write_report
+from faceparity.report.faircal_page import FigureData, FoldClusters, FoldScores, write_paper
+from faceparity.report.faircal_tables import Seconds
 from faceparity.report.page import Fact
 from faceparity.storage import read_batches, read_notes, read_table
 

@@ -46,7 +46,7 @@ LEARNING = (
     *("metrics/predictions.py", "calibration/method.py"),
     *("calibration/maps.py", "calibration/learned.py"),
 )
-PROBING = ("debface/probes.py", "debface/pools.py", "data/splits.py", "calibration/erasure.py")
+PROBING = ("debface/pools.py", "data/splits.py", "calibration/erasure.py")
 MEASURING = (*DATA, "config", "metrics", "faces", "debface", "calibration", "auditing", "jobs")
 NUMERICAL = ("numpy", "scipy", "pandas", "scikit-learn", "faiss-cpu", "betacal")
 

@@ -11,14 +11,7 @@ from faceparity.config.schema import Decoders, Training
 from faceparity.data.image_files import aligned_faces
 from faceparity.debface.networks import load_model, save_model
 from faceparity.debface.pools import Pool, label_images
-from faceparity.debface.training import (
-    PackedFaces,
-    TrainingInputs,
-    TrainingSet,
-    Vectors,
-    fit,
-    reconstruct,
-)
+from faceparity.debface.training import PackedFaces, TrainingSet, Vectors, fit, reconstruct
 from faceparity.faces.devices import choose_device, joined
 from faceparity.faces.images import TEMPLATE_SIZE
 from faceparity.files import atomic, link
@@ -58,7 +51,7 @@ def train(
         logging.log(NOTICE, "Using the weights that these settings gave. `-R train` trains again.")
     else:
         table = pd.concat(map(partial(_label, logits), labels, images), ignore_index=True)
-        inputs: TrainingInputs
+        inputs: PackedFaces | Vectors
         if training.takes_embeddings:
             inputs = Vectors.mapped(table, _by_dataset(samples, roots, job), kept.scratch)
         else:

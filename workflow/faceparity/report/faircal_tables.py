@@ -4,11 +4,11 @@ Published values are shown only under the paper's own names for its data sets an
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,22 +16,11 @@ import pandas as pd
 from faceparity.auditing.folds import ACCURACY, FoldMetrics
 from faceparity.config.studies import Plan, Run
 from faceparity.metrics.predictions import POOLED
+from faceparity.report import tables
 from faceparity.report.fold_tables import STATISTICS, coverage_note, metric_title
-from faceparity.report.tables import (
-    COUNT,
-    NUMBER,
-    SYNTHETIC,
-    Column,
-    Record,
-    Table,
-    decimals,
-    distinct,
-    make_table,
-    percent,
-    read_caption,
-)
+from faceparity.report.tables import NUMBER, Column, Record, Table, distinct, make_table
 
-PUBLISHED = Path(__file__).parents[1] / "published"
+PUBLISHED = Path(__file__).with_name("published")
 SOURCES = {"authors": "Salvador et al.", "ours": "Don et al."}
 """By the reproduction paper's own headings, which the CSV files' columns keep."""
 SOURCE_OF_PROTOCOL = {"reproduction": "ours", "original": "authors"}
@@ -62,17 +51,18 @@ SUFFIXES = ("", "_sd", "_flag", "_corrected", "_corrected_sd", "_verdict")
 """Of the CSV file's columns behind one column of a table, in their order."""
 NO_DATA, NOT_RUN = "no data", "not run"
 STEPS = {"embeddings": "Embeddings", "scores": "Cosine scores"}
+GLOBAL_RATES = (0.01, 0.001)
 MAIN = ("baseline", "fsn", "faircal", "faircal-gmm")
 SHORT = ("baseline", "faircal", "faircal-gmm")
 FULL = ("agenda", "baseline", "faircal", "fsn", "oracle", "faircal-gmm")
 
+Agreement = dict[tuple[int, str, str], str]
 Seconds = Mapping[tuple[str, str, str], float]
 """The time of a run's jobs, by data set, model and step. A step is `embeddings`, `scores`, or the
 name of a method for its clustering."""
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """The rows and columns of one of Tables 2 to 10."""
 
     methods: Sequence[str]
@@ -80,23 +70,6 @@ class Layout:
     measure: str = ""
     """What is compared between groups. Without one, the table shows accuracy."""
     sources: Sequence[str] = tuple(SOURCES)
-
-    @property
-    def targets(self) -> Sequence[float | None]:
-        """The global rate of each block of rows."""
-        return (0.01, 0.001) if self.measure in ("fpr", "fnr") else (None,)
-
-    @property
-    def headings(self) -> dict[str, str]:
-        if not self.measure:
-            return {metric: metric_title(metric) for metric in ACCURACY}
-        is_rate = None not in self.targets
-        return {key: title for key, title in STATISTICS.items() if not (is_rate and key == "mean")}
-
-    def metric(self, key: str, target: float | None) -> str:
-        if not self.measure:
-            return key
-        return f"{self.measure}@{target}_{key}" if target else f"{self.measure}_{key}"
 
 
 LAYOUTS = {
@@ -112,8 +85,7 @@ LAYOUTS = {
 }
 
 
-@dataclass(frozen=True)
-class PaperTable:
+class PaperTable(NamedTuple):
     """One of the paper's tables, for this study."""
 
     data: pd.DataFrame
@@ -123,9 +95,11 @@ class PaperTable:
 
 
 @cache
-def printed_values() -> pd.DataFrame:
+def _printed_cells() -> dict[tuple[Any, ...], Record]:
     """Every value of the paper's tables. A `flag` marks one that is known to be wrong."""
-    return pd.read_csv(PUBLISHED / "faircal.csv")
+    keys = ["dataset", "model", "source", "table", "method", "metric"]
+    cells: Any = pd.read_csv(PUBLISHED / "faircal.csv").set_index(keys).to_dict("index")
+    return dict(cells)
 
 
 def paper_title(run: Run) -> str:
@@ -181,36 +155,28 @@ def why_not_judged(metrics: FoldMetrics, run: Run) -> str:
     return "; ".join(run.departures)
 
 
-def agreement(metrics: FoldMetrics) -> pd.DataFrame:
-    """A row for each printed value that the study is judged against, with its `verdict`."""
-    runs = {run.key: run for run in metrics.plan.runs if not why_not_judged(metrics, run)}
-    judged = pd.DataFrame(
-        [(*key, run.format, run.paper_model) for key, run in runs.items()],
-        columns=["dataset", "model", "format", "paper_model"],
-    )
-    printed = printed_values().rename(columns={"dataset": "format", "model": "paper_model"})
-    source = SOURCE_OF_PROTOCOL.get(metrics.protocol)
-    rows = judged.merge(printed[(printed.source == source) & printed.flag.isna()])
-    rows["mean"] = [
-        metrics.value(runs[row.dataset, row.model], row.method, row.metric).mean
-        for row in rows.itertuples()
-    ]
-    rows = rows.dropna(subset="mean")
-    tolerance = rows.sd.fillna((RELATIVE_TOLERANCE * rows.value).clip(lower=ABSOLUTE_TOLERANCE))
-    agrees = (rows["mean"] - rows.value).abs() <= tolerance + 1e-9
-    rows["verdict"] = np.where(agrees, "reproduced", "differs")
-    return rows[["table", "dataset", "model", "method", "metric", "verdict"]]
+def agreement(metrics: FoldMetrics, run: Run) -> Agreement:
+    """By table, method and metric, the verdict on each printed value that the run is judged by."""
+    if why_not_judged(metrics, run):
+        return {}
+    printed_for = run.format, run.paper_model, SOURCE_OF_PROTOCOL[metrics.protocol]
+    verdicts = {}
+    for key, cell in _printed_cells().items():
+        if key[:3] == printed_for and pd.isna(cell["flag"]):
+            gap = abs(metrics.value(run, *key[4:]).mean - cell["value"])
+            tolerance = cell["sd"]
+            if pd.isna(tolerance):
+                tolerance = max(RELATIVE_TOLERANCE * cell["value"], ABSOLUTE_TOLERANCE)
+            if not pd.isna(gap):
+                verdicts[key[3:]] = "reproduced" if gap <= tolerance + 1e-9 else "differs"
+    return verdicts
 
 
 def paper_tables(metrics: FoldMetrics, seconds: Seconds) -> dict[str, PaperTable]:
     """All ten, by name."""
-    verdicts = agreement(metrics)
-    tables = {"table_1": _time_table(metrics, seconds)}
-    for number in LAYOUTS:
-        tables[f"table_{number}"] = _metric_table(
-            metrics, number, verdicts[verdicts.table == number]
-        )
-    return tables
+    verdicts = {run.key: agreement(metrics, run) for run in metrics.plan.runs}
+    of_metrics = {f"table_{n}": _metric_table(metrics, n, verdicts) for n in LAYOUTS}
+    return {"table_1": _time_table(metrics, seconds)} | of_metrics
 
 
 def pair_counts(metrics: FoldMetrics) -> Table:
@@ -227,13 +193,10 @@ def pair_counts(metrics: FoldMetrics) -> Table:
         kept = metrics.measures[run.key].account.kept_pairs if run.available else None
         rows.append(counts | {"label": run.title, "kept": kept})
     headings = SOURCES | {"kept": "This run"}
-    return make_table(
-        pd.DataFrame([*rows, *apart.values()]),
-        "Pairs left after preprocessing.",
-        " ".join(SOURCE_NOTES.values()),
-        [Column(key, label, format=COUNT) for key, label in headings.items()],
-        stub="Data set, model",
-    )
+    columns = [Column(key, label, format=tables.COUNT) for key, label in headings.items()]
+    title, caption = "Pairs left after preprocessing.", " ".join(SOURCE_NOTES.values())
+    frame = pd.DataFrame([*rows, *apart.values()])
+    return make_table(frame, title, caption, columns, stub="Data set, model")
 
 
 def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
@@ -250,35 +213,42 @@ def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
             row = _row(metrics, run, title, step=step) | {"seconds": times.get(step)}
             rows.append(row | _printed(1, run, step, "seconds", "ours", "seconds_ours"))
     columns = [
-        Column("seconds_ours", SOURCES["ours"], format=COUNT),
-        Column("seconds", "This run", format=decimals(1)),
+        Column("seconds_ours", SOURCES["ours"], format=tables.COUNT),
+        Column("seconds", "This run", format=tables.decimals(1)),
     ]
     notes = ["A dash is a step that did not run or whose time was not recorded."]
     return _paper_table(metrics, "table_1", pd.DataFrame(rows), columns, notes, "Step")
 
 
-def _metric_table(metrics: FoldMetrics, number: int, agreed: pd.DataFrame) -> PaperTable:
-    layout = LAYOUTS[number]
-    verdicts = agreed.set_index(["dataset", "model", "method", "metric"]).verdict.to_dict()
+def _metric_table(
+    metrics: FoldMetrics, number: int, verdicts: Mapping[tuple[str, str], Agreement]
+) -> PaperTable:
+    methods, measure, sources = LAYOUTS[number]
     # AGENDA keeps its rows where it is left out for its cost.
     titles = {"agenda": "AGENDA"} | metrics.method_titles
-    methods = distinct([*FULL, *titles]) if layout.methods == FULL else layout.methods
+    methods = distinct([*FULL, *titles]) if methods == FULL else methods
     methods = [method for method in methods if method in titles]
+    is_rate = measure in ("fpr", "fnr")
+    headings = {key: title for key, title in STATISTICS.items() if key != "mean" or not is_rate}
+    if not measure:
+        headings = {metric: metric_title(metric) for metric in ACCURACY}
 
+    targets = GLOBAL_RATES if is_rate else [0]
     rows, coverage = [], []
-    for target, run, method in product(layout.targets, metrics.plan.runs, methods):
+    for target, run, method in product(targets, metrics.plan.runs, methods):
         row = _row(metrics, run, titles[method], method=method)
-        if target:
-            row["block"] = f"Global {layout.measure.upper()} {percent(target)}: "
-            row[f"global_{layout.measure}"] = target
-        for key in layout.headings:
-            metric = layout.metric(key, target)
-            for source in layout.sources:
+        stem = f"{measure}@{target}" if is_rate else measure
+        if is_rate:
+            row["block"] = f"Global {measure.upper()} {tables.percent(target)}: "
+            row[f"global_{measure}"] = target
+        for key in headings:
+            metric = f"{stem}_{key}" if measure else key
+            for source in sources:
                 row |= _printed(number, run, method, metric, source, f"{key}_{source}")
             value = metrics.value(run, method, metric)
             row[key] = value.mean
-            row[f"{key}_verdict"] = verdicts.get((*run.key, method, metric), "")
-            if not layout.measure:
+            row[f"{key}_verdict"] = verdicts[run.key].get((number, method, metric), "")
+            if not measure:
                 row[f"{key}_sd"] = value.sd
             if value.folds or method == "baseline":
                 attribute = metrics.attribute_for(run, metric)
@@ -286,12 +256,29 @@ def _metric_table(metrics: FoldMetrics, number: int, agreed: pd.DataFrame) -> Pa
         rows.append(row)
 
     columns = []
-    for key, heading in layout.headings.items():
-        for source in layout.sources:
+    for key, heading in headings.items():
+        for source in sources:
             columns.append(Column(f"{key}_{source}", SOURCES[source], heading, format=_as_printed))
         columns.append(Column(key, "This run", heading))
-    notes = [*_judging_notes(metrics, bool(verdicts)), *_group_notes(metrics, layout), *coverage]
+    has_verdicts = any(table == number for cells in verdicts.values() for table, _, _ in cells)
+    notes = [*_run_notes(metrics, measure, has_verdicts), *coverage]
     return _paper_table(metrics, f"table_{number}", pd.DataFrame(rows), columns, notes, "Method")
+
+
+def _run_notes(metrics: FoldMetrics, measure: str, has_verdicts: bool) -> Iterable[str]:
+    """How the runs are judged, and the groups of each data set that is not the paper's."""
+    yield f"Protocol: {metrics.protocol}; K = {metrics.plan.settings.clusters}."
+    if has_verdicts:
+        yield JUDGING_NOTE.format(source=SOURCES[SOURCE_OF_PROTOCOL[metrics.protocol]])
+    reasons = {"/".join(run.key): why_not_judged(metrics, run) for run in metrics.plan.runs}
+    for why in distinct(reasons.values()):
+        yield f"Not judged, as {why}: {', '.join(run for run in reasons if reasons[run] == why)}."
+    for run in metrics.plan.available_runs if measure else []:
+        attribute = metrics.attribute_for(run, f"{measure}_aad")
+        if attribute and run.format not in OFFICIAL_PAIRS:
+            attributes = metrics.measures[run.key].account.attributes
+            by = " and by ".join(attributes) if attribute == POOLED else attribute
+            yield f"The groups of {run.dataset} are by {by}."
 
 
 def _row(metrics: FoldMetrics, run: Run, label: str, **names: str) -> dict[str, Any]:
@@ -314,18 +301,11 @@ def _row(metrics: FoldMetrics, run: Run, label: str, **names: str) -> dict[str, 
     }
 
 
-@cache
-def _printed_by_cell() -> dict[tuple[Any, ...], Record]:
-    keys = ["table", "dataset", "model", "method", "metric", "source"]
-    cells: dict[tuple[Any, ...], Record] = printed_values().set_index(keys).to_dict("index")
-    return cells
-
-
 def _printed(
     table: int, run: Run, method: str, metric: str, source: str, column: str
 ) -> dict[str, Any]:
     """A printed value under the name `column`, with its deviation, flag and correction if any."""
-    cell = _printed_by_cell().get((table, run.format, run.paper_model, method, metric, source), {})
+    cell = _printed_cells().get((run.format, run.paper_model, source, table, method, metric), {})
     parts = {f"{column}_{part}": value for part, value in cell.items() if not pd.isna(value)}
     if f"{column}_flag" in parts:
         parts.setdefault(f"{column}_corrected", np.nan)
@@ -342,27 +322,6 @@ def _as_printed(row: Record, key: str) -> str:
     return f"{NUMBER(row, key)} [{corrected:.2f}]"
 
 
-def _judging_notes(metrics: FoldMetrics, has_verdicts: bool) -> list[str]:
-    notes = [f"Protocol: {metrics.protocol}; K = {metrics.plan.settings.clusters}."]
-    if has_verdicts:
-        notes.append(JUDGING_NOTE.format(source=SOURCES[SOURCE_OF_PROTOCOL[metrics.protocol]]))
-    unjudged: dict[str, list[str]] = {}
-    for run in metrics.plan.runs:
-        if reason := why_not_judged(metrics, run):
-            unjudged.setdefault(reason, []).append("/".join(run.key))
-    return notes + [f"Not judged, as {why}: {', '.join(runs)}." for why, runs in unjudged.items()]
-
-
-def _group_notes(metrics: FoldMetrics, layout: Layout) -> Iterable[str]:
-    """The groups of each data set that is not the paper's."""
-    for run in metrics.plan.available_runs:
-        attribute = metrics.attribute_for(run, layout.metric("aad", None))
-        if layout.measure and attribute and run.format not in OFFICIAL_PAIRS:
-            attributes = metrics.measures[run.key].account.attributes
-            by = " and by ".join(attributes) if attribute == POOLED else attribute
-            yield f"The groups of {run.dataset} are by {by}."
-
-
 def _paper_table(
     metrics: FoldMetrics,
     name: str,
@@ -372,7 +331,7 @@ def _paper_table(
     stub: str,
 ) -> PaperTable:
     """Lays the rows out for the CSV file and for a reader."""
-    title, caption = read_caption("faircal", name)
+    title, caption = tables.read_caption("faircal", name)
     if rows.empty:
         table = make_table(rows, title, caption, columns, notes=notes, name=name)
         return PaperTable(pd.DataFrame(columns=[column.key for column in columns]), [table])
@@ -387,15 +346,14 @@ def _paper_table(
             cells[column.key] = rows[column.key].astype(object).mask(rows.absent != "", rows.absent)
             cells[f"{column.key}_mark"] = rows.get(f"{column.key}_verdict")
         elif f"{column.key}_flag" in rows:
-            cells[f"{column.key}_mark"] = np.where(
-                rows[f"{column.key}_flag"].notna(), "flagged", ""
-            )
+            is_flagged = rows[f"{column.key}_flag"].notna()
+            cells[f"{column.key}_mark"] = np.where(is_flagged, "flagged", "")
 
     measured = cells.assign(section=rows.block + rows.run)
     for column in published:
         measured[column.key] = measured[column.key].mask(rows.stands_in)
     filled = [c for c in columns if c not in published or measured[c.key].notna().any()]
-    notes = [SYNTHETIC if metrics.is_synthetic else "", stand_in_note(metrics.plan), *notes]
+    notes = [tables.SYNTHETIC if metrics.is_synthetic else "", stand_in_note(metrics.plan), *notes]
     notes += _source_notes(name, measured, filled)
     table = make_table(measured, title, caption, filled, stub=stub, notes=notes, name=name)
 
@@ -410,14 +368,10 @@ def _paper_table(
         "a table of their own."
     )
     number, _, subject = title.partition(". ")
-    printed = make_table(
-        apart,
-        f"{number}. Published values: {subject[0].lower()}{subject[1:]}",
-        "As printed by Don et al. None of these numbers comes from this run.",
-        published,
-        stub=stub,
-        notes=_source_notes(name, apart, published),
-    )
+    title = f"{number}. Published values: {subject[0].lower()}{subject[1:]}"
+    caption = "As printed by Don et al. None of these numbers comes from this run."
+    notes = _source_notes(name, apart, published)
+    printed = make_table(apart, title, caption, published, stub=stub, notes=notes)
     return PaperTable(data, [replace(table, notes=[*table.notes, moved]), printed])
 
 

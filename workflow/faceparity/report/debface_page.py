@@ -1,23 +1,197 @@
-"""DebFace's Figures 3 to 8, S1 and S2. Each says in its label what it shows."""
+"""A DebFace study's report: its files, its page, and the paper's Figures 3 to 8, S1 and S2."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import cycle, product
+from math import isnan
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from faceparity.auditing.audit import Provenance
 from faceparity.debface.pools import ERASED
-from faceparity.debface.study import StudyResult, select
+from faceparity.debface.study import ClaimOutcome, StudyResult, select
 from faceparity.faces.images import TEMPLATE_SIZE
-from faceparity.report import style
-from faceparity.report.debface.tables import TITLES
-from faceparity.report.tables import BLANK
+from faceparity.report import debface_tables as tables
+from faceparity.report import page, style
+from faceparity.report.debface_tables import TITLES
+from faceparity.report.page import Fact, bullets, link, table_block
+from faceparity.report.style import publish_figure
+from faceparity.report.tables import BLANK, SYNTHETIC, distinct, listed, save_table
+from faceparity.storage import write_csv
 
+NETWORKS = {
+    "debface50": "the paper's 50-layer network",
+    "ir50": "ArcFace's 50-layer network",
+    "small": "a network of three convolutions",
+    "frozen": "one linear layer on the embeddings of {base}",
+}
 MARKERS = "os^Dv*PX"
+PAPERS_STEPS = 682_000
+"""30 epochs of 5.8 million images, in batches of 256."""
+ERROR_RATES, ONLY_PRINTED = "Error rates by group", "Tables that this run could not fill"
 
 
-def paper_figures(result: StudyResult) -> Iterator[tuple[str, Figure]]:
+def write_report(
+    result: StudyResult, folder: Path, provenance: Provenance, facts: Iterable[Fact]
+) -> tuple[str, list[str]]:
+    """Write the CSV files, tables and figures, and give the page and the terminal's lines."""
+    comparison = result.comparison
+    numbered = tables.paper_tables(result)
+    for table in numbered:
+        save_table(folder, table.shown.name, table.data, table.shown)
+    for name, data in {
+        "cohorts": comparison.cohorts,
+        "false_accepts": comparison.false_accepts,
+        "estimation": comparison.estimation,
+        "probes": result.probes,
+        "benchmarks": comparison.benchmarks,
+    }.items():
+        notes = [tables.note(result, is_extension=model == ERASED) for model in data.model]
+        write_csv(folder / f"{name}.csv", data.assign(note=notes))
+    figures = [
+        publish_figure(figure, folder, "debface", name, synthetic=result.plan.synthetic)
+        for name, figure in _figures(result)
+    ]
+    lacks = distinct(message for messages in result.plan.lacking.values() for message in messages)
+    sections = {
+        "The paper's claims": [table_block(tables.claims_table(result))],
+        ERROR_RATES: [table_block(tables.rates_table(result))] if comparison.test_set else [],
+        "Limits": [bullets([*_limits(result), *tables.caveats(result)])],
+        "Tables": [table_block(t.shown) for t in numbered if t.has_measurements],
+        "Figures": figures,
+        ONLY_PRINTED: [table_block(t.shown) for t in numbered if not t.has_measurements],
+        "Training": [table_block(tables.trainings_table(result))] if result.records else [],
+        "Lacking": [bullets(lacks)] if lacks else [],
+        "Provenance": page.provenance_blocks(provenance, facts),
+    }
+    alarms = list(_alarms(result))
+    synthetic = SYNTHETIC if result.plan.synthetic else ""
+    banners = distinct([*alarms, synthetic, page.kept_banner(provenance)])
+    folded = ONLY_PRINTED, "Training", "Lacking", "Provenance"
+    opening = list(_opening(result))
+    html = page.render_page(result.plan.name, banners, sections, folded=folded, opening=opening)
+    mark = " (synthetic)" if synthetic else ""
+    return html, [*alarms, f"{result.plan.name}{mark}: {_aucs(result)}{_tally(result)}"]
+
+
+def _alarms(result: StudyResult) -> Iterator[str]:
+    for model, alarm in result.comparison.alarms.items():
+        yield f"Warning: for {TITLES[model]}, {alarm}"
+    if result.has_collapsed:
+        yield (
+            "Warning: DebFace's features may have collapsed. Their effective rank is "
+            f"{result.rank('debface'):.1f} against BaseFace's {result.rank('baseface'):.1f}, so "
+            "weak probes are no sign of success."
+        )
+
+
+def _opening(result: StudyResult) -> Iterator[Markup]:
+    lead = Markup("<p><strong>{}</strong> {}</p>").format
+    paper = (
+        "Gong, Liu and Jain (2020) train DebFace to keep gender, age and race out of the features "
+        "that identify a face, and compare it with BaseFace, which is trained without that aim."
+    )
+    yield lead("What was run.", " ".join([paper, *_models(result), *_test_set(result)]))
+    yield lead("What was found.", f"{_tally(result)} {_aucs(result)}{_smaller_run(result)}")
+    erasure = result.comparison.erasure
+    if erasure.problem:
+        yield lead("Beyond the paper.", f"BaseFace with erasure is left out: {erasure.problem}.")
+    elif erasure.attributes:
+        extension = (
+            "BaseFace with erasure is this project's extension, and is not in the paper. It "
+            "removes from BaseFace's features the differences between the groups' means, for "
+            f"{listed(erasure.attributes)}. It was fitted on {erasure.images:,} images of "
+            f"{erasure.people:,} people of {listed(erasure.datasets)}, leaving out everybody "
+            "known to be tested."
+        )
+        links = link("Table 2", "table_2"), link("error rates", page.section_anchor(ERROR_RATES))
+        evidence = Markup("{} {} shows what probes still find, and the {} how each group fares.")
+        yield lead("Beyond the paper.", evidence.format(extension, *links))
+
+
+def _models(result: StudyResult) -> Iterator[str]:
+    for role, model in result.plan.models.items():
+        start = f"Here {TITLES[role]} is {model}"
+        if name := result.plan.compared_trainings.get(role):
+            settings, record = result.plan.trainings[name], result.records[name]
+            network = NETWORKS.get(settings.backbone, settings.backbone).format(base=settings.base)
+            yield (
+                f"{start}: {network}, trained for {record.steps:,} steps on {record.images:,} "
+                f"images of {listed(record.datasets or settings.dataset)}."
+            )
+        else:
+            yield f"{start}, which was not trained in this run."
+
+
+def _test_set(result: StudyResult) -> Iterator[str]:
+    test = result.comparison.test_set
+    if not test:
+        return
+    sets = listed(f"the held-out people of {d}" if d in test.split else d for d in test.datasets)
+    yield f"The test set has {test.images:,} images of {test.people:,} people, from {sets}."
+    if test.in_training is None:
+        yield "Its overlap with the training set cannot be checked: both would need people's names."
+    else:
+        count = f"{test.in_training:,}" if test.in_training else "None"
+        yield f"{count} of its people are in the training set, going by their names."
+
+
+def _tally(result: StudyResult) -> str:
+    if result.plan.synthetic:
+        return "The data is synthetic, so nothing about the paper follows."
+    if result.seems_broken:
+        return "A model seems broken, as the warning says, so none of the paper's claims is judged."
+    counts = Counter(outcome for _, outcome in result.claims)
+    parts = {
+        "held": counts[ClaimOutcome.HELD],
+        "held more weakly than printed": counts[ClaimOutcome.WEAKER],
+        "did not hold": counts[ClaimOutcome.FAILED],
+        "had too little data": counts[ClaimOutcome.UNCLEAR],
+        "had no interval to judge by": counts[ClaimOutcome.SAME] + counts[ClaimOutcome.OPPOSITE],
+        "went untested": counts[ClaimOutcome.NOT_TESTED],
+    }
+    told = [f"{count or 'none'} {what}" for what, count in parts.items() if count or what == "held"]
+    return f"Of {counts.total()} claims of the paper, {listed(told)}."
+
+
+def _aucs(result: StudyResult) -> str:
+    aucs = {TITLES[model]: result.auc(model) for model in result.models}
+    known = [f"{auc:.2f} for {title}" for title, auc in aucs.items() if not isnan(auc)]
+    return f"The AUC is {listed(known)}. " if known else ""
+
+
+def _smaller_run(result: StudyResult) -> str:
+    name = result.plan.compared_trainings.get("debface")
+    if not name or result.plan.synthetic:
+        return ""
+    is_deep = result.plan.trainings[name].backbone in ("debface50", "ir50")
+    if is_deep and result.records[name].steps >= PAPERS_STEPS / 2:
+        return ""
+    return (
+        f"The paper trains 50 layers for {PAPERS_STEPS:,} steps on 5.8 million images, so a claim "
+        "that fails in this smaller run is not refuted."
+    )
+
+
+def _limits(result: StudyResult) -> Iterator[str]:
+    yield "Each model was trained once, and no interval allows for another seed."
+    test = result.comparison.test_set
+    if not test:
+        return
+    if test.lost_images:
+        yield f"{test.lost_images:,} test images have no embedding, and are left out."
+    if test.repeated_people:
+        yield f"{test.repeated_people:,} repeats of a person in a later data set were left out."
+    for attribute, count in test.unknown.items():
+        if count:
+            yield f"{count:,} test images have no {attribute}, and are in no cohort of it."
+
+
+def _figures(result: StudyResult) -> Iterator[tuple[str, Figure]]:
     """Each figure by its name. One whose part the study lacks is a notice that says why."""
     figures: dict[str, tuple[Callable[[StudyResult], Figure], str]] = {
         "figure_3": (_cohort_aucs, "test"),
@@ -130,22 +304,18 @@ def _projection(result: StudyResult) -> Figure:
         groups = points.groupby("group")
         for (group, rows), colour, marker in zip(groups, cycle(style.COLOURS), cycle(MARKERS)):
             axes.scatter(rows.x, rows.y, 14, colour, marker=marker, label=group, linewidth=0)
+        places = points[["x", "y"]].to_numpy()
+        nearest = np.linalg.norm(places[:, None] - places, axis=2).argsort(axis=1)[:, 1]
+        beside = np.mean(points.group.to_numpy()[nearest] == points.group)
         told.append(
             f"{axes.get_title()}: of {len(points)} people in {len(groups)} groups, "
-            f"{_beside_their_group(points):.0%} lie nearest to one of their own group."
+            f"{beside:.0%} lie nearest to one of their own group."
         )
         if model == models[-1]:
             legend = axes.legend(loc="upper center", ncols=3, columnspacing=0.6, handletextpad=0)
             legend.set_bbox_to_anchor((0.5, -0.1))
     figure.set_label(" ".join(told))
     return figure
-
-
-def _beside_their_group(points: pd.DataFrame) -> float:
-    places, groups = points[["x", "y"]].to_numpy(), points.group.to_numpy()
-    distances = np.linalg.norm(places[:, None] - places, axis=2)
-    np.fill_diagonal(distances, np.inf)
-    return float(np.mean(groups[distances.argmin(axis=1)] == groups))
 
 
 def _false_accepts(result: StudyResult) -> Figure:

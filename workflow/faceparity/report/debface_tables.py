@@ -1,6 +1,7 @@
-"""DebFace's Tables 1 to 4 and S1 to S5, with this run beside the printed values."""
+"""DebFace's Tables 1 to 4 and S1 to S5, with this run beside the printed values, and our own."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import isnan
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,18 +10,9 @@ from faceparity.config.studies import COMPARED
 from faceparity.data.benchmarks import SPELLINGS
 from faceparity.debface.measures import TEMPLATE_FMRS, biasness
 from faceparity.debface.pools import ERASED
-from faceparity.debface.study import StudyResult, first_or_nan, published, select
-from faceparity.report.tables import (
-    BLANK,
-    COUNT,
-    NUMBER,
-    Column,
-    Record,
-    Table,
-    distinct,
-    make_table,
-    read_caption,
-)
+from faceparity.debface.study import ClaimOutcome, StudyResult, first, published, select
+from faceparity.report import tables
+from faceparity.report.tables import BLANK, COUNT, Column, Record, Table, distinct, make_table
 
 TITLES = {
     "baseface": "BaseFace",
@@ -31,6 +23,24 @@ TITLES = {
 }
 SYNTHETIC = "The measured rows are from synthetic data, and cannot be compared with the paper's."
 LABELLER_TABLES = {"gender": "table_s2", "race": "table_s3", "age": "table_s4"}
+RATES_CAPTION = (
+    "In percent, with 95% intervals that allow for pairs sharing people. The false match rate "
+    "(FMR) is the share of a group's impostor pairs that are accepted, and the false non-match "
+    "rate (FNMR) the share of its genuine pairs that are rejected. Each model has one threshold, "
+    "at which the FMR over the whole test set is 1%. This table is not in the paper, and its "
+    "numbers are in cohorts.csv."
+)
+CLAIM_MARKS = {ClaimOutcome.HELD: "reproduced", ClaimOutcome.FAILED: "differs"}
+CLAIMS_NOTES = (
+    "Held: the change's interval is on the paper's side of zero. Did not hold: it is not, and it "
+    "rules out a change as large as the paper's, in proportion to BaseFace's value. Held, but "
+    "weaker: it is on the paper's side and rules that out. The intervals are over people, and are "
+    "widened to be 95% sure together. A change without one has only a direction.",
+    "Biasness is the standard deviation over groups, in points, of the AUC or of an estimate's "
+    "accuracy. A probe is a new classifier that guesses an attribute from the identity features. "
+    "This run gives the balanced accuracy of the better of two, and the paper plain accuracy.",
+    "Table 3 has no BaseFace, so nothing here tests the paper's claim on RFW.",
+)
 Rows = Mapping[str, Record]
 """A table's values, by row and column."""
 
@@ -68,6 +78,10 @@ def caveats(result: StudyResult) -> Iterator[str]:
         yield f"Trained with mean matching, this project's extension to DebFace: {names}."
 
 
+def _here(result: StudyResult) -> str:
+    return "Measured in this run" + (", on synthetic data" if result.plan.synthetic else "")
+
+
 def _lacks(result: StudyResult, *parts: str) -> str:
     messages = distinct(message for part in parts for message in result.plan.lacking.get(part, ()))
     return f"Lacking: {' '.join(messages)}" if messages else ""
@@ -88,11 +102,7 @@ def _table(
 
     The CSV file also has each column whose name is a shown one's with the ending `also`.
     """
-    here = (
-        "Measured in this run, on synthetic data"
-        if result.plan.synthetic
-        else "Measured in this run"
-    )
+    here = _here(result)
     printed = printed or published(name)
     keys = [("Printed by Gong et al., on their data", "published", row, "") for row in printed]
     records = list(printed.values())
@@ -108,7 +118,7 @@ def _table(
     labels = [TITLES.get(row, row[0].upper() + row[1:]) for row in rows.row]
     shown = make_table(
         values.assign(_label=labels, _section=rows.section),  # apart from users' classes
-        *read_caption("debface", name),
+        *tables.read_caption("debface", name),
         columns,
         stub=stub,
         label="_label",
@@ -117,9 +127,8 @@ def _table(
         name=name,
     )
     has_measurements = bool(data[len(printed) :].notna().any(axis=None))
-    return DebFaceTable(
-        pd.concat([rows.drop(columns="section"), data], axis=1), shown, has_measurements
-    )
+    data = pd.concat([rows.drop(columns="section"), data], axis=1)
+    return DebFaceTable(data, shown, has_measurements)
 
 
 def _biasness(result: StudyResult) -> DebFaceTable:
@@ -152,24 +161,21 @@ def _probes(result: StudyResult) -> DebFaceTable:
     columns.append(Column("effective_rank", "Effective rank", "Verification"))
 
     def row(column: str, **equal: str) -> dict[str, float]:
-        rows = select(result.probes, **equal) if equal else result.probes
-        return {a: first_or_nan(select(rows, attribute=a)[column]) for a in attributes}
+        return {a: first(result.probes, column, attribute=a, **equal) for a in attributes}
 
-    def each_model(ending: str, column: str, probe: str) -> Rows:
+    def each_model(ending: str, column: str, probe: str) -> dict[str, dict[str, float]]:
         return {f"{TITLES[m]}, {ending}": row(column, model=m, probe=probe) for m in result.models}
 
     measured = {
-        **{
-            model: row("accuracy", model=model, probe="mlp")
-            | {"auc": result.auc(model), "effective_rank": result.rank(model)}
-            for model in result.models
-        },
-        **each_model("linear probe", "accuracy", "linear"),
-        "Always the largest class": row("majority"),
-        **each_model("balanced accuracy", "balanced", "mlp"),
-        "Chance, balanced accuracy": row("chance"),
-        **each_model("linear probe, balanced accuracy", "balanced", "linear"),
+        model: row("accuracy", model=model, probe="mlp")
+        | {"auc": result.auc(model), "effective_rank": result.rank(model)}
+        for model in result.models
     }
+    measured |= each_model("linear probe", "accuracy", "linear")
+    measured["Always the largest class"] = row("majority")
+    measured |= each_model("balanced accuracy", "balanced", "mlp")
+    measured["Chance, balanced accuracy"] = row("chance")
+    measured |= each_model("linear probe, balanced accuracy", "balanced", "linear")
     notes = [
         "This run's probes weigh every class the same, have two layers unless marked linear, and "
         "use only labels that come with the data. Balanced accuracy is the mean over the classes.",
@@ -191,7 +197,7 @@ def _lost(result: StudyResult, *benchmarks: str) -> Iterator[str]:
 
 def _with_correction(row: Record, key: str) -> str:
     corrected = row[f"{key}_corrected"]
-    return NUMBER(row, key) + ("" if pd.isna(corrected) else f" [{corrected:.2f}]")
+    return tables.NUMBER(row, key) + ("" if pd.isna(corrected) else f" [{corrected:.2f}]")
 
 
 def _rfw(result: StudyResult) -> DebFaceTable:
@@ -270,3 +276,78 @@ def _labeller(result: StudyResult, attribute: str) -> DebFaceTable:
     classes = distinct([*published(name)["training"], *measured["training"]])
     columns = [Column(key, key, format=COUNT) for key in classes]
     return _table(result, name, columns, measured, notes, stub="Part")
+
+
+def _from_to(values: list[float]) -> str:
+    return BLANK if isnan(sum(values)) else f"{values[0]:.2f} → {values[1]:.2f}"
+
+
+def claims_table(result: StudyResult) -> Table:
+    rows = pd.DataFrame(
+        {
+            "section": claim.text,
+            "label": claim.subject,
+            "outcome": outcome.value,
+            "outcome_mark": CLAIM_MARKS.get(outcome),
+            "printed": _from_to(claim.printed),
+            "measured": _from_to(claim.measured),
+            "change": claim.change,
+            "change_sd": claim.margin,
+            "evidence": claim.evidence.replace("_", " ").title(),
+            "evidence_link": claim.evidence,
+        }
+        for claim, outcome in result.claims
+    )
+    columns = [
+        Column("outcome", "Outcome", numeric=False),
+        Column("printed", "Printed by Gong et al."),
+        Column("measured", _here(result)),
+        Column("change", "Measured change", format=tables.decimals(2, "+")),
+        Column("evidence", "Evidence", numeric=False),
+    ]
+    caption = "Each arrow leads from BaseFace's value to that of the model in the claim."
+    title = "The paper's claims."
+    return make_table(rows, title, caption, columns, stub="Claim", notes=CLAIMS_NOTES)
+
+
+def rates_table(result: StudyResult) -> Table:
+    """Each group's two error rates at one threshold, which the paper's AUCs do not show."""
+    cohorts = result.comparison.cohorts.assign(everybody="Everybody")
+    rows = []
+    for scope in ("everybody", *result.plan.attributes):
+        for group, by_model in select(cohorts, scope=scope).groupby(scope):
+            row = {"section": "" if scope == "everybody" else f"By {scope}", "label": group}
+            for _, cohort in by_model.iterrows():
+                row |= {"people": cohort.people, "genuine": cohort.genuine}
+                row |= cohort.add_prefix(f"{cohort.model}_").to_dict()
+            rows.append(row)
+    shown = tables.interval("{:.1f}".format, "\N{EN DASH}")
+    counts = {"people": "People", "genuine": "Genuine pairs"}
+    columns = [Column(key, label, format=COUNT) for key, label in counts.items()]
+    columns += [
+        Column(f"{model}_{rate}", TITLES[model], rate.upper(), format=shown)
+        for rate in ("fmr", "fnmr")
+        for model in cohorts.model.unique()
+    ]
+    title = f"Error rates, {_here(result).lower()}."
+    return make_table(pd.DataFrame(rows), title, RATES_CAPTION, columns, stub="Group")
+
+
+def trainings_table(result: StudyResult) -> Table:
+    rows = pd.DataFrame(
+        {
+            "label": name,
+            "Images": record.images,
+            "Lost": record.lost_images,
+            "Steps": record.steps,
+            "Images per second": record.history.images_per_second.iloc[-1],
+            "First loss": record.history.loss.iloc[0],
+            "Last loss": record.history.loss.iloc[-1],
+            "Device": record.device,
+        }
+        for name, record in result.records.items()
+    )
+    columns = [Column(k, k, format=COUNT) for k in ("Images", "Lost", "Steps", "Images per second")]
+    columns += [Column(key, key) for key in ("First loss", "Last loss")]
+    columns.append(Column("Device", "Device", numeric=False))
+    return make_table(rows, "Trainings.", "", columns, stub="Training")

@@ -1,7 +1,7 @@
-"""FairCal's Figures 1 to 5."""
+"""A FairCal study's page: what was run, which claims held, and the paper's Figures 1 to 5."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, product
 from pathlib import Path
@@ -18,7 +18,8 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import logit
 
 from faceparity.arrays import Bools, Floats
-from faceparity.auditing.folds import FoldMetrics
+from faceparity.auditing.audit import Audit
+from faceparity.auditing.folds import CLAIMS, MIN_FOLDS, RIVALS, RULE, FoldMetrics
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Run
 from faceparity.data.splits import images_in
@@ -26,9 +27,35 @@ from faceparity.faces.images import Unreadable, load_row
 from faceparity.metrics.pairs import ScoredPairs, pair_groups
 from faceparity.metrics.predictions import Predictions
 from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
-from faceparity.report import style
-from faceparity.report.faircal.tables import stand_in_note
+from faceparity.report import faircal_tables as paper
+from faceparity.report import fold_tables, style
+from faceparity.report.audit import page as audit_page
 from faceparity.report.fold_tables import metric_title
+from faceparity.report.page import bullets, link, paragraph, render_page, table_block, table_blocks
+from faceparity.report.tables import Column, Table, distinct, listed, make_table, save_table
+
+STATEMENTS = {
+    "accuracy": "FairCal is more accurate than the baseline and its rivals",
+    "calibration": "FairCal's probabilities are better calibrated across groups than theirs",
+    "equal_fpr": "FairCal narrows the gap between the groups' false positive rates (FPRs)",
+    "gmm": "a Gaussian mixture (GMM) serves FairCal as well as k-means does",
+}
+TABLES = {"accuracy": (2, 5), "calibration": (3, 6), "equal_fpr": (4, 7), "gmm": (2, 3, 4)}
+"""The paper's tables that bear on each claim."""
+OUTCOMES = {
+    "supported": "held",
+    "contradicted": "failed",
+    "mixed": "had mixed results",
+    "inconclusive": "was left open",
+    "not tested": "was not tested",
+}
+LEGEND = {
+    "supported": "Supported: the claim held, by a margin that chance does not explain.",
+    "contradicted": "Contradicted: the method clearly did worse, so the claim failed.",
+    "mixed": "Mixed: it clearly did better in one comparison and worse in another.",
+    "inconclusive": "Inconclusive: the folds leave the claim open, which does not refute it.",
+    "not tested": f"Not tested: a method was not run, or fewer than {MIN_FOLDS} folds had a value.",
+}
 
 RAW = "Cosine"
 TARGET = 0.05
@@ -92,18 +119,13 @@ class FoldClusters:
 
     @classmethod
     def of(
-        cls,
-        run: Run,
-        fold: int,
-        scored: ScoredPairs,
-        clusters: pd.DataFrame,
-        locations: pd.DataFrame,
+        cls, run: Run, fold: int, scored: ScoredPairs, clusters: pd.DataFrame, places: pd.DataFrame
     ) -> Self:
         """The tested fold nearest to `fold`. `clusters` has a column for each, by its number."""
         fold = _nearest([int(name) for name in clusters], fold)
         images = scored.images[["image"]].assign(cluster=clusters[str(fold)])
         used = images[images_in(scored.pairs, len(images))]
-        return cls(run, fold, used.merge(locations).sort_values("image"))
+        return cls(run, fold, used.merge(places).sort_values("image"))
 
 
 FigureData = FoldScores | FoldClusters | str
@@ -114,11 +136,174 @@ def _nearest(folds: Collection[int], wanted: int) -> int:
     return int(min(folds, key=lambda fold: abs(fold - wanted)))
 
 
-def write_figures(
+def write_paper(
+    audit: Audit, figures: Mapping[str, FigureData], seconds: paper.Seconds, folder: Path
+) -> str:
+    """Writes the paper's tables and figures into the folder, and gives the study's page."""
+    metrics = audit.metrics
+    blocks = []
+    for name, table in paper.paper_tables(metrics, seconds).items():
+        save_table(folder, name, table.data, *table.shown)
+        blocks += [table_block(part) for part in table.shown]
+    shown = {
+        "Verdicts": opening(metrics),
+        audit_page.WARNINGS: audit_page.warnings(audit),
+        "Tables": blocks,
+        "Figures": list(_write_figures(metrics, figures, folder)),
+    }
+    evidence = table_blocks(fold_tables.verdict_tables(metrics)[1])
+    folded = {
+        "The evidence for each claim": [paragraph(RULE), *evidence] if evidence else [],
+        "Libraries": table_blocks(fold_tables.libraries_table(metrics)),
+        "Audit": audit_page.in_brief(audit),
+        **fold_tables.closing_sections(metrics),
+        "Provenance": audit_page.provenance(audit),
+    }
+    stand_in = paper.stand_in_note(metrics.plan)
+    if not stand_in:
+        folded["Dropped images"].append(table_block(paper.pair_counts(metrics)))
+    title = f"FairCal: {metrics.plan.name} ({metrics.protocol} protocol)"
+    banners = distinct([*audit_page.banners(audit), stand_in])
+    return render_page(title, banners, shown | folded, folded=folded)
+
+
+def opening(metrics: FoldMetrics) -> list[Markup]:
+    """The page's first section."""
+    runs = metrics.plan.available_runs
+    real = [run for run in runs if not run.synthetic]
+    what_was_run = (
+        "FairCal (Salvador et al., 2022) turns a face model's scores into probabilities, "
+        "separately for each cluster of similar faces. This study follows its reproduction by Don "
+        f"et al. (2023). It ran {listed(metrics.method_titles.values())}, with K = "
+        f"{metrics.plan.settings.clusters} clusters, under the “{metrics.protocol}” protocol. A "
+        "run is one model on one data set."
+    )
+    return [
+        paragraph(what_was_run),
+        bullets(_datasets(metrics)),
+        paragraph(Markup("<strong>{}</strong> {}").format(*_bearing(metrics, real))),
+        bullets(_claims(metrics, real or runs)),
+        *map(paragraph, _missing_rivals(metrics)),
+        table_block(_claims_table(metrics)),
+        *_reproduced(metrics),
+    ]
+
+
+def _datasets(metrics: FoldMetrics) -> Iterator[str]:
+    for dataset in distinct(run.dataset for run in metrics.plan.runs):
+        runs = [run for run in metrics.plan.available_runs if run.dataset == dataset]
+        if not runs:
+            yield f"{dataset} is not on disk, so nothing was run on it."
+            continue
+        account = metrics.measures[runs[0].key].account
+        groups = [f"{name} ({count} groups)" for name, count in account.groups.items()]
+        line = f"{dataset} (synthetic)" if runs[0].synthetic else dataset
+        line += f" has {account.pairs:,} pairs"
+        line += f", labelled by {listed(groups)}" if groups else ", with no group labels"
+        models = listed(run.model_title for run in runs)
+        line += f". It was scored by {models}, and tested in {account.folds} folds."
+        for run in runs:
+            if paper.is_stand_in(metrics, run) and not run.synthetic:
+                line += (
+                    f" {run.model_title} on {dataset} only stands in for {paper.paper_title(run)}."
+                )
+        yield line
+
+
+def _bearing(metrics: FoldMetrics, real: Sequence[Run]) -> tuple[str, str]:
+    """How far the verdicts bear on the paper: in short, and then what they do show."""
+    if not real:
+        return (
+            "The data is synthetic, so nothing about the paper follows from this page.",
+            "These verdicts describe made-up data, and only show that the workflow runs:",
+        )
+    counted = "The claims fared as follows:"
+    if metrics.is_synthetic:
+        counted = f"Nothing follows from the synthetic runs, which are not counted. {counted}"
+    judged = [run for run in real if not paper.why_not_judged(metrics, run)]
+    if not judged:
+        return (
+            "No run is known to match the paper's data, weights and settings.",
+            "So this page tests FairCal on what was run, and neither confirms nor refutes the "
+            f"paper's own results. {counted}",
+        )
+    if len(real) > len(judged):
+        others = "The counts include runs that are not the paper's, which the table tells apart."
+        counted = f"{others} {counted}"
+    repeated = distinct(map(paper.paper_title, judged))
+    lacking = [title for title in paper.PAPER_RUNS.values() if title not in repeated]
+    if lacking:
+        return (
+            f"Only part of the paper was repeated: {'; '.join(repeated)}.",
+            f"Nothing follows about its results for {'; '.join(lacking)}. {counted}",
+        )
+    scope = "All four of the paper's runs were repeated, with its data, weights and settings."
+    return scope, counted
+
+
+def _claims(metrics: FoldMetrics, runs: Sequence[Run]) -> Iterator[Markup]:
+    verdicts = fold_tables.verdicts_by_run(metrics).loc[[run.key for run in runs]]
+    for claim, statement in STATEMENTS.items():
+        counts = verdicts[claim].value_counts().reindex(OUTCOMES).dropna().rename(OUTCOMES)
+        outcome = counts.index[0]
+        if len(counts) > 1:
+            outcome = listed(f"{words} in {count:.0f}" for words, count in counts.items())
+            outcome += f" of the {len(runs)} runs"
+        elif len(runs) > 1:
+            outcome += " in both runs" if len(runs) == 2 else f" in all {len(runs)} runs"
+        links = Markup(", ").join(link(f"Table {n}", f"table_{n}") for n in TABLES[claim])
+        sentence = Markup("The claim that {} <strong>{}</strong> ({}).")
+        yield sentence.format(statement, outcome, links)
+
+
+def _missing_rivals(metrics: FoldMetrics) -> Iterator[str]:
+    """A sentence for each rival that was not compared, without which a claim holds more easily."""
+    tested = metrics.verdicts.query("claim in ['accuracy', 'calibration']").dropna(subset="against")
+    against = tested.groupby(["dataset", "model"]).against.agg(set)
+    for rival in RIVALS:
+        without = sum(rival not in compared for compared in against)
+        if without:
+            where = "" if without == len(against) else f" in {without} of the runs"
+            yield (
+                f"FairCal's rival {rival.upper()} has no results{where}, so the first two claims "
+                "were not tested against it."
+            )
+
+
+def _claims_table(metrics: FoldMetrics) -> Table:
+    reasons = [paper.why_not_judged(metrics, run) for run in metrics.plan.runs]
+    rows = fold_tables.verdicts_by_run(metrics).assign(
+        is_papers=[f"no: {reason}" if reason else "yes" for reason in reasons],
+        **{f"{claim}_link": f"table_{TABLES[claim][0]}" for claim in CLAIMS},
+    )
+    is_papers = Column("is_papers", "Is it the paper's run?", numeric=False)
+    columns = [*fold_tables.claim_columns(), is_papers]
+    caption = "Each verdict leads to the table of its numbers."
+    notes = [" ".join(LEGEND[key] for key in LEGEND if key in set(metrics.verdicts.verdict))]
+    title = "FairCal's claims."
+    return make_table(rows, title, caption, columns, stub="Data set, model", notes=notes)
+
+
+def _reproduced(metrics: FoldMetrics) -> list[Markup]:
+    """How many printed values each run reproduces. One that two tables print counts once."""
+    runs = [run for run in metrics.plan.runs if not paper.why_not_judged(metrics, run)]
+    if not runs:
+        return [paragraph("No run is the paper's, so no number is judged against a published one.")]
+    lines = []
+    for run in runs:
+        judged = {(*cell[1:], verdict) for cell, verdict in paper.agreement(metrics, run).items()}
+        reproduced = sum(verdict == "reproduced" for *_, verdict in judged)
+        lines.append(f"{run.title}: {reproduced} of {len(judged)} values.")
+    source = paper.SOURCES[paper.SOURCE_OF_PROTOCOL[metrics.protocol]]
+    heading = f"This many of the values that {source} published are reproduced, and marked ✓ below:"
+    return [paragraph(heading), bullets(lines)]
+
+
+def _write_figures(
     metrics: FoldMetrics, figures: Mapping[str, FigureData], folder: Path
 ) -> Iterator[Markup]:
     """Writes Figures 1 to 4, by their names, and Figure 5. Yields their blocks for the page."""
-    label = " (a stand-in for the paper's data)" if stand_in_note(metrics.plan) else ""
+    label = " (a stand-in for the paper's data)" if paper.stand_in_note(metrics.plan) else ""
     for name, shown in figures.items():
         if isinstance(shown, str):
             yield style.publish_figure(style.notice(shown), folder, "faircal", name)
@@ -259,24 +444,18 @@ def draw_group_curves(fold: FoldScores) -> Figure:
     return figure
 
 
-def _sheet(images: pd.DataFrame, rows: int) -> Image.Image:
-    sheet = Image.new("RGB", (SIDE * TILE, rows * TILE), "#eeeeee")
-    for place, row in enumerate(images.head(SIDE**2).itertuples()):
-        image = load_row(row)
-        if not isinstance(image, Unreadable):
-            sheet.paste(
-                ImageOps.fit(image, (TILE, TILE)), (place % SIDE * TILE, place // SIDE * TILE)
-            )
-    return sheet
-
-
 def draw_montage(fold: FoldClusters) -> Figure:
     """Figures 3 and 4: the images in the first five clusters."""
     first = list(fold.images.groupby("cluster"))[:CLUSTERS]
     rows = min(SIDE, math.ceil(max(len(members) for _, members in first) / SIDE))
     figure, panels = style.panels(len(first), 3, 0.25 + 0.22 * rows)
     for axes, (cluster, members) in zip(panels, first, strict=True):
-        axes.imshow(_sheet(members, rows))
+        sheet = Image.new("RGB", (SIDE * TILE, rows * TILE), "#eeeeee")
+        for place, image in enumerate(map(load_row, members.head(SIDE**2).itertuples())):
+            if not isinstance(image, Unreadable):
+                corner = place % SIDE * TILE, place // SIDE * TILE
+                sheet.paste(ImageOps.fit(image, (TILE, TILE)), corner)
+        axes.imshow(sheet)
         axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
         axes.set_axis_off()
     sizes = "; ".join(axes.get_title() for axes in panels)
@@ -289,16 +468,11 @@ def draw_sweep(metrics: FoldMetrics) -> Figure:
     summary = metrics.summary("clusters").sort_values("clusters")
     summary = summary[summary.metric.isin(SWEEP_METRICS) & summary.method.isin(SWEEP_MARKERS)]
     # Every run has the study's own K, and only some are swept.
-    swept = {
-        key: rows
-        for key, rows in summary.groupby(["dataset", "model"])
-        if rows.clusters.nunique() > 1
-    }
-    runs = [run for run in metrics.plan.runs if run.key in swept]
+    swept = dict(iter(summary.groupby(["dataset", "model"])))
+    runs = [r for r in metrics.plan.runs if r.key in swept and swept[r.key].clusters.nunique() > 1]
     if not runs:
-        return style.notice(
-            "No data: the sweep needs FairCal, values in `sweep`, and its data set on disk."
-        )
+        lacks = "No data: the sweep needs FairCal, values in `sweep`, and its data set on disk."
+        return style.notice(lacks)
     _, middle, last = SWEEP_METRICS
     figure, panels = style.panels(len(runs) * len(SWEEP_METRICS), len(SWEEP_METRICS), 2.2)
     findings = []
@@ -309,13 +483,14 @@ def draw_sweep(metrics: FoldMetrics) -> Figure:
             if rows.empty:
                 continue
             title = metrics.method_titles[method]
-            axes.plot(
-                rows.clusters, rows["mean"], marker=marker, markersize=3.5, label=title, **look
-            )
+            look |= {"marker": marker, "markersize": 3.5}
+            axes.plot(rows.clusters, rows["mean"], label=title, **look)
             band = rows["mean"] - rows.sd, rows["mean"] + rows.sd
             axes.fill_between(rows.clusters, *band, color=look["color"], alpha=0.18, linewidth=0)
             if metric == last:
-                findings.append(f"{run.title}, {title}: {_course(rows)}.")
+                ends_and_top = rows.iloc[sorted({0, int(rows["mean"].argmax()), len(rows) - 1})]
+                course = (f"{p.mean:.1f}% at K = {p.clusters}" for p in ends_and_top.itertuples())
+                findings.append(f"{run.title}, {title}: {', '.join(course)}.")
         axes.set(xlabel="Number of clusters, K", ylabel=f"{metric_title(metric)} (%)")
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         if metric == middle:
@@ -326,10 +501,3 @@ def draw_sweep(metrics: FoldMetrics) -> Figure:
         + " ".join(findings)
     )
     return figure
-
-
-def _course(rows: pd.DataFrame) -> str:
-    """A curve in words: its two ends, and its highest point."""
-    places = sorted({0, int(rows["mean"].argmax()), len(rows) - 1})
-    points = rows.iloc[places]
-    return ", ".join(f"{point.mean:.1f}% at K = {point.clusters}" for point in points.itertuples())

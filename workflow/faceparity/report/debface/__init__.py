@@ -1,1 +1,0 @@
-"""The tables and figures of DebFace (Gong, Liu and Jain, 2020)."""

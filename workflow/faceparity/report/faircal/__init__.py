@@ -1,1 +1,0 @@
-"""The tables and figures of the FairCal reproduction (Don et al., 2023)."""
