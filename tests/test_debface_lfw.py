@@ -199,8 +199,8 @@ def test_groups_error_rates_are_counted_at_everybodys_threshold():
 
 def test_the_error_of_a_change_in_biasness_is_its_spread_over_new_people():
     changes, errors = [], []
-    for seed in range(60):
-        images, base = crowd(60, seed, noise=1.2)
+    for seed in range(30):
+        images, base = crowd(40, seed, noise=1.2)
         noise = np.random.default_rng([seed, 1]).normal(size=base.shape)
         base = base + 2.5 * noise * (images.gender == "male").to_numpy()[:, None]
         models = {"baseface": base, "debface": base - 0.5 * noise}

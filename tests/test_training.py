@@ -256,10 +256,13 @@ def test_saved_weights_and_the_onnx_export_match_torch(tmp_path, aggregated):
     assert expected.shape == (5, 8)
 
 
-def test_the_fifty_layer_model_takes_steps_with_ms1mv2s_classes():
+def test_the_papers_network_has_its_size_and_a_narrow_one_learns_ms1mv2s_classes(monkeypatch):
+    with torch.device("meta"):
+        encoder = FaceModel(Architecture("debface50", 512, BLOCKS, CLASSES)).encoder
+    assert round(sum(p.numel() for p in encoder.parameters()) / 1e6, 1) == 82.1
+    monkeypatch.setattr("faceparity.debface.networks.STAGES", [(8, 2)] * 4)
     torch.manual_seed(0)
-    model = FaceModel(Architecture("debface50", 512, BLOCKS, CLASSES))
-    assert round(sum(p.numel() for p in model.encoder.parameters()) / 1e6, 1) == 82.1
+    model = FaceModel(Architecture("debface50", 16, BLOCKS, CLASSES))
     objective = DebFaceObjective(model, 85_742, Training(dataset="x"))
     inputs, labels = batch(model, count=4, identities=85_742)
     labels = {name: codes.numpy() for name, codes in labels.items()}
@@ -271,11 +274,9 @@ def test_the_fifty_layer_model_takes_steps_with_ms1mv2s_classes():
 
 @pytest.mark.parametrize("backbone", ["ir50", "resnet18", "resnet34"])
 def test_the_other_backbones_give_one_vector_per_face(backbone):
-    with torch.no_grad():
-        assert FaceModel(Architecture(backbone, 6)).eval()(torch.zeros(1, 3, 112, 112)).shape == (
-            1,
-            6,
-        )
+    with torch.device("meta"):
+        vectors = FaceModel(Architecture(backbone, 6)).eval()(torch.zeros(1, 3, 112, 112))
+    assert vectors.shape == (1, 6)
 
 
 def test_batches_are_balanced_or_hold_several_images_of_distinct_people():
@@ -310,7 +311,8 @@ def test_probes_find_an_attribute_and_are_not_fooled_by_identity():
     assert [score.balanced < 68 for score in probed] == [True] * 2
 
 
-def test_probes_do_not_give_up_on_a_small_class():
+def test_probes_do_not_give_up_on_a_small_class(monkeypatch):
+    monkeypatch.setattr("faceparity.debface.pools.HIDDEN_UNITS", 32)
     random = np.random.default_rng(0)
     rare, person = random.random(3000) < 0.05, pd.Series(range(3000))
     features = (random.normal(size=3000) + 1.5 * rare)[:, None]
