@@ -26,7 +26,7 @@ from faceparity.debface.study import (
 from faceparity.errors import FaceparityError
 from faceparity.jobs.project import Project
 from faceparity.storage import write_table
-from helpers import faceparity, pending, write_config
+from helpers import build, pending, write_config
 
 
 def crowd(people, seed, shots=4, noise=0.7):
@@ -59,7 +59,7 @@ def study(tmp_path_factory):
     webface = {"kind": "precomputed", "embeddings": "vectors.parquet"}
     config = {"device": "cpu", "datasets": {"lfw": lfw}, "models": {"webface": webface}}
     write_config(folder, config | {"trainings": {"lfw-debface": {"processes": 2}}})
-    faceparity(folder, "run", "tables.debface-lfw", "model.lfw-debface")
+    build(folder, "tables.debface-lfw", "model.lfw-debface")
     return folder / "results"
 
 

@@ -31,7 +31,7 @@ from faceparity.report.faircal_tables import PUBLISHED, agreement, pair_counts, 
 from faceparity.report.tables import as_html, as_latex, as_markdown, read_caption
 from helpers import (
     SHARED,
-    faceparity,
+    build,
     needs_shared,
     pending,
     snakemake_here,
@@ -213,7 +213,7 @@ def lfw(tmp_path_factory):
         },
     }
     write_config(folder, config)
-    faceparity(folder, "run", "faircal-lfw", "faircal")
+    build(folder, "faircal-lfw", "faircal")
     return folder / "results"
 
 
