@@ -14,9 +14,9 @@ from helpers import (
     CONFORMANCE,
     REPOSITORY,
     SHARED,
+    build,
     command_here,
     comparisons,
-    faceparity,
     needs_shared,
     pending,
     synthetic_people,
@@ -258,7 +258,7 @@ def test_a_researchers_own_method_and_network_on_drawn_pairs(tmp_path):
         },
     }
     write_config(tmp_path, config)
-    faceparity(tmp_path, "run")
+    build(tmp_path)
     assert own in set(
         pd.read_csv(tmp_path / "results/mine/gains.csv").query("against == 'faircal'").method
     )

@@ -17,7 +17,7 @@ from faceparity.debface.networks import load_tensors, save_tensors
 from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.files import remove
 from faceparity.storage import read_table, write_csv, write_table
-from helpers import build, faceparity, write_config, write_synthetic
+from helpers import build, command_here, faceparity, write_config, write_synthetic
 from killing import differing_tables, kill_in_every_stage
 
 
@@ -131,8 +131,8 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
 
 
 def test_doctor_finds_wrong_data_and_weights_and_init_never_overwrites(tmp_path):
-    faceparity(tmp_path, "init")
-    assert "exists already" in faceparity(tmp_path, "init", status=2)
+    command_here(tmp_path, "init")
+    assert "exists already" in command_here(tmp_path, "init", status=2)
     config = write_synthetic(tmp_path)
     for name in ("w.pt", "1.jpg"):
         (tmp_path / name).touch()
@@ -140,7 +140,7 @@ def test_doctor_finds_wrong_data_and_weights_and_init_never_overwrites(tmp_path)
     write_config(tmp_path, config)
     problems = [
         line
-        for line in faceparity(tmp_path, "doctor", status=2).splitlines()
+        for line in command_here(tmp_path, "doctor", status=2).splitlines()
         if line.startswith("problem")
     ]
     assert len(problems) == 2
@@ -152,11 +152,11 @@ def test_doctor_checks_a_study_that_is_built_only_by_name(tmp_path):
     write_lfw(Crowd(30, 3, [1] * 4, [0]), tmp_path / "data/lfw")
     (tmp_path / "w.pt").touch()
     write_config(tmp_path, {"models": {"webface": {"weights": "w.pt", "sha256": "a" * 64}}})
-    said = faceparity(tmp_path, "doctor", "lfw", status=2)
+    said = command_here(tmp_path, "doctor", "lfw", status=2)
     assert "lfw can be built" in said
     assert "w.pt does not have the sha256" in said
     assert "demo" not in said
-    assert "Did you mean 'lfw'?" in faceparity(tmp_path, "doctor", "lwf", status=2)
+    assert "Did you mean 'lfw'?" in command_here(tmp_path, "doctor", "lwf", status=2)
 
 
 @pytest.mark.parametrize("pairs", [None, "pairs.txt"])
@@ -171,6 +171,6 @@ def test_doctor_checks_an_archive_once_it_is_unpacked(tmp_path, pairs):
         "studies": {"mine": {"runs": {"mine": ["webface"]}}},
     }
     write_config(tmp_path, config)
-    assert "not checked, as a run has yet to unpack" in faceparity(tmp_path, "doctor")
+    assert "not checked, as a run has yet to unpack" in command_here(tmp_path, "doctor")
     build(tmp_path, "--until", "unpack")
-    assert "mine: 1 images have no file." in faceparity(tmp_path, "doctor")
+    assert "mine: 1 images have no file." in command_here(tmp_path, "doctor")

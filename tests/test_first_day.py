@@ -17,8 +17,10 @@ from faceparity.debface.networks import small
 from faceparity.faces.torch_models import to_onnx
 from helpers import (
     SHARED,
+    build,
     change_config,
     command_here,
+    dry_run,
     faceparity,
     needs_shared,
     pending,
@@ -62,17 +64,17 @@ def test_bfw_is_downloaded_only_with_its_terms_and_gives_half_of_every_table(ser
         "studies": {"faircal": {"runs": {"rfw": ["webface"], "bfw": ["arcface"]}}},
     }
     write_config(tmp_path, config)
-    refusal = faceparity(tmp_path, "run", "faircal", status=2).splitlines()[-1]
+    refusal = dry_run(tmp_path, "faircal", status=2).splitlines()[-1]
     assert "non-commercial research" in refusal
     assert "datasets: {bfw: {accept_terms: true}}" in refusal
     assert not (tmp_path / "results/cache/downloads").exists()
 
     change_config(tmp_path, datasets={"bfw": {"accept_terms": True}})
-    said = faceparity(tmp_path, "run", "faircal", "--dry-run", "--config", "device=cpu")
+    said = dry_run(tmp_path, "faircal", "--config", "device=cpu")
     assert re.search(r"AGENDA will take roughly \d+ CPU hours.* To leave it out, set", said)
     quick = {"methods": ["baseline", "faircal"], "clusters": 2, "sweep": [], "libraries": []}
     change_config(tmp_path, studies={"faircal": quick})
-    assert "AGENDA" not in faceparity(tmp_path, "run", "faircal")
+    assert "AGENDA" not in build(tmp_path, "faircal")
     for number in range(1, 11):
         table = pd.read_csv(tmp_path / f"results/faircal/tables/table_{number}.csv")
         column = table.filter(regex="^(seconds|auroc|aad)$").iloc[:, 0]
@@ -103,13 +105,13 @@ def test_replacing_an_onnx_models_second_file_embeds_again(tmp_path):
         "studies": {"mine": {"runs": {"mine": ["net"]}, "methods": ["baseline"]}},
     }
     write_config(tmp_path, config)
-    faceparity(tmp_path, "run", "scores")
+    build(tmp_path, "scores")
     (file,) = tmp_path.glob("results/cache/studies/**/scores.parquet")
     before = pd.read_parquet(file).score
     assert not pending(tmp_path, "scores")
     (tmp_path / "retrained/net.data").replace(tmp_path / "model/net.data")
     assert pending(tmp_path, "scores")["embed"]
-    faceparity(tmp_path, "run", "scores")
+    build(tmp_path, "scores")
     assert not np.allclose(pd.read_parquet(file).score, before, atol=1e-7, rtol=0)
 
 

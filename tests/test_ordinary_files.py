@@ -15,7 +15,7 @@ from faceparity.data.reading import read_dataset
 from faceparity.debface.networks import small
 from faceparity.faces.images import load_image
 from faceparity.faces.torch_models import to_onnx
-from helpers import faceparity, write_config
+from helpers import build, write_config
 
 PEOPLE = ["007", "NA", "Zoë O'Neil", *(f"p{n}" for n in range(17))]
 AWKWARD = "my $(touch ran) `touch ran` 'files' é"
@@ -115,7 +115,7 @@ def out(folder):
         "studies": {"mine": {"runs": {"ordinary": ["net"]}, "methods": ["baseline", "oracle"]}},
     }
     write_config(folder, config)
-    faceparity(folder, "run")
+    build(folder)
     return folder / config["results"] / "mine"
 
 

@@ -21,8 +21,7 @@ from faceparity.data.dataset import Source, table_input
 from faceparity.data.reading import read_dataset
 from faceparity.metrics import pairs as pair_tables
 from faceparity.metrics.rates import Bootstrap, SharedPeople
-from helpers import empty_page, synthetic_people, write_config, write_synthetic
-from helpers import faceparity as command
+from helpers import build, empty_page, synthetic_people, write_config, write_synthetic
 
 IMAGES, VECTORS, BARE = synthetic_people()
 NOISY = VECTORS + np.float32(0.9) * np.random.default_rng(1).normal(size=VECTORS.shape)
@@ -315,7 +314,7 @@ def test_a_study_gives_the_audits_files(tmp_path):
         "both": both | {"runs": {"mine": ["vendor", "other"]}},
     }
     write_config(tmp_path, config)
-    command(tmp_path, "run")
+    build(tmp_path)
 
     models = {"vendor": VECTORS, "other": tmp_path / "other.csv"}
     fixed |= {"embeddings": {"vendor": VECTORS}, "calibrator": tmp_path / "fix"}
