@@ -20,8 +20,9 @@ from faceparity.config.load import defaults, load_config
 from faceparity.jobs.stages import STAGES
 from helpers import (
     REPOSITORY,
+    build,
+    command_here,
     environment,
-    faceparity,
     synthetic_people,
     write_config,
     write_synthetic,
@@ -76,7 +77,7 @@ def test_saving_and_applying_a_calibrator_work_as_written(tmp_path, monkeypatch)
     (tmp_path / "vectors.parquet").rename("embeddings.parquet")
     page = REPOSITORY / "docs/shipping.md"
     for line in "".join(blocks(page, "sh")).splitlines():
-        faceparity(tmp_path, *shlex.split(line)[1:])
+        command_here(tmp_path, *shlex.split(line)[1:])
     decisions = [
         line.endswith(",1") for line in (tmp_path / "decisions.csv").read_text().split()[1:]
     ]
@@ -116,7 +117,9 @@ def test_the_tutorial_works_as_written(tmp_path):
     write_config(tmp_path, config | {"models": {"webface": {"weights": str(weights)}}})
 
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    printed = [faceparity(tmp_path, *shlex.split(line)[1:]) for line in lines]
+    run, *others = (shlex.split(line)[1:] for line in lines)
+    assert run[0] == "run"
+    printed = [build(tmp_path, *run[1:]), *(command_here(tmp_path, *words) for words in others)]
     assert "results/lfw/report.html" in printed[0]
     assert "held-out" in printed[1].lower()
     pairs = pd.read_csv(tmp_path / "results/pairs/lfw.csv")

@@ -208,7 +208,8 @@ def test_photographs_are_embedded_beside_another_programs_config(tmp_path, monke
     (tmp_path / "config.yaml").write_text("learning_rate: 0.1")
     with tarfile.open(REPOSITORY / "tests/data/version-2.tar.xz") as stored:
         stored.extract("pool.onnx", filter="data")
-    Crowd(4, 1, [1] * 4, [0]).save((0, 0), tmp_path / "photos/a.jpg")
+    crowd = Crowd(4, 1, [1] * 4, [0])
+    crowd.save(next(iter(crowd.shots())), tmp_path / "photos/a.jpg")
     (embedded,) = embed_photographs(
         tmp_path / "photos", ["a.jpg"], ["pool.onnx"], {}, "strict"
     ).values()
