@@ -4,7 +4,7 @@ min_version("9.27")
 
 from pathlib import Path
 
-from faceparity.jobs import session
+from faceparity.jobs import runner
 from faceparity.jobs.photographs import STANDS_ALONE
 from faceparity.jobs.reruns import Reruns
 from faceparity.jobs.upgrade import upgrade_cache
@@ -42,14 +42,14 @@ rule all:
 
 onstart:
     with exit_on_error():
-        session.lock(project.results)
-        session.note_forced(project.results, forced())
+        runner.lock(project.results)
+        runner.note_forced(project.results, forced())
     lift_job_rate_limit()
 
 
 onerror:
     with exit_on_error():
-        session.repeat_error(project.results)
+        runner.repeat_error(project.results)
 
 
 with exit_on_error():
@@ -60,4 +60,4 @@ with exit_on_error():
         reruns.set_times()
 
 if not (IS_MODULE or project.config.full_log or WANTS_FULL_LOG):
-    session.shorten_log(logger, targets=["all", *project.config.studies])
+    runner.shorten_log(logger, targets=["all", *project.config.studies])

@@ -82,8 +82,7 @@ def build(folder, *arguments, home=REPOSITORY):
     Starting a process for each job takes several times as long as the jobs of a test do.
     """
     from faceparity.files import remove
-    from faceparity.jobs.runner import read_job, run_job
-    from faceparity.jobs.session import note_forced
+    from faceparity.jobs.runner import note_forced, read_job, run_job
 
     planned = dry_run(folder, *arguments, "--printshellcmds", home=home)
     commands = re.findall(r"^Shell command: (.* <<< .*)", planned, re.M)

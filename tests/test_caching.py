@@ -120,7 +120,7 @@ def test_changing_k_reruns_clustering_onwards_and_prune_spares_what_either_confi
     ("module", "expected"),
     [
         ("metrics/roc.py", CHEAP),
-        ("report/page.py", CHEAP - {"calibrate"}),
+        ("report/rendering.py", CHEAP - {"calibrate"}),
         ("calibration/learned.py", {"learn", *CHEAP}),
         ("calibration/clustering.py", {"cluster", *CHEAP}),
         ("cli/commands.py", set()),

@@ -151,7 +151,7 @@ def test_a_package_imports_only_the_layers_below_it():
     ("modules", "unwanted"),
     [
         (
-            "report.out_folder jobs.upgrade jobs.reruns jobs.session jobs.photographs",
+            "report.out_folder jobs.upgrade jobs.reruns jobs.photographs",
             {"numpy", "pandas", "pyarrow", "torch"},
         ),
         (

@@ -28,7 +28,7 @@ from faceparity.report.faircal_page import (
     opening,
 )
 from faceparity.report.faircal_tables import PUBLISHED, agreement, pair_counts, paper_tables
-from faceparity.report.tables import as_html, as_latex, as_markdown, read_caption
+from faceparity.report.rendering import as_html, as_latex, as_markdown, read_caption
 from helpers import (
     SHARED,
     build,

@@ -12,8 +12,16 @@ from pypdf import PdfReader
 
 import faceparity
 from faceparity.report.out_folder import claimed
-from faceparity.report.page import link, preformatted, render_page, table_block
-from faceparity.report.tables import Cell, Column, Row, Table
+from faceparity.report.rendering import (
+    Cell,
+    Column,
+    Row,
+    Table,
+    link,
+    preformatted,
+    render_page,
+    table_block,
+)
 from helpers import synthetic_people
 
 DESKTOP, PHONE = (1280, 800), (360, 780)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.report import style
-from faceparity.report.tables import (
+from faceparity.report.rendering import (
     BLANK,
     COUNT,
     RATE,

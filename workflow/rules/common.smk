@@ -15,7 +15,7 @@ from snakemake.settings.types import DeploymentMethod
 from faceparity.config.load import load_config
 from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.files import RESULTS_MARKER
-from faceparity.jobs import session
+from faceparity.jobs import runner
 from faceparity.jobs.datasets import file_behind, name_for_snakemake
 from faceparity.jobs.project import Project
 from faceparity.jobs.reruns import CLOCK
@@ -202,7 +202,7 @@ def job(stage: str, rule_name: str = "") -> Callable:
         with exit_on_error():
             described = describe(stage, wildcards, rule_name, inputs)
         if IS_MODULE and is_planning_a_run() and not IS_DRY_RUN:  # its `onstart` is never called
-            session.note_forced(project.results, forced())
+            runner.note_forced(project.results, forced())
         kept = reruns.is_kept(described)
         described = replace(described, outputs=outputs, threads=threads, kept=kept)
         program = shlex.join([sys.executable, "-m", "faceparity", "job", "-"])

@@ -3,16 +3,16 @@
 from faceparity.config.load import CAPTIONS, PYCAVE_ENVIRONMENT, PYCAVE_SCRIPT
 from faceparity.config.registry import METHODS
 from faceparity.config.studies import Fit, Run
-from faceparity.jobs.calibration_study import (
+from faceparity.jobs.models import EmbeddingTable
+from faceparity.jobs.project import PAGE, outdated_files, study_files
+from faceparity.jobs.runner import VERDICT
+from faceparity.jobs.studies import (
     CalibrationStudy,
     clustering_names,
     fit_names,
     is_learned,
     main_fit,
 )
-from faceparity.jobs.models import EmbeddingTable
-from faceparity.jobs.project import PAGE, outdated_files, study_files
-from faceparity.jobs.runner import VERDICT
 
 # Data sets
 

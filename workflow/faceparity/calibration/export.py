@@ -154,25 +154,25 @@ def _check(calibrator: Calibrator, content: bytes) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Node:
     """A tensor with one row per pair. Arithmetic on it adds nodes to its graph."""
 
     graph: "Graph"
     name: str
 
-    def op(self, kind: str, *others: Any, results: int = 1, **attributes: Any) -> "Value":
+    def op(self, kind: str, *others: Any, results: int = 1, **attributes: Any) -> "Node":
         """The first result of an ONNX operator that has this as its first input."""
         graph = self.graph
-        names = [(v if isinstance(v, Value) else graph.constant(v)).name for v in (self, *others)]
+        names = [(v if isinstance(v, Node) else graph.constant(v)).name for v in (self, *others)]
         outputs = [f"{kind}{len(graph.nodes)}_{n}" for n in range(results)]
         graph.nodes.append(helper.make_node(kind, names, outputs, **attributes))
-        return Value(graph, outputs[0])
+        return Node(graph, outputs[0])
 
-    def sum(self) -> "Value":
+    def sum(self) -> "Node":
         """Of each row, as a column."""
         return self.op("ReduceSum", np.array([1]))
 
-    def columns(self, *places: int) -> "Value":
+    def columns(self, *places: int) -> "Node":
         return self.op("Gather", np.array(places), axis=1)
 
     __add__ = partialmethod(op, "Add")
@@ -191,20 +191,20 @@ class Graph:
     inputs: list[onnx.ValueInfoProto] = field(default_factory=list)
     outputs: list[onnx.ValueInfoProto] = field(default_factory=list)
 
-    def constant(self, values: Any) -> Value:
+    def constant(self, values: Any) -> Node:
         """Only an array of integers stays integer. Equal constants are stored once."""
         is_index = isinstance(values, np.ndarray) and values.dtype.kind == "i"
         array = np.asarray(values, np.int64 if is_index else np.float64)
         key = is_index, array.shape, array.tobytes()
         if key not in self.constants:
             self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
-        return Value(self, self.constants[key].name)
+        return Node(self, self.constants[key].name)
 
-    def input(self, name: str, shape: Shape) -> Value:
+    def input(self, name: str, shape: Shape) -> Node:
         self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
-        return Value(self, name).op("Cast", to=TensorProto.DOUBLE)
+        return Node(self, name).op("Cast", to=TensorProto.DOUBLE)
 
-    def output(self, name: str, value: Value, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
+    def output(self, name: str, value: Node, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
         """An output that has the name of an input is that input."""
         if name not in (declared.name for declared in self.inputs):
             self.nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
@@ -215,44 +215,44 @@ class Graph:
 class Result:
     """A method's outputs."""
 
-    score: Value
-    probability: Value
-    embeddings: Sequence[Value] = ()
+    score: Node
+    probability: Node
+    embeddings: Sequence[Node] = ()
 
 
-def _unit(vectors: Value) -> Value:
+def _unit(vectors: Node) -> Node:
     return vectors / (vectors * vectors).sum().op("Sqrt")
 
 
-def _dot(sides: Sequence[Value]) -> Value:
+def _dot(sides: Sequence[Node]) -> Node:
     return (sides[0] * sides[1]).sum()
 
 
-def _sigmoid(logits: Value) -> Value:
+def _sigmoid(logits: Node) -> Node:
     # ONNX Runtime's own Sigmoid is an approximation that loses the tails.
     return (logits.op("Neg").op("Exp") + 1).op("Reciprocal")
 
 
-def _beta_features(score: Value, bounds: Bounds) -> list[Value]:
+def _beta_features(score: Node, bounds: Bounds) -> list[Node]:
     place = ((score - bounds[0]) / (bounds[1] - bounds[0])).op("Clip", EPSILON, 1 - EPSILON)
     return [place.op("Log"), (place.op("Neg") + 1).op("Log").op("Neg")]
 
 
-def _beta(score: Value, beta: BetaMap, coefficients: Sequence[Value] | None = None) -> Value:
+def _beta(score: Node, beta: BetaMap, coefficients: Sequence[Node] | None = None) -> Node:
     a, b, c = coefficients or (beta.a, beta.b, beta.c)
     rising, falling = _beta_features(score, beta.bounds)
     return _sigmoid(rising * a + falling * b + c)
 
 
-def _joined(columns: Sequence[Value]) -> Value:
+def _joined(columns: Sequence[Node]) -> Node:
     return columns[0].op("Concat", *columns[1:], axis=1)
 
 
-def _baseline(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
+def _baseline(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result:
     return Result(score, _beta(score, calibrator.method_.map))
 
 
-def _faircal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
+def _faircal(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result:
     method, centres = calibrator.method_, calibrator.centres_
     assert centres is not None
     table = np.c_[[(beta.a, beta.b, beta.c) for beta in method.maps], method.sizes]
@@ -268,7 +268,7 @@ def _faircal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Re
     return Result(probability, probability)
 
 
-def _erase(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
+def _erase(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result:
     erasure, erased = calibrator.method_.erasure, []
     for side in sides:
         points = (side - erasure.mean) @ erasure.axes
@@ -283,11 +283,11 @@ def _erase(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Resu
     return Result(cosine, _beta(cosine, calibrator.method_.map), erased)
 
 
-def _highest(scores: Value, count: int) -> Value:
+def _highest(scores: Node, count: int) -> Node:
     return scores.op("TopK", np.array([count]), results=2)
 
 
-def _crowding(cohort: Cohort, scores: Value, tops: Sequence[int], spread: int) -> Value:
+def _crowding(cohort: Cohort, scores: Node, tops: Sequence[int], spread: int) -> Node:
     *counts, wide = np.minimum([*tops, spread], len(cohort.people) - 2).tolist()
     highest = _highest(scores, max(*counts, wide))
     means = [highest.columns(*range(count)).sum() / count for count in counts]
@@ -297,15 +297,15 @@ def _crowding(cohort: Cohort, scores: Value, tops: Sequence[int], spread: int) -
     return _joined([*means, variance.op("Max", 1e-12).op("Sqrt")])
 
 
-def _as_cosine(score: Value, bounds: Bounds) -> Value:
+def _as_cosine(score: Node, bounds: Bounds) -> Node:
     return (score - bounds[0]) * (2 / (bounds[1] - bounds[0])) - 1
 
 
-def _linear(features: Sequence[Value], weights: Floats) -> Value:
+def _linear(features: Sequence[Node], weights: Floats) -> Node:
     return _joined(features) @ weights[:-1, None] + weights[-1]
 
 
-def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> Result:
+def _cohortcal(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result:
     method, cohort = calibrator.method_, calibrator.method_.cohort
     if isinstance(method, CohortCal):
         return _cohortcal_v1(method, score, sides)
@@ -324,7 +324,7 @@ def _cohortcal(calibrator: Calibrator, score: Value, sides: Sequence[Value]) -> 
     return Result(score, _beta(score, method.map))
 
 
-def _cohortcal_v1(method: CohortCal, score: Value, sides: Sequence[Value]) -> Result:
+def _cohortcal_v1(method: CohortCal, score: Node, sides: Sequence[Node]) -> Result:
     cohort, bounds, regions = method.cohort, method.features.bounds, method.features.regions
     near, far = (_crowding(cohort, side @ cohort.centres.T, TOPS, SPREAD) for side in sides)
     here, there = ((side @ regions.T).op("Softmax", axis=1) for side in sides)
@@ -334,7 +334,7 @@ def _cohortcal_v1(method: CohortCal, score: Value, sides: Sequence[Value]) -> Re
     return Result(logits, _sigmoid(logits))
 
 
-EXPORTERS: dict[str, Callable[[Calibrator, Any, Sequence[Value]], Result]] = {
+EXPORTERS: dict[str, Callable[[Calibrator, Any, Sequence[Node]], Result]] = {
     "baseline": _baseline,
     "faircal": _faircal,
     "cohortcal": _cohortcal,

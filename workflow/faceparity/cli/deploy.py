@@ -27,7 +27,7 @@ from faceparity.files import atomic
 from faceparity.metrics.pairs import SCORE, SIDES, ScoredPairs, attributes_of, has_both_classes
 from faceparity.metrics.rates import RATES, Trials
 from faceparity.report.audit.words import share
-from faceparity.report.tables import in_percent
+from faceparity.report.rendering import in_percent
 from faceparity.storage import write_csv
 
 WITH_EVERY_ATTRIBUTE = ("erase", "auto")

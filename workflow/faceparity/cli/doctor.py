@@ -20,9 +20,9 @@ from faceparity.errors import FaceparityError, suggest
 from faceparity.faces.devices import choose_device, describe
 from faceparity.faces.embedders import CUDA, open_session
 from faceparity.files import sha256
-from faceparity.jobs.calibration_study import CalibrationStudy
 from faceparity.jobs.models import EmbeddingTable
 from faceparity.jobs.project import PAPERS, AnyStudy, Project
+from faceparity.jobs.studies import CalibrationStudy
 
 Finding = tuple[str, str]
 """`ok`, `note` or `problem`, and what was found."""

@@ -13,7 +13,7 @@ from faceparity.errors import FaceparityError, suggest
 from faceparity.files import remove
 from faceparity.jobs.project import Project
 from faceparity.jobs.records import VERSIONS, record_path, recorded_results, spare_path
-from faceparity.jobs.session import lock
+from faceparity.jobs.runner import lock
 from faceparity.jobs.upgrade import leftovers
 
 

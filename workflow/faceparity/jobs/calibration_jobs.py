@@ -19,7 +19,7 @@ from faceparity.config.studies import Clustering, Fit, Fitting, Measuring, Run, 
 from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.errors import FaceparityError
 from faceparity.files import atomic, atomic_folder
-from faceparity.jobs.calibration_study import ChosenFace, is_learned
+from faceparity.jobs.studies import ChosenFace, is_learned
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Predictions
 from faceparity.storage import read_notes, read_table, vector_column, write_table

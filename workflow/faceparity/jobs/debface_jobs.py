@@ -8,8 +8,8 @@ import pandas as pd
 from faceparity.calibration.calibrator import load_state, save_state
 from faceparity.debface.pools import Pool, probe_models
 from faceparity.debface.study import StudyData, measure_study
-from faceparity.jobs.debface_study import Part
 from faceparity.jobs.models import Labelling
+from faceparity.jobs.studies import Part
 from faceparity.storage import read_table, write_table
 
 

@@ -22,8 +22,8 @@ from faceparity.config.load import (
 )
 from faceparity.config.schema import Model
 from faceparity.errors import FaceparityError, suggest
-from faceparity.jobs.calibration_study import CalibrationStudy, ChosenFace
 from faceparity.jobs.project import Project
+from faceparity.jobs.studies import CalibrationStudy, ChosenFace
 
 STANDS_ALONE = "stands_alone"
 """The key by which a config file tells the Snakefile not to read config.yaml under it."""

@@ -9,12 +9,11 @@ from typing import Any
 from faceparity.config.load import Loaded, config_error, require_names
 from faceparity.config.schema import DebFaceStudy, Study
 from faceparity.errors import FaceparityError
-from faceparity.jobs.calibration_study import FOLDS, CalibrationStudy
 from faceparity.jobs.datasets import DataSets, NoData
-from faceparity.jobs.debface_study import DebFaceParts
 from faceparity.jobs.models import Models
 from faceparity.jobs.records import CACHE
 from faceparity.jobs.stages import MERGED_STAGES, STAGES
+from faceparity.jobs.studies import FOLDS, CalibrationStudy, DebFaceParts
 from faceparity.report import out_folder
 from faceparity.runtime import likely_gpus
 

@@ -22,17 +22,17 @@ from faceparity.data.dataset import Dataset
 from faceparity.data.image_files import read_locations
 from faceparity.debface.study import StudyResult
 from faceparity.files import atomic_folder
-from faceparity.jobs.calibration_study import FigurePlan
 from faceparity.jobs.records import contents, read_record, records_behind
 from faceparity.jobs.reruns import kept_stages
 from faceparity.jobs.runner import VERDICT, Ending, Job
+from faceparity.jobs.studies import FigurePlan
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.report.audit import page
 from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables
 from faceparity.report.debface_page import write_report
 from faceparity.report.faircal_page import FigureData, FoldClusters, FoldScores, write_paper
 from faceparity.report.faircal_tables import Seconds
-from faceparity.report.page import Fact
+from faceparity.report.rendering import Fact
 from faceparity.storage import read_batches, read_notes, read_table
 
 

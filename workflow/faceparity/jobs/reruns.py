@@ -28,6 +28,8 @@ CLOCK = ".clock"
 RECORDED = (CACHE, "pairs", "models")
 """The folders that hold records."""
 NAMED_AT_MOST = 3
+COARSEST_TICK = 2 * 10**9
+"""In nanoseconds: some file systems cannot tell times apart that are closer."""
 
 
 class Reruns:
@@ -136,14 +138,14 @@ def kept_stages(job: Job, keep: Collection[str]) -> list[str]:
     return sorted(stages)
 
 
-def _set_between(files: Iterable[Path], earliest: int, latest: int) -> int:
+def _set_between(files: Iterable[Path], earliest: int, now: int) -> int:
     """Move any of the files' times that is outside the span into it, and return the last."""
     last = 0
     for file in files:
         timed = file / TIMESTAMP if (file / TIMESTAMP).exists() else file
         if timed.exists():
             modified = timed.stat().st_mtime_ns
-            wanted = min(max(modified, earliest), latest)
+            wanted = max(modified if modified <= now else now - COARSEST_TICK, earliest)
             if wanted != modified:
                 os.utime(timed, ns=(wanted, wanted))
             last = max(last, wanted)

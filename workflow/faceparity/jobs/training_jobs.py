@@ -15,10 +15,10 @@ from faceparity.debface.training import PackedFaces, TrainingSet, Vectors, fit, 
 from faceparity.faces.devices import choose_device, joined
 from faceparity.faces.images import TEMPLATE_SIZE
 from faceparity.files import atomic, link
-from faceparity.jobs.debface_study import Part
 from faceparity.jobs.models import Labelling
 from faceparity.jobs.records import CACHE, TrainingVersion
 from faceparity.jobs.runner import Job
+from faceparity.jobs.studies import Part
 from faceparity.runtime import NOTICE
 from faceparity.storage import read_table, write_table
 

@@ -16,11 +16,21 @@ from faceparity.debface.pools import ERASED
 from faceparity.debface.study import ClaimOutcome, StudyResult, select
 from faceparity.faces.images import TEMPLATE_SIZE
 from faceparity.report import debface_tables as tables
-from faceparity.report import page, style
+from faceparity.report import rendering as page
+from faceparity.report import style
 from faceparity.report.debface_tables import TITLES
-from faceparity.report.page import Fact, bullets, link, table_block
+from faceparity.report.rendering import (
+    BLANK,
+    SYNTHETIC,
+    Fact,
+    bullets,
+    distinct,
+    link,
+    listed,
+    save_table,
+    table_block,
+)
 from faceparity.report.style import publish_figure
-from faceparity.report.tables import BLANK, SYNTHETIC, distinct, listed, save_table
 from faceparity.storage import write_csv
 
 NETWORKS = {

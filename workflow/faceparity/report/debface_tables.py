@@ -11,8 +11,8 @@ from faceparity.data.benchmarks import SPELLINGS
 from faceparity.debface.measures import TEMPLATE_FMRS, biasness
 from faceparity.debface.pools import ERASED
 from faceparity.debface.study import ClaimOutcome, StudyResult, first, published, select
-from faceparity.report import tables
-from faceparity.report.tables import BLANK, COUNT, Column, Record, Table, distinct, make_table
+from faceparity.report import rendering as tables
+from faceparity.report.rendering import BLANK, COUNT, Column, Record, Table, distinct, make_table
 
 TITLES = {
     "baseface": "BaseFace",

@@ -31,8 +31,20 @@ from faceparity.report import faircal_tables as paper
 from faceparity.report import fold_tables, style
 from faceparity.report.audit import page as audit_page
 from faceparity.report.fold_tables import metric_title
-from faceparity.report.page import bullets, link, paragraph, render_page, table_block, table_blocks
-from faceparity.report.tables import Column, Table, distinct, listed, make_table, save_table
+from faceparity.report.rendering import (
+    Column,
+    Table,
+    bullets,
+    distinct,
+    link,
+    listed,
+    make_table,
+    paragraph,
+    render_page,
+    save_table,
+    table_block,
+    table_blocks,
+)
 
 STATEMENTS = {
     "accuracy": "FairCal is more accurate than the baseline and its rivals",

@@ -16,9 +16,9 @@ import pandas as pd
 from faceparity.auditing.folds import ACCURACY, FoldMetrics
 from faceparity.config.studies import Plan, Run
 from faceparity.metrics.predictions import POOLED
-from faceparity.report import tables
+from faceparity.report import rendering as tables
 from faceparity.report.fold_tables import STATISTICS, coverage_note, metric_title
-from faceparity.report.tables import NUMBER, Column, Record, Table, distinct, make_table
+from faceparity.report.rendering import NUMBER, Column, Record, Table, distinct, make_table
 
 PUBLISHED = Path(__file__).with_name("published")
 SOURCES = {"authors": "Salvador et al.", "ours": "Don et al."}

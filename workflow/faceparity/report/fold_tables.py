@@ -9,8 +9,16 @@ from markupsafe import Markup
 from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, FoldMetrics, Value
 from faceparity.config.studies import Run
 from faceparity.metrics.predictions import POOLED
-from faceparity.report.page import table_blocks
-from faceparity.report.tables import COUNT, Column, Record, Table, make_table, out_of, percent
+from faceparity.report.rendering import (
+    COUNT,
+    Column,
+    Record,
+    Table,
+    make_table,
+    out_of,
+    percent,
+    table_blocks,
+)
 
 GLOBAL = (*ACCURACY, "accuracy", "achieved_fpr@0.001", "achieved_fpr@0.01")
 BY_GROUP = (

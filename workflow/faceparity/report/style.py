@@ -15,8 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from faceparity.files import atomic
-from faceparity.report.page import picture
-from faceparity.report.tables import BLANK, distinct, read_caption
+from faceparity.report.rendering import BLANK, distinct, picture, read_caption
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"

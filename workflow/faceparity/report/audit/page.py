@@ -16,10 +16,12 @@ from faceparity.auditing.release import USUAL_POINT
 from faceparity.config.registry import method_entry
 from faceparity.metrics.fairness import MEASURES
 from faceparity.metrics.rates import RATES, Rate
-from faceparity.report import fold_tables, page, style, tables
+from faceparity.report import fold_tables, style
+from faceparity.report import rendering as page
+from faceparity.report import rendering as tables
 from faceparity.report.audit import questions, words
 from faceparity.report.audit.questions import table_by_group
-from faceparity.report.tables import COUNT, RATE, Column, Table, distinct, make_table, out_of
+from faceparity.report.rendering import COUNT, RATE, Column, Table, distinct, make_table, out_of
 
 REMEDY = "Would a method help?"
 WARNINGS = "Warnings"

@@ -12,9 +12,9 @@ from faceparity.auditing.audit import ModelAudit
 from faceparity.auditing.measures import FEWEST_PEOPLE, SHIPPED, recorded_rate
 from faceparity.auditing.questions import COUNTED, UNKNOWN_BAND, WITH_MARGIN
 from faceparity.auditing.release import USUAL_POINT, target_of
-from faceparity.report import tables
+from faceparity.report import rendering as tables
 from faceparity.report.audit.words import TOO_SMALL, joined, listing, ranged, share, times
-from faceparity.report.tables import COUNT, RATE, Column, Table, make_table, out_of, percent
+from faceparity.report.rendering import COUNT, RATE, Column, Table, make_table, out_of, percent
 
 SMALL = f"† A group with {TOO_SMALL}."
 IN_PERCENT = "Rates are in percent, with 95% intervals."

@@ -10,7 +10,7 @@ from faceparity.auditing.measures import FEWEST_PEOPLE
 from faceparity.auditing.release import GAP_LIMITS, GroupRates, Judgement, target_of
 from faceparity.config.registry import METHODS, method_entry
 from faceparity.metrics.rates import RATES, Rate
-from faceparity.report.tables import distinct, in_percent
+from faceparity.report.rendering import distinct, in_percent
 
 WRONGLY = {"fmr": "wrongly accepted", "fnmr": "wrongly rejected"}
 PAIRS = {"fmr": "pairs of different people", "fnmr": "pairs of the same person"}
