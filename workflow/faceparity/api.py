@@ -49,7 +49,8 @@ from faceparity.report.out_folder import claimed
 from faceparity.runtime import usable_cores
 
 STUDY = "audit"
-STUDY_KEYS = ("protocol", "threshold", "gallery", "standard", *LIMITS)
+STUDY_KEYS: tuple[str, ...] = ("protocol", "threshold", "gallery", "standard", *LIMITS)
+STUDY_KEYS += ("independent", "weight", "title", "show_faces")
 """The options that are a study's keys as they stand."""
 MAX_THREADS = 4
 Names = str | Sequence[str]
@@ -79,10 +80,10 @@ class Inputs:
         """The data set as a config would describe it."""
         source = self.source
         entry = {"format": "scores" if source.pairs else "table"}
-        for key in ("pairs", "images", "impostors"):
+        for key in ("pairs", "images", "impostors", "reviewed"):
             if table := getattr(source, key):
                 entry[key] = str(table)
-        keys = ("attributes", "columns", "missing", "bins", "quality", "clusters")
+        keys = ("attributes", "columns", "missing", "bins", "quality", "clusters", "between")
         return entry | {key: getattr(source, key) for key in keys}
 
 
@@ -95,6 +96,11 @@ def audit(
     impostors: Table | None = None,
     score: Names | None = None,
     distance: bool = False,
+    failed_score: Numbers | None = None,
+    empty_is_rejection: bool = False,
+    reviewed: Table | None = None,
+    between: Names | Mapping[str, Sequence[str]] | None = None,
+    weight: str | None = None,
     attributes: Names | None = None,
     columns: Names | Mapping[str, str] | None = None,
     missing: Names | None = None,
@@ -114,6 +120,7 @@ def audit(
     max_failed: float | None = None,
     max_unknown: float | None = None,
     standard: str | None = None,
+    independent: bool = False,
     methods: Names | None = None,
     compare_with: Names = "baseline",
     protocol: str = "strict",
@@ -121,6 +128,8 @@ def audit(
     clusters_from: str | None = None,
     max_lost_share: float = 0.2,
     seed: int = 0,
+    title: str | None = None,
+    show_faces: bool = False,
     out: Place | None = None,
 ) -> Audit:
     """Measure each group's error rates, judge them against limits, and try the fixes.
@@ -141,7 +150,7 @@ def audit(
         FaceparityError: For bad input. A fail is no error, but the result's `outcome`.
     """
     options = dict(locals())
-    tables = [pairs, images, impostors, calibrator, *_each(embeddings), *_each(model)]
+    tables = [pairs, images, impostors, reviewed, calibrator, *_each(embeddings), *_each(model)]
     paths = [Path(table) for table in tables if isinstance(table, str | PathLike)]
     with refusals_explained(), ExitStack() as held:
         folder = None if out is None else held.enter_context(claimed(Path(out), paths))
@@ -156,14 +165,18 @@ def audit(
             bins=bins if isinstance(bins, Mapping) else load.bins_from(_each(bins)),
             quality=load.names_from(quality or []),
             clusters=clusters_from,
+            reviewed=_as_input(reviewed, "reviewed"),
+            between=between if isinstance(between, Mapping) else load.between_from(_each(between)),
             scores=load.names_from(score or []),
         )
         pixels = _pixels(mean, std, channels)
+        scale: dict[str, Any] = {"distance": distance, "empty_is_rejection": empty_is_rejection}
+        scale |= {"failed_score": _numbers(failed_score, "--failed-score")}
         if isinstance(source.pairs, Path) and source.pairs.is_dir():
-            if score or distance or _each(embeddings) or source.impostors:
+            if score or any(scale.values()) or _each(embeddings) or source.impostors:
                 raise FaceparityError(
-                    "Photographs are scored by --model, so leave out --embeddings, --score, "
-                    "--distance and --impostors."
+                    "Photographs are scored by --model, so leave out --embeddings, --impostors "
+                    "and the options that describe a column of scores."
                 )
             table, models = _as_input(images, "images"), [str(one) for one in _each(model)]
             inputs = _from_photographs(source.pairs, source, table, models, pixels, protocol)
@@ -172,7 +185,7 @@ def audit(
                 "--model embeds photographs. Give their folder in place of PAIRS."
             )
         else:
-            inputs = _from_tables(source, images, embeddings, distance)
+            inputs = _from_tables(source, images, embeddings, scale)
         if calibrator and len(inputs.models) > 1:
             raise FaceparityError("A calibrator is fitted for one model. Audit that one with it.")
 
@@ -295,7 +308,7 @@ def _as_input(table: Table | None, name: str) -> Input | None:
 
 
 def _from_tables(
-    source: Source, images: Table | None, vectors: Vectors | None, distance: bool
+    source: Source, images: Table | None, vectors: Vectors | None, scale: dict[str, Any]
 ) -> Inputs:
     """The source has the pairs, and the names of any columns of scores."""
     if "image" not in source.columns:
@@ -312,8 +325,9 @@ def _from_tables(
     source = replace(source, embeddings=list(embeddings.values()), draw_pairs=not source.pairs)
     name = load.name_from(Path(main.name).stem)
     if embeddings and not source.scores:
-        if distance:
-            raise FaceparityError("--distance describes a column of scores. Name it with --score.")
+        for key in (key for key, value in scale.items() if value):
+            option = key.replace("_", "-")
+            raise FaceparityError(f"--{option} describes a column of scores. Name it with --score.")
         models = {m: {"kind": "precomputed", "embeddings": str(e)} for m, e in embeddings.items()}
         return Inputs(name, source, models, embeddings)
 
@@ -323,7 +337,7 @@ def _from_tables(
     by_model = {load.name_from(column): column for column in columns}
     if len(by_model) < len(columns):
         raise FaceparityError(f"The score columns {', '.join(columns)} need more distinct names.")
-    entry: dict[str, Any] = {"kind": "scores", "distance": distance}
+    entry: dict[str, Any] = {"kind": "scores", **scale}
     if embeddings:
         (shared,) = embeddings.values()
         entry["embeddings"] = str(shared)

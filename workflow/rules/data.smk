@@ -70,6 +70,7 @@ rule read_dataset:
         pairs=named_table("pairs"),
         impostors=named_table("impostors"),
         people=named_table("people"),
+        reviewed=named_table("reviewed"),
         changed=when_changed("read_dataset"),
     output:
         image_table=CACHE / "{dataset}/images.parquet",

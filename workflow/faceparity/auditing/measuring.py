@@ -384,10 +384,7 @@ def _apply_calibrator(
         decisions = calibrator.decision_function(**arguments)
 
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
-    known: list[str] = []
-    if cohort := getattr(calibrator.method_, "cohort", None):
-        compared = set(identities[images_in(pairs, len(identities))])
-        known = sorted(compared & {calibrator.people_[member] for member in cohort.people})
+    known = calibrator.fitted_among(identities[images_in(pairs, len(identities))].dropna())
     if known:
         notes.append(
             f"The calibrator was fitted on {len(known):,} of these people, such as {known[0]}, "

@@ -329,3 +329,14 @@ def _search(
             record |= rate_record("fnir", misses.rate(scores, threshold))
             records.append(record | {"threshold": threshold})
     return typed_table(records, POINT_COLUMNS | SEARCH_COLUMNS)
+
+
+def threshold_within(scored: ScoredPairs, scores: Floats, limit: float) -> float | None:
+    """The lowest threshold that keeps the upper end of the FMR within the limit, overall and in
+    every large group; None if the pairs are too few to show that."""
+    trials = [Trials.of(scored, "fmr", in_group) for _, _, in_group in scored.each_group()]
+    judged = [t for t in trials if t is trials[0] or measures.has_enough_people(t.shared.people)]
+    if any(t.rate(scores, math.inf).interval()[1] > limit for t in judged):
+        return None
+    counted = max(_allowing(t, scores, allowed_errors(len(t.rows), limit)) for t in judged)
+    return _rounded(_with_margin(judged, scores, counted, limit), scores)

@@ -1,7 +1,7 @@
 """A fitted method with its threshold, to take into production, and the file that holds it."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -242,6 +242,13 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for part in slices(len(vectors), cohort.IMAGES_AT_ONCE):
             erased[part] = self.method_.erasure.transform(vectors[part])
         return erased
+
+    def fitted_among(self, names: Iterable[str]) -> list[str]:
+        """Those of these people that it was fitted on, as far as it kept a record of them."""
+        cohort = getattr(self.method_, "cohort", None)
+        return (
+            sorted({*names} & {self.people_[member] for member in cohort.people}) if cohort else []
+        )
 
     def save(self, path: str | Path) -> None:
         """Write the fitted calibrator to the file `path`."""

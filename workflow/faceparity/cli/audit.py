@@ -1,7 +1,4 @@
-"""The commands for a user's own model: `audit`, and those that make a calibrator and use it.
-
-The numerical libraries load only when one of them runs.
-"""
+"""The `audit` command. The numerical libraries load only when it runs."""
 
 import logging
 import os
@@ -13,24 +10,29 @@ import typer
 from typer import Argument, Option
 
 import faceparity
-from faceparity.config.load import columns_from, names_from
 from faceparity.runtime import NOTICE, prepare_process
 
 EXIT_STATUS = {"not judged": 0, "pass": 0, "fail": 1, "undecided": 3}
 
-PairFile = Annotated[Path, Argument(metavar="PAIRS", help="A pair file or score file.")]
 Images = Annotated[Path | None, Option(help="A table of attributes by image, or by identity.")]
-Embeddings = Annotated[Path | None, Option(help="A table of `image` and `embedding`.")]
-Score = Annotated[
-    str | None, Option(help="The column of scores. By default the embeddings' cosine, or `score`.")
-]
 Distance = Annotated[bool, Option("--distance", help="A lower score means more alike.")]
-Attribute = Annotated[str | None, Option(help="The groups, for a method that uses them.")]
 Clusters = Annotated[int | None, Option(min=1, help="K. By default 100, or fewer for a small set.")]
 Seed = Annotated[int, Option(min=0)]
 Columns = Annotated[
     list[str] | None,
     Option(help="Your headers for ours, such as 'id1=Subject A,score=Similarity'."),
+]
+FailedScore = Annotated[
+    list[str] | None, Option(help="A score that stands for a failure, as in --failed-score=-1.")
+]
+EmptyIsRejection = Annotated[
+    bool, Option("--empty-is-rejection", help="A pair with no score was compared and rejected.")
+]
+Reviewed = Annotated[
+    Path | None, Option(help="What you found of the suspects: `identity`, `action` and `into`.")
+]
+Between = Annotated[
+    str | None, Option(help="Compare only across a column, such as kind=document,selfie.")
 ]
 Impostors = Annotated[Path | None, Option(help="Impostor pairs, if PAIRS has the genuine ones.")]
 Missing = Annotated[
@@ -39,11 +41,6 @@ Missing = Annotated[
 Bins = Annotated[
     list[str] | None,
     Option(help="Edges that split a numeric attribute, such as age=30,60. Repeatable."),
-]
-Saved = Annotated[Path, Argument(help="A file that `fit` wrote.")]
-TableOut = Annotated[Path, Option(help="The CSV or Parquet file to write.")]
-AllowMismatch = Annotated[
-    bool, Option("--allow-mismatch", help="Go on even if the input looks like another model's.")
 ]
 
 
@@ -71,6 +68,14 @@ def audit(
         Option(help="The columns of scores. By default the embeddings' cosine, or `score`."),
     ] = None,
     distance: Distance = False,
+    failed_score: FailedScore = None,
+    empty_is_rejection: EmptyIsRejection = False,
+    reviewed: Reviewed = None,
+    between: Between = None,
+    weight: Annotated[
+        str | None,
+        Option(help="What counts the same: pairs (the default with a pair file) or people."),
+    ] = None,
     attributes: Annotated[str | None, Option(help="Such as race,gender,race+gender.")] = None,
     columns: Columns = None,
     missing: Missing = None,
@@ -117,11 +122,18 @@ def audit(
         Option(help="With a larger share of people in no group (by default 0.5), it is undecided."),
     ] = None,
     standard: Annotated[str | None, Option(help="Published limits: nist-800-63a.")] = None,
+    independent: Annotated[
+        bool, Option("--independent", help="No two pairs share a person, though none is named.")
+    ] = False,
     compare_with: Annotated[str, Option(help="The methods to measure gains against.")] = "baseline",
     max_lost_share: Annotated[
         float, Option(help="The share of images that may lack an embedding.")
     ] = 0.2,
     seed: Seed = 0,
+    title: Annotated[str | None, Option(help="The page's heading.")] = None,
+    show_faces: Annotated[
+        bool, Option("--show-faces", help="Put the faces behind the worst errors on the page.")
+    ] = False,
 ) -> None:
     """Measure a model's errors by group, and how far calibration evens them out.
 
@@ -142,90 +154,3 @@ def audit(
         # A reader such as `head` has gone. The outcome stands, and nothing more is to be written.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     raise typer.Exit(EXIT_STATUS[result.outcome])
-
-
-def fit(
-    pairs: PairFile,
-    out: Annotated[Path, Option(help="The calibrator file to write.")],
-    images: Images = None,
-    embeddings: Embeddings = None,
-    score: Score = None,
-    distance: Distance = False,
-    attribute: Attribute = None,
-    attributes: Annotated[
-        str | None,
-        Option(help="For erase and auto, such as race,gender. By default all there are."),
-    ] = None,
-    method: Annotated[
-        str | None,
-        Option(help="auto chooses one. By default faircal with embeddings, else baseline."),
-    ] = None,
-    target_fmr: float = 1e-3,
-    clusters: Clusters = None,
-    match_covariance: Annotated[
-        bool, Option("--match-covariance", help="For erase: hide more, at a cost in accuracy.")
-    ] = False,
-    impostors: Impostors = None,
-    columns: Columns = None,
-    missing: Missing = None,
-    bins: Bins = None,
-    seed: Seed = 0,
-) -> None:
-    """Fit a calibrator on all the pairs, save it, and say how it does on held-out people."""
-    from faceparity.cli import deploy
-
-    deploy.fit(
-        deploy.source_of(pairs, images, embeddings, score, columns, missing, bins, impostors),
-        out,
-        method=method or ("faircal" if embeddings else "baseline"),
-        attributes=list(dict.fromkeys(filter(None, [attribute, *names_from(attributes or "")]))),
-        match_covariance=match_covariance,
-        target_fmr=target_fmr,
-        clusters=clusters,
-        distance=distance,
-        random_state=seed,
-    )
-
-
-def apply(
-    calibrator: Saved,
-    pairs: PairFile,
-    out: TableOut,
-    images: Images = None,
-    embeddings: Embeddings = None,
-    score: Score = None,
-    attribute: Attribute = None,
-    columns: Columns = None,
-    missing: Missing = None,
-    bins: Bins = None,
-    allow_mismatch: AllowMismatch = False,
-) -> None:
-    """Score new pairs with a saved calibrator. They need no labels."""
-    from faceparity.cli import deploy
-
-    source = deploy.source_of(pairs, images, embeddings, score, columns, missing, bins)
-    deploy.apply(calibrator, source, attribute, out, allow_mismatch=allow_mismatch)
-
-
-def transform(
-    calibrator: Saved,
-    embeddings: Annotated[Path, Argument(help="A table of `image` and `embedding`.")],
-    out: TableOut,
-    columns: Columns = None,
-    allow_mismatch: AllowMismatch = False,
-) -> None:
-    """Write embeddings with the groups erased, to be compared by their plain cosine."""
-    from faceparity.cli import deploy
-
-    renamed = columns_from(columns or [])
-    deploy.transform(calibrator, embeddings, renamed, out, allow_mismatch=allow_mismatch)
-
-
-def export(calibrator: Saved, out: Annotated[Path, Option(help="The ONNX file to write.")]) -> None:
-    """Write a calibrator as an ONNX graph, for a service that is not written in Python."""
-    from faceparity.cli import deploy
-
-    deploy.export(calibrator, out)
-
-
-COMMANDS = (audit, fit, apply, transform, export)

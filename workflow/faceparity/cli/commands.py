@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from faceparity.cli.audit import COMMANDS
+from faceparity.cli.audit import audit
+from faceparity.cli.shipping import COMMANDS
 from faceparity.config.load import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
 
@@ -87,5 +88,5 @@ def doctor(
     examine(configfile, studies or [])
 
 
-for command in COMMANDS:
+for command in (audit, *COMMANDS):
     app.command()(command)

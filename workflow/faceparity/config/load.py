@@ -257,6 +257,11 @@ def bins_from(texts: Iterable[str]) -> dict[str, list[float]]:
     return {name: numbers_from(text, f"--bins {name}") for name, text in edges.items()}
 
 
+def between_from(texts: Iterable[str]) -> dict[str, list[str]]:
+    kinds = _assignments(texts, "--between", "kind=document,selfie")
+    return {column: names_from(text) for column, text in kinds.items()}
+
+
 def name_from(text: str) -> str:
     """As a config may name a data set or model."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-_")[:40] or "data"

@@ -54,6 +54,14 @@ class DatasetEntry(Section):
     """A file of impostor pairs. `pairs` then holds the genuine ones."""
     people: str | None = None
     """A table of attributes by `identity`."""
+    reviewed: str | None = None
+    """A table of `identity`, `action` (`keep`, `merge` or `drop`) and `into`: what you found by
+    looking at the suspects."""
+    between: dict[str, Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(
+        default={}, max_length=1
+    )
+    """A column of the image table and two of its values, such as `kind: [document, selfie]`. Only
+    images of the first are compared with images of the second."""
     attributes: Names | None = None
     """The attributes to report on, the main one first. By default, all that the data has."""
     columns: dict[str, str] = {}
@@ -268,6 +276,16 @@ class Model(Section):
     """For `scores`: the column of the pair file."""
     distance: bool = False
     """For `scores`: a lower one means more alike."""
+    failed_score: Annotated[
+        list[FiniteFloat],
+        BeforeValidator(
+            lambda given: [given] if isinstance(given, int | float) else given,
+            json_schema_input_type=float | list[float],
+        ),
+    ] = []
+    """For `scores`: the values that stand for a failed comparison, such as -1."""
+    empty_is_rejection: bool = False
+    """For `scores`: a pair with no score, or with a `failed_score`, was compared and rejected."""
     title: str | None = None
     """Its name in tables and figures."""
 
@@ -345,13 +363,21 @@ class Study(Section):
     """For the release check: how much worse than the overall rate a group's FMR or FNMR may be,
     such as 0.25."""
     max_failed: float | None = Field(default=None, ge=0, lt=1)
-    """For the release check: the limit on each group's share of failed acquisitions and
-    comparisons. Without it, a group that loses over 0.2 makes the outcome undecided."""
+    """For the release check: the limit on each group's shares of failed acquisitions, genuine
+    pairs and impostor pairs. Without it, failed genuine pairs also count against `max_fnmr`."""
     max_unknown: float | None = Field(default=None, ge=0, le=1)
     """For the release check: the share of people with no group, beyond which the outcome is
     undecided. By default 0.5."""
     standard: Literal["nist-800-63a"] | None = None
     """For the release check: a publication's limits. Meeting them is no claim of conformance."""
+    independent: bool = False
+    """For the release check: no two pairs share a person, though the data names nobody."""
+    weight: Literal["pairs", "people"] | None = None
+    """What counts the same in a rate. By default `pairs` with a pair file, and else `people`."""
+    title: str | None = None
+    """The page's heading."""
+    show_faces: bool = False
+    """Put the faces behind the worst errors on the page, which then holds personal data."""
     enforce: bool = False
     """Anything but a pass fails the run, after the report is written."""
 

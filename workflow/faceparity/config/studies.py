@@ -3,7 +3,7 @@
 An audit and the workflow's jobs both work from a `Plan`. Making one reads no file.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,6 +27,11 @@ class Scoring:
     column: str | None = None
     """Of the pair file. Without one, a score is the cosine of two embeddings."""
     distance: bool = False
+    failed_score: Sequence[float] = ()
+    empty_is_rejection: bool = False
+    drop_placeholders: bool = True
+    """Otherwise the pairs of a vector that several people share stay in the folds, as in the
+    papers. They are in no group's rate either way."""
     usual_size: tuple[int, int] | None = None
     drop_rfw_identities: bool = False
     rfw_folds: Literal["blocks", "five"] = "five"
@@ -291,9 +296,10 @@ class _RunPlanner:
         return fits
 
     def _scoring(self) -> Scoring:
-        choices: dict[str, Any] = {}
+        choices: dict[str, Any] = {"drop_placeholders": self.protocol_name == "strict"}
         if self.model.kind == "scores":
-            choices = {"column": self.model.column, "distance": self.model.distance}
+            keys = {"column", "distance", "failed_score", "empty_is_rejection"}
+            choices |= self.model.model_dump(include=keys)
         is_real_facenet = self.model.kind == "facenet" and not self.dataset.drawn
         if self.protocol.drop_unusual_sizes and is_real_facenet:
             choices["usual_size"] = self.format.usual_size

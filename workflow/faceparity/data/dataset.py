@@ -26,7 +26,8 @@ from faceparity.storage import (
 )
 
 INTERSECTION = "+"
-NOTED = ("warnings", "drawn", "has_images", "sha256")
+NOTED = ("warnings", "drawn", "has_images", "sha256", "attacks", "doubts", "reviews")
+DROPPED, SIDE = "dropped", "side"
 NO_EMBEDDING = "not in the embeddings table"
 NO_PAIRS = pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
 
@@ -38,6 +39,9 @@ class Dataset:
     `images` has `image`, `identity` and a `group:` column per attribute. `pairs` has `first` and
     `second` (rows of `images`), `label` and `fold`, in the order of the pair file, and its own
     `group1:`, `group2:`, `quality:` and `score:` columns.
+
+    `images` may also have `dropped`, for the people whom a review took out; and `side`, if only
+    some images meet others: 1 for a first image, 2 for a second, 3 for both and 0 for neither.
     """
 
     images: pd.DataFrame
@@ -50,6 +54,13 @@ class Dataset:
     """What the reader left out or doubts."""
     sha256: dict[str, str] = field(default_factory=dict)
     """Of each file that it was read from, by name."""
+    attacks: int = 0
+    """The rows of the pair file that are presentation attacks, and so are not in `pairs`."""
+    doubts: Sequence[str] = ()
+    """What can be read in two ways, so that nothing passes or fails. Each completes "It cannot be
+    decided, as ..."."""
+    reviews: Sequence[Sequence[str]] = ()
+    """The `identity`, `action` and `into` of each review. The tables follow them already."""
 
     # The rest comes from a format's reader, and is not saved.
     files: Sequence["Input"] = ()
@@ -70,7 +81,8 @@ class Dataset:
     @classmethod
     def load(cls, images_path: Path, pairs_path: Path) -> Self:
         notes = read_notes(pairs_path)
-        return cls(read_table(images_path), read_table(pairs_path), **{k: notes[k] for k in NOTED})
+        noted = {key: notes[key] for key in NOTED if key in notes}
+        return cls(read_table(images_path), read_table(pairs_path), **noted)
 
 
 @dataclass(frozen=True)
@@ -259,6 +271,9 @@ class Source:
     rename: Mapping[str, str] = field(default_factory=dict)
     quality: Sequence[str] = ()
     clusters: str | None = None
+    reviewed: Input | None = None
+    between: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """At most one column of the image table, with its values for first and for second images."""
     scores: Sequence[str] = ()
     """The pair file's columns of scores."""
     embeddings: Sequence[Input] | None = None

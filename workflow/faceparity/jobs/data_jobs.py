@@ -67,6 +67,7 @@ def read_dataset(
     pairs: Path | None = None,
     impostors: Path | None = None,
     people: Path | None = None,
+    reviewed: Path | None = None,
     image_table: Path,
     pair_table: Path,
 ) -> None:
@@ -74,7 +75,7 @@ def read_dataset(
     from faceparity.data import reading
     from faceparity.data.dataset import Source
 
-    source = Source(root, images, pairs, impostors, people, folder, **options)
+    source = Source(root, images, pairs, impostors, people, folder, reviewed=reviewed, **options)
     dataset = reading.read_dataset(format, source)
     for warning in dataset.warnings:
         logging.warning(warning)

@@ -38,6 +38,7 @@ USED_IMAGES = ".used-images"
 """In a data set's cache: which images its tables name, so that a stray one reruns nothing."""
 LINKS = ".links"
 """In the cache: other names for users' files, where Snakemake would misread their own."""
+NAMED_TABLES = {"images", "pairs", "impostors", "people", "reviewed"}
 IMAGE_COLUMNS = ("image", "image1", "image2", "p1", "p2")
 EMBEDDING_COLUMNS = ("image", "embedding")
 
@@ -131,7 +132,7 @@ class DataSets:
         return "downloads" if self.downloads(name) else "root" if listing.images else None
 
     def named_files(self, name: str) -> dict[str, Path]:
-        given = self.entry(name).model_dump(include={"images", "pairs", "impostors", "people"})
+        given = self.entry(name).model_dump(include=NAMED_TABLES)
         return {
             key: find_file(file, f"datasets.{name}.{key}", self.root(name))
             for key, file in given.items()
@@ -275,6 +276,7 @@ class DataSets:
             "clusters": entry.clusters,
             "draw_pairs": bool(studies) and (is_bare_table or not self.format(name).has_pairs),
             **entry.model_dump(include={"rename", "columns", "missing", "bins", "quality"}),
+            "between": entry.between,
         }
         options = {key: value for key, value in wanted.items() if value}
         if self._headers(name, EMBEDDING_COLUMNS):
