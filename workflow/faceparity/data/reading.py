@@ -37,9 +37,6 @@ from faceparity.runtime import load_plugin
 MAX_GROUPS = 1000
 MANY_NUMBERS = 12
 """More groups than this, all numbers, are a measurement and not a set of codes."""
-USUALLY_MISSING = {"<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
-USUALLY_MISSING |= {"unspecified", "undefined", "not available", "not stated", "not specified"}
-USUALLY_MISSING |= {"?", "??", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "-1", "-9", "-99", "-999"}
 TOTAL = re.compile("((grand )?totals?|sum|mean|average):?", re.I)
 USUAL_KEYS = {
     "image": ("image", "images", "paths", "filenames", "files"),
@@ -186,7 +183,7 @@ def _doubts(attribute: str, groups: pd.Index) -> list[str]:
         f"{attribute} has a group {name!r}, which is kept as a group. If it means unknown, add "
         f"--missing {shlex.quote(name)} (`missing` in a config)."
         for name in groups
-        if spelling(name) in (*USUALLY_MISSING, *user_tables.NOT_A_NUMBER)
+        if user_tables.means_unknown(name)
     ]
     if len(groups) > MANY_NUMBERS and (advice := bins_advice(attribute, groups)):
         doubts.append(f"{attribute} has {len(groups):,} groups, one for each value.{advice}")

@@ -12,12 +12,15 @@ import pandas as pd
 import pyarrow as pa
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.data.dataset import Dataset, Input, Source
+from faceparity.data.dataset import INTERSECTION, Dataset, Input, Source
 from faceparity.data.table_files import GENUINE, IMPOSTOR, MINUS_ONE, find_table, opened
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import NO_FOLD
 
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
+USUALLY_MISSING = {"<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
+USUALLY_MISSING |= {"unspecified", "undefined", "not available", "not stated", "not specified"}
+USUALLY_MISSING |= {"?", "??", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "-1", "-9", "-99", "-999"}
 FINITE_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE](-[0-9]+|\+?0*[0-9]{1,2}))?"
 SAVED_INDEX = r"|Unnamed: \d+|__index_level_\d+__"
 """The headers of an index that pandas or R saved."""
@@ -281,6 +284,12 @@ def read_from(dataset: Dataset, *tables: UserTable | None) -> Dataset:
 def spelling(group: str) -> str:
     """Two names with the same spelling are probably one group typed in two ways."""
     return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
+
+
+def means_unknown(group: str) -> bool:
+    """Whether a group's name is a usual word for no answer. An intersection's is if a part's is."""
+    words = (*USUALLY_MISSING, *filter(None, NOT_A_NUMBER))  # the band "60+" has an empty part
+    return any(spelling(part) in words for part in group.split(INTERSECTION))
 
 
 def label_words(cells: pd.Series) -> pd.Series:
