@@ -2,16 +2,24 @@
 
 import difflib
 import errno
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 DISK_FULL = "The disk is full. Free some space and run again."
 WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+"""What moves a terminal's cursor, starts its commands or turns the direction of its text."""
 
 
 class FaceparityError(Exception):
     """Something the user can mend. The message names the file, the place and the fix."""
+
+
+def printable(text: str) -> str:
+    """One line of users' text, with its control characters spelt out, such as `\\x1b` and `\\n`."""
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
