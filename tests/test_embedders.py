@@ -58,12 +58,12 @@ def onnx_model(tmp_path, shape=(1, 3, 8, 8), flatten=(0, -1), spatial=None, data
 
 
 @pytest.mark.parametrize(
-    ("batch", "flatten", "fixed"),
-    [(1, (0, -1), None), (1, (1, -1), 1), (2, (2, -1), 2), ("n", (0, -1), None)],
+    ("batch", "flatten", "used"),
+    [(1, (0, -1), 64), (1, (1, -1), 1), (2, (2, -1), 2), ("n", (0, -1), 64), ("n", (1, -1), 1)],
 )
-def test_a_fixed_batch_is_freed_only_where_that_is_right(tmp_path, batch, flatten, fixed):
+def test_a_fixed_batch_is_freed_only_where_that_is_right(tmp_path, batch, flatten, used):
     model = onnx_model(tmp_path, (batch, 3, 8, 8), flatten)
-    assert (model.fixed_batch, model.crop.size) == (fixed, 8)
+    assert (model.batch, model.crop.size) == (used, 8)
     np.testing.assert_allclose(
         model.embed(CROPS), CROPS.transpose(0, 3, 1, 2).reshape(5, -1) @ MATRIX, atol=0.01
     )
@@ -99,14 +99,14 @@ def test_mean_and_std_follow_the_networks_order_of_channels(tmp_path, make):
         make(tmp_path, channels="rgb", mean=0, std=[1, 2])
 
 
-@pytest.mark.parametrize(("flatten", "fixed"), [((0, -1), None), ((1, -1), 1)])
-def test_weights_in_a_second_file(tmp_path, monkeypatch, flatten, fixed):
+@pytest.mark.parametrize(("flatten", "used"), [((0, -1), 64), ((1, -1), 1)])
+def test_weights_in_a_second_file(tmp_path, monkeypatch, flatten, used):
     monkeypatch.chdir(tmp_path)
     (folder := Path("models")).mkdir()
     model = onnx_model(folder, flatten=flatten, data="net.data")
     expected = CROPS.transpose(0, 3, 1, 2).reshape(5, -1) @ MATRIX
     np.testing.assert_allclose(model.embed(CROPS), expected, atol=0.01)
-    assert (model.fixed_batch, files_of(folder / "net.onnx")) == (fixed, [folder / "net.data"])
+    assert (model.batch, files_of(folder / "net.onnx")) == (used, [folder / "net.data"])
     options = {"device": "cpu", "face": "centre", "channels": "rgb", "mean": 0, "std": 1}
     os.truncate(folder / "net.data", 1000)
     with pytest.raises(FaceparityError, match="not a usable ONNX model"):

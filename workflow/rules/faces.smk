@@ -76,7 +76,7 @@ rule embed:
     params:
         job=job("embed"),
         shard=shard_of,
-        options=lambda w: models.embedder_options(table_of(w)),
+        options=lambda w: models.embedder_arguments(table_of(w)),
         kind=lambda w: project.config.model(w.model).kind,
         sha256=lambda w: project.config.model(w.model).sha256,
         weights=lambda w: models.weights_key(w.model),

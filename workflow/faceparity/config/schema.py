@@ -253,8 +253,9 @@ class Model(Section):
     """The weights' hash: required with an address, checked with a path."""
     training: str | None = None
     """The entry of `trainings` that makes the weights."""
-    output: Literal["identity", "demoid"] | None = None
-    """For `debface`: by default DemoID where the weights have an aggregator, else DebFace-ID."""
+    output: str | NonNegativeInt | None = None
+    """For `debface`: `identity`, or `demoid`, the default where the weights have an aggregator.
+    For an `onnx` file with several outputs: the embedding's name, or its place from 0."""
     base: str | None = None
     """For `debface` weights with a `frozen` backbone: the model that they were trained on."""
     embeddings: str | dict[str, str] | None = None
@@ -265,8 +266,8 @@ class Model(Section):
     """For `onnx` and torch: the network is given (pixel - mean) / std, with pixels from 0 to
     255. Each is one number, or one for each channel in the order of `channels`."""
     std: PositiveFloat | Annotated[list[PositiveFloat], PER_CHANNEL] = 1
-    size: PositiveInt = 112
-    """For a torch network: the size of the aligned face."""
+    size: PositiveInt | Annotated[list[PositiveInt], Field(min_length=2, max_length=2)] = 112
+    """For a torch network: the side of the aligned face, or its height and width."""
     arguments: dict[str, Any] = {}
     """For a torch network: the keyword arguments of its class."""
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -297,6 +298,9 @@ class Model(Section):
     def _is_consistent(self) -> Self:
         if self.precision != "float32" and self.kind in ("onnx", "precomputed", "scores"):
             raise ValueError(f"`precision` does not apply to a model of kind `{self.kind}`")
+        is_onnx_file = self.kind == "onnx" and not self.training
+        if not is_onnx_file and self.output not in (None, "identity", "demoid"):
+            raise ValueError("`output` is `identity` or `demoid`, except for an ONNX file")
         if self.kind in ("precomputed", "scores"):
             if self.embeddings is None and self.kind == "precomputed":
                 raise ValueError("a precomputed model needs `embeddings`")

@@ -49,7 +49,7 @@ class Inference:
     device: torch.device
     precision: Precision = "float32"
     largest_batch: int | None = None
-    """Learnt by running out of memory."""
+    """Learnt by running out of memory, or 1 for a network whose output depends on its batch."""
 
     def __str__(self) -> str:
         return describe(self.device) + (" in bfloat16" if self.precision == "bfloat16" else "")

@@ -2,7 +2,9 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -27,6 +29,9 @@ INPUT_TYPES = {
     "tensor(float16)": np.float16,
     "tensor(uint8)": np.uint8,
 }
+TRIAL_RANGES = ((0, 256), (120, 136), (0, 40), (170, 256))
+"""Of pixels. They differ, so that whatever a network measures over a whole batch differs too."""
+ROUNDING = 1e-4
 log = logging.getLogger(__name__)
 
 
@@ -38,15 +43,14 @@ class Embedder(Protocol):
     """The device that really runs it."""
 
     def embed(self, crops: Pixels) -> Floats:
-        """One row per RGB crop of shape (size, size, 3). On the CPU, threads call it at once."""
+        """One row per RGB crop of shape (size, width, 3). On the CPU, threads call it at once."""
 
 
 def embed_chunks(
     embedder: Embedder, chunks: Iterable[list[Pixels | str]], count: int, threads: int
 ) -> tuple[list[str], Floats]:
     """Each image's problem ("" for none) and its vector (zeros where it has a problem)."""
-    size = embedder.crop.size
-    dimensions = embedder.embed(np.full((1, size, size, 3), 128, np.uint8)).shape[1]
+    dimensions = embedder.embed(trial_crops(embedder.crop)[:1]).shape[1]
     problems: list[str] = []
     vectors = np.zeros((count, dimensions), np.float32)
 
@@ -66,6 +70,20 @@ def embed_chunks(
         problems += reasons
         progress.advance(len(reasons))
     return problems, vectors
+
+
+def trial_crops(crop: Crop) -> Pixels:
+    random, shape = np.random.default_rng(0), (crop.size, crop.width, 3)
+    return np.stack([random.integers(low, high, shape, np.uint8) for low, high in TRIAL_RANGES])
+
+
+def can_batch(embed: Callable[[Pixels], Floats], crops: Pixels, alone: Floats) -> bool:
+    """Whether these crops in one batch get the vectors that each got alone, but for rounding."""
+    try:
+        gaps = np.abs(embed(crops) - alone).max(axis=1)
+    except Exception:  # a network that cannot take a batch fails in its own way
+        return False
+    return bool((gaps <= ROUNDING * np.abs(alone).max(axis=1)).all())
 
 
 def per_channel(name: str, value: PerChannel) -> Floats:
@@ -94,8 +112,21 @@ def open_session(model: bytes, device: str) -> "InferenceSession":
     return session
 
 
+def _with_any_batch(model: "ModelProto") -> bytes:
+    graph = model.graph
+    constants = {initializer.name for initializer in graph.initializer}
+    for value in [*graph.input, *graph.output]:
+        if value.name not in constants and value.type.tensor_type.shape.dim:
+            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    del graph.value_info[:]
+    return model.SerializeToString()
+
+
 class OnnxModel:
-    """ArcFace, or any other ONNX network that takes aligned faces."""
+    """ArcFace, or any other ONNX network that takes aligned faces.
+
+    Each image gets the vector that it would get alone, as it does where the model is deployed.
+    """
 
     def __init__(
         self,
@@ -106,12 +137,12 @@ class OnnxModel:
         channels: Literal["rgb", "bgr"],
         mean: PerChannel,
         std: PerChannel,
+        output: str | int | None = None,
     ) -> None:
         import onnx
 
         self._weights, self._channels = weights, channels
         self._mean, self._std = per_channel("mean", mean), per_channel("std", std)
-        self._largest_batch = CHUNK
         for file in files_of(weights):
             if not file.is_file():
                 raise FaceparityError(
@@ -127,32 +158,33 @@ class OnnxModel:
         except Exception as error:  # onnxruntime's errors share no base class
             raise FaceparityError(f"{weights} is not a usable ONNX model: {error}") from error
         # onnxruntime lists CUDA as available even where it cannot load it, so ask the session.
-        is_on_gpu = CUDA in self._session.get_providers()
-        if device == "cuda" and not is_on_gpu:
+        self._is_on_gpu = CUDA in self._session.get_providers()
+        if device == "cuda" and not self._is_on_gpu:
             raise FaceparityError(
                 "`device` is cuda, but onnxruntime cannot use a GPU here. Set it to auto or cpu, "
                 "or install its CUDA libraries: pip install 'onnxruntime-gpu[cuda,cudnn]'"
             )
-        self.device = "cuda (onnxruntime)" if is_on_gpu else "cpu (onnxruntime)"
-        self.crop: Crop = LandmarkWarp(face, self._read_input())
-        if self.fixed_batch:
+        self.device = "cuda (onnxruntime)" if self._is_on_gpu else "cpu (onnxruntime)"
+        self.crop: Crop = LandmarkWarp.for_network(weights, face, *self._read_input())
+        self._output = self._choose_output(output)
+        self.batch = 1
+        """How many different images it is given at once."""
+        # Such a node scales its input by the range of the whole batch, which a trial might miss.
+        if not any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node):
             self._try_batching(model, device)
+        log.info("%s runs in batches of %d", weights, self.batch)
 
     def embed(self, crops: Pixels) -> Floats:
-        step = self.fixed_batch
-        if step:
-            padded = crops[np.arange(-(-len(crops) // step) * step) % len(crops)]
-            return self._run(padded, step)[: len(crops)]
         # Batches are halved for good whenever memory runs out.
         while True:
-            size = min(self._largest_batch, len(crops))
+            size = self.batch
             try:
                 return self._run(crops, size)
             except FaceparityError as error:
                 if size == 1 or not OUT_OF_MEMORY.search(str(error.__cause__)):
                     raise
-                self._largest_batch = size // 2
-                log.warning("Out of memory: trying batches of %d", self._largest_batch)
+                self.batch = size // 2
+                log.warning("Out of memory: trying batches of %d", self.batch)
 
     def _refuse_old_batch_norm(self, model: "ModelProto") -> None:
         norms = (node for node in model.graph.node if node.op_type == "BatchNormalization")
@@ -162,47 +194,61 @@ class OnnxModel:
                 "run. The model zoo's older ArcFace file has this fault: download the current one."
             )
 
-    def _read_input(self) -> int:
-        """Learn the input's layout, and return the size of the crop."""
+    def _read_input(self) -> tuple[int, int]:
+        """Learn the input's layout, and return the height and width of the crop."""
         inputs = self._session.get_inputs()
         shape = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape]
         if len(inputs) == 1 and len(shape) == 4 and inputs[0].type in INPUT_TYPES:
-            self._input, self.fixed_batch = inputs[0], shape[0]
+            self._input, self._fixed_batch = inputs[0], shape[0]
             self._channels_first = shape[1] == 3
-            channels, height, width = shape[1:] if self._channels_first else shape[:0:-1]
-            if channels == 3 and height == width:
-                return height or TEMPLATE_SIZE
+            channels, height, width = shape[1:] if self._channels_first else (shape[3], *shape[1:3])
+            if channels == 3:
+                return height or width or TEMPLATE_SIZE, width or height or TEMPLATE_SIZE
         taken = ", ".join(f"{tensor.type} {tensor.shape}" for tensor in inputs)
         raise FaceparityError(
-            f"{self._weights} takes {taken}, but an embedder takes one batch of square colour "
-            "images, such as [N, 3, 112, 112]."
+            f"{self._weights} takes {taken}, but an embedder takes one batch of colour images, "
+            "such as [N, 3, 112, 112]."
+        )
+
+    def _choose_output(self, wanted: str | int | None) -> str:
+        outputs = self._session.get_outputs()
+        for place, output in enumerate(outputs):
+            if wanted in (place, output.name) or (wanted is None and len(outputs) == 1):
+                return output.name
+        offered = ", ".join(f"{output.name!r} {output.shape}" for output in outputs)
+        problem = "several outputs" if wanted is None else f"no output {wanted!r}, only"
+        raise FaceparityError(
+            f"{self._weights} has {problem}: {offered}. Name the embedding in config.yaml, as "
+            "`models: {mine: {kind: onnx, weights: FILE, output: NAME}}`."
         )
 
     def _try_batching(self, model: "ModelProto", device: str) -> None:
-        """Free the batch size, if the network then gives the same results as before."""
-        size = self.crop.size
-        probe = np.random.default_rng(0).integers(0, 256, (3, size, size, 3), np.uint8)
-        expected = self.embed(probe)
-        try:
-            graph = model.graph
-            constants = {initializer.name for initializer in graph.initializer}
-            for value in [*graph.input, *graph.output]:
-                if value.name not in constants and value.type.tensor_type.shape.dim:
-                    value.type.tensor_type.shape.dim[0].dim_param = "batch"
-            del graph.value_info[:]
-            session = open_session(model.SerializeToString(), device)
-            gap = np.abs(self._run_batch(session, probe) - expected).max()
-            agrees = gap <= 1e-4 * np.abs(expected).max()
-        except Exception:
-            agrees = False
-        if agrees:
-            self._session, self.fixed_batch = session, None
-        else:
-            log.info("%s only works on batches of %d", self._weights, self.fixed_batch)
+        """Take batches that are as large as leave each image's vector as it is alone."""
+        crops = trial_crops(self.crop)
+        alone = self._run(crops, 1)
+        if self._fixed_batch:
+            with suppress(Exception):  # onnxruntime may refuse the rewritten graph
+                freed = open_session(_with_any_batch(model), device)
+                # A second session can fail to get the GPU, and then quietly takes the CPU.
+                is_alike = freed.get_providers() == self._session.get_providers()
+                if is_alike and can_batch(partial(self._run_batch, freed), crops, alone):
+                    self._session, self._fixed_batch, self.batch = freed, None, CHUNK
+                    return
+        if can_batch(partial(self._run, size=self._fixed_batch or len(crops)), crops, alone):
+            self.batch = self._fixed_batch or CHUNK
 
     def _run(self, crops: Pixels, size: int) -> Floats:
-        batches = (crops[part] for part in slices(len(crops), size))
-        return np.concatenate([self._run_batch(self._session, batch) for batch in batches])
+        """In batches of `size`, each filled up with its own copies where the shape is fixed.
+
+        On a GPU it always is, since onnxruntime plans its convolutions anew for each shape.
+        """
+        vectors = []
+        for part in slices(len(crops), size):
+            batch = crops[part]
+            rows = self._fixed_batch or (size if self._is_on_gpu else len(batch))
+            filled = batch[np.arange(rows) % len(batch)]
+            vectors.append(self._run_batch(self._session, filled)[: len(batch)])
+        return np.concatenate(vectors)
 
     def _run_batch(self, session: "InferenceSession", crops: Pixels) -> Floats:
         pixels = crops[..., ::-1] if self._channels == "bgr" else crops
@@ -210,7 +256,7 @@ class OnnxModel:
         scaled = scaled.transpose(0, 3, 1, 2) if self._channels_first else scaled
         feed = {self._input.name: np.ascontiguousarray(scaled, INPUT_TYPES[self._input.type])}
         try:
-            output = session.run(None, feed)[0]
+            output = session.run([self._output], feed)[0]
         except Exception as error:
             raise FaceparityError(f"{self._weights} failed on {scaled.shape}: {error}") from error
         size = output[0].size if output.ndim > 1 else 0

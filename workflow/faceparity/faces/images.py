@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 
 from faceparity.arrays import Floats, Pixels, slices
 from faceparity.data.benchmarks import read_record
+from faceparity.errors import FaceparityError
 
 MAX_PIXELS = 64_000_000
 PIXELS_AT_ONCE = 32_000_000
@@ -37,6 +38,8 @@ TEMPLATE = np.array(
     ]
 )
 TEMPLATE_SIZE = 112
+NARROW_WIDTH = 96
+"""SphereFace's crop is the middle 96 columns of ArcFace's."""
 FIELDS = 15
 """A face is a row of numbers: its box (4), its confidence, and x and y of five landmarks."""
 
@@ -136,6 +139,10 @@ class BoxCrop:
     size: int = 160
     min_confidence: float = 0.7
 
+    @property
+    def width(self) -> int:
+        return self.size
+
     def cut(self, image: Image.Image, face: Floats) -> Pixels:
         box = face[:4].astype(np.float64)
         pad = (box[2:] - box[:2]) * self.margin / (self.size - self.margin) / 2
@@ -151,13 +158,30 @@ class LandmarkWarp:
 
     face: Choice
     size: int = TEMPLATE_SIZE
+    """The height."""
+    is_narrow: bool = False
     min_confidence: float = 0.8
+
+    @classmethod
+    def for_network(cls, name: object, face: Choice, height: int, width: int) -> Self:
+        crop = cls(face, height, is_narrow=width != height)
+        if crop.width != width:
+            raise FaceparityError(
+                f"{name} takes faces {height} pixels high and {width} wide. An aligned face is "
+                f"square, or {TEMPLATE_SIZE} high to {NARROW_WIDTH} wide as SphereFace's is. For "
+                "another shape, give the model's embeddings instead."
+            )
+        return crop
+
+    @property
+    def width(self) -> int:
+        return self.size * NARROW_WIDTH // TEMPLATE_SIZE if self.is_narrow else self.size
 
     def cut(self, image: Image.Image, face: Floats) -> Pixels:
         # The least-squares `scale * z + shift`, with points as complex numbers.
         as_complex = np.array([1, 1j])
         source = face[5:].reshape(5, 2) @ as_complex
-        target = (TEMPLATE * self.size / TEMPLATE_SIZE) @ as_complex
+        target = (TEMPLATE * self.size / TEMPLATE_SIZE) @ as_complex - (self.size - self.width) / 2
         centred = source - source.mean()
         scale = np.vdot(centred, target) / np.vdot(centred, centred)
         shift = complex(target.mean() - scale * source.mean())
@@ -167,15 +191,18 @@ class LandmarkWarp:
         origin = half - back * (half + shift)
         matrix = (back.real, -back.imag, origin.real, back.imag, back.real, origin.imag)
         warp, bilinear = Image.Transform.AFFINE, Image.Resampling.BILINEAR
-        return np.asarray(image.transform((self.size, self.size), warp, matrix, bilinear))
+        return np.asarray(image.transform((self.width, self.size), warp, matrix, bilinear))
 
 
 Crop = BoxCrop | LandmarkWarp
 
 
-def resized(aligned: Image.Image, size: int) -> Pixels:
-    """For a face that is aligned already."""
-    return np.asarray(aligned.resize((size, size), Image.Resampling.BILINEAR))
+def resized(aligned: Image.Image, size: int, width: int | None = None) -> Pixels:
+    """For a face that is aligned already. A narrow crop takes the middle of a square one."""
+    width = width or size
+    side = aligned.width * (1 - width / size) / 2 if aligned.width == aligned.height else 0
+    box = side, 0, aligned.width - side, aligned.height
+    return np.asarray(aligned.resize((width, size), Image.Resampling.BILINEAR, box))
 
 
 def _cut(row: Any, crop: Crop) -> Pixels | str:
@@ -185,7 +212,7 @@ def _cut(row: Any, crop: Crop) -> Pixels | str:
     if isinstance(image, Unreadable):
         return image.reason
     if not hasattr(row, "faces"):
-        return resized(image, crop.size)
+        return resized(image, crop.size, crop.width)
     faces = np.reshape(row.faces, (-1, FIELDS))
     faces = faces[faces[:, 4] > crop.min_confidence]
     return crop.cut(image, choose_face(faces, image.size, crop.face)) if len(faces) else NO_FACE

@@ -4,7 +4,7 @@ import pickle
 import sys
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.metadata import distribution
 from io import BytesIO
@@ -21,7 +21,13 @@ from torch.nn.utils import fuse_conv_bn_eval
 from faceparity.arrays import Floats, Pixels, slices
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import Inference, Precision, choose_device
-from faceparity.faces.embedders import PerChannel, open_session, per_channel
+from faceparity.faces.embedders import (
+    PerChannel,
+    can_batch,
+    open_session,
+    per_channel,
+    trial_crops,
+)
 from faceparity.faces.images import BoxCrop, Choice, Crop, LandmarkWarp
 from faceparity.runtime import load_plugin
 
@@ -154,13 +160,13 @@ class TorchModel:
         face: Choice,
         network: str,
         arguments: Mapping[str, Any],
-        size: int,
+        size: int | Sequence[int],
         channels: Literal["rgb", "bgr"],
         mean: PerChannel,
         std: PerChannel,
         precision: Precision = "float32",
     ) -> None:
-        self._inference = Inference(choose_device(device), precision)
+        self._inference = Inference(choose_device(device))
         self._channels = channels
         self._mean, self._std = (
             torch.tensor(per_channel(name, value), device=self._inference.device).view(3, 1, 1)
@@ -174,7 +180,19 @@ class TorchModel:
                 f"{weights} is not a state dict of {network}: {str(error)[:500]}"
             ) from error
         self._network.to(self._inference.device).eval()
-        self.crop: Crop = LandmarkWarp(face, size)
+        height, width = (size, size) if isinstance(size, int) else size
+        self.crop: Crop = LandmarkWarp.for_network(network, face, height, width)
+        crops = trial_crops(self.crop)
+        try:
+            alone = np.concatenate([self.embed(crop[None]) for crop in crops])
+        except Exception as error:  # the user's own code
+            raise FaceparityError(
+                f"{network} gives no vector for a face {height} pixels high and {width} wide: "
+                f"{error}. It must return one tensor. For SphereFace's crop, set `size: [112, 96]`."
+            ) from error
+        if not can_batch(self.embed, crops, alone):
+            self._inference.largest_batch = 1
+        self._inference.precision = precision  # only now, as its rounding would fail the trial
         self.device = str(self._inference)
 
     def embed(self, crops: Pixels) -> Floats:

@@ -107,11 +107,11 @@ class Models:
             return self.shards(self.base_of(embeddings))
         return self.data.shards(embeddings.dataset) if embeddings.stage == "embed" else 1
 
-    def output_of(self, embeddings: EmbeddingTable) -> str | None:
+    def output_of(self, embeddings: EmbeddingTable) -> str | int | None:
         return embeddings.output or self.config.model(embeddings.model).output
 
     def embedder_options(self, embeddings: EmbeddingTable) -> dict[str, Any]:
-        """The embedder's keyword arguments, from the crop and the model's entry."""
+        """What decides an embedder's vectors, from the crop and the model's entry."""
         model, parts = self.config.model(embeddings.model), embeddings.crop.split("-")
         options: dict[str, Any]
         if model.kind == "facenet":
@@ -121,10 +121,17 @@ class Models:
             options = {"face": parts[1], "output": self.output_of(embeddings)}
         elif model.kind == "onnx":
             options = {"face": parts[1], "channels": parts[2], "mean": model.mean, "std": model.std}
+            if model.output and not model.training:
+                options["output"] = model.output
         else:
             entry = {key: getattr(model, key) for key in ("mean", "std", "size", "arguments")}
             options = {"face": parts[1], **entry, "network": model.kind, "channels": parts[2]}
         return options | model.model_dump(include={"precision"}, exclude_defaults=True)
+
+    def embedder_arguments(self, embeddings: EmbeddingTable) -> dict[str, Any]:
+        """Its keyword arguments. `output: 0` changes no vector, so a training must not see it."""
+        is_first = self.config.model(embeddings.model).output == 0
+        return self.embedder_options(embeddings) | ({"output": 0} if is_first else {})
 
     def own_file(self, name: str, dataset: str) -> Path | None:
         """The user's weights or table of embeddings, unless a job makes them."""
