@@ -5,20 +5,36 @@ import sys
 
 import pytest
 
-from faceparity.config.load import load_config, user_schema
+from faceparity.config.load import load_config, read_yaml, user_schema
 from faceparity.config.registry import FORMATS
 from faceparity.data.dataset import Source
 from faceparity.data.drawn import LAYOUTS, Crowd
 from faceparity.errors import FaceparityError
 from faceparity.jobs.project import Project
 from faceparity.runtime import load_plugin
-from helpers import REPOSITORY, pending, write_config
+from helpers import REPOSITORY, dry_run, pending, write_config
 
 LAYERS = [
     *("errors", "arrays", "files", "storage", "runtime", "config", "metrics", "data", "faces"),
     *("calibration", "auditing", "debface", "report", "jobs", "api", "cli"),
     *("__main__", "__init__"),
 ]
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "other.yaml"])
+def test_a_repeated_key_is_refused_with_its_line(tmp_path, name):
+    (tmp_path / name).write_text("studies:\n  demo:\n    max_fmr: 0.01\n    'max_fmr': 0.5\n")
+    with pytest.raises(FaceparityError, match="line 4: the key 'max_fmr' is given on line 3"):
+        read_yaml(tmp_path / name)
+    flags = [] if name == "config.yaml" else ["--configfile", name]
+    assert f"{name}, line 4" in dry_run(tmp_path, *flags, status=2)
+
+
+def test_a_merge_key_may_be_overridden(tmp_path):
+    (path := tmp_path / "c.yaml").write_text(
+        "a: &a {x: 1, y: 2}\nb: &b {<<: *a, x: 3}\nc: {<<: *b}"
+    )
+    assert read_yaml(path)["c"] == {"x": 3, "y": 2}
 
 
 def test_entries_merge_by_field_and_null_removes():

@@ -26,7 +26,7 @@ from faceparity.storage import read_arrow, write_table
 from helpers import SHARED, needs_shared
 
 HEADER = ["id1", "id2", "label", "score"]
-ROWS = [["007", "007", 1, 0.9], ["007", "7", 0, 0.25], ["7", "7", 1, 0.75], ["7", "NA", 0, -0.5]]
+ROWS = [["007", "007", 1, 0.9], ["007", "6", 0, 0.25], ["6", "6", 1, 0.75], ["6", "NA", 0, -0.5]]
 IMAGES = "image,identity,age,blur\na.jpg,p,29.5,0.9\nb.jpg,p,30,0.4\nc.jpg,q,60,\nd.jpg,q,NA,0.7\n"
 PAIRS = "image1,image2,label\na.jpg,b.jpg,1\na.jpg,c.jpg,0\nd.jpg,b.jpg,0\n"
 NAMES = ["a.jpg", "b.jpg", "c.jpg", "d.jpg"]
@@ -79,6 +79,13 @@ def rows_of(dataset):
     return [list(row) for row in zip(*sides, pairs.label, *scores, strict=True)]
 
 
+def saved(save, *arrays, **named):
+    save(content := io.BytesIO(), *arrays, **named)
+    return content.getvalue()
+
+
+FRAME = pd.DataFrame(ROWS, columns=HEADER)
+FIELDS = list(zip(HEADER, ["U3", "S3", "i1", ">f8"], strict=True))
 R_TABLE = '"id1" "id2" "label" "score"\n' + "".join(
     f'"{n}" "{a}" "{b}" {label} {score}\n' for n, (a, b, label, score) in enumerate(ROWS, 1)
 )
@@ -97,6 +104,15 @@ SILENT = {
     "exponents.csv": text().replace(",1,", ",1.000e+00,").replace(",0,", ",0.000E+00,"),
     "minus-one.csv": text().replace(",0,", ",-1,"),
     "headerless.csv": text(rows=ROWS),
+    "space-before-quote.csv": text(", ", [[f'"{cell}"' for cell in r] for r in (HEADER, *ROWS)]),
+    "late-quote.csv": text(", ").replace(", NA", ', "NA"'),
+    "target.csv": text().replace(",1,", ",target,").replace(",0,", ",nontarget,"),
+    "records.json": FRAME.to_json(orient="records", indent=1),
+    "columns.json": FRAME.to_json(),
+    "wrapped.json": f'{{"results": {FRAME.to_json(orient="records")}}}',
+    "lines.jsonl.gz": gzip.compress(FRAME.to_json(orient="records", lines=True).encode()),
+    "fields.npy": saved(np.save, np.array([*map(tuple, ROWS)], FIELDS)),
+    "arrays.npz": saved(np.savez, **{name: FRAME[name].tolist() for name in HEADER}),
     "p.csv.gz": gzip.compress(text().encode()),
     "p.tsv.bz2": bz2.compress(text("\t").encode()),
     "p.txt.XZ": lzma.compress(text(" ").encode()),
@@ -104,14 +120,14 @@ SILENT = {
     "book.xlsx": workbook(s=[[None, "Pilot"], [], *([None, *r] for r in (HEADER, *ROWS))]),
     "as-text.xlsx": workbook(s=[HEADER, *([*map(str, row)] for row in ROWS)]),
     "book.zip": zipped(
-        {"b.xlsx": workbook(s=[HEADER, ROWS[0], ROWS[1], [7, 7.0, 1, 0.75], ROWS[3]])}
+        {"b.xlsx": workbook(s=[HEADER, ROWS[0], ROWS[1], [6, 6.0, 1, 0.75], ROWS[3]])}
     ),
 }
 REPORTED = {
     "note.csv": (text() + "Made by matcher 4.2, in March\n", "line 6, 'Made by matcher"),
     "total.csv": (text() + "\nMean,,,0.35\nn = 4,,,\n", "line 7, 'Mean   0.35', and 1 more"),
     "note.txt": (text(" ") + "End of the list here\n", "below the table: line 6"),
-    "remark.csv": (text().replace("\n7,7", "\n# day 2\n# x,,,\n7,7"), "line 4, '# day 2', and 1"),
+    "remark.csv": (text().replace("\n6,6", "\n# day 2\n# x,,,\n6,6"), "line 4, '# day 2', and 1"),
     "twice.csv": (text(rows=[HEADER, *ROWS[:2], HEADER, *ROWS[2:]]), "of the header: line 4"),
     "above.csv": (text(rows=[["a", "b", 0, 0.1], HEADER, *ROWS]), "above the table: line 1"),
     "sheets.xlsx": (
@@ -139,7 +155,7 @@ WRONG = {
     "cut.csv": (text() + "007,7", "line 6: 2 fields"),
     "long.csv": (text() + "Jo Do,Al Bo,0,0,5\n", "line 6: 5 fields"),
     "no-label.csv": (text() + "007,7,,0.5\n", "line 6: label '' is empty"),
-    "quote.csv": (text().replace("\n7,7", '\n"Jo Do,7'), "line 4: 1 fields"),
+    "quote.csv": (text().replace("\n6,6", '\n"Jo Do,7'), "line 4: 1 fields"),
     "three-labels.csv": (text() + "7,8,-1,0.5\n", "line 6: label '-1' may mean unknown"),
     "other.csv": ("Pilot\n" + text().replace("id2", "B"), "reads: id1, B.*--columns ours=theirs"),
     "rivals.xlsx": (workbook(a=[HEADER, *ROWS], b=[HEADER, *ROWS]), "sheets 'a' and 'b' could"),
@@ -147,6 +163,21 @@ WRONG = {
     "false.xlsx": (text(), "cannot be read as a workbook"),
     "two.zip": (zipped({"a.csv": text(), "b.csv": text()}), "holds 2 files"),
     "cut.csv.gz": (gzip.compress(text().encode())[:-9], "cannot be read"),
+    "cut.json": (FRAME.to_json()[:-9], "neither JSON nor JSON Lines"),
+    "rows.json": (FRAME.to_json(orient="values"), "JSON, but no table"),
+    "scores.mat": (b"MATLAB 5.0 MAT-file\xff", "a MATLAB file"),
+    "matrix.npy": (saved(np.save, VECTORS), r"shape \(4, 12\), not a list"),
+    "matrix.csv": (pd.DataFrame(VECTORS, NAMES).to_csv(), "one row or a matrix"),
+    "one-row.txt": (text(" ", [VECTORS.ravel()]), "one row or a matrix"),
+    "row-names.csv": (text(rows=[HEADER]) + text(rows=ROWS, before="x,"), "lacks its first column"),
+    "rounded.csv": (
+        text().replace("NA", "2.02400E+11"),
+        r"line 5: id2 '2.02400E\+11' is a rounded",
+    ),
+    "images-or-people.txt": ("0 1 1 .7\n0 3 0 .5\n3 3 1 1\n3 4 1 .8\n", "or people.*--columns"),
+    "label-last.txt": ("p p .7 1\np q .8 1\np r .1 0\n", "or people.*--columns"),
+    "two-labels.txt": ("a b 1 1 .7\na c 0 1 .8\na d 0 0 .1\n", "label could be column 3 or 4"),
+    "two-scores.txt": ("p p .7 3\np q .1 4\n", "score could be column 3 or 4"),
     "false.xz": (text(), "cannot be read"),
 }
 
@@ -164,8 +195,8 @@ def test_a_last_row_without_a_score_is_a_failed_comparison():
 
 
 def test_a_whole_row_that_starts_like_a_comment_is_kept():
-    dataset, said = read(file("p.csv", text() + "#8,7,0,0.1\n"))
-    assert rows_of(dataset) == [*ROWS, ["#8", "7", 0, 0.1]]
+    dataset, said = read(file("p.csv", text() + "#8,6,0,0.1\n"))
+    assert rows_of(dataset) == [*ROWS, ["#8", "6", 0, 0.1]]
     assert "line 6 starts with # but is a whole row" in said
 
 
@@ -198,7 +229,7 @@ def test_other_headers_serve_whichever_table_has_them():
         "book.xlsx",
         workbook(
             pairs=[["Pilot"], header, *ROWS],
-            people=[["Subject", "Ethnic origin"], ["007", "x"], [7, "y"], ["NA", "y"]],
+            people=[["Subject", "Ethnic origin"], ["007", "x"], [6, "y"], ["NA", "y"]],
         ),
     )
     columns = {"id1": "subject a", "id2": "Subject B", "score": "Similarity"}
@@ -252,6 +283,9 @@ def test_a_fault_among_the_impostors_names_their_file(impostors, message):
         ("1,a,b\n-1,a,c\n", {}, [["a", "b", 1], ["a", "c", 0]]),
         ("10 11 1\n10 12 0\n", {}, [["10", "11", 1], ["10", "12", 0]]),
         ("a b 1 0.9\na c 0 0.1\n", {}, [["a", "b", 1, 0.9], ["a", "c", 0, 0.1]]),
+        ("p p 1 0.9\np q 0 0.1\n", {}, [["p", "p", 1, 0.9], ["p", "q", 0, 0.1]]),
+        ("p p 0.9 1\np q 0.1 0\n", {}, [["p", "p", 1, 0.9], ["p", "q", 0, 0.1]]),
+        ("p a p b 0.9\np a q c 0.1\n", {}, [["a", "b", 1, 0.9], ["a", "c", 0, 0.1]]),
         ("a b 1.00e+00\na c -1.00e+00\n", {}, [["a", "b", 1], ["a", "c", 0]]),
         ("1 0.9\n-1 0.1\n", {}, [["unnamed", "unnamed", 1, 0.9], ["unnamed", "unnamed", 0, 0.1]]),
         (
@@ -274,7 +308,7 @@ def test_attacks_are_reported_and_left_out():
     rows.insert(2, ["8", "8", "broken", "print"])
     dataset, said = read(file("p.csv", text(rows=rows)))
     assert (rows_of(dataset), len(dataset.images)) == (ROWS, 3)
-    assert "1 rows are presentation attacks" in said
+    assert dataset.attacks == 1 and "1 rows are presentation attacks" in said
 
 
 def test_a_word_for_missing_is_a_group_until_it_is_named():
@@ -367,6 +401,9 @@ EMBEDDINGS = {
     "order.npz": lambda path: np.savez(path, VECTORS, labels=[5, 6, 7, 8]),
     "named.npz": lambda path: np.savez(path, x=VECTORS, who=list("ppqq"), n=np.array(NAMES, "S")),
     "each.npz": lambda path: np.savez(path, **dict(zip(NAMES, VECTORS, strict=True))),
+    "lines.jsonl": lambda path: pd.DataFrame({"image": NAMES, "embedding": list(VECTORS)}).to_json(
+        path, orient="records", lines=True
+    ),
     "index.csv": lambda path: wide(range(12)).to_csv(path),
     "index.parquet": lambda path: wide([f"f_{n}" for n in range(12)]).to_parquet(path),
     "headerless.txt.gz": lambda path: wide(range(12)).to_csv(path, sep=" ", header=False),
@@ -426,6 +463,34 @@ def test_totals_below_embeddings_are_reported_and_left_out(in_file):
     assert (embeddings.names.tolist(), embeddings.vectors.tolist()) == (NAMES, VECTORS.tolist())
     assert len(embeddings.warnings) == 2
     assert ("line 6, 'Total'" if in_file else "row 5, 'Total'") in embeddings.warnings[1]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_scores_keep_their_precision(dtype):
+    frame = FRAME.assign(score=np.array([0.7, 0.1, 0.9, np.nan], dtype)).sort_values("label")[::-1]
+    frame.to_parquet("p.parquet")
+    genuine, impostors = (frame.score[frame.label == label].to_numpy() for label in (1, 0))
+    np.save("g.npy", genuine[None])
+    np.save("i.npy", impostors[:, None])
+    for given in (
+        {"pairs": "p.parquet"},
+        {"pairs": table_input(frame, "pairs")},
+        {"pairs": "g.npy", "impostors": "i.npy"},
+        {"pairs": table_input(genuine, "pairs"), "impostors": table_input(impostors, "impostors")},
+    ):
+        pairs = read(**given)[0].pairs
+        np.testing.assert_array_equal(
+            pairs["score:score"].to_numpy(), frame.score.to_numpy(), strict=True
+        )
+        assert pairs.label.tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("wrong", [5, b"p.csv", {"a": 1}, ["a.csv"], len, np.ones((2, 2, 2))])
+def test_a_wrong_type_is_the_projects_own_error(wrong):
+    with pytest.raises(FaceparityError, match="`pairs` is a"):
+        table_input(wrong, "pairs")
+    with pytest.raises(FaceparityError, match="`embeddings`"):
+        read_embeddings(wrong)
 
 
 def test_half_precision_labels_and_groups_are_read():

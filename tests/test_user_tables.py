@@ -4,20 +4,21 @@ import contextlib
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faceparity.data import table_files
 from faceparity.data.dataset import Source
-from faceparity.data.user_tables import IMAGES, open_table
+from faceparity.data.user_tables import IMAGES, column_names, open_table
 from faceparity.errors import FaceparityError
 from faceparity.storage import write_csv
 from test_datasets import read
 
 CLEAN = (
     "image1,image2,label,id1,id2,score,fold\né/a "
-    "b.jpg,NA,1,007,007,0.5,1\nNA,c.jpg,0,007,7,-0.25,2\n"
+    "b.jpg,NA,1,007,007,0.5,1\nNA,c.jpg,0,007,8,-0.25,2\n"
 )
 
 
@@ -54,7 +55,7 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, text):
     dataset = opened(tmp_path, text)
     assert dataset.images.to_numpy().tolist() == [
         ["NA", "007"],
-        ["c.jpg", "7"],
+        ["c.jpg", "8"],
         ["é/a b.jpg", "007"],
     ]
     assert dataset.pairs[
@@ -113,7 +114,7 @@ def test_the_row_limit_is_exact_and_needs_no_parsing(tmp_path, monkeypatch, end)
     assert len(table(b"").frame) == 2000
     with pytest.raises(FaceparityError, match="over the limit of 2,000 rows"):
         table(b"1,2")
-    monkeypatch.delattr(table_files.pyarrow.csv, "open_csv")
+    monkeypatch.delattr(pyarrow.csv, "open_csv")
     with pytest.raises(FaceparityError, match="over the limit of 2,000 rows"):
         table(b"1,2" + end)
 
@@ -157,7 +158,7 @@ def test_a_guarded_file_reads_back_as_written(tmp_path):
     written.to_parquet(tmp_path / "t.parquet")
     for file in (path, tmp_path / "t.parquet"):
         table = read_table(file)
-        assert table_files.column_names(file) == list(written)
+        assert column_names(file, IMAGES, Source()) == list(written)
         assert {name: table.text(name).tolist() for name in written} == written.to_dict("list")
 
 

@@ -12,7 +12,7 @@ from snakemake.exceptions import WorkflowError
 from snakemake.iocontainers import Wildcards
 from snakemake.settings.types import DeploymentMethod
 
-from faceparity.config.load import load_config
+from faceparity.config.load import load_config, refuse_repeated_keys
 from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.files import RESULTS_MARKER
 from faceparity.jobs import runner
@@ -31,6 +31,7 @@ IS_DRY_RUN = workflow.output_settings.dryrun
 WANTS_FULL_LOG = (
     IS_DRY_RUN or workflow.output_settings.verbose or workflow.output_settings.printshellcmds
 )
+CONFIG_FILES = [Path(name) for name in workflow.configfiles]
 HAS_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 
 
@@ -66,6 +67,8 @@ def say(line: str) -> None:
 
 
 with exit_on_error():
+    for path in filter(Path.is_file, CONFIG_FILES):
+        refuse_repeated_keys(path)
     loaded = load_config(config)
 
 RESULTS = Path(loaded.config.results)

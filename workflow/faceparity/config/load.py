@@ -31,6 +31,7 @@ PYCAVE_SCRIPT = HOME / "workflow" / "scripts" / "cluster_pycave.py"
 PYCAVE_ENVIRONMENT = HOME / "envs" / "pycave.yaml"
 CAPTIONS = _PACKAGE / "report" / "captions"
 CONFIG = Path("config.yaml")
+YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 SECTIONS: dict[str, type[BaseModel]] = {
     "datasets": schema.DatasetEntry,
@@ -61,9 +62,36 @@ class Loaded:
     """The studies that the user added."""
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def refuse_repeated_keys(path: Path) -> None:
+    """YAML's readers let the later of two equal keys win, which could undo a limit unseen."""
     try:
-        settings = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        waiting, visited = [yaml.compose(path.read_bytes(), YAML_LOADER)], set()
+    except (OSError, yaml.YAMLError):
+        return  # whoever loads the file says what is wrong with it
+    while waiting:
+        node = waiting.pop()
+        if node in visited:  # by an alias
+            continue
+        visited.add(node)
+        if isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        elif isinstance(node, yaml.MappingNode):
+            lines: dict[str, int] = {}
+            for key, value in node.value:
+                name, line = str(key.value), key.start_mark.line + 1
+                if name in lines and name != "<<":
+                    raise FaceparityError(
+                        f"{path}, line {line}: the key {name!r} is given on line {lines[name]} "
+                        "already. Keep one, or join them."
+                    )
+                lines[name] = line
+                waiting.append(value)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    refuse_repeated_keys(path)
+    try:
+        settings = yaml.load(path.read_bytes(), YAML_LOADER)
     except (OSError, yaml.YAMLError) as error:
         raise FaceparityError(f"{path} cannot be read: {error}") from error
     if not isinstance(settings, dict | None):

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from faceparity.arrays import Bools, Floats
+from faceparity.data.names import as_listed
 from faceparity.errors import FaceparityError
 from faceparity.files import ARCHIVES, TABLES, list_files, sha256
 from faceparity.storage import (
@@ -117,8 +118,8 @@ class Embeddings:
 
     def of(self, image_names: pd.Series) -> Self:
         """The embeddings of these images, in their order."""
-        images, vectors = _in_order([(self.images, self.vectors)], image_names)
-        return replace(self, images=images, vectors=vectors)
+        images, vectors, matches = _in_order([(self.images, self.vectors)], self.names, image_names)
+        return replace(self, images=images, vectors=vectors, warnings=[*self.warnings, *matches])
 
     def save(self, path: Path, **notes: Any) -> None:
         images = self.images[["image", "problem", "width", "height"]]
@@ -136,15 +137,15 @@ class Embeddings:
     @classmethod
     def load(cls, shard_paths: Sequence[Path], image_names: pd.Series | None = None) -> Self:
         """The shards' rows in the order of `image_names`, or else in their own."""
-        if image_names is None:
-            image_names = pd.concat(read_table(path, ["image"]).image for path in shard_paths)
-        images, vectors = _in_order(map(_read_shard, shard_paths), image_names)
+        listed = pd.concat(read_table(path, ["image"]).image for path in shard_paths)
+        names = listed if image_names is None else image_names
+        images, vectors, warnings = _in_order(map(_read_shard, shard_paths), listed, names)
         notes = [read_notes(path) for path in shard_paths]
         detection, embedding = (
             ", ".join(sorted({shard.get(key) or "" for shard in notes}))
             for key in ("detection_device", "device")
         )
-        warnings = [warning for shard in notes for warning in shard.get("warnings", ())]
+        warnings += [warning for shard in notes for warning in shard.get("warnings", ())]
         return cls(images, vectors, notes[0].get("sha256"), Devices(detection, embedding), warnings)
 
 
@@ -154,11 +155,13 @@ def _read_shard(path: Path) -> tuple[pd.DataFrame, Floats]:
 
 
 def _in_order(
-    shards: Iterable[tuple[pd.DataFrame, Floats]], names: pd.Series
-) -> tuple[pd.DataFrame, Floats]:
-    """Shard by shard, so that the vectors are never held twice."""
-    index = pd.Index(names)
-    images = pd.DataFrame({"image": index, "problem": NO_EMBEDDING, "width": 0, "height": 0})
+    shards: Iterable[tuple[pd.DataFrame, Floats]], listed: pd.Series, names: pd.Series
+) -> tuple[pd.DataFrame, Floats, list[str]]:
+    """Shard by shard, so that the vectors are never held twice. With a warning, if the shards have
+    `listed` some names in another spelling."""
+    respelt, warnings = as_listed(names, listed, "The embeddings")
+    index = pd.Index(respelt)
+    images = pd.DataFrame({"image": names.array, "problem": NO_EMBEDDING, "width": 0, "height": 0})
     vectors: Floats | None = None
     for shard_images, shard_vectors in shards:
         if vectors is None:
@@ -169,7 +172,7 @@ def _in_order(
         for column in ("problem", "width", "height"):
             images.loc[rows[wanted], column] = shard_images[column].to_numpy()[wanted]
     assert vectors is not None
-    return images, vectors
+    return images, vectors, warnings
 
 
 class InMemory:
@@ -199,14 +202,19 @@ def table_input(table: Any, name: str) -> Input:
         if not path.exists():
             raise FaceparityError(f"There is no file {table}.")
         return path
-    frame = pd.DataFrame(table)
+    wrong_type = FaceparityError(
+        f"`{name}` is a {type(table).__name__} without named columns. Give a path or a data frame; "
+        "or, for pairs, an array of scores, or of two images and perhaps a label."
+    )
+    try:
+        frame = pd.DataFrame(table)
+    except (TypeError, ValueError) as error:
+        raise wrong_type from error
     if not isinstance(table, pd.DataFrame) and isinstance(frame.columns, pd.RangeIndex):
-        if name not in ("pairs", "impostors") or frame.shape[1] not in (2, 3):
-            raise FaceparityError(
-                f"`{name}` has no column names. Give a data frame or, for pairs, an array of two "
-                "images and perhaps a label."
-            )
-        frame.columns = ["image1", "image2", "label"][: frame.shape[1]]
+        is_scores = frame.shape[1] == 1 and frame.dtypes[0].kind in "fiu"
+        if name not in ("pairs", "impostors") or not (is_scores or frame.shape[1] in (2, 3)):
+            raise wrong_type
+        frame.columns = ["score"] if is_scores else ["image1", "image2", "label"][: frame.shape[1]]
     return InMemory(frame, name)
 
 
@@ -216,7 +224,7 @@ def embeddings_input(embeddings: Any, name: str = "embeddings") -> Input:
         return table_input(embeddings, name)
     try:
         return InMemory(np.asarray(embeddings, np.float32), name)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:  # the last from a tensor with gradients
         raise FaceparityError(f"`{name}` needs a row of numbers for each image.") from error
 
 
@@ -229,7 +237,7 @@ def _as_table(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     for column in frame.select_dtypes(include=object, exclude="str"):
         try:
             pa.array(frame[column], from_pandas=True)
-        except pa.ArrowException:  # text and numbers in one column, as a spreadsheet has them
+        except (pa.ArrowException, OverflowError):  # text among numbers, or very long ids
             frame[column] = frame[column].astype("str")
     for column in frame.select_dtypes(include="category"):
         if isinstance(frame[column].cat.categories, pd.IntervalIndex):  # bands from pd.cut

@@ -12,6 +12,7 @@ import pandas as pd
 
 from faceparity.arrays import Ints
 from faceparity.data.dataset import Input, Source, outermost
+from faceparity.data.names import matched, respellings, some, spelling
 from faceparity.data.user_tables import IMAGES, UserTable, open_table
 from faceparity.errors import FaceparityError
 from faceparity.files import IMAGE_ENDINGS, list_files, walk
@@ -168,14 +169,9 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] + "." if name.endswith(IMAGE_ENDINGS) else name
 
 
-def _loosely(name: str) -> str:
-    """A spreadsheet turns 007 into 7, and people type names in any case, or with spaces for _."""
-    return re.sub(r"[_\s]", " ", re.sub(r"^0+(?=[0-9]+$)", "", name.strip())).casefold()
-
-
 def _loose_stem(name: str) -> str:
     stem = name.rpartition(".")[0] if name.lower().endswith(IMAGE_ENDINGS) else name
-    return "/".join(map(_loosely, stem.split("/")))
+    return "/".join(map(spelling, stem.split("/")))
 
 
 def image_table(
@@ -216,13 +212,13 @@ def image_table(
     if nobody.any() and not (listed and listed.has("image", "identity")):
         raise FaceparityError(
             f"{nobody.sum():,} photographs in {folder} are in no person's subfolder: "
-            f"{_some(images.image[nobody])}. Move them, or give a table with `image` and "
+            f"{some(images.image[nobody])}. Move them, or give a table with `image` and "
             "`identity` as --images."
         )
     if nobody.any():
         warnings.append(
             f"{nobody.sum():,} photographs are left out, as nothing tells who they show: "
-            f"{_some(images.image[nobody])}."
+            f"{some(images.image[nobody])}."
         )
     return images[~nobody].reset_index(drop=True), warnings
 
@@ -242,7 +238,7 @@ def _photographs(folder: Path, table: Input | None) -> tuple[list[str], list[str
             others.append(name)
     if not names:
         raise FaceparityError(f"{folder} holds no photographs, such as .jpg or .png files.")
-    skipped = f"{len(others):,} files in {folder} are not photographs: {_some(others)}."
+    skipped = f"{len(others):,} files in {folder} are not photographs: {some(others)}."
     return sorted(names), [skipped] if others else []
 
 
@@ -255,8 +251,8 @@ def _subfolders(names: Sequence[str], people: UserTable | None = None) -> pd.Ser
     folders = parents.str.split("/", expand=True)
     depth = next((d for d in folders if folders[d].nunique() > 1), folders.columns[-1])
     if people:
-        listed = set(map(_loosely, people.text("identity")))
-        counts = [len(listed & set(map(_loosely, folders[d].dropna()))) for d in folders]
+        listed = set(map(spelling, people.people("identity").unique()))
+        counts = [len(listed & set(map(spelling, folders[d].dropna()))) for d in folders]
         depth = int(np.argmax(counts)) if any(counts) else depth
     elif depth + 1 in folders and folders[depth + 1].notna().all():
         # Sessions below people repeat their names; people below groups do not.
@@ -278,7 +274,7 @@ def _people_by_image(table: UserTable, rows: Ints, names: Sequence[str]) -> pd.S
     """A photograph without a row shows the person of its folder, if folders do stand for people."""
     if not table.has("identity"):
         return _subfolders(names)
-    identity = pd.Series(table.text("identity").array.take(rows, allow_fill=True))
+    identity = pd.Series(table.people("identity").astype("str").array.take(rows, allow_fill=True))
     people = identity.groupby(_parents(names))
     if (people.nunique() > 1).any() or (people.count() > 0).sum() < 2:
         return identity
@@ -293,51 +289,57 @@ def _spellings_of_images(table: UserTable, folder: Path) -> list[list[str]]:
         is_at_top = name.rpartition("/")[0].rpartition("/")[2] == top
         spellings.append(_tails(name) if is_at_top else _tails(name)[: max(1, name.count("/"))])
     if table.has("identity"):
-        for names, person in zip(spellings, table.text("identity"), strict=True):
+        for names, person in zip(spellings, table.people("identity").astype("str"), strict=True):
             names.insert(0, f"{person}/{names[0]}")
     return spellings
+
+
+def _rows_of_photographs(
+    table: UserTable, on_disk: list[str], folder: Path
+) -> tuple[dict[str, int], Mapping[str, str]]:
+    """Each photograph's row, and the photograph for each name that the table spells otherwise."""
+    spellings = _spellings_of_images(table, folder)
+    row_of, respelt = {}, {}
+    for row, (name, *rivals) in _matches(spellings, on_disk, [str, str.casefold, _loose_stem]):
+        typed = spellings[row][-1]
+        if rivals:
+            table.fail(
+                row, f"image {typed!r} could be {name!r} or {rivals[0]!r}. Write it in full."
+            )
+        if name in row_of:
+            table.fail(row, f"{name!r} is listed twice. Keep one row for it.")
+        row_of[name] = row
+        if not name.endswith(typed):
+            respelt[typed] = name
+    return row_of, respelt
 
 
 def _rows_in(table: UserTable, names: pd.Series, folder: Path) -> tuple[Ints, list[str]]:
     """The table's row for each photograph, by its name or its person's, and warnings of the names
     that only the folder or only the table has."""
-    comparisons: Comparisons
-    if table.has("image"):
-        column, what, listed = "image", "photographs", table.image_names("image")
-        spellings = _spellings_of_images(table, folder)
-        comparisons = [str, str.casefold, _loose_stem]
-    else:
-        column, what, listed = "identity", "people", table.text("identity")
-        table.refuse_repeats("identity", listed)
-        spellings = [[name] for name in listed]
-        comparisons = [str, _loosely]
     on_disk = names.dropna().unique().tolist()
-    row_of: dict[str, int] = {}
-    for row, (name, *rivals) in _matches(spellings, on_disk, comparisons):
-        if rivals:
-            typed = f"{column} {spellings[row][-1]!r}"
-            table.fail(row, f"{typed} could be {name!r} or {rivals[0]!r}. Write it in full.")
-        if name in row_of:
-            table.fail(row, f"{name!r} is listed twice. Keep one row for it.")
-        row_of[name] = row
+    if table.has("image"):
+        what, listed = "photographs", table.image_names("image")
+        row_of, respelt = _rows_of_photographs(table, on_disk, folder)
+    else:
+        what, listed = "people", table.people("identity").astype("str")
+        table.refuse_repeats("identity", listed)
+        respelt = respellings(pd.Index(listed), pd.Index(on_disk))
+        rows = {respelt.get(name, name): row for row, name in enumerate(listed)}
+        row_of = {name: rows[name] for name in on_disk if name in rows}
     if not row_of:
         raise FaceparityError(
-            f"{table.path} names none of the {what} in {folder}: it has {_some(listed)}, and the "
-            f"folder has {_some(on_disk)}. Use the same names."
+            f"{table.path} names none of the {what} in {folder}: it has {some(listed)}, and the "
+            f"folder has {some(on_disk)}. Use the same names."
         )
-    warnings = []
+    warnings = matched(respelt, table.path)
     if unlisted := [name for name in on_disk if name not in row_of]:
         warnings.append(
             f"{len(unlisted):,} {what} in {folder} have no row in {table.path}, so their groups "
-            f"are unknown: {_some(unlisted)}."
+            f"are unknown: {some(unlisted)}."
         )
     if len(absent := listed.drop(list(row_of.values()))):
         warnings.append(
-            f"{len(absent):,} {what} in {table.path} are not in {folder}: {_some(absent)}."
+            f"{len(absent):,} {what} in {table.path} are not in {folder}: {some(absent)}."
         )
     return names.map(row_of).fillna(NO_ROW).to_numpy(int), warnings
-
-
-def _some(names: Iterable[str]) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:3]) + (" and others" if len(shown) > 3 else "")

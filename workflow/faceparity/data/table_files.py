@@ -1,4 +1,4 @@
-"""From a user's file to a frame of cells: limits, compression, workbooks, and tables in text.
+"""From a user's file to a frame of cells: limits, compression, and each format but text.
 
 Throughout, `path` is what messages name, and `file` is what is read, which may be a copy.
 """
@@ -6,30 +6,26 @@ Throughout, `path` is what messages name, and `file` is what is read, which may 
 import bz2
 import csv
 import gzip
+import json
 import lzma
 import re
 import tempfile
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from python_calamine import CalamineError
 
 from faceparity.data.dataset import InMemory, Input
 from faceparity.errors import FaceparityError
-from faceparity.files import IMAGE_ENDINGS
-from faceparity.storage import CODED_TEXT, GUARDED
 
 MAX_ROWS = 100_000_000
 MAX_BYTES = 16 * 2**30
@@ -37,32 +33,20 @@ ANY_FILE_UNPACKS_TO = 2**30
 MAX_EXPANSION = 100
 """Real tables shrink far less, and unpacking all of MAX_BYTES to refuse one would take minutes."""
 MAX_WORKBOOK_BYTES = 2**30
+MAX_JSON_BYTES = 2**28
 MAX_CELLS = 25_000_000
-MAX_NOTES = 50
 CHUNK_BYTES = 2**24
-START_LINES = 500
 
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 NUMPY_ENDINGS = (".npy", ".npz")
+JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
+UNREAD = {".mat": "a MATLAB", ".h5": "an HDF5", ".hdf5": "an HDF5", ".rds": "an R"}
+UNREAD |= {".pkl": "a pickle", ".pickle": "a pickle", ".pt": "a torch", ".feather": "a Feather"}
 FILLED_CELL = re.compile(rb' r="([A-Z]+)([0-9]+)"[^>/]*>')
 
-SEPARATORS = "\t;|, "
-"""The earlier wins a tie. A space stands for any run of spaces and tabs."""
-GENUINE = ("1", "1.0", "1,0", "+1", "true", "genuine", "same", "yes", "mated", "match")
-MINUS_ONE = ("-1", "-1.0", "-1,0", "\N{MINUS SIGN}1")
-NON_MATED = ("non-mated", "nonmated", "non-match", "nonmatch", "mismatch", "different")
-IMPOSTOR = ("0", "0.0", "0,0", "false", "no", "impostor", "imposter", *NON_MATED, *MINUS_ONE)
-NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|-?nan|-?inf", re.I)
-DECIMAL_COMMA = re.compile(r"(?<![^\s;|])[-+\N{MINUS SIGN}]?\d+,\d+(e[-+]?\d+)?(?![^\s;|])", re.I)
-PROSE = re.compile(
-    r"[^\w./\\'-]|--|(\d+ )?[^\W\d_]+(:|,? )|(totals?|sum|mean|average|count|notes?|source|end)$",
-    re.I,
-)
-
-Lines = dict[int, str]
-"""The text of lines, by their numbers."""
+Arrays = dict[str, NDArray[Any]]
 
 
 @contextmanager
@@ -99,13 +83,26 @@ def is_parquet(path: Path) -> bool:
 
 @contextmanager
 def opened(path: Input) -> Iterator[pa.Table | Path]:
-    """The content of a data frame or a Parquet file; or else the file, unpacked."""
+    """The content of a data frame, or of Parquet or JSON; or else the file, unpacked."""
     if isinstance(path, InMemory):
-        limit_rows(path, len(path.content))
-        yield pa.Table.from_pandas(path.content, preserve_index=False).replace_schema_metadata()
+        yield _from_memory(path)
         return
     with unpacked(path) as file:
-        yield _read_parquet(path, file) if is_parquet(file) else file
+        ending = file.suffix.lower()
+        if ending in UNREAD:
+            raise FaceparityError(
+                f"{path} is {UNREAD[ending]} file, which is not read. Save it as CSV, with a row "
+                "for each pair or image."
+            )
+        if ending in JSON_ENDINGS:
+            yield _from_memory(InMemory(_read_json(path, file), path.name, str(path)))
+        else:
+            yield _read_parquet(path, file) if is_parquet(file) else file
+
+
+def _from_memory(table: InMemory) -> pa.Table:
+    limit_rows(table, len(table.content))
+    return pa.Table.from_pandas(table.content, preserve_index=False).replace_schema_metadata()
 
 
 @contextmanager
@@ -152,194 +149,84 @@ def _read_parquet(path: Path, file: Path) -> pa.Table:
         return parquet.read(use_threads=False).replace_schema_metadata()
 
 
-def column_names(path: Input, known: Collection[str] = ()) -> list[str] | None:
-    """The header, or the keys of an .npz, without reading the rows; None for text without one."""
-    if isinstance(path, InMemory):
-        return [name.strip() for name in getattr(path.content, "columns", ())]
-    with unpacked(path) as file:
-        if is_parquet(file):
-            return [name.strip() for name in pq.read_schema(file).names]
-        if file.suffix.lower() in NUMPY_ENDINGS:
-            if not zipfile.is_zipfile(file):
-                return []
-            with zipfile.ZipFile(file) as archive:
-                return [name.removesuffix(".npy") for name in archive.namelist()]
-        table = find_table(path, file, known)
-    return table.names if table.has_header else None
-
-
-@dataclass
-class TextTable:
-    """A table in a text file or on a sheet, and where it lies there."""
-
-    path: Input
-    separator: str
-    names: list[str]
-    """Without a header, the columns' places: 1, 2, 3."""
-    has_header: bool
-    lines_above: int
-    """Those before the first row of data."""
-    sheet: str = ""
-    """The text to read in place of a workbook."""
-    warnings: list[str] = field(default_factory=list)
-    """Of what the file holds besides the table."""
-
-    def read(self, file: Path, required: Collection[str]) -> pd.DataFrame:
-        """The rows by line. A row of data has a value in each `required` column that is there."""
-        with tempfile.TemporaryDirectory() as folder:
-            if self.sheet:
-                file = Path(folder, "sheet")
-                file.write_text(self.sheet, encoding="utf-8", newline="")
-            if file.stat().st_size > MAX_ROWS:  # counting lines is far quicker than reading them
-                with file.open(encoding="utf-8") as text:
-                    blocks = iter(lambda: text.read(CHUNK_BYTES), "")
-                    limit_rows(self.path, sum(b.count("\n") for b in blocks) - self.lines_above)
-            if self.separator == " ":
-                file = _single_spaced(file, Path(folder, "spaced"))
-            frame, odd_lines = self._read_csv(file)
-        needed = [place for place, name in enumerate(self.names) if name.casefold() in required]
-        return self._without_strays(frame, odd_lines, needed)
-
-    def _read_csv(self, file: Path) -> tuple[pd.DataFrame, Lines]:
-        """The rows by line, read in chunks as integer codes; and the lines of another width."""
-        places = [str(place) for place in range(len(self.names))]
-        skipped = self.lines_above
-        odd_lines: Lines = {}
-        unexplained: list[int] = []
-
-        def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
-            odd_lines[row.number] = row.text
-            if not (_is_blank(row.text) or _is_comment(row.text)):
-                unexplained.append(row.number)
-            return "error" if len(unexplained) > MAX_NOTES else "skip"
-
-        rows = pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=CHUNK_BYTES, skip_rows=skipped, column_names=places
-        )
-        fields = pyarrow.csv.ParseOptions(
-            delimiter=self.separator,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=on_odd_row,
-        )
-        types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, CODED_TEXT))
-        chunks, count = [], 0
-        try:
-            for chunk in pyarrow.csv.open_csv(file, rows, fields, types):
-                chunks.append(chunk)
-                count += len(chunk)
-                limit_rows(self.path, count)  # the last line may have no end
-        except pa.ArrowInvalid as error:
-            if len(unexplained) > MAX_NOTES:
-                raise self._ragged(unexplained[0], odd_lines) from error
-            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
-                raise
-        if not count:
-            return pd.DataFrame(columns=self.names, dtype="str"), odd_lines
-        table = pa.Table.from_batches(chunks)
-        frame = pd.DataFrame({place: _as_column(table[place]) for place in places})
-        lines = pd.RangeIndex(count + len(odd_lines)) + skipped + 1
-        frame.index = lines.drop(list(odd_lines)) if odd_lines else lines
-        return frame.set_axis(self.names, axis=1), odd_lines
-
-    def _without_strays(self, frame: pd.DataFrame, odd: Lines, needed: list[int]) -> pd.DataFrame:
-        """Less the lines among and below the rows that are not data. Only blank ones go unsaid."""
-        comments = {n: text for n, text in odd.items() if _is_comment(text) and "\n" not in text}
-        blank = _lines_that_read(frame, [""] * frame.shape[1])
-        headers = _lines_that_read(frame, self.names) if self.has_header else frame.index[:0]
-        marked = frame[frame.iloc[:, 0].str.startswith("#").to_numpy(bool)]
-        # A spreadsheet pads a comment to the table's width.
-        remarks = _lines_that_read(marked.iloc[:, 1:], [""] * (frame.shape[1] - 1))
-        comments |= marked.iloc[:, 0].loc[remarks].to_dict()
-        frame = without_lines(frame.drop(blank) if len(blank) else frame, headers.union(remarks))
-
-        others = {n: text for n, text in odd.items() if n not in comments and not _is_blank(text)}
-        notes = self._notes_below(frame, others, needed)
-        if damaged := others.keys() - notes.keys():
-            raise self._ragged(min(damaged), others)
-        frame = without_lines(frame, [number for number in notes if number not in others])
-
-        self.leave_out("as a comment", comments)
-        self.leave_out("below the table", notes)
-        self.leave_out("as a repeat of the header", dict.fromkeys(headers, ", ".join(self.names)))
-        kept = marked.index.difference([*remarks, *notes, *headers])
-        if 0 < len(kept) < len(frame) / 2:
-            self.warnings.append(
-                f"{self.path}: line {kept[0]} starts with # but is a whole row, so it counts as "
-                f"data ({len(kept):,} in all). Remove such lines if they are comments."
-            )
-        return frame
-
-    def _notes_below(self, frame: pd.DataFrame, odd_lines: Lines, needed: list[int]) -> Lines:
-        """Remarks and totals after the last row. A line that could serve as a row is none."""
-        lines: dict[int, list[str]] = {}
-        for last_row, *cells in reversed(list(frame.tail(MAX_NOTES).itertuples(name=None))):
-            cells = [cell.strip() for cell in cells]
-            if all(cells[place] for place in needed):
-                break
-            lines[last_row] = cells
-        else:
-            return {}
-        for number, text in odd_lines.items():
-            if number > last_row:
-                lines[number] = [text] if "\n" in text else _split(text, self.separator)
-        return {
-            number: " ".join(lines[number])
-            for place, number in enumerate(sorted(lines), 1)
-            if self._is_note(lines[number], stands_apart=number > last_row + place)
-        }
-
-    def _is_note(self, cells: Sequence[str], *, stands_apart: bool) -> bool:
-        """Whether a line below the last whole row is a remark or a total, and not a damaged row."""
-        filled = [cell for cell in cells if cell]
-        if any("\n" in cell for cell in filled):  # an open quote has swallowed rows
-            return False
-        is_sparse = len(filled) <= max(1, len(self.names) / 2)
-        opening = " ".join(filled) if self.separator == " " else filled[0]
-        is_wordy = bool(PROSE.match(opening))
-        if is_sparse or not NUMBER.fullmatch(filled[-1]):
-            return stands_apart or is_wordy
-        return stands_apart and is_wordy
-
-    def leave_out(self, how: str, lines: Lines) -> None:
-        if lines:
-            text = lines[min(lines)].strip(SEPARATORS + "\n")[:80]
-            more = f", and {len(lines) - 1:,} more" if len(lines) > 1 else ""
-            self.warnings.append(f"{self.path}: left out {how}: line {min(lines)}, {text!r}{more}.")
-
-    def _ragged(self, number: int, lines: Lines) -> FaceparityError:
-        fields = len(_split(lines[number].partition("\n")[0], self.separator))
-        model = f"the header on line {self.lines_above}" if self.has_header else "the first row"
-        return FaceparityError(
-            f"{self.path}, line {number}: {fields} fields, but {model} has {len(self.names)}. "
-            f"Complete or remove it, and quote values that hold the separator {self.separator!r}."
-        )
-
-
-def find_table(path: Input, file: Path, known: Collection[str]) -> TextTable:
-    """The table in a text file, or on the one sheet that has the `known` lower-case headers."""
-    if file.suffix.lower() not in WORKBOOKS:
-        with file.open(encoding="utf-8-sig") as text:
-            lines = text.read(2**20).split("\n")
-            if text.read(1) and len(lines) > 1:
-                lines.pop()  # it is cut short
-        return _table_in(path, lines, known, SEPARATORS)
-    sheets = _sheets_as_text(path, file)
-    tables = {s: _table_in(path, sheets[s].split("\n", START_LINES), known, "\t") for s in sheets}
-    named = {sheet: sum(n.casefold() in known for n in tables[sheet].names) for sheet in sheets}
-    best, *others = sorted(sheets, key=lambda s: (named[s], len(sheets[s])), reverse=True)
-    if others and 0 < named[best] == named[others[0]]:
+def _read_json(path: Path, file: Path) -> pd.DataFrame:
+    """A list of records or of scores, a record on each line, or a list under each column's name."""
+    if file.stat().st_size > MAX_JSON_BYTES:
         raise FaceparityError(
-            f"{path}: the sheets {best!r} and {others[0]!r} could both be the table. Save the one "
-            "that you mean as a file of its own, or put their rows on one sheet."
+            f"{path} is over the limit of {MAX_JSON_BYTES >> 20} MiB for JSON. Save it as CSV."
         )
-    if others:
-        unread = ", ".join(map(repr, others))
-        tables[best].warnings.append(f"{path}: read the sheet {best!r}, and not {unread}.")
-    return replace(tables[best], sheet=sheets[best])
+    text = file.read_text(encoding="utf-8-sig").strip()
+    try:
+        content, end = json.JSONDecoder().raw_decode(text)
+        if end < len(text):
+            content = [json.loads(line) for line in text.split("\n") if line.strip()]
+    except (ValueError, RecursionError) as error:
+        raise FaceparityError(f"{path} is neither JSON nor JSON Lines: {error}.") from error
+    if isinstance(content, dict) and len(content) == 1:  # such as {"results": [...]}
+        (content,) = content.values()
+    # As objects, since a gap would turn a column of long ids into rounded floats.
+    with suppress(ValueError, TypeError):
+        frame = pd.DataFrame(content, dtype=object)
+        if not isinstance(frame.columns, pd.RangeIndex):
+            return frame
+        if frame.shape[1] == 1:
+            return frame.set_axis(["score"], axis=1)
+    raise FaceparityError(
+        f'{path} is JSON, but no table. Give a list of records, such as {{"id1": "a", "id2": "b", '
+        '"score": 0.5}, or one record on each line.'
+    )
 
 
-def _sheets_as_text(path: Input, file: Path) -> dict[str, str]:
+def load_arrays(path: Path, file: Path) -> Arrays:
+    """Nothing in the file is unpickled."""
+    try:
+        if file.suffix.lower() == ".npy":
+            loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return {"array": loaded}
+            loaded.close()
+        with zipfile.ZipFile(file) as archive:
+            limit_unpacked(path, sum(member.file_size for member in archive.infolist()))
+        with np.load(file, allow_pickle=False) as loaded:
+            return {key: np.asarray(loaded[key]) for key in loaded}
+    except (ValueError, MemoryError) as error:
+        if not re.search("Object arrays|Python objects", str(error)):
+            raise FaceparityError(f"{path} is damaged, or is not NumPy's own format.") from error
+        raise FaceparityError(
+            f"{path} holds Python objects, which could run code. Save arrays of numbers, and any "
+            "names as np.array(names, dtype=str)."
+        ) from error
+
+
+def array_table(path: Input, arrays: Arrays) -> pa.Table:
+    """A column for each array or field. A lone list of numbers is the scores."""
+    first = next(iter(arrays.values()), np.empty(0))
+    if len(arrays) == 1:
+        fields = first.dtype.names
+        arrays = {name: first[name] for name in fields} if fields else {"score": first}
+    if any(
+        array.size != first.size or array.squeeze().ndim > 1 or array.dtype.kind not in "biufUS"
+        for array in arrays.values()
+    ):
+        raise no_list_of_pairs(path, shapes_of(arrays))
+    limit_rows(path, first.size)
+    # Arrow takes only the machine's own byte order.
+    return pa.table({k: a.ravel().astype(a.dtype.newbyteorder("=")) for k, a in arrays.items()})
+
+
+def no_list_of_pairs(path: Input, content: str) -> FaceparityError:
+    return FaceparityError(
+        f"{path} holds {content}, not a list. Give each pair a row with `id1`, `id2` and `score`; "
+        "or give one column of genuine scores, and the impostors' with --impostors."
+    )
+
+
+def shapes_of(arrays: Arrays) -> str:
+    shapes = [f"{key!r} of shape {array.shape}" for key, array in arrays.items()]
+    return " and ".join(shapes[:5]) or "nothing"
+
+
+def sheets_as_text(path: Input, file: Path) -> dict[str, str]:
     """Each sheet that is not empty, with a line for each row and tabs between the cells."""
     if zipfile.is_zipfile(file):
         _limit_workbook(path, file)
@@ -355,7 +242,7 @@ def _sheets_as_text(path: Input, file: Path) -> dict[str, str]:
     for name, sheet in sheets.items():
         cells = sheet.astype("str").replace(r"[\r\n]+", " ", regex=True)
         text = cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
-        if not _is_blank(text):
+        if text.strip('\t\n "'):
             texts[name] = text
     if not texts:
         raise FaceparityError(f"{path} is empty.")
@@ -388,177 +275,3 @@ def _limit_workbook(path: Input, file: Path) -> None:
 
 def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
-
-
-class _Line(NamedTuple):
-    number: int
-    text: str
-    cells: list[str]
-    filled: list[str]
-    known: int
-    """How many of the cells are known names of columns."""
-
-
-def _table_in(path: Input, lines: list[str], known: Collection[str], separators: str) -> TextTable:
-    """From the lines at the start of a file, under the separator that shows the most known names
-    in a header, or else makes the most lines alike."""
-    texts = {n: text for n, text in enumerate(lines[:START_LINES], 1) if not _is_blank(text)}
-    if texts and (declared := re.match(r'"?sep=(.)', texts[min(texts)], re.I)):
-        separators = declared[1]
-        del texts[min(texts)]
-    if not texts:
-        raise FaceparityError(f"{path} is empty.")
-    choices = [_table_under(separator, path, texts, known) for separator in separators]
-    return max(choices, key=lambda choice: choice[0])[1]
-
-
-def _table_under(
-    separator: str, path: Input, texts: Lines, known: Collection[str]
-) -> tuple[tuple[int, int], TextTable]:
-    """How well a separator fits, and the table that it gives. The header is the line with the most
-    known names. Without one, the table starts at the first full line."""
-    lines = []
-    for number, text in texts.items():
-        cells = _split(text.lstrip("# "), separator)
-        filled = [cell for cell in cells if cell]
-        lines.append(_Line(number, text, cells, filled, _known_names(cells, known)))
-    rows = [line for line in lines if not _is_comment(line.text)] or lines
-    widths = Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda n: (widths[n], n))
-    usual = [row for row in rows if len(row.cells) == width]
-    half_full = max(len(row.filled) for row in usual) / 2
-
-    def may_head(line: _Line) -> bool:
-        if not line.known or len(line.cells) == 1 < width:
-            return False
-        if line.text.startswith("# "):  # a remark may mention a column
-            return len(line.cells) == width and line.known >= min(2, width)
-        fits = len(line.cells) in (width, width - 1) and len(line.filled) > half_full
-        return fits or (line.known >= 2 and separator != " ")
-
-    header = max(
-        filter(may_head, lines),
-        key=lambda line: (line.known, not _is_comment(line.text), len(line.filled)),
-        default=None,
-    )
-    first = header or next((row for row in usual if len(row.filled) > half_full), usual[0])
-    has_header = header is not None or not _is_data(first.filled)
-    if has_header:
-        names = _aligned(first.cells, [row.cells for row in usual if row.number > first.number])
-    else:
-        names = [str(place + 1) for place in range(len(first.cells))]
-    # Above a header, a line of a cell or two is a title. Any other could be data.
-    doubtful = {
-        line.number: line.text
-        for line in lines
-        if line.number < first.number and not _is_comment(line.text)
-        if not has_header or (2 * len(line.filled) > len(names) and _is_data(line.filled))
-    }
-    names = [re.sub(GUARDED, r"\1", name) for name in names]
-    lines_above = first.number if has_header else first.number - 1
-    table = TextTable(path, separator, names, has_header, lines_above)
-    table.leave_out("above the table", doubtful)
-
-    only_decimals = all("," not in DECIMAL_COMMA.sub("", row.text) for row in usual)
-    alike = 0 if width == 1 or (separator == "," and only_decimals) else len(usual)
-    return (header.known if header else 0, alike), table
-
-
-def _is_blank(line: str) -> bool:
-    return not line.strip(SEPARATORS + '"\r\n')
-
-
-def _is_comment(line: str) -> bool:
-    return line.lstrip(' "').startswith("#")
-
-
-def _split(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = line.strip().replace("\t", " ")
-    if separator not in line:
-        return [line.strip().strip('"')]
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
-
-
-def _known_names(cells: Sequence[str], known: Collection[str]) -> int:
-    """Beside a score or a file's name, `p1` and `id2` are people and not headers."""
-    names = [cell for cell in cells if cell.casefold() in known]
-    are_people = all(name[-1].isdigit() for name in names) and any(map(_is_value, cells))
-    return 0 if are_people else len(names)
-
-
-def _is_value(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell)) or cell.lower().endswith(IMAGE_ENDINGS)
-
-
-def _is_data(cells: Sequence[str]) -> bool:
-    numbers = {int(cell) for cell in cells[1:] if re.fullmatch("[0-9]{1,9}", cell)}
-    if len(numbers) > 4 and max(numbers) <= 2 * len(numbers):  # of an embedding's dimensions
-        return False
-    return any(map(_is_value, cells)) or "".join(cells[-1:]).lower() in GENUINE + IMPOSTOR
-
-
-def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
-    """A header may lack the rows' last separator, or have its own. R's lacks the rows' numbers."""
-    extra = len(rows[0]) - len(names) if rows else 0
-    if extra < 0 and not any(names[extra:]):
-        return names[:extra]
-    if extra == 1 and not any(row[-1] for row in rows):
-        return [*names, ""]
-    counted = [str(number) for number in range(len(rows) + 1)]
-    if extra == 1 and len(rows) > 2 and [row[0] for row in rows] in (counted[:-1], counted[1:]):
-        return ["", *names]
-    return names
-
-
-def _single_spaced(file: Path, spaced: Path) -> Path:
-    """A copy with one space between fields, since the reader takes no runs of separators."""
-    with file.open(encoding="utf-8-sig") as text, spaced.open("wb") as copy:
-        while block := text.read(CHUNK_BYTES) + text.readline(CHUNK_BYTES):
-            parts = f"\n{block}\n".split('"')
-            for place in range(0, len(parts), 2):  # those outside quotes
-                part = parts[place].replace("\t", " ")
-                while "  " in part:
-                    part = part.replace("  ", " ")
-                parts[place] = part.replace("\n ", "\n").replace(" \n", "\n")
-            copy.write('"'.join(parts)[1:-1].encode())
-    return spaced
-
-
-def _as_column(coded: pa.ChunkedArray) -> pd.Series:
-    """Categories, unless the values hardly repeat, as scores do not. An apostrophe that keeps a
-    spreadsheet from running text as a formula is taken off."""
-    if any(pc.any(pc.starts_with(chunk.dictionary, "'")).as_py() for chunk in coded.chunks):
-        texts = pc.replace_substring_regex(coded.cast(pa.string()), GUARDED, r"\1")
-        coded = texts.dictionary_encode()
-    if 2 * sum(len(chunk.dictionary) for chunk in coded.chunks) > len(coded):
-        return coded.cast(pa.large_string()).to_pandas()
-    whole = coded.unify_dictionaries().combine_chunks()
-    codes, values = whole.indices.to_numpy(), whole.dictionary.to_pandas()
-    return pd.Series(pd.Categorical.from_codes(codes, values, validate=False))
-
-
-def without_lines(frame: pd.DataFrame, lines: Sequence[int] | pd.Index) -> pd.DataFrame:
-    """Less these rows, and the categories that only they had."""
-    if not len(lines):
-        return frame
-    frame = frame.drop(lines)
-    for place, (_, column) in enumerate(frame.items()):
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            frame.isetitem(place, column.cat.remove_unused_categories())
-    return frame
-
-
-def _lines_that_read(frame: pd.DataFrame, cells: list[str]) -> pd.Index:
-    """The lines that hold just these cells."""
-    for place, cell in enumerate(cells):
-        if not len(frame):
-            break
-        column = frame.iloc[:, place]
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            same = np.asarray(column.cat.categories.str.strip() == cell)[column.cat.codes]
-        else:
-            same = (column.str.strip() == cell).to_numpy(bool)
-        frame = frame[same]
-    return frame.index

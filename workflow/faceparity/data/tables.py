@@ -1,48 +1,26 @@
 """The generic formats, `table` and `scores`: tables of images, people, and pairs or scores."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import union_categoricals
 
 from faceparity.arrays import Ints
-from faceparity.data import table_files, user_tables
-from faceparity.data.dataset import Dataset, Input, Source
-from faceparity.data.table_files import GENUINE, IMPOSTOR, NUMBER
-from faceparity.data.user_tables import IMAGES, PAIRS, UserTable, label_words, open_table, read_from
+from faceparity.data import user_tables
+from faceparity.data.dataset import SIDE, Dataset, Input, Source
+from faceparity.data.names import as_listed, some, spelling
+from faceparity.data.pair_files import FRACTION, is_bookkeeping, open_pairs
+from faceparity.data.people import doubted, with_people, with_reviews
+from faceparity.data.user_tables import IMAGES, PAIRS, Sides, UserTable, open_table, read_from
 from faceparity.errors import FaceparityError, suggest
-from faceparity.files import IMAGE_ENDINGS
 from faceparity.metrics.pairs import GROUP, NO_FOLD, QUALITY, SCORE, SIDES
 
-MAX_UNNAMED_GROUPS = 50
-NOT_ATTRIBUTES = ("image", "identity", "index", "id")
 BFW_SCORES = ("vgg16", "resnet50", "senet50", "sphereface")
 BFW_ATTRIBUTES = {"intersection": "att", "ethnicity": "e", "gender": "g"}
-BOB_SIDES = ("bio_ref_", "probe_")
-BOB_BOOKKEEPING = ("key", "template_id", "reference_id", "path", "id", "attack_type")
-COLUMN_FILES = {4: ["id1", "id2", "probe", "score"], 5: ["id1", "model", "id2", "probe", "score"]}
-SAMPLE_ROWS = 10_000
-ATTACK = re.compile(r"(probe_|bio_ref_)?(attack[_ ]type|is_attack|is_spoof)", re.I)
-NO_ATTACK = {
-    *user_tables.NOT_A_NUMBER,
-    "none",
-    "-",
-    "0",
-    "0.0",
-    "false",
-    "no",
-    "real",
-    "live",
-    "licit",
-}
-NO_ATTACK |= {"genuine", "impostor", "bonafide", "bona fide", "bona-fide", "bona_fide"}
 
-Sides = tuple[pd.Series, pd.Series]
 Groups = dict[str, Sides]
 
 
@@ -66,7 +44,12 @@ def read_scores(source: Source) -> Dataset:
 
 
 def _read(source: Source, *, needs_images: bool) -> Dataset:
-    pairs = _open_pairs(source.pairs, source) if source.pairs else None
+    if source.pairs and source.between:
+        raise FaceparityError(
+            f"--between (`between` in a config) chooses the pairs, and so does {source.pairs}. "
+            "Leave out one of them."
+        )
+    pairs, attacks = open_pairs(source.pairs, source) if source.pairs else (None, 0)
     described = open_table(source.images, IMAGES, source) if source.images else None
     # An attribute that a table of people may supply is checked once that has been read.
     optional = bool(described or source.people)
@@ -82,20 +65,20 @@ def _read(source: Source, *, needs_images: bool) -> Dataset:
         dataset = _from_pairs(pairs, _side_attributes(pairs, source, optional=optional))
     else:
         raise FaceparityError(f"{source.root}: name the data set's `images` or `pairs` table.")
-    if described and not images:
-        dataset = with_people(dataset, described, source)
+    dataset = with_quality(read_from(dataset, pairs, images), images, pairs, source)
+    if described and not images:  # a merged person has the groups of the name that stays
+        dataset = with_people(with_reviews(dataset, source), described, source)
     if source.clusters and "cluster" not in dataset.images:
         raise FaceparityError(
             f"The clusters {source.clusters!r} must be a column of a table of images. Give one."
         )
-    dataset = with_quality(read_from(dataset, pairs, described), images, pairs, source)
     scores = {SCORE + name: pairs.scores(name) for name in source.scores} if pairs else {}
-    return replace(dataset, pairs=dataset.pairs.assign(**scores))
+    return replace(dataset, pairs=dataset.pairs.assign(**scores), attacks=attacks)
 
 
 def score_columns(path: Input, columns: Mapping[str, str] = {}) -> list[str]:
     """The columns to audit when none is named: `score`, or all of BFW's own."""
-    header = table_files.column_names(path, PAIRS.known_names(Source(columns=columns)))
+    header = user_tables.column_names(path, PAIRS, Source(columns=columns))
     if header is None or "score" in map(str.lower, [*header, *columns]):
         return ["score"]
     scores = [name for name in header if name in BFW_SCORES]
@@ -107,30 +90,77 @@ def score_columns(path: Input, columns: Mapping[str, str] = {}) -> list[str]:
     return scores
 
 
-def _from_images(images: UserTable, pairs: UserTable | None, source: Source) -> Dataset:
-    names = images.image_names("image").astype("str")
-    images.refuse_repeats("image", names)
-    identity = (images.people("identity") if images.has("identity") else pd.Series()).astype("str")
-    groups = _attribute_columns(images, source, optional=source.people is not None)
-    frame = pd.DataFrame({"image": names, "identity": identity, **groups})
+def _from_images(table: UserTable, pairs: UserTable | None, source: Source) -> Dataset:
+    """The pair file adds what the table of images lacks: people, or further attributes."""
+    names = table.image_names("image").astype("str")
+    table.refuse_repeats("image", names)
+    identity = (table.people("identity") if table.has("identity") else pd.Series()).astype("str")
+    further = _side_attributes(pairs, source, optional=True, images=table) if pairs else {}
+    groups = user_tables.attribute_columns(table, source, optional=bool(source.people or further))
+    images = pd.DataFrame({"image": names, "identity": identity, **groups})
     if source.clusters:
-        frame["cluster"] = images.text(source.clusters).factorize(sort=True)[0]
+        images["cluster"] = table.text(source.clusters).factorize(sort=True)[0]
+    if source.between:
+        images[SIDE] = _side_of_images(table, source.between)
     if pairs is None:
-        return Dataset(frame)
-    table = _labels_and_folds(pairs)
-    for side, column in (("first", "image1"), ("second", "image2")):
+        return Dataset(images)
+
+    rows = np.empty((2, len(pairs)), np.int32)
+    for side, column in enumerate(("image1", "image2")):
         named = pairs.image_names(column).cat
-        table[side] = pd.Index(names).get_indexer(named.categories)[named.codes]
-        pairs.refuse(column, table[side] < 0, f"is not in {images.path}. Add it there.")
-    if not images.has("identity") and pairs.has("id1", "id2"):
-        people = _from_pairs(pairs, {}).images.set_index("image").identity
-        frame["identity"] = names.map(people).fillna(names).astype("str")
-    return Dataset(frame, table)
+        listed, warnings = as_listed(pd.Series(named.categories), names, f"{pairs.path}, {column}")
+        pairs.warnings.extend(warnings)
+        rows[side] = pd.Index(names).get_indexer(listed)[named.codes]
+        pairs.refuse(column, rows[side] < 0, f"is not in {table.path}. Add it there.")
+    people = pairs.sides(pairs.people, "id") if pairs.has("id1", "id2") else None
+    if people and not table.has("identity"):
+        images["identity"] = _identities(pairs.path, names, rows, people).fillna(names)
+    dataset = _with_pairs(images, _labels_and_folds(pairs), rows, further)
+    if people and table.has("identity") and (unclear := _disagreeing(images, rows, people)):
+        return doubted(
+            dataset,
+            f"the pairs' id1 and id2 disagree with the table of images on who is in "
+            f"{some(unclear)}: correct one of the files, or remove those two columns",
+        )
+    return dataset
+
+
+def _disagreeing(images: pd.DataFrame, rows: Ints, people: Sides) -> list[str]:
+    """The images whose ids in the pairs do not go one to one with their identities."""
+    ids, disputed = _per_image(len(images), rows, people)
+    both = pd.DataFrame({"id": ids, "identity": images.identity}).dropna().drop_duplicates()
+    shared = both.duplicated("id", keep=False) | both.duplicated("identity", keep=False)
+    return images.image[disputed | shared.reindex(images.index, fill_value=False)].tolist()
+
+
+def _side_of_images(table: UserTable, between: Mapping[str, Sequence[str]]) -> Ints:
+    """1 for an image of the first kind, 2 for one of the second, and 0 for any other."""
+    (column, kinds), *others = between.items()
+    if others or len(kinds) != 2 or spelling(kinds[0]) == spelling(kinds[1]):
+        raise FaceparityError(
+            "--between (`between` in a config) takes one column and two of its values, as in "
+            "kind=document,selfie."
+        )
+    values = table.coded(column, lambda cells: cells.map(spelling), required=False)
+    side = np.zeros(len(table), np.int8)
+    for number, kind in enumerate(kinds, 1):
+        side[values == spelling(kind)] = number
+        if number not in side:
+            raise FaceparityError(
+                f"{table.path}: no image has the {column} {kind!r}. "
+                + suggest(kind, values.cat.categories[:20])
+            )
+    if not side.all():
+        table.warnings.append(
+            f"{table.path}: {(side == 0).sum():,} images are in no pair, as their {column} is "
+            f"another: {some(values[side == 0].astype('str').fillna('').unique())}."
+        )
+    return side
 
 
 def _from_pairs(pairs: UserTable, groups: Groups) -> Dataset:
-    names = _sides(pairs.image_names, "image")
-    people = _sides(pairs.people, "id") if pairs.has_a_side("id") else None
+    names = pairs.sides(pairs.image_names, "image")
+    people = pairs.sides(pairs.people, "id") if pairs.has_a_side("id") else None
     return from_sides(pairs.path, _labels_and_folds(pairs), names, people, groups)
 
 
@@ -138,7 +168,7 @@ def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Data
     """Each person stands in for their images. Without people, nothing links two pairs."""
     groups = _side_attributes(pairs, source, optional=optional)
     if pairs.has_a_side("id") or optional:  # a table of people needs ids to attach to
-        people = _sides(pairs.people, "id")
+        people = pairs.sides(pairs.people, "id")
         dataset = from_sides(pairs.path, _labels_and_folds(pairs), people, people, groups)
         return replace(dataset, has_images=False)
     rows = _labels_and_folds(pairs).assign(first=np.int32(0), second=np.int32(0))
@@ -156,45 +186,54 @@ def from_bfw_datatable(table: UserTable, source: Source) -> Dataset:
     pairs = pd.DataFrame({"label": table.labels()})
     if table.has("fold"):
         pairs["fold"] = table.folds()
-    names, people = _sides(table.image_names, "p"), _sides(table.people, "id")
-    groups = {a: _sides(table.groups, stem, a) for a, stem in (BFW_ATTRIBUTES | named).items()}
+    names, people = table.sides(table.image_names, "p"), table.sides(table.people, "id")
+    groups = {a: table.sides(table.groups, stem, a) for a, stem in (BFW_ATTRIBUTES | named).items()}
     return from_sides(table.path, pairs, names, people, groups)
 
 
 def from_sides(
     path: Input, pairs: pd.DataFrame, names: Sides, people: Sides | None, groups: Groups
 ) -> Dataset:
-    """A data set from a pair list that describes the images on its two sides.
-
-    Pairs keep the groups they were given. An image has the group that its pairs agree on.
-    """
+    """A data set from a pair list that describes the images on its two sides."""
     rows, distinct = _joint_codes(names)
-    pairs = pairs.assign(first=rows[0], second=rows[1])
     images = pd.DataFrame({"image": distinct}).assign(identity=pd.Series(dtype="str"))
-
-    def per_image(sides: Sides) -> tuple[pd.Series, pd.Series]:
-        codes, values = _joint_codes(sides)
-        one = np.full(len(images), -1, np.int32)
-        known = codes >= 0
-        one[rows[known]] = codes[known]
-        disputed = np.zeros(len(images), bool)
-        disputed[rows[known & (one[rows] != codes)]] = True
-        return pd.Series(pd.Categorical.from_codes(one, values)), pd.Series(disputed)
-
     if people:
-        identity, disputed = per_image(people)
-        if disputed.any():
-            raise FaceparityError(
-                f"{path}: the image {images.image[disputed].iloc[0]!r} is given two identities. "
-                "Correct its rows."
-            )
-        images["identity"] = identity.astype("str")
+        images["identity"] = _identities(path, images.image, rows, people)
+    return _with_pairs(images, pairs, rows, groups)
+
+
+def _identities(path: Input, names: pd.Series, rows: Ints, people: Sides) -> pd.Series:
+    identity, disputed = _per_image(len(names), rows, people)
+    if disputed.any():
+        image = np.flatnonzero(disputed)[0]
+        given = pd.concat(side[of == image] for side, of in zip(people, rows, strict=True))
+        raise FaceparityError(
+            f"{path}: the image {names[image]!r} is given two identities, {some(given.unique())}. "
+            "Correct its rows."
+        )
+    return identity.astype("str")
+
+
+def _with_pairs(images: pd.DataFrame, pairs: pd.DataFrame, rows: Ints, groups: Groups) -> Dataset:
+    """Pairs keep the groups they were given. An image has the group that its pairs agree on."""
+    pairs = pairs.assign(first=rows[0], second=rows[1])
     for attribute, sides in groups.items():
-        group, disputed = per_image(sides)
+        group, disputed = _per_image(len(images), rows, sides)
         images[GROUP + attribute] = group.mask(disputed)
         for prefix, side in zip(SIDES, sides, strict=True):
             pairs[prefix + attribute] = side.astype("category")
     return Dataset(images, pairs)
+
+
+def _per_image(count: int, rows: Ints, sides: Sides) -> tuple[pd.Series, pd.Series]:
+    """A value that the pairs give each image, and whether they also give it another."""
+    codes, values = _joint_codes(sides)
+    one = np.full(count, -1, np.int32)
+    known = codes >= 0
+    one[rows[known]] = codes[known]
+    disputed = np.zeros(count, bool)
+    disputed[rows[known & (one[rows] != codes)]] = True
+    return pd.Series(pd.Categorical.from_codes(one, values)), pd.Series(disputed)
 
 
 def _joint_codes(sides: Sides) -> tuple[Ints, pd.Index]:
@@ -208,18 +247,11 @@ def _joint_codes(sides: Sides) -> tuple[Ints, pd.Index]:
     return np.stack(codes), values
 
 
-def _sides(read: Callable[..., pd.Series], stem: str, *more: str) -> Sides:
-    return read(stem + "1", *more), read(stem + "2", *more)
-
-
 def _labels_and_folds(pairs: UserTable) -> pd.DataFrame:
-    """Those that the table has. Labels can follow from the two people."""
+    """Those that the table has."""
     frame = pd.DataFrame(index=pd.RangeIndex(len(pairs)))
     if pairs.has("label"):
         frame["label"] = pairs.labels()
-    elif pairs.has("id1", "id2"):
-        first, second = _joint_codes(_sides(pairs.people, "id"))[0]
-        frame["label"] = first == second
     if pairs.has("fold"):
         frame["fold"] = pairs.folds(may_be_empty=partial(_span_folds, pairs))
     return frame
@@ -228,9 +260,9 @@ def _labels_and_folds(pairs: UserTable) -> pd.DataFrame:
 def _span_folds(pairs: UserTable, folds: Ints) -> bool:
     """Whether the pairs without a fold lie between two folds, as in the workflow's own files."""
     if pairs.has("id1", "id2"):
-        units, names = _joint_codes(_sides(pairs.people, "id"))
+        units, names = _joint_codes(pairs.sides(pairs.people, "id"))
     elif pairs.has("image1", "image2"):
-        units, names = _joint_codes(_sides(pairs.image_names, "image"))
+        units, names = _joint_codes(pairs.sides(pairs.image_names, "image"))
     else:
         return False
     has_fold = folds != NO_FOLD
@@ -241,77 +273,51 @@ def _span_folds(pairs: UserTable, folds: Ints) -> bool:
     return bool(known.any() and (left != right)[known].all())
 
 
-def _not_attributes(source: Source) -> set[str]:
-    return {name.casefold() for name in (*NOT_ATTRIBUTES, *source.quality, source.clusters or "")}
-
-
-def _attribute_columns(table: UserTable, source: Source, *, optional: bool) -> dict[str, pd.Series]:
-    """The named attributes, or else every column that has no other use."""
-    named = source.plain_attributes
-    if named is not None:
-        return {GROUP + n: table.groups(n) for n in named if table.has(n) or not optional}
-    skipped = _not_attributes(source)
-    columns = {name: table.groups(name) for name in table.frame if name.casefold() not in skipped}
-    for name, values in columns.items():
-        if values.nunique() > MAX_UNNAMED_GROUPS:
-            raise FaceparityError(
-                f"{table.path}: the column {name!r} has {values.nunique():,} values, too many for "
-                "an attribute. List the columns to report on as `attributes`."
-                + bins_advice(name.lower(), values.cat.categories)
-            )
-    return {GROUP + name.lower(): values for name, values in columns.items()}
-
-
-def _side_attributes(pairs: UserTable, source: Source, *, optional: bool) -> Groups:
-    """An attribute is the columns `A1` and `A2`, or the column `A`. Only the first kind is taken
-    unasked, unless it has bins."""
+def _side_attributes(
+    pairs: UserTable, source: Source, *, optional: bool, images: UserTable | None = None
+) -> Groups:
+    """An attribute is the columns `A1` and `A2`, or the column `A`, unless the images have it."""
     attributes = source.plain_attributes
     if attributes is None:
-        stems = [name[:-1].lower() for name in pairs.frame if name.endswith("1")]
-        attributes = [
-            stem
-            for stem in stems
-            if pairs.has(stem + "2") and stem not in _not_attributes(source)
-            if pairs.bins.get(stem) or pairs.column(stem + "1").nunique() <= MAX_UNNAMED_GROUPS
-        ]
-        attributes += [name.lower() for name in source.bins if pairs.has(name)]
+        attributes = _unasked_attributes(pairs, source, images)
     groups = {}
     for name in attributes:
+        if images and images.has(name):
+            continue
         if pairs.has(name + "1"):
-            groups[name] = _sides(pairs.groups, name, name)
+            groups[name] = pairs.sides(pairs.groups, name, name)
         elif pairs.has(name) or not optional:
             groups[name] = (pairs.groups(name),) * 2
     return groups
 
 
-def bins_advice(name: str, groups: pd.Index) -> str:
-    """Empty unless nearly all the groups are numbers."""
-    if groups.astype("str").str.fullmatch(NUMBER).mean() < 0.9:
-        return ""
-    return f" Cut its numbers into bands with --bins {name}=EDGE,EDGE (`bins` in a config)."
-
-
-def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
-    """With attributes by identity, which replace any of the same name."""
-    images, identity = dataset.images, people.people("identity").astype("str")
-    people.refuse_repeats("identity", identity)
-    rows = pd.Index(identity).get_indexer(user_tables.plain_spaces(images.identity.astype("str")))
-    if (rows < 0).all():
-        raise FaceparityError(
-            f"{people.path} names none of the data set's people, such as "
-            f"{images.identity.iloc[0]!r}. Use the same ids."
+def _unasked_attributes(pairs: UserTable, source: Source, images: UserTable | None) -> list[str]:
+    """Those with bins, and those with groups on both sides. Any other spare column is reported."""
+    taken = user_tables.not_attributes(source) | {name.casefold() for name in source.scores}
+    taken |= {name.casefold() for name in images.frame} if images else set()
+    spare = [name.lower() for name in pairs.frame if not is_bookkeeping(name)]
+    spare = [name for name in spare if not {name, re.sub("[12]$", "", name)} & taken]
+    stems = [name[:-1] for name in spare if name.endswith("1") and name[:-1] + "2" in spare]
+    attributes = [stem for stem in stems if stem in pairs.bins or _holds_groups(pairs, stem + "1")]
+    attributes += [name for name in pairs.bins if pairs.has(name)]
+    used = {name + side for name in attributes for side in ("", "1", "2")}
+    if unused := [name for name in spare if name not in used]:
+        pairs.warnings.append(
+            f"{pairs.path}: these columns are not used: {', '.join(map(repr, unused))}. To report "
+            "by one, name it with --attributes (`attributes` in a config)."
         )
-    for name in source.plain_attributes or ():
-        if GROUP + name not in images and not people.has(name):
-            raise FaceparityError(
-                f"{people.path} has no column {name!r}. {suggest(name, people.frame)} Another "
-                f"header can stand for it: --columns {name}=HEADER (`columns` in a config)."
-            )
-    columns = _attribute_columns(people, source, optional=True)
-    groups = {name: column.array.take(rows, allow_fill=True) for name, column in columns.items()}
-    replaced = [side + name.removeprefix(GROUP) for name in columns for side in SIDES]
-    pairs = dataset.pairs.drop(columns=replaced, errors="ignore")
-    return replace(dataset, images=images.assign(**groups), pairs=pairs)
+    return attributes
+
+
+def _holds_groups(pairs: UserTable, column: str) -> bool:
+    """Many values may instead be measurements, or further names for the people or images."""
+    values = pd.Series(pairs.column(column).astype("str").unique())
+    if len(values) <= user_tables.MAX_UNNAMED_GROUPS:
+        return True
+    if len(values) > user_tables.MAX_GROUPS or values.str.fullmatch(FRACTION).mean() > 0.5:
+        return False
+    named = [name for name in ("id1", "image1") if pairs.has(name)]
+    return all(len(values) < pairs.column(name).nunique() for name in named)
 
 
 def with_quality(
@@ -331,143 +337,3 @@ def with_quality(
     return replace(
         dataset, images=dataset.images.assign(**of_images), pairs=dataset.pairs.assign(**of_pairs)
     )
-
-
-def _open_pairs(path: Input, source: Source) -> UserTable:
-    """One table of pairs: named if it has no header, with its impostors, and without attacks."""
-    pairs = open_table(path, PAIRS, source)
-    other = source.impostors
-    if other is None:
-        return _from_bob(_without_attacks(_named(pairs)))
-    impostors = open_table(other, PAIRS, source)
-    if isinstance(path, Path) and isinstance(other, Path) and path.samefile(other):
-        raise FaceparityError(f"{path} is given as both the genuine and the impostor pairs.")
-    pairs = _named(pairs, impostors if impostors.has_header else None, only_genuine=True)
-    impostors = _named(impostors, pairs)
-    return _from_bob(_joined(_without_attacks(pairs), _without_attacks(impostors)))
-
-
-def _named(
-    table: UserTable, like: UserTable | None = None, *, only_genuine: bool = False
-) -> UserTable:
-    """A file without a header has the columns of the one it is `like`, or is known by its shape."""
-    if table.has_header or table.renamed:
-        return table
-    sample = table.frame.iloc[:: 1 + len(table) // SAMPLE_ROWS].astype("str")
-    columns = [sample[name].str.strip() for name in sample]
-    if like is not None and like.frame.shape[1] == len(columns):
-        names = list(like.frame)
-    else:
-        names = _usual_names(columns, only_genuine=only_genuine)
-    warnings = list(table.warnings)
-    if unused := [name for name in names if name.isdigit()]:
-        warnings.append(
-            f"{table.path} has no header, and column {', '.join(unused)} is not used. Name "
-            "columns by their places, as in --columns id1=1,id2=2,score=3."
-        )
-    if len(columns) == 1 and columns[0].str.contains(",", regex=False).any():
-        warnings.append(f"{table.path}: its commas are read as decimal marks, not as separators.")
-    return replace(table, frame=table.frame.set_axis(names, axis=1), warnings=warnings)
-
-
-def _usual_names(columns: list[pd.Series], *, only_genuine: bool) -> list[str]:
-    """A column that cannot be told keeps its place as its name."""
-    width = len(columns)
-    if width == 1:
-        return ["score"]
-    labels = [p for p in range(width) if label_words(columns[p]).isin(GENUINE + IMPOSTOR).all()]
-    numeric = [p for p in range(width) if columns[p].str.fullmatch(NUMBER).mean() >= 0.5]
-    if width in COLUMN_FILES and width - 1 in numeric:
-        same = columns[0] == columns[COLUMN_FILES[width].index("id2")]
-        are_people = same.any() and not columns[0].str.lower().str.endswith(IMAGE_ENDINGS).any()
-        if same.all() if only_genuine else are_people or not labels:
-            return COLUMN_FILES[width]
-
-    names = [str(place + 1) for place in range(width)]
-    numeric = [place for place in numeric if place not in labels]
-    fractional = [place for place in numeric if columns[place].str.contains("[.,]").any()]
-    # Whole numbers before the last column, or as one of two beside a label, are ids.
-    ends_on_score = width - 1 in numeric and not (width == 3 and labels)
-    if ends_on_score or fractional:
-        names[width - 1 if ends_on_score else fractional[-1]] = "score"
-    if labels:
-        names[labels[-1]] = "label"
-    sides = [place for place in range(width) if names[place].isdigit() and place not in fractional]
-    if len(sides) == 2:
-        genuine = label_words(columns[labels[-1]]).isin(GENUINE) if labels else only_genuine
-        same = columns[sides[0]] == columns[sides[1]]
-        stem = "id" if same.any() and (same == genuine).all() else "image"
-        names[sides[0]], names[sides[1]] = stem + "1", stem + "2"
-    return names
-
-
-def _joined(genuine: UserTable, impostors: UserTable) -> UserTable:
-    """The genuine pairs and then the impostors, with the columns that both have."""
-    table_files.limit_rows(impostors.path, len(genuine) + len(impostors))
-    warnings = [*genuine.warnings, *impostors.warnings]
-    for kind, table, other in (("genuine", genuine, impostors), ("impostor", impostors, genuine)):
-        if table.has("label"):
-            wrong = table.labels() != (table is genuine)
-            table.refuse("label", wrong, f"is in the file of {kind} pairs. Move the row.")
-        unshared = [name for name in table.frame if not other.has(name) and name.lower() != "label"]
-        if "score" in map(str.lower, unshared):
-            other.column("score")  # raises
-        if unshared:
-            warnings.append(f"Only {table.path} has {', '.join(unshared)}, so that is not used.")
-    columns = {
-        name: _stacked([genuine.column(name), impostors.column(name)])
-        for name in genuine.frame
-        if impostors.has(name) and name.lower() != "label"
-    }
-    is_genuine = np.arange(len(genuine) + len(impostors)) < len(genuine)
-    columns["label"] = pd.Categorical.from_codes(is_genuine.astype(np.int8), ["0", "1"])
-    lines = genuine.frame.index.append(impostors.frame.index)
-    return replace(
-        genuine,
-        frame=pd.DataFrame(columns, copy=False).set_axis(lines),
-        warnings=warnings,
-        renamed={*genuine.renamed, *impostors.renamed},
-        continued=(len(genuine), impostors.path),
-    )
-
-
-def _stacked(parts: list[pd.Series]) -> pd.Series:
-    if parts[0].dtype.name != parts[1].dtype.name:
-        parts = [part.astype("str") for part in parts]
-    elif isinstance(parts[0].dtype, pd.CategoricalDtype):
-        return pd.Series(union_categoricals(parts))
-    return pd.concat(parts, ignore_index=True)
-
-
-def _without_attacks(pairs: UserTable) -> UserTable:
-    """A presentation attack has the id of the person it imitates, but is no genuine pair."""
-    for name in filter(ATTACK.fullmatch, pairs.frame):
-        kinds = pairs.coded(name, lambda words: words.str.lower(), required=False)
-        harmless = [*NO_ATTACK, *map(str.lower, pairs.missing)]
-        attacks = (kinds.notna() & ~kinds.isin(harmless)).to_numpy()
-        if attacks.all():
-            raise FaceparityError(
-                f"{pairs.path}: by its column {name!r}, every row is a presentation attack. Give "
-                "ordinary genuine and impostor pairs, with that column empty."
-            )
-        if attacks.any():
-            warning = (
-                f"{pairs.path}: {attacks.sum():,} rows are presentation attacks by their "
-                f"{name}, such as {kinds[attacks].iloc[0]!r}, and are left out."
-            )
-            frame = table_files.without_lines(pairs.frame, pairs.frame.index[attacks])
-            pairs = replace(pairs, frame=frame, warnings=[*pairs.warnings, warning])
-    return pairs
-
-
-def _from_bob(pairs: UserTable) -> UserTable:
-    """`bio_ref_A` and `probe_A` become `A1` and `A2`."""
-    if pairs.has("image1") or not pairs.has(*user_tables.BOB_PEOPLE):
-        return pairs
-    names = {}
-    for column in map(str.lower, pairs.frame):
-        stem = column.removeprefix("probe_")
-        if pairs.has(*(prefix + stem for prefix in BOB_SIDES)) and stem not in BOB_BOOKKEEPING:
-            for side, prefix in enumerate(BOB_SIDES, 1):
-                names[prefix + stem] = f"{stem.replace('subject_id', 'id')}{side}"
-    return replace(pairs, frame=pairs.frame.rename(columns=lambda n: names.get(n.lower(), n)))

@@ -1,6 +1,6 @@
 """A user's table under our names for its columns, with errors that name the line and the value."""
 
-import unicodedata
+import zipfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -10,12 +10,15 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.data.dataset import INTERSECTION, Dataset, Input, Source
-from faceparity.data.table_files import GENUINE, IMPOSTOR, MINUS_ONE, find_table, opened
+from faceparity.data import table_files
+from faceparity.data.dataset import INTERSECTION, Dataset, InMemory, Input, Source
+from faceparity.data.names import clashes, matched, renamed, retyped_numbers, spelling
+from faceparity.data.text_tables import GENUINE, IMPOSTOR, MINUS_ONE, NUMBER, TextTable, find_table
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import NO_FOLD
+from faceparity.metrics.pairs import GROUP, NO_FOLD
 
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
 USUALLY_MISSING = {"<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
@@ -24,9 +27,15 @@ USUALLY_MISSING |= {"?", "??", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "-1", "-
 FINITE_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE](-[0-9]+|\+?0*[0-9]{1,2}))?"
 SAVED_INDEX = r"|Unnamed: \d+|__index_level_\d+__"
 """The headers of an index that pandas or R saved."""
+EXPONENT = r"^[0-9](?:[.,](?P<decimals>[0-9]+))?[eE]\+(?P<power>[0-9]{1,3})$"
 SHOWN_COLUMNS = 30
+MATRIX_COLUMNS = 8
+MAX_GROUPS = 1000
+MAX_UNNAMED_GROUPS = 50
+NOT_ATTRIBUTES = ("image", "identity", "index", "id")
 
 Tidy = Callable[[pd.Series], pd.Series]
+Sides = tuple[pd.Series, pd.Series]
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,7 @@ PAIRS = Kind(
 IMAGES = Kind(("image", "identity"))
 EMBEDDINGS = Kind(("image",), ("embedding",))
 KINDS = (PAIRS, IMAGES, EMBEDDINGS)
+REVIEWS = Kind(("identity", "action"), ("into",))
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,8 @@ class UserTable:
     path: Input
     frame: pd.DataFrame
     unit: str = "row"
-    warnings: Sequence[str] = ()
+    warnings: list[str] = field(default_factory=list)
+    """Reading its columns may add to them."""
     has_header: bool = True
     unnamed: pd.Series | None = None
     """The first column without a name, which is not in the frame."""
@@ -122,6 +133,8 @@ class UserTable:
         column = self.column(name)
         if column.dtype == np.float16:  # pandas has no categories of that type
             column = column.astype(np.float32)
+        elif column.dtype == object:  # nor of lists
+            column = column.astype("str")
         cells = column.astype("category").cat
         values = pd.Series(cells.categories)
         if pd.api.types.is_float_dtype(values) and (values % 1 == 0).all():
@@ -139,15 +152,36 @@ class UserTable:
     def text(self, name: str, *, required: bool = True) -> pd.Series:
         return self.coded(name, required=required).astype("str")
 
-    def people(self, name: str) -> pd.Series:
-        return self.coded(name, plain_spaces)
+    def people(self, name: str, *, required: bool = True) -> pd.Series:
+        return self._unrounded(name, self.coded(name, plain_spaces, required=required))
 
     def image_names(self, name: str) -> pd.Series:
-        return self.coded(name, lambda names: names.str.replace("\\", "/").str.removeprefix("./"))
+        return self._unrounded(name, self.coded(name, _plain_paths))
+
+    def _unrounded(self, name: str, ids: pd.Series) -> pd.Series:
+        """Long numbers that lost their last digits can make one person of several."""
+        problem = "is a rounded number. Export the ids as text, with all their digits."
+        column, names = self.column(name), ids.cat.categories
+        if column.dtype.kind == "f":
+            self.refuse(name, column.abs() > 2 ** (np.finfo(column.dtype).nmant + 1), problem)
+        if len(names := names[names.str.contains("e+", case=False, regex=False)]):
+            parts = names.str.extract(EXPONENT)
+            is_rounded = parts.decimals.fillna("").str.len() < parts.power.astype(float)
+            self.refuse(name, ids.isin(names[is_rounded]), problem)
+        return ids
+
+    def sides(self, read: Callable[..., pd.Series], stem: str, *more: str) -> Sides:
+        """The columns `stem1` and `stem2`, of which one may have had its numbers retyped."""
+        first, second = read(stem + "1", *more), read(stem + "2", *more)
+        respelt = retyped_numbers(first.cat.categories, second.cat.categories)
+        self.warnings.extend(matched(respelt, f"{self.path}, between {stem}1 and {stem}2"))
+        return renamed(first, respelt), renamed(second, respelt)
 
     def without_missing(self, values: pd.Series) -> pd.Series:
-        words = [word.strip().lower() for word in self.missing]
-        return values.mask(values.str.lower().isin(words))
+        if not self.missing:
+            return values
+        words = [spelling(word) for word in self.missing]
+        return values.mask(values.map(spelling, na_action="ignore").isin(words))
 
     def groups(self, name: str, attribute: str | None = None) -> pd.Series:
         """The groups in a column, which holds the attribute of its name unless another is given."""
@@ -156,10 +190,9 @@ class UserTable:
             codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))
             return pd.Series(pd.Categorical.from_codes(codes, band_names(edges)))
         values = self.coded(name, self.without_missing, required=False)
-        names = values.cat.categories
-        clashing = names[names.map(spelling).duplicated(keep=False)]
-        spellings = " and ".join(map(repr, clashing[:2]))
-        self.refuse(name, values.isin(clashing), f"is spelt as both {spellings}. Use one spelling.")
+        for alike in clashes(values.cat.categories):
+            problem = f"is spelt as both {alike[0]!r} and {alike[1]!r}. Use one spelling."
+            self.refuse(name, values.isin(alike), problem)
         return values
 
     def labels(self) -> Bools:
@@ -173,9 +206,12 @@ class UserTable:
         return values.isin(GENUINE).to_numpy()
 
     def scores(self, name: str) -> Floats:
-        """A missing word that is a number may be meant for an attribute, and stays a score."""
+        """In the precision that they came in. A missing word that is a number may be meant for an
+        attribute, and stays a score."""
         words = pd.Series(self.missing, dtype="str")
-        return self.numbers(name, words[pd.to_numeric(words, errors="coerce").isna()].tolist())
+        scores = self.numbers(name, words[pd.to_numeric(words, errors="coerce").isna()].tolist())
+        given = self.column(name).dtype
+        return scores.astype(given, copy=False) if given.kind == "f" else scores
 
     def measurements(self, name: str) -> Floats:
         """Numbers, of which some may stand for unknown, as -1 often does."""
@@ -227,14 +263,52 @@ class UserTable:
 
 
 def open_table(path: Input, kind: Kind, source: Source) -> UserTable:
-    with opened(path) as content:
+    with table_files.opened(path) as content:
         return table_of(path, content, kind, source)
+
+
+def column_names(path: Input, kind: Kind, source: Source) -> list[str] | None:
+    """The header, or the keys of an .npz, if possible without reading the rows; None for text
+    without one."""
+    if isinstance(path, InMemory):
+        return [name.strip() for name in getattr(path.content, "columns", ())]
+    if table_files.is_parquet(path):
+        with table_files.reading(path):
+            return [name.strip() for name in pq.read_schema(path).names]
+    with table_files.opened(path) as content:
+        if isinstance(content, Path) and content.suffix.lower() in table_files.NUMPY_ENDINGS:
+            if kind is EMBEDDINGS:
+                return _array_names(content)
+            content = table_files.array_table(path, table_files.load_arrays(path, content))
+        if not isinstance(content, Path):
+            return [name.strip() for name in content.column_names]
+        text = _find_text(path, content, kind, source)
+    return text.names if text.has_header else None
+
+
+def _array_names(file: Path) -> list[str]:
+    if not zipfile.is_zipfile(file):
+        return []
+    with zipfile.ZipFile(file) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def _find_text(path: Input, file: Path, kind: Kind, source: Source) -> TextTable:
+    known = kind.known_names(source)
+    text = find_table(path, file, known)
+    is_named = source.columns or known.intersection(map(str.casefold, text.names))
+    if kind is PAIRS and not is_named and text.numbers >= max(MATRIX_COLUMNS, len(text.names) - 1):
+        raise table_files.no_list_of_pairs(path, "its scores side by side, in one row or a matrix")
+    return text
 
 
 def table_of(path: Input, content: pa.Table | Path, kind: Kind, source: Source) -> UserTable:
     """The table in what `opened` gives."""
+    if isinstance(content, Path) and content.suffix.lower() in table_files.NUMPY_ENDINGS:
+        assert isinstance(path, Path)
+        content = table_files.array_table(path, table_files.load_arrays(path, content))
     if isinstance(content, Path):
-        text = find_table(path, content, kind.known_names(source))
+        text = _find_text(path, content, kind, source)
         frame = text.read(content, {source.header_of(name) for name in kind.required})
         table = UserTable(path, frame, "line", text.warnings, text.has_header)
     else:
@@ -255,18 +329,20 @@ def table_of(path: Input, content: pa.Table | Path, kind: Kind, source: Source) 
 
 def _in_our_names(table: UserTable, columns: Mapping[str, str]) -> UserTable:
     """A column that already had one of the new names gives way."""
-    renamed = {ours: theirs for ours, theirs in columns.items() if table.has(theirs)}
-    if not renamed:
+    found = {ours: theirs for ours, theirs in columns.items() if table.has(theirs)}
+    if not found:
         return table
-    replaced = {name.casefold() for name in (*renamed, *renamed.values())}
+    replaced = {name.casefold() for name in (*found, *found.values())}
+    if found.get("identity", "").casefold() == "image" and "image" not in found:
+        replaced.remove("image")  # each image shows another person
     named: dict[str, pd.Series] = {}
     for header, column in table.frame.items():
-        for ours, theirs in renamed.items():
+        for ours, theirs in found.items():
             if theirs.casefold() == header.casefold():
                 named[ours] = column
         if header.casefold() not in replaced:
             named[header] = column
-    return replace(table, frame=pd.DataFrame(named, copy=False), renamed=renamed)
+    return replace(table, frame=pd.DataFrame(named, copy=False), renamed=found)
 
 
 def read_from(dataset: Dataset, *tables: UserTable | None) -> Dataset:
@@ -275,15 +351,39 @@ def read_from(dataset: Dataset, *tables: UserTable | None) -> Dataset:
         dataset = replace(
             dataset,
             files=[*dataset.files, table.path, *(table.continued or ())[1:]],
-            warnings=[*dataset.warnings, *table.warnings],
+            warnings=[*dataset.warnings, *dict.fromkeys(table.warnings)],
             renamed={*dataset.renamed, *table.renamed},
         )
     return dataset
 
 
-def spelling(group: str) -> str:
-    """Two names with the same spelling are probably one group typed in two ways."""
-    return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
+def not_attributes(source: Source) -> set[str]:
+    used = (*NOT_ATTRIBUTES, *source.quality, *source.between, source.clusters or "")
+    return {name.casefold() for name in used}
+
+
+def attribute_columns(table: UserTable, source: Source, *, optional: bool) -> dict[str, pd.Series]:
+    """The named attributes, or else every column that has no other use."""
+    named = source.plain_attributes
+    if named is not None:
+        return {GROUP + n: table.groups(n) for n in named if table.has(n) or not optional}
+    skipped = not_attributes(source)
+    columns = {name: table.groups(name) for name in table.frame if name.casefold() not in skipped}
+    for name, values in columns.items():
+        if values.nunique() > MAX_UNNAMED_GROUPS:
+            raise FaceparityError(
+                f"{table.path}: the column {name!r} has {values.nunique():,} values, too many for "
+                "an attribute. List the columns to report on as `attributes`."
+                + bins_advice(name.lower(), values.cat.categories)
+            )
+    return {GROUP + name.lower(): values for name, values in columns.items()}
+
+
+def bins_advice(name: str, groups: pd.Index) -> str:
+    """Empty unless nearly all the groups are numbers."""
+    if groups.astype("str").str.fullmatch(NUMBER).mean() < 0.9:
+        return ""
+    return f" Cut its numbers into bands with --bins {name}=EDGE,EDGE (`bins` in a config)."
 
 
 def means_unknown(group: str) -> bool:
@@ -295,6 +395,10 @@ def means_unknown(group: str) -> bool:
 def label_words(cells: pd.Series) -> pd.Series:
     """In lower case, and with a short number for NumPy's 1.000000000000000000e+00."""
     return cells.str.lower().str.replace(r"^(-?[01])(\.0+)?(e\+?0+)?$", r"\1", regex=True)
+
+
+def _plain_paths(names: pd.Series) -> pd.Series:
+    return names.str.replace("\\", "/").str.removeprefix("./")
 
 
 def plain_spaces(names: pd.Series) -> pd.Series:
