@@ -78,8 +78,9 @@ def test_the_reproduction_tests_five_blocks_and_drops_what_its_code_drops(tmp_pa
     dataset, _ = read("rfw", tmp_path)
     odd = dataset.images.image == "Asian/m.0285_b0/m.0285_b0_0002.jpg"
     about = pd.DataFrame({"problem": "", "width": np.where(odd, 399, 400), "height": 400})
-    embeddings = Embeddings(about, np.ones((len(about), 2), np.float32))
-    scored = score_pairs(dataset, embeddings, Scoring(0.2, None, False, (400, 400), True, "blocks"))
+    embeddings = Embeddings(about, np.eye(len(about), dtype=np.float32))
+    scoring = Scoring(0.2, usual_size=(400, 400), drop_rfw_identities=True, rfw_folds="blocks")
+    scored = score_pairs(dataset, embeddings, scoring)
     kept, losses = scored.pairs, scored.losses
     assert kept.row.tolist() == [*range(0, 20, 2), *range(21, 40, 2)]
     assert sorted(set(kept.fold)) == list(range(10))

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from faceparity.cli.audit import audit
+from faceparity.cli.pairs import pairs
 from faceparity.cli.shipping import COMMANDS
 from faceparity.config.load import CONFIG, HOME, SNAKEFILE
 from faceparity.errors import FaceparityError
@@ -88,5 +89,5 @@ def doctor(
     examine(configfile, studies or [])
 
 
-for command in (audit, *COMMANDS):
+for command in (audit, pairs, *COMMANDS):
     app.command()(command)

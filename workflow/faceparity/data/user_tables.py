@@ -408,6 +408,8 @@ def plain_spaces(names: pd.Series) -> pd.Series:
 
 def band_names(edges: Sequence[float]) -> list[str]:
     """An edge is in the band above it."""
+    if not np.isfinite(edges).all() or (np.diff(edges) <= 0).any():
+        raise FaceparityError("The edges of --bins must be numbers in rising order.")
     shown = [f"{edge:.15g}" for edge in edges]
     between = [f"from {low} to below {high}" for low, high in pairwise(shown)]
     return [f"below {shown[0]}", *between, f"from {shown[-1]} up"]
