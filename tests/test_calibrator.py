@@ -12,13 +12,15 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import cross_val_predict
 from typer.testing import CliRunner
 
-from faceparity import Calibrator, FaceparityError
+from faceparity import Calibrator, FaceparityError, Method, Prediction
 from faceparity.arrays import unit_length
 from faceparity.calibration.clustering import assign
 from faceparity.calibration.cohort import Cohort
 from faceparity.calibration.export import EXPORTERS, export
+from faceparity.calibration.methods import Auto, Choice
 from faceparity.cli.commands import app
 from faceparity.config.registry import METHODS
+from faceparity.data.splits import inner_splits
 from helpers import REPOSITORY, comparisons, held_out, synthetic_people, write_synthetic
 from test_methods import QUICK
 
@@ -51,7 +53,6 @@ def _fitted(method):
     return clone(calibrator).fit(ROWS[~NEW], LABELS[~NEW], **given(~NEW))
 
 
-@pytest.mark.filterwarnings("ignore:.*match a person")
 @pytest.mark.parametrize("method", METHODS)
 def test_a_reloaded_calibrator_predicts_identically_and_keeps_its_target(method, tmp_path):
     (calibrator := fitted(method)).save(tmp_path / "saved")
@@ -60,10 +61,82 @@ def test_a_reloaded_calibrator_predicts_identically_and_keeps_its_target(method,
         np.testing.assert_array_equal(
             *(getattr(c, name)(ROWS[NEW], **given(NEW)) for c in (calibrator, loaded))
         )
-    assert 0.009 < loaded.predict(ROWS[~NEW], **given(~NEW))[LABELS[~NEW] == 0].mean() <= 0.01
+    impostors = LABELS[~NEW] == 0
+    on_fitted = loaded.predict(ROWS[~NEW], **given(~NEW))[impostors].mean()
+    held = calibrator.held_out_scores_[impostors]
+    on_held_out = np.mean(held[~np.isnan(held)] >= loaded.threshold_)
+    assert on_fitted == loaded.fitted_fmr_
+    assert 0.009 < max(on_fitted, on_held_out) <= 0.01
+    people = IMAGES.identity.to_numpy()
+    assert loaded.fitted_among(people) == sorted(set(people[ROWS[~NEW]].ravel()))
+    assert b"p0" not in saved_header(tmp_path / "saved")
 
 
-@pytest.mark.filterwarnings("ignore:.*match a person")
+def saved_header(path):
+    content = path.read_bytes()
+    return content[8 : 8 + int.from_bytes(content[:8], "little")]
+
+
+class Memoriser(Method):
+    """It lowers the impostors that it was fitted on, on a scale that grows with their number."""
+
+    @classmethod
+    def fit(cls, pairs, labels, options):
+        method = cls()
+        method.known = (pairs.first * 1000 + pairs.second)[~labels]
+        return method
+
+    def predict(self, pairs):
+        is_known = np.isin(pairs.first * 1000 + pairs.second, self.known)
+        return Prediction(len(self.known) * (pairs.score - 0.1 * is_known), pairs.score)
+
+
+def test_the_threshold_is_for_new_people_and_on_the_final_scale():
+    calibrator = Calibrator("test_calibrator:Memoriser", target_fmr=0.02)
+    calibrator.fit(ROWS, LABELS, embeddings=VECTORS, identities=IMAGES.identity)
+    impostors = DATA.scored.score[LABELS == 0]
+    expected = len(impostors) * impostors.quantile(0.98)
+    assert calibrator.threshold_ == pytest.approx(expected, rel=0.02)
+    assert calibrator.fitted_fmr_ < 0.01
+
+
+def test_held_out_scores_come_from_fits_without_their_people(monkeypatch):
+    """FairCal's ranking, from a fit on the rest; and auto makes its choice only once."""
+    trials = []
+    monkeypatch.setattr(Auto, "trial", lambda *_: trials.append(1) or Choice("faircal", "told"))
+    people = IMAGES.identity.factorize()[0][ROWS].T
+    calibrator = Calibrator(target_fmr=0.01).fit(ROWS, LABELS, **given(slice(None)))
+    assert len(trials) == 1
+    for seen, test in inner_splits(*people, LABELS == 1, 3, seed=0):
+        other = Calibrator("faircal", target_fmr=0.01)
+        other.fit(ROWS[seen], LABELS[seen], **given(seen))
+        order = other.decision_function(ROWS[test], embeddings=VECTORS).argsort()
+        assert (np.diff(calibrator.held_out_scores_[test][order]) > -1e-9).all()
+        assert np.ptp(calibrator.held_out_scores_[test]) > 0.5
+
+
+def test_the_smallest_cohort_still_has_held_out_people():
+    rows = (ROWS < 50 * 5).all(axis=1)
+    calibrator = Calibrator("cohortcal", target_fmr=0.05)
+    with warnings.catch_warnings(action="error"):
+        calibrator.fit(ROWS[rows], LABELS[rows], **given(rows))
+    assert not np.isnan(calibrator.held_out_scores_).any()
+
+
+def test_scores_alone_record_their_people_however_they_are_retyped(tmp_path):
+    people = np.array(["007", "Ann_Lee", "12.0", "100", *map(str, range(1000, 1116))])
+    sides, scores = people[ROWS // 5], DATA.scored.score
+    for name, seed in (("a", 0), ("b", 0), ("c", 1)):
+        calibrator = Calibrator(target_fmr=0.01, random_state=seed)
+        calibrator.fit(scores, LABELS, identities=sides, names=["x/1.jpg"]).save(tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert b"ann" not in (tmp_path / "a").read_bytes().lower()
+    loaded = Calibrator.load(tmp_path / "a")
+    assert not {*loaded.roster_.hashes} & {*calibrator.roster_.hashes}
+    same = ["7", "7.0", "0007", "ann lee", "12", "100.00", "X\\1.JPG"]
+    assert loaded.fitted_among([*same, "70", "1", "10", "7.5", "0", "Ann", ""]) == sorted(same)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_it_predicts_what_cross_validation_measured(method):
     calibrator, clusters = fitted(method), None
@@ -74,10 +147,14 @@ def test_it_predicts_what_cross_validation_measured(method):
     result, _ = held_out(method, data, **QUICK.get(method, {}))
     expected = result.of(target_fpr=0.01).probability
     found = calibrator.predict_proba(ROWS[NEW], **given(NEW))[:, 1]
-    np.testing.assert_allclose(found, expected, atol=1e-6)
+    usual = np.ones(len(found), bool)
+    if cohort := getattr(calibrator.method_, "cohort", None):
+        # Unlike cross-validation, it takes some strangers for members who have come back.
+        usual = (cohort._scores(VECTORS).max(axis=1) < cohort.match_level)[ROWS[NEW]].all(axis=1)
+        assert usual.mean() > 0.7
+    np.testing.assert_allclose(found[usual], expected[usual], atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:.*match a person")
 @pytest.mark.parametrize("method", METHODS)
 def test_it_needs_what_it_says_and_nothing_else(method):
     distances = 10 - 7 * DATA.scored.score.to_numpy() ** 3
@@ -128,6 +205,9 @@ def test_a_stored_calibrator_gives_its_old_answers(version, name, stored, tmp_pa
         assert calibrator.needs_embeddings
         assert calibrator.needs_scores == name.endswith("scores")
         assert (calibrator.score_profile_ is None) == (version == 1)
+        has_cohort = calibrator.chosen_ in ("asnorm", "cohortcal")
+        assert calibrator.needs_identities == has_cohort
+        assert bool(calibrator.fitted_among(IMAGES.identity)) == has_cohort
     if earlier.chosen_ in EXPORTERS:
         assert export(earlier, tmp_path / "graph").difference < 1e-4
 
@@ -170,15 +250,33 @@ def test_cohort_statistics_leave_both_people_out(most_people, monkeypatch):
         np.testing.assert_allclose(found[:, row], expected, atol=1e-5)
 
 
-def test_it_warns_of_cohort_members_without_their_identities():
-    calibrator = fitted("cohortcal")
+@pytest.mark.parametrize("method", ["asnorm", "cohortcal"])
+def test_a_stored_cohort_warns_of_members_without_their_identities(method, stored):
+    calibrator = Calibrator.load(stored / f"2/{method}.safetensors")
+    members = np.arange(len(calibrator.method_.cohort.people)).reshape(-1, 1).repeat(2, axis=1)
+    faces = calibrator.method_.cohort.centres
+    if whitening := calibrator.method_.cohort.whitening:
+        faces = unit_length(faces @ np.linalg.inv(whitening.matrix)) + whitening.mean
     with pytest.warns(UserWarning, match="match a person"):
-        calibrator.predict(ROWS[~NEW], embeddings=VECTORS)
-    with warnings.catch_warnings(action="error"):
-        calibrator.predict(ROWS[~NEW], embeddings=VECTORS, identities=IMAGES.identity)
+        calibrator.predict(members, embeddings=faces, allow_mismatch=True)
 
 
-@pytest.mark.filterwarnings("ignore:.*match a person")
+@pytest.mark.parametrize("method", ["asnorm", "cohortcal"])
+def test_members_who_come_back_with_new_images_are_left_out_of_the_cohort(method):
+    images, vectors, pairs = synthetic_people(shots=8, dimensions=48)
+    rows = comparisons(images, pairs, vectors).scored[["first", "second"]].to_numpy()
+    old, new = (rows % 8 < 4).all(axis=1), (rows % 8 >= 4).all(axis=1) & (pairs.label == 1)
+    calibrator = Calibrator(method, target_fmr=0.01)
+    calibrator.fit(rows[old], pairs.label[old], embeddings=vectors, identities=images.identity)
+    found = calibrator.decision_function(rows[new], embeddings=vectors)
+    for names in (images.identity, "new-" + images.identity, images.identity[::-1]):
+        named = calibrator.decision_function(rows[new], embeddings=vectors, identities=names)
+        np.testing.assert_array_equal(named, found)
+    # The method itself, told who everyone is.
+    told = comparisons(images, pairs, vectors).pairs().take(new.to_numpy())
+    assert np.isclose(found, calibrator.method_.predict(told).score, atol=1e-3).mean() > 0.9
+
+
 @pytest.mark.parametrize("rows", [NEW, ~NEW], ids=["strangers", "members"])
 def test_a_small_cohort_lets_no_more_unnamed_people_through_than_the_baseline(rows):
     ours, plain = (

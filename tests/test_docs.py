@@ -87,12 +87,10 @@ def test_saving_and_applying_a_calibrator_work_as_written(tmp_path, monkeypatch)
     rows = pairs[["image1", "image2"]].map(row.get).to_numpy()
     names = {"pairs": rows, "labels": pairs.label, "embeddings": vectors, "people": images.identity}
     names |= {"new_pairs": rows, "new_embeddings": vectors}
-    with pytest.warns(UserWarning, match="too few|match a person"):
-        exec(blocks(page, "python")[0], names)
-    # In Python, the fitted people come again without their names, which moves the FMR.
-    for matches, most in ((decisions, 0.001), (names["matches"], 0.005)):
+    exec(blocks(page, "python")[0], names)
+    for matches in (decisions, names["matches"]):
         accepted = np.array(matches)
-        assert accepted[pairs.label == 0].mean() <= most
+        assert accepted[pairs.label == 0].mean() <= 0.001
         assert accepted[pairs.label == 1].mean() > 0.1
 
 

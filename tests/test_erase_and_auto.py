@@ -127,7 +127,7 @@ def test_auto_leaves_a_model_alone_that_has_nothing_to_mend(has_embeddings):
 
 @pytest.mark.parametrize("method", ["faircal", "erase"])
 def test_a_calibrator_that_chose_a_method_is_that_method(method, monkeypatch, tmp_path):
-    monkeypatch.setattr(Auto, "_trial", lambda *_: Choice(method, "it was told to"))
+    monkeypatch.setattr(Auto, "trial", lambda *_: Choice(method, "it was told to"))
     rows = comparisons(IMAGES, PAIRS, VECTORS).scored[["first", "second"]].to_numpy()
     auto, named = (
         Calibrator(name).fit(rows, PAIRS.label, embeddings=VECTORS, groups=SITE[rows])

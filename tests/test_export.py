@@ -10,7 +10,6 @@ from faceparity import Calibrator, FaceparityError
 from faceparity.calibration.export import EXPORTERS, export
 from test_calibrator import DATA, LABELS, NEW, ROWS, VECTORS, fitted, given
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*match a person")
 COSINES = DATA.scored.score.to_numpy()
 
 

@@ -13,7 +13,6 @@ from faceparity.data.splits import inner_splits
 from helpers import command_here, write_synthetic
 from test_calibrator import DATA, IMAGES, LABELS, NEW, PAIRS, ROWS, VECTORS, fitted, given
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*match a person")
 COSINES = DATA.scored.score.to_numpy()
 PEOPLE = tuple(IMAGES.identity.factorize()[0][ROWS].T)
 
@@ -81,14 +80,22 @@ def test_inner_splits_share_no_person_and_keep_separate_circles_whole(joined):
     assert (times_tested == 1).all() != joined
 
 
-def fit_scores(folder, pairs):
-    """The fitted threshold, the held-out errors and pairs of each kind, and all that `fit` said."""
+def counts_in(said):
+    """By group, the false matches, impostor pairs, false non-matches and genuine pairs."""
+    lines = re.findall(r"^  (.+): (FMR .*)", said.replace(",", ""), re.M)
+    return {
+        group: np.array(re.findall(r"(\d+) of (\d+) pairs", rates), int).ravel().tolist()
+        for group, rates in lines
+    }
+
+
+def fit_scores(folder, pairs, *options):
+    """The fitted threshold, the held-out counts, and all that `fit` said."""
     pairs.to_csv(folder / "scores.csv", index=False)
     IMAGES.to_csv(folder / "images.csv", index=False)
-    options = "--images=images.csv", "--target-fmr=0.01", "--out=fix"
+    options = "--images=images.csv", "--out=fix", *(options or ["--target-fmr=0.01"])
     said = command_here(folder, "fit", "scores.csv", *options)
-    counts = re.findall(r"(\d+) of (\d+) (?:impostor|genuine) pairs", said.replace(",", ""))
-    return Calibrator.load(folder / "fix").threshold_, np.array(counts, int).tolist(), said
+    return Calibrator.load(folder / "fix").threshold_, counts_in(said), said
 
 
 def test_fit_leaves_out_self_pairs_and_repeats(tmp_path):
@@ -104,21 +111,81 @@ def test_fit_leaves_out_self_pairs_and_repeats(tmp_path):
 
 def test_fit_takes_a_table_with_an_empty_attribute(tmp_path):
     PAIRS.assign(score=COSINES, age1=None, age2=None).to_csv(tmp_path / "s.csv", index=False)
-    command_here(tmp_path, "fit", "s.csv", "--method=auto", "--target-fmr=0.01", "--out=fix")
+    command_here(tmp_path, "fit", "s.csv", "--target-fmr=0.01", "--out=fix")
     assert Calibrator.load(tmp_path / "fix").chosen_ == "baseline"
 
 
-def test_held_out_rates_are_counted_on_people_left_out(tmp_path):
-    labels = LABELS == 1
-    wrong = np.zeros(len(labels), bool)
-    for seen, test in inner_splits(*PEOPLE, labels, 3, seed=0):
-        impostors = np.sort(COSINES[seen & ~labels])[::-1]
-        wrong[test] = (COSINES[test] > impostors[len(impostors) // 100]) != labels[test]
-    _, counts, _ = fit_scores(tmp_path, PAIRS.assign(score=COSINES))
-    for (errors, pairs), kind in zip(counts, (~labels, labels), strict=True):
-        assert pairs == kind.sum()
-        # Any threshold between two fitted scores would do, so a pair or two may differ.
-        assert errors == pytest.approx(wrong[kind].sum(), abs=2)
+@pytest.mark.parametrize("method", ["auto", "faircal", "gst"])
+def test_fit_agrees_with_the_library_and_counts_each_group(method, tmp_path):
+    write_synthetic(tmp_path)
+    files = "pairs.csv", "--images=images.csv", "--embeddings=vectors.parquet", "--out=fix"
+    options = f"--method={method}", "--attributes=site", "--target-fmr=0.01"
+    counts = counts_in(command_here(tmp_path, "fit", *files, *options))
+    calibrator = Calibrator(method, target_fmr=0.01).fit(ROWS, LABELS, **given(slice(None)))
+    assert Calibrator.load(tmp_path / "fix").threshold_ == pytest.approx(calibrator.threshold_)
+    accepted, sites = calibrator.held_out_scores_ >= calibrator.threshold_, given(...)["groups"]
+    groups = {"all": True} | {f"site {name}": (sites == name).all(axis=1) for name in "abc"}
+    assert counts.keys() == groups.keys()
+    for name, inside in groups.items():
+        impostors, genuine = (accepted[inside & (label == LABELS)] for label in (0, 1))
+        assert counts[name] == [impostors.sum(), len(impostors), (~genuine).sum(), len(genuine)]
+
+
+def test_max_fmr_holds_every_group_or_refuses(tmp_path):
+    pairs = PAIRS.assign(score=COSINES)
+    _, overall, _ = fit_scores(tmp_path, pairs, "--target-fmr=0.05")
+    assert overall["site c"][0] > 0.05 * overall["site c"][1]
+    threshold, counts, said = fit_scores(tmp_path, pairs, "--max-fmr=0.05")
+    highs = [float(high) for high in re.findall(r": FMR \S+ \(\S+ to (\S+)%", said)]
+    assert len(highs) == 4
+    assert 4 < max(highs) <= 5
+    impostors = COSINES[LABELS == 0] >= threshold
+    assert counts["all"][:2] == [impostors.sum(), len(impostors)]
+    assert Calibrator.load(tmp_path / "fix").fitted_fmr_ == impostors.mean()
+    assert fit_scores(tmp_path, pairs, "--max-fmr=0.05", "--target-fmr=0.0001")[0] > threshold
+    files = "scores.csv", "--images=images.csv", "--out=other"
+    assert "too few" in command_here(tmp_path, "fit", *files, "--max-fmr=0.0001", status=2)
+    assert not (tmp_path / "other").exists()
+
+
+def test_max_fmr_names_a_group_that_it_cannot_hold(tmp_path):
+    PAIRS.assign(score=COSINES).to_csv(tmp_path / "scores.csv", index=False)
+    sites = IMAGES.site.mask(IMAGES.identity.isin(["p0", "p1"]), "rare\x1b")
+    IMAGES.assign(site=sites).to_csv(tmp_path / "images.csv", index=False)
+    options = "--images=images.csv", "--max-fmr=0.05", "--out=fix"
+    said = command_here(tmp_path, "fit", "scores.csv", *options)
+    assert re.findall(r"Warning: --max-fmr .* (site \S+),", said) == ["site rare\\x1b"]
+
+
+@pytest.mark.parametrize("people", [["--images=images.csv"], []])
+def test_fit_records_the_people_and_images_of_its_pairs(people, tmp_path):
+    write_synthetic(tmp_path)
+    PAIRS.assign(score=COSINES)[~NEW].to_csv(tmp_path / "s.csv", index=False)
+    command_here(tmp_path, "fit", "s.csv", *people, "--target-fmr=0.01", "--out=fix")
+    calibrator, used = Calibrator.load(tmp_path / "fix"), IMAGES.iloc[np.unique(ROWS[~NEW])]
+    assert calibrator.fitted_among(IMAGES.image) == sorted(used.image)
+    assert calibrator.fitted_among(IMAGES.identity) == sorted({*used.identity} if people else ())
+
+
+def test_fit_draws_pairs_where_there_is_no_pair_file(tmp_path):
+    write_synthetic(tmp_path)
+    options = "--embeddings=vectors.parquet", "--method=faircal", "--target-fmr=0.01", "--out=fix"
+    counts = counts_in(command_here(tmp_path, "fit", "--images=images.csv", *options))
+    assert counts["all"][3] == 120 * 10
+    assert len(Calibrator.load(tmp_path / "fix").fitted_among(IMAGES.identity)) == 120
+    assert "--images" in command_here(tmp_path, "fit", *options, status=2)
+
+
+def test_apply_takes_a_failed_score_for_no_score(tmp_path):
+    distances, failed = 1 - COSINES, np.arange(len(PAIRS)) % 50 == 0
+    Calibrator(target_fmr=0.01, distance=True).fit(distances, LABELS).save(tmp_path / "fix")
+    PAIRS.assign(score=np.where(failed, -0.1, distances).astype("f4")).to_parquet(
+        tmp_path / "s.parquet"
+    )
+    command_here(tmp_path, "apply", "fix", "s.parquet", "--failed-score=-0.1", "--out=out.csv")
+    decided = pd.read_csv(tmp_path / "out.csv")
+    np.testing.assert_array_equal(decided.score.isna(), failed)
+    assert decided.match[failed].sum() == 0 < decided.match.sum()
 
 
 def test_only_erasure_makes_new_embeddings():
@@ -147,8 +214,7 @@ def test_erase_from_the_command_line(tmp_path):
     threshold = Calibrator.load(tmp_path / "fix").threshold_
     assert "Erased: site, side." in said
     assert f"Threshold: {threshold:.6g}" in said
-    rates = dict(re.findall(r"^  (FMR|FNMR) ([\d.]+)%", said, re.M))
-    assert 0.5 < float(rates["FMR"]) < 2 < float(rates["FNMR"])
+    assert len(counts_in(said)) == 1 + 3 + 2
 
     assert "1 left empty" in run("transform fix model0.parquet --out new.csv")
     written = read_embeddings(tmp_path / "new.csv")

@@ -1,54 +1,38 @@
-"""A fitted method with its threshold, to take into production, and the file that holds it."""
+"""A fitted method with its threshold, to take into production."""
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from faceparity.arrays import Bools, Floats, Ints, slices, unit_length
-from faceparity.calibration import cohort, erasure, inputs, learned, maps, methods
+from faceparity.calibration import cohort, erasure, inputs, maps, methods
 from faceparity.calibration.clustering import Component, fit_clusters
-from faceparity.calibration.inputs import EmbeddingProfile, Groups, ScoreProfile
+from faceparity.calibration.inputs import EmbeddingProfile, Groups, Roster, ScoreProfile
 from faceparity.calibration.method import NotApplicable, Options, Pairs
+from faceparity.calibration.saving import load_state, save_state
 from faceparity.config.load import check_method
-from faceparity.config.registry import PRESETS, method_entry
+from faceparity.config.registry import METHODS, PRESETS, method_entry
 from faceparity.config.studies import Clustering, fitting_of
 from faceparity.data.splits import inner_splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import has_both_classes
 from faceparity.metrics.predictions import Prediction, threshold_for_fmr
 from faceparity.runtime import load_plugin
-from faceparity.storage import ArrayFormat
 
 STRICT = PRESETS["strict"]
 ENOUGH_FALSE_MATCHES = 10
+PARTS = 3
+WITH_COHORT = ("asnorm", "cohortcal")
 APPLIED_WITH_GROUPS = ("oracle", "gst")
 APPLIED_WITHOUT_EMBEDDINGS = ("baseline", *APPLIED_WITH_GROUPS)
 APPLIED_WITHOUT_SCORES = ("asnorm", "erase", "agenda", "pass", "ftc")
-
-FORMAT = ArrayFormat(
-    version=2,
-    complaint="{path} is missing or damaged, or is not a calibrator ({error}).",
-    checked_key="calibrator",
-)
-SAVED_CLASSES: dict[str, Any] = {
-    saved.__name__: saved
-    for saved in (
-        *(maps.BetaMap, maps.IsotonicMap, maps.HistogramMap, Component),
-        *(methods.Baseline, methods.FairCal, methods.Fsn, methods.Gst, methods.Oracle),
-        *(erasure.Erase, erasure.Erasure, erasure.Matching),
-        *(cohort.Cohort, cohort.AsNorm, cohort.Whitening, cohort.WhitenedCohortCal),
-        *(cohort.CohortCal, cohort.Features),
-        *(learned.Agenda, learned.Pass, learned.Projection, learned.Ftc, learned.Comparator),
-        *(EmbeddingProfile, ScoreProfile),
-    )
-}
-"""A file can name no other code. These names and their fields are part of the format."""
 
 
 class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -57,17 +41,19 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     It works under the `strict` protocol, and refuses input that seems to come from another model.
 
     Args:
-        method: A calibration method's name, as in a study's `methods`.
+        method: A calibration method's name, as in a study's `methods`. `auto` chooses one.
         target_fmr: The false match rate that `threshold_` is set for.
-        clusters: How many clusters the method uses. `None` sizes them to the data.
+        clusters: How many clusters the method uses. `None`, like `auto`, sizes them to the data.
         distance: Whether lower scores mean more alike.
         settings: The method's own settings, as under a config's `method_settings`.
         random_state: The seed of the clustering and of any training.
 
     Attributes:
-        threshold_: The lowest decision score that keeps the FMR of the fitted pairs at or under
-            `target_fmr`.
-        fitted_fmr_: The FMR that it gives on those pairs.
+        threshold_: The lowest decision score that keeps the FMR at or under `target_fmr`, both on
+            held-out people and on the fitted pairs.
+        fitted_fmr_: The FMR that it gives on the fitted pairs.
+        held_out_scores_: For each fitted pair, the decision score from a fit without its people,
+            or NaN if there was none. They are not saved.
         chosen_: The method in use, which for `auto` is the one that it chose.
         choice_: For `auto`, why it chose that.
         attribute_: The attribute whose groups it must be given, if `fit` knew that name.
@@ -79,7 +65,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     fitted_fmr_: float
     dimensions_: int | None
     from_embeddings_: bool
-    people_: list[str]
+    people_: list[str]  # the names by which a cohort of version 1 or 2 knows its members
+    roster_: Roster
     groups_: list[str]
     centres_: Floats | None
     components_: list[Component]
@@ -91,7 +78,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        method: str = "faircal",
+        method: str = "auto",
         *,
         target_fmr: float = 1e-3,
         clusters: int | None = None,
@@ -115,6 +102,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         scores: ArrayLike | None = None,
         identities: ArrayLike | None = None,
         groups: Groups | None = None,
+        names: Iterable[str] = (),
     ) -> Self:
         """Fit the method, and then its threshold. If that fails, the calibrator stays as it was.
 
@@ -123,10 +111,11 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             y: For each pair, 1 if it is genuine and 0 if it is an impostor.
             embeddings: One row per image.
             scores: One per pair, to use instead of the embeddings' cosine.
-            identities: One per row of `embeddings`.
+            identities: One per row of `embeddings` or, without those, two per pair.
             groups: One per pair, or two, for its two sides. `None` or "" is unknown. For several
                 attributes, a mapping from each one's name to such groups; the first is the main
                 one.
+            names: More names for `fitted_among` to know, such as those of the images.
         """
         check_method(self.method, self.settings or {}, "")
         if not 0 < self.target_fmr < 1:
@@ -134,18 +123,16 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"The target FMR is {self.target_fmr}, but must be a share, such as 0.001."
             )
         new = clone(self)
-        new.__dict__.update(dict.fromkeys(Calibrator.__annotations__), components_=[])
+        new.__dict__.update(dict.fromkeys(Calibrator.__annotations__), components_=[], people_=[])
         new.from_embeddings_ = embeddings is not None and scores is None
         if self.distance and new.from_embeddings_:
             raise FaceparityError(
                 "`distance` is for given scores, but these are cosines of embeddings."
             )
-        new.people_ = [] if identities is None else inputs.distinct_names(identities)
+        people = [] if identities is None else inputs.distinct_names(identities)
         new.groups_ = inputs.main_groups(groups)
-        if self.method in APPLIED_WITH_GROUPS:
-            new.attribute_ = next(iter(inputs.by_attribute(groups)), "") or None
         pairs = inputs.as_pairs(X, embeddings, scores, distance=self.distance)
-        pairs = inputs.with_people(pairs, identities, new.people_)
+        pairs = inputs.with_people(pairs, identities, people)
         pairs = inputs.with_groups(pairs, groups, new.groups_)
         if pairs.images.identity is not None and (pairs.images.identity < 0).any():
             raise FaceparityError("Some identities are missing. Give them all, or none.")
@@ -155,10 +142,15 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise FaceparityError(
                 "The labels must be one 1 (genuine) or 0 (impostor) per pair, with some of each."
             )
-        pairs = new._fit_method(pairs, labels == 1)
-        new._fit_profiles(pairs, labels == 1)
-        new._fit_threshold(pairs, labels == 1)
-        self.__dict__.update(new._fitted())
+        if pairs.images.identity is not None:
+            people = [people[code] for code in np.unique(pairs.people())]
+        new.roster_ = Roster.of([*people, *map(str, names)], self.random_state)
+        new._fit(pairs, labels == 1)
+        if self.method in APPLIED_WITH_GROUPS:
+            new.attribute_ = next(iter(inputs.by_attribute(groups)), "") or None
+        elif self.method in METHODS:
+            new.groups_ = []  # it has no use for them, and a group may be named after a person
+        self.__dict__.update(new._fitted(), held_out_scores_=new.held_out_scores_)
         return self
 
     def score_and_probability(
@@ -177,7 +169,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         the mix of genuine and impostor pairs that was fitted on.
 
         Args:
-            X, embeddings, scores, identities, groups: As in `fit`.
+            X, embeddings, scores, groups: As in `fit`.
+            identities: Only for a calibrator that `needs_identities`.
             allow_mismatch: Only warn of input that seems to come from another model.
         """
         return self._predict(X, embeddings, scores, identities, groups, allow_mismatch)
@@ -244,11 +237,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return erased
 
     def fitted_among(self, names: Iterable[str]) -> list[str]:
-        """Those of these people that it was fitted on, as far as it kept a record of them."""
-        cohort = getattr(self.method_, "cohort", None)
-        return (
-            sorted({*names} & {self.people_[member] for member in cohort.people}) if cohort else []
-        )
+        """Those of these people or images that it was fitted on, even if they were retyped."""
+        return self.roster_.among(names)
 
     def save(self, path: str | Path) -> None:
         """Write the fitted calibrator to the file `path`."""
@@ -262,6 +252,9 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         calibrator = cls(**state["parameters"])
         state.setdefault("chosen_", calibrator.method)  # version 1 lacks this and the rest
         calibrator.__dict__.update({name: state.get(name) for name in Calibrator.__annotations__})
+        if calibrator.roster_ is None:  # before version 3, only a cohort recorded its people
+            members = calibrator.method_.cohort.people if calibrator.chosen_ in WITH_COHORT else []
+            calibrator.roster_ = Roster.of([calibrator.people_[code] for code in members], 0)
         return calibrator
 
     @property
@@ -281,6 +274,12 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Whether the fitted calibrator must be given scores, which embeddings cannot replace."""
         return not self.from_embeddings_ and self.chosen_ not in APPLIED_WITHOUT_SCORES
 
+    @property
+    def needs_identities(self) -> bool:
+        """Whether it can score the fitted people lower unless they are named, as one with a cohort
+        from before version 3 of the file does."""
+        return self.chosen_ in WITH_COHORT and not self.method_.cohort.by_face
+
     def _fitted(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Calibrator.__annotations__}
 
@@ -288,61 +287,107 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "threshold_"):
             raise FaceparityError("The calibrator is not fitted. Call `fit` or `load` first.")
 
-    def _fit_method(self, pairs: Pairs, labels: Bools) -> Pairs:
-        """Returns the pairs with their clusters, if the method has any."""
-        entry = method_entry(self.method)
-        if pairs.images.load_embeddings:
-            self.dimensions_ = pairs.images.embeddings.shape[1]
-            if entry.clustering:
-                self._fit_clusters(pairs, entry.clustering)
-        are_cosines = maps.are_cosines(pairs.score) and not self.distance
-        fitter = maps.MapFitter(bounds=maps.COSINE if are_cosines else maps.range_of(pairs.score))
-        fitting = fitting_of(self.method, STRICT, dict(self.settings or {}), self.random_state)
-        options = Options(fitter, fitting.protocol, fitting.settings, self.target_fmr, fitting.seed)
-        pairs = methods.with_clusters(pairs, self.centres_, self.components_)
-        try:
-            method = load_plugin(entry.plugin).fit(pairs, labels, options)
-        except NotApplicable as reason:
-            raise FaceparityError(f"{self.method} cannot be fitted, as {reason}.") from None
-        self.method_, self.chosen_, self.choice_ = method, self.method, options.notes.get("choice")
-        if isinstance(method, methods.Auto):
-            # Unwrapped, it keeps the chosen method's own scores, such as erasure's plain cosine.
-            self.method_, self.chosen_, self.centres_ = method.method, method.name, method.centres
-            pairs = methods.with_clusters(pairs, self.centres_)
-        if not hasattr(self.method_, "cohort"):
-            self.people_ = []
-        return pairs
-
-    def _fit_clusters(self, pairs: Pairs, algorithm: Literal["kmeans", "gmm"]) -> None:
-        points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
-        if self.clusters and not 0 < self.clusters <= len(points):
-            raise FaceparityError(
-                f"{self.clusters} clusters cannot be made of {len(points)} images. Ask for fewer."
-            )
-        clustering = Clustering(
-            algorithm, self.clusters or "auto", self.random_state, True, STRICT.gmm_regularisation
-        )
-        self.centres_, self.components_, _ = fit_clusters(points, clustering)
-
-    def _fit_profiles(self, pairs: Pairs, labels: Bools) -> None:
+    def _fit(self, pairs: Pairs, labels: Bools) -> None:
+        self.chosen_ = self.method
+        if self.method == "auto":
+            options = replace(self._options(methods.BASELINE, pairs), seed=self.random_state)
+            choice = methods.Auto.trial(pairs, labels, options)
+            self.chosen_, self.choice_ = choice.method, methods.explain([choice])
+        self._fit_method(pairs, labels)
+        splits = []
+        if self.dimensions_ or not self.method_.works_unfitted:
+            splits = inner_splits(*pairs.people(), labels, PARTS, self.random_state)
         self.score_profile_ = ScoreProfile.fit(pairs.score, labels, distance=self.distance)
         if self.dimensions_ and self.needs_embeddings:
             vectors = pairs.images.embeddings
-            split = inner_splits(*pairs.people(), labels, 3, self.random_state)[0]
-            some, others = (vectors[pairs.take(rows).distinct_images()] for rows in split)
+            some, others = (vectors[pairs.take(rows).distinct_images()] for rows in splits[0])
             self.embedding_profile_ = EmbeddingProfile.fit(some, others)
+        self._fit_threshold(pairs, labels, splits)
 
-    def _fit_threshold(self, pairs: Pairs, labels: Bools) -> None:
-        scores = self.method_.predict(pairs).score.astype(np.float64)
-        impostors = scores[~labels]
-        self.threshold_ = threshold_for_fmr(scores, labels, self.target_fmr)
-        self.fitted_fmr_ = float(np.mean(impostors >= self.threshold_))
-        if len(impostors) * self.target_fmr < ENOUGH_FALSE_MATCHES:
-            warnings.warn(
-                f"{len(impostors):,} impostor pairs are too few to set a threshold for "
-                f"{self.target_fmr:g} reliably.",
-                stacklevel=3,
+    def _options(self, method: str, pairs: Pairs) -> Options:
+        are_cosines = maps.are_cosines(pairs.score) and not self.distance
+        fitter = maps.MapFitter(bounds=maps.COSINE if are_cosines else maps.range_of(pairs.score))
+        fitting = fitting_of(method, STRICT, dict(self.settings or {}), self.random_state)
+        return Options(fitter, fitting.protocol, fitting.settings, self.target_fmr, fitting.seed)
+
+    def _fit_method(self, pairs: Pairs, labels: Bools, fewest: int = cohort.MIN_PEOPLE) -> None:
+        """`fewest` is how many people a cohort needs."""
+        entry, options = method_entry(self.chosen_), self._options(self.chosen_, pairs)
+        if self.chosen_ in WITH_COHORT:
+            options = replace(options, settings={"by_face": True, "fewest_people": fewest})
+        if pairs.images.load_embeddings:
+            self.dimensions_ = pairs.images.embeddings.shape[1]
+        if self.dimensions_ and entry.clustering:
+            points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
+            count = None if self.method == "auto" else self.clusters  # as it was tried
+            if count and not 0 < count <= len(points):
+                raise FaceparityError(
+                    f"{count} clusters cannot be made of {len(points)} images. Ask for fewer."
+                )
+            ridge = STRICT.gmm_regularisation
+            clustering = Clustering(
+                entry.clustering, count or "auto", self.random_state, True, ridge
             )
+            self.centres_, self.components_, _ = fit_clusters(points, clustering)
+        pairs = methods.with_clusters(pairs, self.centres_, self.components_)
+        try:
+            self.method_ = load_plugin(entry.plugin).fit(pairs, labels, options)
+        except NotApplicable as reason:
+            raise FaceparityError(f"{self.chosen_} cannot be fitted, as {reason}.") from None
+
+    def _scores(self, pairs: Pairs) -> Floats:
+        """As in use, where nobody is known by name."""
+        if pairs.images.identity is not None:
+            nobody = np.full_like(pairs.images.identity, -1)
+            pairs = replace(pairs, images=replace(pairs.images, identity=nobody))
+        pairs = methods.with_clusters(pairs, self.centres_, self.components_)
+        return self.method_.predict(pairs).score.astype(np.float64)
+
+    def _fit_threshold(
+        self, pairs: Pairs, labels: Bools, splits: list[tuple[Bools, Bools]]
+    ) -> None:
+        scores = self._scores(pairs)
+        self.held_out_scores_ = scores
+        if not self.method_.works_unfitted:
+            self.held_out_scores_ = self._held_out(pairs, labels, scores, splits)
+        tested = ~np.isnan(self.held_out_scores_)
+        # The fitted pairs flatter a method, so it is only by chance that they ask for more.
+        on_held_out = threshold_for_fmr(
+            self.held_out_scores_[tested], labels[tested], self.target_fmr
+        )
+        on_fitted = threshold_for_fmr(scores, labels, self.target_fmr)
+        self.threshold_ = float(np.fmax(on_held_out, on_fitted))
+        self.fitted_fmr_ = float(np.mean(scores[~labels] >= self.threshold_))
+        impostors = np.count_nonzero(tested & ~labels)
+        if impostors * self.target_fmr < ENOUGH_FALSE_MATCHES:
+            warnings.warn(
+                f"{impostors:,} impostor pairs of held-out people are too few to set a threshold "
+                f"for {self.target_fmr:g} reliably.",
+                stacklevel=4,
+            )
+
+    def _held_out(
+        self, pairs: Pairs, labels: Bools, scores: Floats, splits: list[tuple[Bools, Bools]]
+    ) -> Floats:
+        """Each third of the people, scored by a fit on the rest, on the scale of these `scores`.
+
+        Every fit has a scale of its own. Both were fitted on the rest, so there, scores of equal
+        rank are taken as equal. A method that trains a network is tested on one third only.
+        """
+        held_out = np.full(len(labels), np.nan)
+        usable = [
+            (seen, test) for seen, test in splits if has_both_classes(labels[seen]) and test.any()
+        ]
+        for seen, test in usable[: 1 if method_entry(self.chosen_).learned else PARTS]:
+            inner = copy(self)
+            try:
+                inner._fit_method(pairs.take(seen), labels[seen], cohort.MIN_PEOPLE // PARTS)
+            except FaceparityError as why:
+                warnings.warn(f"A third of the people could not be held out: {why}", stacklevel=5)
+                continue
+            own = inner._scores(pairs)
+            held_out[test] = np.interp(own[test], np.sort(own[seen]), np.sort(scores[seen]))
+        return held_out
 
     def _predict(
         self,
@@ -375,15 +420,15 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             prediction = self.method_.predict(pairs)
         except NotApplicable as reason:
             raise FaceparityError(f"{self.chosen_} cannot be applied, as {reason}.") from None
-        if hasattr(self.method_, "cohort"):
+        if self.needs_identities:
             images = len(pairs.distinct_images())
             matches = self.method_.cohort.count_unnamed_members(pairs)
             expected = cohort.STRANGER_SHARE * images
             if matches > expected + 3 * expected**0.5:
                 warnings.warn(
                     f"{matches:,} of {images:,} images match a person whom the calibrator was "
-                    "fitted on, which can shift their scores. Give their identities, spelt as in "
-                    "fitting.",
+                    "fitted on, which lowers their scores. Give their identities, spelt as in "
+                    "fitting, or fit it again with this version, which needs none.",
                     stacklevel=3,
                 )
         if self.chosen_ in APPLIED_WITH_GROUPS:
@@ -413,44 +458,3 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "again. To go on anyway, add --allow-mismatch (`allow_mismatch=True` in Python)."
             )
         warnings.warn(message, stacklevel=4)
-
-
-def save_state(path: Path, state: dict[str, Any]) -> None:
-    """Write a safetensors file of the arrays, with JSON that says how they fit together."""
-    arrays: dict[str, np.ndarray] = {}
-
-    def encode(value: Any) -> Any:
-        kind = type(value).__name__
-        if isinstance(value, np.ndarray):
-            name = str(len(arrays))
-            arrays[name] = value
-            return {"array": name}
-        if SAVED_CLASSES.get(kind) is type(value):
-            return {"class": kind} | encode({f.name: getattr(value, f.name) for f in fields(value)})
-        if isinstance(value, dict):
-            return {"fields": {name: encode(item) for name, item in value.items()}}
-        if isinstance(value, list | tuple):
-            return [encode(item) for item in value]
-        if value is None or isinstance(value, str | int | float | np.generic):
-            return value.item() if isinstance(value, np.generic) else value
-        raise FaceparityError(f"A {kind} cannot be saved: only the built-in methods can.")
-
-    layout = encode(state)
-    FORMAT.write(path, arrays, calibrator=layout)
-
-
-def load_state(path: Path) -> dict[str, Any]:
-    arrays, header = FORMAT.read(path)
-
-    def decode(value: Any) -> Any:
-        if isinstance(value, list):
-            return [decode(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if "array" in value:
-            return arrays[value["array"]]
-        items = {name: decode(item) for name, item in value["fields"].items()}
-        return SAVED_CLASSES[value["class"]](**items) if "class" in value else items
-
-    with FORMAT.reading(path):
-        return decode(header["calibrator"])

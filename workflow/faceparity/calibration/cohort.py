@@ -16,6 +16,9 @@ from faceparity.metrics.predictions import Prediction
 
 MIN_PEOPLE = 50
 STRANGER_SHARE = 0.001
+MISTAKEN_SHARE = 0.05
+"""The strangers' images that a calibrator takes for a member's. Its threshold allows for them. At
+`STRANGER_SHARE`, most new images of members went unrecognised, and scored lower."""
 IMAGES_AT_ONCE = 1024
 AS_NORM_TOP = 100
 
@@ -32,15 +35,11 @@ SHORTEST = 1e-6
 
 
 def _calibration_people(pairs: Pairs) -> tuple[Ints, Floats]:
-    """The person and the embedding of each image in the pairs, if they suffice for a cohort."""
+    """The person and the embedding of each image in the pairs."""
     rows, vectors = pairs.distinct_images(), pairs.images.embeddings
     if pairs.images.identity is None:
         raise NotApplicable("it needs identities")
-    identity = pairs.images.identity[rows]
-    people = len(np.unique(identity))
-    if people < MIN_PEOPLE:
-        raise NotApplicable(f"it needs {MIN_PEOPLE} people to calibrate on, and there are {people}")
-    return identity, vectors[rows]
+    return pairs.images.identity[rows], vectors[rows]
 
 
 def _sums_by_person(vectors: Floats, person: Ints) -> Floats:
@@ -84,22 +83,36 @@ class Cohort:
     """A cosine with a member that only `STRANGER_SHARE` of other people's images reach."""
     whitening: Whitening | None = None
     """What an embedding goes through before it is compared with the centres."""
+    by_face: bool = False
+    """Whether it needs no names to know its members. The level is then for `MISTAKEN_SHARE`."""
 
     @classmethod
     def of(
-        cls, pairs: Pairs, whitening: Whitening | None = None, most_people: int = 0, seed: int = 0
+        cls,
+        pairs: Pairs,
+        whitening: Whitening | None = None,
+        most_people: int = 0,
+        seed: int = 0,
+        *,
+        by_face: bool = False,
+        fewest_people: int = MIN_PEOPLE,
     ) -> Self:
         identity, vectors = _calibration_people(pairs)
         people = np.unique(identity)
+        if len(people) < fewest_people:
+            raise NotApplicable(
+                f"it needs {fewest_people} people to calibrate on, and there are {len(people)}"
+            )
         if most_people and len(people) > most_people:
             people = np.sort(np.random.default_rng(seed).choice(people, most_people, replace=False))
             inside = np.isin(identity, people)
             identity, vectors = identity[inside], vectors[inside]
         member = np.searchsorted(people, identity)
         sums = _sums_by_person((whitening or unit_length)(vectors), member)
-        cohort = cls(people, unit_length(sums), 1, whitening)
+        cohort = cls(people, unit_length(sums), 1, whitening, by_face)
         nearest = cohort._nearest(vectors, member, 1)[0]
-        return replace(cohort, match_level=float(np.quantile(nearest, 1 - STRANGER_SHARE)))
+        level = np.quantile(nearest, 1 - (MISTAKEN_SHARE if by_face else STRANGER_SHARE))
+        return replace(cohort, match_level=float(level))
 
     def count_unnamed_members(self, pairs: Pairs) -> int:
         """How many of the pairs' images match a member other than the one whom they name."""
@@ -118,7 +131,7 @@ class Cohort:
         """
         rows, vectors = pairs.distinct_images(), pairs.images.embeddings
         member = self._members(pairs)
-        if recognise:
+        if recognise or self.by_face:
             unnamed = rows[member[rows] < 0]
             for some in slices(len(unnamed), IMAGES_AT_ONCE):
                 scores = self._scores(vectors[unnamed[some]])
@@ -188,7 +201,7 @@ class AsNorm(Method):
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        cohort = Cohort.of(pairs)
+        cohort = Cohort.of(pairs, **options.settings)
         scores = _normalised(cohort, pairs)
         return cls(cohort, options.maps.within(maps.range_of(scores)).fit(scores, labels))
 
@@ -223,7 +236,7 @@ class WhitenedCohortCal(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         whitening = Whitening.fit(*_calibration_people(pairs))
-        cohort = Cohort.of(pairs, whitening, MOST_PEOPLE, options.seed)
+        cohort = Cohort.of(pairs, whitening, MOST_PEOPLE, options.seed, **options.settings)
         cosine = arrays.cosines(pairs.images.embeddings, pairs.first, pairs.second)
         bounds = None if np.allclose(pairs.score, cosine, atol=1e-3) else options.maps.bounds
         whitened, score, context = _describe(cohort, bounds, pairs)

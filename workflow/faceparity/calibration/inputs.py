@@ -1,6 +1,9 @@
-"""What a caller gives a `Calibrator`: is it well formed, and is it from the fitted model?"""
+"""What a caller gives a `Calibrator`: is it well formed, and from the fitted model or people?"""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -44,7 +47,7 @@ def as_pairs(
         if rows.ndim != 1 or scores is not None:
             raise FaceparityError("Without `embeddings`, X must be one score per pair.")
         images, scores = Images(), rows
-        first = second = np.zeros(len(rows), np.int64)
+        first, second = np.arange(2 * len(rows)).reshape(-1, 2).T
     else:
         vectors = checked_embeddings(embeddings)
         are_rows = rows.shape[1:] == (2,) and rows.dtype.kind in "iu"
@@ -75,16 +78,19 @@ def checked_embeddings(embeddings: ArrayLike) -> Floats:
 
 def with_people(pairs: Pairs, identities: ArrayLike | None, people: Sequence[str]) -> Pairs:
     """The pairs with each image's place among these people, or -1."""
-    if identities is None or pairs.images.load_embeddings is None:
+    if identities is None:
         return pairs
-    if np.shape(identities) != (len(pairs.images.embeddings),):
+    if pairs.images.load_embeddings is None:
+        if np.shape(identities) != (len(pairs.score), 2):
+            return pairs
+    elif np.shape(identities) != (len(pairs.images.embeddings),):
         raise FaceparityError("Give one identity per embedding.")
     return replace(pairs, images=replace(pairs.images, identity=_codes(identities, people)))
 
 
 def with_groups(pairs: Pairs, groups: Groups | None, main: Sequence[str]) -> Pairs:
     """The pairs with their groups. Those of the main attribute are places in `main`."""
-    images = 1 if pairs.images.load_embeddings is None else len(pairs.images.embeddings)
+    images = len(pairs.images.embeddings) if pairs.images.load_embeddings else 2 * len(pairs.score)
     of_pairs = None
     of_images = {}
     for attribute, names in by_attribute(groups).items():
@@ -129,6 +135,41 @@ def _as_text(values: ArrayLike) -> pd.Series:
 
 def _codes(values: ArrayLike, names: Sequence[str]) -> Ints:
     return pd.Index(names, dtype="str").get_indexer(_as_text(values))
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Salted hashes of names. They confirm a name that is tried, but do not list any."""
+
+    salt: str
+    hashes: Ints
+
+    @classmethod
+    def of(cls, names: Iterable[str], seed: int) -> Self:
+        plain = sorted({_plain(name) for name in names})
+        # Not a random salt, so that the same fit gives the same file.
+        salt = hashlib.blake2b(ascii((seed, plain)).encode(), digest_size=16).hexdigest()
+        return cls(salt, np.sort(_hashes(plain, salt)))
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        distinct = sorted({str(name) for name in names})
+        is_known = np.isin(_hashes(map(_plain, distinct), self.salt), self.hashes)
+        return [distinct[place] for place in np.flatnonzero(is_known)]
+
+
+def _plain(name: str) -> str:
+    """A name without what retyping changes: `007`, `7` and `7.0` are one, as are `A_b` and `a B`.
+
+    Saved calibrators depend on it.
+    """
+    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("\\", "/")
+    return re.sub(r"^0*([1-9]\d*|0)(\.0*)?$", r"\1", " ".join(words.split()))
+
+
+def _hashes(names: Iterable[str], salt: str) -> Ints:
+    texts = (name.encode(errors="surrogatepass") for name in names)
+    digests = (hashlib.blake2b(text, digest_size=8, salt=bytes.fromhex(salt)) for text in texts)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<i8")
 
 
 @dataclass(frozen=True)

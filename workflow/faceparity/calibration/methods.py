@@ -239,7 +239,7 @@ class Auto(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         options = replace(options, protocol={"baseline_score": "raw"})
-        choice = cls._trial(pairs, labels, options)
+        choice = cls.trial(pairs, labels, options)
         trials = options.notes.setdefault("trials", [])
         trials.append(choice)
         options.notes["chosen"] = [trial.method for trial in trials]
@@ -255,7 +255,7 @@ class Auto(Method):
         return Prediction(score, probability)
 
     @classmethod
-    def _trial(cls, pairs: Pairs, labels: Bools, options: Options) -> Choice:
+    def trial(cls, pairs: Pairs, labels: Bools, options: Options) -> Choice:
         """Fit every candidate on each half of the people, and judge it on the other half."""
         if pairs.images.load_embeddings is None:
             return Choice(BASELINE, "the other methods need embeddings")

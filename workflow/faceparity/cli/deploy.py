@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,29 +10,25 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
-from faceparity.arrays import Bools, Ints
+from faceparity.arrays import Bools, Floats
 from faceparity.auditing.scoring import score_pairs
+from faceparity.auditing.thresholds import threshold_within
 from faceparity.calibration.calibrator import Calibrator
 from faceparity.config.load import bins_from, columns_from
-from faceparity.config.registry import method_entry
 from faceparity.config.studies import Scoring
 from faceparity.data.dataset import Dataset, Embeddings, Input, Source
 from faceparity.data.reading import read_dataset, read_embeddings
-from faceparity.data.splits import inner_splits
+from faceparity.data.splits import images_in
 from faceparity.data.table_files import is_parquet
-from faceparity.errors import FaceparityError
+from faceparity.errors import FaceparityError, printable
 from faceparity.files import atomic
-from faceparity.metrics.pairs import SCORE, SIDES, ScoredPairs, attributes_of, has_both_classes
-from faceparity.metrics.rates import RATES, Trials
+from faceparity.metrics.pairs import GROUP, SCORE, SIDES, ScoredPairs, attributes_of, group_names
+from faceparity.metrics.rates import RATES, Rate, Trials
 from faceparity.report.audit.words import share
-from faceparity.report.rendering import in_percent
 from faceparity.storage import write_csv
 
-WITH_EVERY_ATTRIBUTE = ("erase", "auto")
 MOST_FAILED = 0.2
-PARTS = 3
 NO_PEOPLE = " (no people are named, so some may have been fitted on)"
 PERSONAL = {
     "cohortcal": "The graph holds a cohort, which is biometric data: the mean embedding of each "
@@ -43,19 +39,17 @@ PERSONAL = {
 
 
 def source_of(
-    pairs: Path,
+    pairs: Path | None,
     images: Path | None,
     embeddings: Path | None,
     score: str | None,
     columns: list[str] | None,
     missing: list[str] | None,
     bins: list[str] | None,
-    impostors: Path | None = None,
 ) -> Source:
     return Source(
         pairs=pairs,
         images=images,
-        impostors=impostors,
         embeddings=[embeddings] if embeddings else [],
         scores=[score or "score"] if score or not embeddings else [],
         columns=columns_from(columns or []),
@@ -70,157 +64,206 @@ class ModelData:
 
     dataset: Dataset
     embeddings: Embeddings | None
-    column: str | None
 
     @classmethod
     def read(cls, source: Source, *, labels: bool) -> Self:
-        dataset = read_dataset("scores", source, labels=labels, folds=False)
+        kind = "scores" if source.pairs else "table"
+        dataset = read_dataset(kind, source, labels=labels, folds=False)
         _warn(*dataset.warnings)
         embeddings = None
         if source.embeddings:
             embeddings = read_embeddings(source.embeddings[0], source).of(dataset.images.image)
             _warn(*embeddings.warnings)
-        return cls(dataset, embeddings, source.scores[0] if source.scores else None)
+        return cls(dataset, embeddings)
 
-    def comparable(self, most_failed: float = 1) -> Bools:
-        """The pairs that have all that the model gives."""
-        pairs = self.dataset.pairs
-        usable = np.ones(len(pairs), bool)
-        if self.embeddings:
-            usable &= self.embeddings.present[pairs[["first", "second"]].to_numpy()].all(axis=1)
-        if self.column:
-            usable &= np.isfinite(pairs[SCORE + self.column].to_numpy())
-        failed = f"{(~usable).sum():,} of {len(usable):,} pairs"
-        if not usable.any() or 1 - usable.mean() > most_failed:
+    def embedded(self, pairs: pd.DataFrame) -> Bools:
+        """The pairs that lack no embedding."""
+        if not self.embeddings:
+            return np.ones(len(pairs), bool)
+        return self.embeddings.present[pairs[["first", "second"]].to_numpy()].all(axis=1)
+
+    def check_failures(self, failed: int, most: float = 1) -> None:
+        pairs = len(self.dataset.pairs)
+        if failed == pairs or failed > most * pairs:
             raise FaceparityError(
-                f"{failed} have no score or lack an embedding. Check that both files name the "
-                "images alike."
+                f"{failed:,} of {pairs:,} pairs have no score or lack an embedding. Check that "
+                "both files name the images alike."
             )
-        if not usable.all():
-            _warn(f"{failed} could not be compared.")
-        return usable
+        if failed:
+            _warn(f"{failed:,} of {pairs:,} pairs could not be compared.")
 
-    def arguments(self, rows: Ints) -> dict[str, Any]:
+    def arguments(self, pairs: pd.DataFrame, scores: Floats | None) -> dict[str, Any]:
         """A `Calibrator`'s arguments for these pairs."""
-        pairs, identities = self.dataset.pairs.iloc[rows], self.dataset.images.identity
-        scores = pairs[SCORE + self.column].to_numpy() if self.column else None
+        sides, identities = pairs[["first", "second"]].to_numpy(), self.dataset.images.identity
+        people = identities.to_numpy(object) if identities.notna().all() else None
         groups = {
             name: pairs[[side + name for side in SIDES]].to_numpy(object)
             for name in attributes_of(pairs)
         }
         if not self.embeddings:
-            return {"X": scores, "groups": groups}
+            people = None if people is None else people[sides]
+            return {"X": scores, "identities": people, "groups": groups}
+        vectors = self.embeddings.vectors
         return {
-            "X": pairs[["first", "second"]].to_numpy(),
-            "embeddings": self.embeddings.vectors,
+            "X": sides,
+            "embeddings": vectors,
             "scores": scores,
-            "identities": identities if identities.notna().all() else None,
+            "identities": people,
             "groups": groups,
         }
 
 
 def fit(
-    source: Source,
-    out: Path,
-    *,
-    method: str,
-    attributes: list[str],
-    match_covariance: bool,
-    **parameters: Any,
+    calibrator: Calibrator, source: Source, scoring: Scoring, max_fmr: float | None, out: Path
 ) -> None:
-    """`parameters` are the rest of the `Calibrator`'s."""
-    if len(attributes) > 1 and method not in WITH_EVERY_ATTRIBUTE:
+    if not scoring.column and (scoring.failed_score or scoring.empty_is_rejection):
         raise FaceparityError(
-            f"Only erase and auto take several attributes, and {method} does not."
+            "--failed-score and --empty-is-rejection describe a column of scores. Name it with "
+            "--score."
         )
-    if match_covariance and method != "erase":
-        raise FaceparityError("--match-covariance is a setting of --method erase.")
-    if attributes or method not in WITH_EVERY_ATTRIBUTE:
-        source = replace(source, attributes=attributes)
-    settings = {"match_covariance": True} if match_covariance else None
-    calibrator = Calibrator(method, settings=settings, **parameters)
-
-    with _running(out, source.pairs, source.images, source.impostors, *(source.embeddings or [])):
+    tables = source.pairs, source.images, source.impostors, source.reviewed
+    with _running(out, *tables, *(source.embeddings or [])):
         data = ModelData.read(source, labels=True)
-        scored = _pairs_to_fit(data, calibrator.distance)
-        calibrator.fit(y=scored.labels, **data.arguments(scored.pairs.row.to_numpy()))
+        if source.attributes is None:
+            data = replace(data, dataset=_without_blank_attributes(data.dataset))
+        scored = _pairs_to_fit(data, scoring)
+        given = scored.sign * scored.scores if scoring.column else None
+        arguments = data.arguments(scored.pairs, given)
+        calibrator.fit(y=scored.labels, names=_names(data.dataset, scored), **arguments)
         profile = calibrator.embedding_profile_
         if calibrator.needs_embeddings and not (profile and profile.is_distinctive):
             _warn(
                 "These embeddings are too few, or too evenly spread, for `apply` to tell another "
                 "model's from them."
             )
-        try:
-            held_out = _held_out_lines(calibrator, data, scored)
-        except FaceparityError as why:
-            held_out = [f"The FMR and FNMR on held-out {scored.unit} could not be measured. {why}"]
+        tested = ~np.isnan(calibrator.held_out_scores_)
+        held_out = replace(
+            scored, pairs=scored.pairs.assign(score=calibrator.held_out_scores_)[tested]
+        )
+        if max_fmr:
+            scores = calibrator.decision_function(**arguments, allow_mismatch=True)
+            fitted = replace(scored, pairs=scored.pairs.assign(score=scores))
+            _hold_groups(calibrator, held_out, fitted, max_fmr)
+        rates = _rate_lines(held_out, calibrator.threshold_, max_fmr) if tested.any() else []
         calibrator.save(out)
-    if calibrator.choice_:
-        print(calibrator.choice_)
+    lines = [calibrator.choice_] if calibrator.choice_ else []
     if calibrator.chosen_ == "erase":
-        print(f"Erased: {', '.join(attributes_of(data.dataset.pairs))}.")
+        lines.append(f"Erased: {', '.join(scored.attributes)}.")
+    if calibrator.attribute_:
+        lines.append(f"It must be given the groups by {calibrator.attribute_}.")
     scale = "the `score` that `apply` writes"
     if calibrator.distance and calibrator.chosen_ == "baseline":
         scale += ", which is minus the distance"
-    print(
+    lines.append(
         f"Threshold: {calibrator.threshold_:.6g}, on {scale}. It gives an FMR of "
         f"{share(calibrator.fitted_fmr_)} on the fitted pairs."
     )
-    print(*held_out, f"Wrote {out}.", sep="\n")
+    print(*map(printable, [*lines, *rates, f"Wrote {out}."]), sep="\n")
 
 
-def _pairs_to_fit(data: ModelData, distance: bool) -> ScoredPairs:
+def _without_blank_attributes(dataset: Dataset) -> Dataset:
+    images, pairs = dataset.images, dataset.pairs
+    for name in attributes_of(pairs):
+        if not group_names(pairs, name):
+            _warn(f"The attribute {name!r} is empty for every pair, and is left out.")
+            images = images.drop(columns=GROUP + name)
+            pairs = pairs.drop(columns=[side + name for side in SIDES])
+    return replace(dataset, images=images, pairs=pairs)
+
+
+def _pairs_to_fit(data: ModelData, scoring: Scoring) -> ScoredPairs:
     """Those that would count in an audit."""
-    usable = data.comparable(MOST_FAILED if data.embeddings else 1)
-    # No rate is by group here, so an attribute that is empty does no harm.
-    pairs = data.dataset.pairs
-    dataset = replace(data.dataset, pairs=pairs.loc[:, ~pairs.columns.str.startswith(SIDES)])
-    scored = score_pairs(dataset, data.embeddings, Scoring(1, data.column, distance))
-    if self_pairs := scored.not_counted.self_pairs:
+    dataset = data.dataset
+    data.check_failures(np.count_nonzero(~data.embedded(dataset.pairs)), MOST_FAILED)
+    # It holds out people of its own, and so has no use for folds.
+    dataset = replace(dataset, pairs=dataset.pairs.drop(columns="fold", errors="ignore"))
+    scored = score_pairs(dataset, data.embeddings, scoring)
+    _warn(*scored.warnings, *(f"The rates are in doubt, as {doubt}." for doubt in dataset.doubts))
+    if failed := np.count_nonzero(data.embedded(dataset.pairs)) - data.embedded(scored.pairs).sum():
+        _warn(f"{failed:,} of {len(dataset.pairs):,} pairs failed, and are in no rate.")
+    left_out = scored.pairs[~scored.counted]
+    if self_pairs := np.count_nonzero(left_out["first"] == left_out["second"]):
         _warn(f"{self_pairs:,} self-pairs, of an image against itself, are left out.")
-    if repeats := scored.not_counted.repeats:
+    if repeats := len(left_out) - self_pairs:
         _warn(f"{repeats:,} rows repeat a pair of images, which counts once.")
-    return replace(scored, pairs=scored.pairs[scored.counted & usable[scored.pairs.row]])
+    return replace(scored, pairs=scored.pairs[scored.counted & data.embedded(scored.pairs)])
 
 
-def _held_out_lines(calibrator: Calibrator, data: ModelData, scored: ScoredPairs) -> list[str]:
-    """The FMR and the FNMR over each third of the people, with the method and its threshold
-    fitted on the other two. A method that trains a network is tested on one third only."""
-    rows, labels = scored.pairs.row.to_numpy(), scored.labels
-    splits = inner_splits(*scored.people, labels, PARTS, calibrator.random_state)
-    margin = np.full(len(labels), np.nan)
-    for seen, test in splits[: 1 if method_entry(calibrator.method).learned else PARTS]:
-        if not (has_both_classes(labels[seen]) and has_both_classes(labels[test])):
-            raise FaceparityError("There are too few people to leave a third of them out.")
-        # Whatever there is to warn of, the fit on all the pairs has done so.
-        with warnings.catch_warnings(action="ignore"):
-            fitted = clone(calibrator).fit(y=labels[seen], **data.arguments(rows[seen]))
-            scores = fitted.decision_function(**data.arguments(rows[test]), allow_mismatch=True)
-        margin[test] = scores - fitted.threshold_
+def _names(dataset: Dataset, scored: ScoredPairs) -> list[str]:
+    """All that these pairs' people may go by in a later audit, which may have other tables."""
+    images = dataset.images[images_in(scored.pairs, len(dataset.images))]
+    people = set(images.identity.dropna())
+    names = [*people, *(name for name, _, into in dataset.reviews if into in people)]
+    if dataset.has_images:
+        # An image's number could be taken for the id of another person.
+        names += images.image[images.identity.isna() | ~images.image.str.isdigit()].tolist()
+    return names
 
-    caution = "" if scored.unit == "people" else NO_PEOPLE
-    lines = [f"On held-out {scored.unit}{caution}, when fitted on the other two thirds:"]
-    for name, kind in zip(RATES, ("impostor", "genuine"), strict=True):
-        rate = Trials.of(scored, name, ~np.isnan(margin)).rate(margin, 0)
-        low, high = map(in_percent, rate.interval())
-        lines.append(
-            f"  {name.upper()} {share(rate.value)} (95% interval {low} to {high}; "
-            f"{rate.errors:,} of {rate.pairs:,} {kind} pairs)"
+
+def _hold_groups(
+    calibrator: Calibrator, held_out: ScoredPairs, fitted: ScoredPairs, limit: float
+) -> None:
+    """Raise the threshold until every group's FMR is within the limit, on both sets of scores."""
+    for scored in (held_out, fitted):
+        has_impostors = not scored.labels.all()
+        threshold = threshold_within(scored, scored.scores, limit) if has_impostors else None
+        if threshold is None:
+            raise FaceparityError(
+                f"The held-out pairs are too few to show that every group's FMR is within "
+                f"{share(limit)}, at any threshold. Add people, raise --max-fmr, name fewer "
+                "--attributes, or set the FMR over everybody with --target-fmr alone."
+            )
+        calibrator.threshold_ = max(calibrator.threshold_, threshold)
+    calibrator.fitted_fmr_ = float(np.mean(fitted.scores[~fitted.labels] >= calibrator.threshold_))
+
+
+def _rate_lines(held_out: ScoredPairs, threshold: float, max_fmr: float | None) -> list[str]:
+    caution = "" if held_out.unit == "people" else NO_PEOPLE
+    lines = [f"On held-out {held_out.unit}{caution}, with 95% intervals:"]
+    for attribute, group, inside in held_out.each_group():
+        fmr, fnmr = (
+            Trials.of(held_out, name, inside).rate(held_out.scores, threshold) for name in RATES
         )
+        title = f"{attribute} {group}".lstrip()
+        lines.append(f"  {title}: FMR {_in_words(fmr)}, FNMR {_in_words(fnmr)}")
+        if max_fmr and not fmr.interval()[1] <= max_fmr:
+            _warn(f"--max-fmr is not shown to hold for {title}, which has too few people.")
     return lines
 
 
+def _in_words(rate: Rate) -> str:
+    if not rate.pairs:
+        return "not measured"
+    low, high = map(share, rate.interval())
+    return f"{share(rate.value)} ({low} to {high}; {rate.errors:,} of {rate.pairs:,} pairs)"
+
+
 def apply(
-    saved: Path, source: Source, attribute: str | None, out: Path, *, allow_mismatch: bool
+    saved: Path,
+    source: Source,
+    attribute: str | None,
+    failed_scores: Sequence[float],
+    out: Path,
+    *,
+    allow_mismatch: bool,
 ) -> None:
+    if failed_scores and not source.scores:
+        raise FaceparityError("--failed-score describes a column of scores. Name it with --score.")
     with _running(out, saved, source.pairs, source.images, *(source.embeddings or [])):
         calibrator = _load(saved)
         attribute = attribute or calibrator.attribute_
         data = ModelData.read(
             replace(source, attributes=[attribute] if attribute else []), labels=False
         )
-        dataset, usable = data.dataset, data.comparable()
-        arguments = data.arguments(np.flatnonzero(usable))
+        dataset, usable, scores = data.dataset, data.embedded(data.dataset.pairs), None
+        if source.scores:
+            scores = dataset.pairs[SCORE + source.scores[0]].to_numpy()
+            # In float32, which may be all the precision that the scores had.
+            is_failure = np.isin(scores.astype(np.float32), np.array(failed_scores, np.float32))
+            usable &= np.isfinite(scores) & ~is_failure
+            scores = scores[usable]
+        data.check_failures(np.count_nonzero(~usable))
+        arguments = data.arguments(dataset.pairs[usable], scores)
         # The column may have another name here than in fitting.
         arguments["groups"] = next(iter(arguments["groups"].values()), None)
         prediction = calibrator.score_and_probability(**arguments, allow_mismatch=allow_mismatch)
@@ -265,6 +308,11 @@ def export(saved: Path, out: Path) -> None:
         exported = writing.export(calibrator, out)
         if calibrator.chosen_ in PERSONAL:
             _warn(PERSONAL[calibrator.chosen_])
+        if calibrator.needs_identities:
+            _warn(
+                f"{saved} is from an earlier version, so the graph can score the people whom it "
+                "was fitted on lower than others. Fit it again."
+            )
     print(
         f"Wrote {out}. It takes {', '.join(exported.inputs)} and gives "
         f"{', '.join(exported.outputs)}.\nOn {writing.TRIAL_PAIRS:,} made-up pairs, its "
@@ -288,7 +336,7 @@ def _running(out: Path, *inputs: Input | None) -> Iterator[None]:
             yield
         finally:
             for message in dict.fromkeys(str(warning.message) for warning in caught):
-                print(f"Warning: {message}", file=sys.stderr)
+                print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
 def _warn(*messages: str) -> None:

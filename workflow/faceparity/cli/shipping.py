@@ -1,14 +1,28 @@
 """The commands that make a calibrator and use it. Their libraries load only when one runs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from faceparity.cli.audit import Bins, Clusters, Columns, Distance, Images, Impostors, Missing, Seed
-from faceparity.config.load import columns_from, names_from
+from faceparity.cli.audit import (
+    Between,
+    Bins,
+    Clusters,
+    Columns,
+    Distance,
+    EmptyIsRejection,
+    FailedScore,
+    Images,
+    Impostors,
+    Missing,
+    Reviewed,
+    Seed,
+)
+from faceparity.config.load import between_from, columns_from, names_from, numbers_from
+from faceparity.errors import FaceparityError
 
-PairFile = Annotated[Path, Argument(metavar="PAIRS", help="A pair file or score file.")]
 Embeddings = Annotated[Path | None, Option(help="A table of `image` and `embedding`.")]
 Score = Annotated[
     str | None, Option(help="The column of scores. By default the embeddings' cosine, or `score`.")
@@ -22,22 +36,33 @@ AllowMismatch = Annotated[
 
 
 def fit(
-    pairs: PairFile,
     out: Annotated[Path, Option(help="The calibrator file to write.")],
+    pairs: Annotated[
+        Path | None,
+        Argument(
+            metavar="[PAIRS]",
+            help="A pair file or score file. Without it, the pairs are drawn from --images.",
+        ),
+    ] = None,
     images: Images = None,
     embeddings: Embeddings = None,
     score: Score = None,
     distance: Distance = False,
+    failed_score: FailedScore = None,
+    empty_is_rejection: EmptyIsRejection = False,
+    reviewed: Reviewed = None,
+    between: Between = None,
     attribute: Attribute = None,
     attributes: Annotated[
-        str | None,
-        Option(help="For erase and auto, such as race,gender. By default all there are."),
+        str | None, Option(help="Such as race,gender. By default all there are.")
     ] = None,
-    method: Annotated[
-        str | None,
-        Option(help="auto chooses one. By default faircal with embeddings, else baseline."),
+    method: Annotated[str, Option(help="auto chooses one, or none.")] = "auto",
+    target_fmr: Annotated[
+        float | None, Option(help="The FMR over everybody. By default 0.001, or --max-fmr.")
     ] = None,
-    target_fmr: float = 1e-3,
+    max_fmr: Annotated[
+        float | None, Option(help="The limit on any group's FMR, such as 0.002.")
+    ] = None,
     clusters: Clusters = None,
     match_covariance: Annotated[
         bool, Option("--match-covariance", help="For erase: hide more, at a cost in accuracy.")
@@ -48,29 +73,56 @@ def fit(
     bins: Bins = None,
     seed: Seed = 0,
 ) -> None:
-    """Fit a calibrator on all the pairs, save it, and say how it does on held-out people."""
+    """Fit a calibrator, set its threshold on held-out people, and give their rates by group."""
+    from faceparity.calibration.calibrator import Calibrator
     from faceparity.cli import deploy
+    from faceparity.config.studies import Scoring
 
-    deploy.fit(
-        deploy.source_of(pairs, images, embeddings, score, columns, missing, bins, impostors),
-        out,
-        method=method or ("faircal" if embeddings else "baseline"),
-        attributes=list(dict.fromkeys(filter(None, [attribute, *names_from(attributes or "")]))),
-        match_covariance=match_covariance,
-        target_fmr=target_fmr,
+    if not pairs and (score or impostors or not (images and embeddings)):
+        raise FaceparityError(
+            "Give a file of pairs or scores, or else both --images and --embeddings to have the "
+            "pairs drawn."
+        )
+    if match_covariance and method != "erase":
+        raise FaceparityError("--match-covariance is a setting of --method erase.")
+    if max_fmr is not None and not 0 < max_fmr < 1:
+        raise FaceparityError(f"--max-fmr is {max_fmr}, but must be a share, such as 0.002.")
+    named = dict.fromkeys(filter(None, [attribute, *names_from(attributes or "")]))
+    source = replace(
+        deploy.source_of(pairs, images, embeddings, score, columns, missing, bins),
+        impostors=impostors,
+        attributes=list(named) or None,
+        reviewed=reviewed,
+        between=between_from([between] if between else []),
+        draw_pairs=not pairs,
+        seed=seed,
+    )
+    scoring = Scoring(
+        max_lost_share=1,
+        column=next(iter(source.scores), None),
+        distance=distance,
+        failed_score=_failed_scores(failed_score),
+        empty_is_rejection=empty_is_rejection,
+    )
+    calibrator = Calibrator(
+        method,
+        target_fmr=(max_fmr or 1e-3) if target_fmr is None else target_fmr,
         clusters=clusters,
         distance=distance,
+        settings={"match_covariance": True} if match_covariance else None,
         random_state=seed,
     )
+    deploy.fit(calibrator, source, scoring, max_fmr, out)
 
 
 def apply(
     calibrator: Saved,
-    pairs: PairFile,
+    pairs: Annotated[Path, Argument(metavar="PAIRS", help="A pair file or score file.")],
     out: TableOut,
     images: Images = None,
     embeddings: Embeddings = None,
     score: Score = None,
+    failed_score: FailedScore = None,
     attribute: Attribute = None,
     columns: Columns = None,
     missing: Missing = None,
@@ -81,7 +133,8 @@ def apply(
     from faceparity.cli import deploy
 
     source = deploy.source_of(pairs, images, embeddings, score, columns, missing, bins)
-    deploy.apply(calibrator, source, attribute, out, allow_mismatch=allow_mismatch)
+    failed = _failed_scores(failed_score)
+    deploy.apply(calibrator, source, attribute, failed, out, allow_mismatch=allow_mismatch)
 
 
 def transform(
@@ -103,6 +156,10 @@ def export(calibrator: Saved, out: Annotated[Path, Option(help="The ONNX file to
     from faceparity.cli import deploy
 
     deploy.export(calibrator, out)
+
+
+def _failed_scores(texts: list[str] | None) -> list[float]:
+    return [score for text in texts or [] for score in numbers_from(text, "--failed-score")]
 
 
 COMMANDS = (fit, apply, transform, export)
