@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ NEGLIGIBLE_SHARE = 1e-12
 NEGLIGIBLE_GAP = 40
 """Between log densities: a share far under the negligible one, even after rounding."""
 EMPTY_MASS = 10 * np.finfo(np.float64).eps
-POINTS_AT_ONCE = 1024
+POINTS_AT_ONCE = 256  # so that they stay in the processor's cache
 
 
 def cluster_folds(
@@ -151,8 +152,9 @@ def fit_mixture(
 
     def make_exact(wanted: Bools) -> None:
         for index, lacking in enumerate(wanted & ~is_exact):
-            densities[index, lacking] = _log_densities(points[lacking], [components[index]])[0]
-            is_exact[index, lacking] = True
+            rows = np.flatnonzero(lacking)
+            densities[index, rows] = _log_densities(points, [components[index]], rows)[0]
+            is_exact[index, rows] = True
 
     def refit(changed: Ints) -> None:
         marginals = []
@@ -170,14 +172,16 @@ def fit_mixture(
     refit(np.arange(count))
     likelihood = -np.inf
     for _ in range(MAX_EM_STEPS):
-        totals = scipy.special.logsumexp(densities, axis=0)
-        updated = np.exp(densities - totals)
+        highest = densities.max(axis=0)
+        updated = np.exp(densities - highest)
+        sums = updated.sum(axis=0)
+        updated /= sums
         changed = np.flatnonzero(np.abs(updated - shares).max(axis=1) > NEGLIGIBLE_SHARE)
         shares[changed] = updated[changed]
         refit(changed)
-        if abs(totals.mean() - likelihood) < EM_TOLERANCE:
+        before, likelihood = likelihood, (highest + np.log(sums)).mean()
+        if abs(likelihood - before) < EM_TOLERANCE:
             break
-        likelihood = totals.mean()
     return list(components.values()), densities.argmax(axis=0)
 
 
@@ -197,9 +201,10 @@ class Component:
         rows = np.flatnonzero(shares > NEGLIGIBLE_SHARE)
         dimensions = points.shape[1]
         mass = shares.sum() + EMPTY_MASS
-        members = points[rows].astype(np.float64)
-        mean = shares[rows] @ members / mass
-        spread = (members - mean) * np.sqrt(shares[rows] / mass)[:, None]
+        spread = points[rows].astype(np.float64)
+        mean = shares[rows] @ spread / mass
+        spread -= mean
+        spread *= np.sqrt(shares[rows] / mass)[:, None]
         # The low-rank form subtracts nearly equal numbers, so it needs double precision. The full
         # one is a triangle and does not, which makes it the cheaper from a quarter of the rank up.
         low_rank = 4 * len(rows) < dimensions
@@ -214,22 +219,42 @@ class Component:
         constant = -(log_determinant + dimensions * np.log(2 * np.pi)) / 2
         return cls(mean, factor, ridge, constant + np.log(mass / len(points)))
 
-    def distances(self, single: Floats, double: Floats, squared_lengths: Floats) -> Floats:
-        """The squared Mahalanobis distances of points that are given in both precisions."""
+    def distances(self, points: "_Points") -> Floats:
+        """The squared Mahalanobis distances."""
         if len(self.factor) == len(self.mean):
-            offsets = (single - self.mean.astype(np.float32)).T
+            offsets = np.subtract(points.given, self.mean.astype(np.float32), dtype=np.float32).T
             white = scipy.linalg.blas.strmm(1.0, self.factor, offsets, lower=True, overwrite_b=True)
             return np.vecdot(white.T, white.T)
-        inside = double @ self.factor.T - self.factor @ self.mean
-        apart = squared_lengths - 2 * (double @ self.mean) + self.mean @ self.mean
+        inside = points.double @ self.factor.T - self.factor @ self.mean
+        apart = points.squared_lengths - 2 * (points.double @ self.mean) + self.mean @ self.mean
         return (apart - np.vecdot(inside, inside)) / self.ridge
 
 
-def _log_densities(points: Floats, components: Sequence[Component]) -> Floats:
-    densities = np.empty((len(components), len(points)))
-    for part in slices(len(points), POINTS_AT_ONCE):
-        double = points[part].astype(np.float64)
-        forms = double.astype(np.float32), double, np.vecdot(double, double)
+@dataclass
+class _Points:
+    """Points, with what the components of low rank share and the others do not need."""
+
+    given: Floats
+
+    @cached_property
+    def double(self) -> Floats:
+        return self.given.astype(np.float64)
+
+    @cached_property
+    def squared_lengths(self) -> Floats:
+        return np.vecdot(self.double, self.double)
+
+
+def _log_densities(
+    points: Floats, components: Sequence[Component], rows: Ints | None = None
+) -> Floats:
+    """By component, for these rows of the points or for all."""
+    rows = np.arange(len(points)) if rows is None else rows
+    densities = np.empty((len(components), len(rows)))
+    for part in slices(len(rows), POINTS_AT_ONCE):
+        some = _Points(points.take(rows[part], axis=0))
         for row, component in zip(densities, components, strict=True):
-            row[part] = component.log_scale - component.distances(*forms).astype(np.float64) / 2
+            row[part] = component.distances(some)
+    densities /= -2
+    densities += np.array([component.log_scale for component in components])[:, None]
     return densities
