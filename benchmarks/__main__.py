@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import coverage, gpu, images, pairs
+from benchmarks import coverage, gpu, images, pairs, study
 from benchmarks.findings import HEADER, Check, Finding, Timing
 from benchmarks.material import Material
 from faceparity.runtime import usable_cores
@@ -22,6 +22,7 @@ def cases(material: Material) -> dict[str, Case]:
         "mixture": pairs.mixture,
         "faces": partial(images.faces, material=material),
         "study": partial(images.whole_study, material=material),
+        "full-size": study.full_size,
         "demos": images.demos,
         "precision": partial(images.precision, material=material),
         "more-pairs": pairs.more_pairs,

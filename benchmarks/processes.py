@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,10 +66,15 @@ def python(folder: Path, module: str, *arguments: object) -> Cost:
 
 
 def interpreter(folder: Path, *arguments: object) -> Cost:
+    peak, seconds = timed(lambda: max(map(_memory, watched(folder, *arguments)), default=0))
+    return Cost(seconds, peak / 1e9)
+
+
+def watched(folder: Path, *arguments: object) -> Iterator[psutil.Process]:
+    """Run Python in a folder, and yield its process at intervals until it ends."""
     command = [sys.executable, *map(str, arguments)]
     paths = f"{REPOSITORY}:{REPOSITORY / 'workflow'}:{os.getenv('PYTHONPATH', REPOSITORY)}"
     with (folder / "output.txt").open("w+") as output:
-        started, peak = time.perf_counter(), 0
         process = psutil.Popen(
             command,
             cwd=folder,
@@ -83,10 +88,8 @@ def interpreter(folder: Path, *arguments: object) -> Cost:
                 status = process.wait(SECONDS_BETWEEN_SAMPLES)
                 break
             except psutil.TimeoutExpired:
-                peak = max(peak, _memory(process))
-        seconds = time.perf_counter() - started
+                yield process
         if status:
             output.seek(0)
             print(output.read()[-3000:], file=sys.stderr)
             raise subprocess.CalledProcessError(status, command)
-    return Cost(seconds, peak / 1e9)

@@ -113,7 +113,8 @@ def write_rfw(folder: Path) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def main(folder: Path) -> None:
+def write_papers_data(folder: Path, **settings: object) -> None:
+    """Both data sets with two models each, and the config under which `faircal` reads them."""
     images = {"bfw": write_bfw(folder / "data/bfw"), "rfw": write_rfw(folder / "data/rfw")}
     grid = {"vggface2": ["rfw"], "webface": ["rfw", "bfw"], "arcface": ["bfw"]}
     models = {}
@@ -123,8 +124,8 @@ def main(folder: Path) -> None:
             write_embeddings(folder / name, images[dataset], seed)
         models[model] = {"kind": "precomputed", "embeddings": files}
     config = {"datasets": {name: {"synthetic": True} for name in images}, "models": models}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "config.yaml").write_text(yaml.safe_dump(config | settings))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    write_papers_data(Path(sys.argv[1]))
