@@ -89,8 +89,10 @@ rule learn:
         BENCHMARKS / f"learn/{RUN}/{{method}}/{{variant}}.tsv"
     wildcard_constraints:
         method=one_of(name for name, method in METHODS.items() if method.learned),
+    priority: 2  # it is the longest
+    threads: lambda w: 1 if GPUS else study_of(w).learning_threads(cores())
     resources:
-        mem_mb=3000,
+        mem_mb=lambda w, threads: 2500 + 500 * threads,
         runtime=1440,
         gpu=GPUS,
     params:

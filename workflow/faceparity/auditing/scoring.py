@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -30,7 +32,7 @@ from faceparity.metrics.pairs import (
 )
 from faceparity.metrics.predictions import FitNotes, Predictions
 from faceparity.metrics.roc import Roc
-from faceparity.runtime import load_plugin
+from faceparity.runtime import load_plugin, usable_cores
 
 UNUSUAL_SIZE = "not of the usual size"
 EXCLUDED = "identity excluded by the protocol"
@@ -110,14 +112,31 @@ def predict(
     fitting: Fitting,
     clusters: Mapping[int, Ints],
     device: str = "auto",
+    threads: int | None = None,
+    finished: Path | None = None,
 ) -> Predictions:
-    """Cross-validate one method. If the data cannot support it, the notes say why."""
-    method = load_plugin(method_entry(fitting.method).plugin)
+    """Cross-validate one method. If the data cannot support it, the notes say why.
+
+    Args:
+        threads: How many folds may train a network side by side on a CPU. By default, one for
+            each core.
+        finished: Where a method that trains one keeps its finished folds, as `cross_validate` says.
+    """
+    entry = method_entry(fitting.method)
+    method = load_plugin(entry.plugin)
     maps = MapFitter(fitting.calibrator)
     options = Options(maps, fitting.protocol, fitting.settings, seed=fitting.seed, device=device)
     vectors = embeddings.vectors if embeddings else None
+    trains_on, left_out = "", ""
+    if entry.learned:
+        from faceparity.faces.devices import choose_device, describe  # it loads torch
+
+        trains_on = describe(choose_device(device))
+        finished = finished / quote(trains_on, safe="") if finished else None
+    # The GPU that a job holds is current in its own thread alone.
+    threads = (threads or usable_cores()) if trains_on == "cpu" else 1
     try:
-        predictions, left_out = cross_validate(method, scored, options, vectors, clusters), ""
+        predictions = cross_validate(method, scored, options, vectors, clusters, threads, finished)
     except NotApplicable as reason:
         predictions, left_out = Predictions({}, {}), str(reason)
         logging.info("Left out, as %s.", reason)
@@ -127,7 +146,7 @@ def predict(
         dict(maps.counts),
         folds,
         collapse_warnings(folds) if clusters else [],
-        options.notes.get("device", ""),
+        "" if left_out else options.notes.get("device", trains_on),
         options.notes.get("chosen", []),
         options.notes.get("choice", ""),
     )

@@ -1,8 +1,11 @@
 """The methods that train a network: AGENDA, PASS and FTC. Only their fitting imports torch."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -15,7 +18,8 @@ from faceparity.metrics.predictions import Prediction
 from faceparity.runtime import Progress
 
 if TYPE_CHECKING:
-    from torch import Tensor, device, nn
+    from torch import Generator, Tensor, device, nn
+    from torch.optim import Optimizer
 
 # AGENDA and PASS
 WIDTH = 256
@@ -153,15 +157,59 @@ class Ftc(Method):
         return Prediction(scores, self.map(scores))
 
 
-def _start(options: Options) -> "device":
-    import torch
+class _Training:
+    """One fit's device and random numbers. torch's own generator would be shared between folds."""
 
-    from faceparity.faces.devices import choose_device, describe
+    def __init__(self, options: Options) -> None:
+        import torch
 
-    device = choose_device(options.device)
-    options.notes["device"] = describe(device)
-    torch.manual_seed(options.seed)
-    return device
+        from faceparity.faces.devices import choose_device
+
+        if current_thread() is not main_thread():
+            torch.set_num_threads(1)  # the caller's limit holds for its own thread alone
+        self.options = options
+        self.device: device = choose_device(options.device)
+        self.random: Generator = torch.Generator().manual_seed(options.seed)
+        """On the CPU, which gives every device the same first weights and the same batches."""
+
+    def linear(self, inputs: int, outputs: int) -> "nn.Linear":
+        """A layer with torch's usual first weights."""
+        from torch import nn
+
+        layer = nn.Linear(inputs, outputs)
+        for parameter in layer.parameters():
+            nn.init.uniform_(parameter, -(inputs**-0.5), inputs**-0.5, self.random)
+        return layer.to(self.device)
+
+    def shuffled(self, count: int) -> "Tensor":
+        import torch
+
+        return torch.randperm(count, generator=self.random).to(self.device)
+
+    def descend(
+        self,
+        loss: Callable[["Tensor"], "Tensor"],
+        trained: list["nn.Parameter"],
+        rows: "Tensor",
+        epochs: int,
+        rate: float,
+        is_good_enough: Callable[[], bool] = lambda: False,
+    ) -> None:
+        import torch
+
+        optimiser = torch.optim.Adam(trained, rate, fused=True)
+        for _ in range(epochs):
+            if is_good_enough():
+                return
+            for batch in rows[self.shuffled(len(rows))].split(BATCH):
+                self.step(optimiser, loss(batch), trained)
+
+    def step(self, optimiser: "Optimizer", loss: "Tensor", trained: list["nn.Parameter"]) -> None:
+        if self.options.cancelled.is_set():
+            raise CancelledError
+        loss.backward(inputs=trained)
+        optimiser.step()
+        optimiser.zero_grad()
 
 
 def learn_projection(
@@ -175,23 +223,23 @@ def learn_projection(
     from torch import nn
 
     settings = AgendaSettings(**options.settings)
-    device = _start(options)
+    fit = _Training(options)
+    device = fit.device
     inputs = torch.as_tensor(vectors, dtype=torch.float32, device=device)
     people, groups = (torch.as_tensor(codes, device=device).long() for codes in (identity, group))
-    shuffled = torch.randperm(len(vectors)).to(device)
-    training, rest = shuffled.tensor_split([int(TRAINING_SHARE * len(vectors))])
+    training, rest = fit.shuffled(len(vectors)).tensor_split([int(TRAINING_SHARE * len(vectors))])
     labelled, held_out = (rows[groups[rows] >= 0] for rows in (training, rest))
-    projection = nn.Sequential(nn.Linear(vectors.shape[1], WIDTH), nn.PReLU()).to(device)
-    head = nn.Linear(WIDTH, int(identity.max()) + 1).to(device)
+    projection = nn.Sequential(fit.linear(vectors.shape[1], WIDTH), nn.PReLU()).to(device)
+    head = fit.linear(WIDTH, int(identity.max()) + 1)
     trained = [*projection.parameters(), *head.parameters()]
     discriminators: list[nn.Module] = []
 
     def new_discriminator() -> nn.Module:
         """As published, it ends in a sigmoid and a softmax, and its loss has a second softmax."""
         hidden = pairwise((WIDTH, *recipe.hidden))
-        layers = [m for a, b in hidden for m in (nn.Linear(a, b), nn.SELU())]
-        last = nn.Linear(recipe.hidden[-1], int(group.max()) + 1)
-        return nn.Sequential(*layers, last, nn.Sigmoid(), nn.Softmax(dim=1)).to(device)
+        layers = [m for a, b in hidden for m in (fit.linear(a, b), nn.SELU())]
+        last = fit.linear(recipe.hidden[-1], int(group.max()) + 1)
+        return nn.Sequential(*layers, last, nn.Sigmoid(), nn.Softmax(dim=1))
 
     def projection_loss(batch: "Tensor") -> "Tensor":
         features = projection(inputs[batch])
@@ -211,42 +259,22 @@ def learn_projection(
             right = network(features[held_out]).argmax(dim=1) == groups[held_out]
             return bool(right.float().mean() > limit)
 
-        _descend(loss, [*network.parameters()], labelled, epochs, DISCRIMINATOR_RATE, over_limit)
+        fit.descend(loss, [*network.parameters()], labelled, epochs, DISCRIMINATOR_RATE, over_limit)
 
-    _descend(projection_loss, trained, training, settings.identity_epochs, recipe.identity_rate)
+    train_projection = partial(fit.descend, projection_loss, trained, training)
+    train_projection(settings.identity_epochs, recipe.identity_rate)
     progress = Progress(settings.episodes, "episodes")
     for episode in range(settings.episodes):
         if episode % EPISODES_PER_DISCRIMINATOR == 0:
             discriminators = [new_discriminator() for _ in range(recipe.discriminators)]
             for discriminator in discriminators:
                 train_discriminator(discriminator, settings.discriminator_epochs)
-        _descend(projection_loss, trained, training, settings.episode_epochs, recipe.debiasing_rate)
+        train_projection(settings.episode_epochs, recipe.debiasing_rate)
         discriminator = discriminators[episode % recipe.discriminators]
         train_discriminator(discriminator, settings.episode_epochs, recipe.accuracy_limit)
         progress.advance()
     weights, bias, slope = (p.numpy(force=True) for p in projection.parameters())
     return weights, bias, float(slope[0])
-
-
-def _descend(
-    loss: Callable[["Tensor"], "Tensor"],
-    trained: list["nn.Parameter"],
-    rows: "Tensor",
-    epochs: int,
-    rate: float,
-    is_good_enough: Callable[[], bool] = lambda: False,
-) -> None:
-    import torch
-
-    optimiser = torch.optim.Adam(trained, rate, fused=True)
-    for _ in range(epochs):
-        if is_good_enough():
-            return
-        # Shuffling on the CPU gives every device the same batches.
-        for batch in rows[torch.randperm(len(rows)).to(rows.device)].split(BATCH):
-            optimiser.zero_grad()
-            loss(batch).backward(inputs=trained)
-            optimiser.step()
 
 
 def learn_comparator(
@@ -256,27 +284,36 @@ def learn_comparator(
     import torch
     from torch import nn
 
-    device = _start(options)
+    fit = _Training(options)
+    device = fit.device
     epochs, size = options.settings["epochs"], vectors.shape[1]
-    hidden = pairwise((size, 2 * size, 4 * size, 4 * size))
-    layers = [m for a, b in hidden for m in (nn.Linear(a, b), nn.ReLU(), nn.Dropout(DROPOUT))]
-    network = nn.Sequential(*layers, nn.Linear(4 * size, 2)).to(device)
-    optimiser = torch.optim.Adam(network.parameters(), 1e-3, weight_decay=1e-3, fused=True)
+    layers = [fit.linear(a, b) for a, b in pairwise((size, 2 * size, 4 * size, 4 * size, 2))]
+    trained = [parameter for layer in layers for parameter in layer.parameters()]
+    optimiser = torch.optim.Adam(trained, 1e-3, weight_decay=1e-3, fused=True)
+    # The CPU would draw dropout's masks too slowly for a GPU.
+    masks = (
+        fit.random if device.type == "cpu" else torch.Generator(device).manual_seed(options.seed)
+    )
+
+    def network(x: "Tensor") -> "Tensor":
+        for layer in layers[:-1]:
+            x = layer(x).relu()
+            x = x * torch.empty_like(x).bernoulli_(1 - DROPOUT, generator=masks).div_(1 - DROPOUT)
+        return layers[-1](x)
+
     embeddings = torch.tensor(vectors, dtype=torch.float32, device=device)
     first, second, group, target = (
         torch.tensor(v, device=device).long() for v in (pairs.first, pairs.second, groups, labels)
     )
     progress = Progress(epochs * len(labels), "pairs")
     for _ in range(epochs):
-        for batch in torch.randperm(len(labels)).to(device).split(COMPARATOR_BATCH):
+        for batch in fit.shuffled(len(labels)).split(COMPARATOR_BATCH):
             logits = network((embeddings[first[batch]] - embeddings[second[batch]]).abs())
             penalty = fairness_penalty(logits, target[batch], group[batch])
             loss = (1 - FAIRNESS_WEIGHT) * nn.functional.cross_entropy(logits, target[batch])
-            optimiser.zero_grad()
-            (loss + FAIRNESS_WEIGHT * penalty).backward()
-            optimiser.step()
+            fit.step(optimiser, loss + FAIRNESS_WEIGHT * penalty, trained)
             progress.advance(len(batch))
-    return [parameter.numpy(force=True) for parameter in network.parameters()]
+    return [parameter.numpy(force=True) for parameter in trained]
 
 
 def fairness_penalty(logits: "Tensor", labels: "Tensor", groups: "Tensor") -> "Tensor":

@@ -1,7 +1,13 @@
 """What a calibration method must do, and the loop that cross-validates one."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from threading import Event
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -9,12 +15,13 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints, members_of
 from faceparity.calibration.maps import MapFitter, range_of
-from faceparity.data.splits import has_one_fold, splits
+from faceparity.data.splits import Split, has_one_fold, splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics import predictions
 from faceparity.metrics.pairs import GROUP, ScoredPairs
 from faceparity.metrics.predictions import Prediction, Predictions, Variant
 from faceparity.runtime import Progress
+from faceparity.storage import read_notes, read_table, write_table
 
 
 class NotApplicable(Exception):
@@ -109,6 +116,8 @@ class Options:
     device: str = "auto"
     notes: dict[str, Any] = field(default_factory=dict)
     """Where a method records facts for the report, such as the device it ran on."""
+    cancelled: Event = field(default_factory=Event)
+    """Set when the result is no longer wanted. Ctrl-C does not reach a fit on another thread."""
 
 
 class Method:
@@ -160,56 +169,108 @@ def _grouped_by(attribute: str, pairs: Pairs, scored: ScoredPairs) -> Pairs:
     return replace(pairs, images=images, group=scored.groups[attribute][0])
 
 
+@dataclass(frozen=True)
+class _Fold:
+    """What one fit leaves: its test pairs' predictions, its thresholds and its counts of maps."""
+
+    prediction: Prediction
+    thresholds: dict[str, float]
+    maps: dict[str, int]
+
+    def save(self, file: Path) -> None:
+        table = pd.DataFrame(self.prediction._asdict())
+        write_table(file, table, thresholds=self.thresholds, maps=self.maps)
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        table = read_table(file)
+        return cls(
+            Prediction(table.score.to_numpy(), table.probability.to_numpy()), **read_notes(file)
+        )
+
+
 def cross_validate(
     method: type[Method],
     scored: ScoredPairs,
     options: Options,
     vectors: Floats | None = None,
     clusters: Mapping[int, Ints] | None = None,
+    threads: int = 1,
+    finished: Path | None = None,
 ) -> Predictions:
     """Fit a method on each fold's calibration pairs, and predict its test pairs.
 
-    A method never sees a test pair while it is fitted, nor a label while it predicts. `clusters`
-    has each image's cluster, by test fold.
+    A method never sees a test pair while it is fitted, nor a label while it predicts.
+
+    Args:
+        clusters: Each image's cluster, by test fold.
+        threads: How many fits run side by side.
+        finished: A folder that keeps each finished fit, which is then not repeated. The caller
+            must name it after all that decides the predictions.
     """
     if has_one_fold(scored.pairs):
         return _uncalibrated(method, scored)
     labels, tested = scored.labels, scored.pairs.tested.to_numpy()
-    results, variants = Predictions({}, {}), _variants(method, scored, options)
-    progress = Progress(len(variants) * scored.pairs.fold[tested].nunique(), "folds")
+    variants, folds = _variants(method, scored, options), list(splits(scored.pairs))
+    pairs, cancelled = without_labels(scored, vectors), Event()
     identities: dict[int, Ints | None] = {}
-    pairs = without_labels(scored, vectors)
-    for variant in variants:
-        if variant.attribute:
-            pairs = _grouped_by(variant.attribute, pairs, scored)
-        options = replace(options, target_fpr=variant.target_fpr or options.target_fpr)
-        score, probability = np.full(len(labels), np.nan), np.full(len(labels), np.nan)
-        for fold, calibration, test in splits(scored.pairs):
-            seen, known = pairs.take(calibration), labels.compress(calibration)
-            if fold not in identities:
-                identities[fold] = _known_identities(seen)
-            cluster = clusters[fold] if clusters else None
-            images = replace(pairs.images, cluster=cluster, identity=identities[fold])
-            in_fold, seen = replace(pairs, images=images), replace(seen, images=images)
-            if not scored.cosines:
-                options = replace(options, maps=options.maps.within(range_of(seen.score)))
-            fitted = method.fit(seen, known, options)
-            rows = np.flatnonzero(test)
-            score[rows], probability[rows] = fitted.predict(in_fold.take(rows))
-            thresholds = predictions.operating_thresholds(fitted.predict(seen).score, known)
-            results.thresholds[variant, fold] = thresholds
-            del seen  # before the next fold's pairs are taken
-            progress.advance()
-        if not tested.all():
-            score, probability = score[tested], probability[tested]
-        if not (((probability >= 0) & (probability <= 1)).all() and np.isfinite(score).all()):
-            raise FaceparityError(
-                f"{method.__name__} gave a score that is not finite or a probability outside "
-                "[0, 1]."
-            )
-        score = _held_once(score, probability, pairs)
-        results.variants[variant] = Prediction(score, probability)
+
+    def fit_fold(variant: Variant, split: Split) -> _Fold:
+        file = finished / f"{variants.index(variant)}-{split.fold}.parquet" if finished else None
+        if file and file.exists():
+            return _Fold.load(file)
+        grouped = _grouped_by(variant.attribute, pairs, scored) if variant.attribute else pairs
+        cluster = clusters[split.fold] if clusters else None
+        seen, known = grouped.take(split.calibration), labels.compress(split.calibration)
+        if split.fold not in identities:
+            identities[split.fold] = _known_identities(seen)
+        images = replace(grouped.images, cluster=cluster, identity=identities[split.fold])
+        in_fold, seen = replace(grouped, images=images), replace(seen, images=images)
+        bounds = options.maps.bounds if scored.cosines else range_of(seen.score)
+        maps = replace(options.maps, bounds=bounds, counts=Counter())
+        target = variant.target_fpr or options.target_fpr
+        fitted = method.fit(
+            seen, known, replace(options, maps=maps, target_fpr=target, cancelled=cancelled)
+        )
+        prediction = Prediction(*fitted.predict(in_fold.take(split.test)))
+        thresholds = predictions.operating_thresholds(fitted.predict(seen).score, known)
+        fold = _Fold(prediction, thresholds, maps.counts)
+        if file:
+            fold.save(file)
+        return fold
+
+    results = Predictions({}, {})
+    progress = Progress(len(variants) * len(folds), "folds")
+    with _side_by_side(threads, cancelled) as each:
+        fits = each(lambda task: fit_fold(*task), product(variants, folds))
+        for variant in variants:
+            score, probability = np.full(len(labels), np.nan), np.full(len(labels), np.nan)
+            for split, fold in zip(folds, fits, strict=False):
+                score[split.test], probability[split.test] = fold.prediction
+                results.thresholds[variant, split.fold] = fold.thresholds
+                options.maps.counts.update(fold.maps)
+                progress.advance()
+            if not tested.all():
+                score, probability = score[tested], probability[tested]
+            if not (((probability >= 0) & (probability <= 1)).all() and np.isfinite(score).all()):
+                raise FaceparityError(
+                    f"{method.__name__} gave a score that is not finite or a probability outside "
+                    "[0, 1]."
+                )
+            score = _held_once(score, probability, pairs)
+            results.variants[variant] = Prediction(score, probability)
     return results
+
+
+@contextmanager
+def _side_by_side(threads: int, cancelled: Event) -> Iterator[Callable[..., Iterator[_Fold]]]:
+    """A `map` on threads. After an error or Ctrl-C, the fits in progress are told to stop."""
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            yield pool.map if threads > 1 else map
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            cancelled.set()
 
 
 def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:

@@ -12,7 +12,13 @@ from faceparity.config.load import CONFIG, SNAKEFILE, load_config, read_configs
 from faceparity.errors import FaceparityError, suggest
 from faceparity.files import remove
 from faceparity.jobs.project import Project
-from faceparity.jobs.records import VERSIONS, record_path, recorded_results, spare_path
+from faceparity.jobs.records import (
+    VERSIONS,
+    record_path,
+    recorded_results,
+    spare_path,
+    unfinished_path,
+)
 from faceparity.jobs.runner import lock
 from faceparity.jobs.upgrade import leftovers
 
@@ -39,6 +45,7 @@ def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run:
             remove(path)
             remove(record_path(path))
             remove(spare_path(path))
+            remove(unfinished_path(path))
     print(f"{len(unused)} unused cache files{'' if dry_run else ' removed'}.")
     if spared := sorted(set(trained.values()) - {"", *weights}):
         print(f"Unused weights stay until you name them with --weights: {', '.join(spared)}.")
@@ -47,7 +54,7 @@ def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run:
 def _results(cache: Path) -> Iterator[tuple[Path, str]]:
     """Each result with the name of its training, or "" unless it holds trained weights."""
     for path in recorded_results(cache):
-        if path.exists():
+        if path.exists() or unfinished_path(path).exists():
             is_trained = path.parents[1].name == "trainings" and path.suffix != ".onnx"
             yield path, path.parent.name if is_trained else ""
     for path in sorted(cache.glob(f"trainings/*/{VERSIONS}/*")):

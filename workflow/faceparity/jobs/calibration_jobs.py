@@ -18,7 +18,9 @@ from faceparity.config.load import PYCAVE_SCRIPT
 from faceparity.config.studies import Clustering, Fit, Fitting, Measuring, Run, Scoring
 from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.errors import FaceparityError
-from faceparity.files import atomic, atomic_folder
+from faceparity.files import atomic, atomic_folder, remove
+from faceparity.jobs.records import checksum, digest, unfinished_path
+from faceparity.jobs.runner import Job
 from faceparity.jobs.studies import ChosenFace, is_learned
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Predictions
@@ -92,12 +94,19 @@ def learn(
     scores: Path,
     fitting: Fitting,
     device: str,
+    job: Job,
     predictions: Path,
     thresholds: Path,
 ) -> None:
+    """Each finished fold is kept until the end, so a kill loses only those in progress."""
+    unfinished = unfinished_path(predictions)
+    if job.is_forced():
+        remove(unfinished)
+    work = digest([asdict(fitting), job.code, *map(checksum, (images, scores, *embeddings))])
     scored, embedded = _load(images, embeddings, scores)
-    learned = predict(scored, embedded, fitting, {}, device)
+    learned = predict(scored, embedded, fitting, {}, device, job.threads, unfinished / work)
     learned.save(predictions, thresholds, scored.pairs)
+    remove(unfinished)
 
 
 def calibrate(

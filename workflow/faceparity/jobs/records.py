@@ -54,6 +54,11 @@ def spare_path(result: Path) -> Path:
     return result.with_name(f".{result.name}.spare")
 
 
+def unfinished_path(result: Path) -> Path:
+    """The folder in which a job keeps the finished parts of a result, until it has them all."""
+    return result.with_name(f".{result.name}.unfinished")
+
+
 def read_record(result: Path) -> Record:
     try:
         return Record(**json.loads(record_path(result).read_bytes()))

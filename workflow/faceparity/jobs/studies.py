@@ -120,6 +120,11 @@ class CalibrationStudy:
         """The cores, divided between the runs, each of which fits its methods side by side."""
         return max(1, min(cores // len(self.runs), MOST_METHODS_AT_ONCE))
 
+    def learning_threads(self, cores: int) -> int:
+        """The cores, divided between the fits that train a network, whose folds take one each."""
+        learned = sum(is_learned(fit) for run in self.runs for fit in run.fits)
+        return max(1, min(cores // learned, FOLDS))
+
     def embeddings_of(self, run: Run) -> list[EmbeddingTable]:
         """Empty for a model that only has scores."""
         if not run.has_embeddings:
@@ -177,8 +182,8 @@ class CalibrationStudy:
             estimate += f" if there are {ASSUMED_IMAGES:,} images"
         others = ", ".join(method for method in self.settings.methods if method != "agenda")
         return (
-            f"{self.name}: without a GPU, AGENDA will take roughly {estimate}, on one core for "
-            f"each data set and model. To leave it out, set `studies: {{{self.name}: {{methods: "
+            f"{self.name}: without a GPU, AGENDA will take roughly {estimate}, on at most "
+            f"{FOLDS * len(fits)} cores. To leave it out, set `studies: {{{self.name}: {{methods: "
             f'[{others or "baseline"}]}}}}`. Its cells in the paper\'s tables then read "not run".'
         )
 
