@@ -2,22 +2,15 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from pathlib import Path
-
-from faceparity.jobs import runner
-from faceparity.jobs.photographs import STANDS_ALONE
 from faceparity.jobs.reruns import Reruns
+from faceparity.jobs.run_log import Milestones, shorten_log
 from faceparity.jobs.upgrade import upgrade_cache
-
-if not config.pop(STANDS_ALONE, False) and Path("config.yaml").exists():
-
-    configfile: "config.yaml"
-
 
 IS_MODULE = workflow.snakefile != workflow.main_snakefile
 
 
 include: "workflow/rules/common.smk"
+include: "workflow/rules/run.smk"
 include: "workflow/rules/inputs.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/faces.smk"
@@ -36,28 +29,27 @@ rule all:
     localrule: True
     params:
         job=job("conclude", "all"),
+        enforces=ENFORCES,
     shell:
         "{params.job}"
 
 
-onstart:
-    with exit_on_error():
-        runner.lock(project.results)
-        runner.note_forced(project.results, forced())
-    lift_job_rate_limit()
+onsuccess:
+    finish()
 
 
 onerror:
     with exit_on_error():
-        runner.repeat_error(project.results)
+        session.end_on_failure(project.results)
 
 
-with exit_on_error():
+with stopping():
     if IS_MAIN_PROCESS:
         upgrade_cache(project, lambda stage, names: describe(stage, Wildcards(fromdict=names)))
     reruns = Reruns(project.results, project.keep, say)
     if IS_MAIN_PROCESS:
         reruns.set_times()
+        logger.addHandler(Milestones(planned=begin, up_to_date=finish))
 
 if not (IS_MODULE or project.config.full_log or WANTS_FULL_LOG):
-    runner.shorten_log(logger, targets=["all", *project.config.studies])
+    shorten_log(logger, targets=["all", *project.config.studies])

@@ -76,6 +76,12 @@ def snakemake_here(folder, *arguments, home=REPOSITORY):
     return ending.value.code, said.getvalue()
 
 
+def run_here(folder, *arguments, status=0):
+    """What `faceparity run` says, less its jobs, with Snakemake in this process."""
+    with _here(folder, REPOSITORY), mock.patch.dict("faceparity.jobs.session._locks"):
+        return command_here(folder, "run", *arguments, status=status)
+
+
 def build(folder, *arguments, home=REPOSITORY):
     """Run the jobs that Snakemake plans, in this process, and return what they and it say.
 

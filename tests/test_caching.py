@@ -198,7 +198,7 @@ def test_a_copied_folder_gives_no_stale_pass(tmp_path):
     shutil.rmtree(tmp_path / ".snakemake")
     for path in (tmp_path / "results").rglob("*"):
         os.utime(path, (1e9, 1e9))
-    faceparity(tmp_path, "run", status=2)
+    faceparity(tmp_path, "run", status=1)
     assert json.loads(outcome.read_text())["outcome"] == "fail"
 
 

@@ -15,8 +15,8 @@ from faceparity.runtime import load_plugin
 from helpers import REPOSITORY, dry_run, pending, write_config
 
 LAYERS = [
-    *("errors", "arrays", "files", "storage", "runtime", "config", "metrics", "data", "faces"),
-    *("calibration", "auditing", "debface", "report", "jobs", "api", "cli"),
+    *("errors", "arrays", "files", "privacy", "storage", "runtime", "config", "metrics", "data"),
+    *("faces", "calibration", "auditing", "debface", "report", "jobs", "api", "cli"),
     *("__main__", "__init__"),
 ]
 

@@ -286,7 +286,7 @@ def test_an_enforced_pass_does_not_outlive_a_stricter_limit_and_fails_every_time
     with pytest.raises(FaceparityError, match="needs a limit"):
         load_config(config | {"studies": {"mine": study}})
     results = tmp_path / "results/mine"
-    for limit, status, outcome in [(0.05, 0, "pass"), *2 * [(1e-5, 2, "undecided")]]:
+    for limit, status, outcome in [(0.05, 0, "pass"), *2 * [(1e-5, 3, "undecided")]]:
         write_config(tmp_path, config | {"studies": {"mine": study | {"max_fmr": limit}}})
         last_line = faceparity(tmp_path, "run", "--cores", 1, status=status).splitlines()[-1]
         assert outcome.upper() in last_line

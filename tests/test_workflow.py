@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 
 import pandas as pd
@@ -14,12 +13,10 @@ from snakemake.exceptions import WorkflowError
 from snakemake.rules import Rule
 from snakemake.settings.types import MaxJobsPerTimespan
 
-from faceparity.data.drawn import Crowd
 from faceparity.errors import FaceparityError
-from faceparity.jobs.photographs import embed_photographs, users_settings
+from faceparity.jobs.photographs import users_settings
 from helpers import (
     REPOSITORY,
-    build,
     change_config,
     dry_run,
     environment,
@@ -103,13 +100,6 @@ def test_a_study_keeps_the_name_of_such_a_target_or_of_a_new_rule(tmp_path, name
     assert pending(tmp_path, name)[f"tables.{name}"] == 1
 
 
-def test_a_file_that_the_study_no_longer_makes_is_removed(built, tmp_path):
-    folder = shutil.copytree(built, tmp_path / "copy")
-    (folder / "results/mine/seeds.csv").write_text("From a study with several seeds.")
-    build(folder, "tables", "-R", "tables.mine")
-    assert not (folder / "results/mine/seeds.csv").exists()
-
-
 def test_lint_asks_only_for_conda_environments(tmp_path):
     _, said = snakemake_here(tmp_path, "--lint")
     lints = set(re.findall(r"^ +\* (.*):$", said, re.MULTILINE))
@@ -155,8 +145,8 @@ def test_snakemakes_internals_are_used_only_for_what_its_interface_lacks():
     """A rule's functions are told nothing of the flags, and no flag lifts the limit on jobs."""
     sources = [REPOSITORY / "Snakefile", *REPOSITORY.glob("workflow/rules/*.smk")]
     used = set(re.findall(r"\bworkflow\.(\w+)", "".join(path.read_text() for path in sources)))
-    documented = {"cores", "snakefile", "main_snakefile"}
-    flags = {"dag_settings", "deployment_settings", "execution_settings", "output_settings"}
+    documented = {"cores", "snakefile", "main_snakefile", "configfiles"}
+    flags = {"dag", "dag_settings", "deployment_settings", "execution_settings", "output_settings"}
     assert used - documented == {*flags, "is_main_process", "local_exec", "scheduler"}
 
     offered = set()
@@ -201,16 +191,3 @@ def test_a_mistake_in_the_config_of_the_audited_model_is_not_passed_over(
     (tmp_path / "config.yaml").write_text(text)
     with pytest.raises(FaceparityError):
         users_settings(["webface"])
-
-
-def test_photographs_are_embedded_beside_another_programs_config(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "config.yaml").write_text("learning_rate: 0.1")
-    with tarfile.open(REPOSITORY / "tests/data/version-2.tar.xz") as stored:
-        stored.extract("pool.onnx", filter="data")
-    crowd = Crowd(4, 1, [1] * 4, [0])
-    crowd.save(next(iter(crowd.shots())), tmp_path / "photos/a.jpg")
-    (embedded,) = embed_photographs(
-        tmp_path / "photos", ["a.jpg"], ["pool.onnx"], {}, "strict"
-    ).values()
-    assert pd.read_parquet(embedded.embeddings[0]).problem.tolist() == [""]

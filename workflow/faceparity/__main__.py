@@ -7,23 +7,21 @@ import threading
 import traceback
 from pathlib import Path
 
-from faceparity.errors import exit_on_error
+from faceparity.errors import CRASHED, exit_on_error, printable_output
 from faceparity.runtime import prepare_process
-
-CRASHED = 4
-"""Python's own status for a crash is 1, which an audit gives to a fail."""
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal may lack the letters of a user's names.
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        with exit_on_error():
-            _run(sys.argv[1:])
-    except Exception:
-        traceback.print_exc()
-        sys.exit(CRASHED)
+    with printable_output():
+        try:
+            with exit_on_error():
+                _run(sys.argv[1:])
+        except Exception:
+            traceback.print_exc()
+            sys.exit(CRASHED)
 
 
 def _run(arguments: list[str]) -> None:
@@ -31,6 +29,7 @@ def _run(arguments: list[str]) -> None:
     if len(arguments) == 2 and arguments[0] == "job":
         from faceparity.jobs.runner import read_job, run_job
 
+        threading.excepthook = _crash_in_thread
         prepare_process()
         file = arguments[1]
         run_job(read_job(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()))

@@ -5,8 +5,12 @@ import errno
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
+EXIT_STATUS = {"not judged": 0, "pass": 0, "fail": 1, "undecided": 3}
+BAD_INPUT, CRASHED = 2, 4
+"""Python's own status for a crash is 1, which is that of a fail."""
 DISK_FULL = "The disk is full. Free some space and run again."
 WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
@@ -14,12 +18,48 @@ CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066
 
 
 class FaceparityError(Exception):
-    """Something the user can mend. The message names the file, the place and the fix."""
+    """Something the user can mend. The message names the file, the place and the fix.
+
+    Each argument is one line of the message.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
 
 
 def printable(text: str) -> str:
     """One line of users' text, with its control characters spelt out, such as `\\x1b` and `\\n`."""
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _Printable:
+    """A text stream that passes on no control character but tabs and the ends of lines."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        self.stream.write(re.sub(r"[^\t\n]+", lambda line: printable(line[0]), text))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def isatty(self) -> bool:
+        return False  # so that no library tries colours
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+@contextmanager
+def printable_output() -> Iterator[None]:
+    """Whatever is printed, by any library, cannot command the terminal.
+
+    Only the maker of a line can tell a line break in a name from its own, so it calls `printable`.
+    """
+    with redirect_stdout(_Printable(sys.stdout)), redirect_stderr(_Printable(sys.stderr)):
+        yield
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
@@ -38,8 +78,8 @@ def exit_on_error() -> Iterator[None]:
         with refusals_explained():
             yield
     except FaceparityError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        print("Error:", "\n".join(printable(str(line)) for line in error.args), file=sys.stderr)
+        sys.exit(BAD_INPUT)
 
 
 @contextmanager

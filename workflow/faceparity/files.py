@@ -5,13 +5,15 @@ import hashlib
 import mmap
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from faceparity.errors import FaceparityError
+from faceparity.errors import FaceparityError, printable
 
 PARTIAL = ".partial-"
 JPEG_ENDINGS = (".jpg", ".jpeg", ".jfif", ".jpe")
@@ -37,6 +39,13 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def move_aside(file: Path) -> None:
+    """Keep a user's file that has the name of a result."""
+    names = (file.with_stem(f"{file.stem}.kept-{number}") for number in count(1))
+    aside = file.rename(next(name for name in names if not name.exists()))
+    print(printable(f"{file} is not faceparity's own, so it is kept as {aside}."), file=sys.stderr)
 
 
 def remove_partial(path: Path) -> None:

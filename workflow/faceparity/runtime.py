@@ -15,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from faceparity.errors import FaceparityError
+from faceparity.errors import FaceparityError, printable
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
@@ -26,6 +26,7 @@ def prepare_process() -> None:
     # `in_order` says why. Only training asks for more, by its own settings.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     collect_garbage_seldom()
+    logging.setLogRecordFactory(_PrintableRecord)
     # glibc hands each large array back to the kernel when it is freed, and then pays for its pages
     # again, which slows detection by half.
     if platform.libc_ver()[0] == "glibc":
@@ -33,6 +34,11 @@ def prepare_process() -> None:
         mallopt(M_TRIM_THRESHOLD, 2**28)
         mallopt(M_MMAP_THRESHOLD, 2**25)
         mallopt(M_ARENA_MAX, 1)  # or each thread would keep that much for itself
+
+
+class _PrintableRecord(logging.LogRecord):
+    def getMessage(self) -> str:
+        return printable(super().getMessage())
 
 
 def collect_garbage_seldom() -> None:
@@ -86,6 +92,16 @@ NOTICE = 25
 FIRST_WAIT, LONGEST_WAIT = 30, 900
 """Seconds between lines. The wait grows, so that a long job does not fill the screen."""
 log = logging.getLogger(__name__)
+
+
+def is_on_terminal() -> bool:
+    return os.isatty(2) and os.environ.get("TERM") != "dumb"
+
+
+def wipe_bar() -> None:
+    """Make way for a job's line where its run draws a bar."""
+    if is_on_terminal():
+        os.write(2, b"\r\x1b[K")
 
 
 class Progress:

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
@@ -12,11 +13,12 @@ from snakemake.exceptions import WorkflowError
 from snakemake.iocontainers import Wildcards
 from snakemake.settings.types import DeploymentMethod
 
-from faceparity.config.load import load_config, refuse_repeated_keys
-from faceparity.errors import FaceparityError, exit_on_error
+from faceparity.config.load import CONFIG, load_config, read_yaml, refuse_repeated_keys
+from faceparity.errors import FaceparityError, exit_on_error, printable
 from faceparity.files import RESULTS_MARKER
-from faceparity.jobs import runner
+from faceparity.jobs import runner, session
 from faceparity.jobs.datasets import file_behind, name_for_snakemake
+from faceparity.jobs.photographs import STANDS_ALONE
 from faceparity.jobs.project import Project
 from faceparity.jobs.reruns import CLOCK
 from faceparity.jobs.runner import Job
@@ -31,7 +33,6 @@ IS_DRY_RUN = workflow.output_settings.dryrun
 WANTS_FULL_LOG = (
     IS_DRY_RUN or workflow.output_settings.verbose or workflow.output_settings.printshellcmds
 )
-CONFIG_FILES = [Path(name) for name in workflow.configfiles]
 HAS_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 
 
@@ -40,18 +41,16 @@ def is_planning_a_run() -> bool:
     return IS_MAIN_PROCESS and workflow.execution_settings is not None
 
 
+def has_no_hooks() -> bool:
+    return is_planning_a_run() and workflow.execution_settings.no_hooks
+
+
 def forced() -> list[str]:
     """The stages and files that `-R`, `-F` or `-f` name."""
     wanted = workflow.dag_settings
     names = [*wanted.forcerun, *(wanted.targets if wanted.forcetargets else ())]
     stages = [s for s in STAGES if wanted.forceall or rule_of(s).rule.name in names]
     return stages + [str(Path(name)) for name in names if "/" in str(name)]
-
-
-def lift_job_rate_limit() -> None:
-    """It is meant for clusters. Its timers multiply with each job, and come to take up a core."""
-    if workflow.local_exec:
-        workflow.scheduler.job_rate_limiter = None
 
 
 if not IS_MODULE:
@@ -63,13 +62,35 @@ said = set()
 def say(line: str) -> None:
     if line and line not in said and IS_MAIN_PROCESS:
         said.add(line)
-        logger.info(line)
+        logger.info(printable(line))
 
 
-with exit_on_error():
-    for path in filter(Path.is_file, CONFIG_FILES):
+def withdraw_verdicts() -> None:
+    """While the Snakefile is being read, the targets are not known, so every study counts."""
+    is_reading = workflow.dag_settings is None
+    if IS_MAIN_PROCESS and not IS_DRY_RUN and (is_reading or is_planning_a_run()):
+        targets = [] if is_reading else workflow.dag_settings.targets
+        session.withdraw_verdicts(results_folders, [] if IS_MODULE else targets)
+
+
+def stopping() -> Any:
+    return session.stopping(tidy_up=withdraw_verdicts)
+
+
+# Each step knows better where the results are.
+results_folders = session.results_folders(None)
+with stopping():
+    if not config.pop(STANDS_ALONE, False) and CONFIG.exists():
+        if not IS_MODULE:
+            read_yaml(CONFIG)  # for its message
+
+        configfile: "config.yaml"
+
+    results_folders = session.results_folders(config)
+    for path in filter(Path.is_file, map(Path, workflow.configfiles)):
         refuse_repeated_keys(path)
     loaded = load_config(config)
+
 
 RESULTS = Path(loaded.config.results)
 CACHE = RESULTS / "cache"
@@ -87,8 +108,9 @@ rule:
         touch(RESULTS / RESULTS_MARKER),
 
 
-with exit_on_error():
+with stopping():
     marker = Path(getattr(rules, "results.folder").output[0])
+    results_folders = [marker.parent]
     project = Project(loaded, marker.parent, has_conda=HAS_CONDA)
     data, models = project.data, project.models
 
@@ -135,10 +157,8 @@ def users_file(path: Path | None) -> Files:
 
 
 def explained(function: Callable[[Wildcards], Any]) -> Callable[[Wildcards], Any]:
-    """Ends on the message of an error, which Snakemake would bury in a traceback."""
-
     def call(wildcards: Wildcards) -> Any:
-        with exit_on_error():
+        with stopping():
             return function(wildcards)
 
     return call
@@ -155,6 +175,7 @@ def untracked(value_of: Callable[[Wildcards], Any]) -> Callable:
 
 
 DEVICE = untracked(lambda wildcards: project.config.device)
+ENFORCES = untracked(lambda wildcards: IS_MODULE or has_no_hooks())
 
 
 def fill(files: Any, wildcards: Wildcards) -> Path | list[Path]:
@@ -202,20 +223,18 @@ def job(stage: str, rule_name: str = "") -> Callable:
     def command(wildcards: Wildcards, input: Any, output: Any, threads: int) -> str:
         inputs = {name: as_paths(files) for name, files in input.items() if name != "changed"}
         outputs = {name: as_paths(files) for name, files in output.items()}
-        with exit_on_error():
+        with stopping():
             described = describe(stage, wildcards, rule_name, inputs)
-        if IS_MODULE and is_planning_a_run() and not IS_DRY_RUN:  # its `onstart` is never called
-            runner.note_forced(project.results, forced())
         kept = reruns.is_kept(described)
         described = replace(described, outputs=outputs, threads=threads, kept=kept)
         program = shlex.join([sys.executable, "-m", "faceparity", "job", "-"])
-        return f"{program} <<< {shlex.quote(to_json(described).decode())}"
+        return f"{program} <<< {shlex.quote(to_json(described, ensure_ascii=True).decode())}"
 
     return command
 
 
 def is_current(stage: str, wildcards: Wildcards, rule_name: str = "") -> bool:
-    with exit_on_error():
+    with stopping():
         return reruns.is_current(describe(stage, wildcards, rule_name))
 
 
@@ -226,5 +245,5 @@ def when_changed(stage: str, rule_name: str = "") -> Callable[[Wildcards], str]:
 
 
 def study_of(wildcards: Wildcards) -> Any:
-    with exit_on_error():
+    with stopping():
         return project.study(wildcards.study)

@@ -4,8 +4,7 @@ from faceparity.config.load import CAPTIONS, PYCAVE_ENVIRONMENT, PYCAVE_SCRIPT
 from faceparity.config.registry import METHODS
 from faceparity.config.studies import Fit, Run
 from faceparity.jobs.models import EmbeddingTable
-from faceparity.jobs.project import PAGE, outdated_files, study_files
-from faceparity.jobs.runner import VERDICT
+from faceparity.jobs.project import PAGE, model_files, outdated_files, study_files
 from faceparity.jobs.studies import (
     CalibrationStudy,
     clustering_names,
@@ -112,13 +111,13 @@ CLUSTERS = "{algorithm}-{clusters}-seed{seed}"
 
 
 def run_of(wildcards: Wildcards) -> Run:
-    with exit_on_error():
+    with stopping():
         return study_of(wildcards).run(wildcards.dataset, wildcards.model, wildcards.protocol)
 
 
 def fit_of(wildcards: Wildcards) -> Fit:
     """The run's first fit that these wildcards name, by its method or by its clusters."""
-    with exit_on_error():
+    with stopping():
         return study_of(wildcards).fit(run_of(wildcards), dict(wildcards))
 
 
@@ -304,6 +303,10 @@ def timed_steps(study: CalibrationStudy) -> list[dict[str, Any]]:
     return steps
 
 
+def without_inputs(files: Iterable[Path | str]) -> list[str]:
+    return [str(file) for file in files if not holds_any(Path(file), project.inputs_in_results)]
+
+
 def public_files(study: str) -> list[str]:
     return [str(RESULTS / study / name) for name in study_files(project.config.studies[study])]
 
@@ -329,7 +332,7 @@ def files_until(target: str, names: Iterable[str]) -> list[str]:
     """The files that these studies need of a stage."""
     files = []
     for name in names:
-        with exit_on_error():
+        with stopping():
             study = project.study(name)
         is_calibration = isinstance(study, CalibrationStudy)
         for line in study.skipped:
@@ -344,7 +347,8 @@ def files_until(target: str, names: Iterable[str]) -> list[str]:
             files += of_runs(rules.calibrate.output.measures, study, study.runs)
         elif target in ("tables", "figures"):
             datasets = study.datasets if is_calibration else []
-            files += public_files(name) + expand(rules.write_pairs.output.file, dataset=datasets)
+            pairs = expand(rules.write_pairs.output.file, dataset=datasets)
+            files += public_files(name) + without_inputs(pairs)
         else:
             files += shards_of(study.embeddings)
     return list(dict.fromkeys(files))

@@ -66,7 +66,7 @@ for name, settings in project.config.studies.items():
         localrule: True
         params:
             job=job("publish", f"tables.{name}"),
-            outdated=[str(project.results / name / f) for f in outdated_files(settings)],
+            outdated=without_inputs(project.results / name / f for f in outdated_files(settings)),
         shell:
             "{params.job}"
 
@@ -81,6 +81,7 @@ for name, settings in project.config.studies.items():
         localrule: True
         params:
             job=job("conclude", name),
+            enforces=ENFORCES,
         shell:
             "{params.job}"
 
@@ -94,9 +95,7 @@ for name in project.config.trainings:
             sources=expand([*rules.train.output, *rules.export_onnx.output], training=name),
             changed=when_changed("publish", f"model.{name}"),
         output:
-            files=multiext(
-                str(RESULTS / "models" / name), ".safetensors", ".history.parquet", ".onnx"
-            ),
+            files=list(map(str, model_files(RESULTS, name))),
         log:
             LOGS / f"publish/model.{name}.log",
         localrule: True

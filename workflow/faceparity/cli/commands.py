@@ -1,8 +1,5 @@
 """The commands that people type."""
 
-import os
-import re
-import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +9,7 @@ import typer
 from faceparity.cli.audit import audit
 from faceparity.cli.pairs import pairs
 from faceparity.cli.shipping import COMMANDS
-from faceparity.config.load import CONFIG, HOME, SNAKEFILE
+from faceparity.config.load import CONFIG, HOME
 from faceparity.errors import FaceparityError
 
 ConfigFile = Annotated[Path, typer.Option("--configfile", help="The settings to use.")]
@@ -21,6 +18,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # its colours are control characters
 )
 
 
@@ -41,14 +39,14 @@ def before_any_command(
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def run(context: typer.Context) -> None:
-    """Run the workflow in this folder. Arguments go to Snakemake: name studies before flags."""
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
-    # On a cluster, `--cores all` would limit all the jobs together to this machine's cores.
-    on_slurm = re.search(r"--(workflow-profile|executor)[ =]slurm\b", " ".join(context.args))
-    cores = [] if on_slurm else ["--cores", "all"]
-    # As in the default profile, which one in the working folder would replace.
-    flags = ["--rerun-triggers", "mtime", "--rerun-incomplete"]
-    os.execv(sys.executable, [*command, *cores, *flags, *context.args])
+    """Run the workflow in this folder. Arguments go to Snakemake: name studies before flags.
+
+    With `enforce`, the exit status is 1 for fail and 3 for undecided. Bad input exits with 2, and
+    a crash with 4.
+    """
+    from faceparity.jobs.session import run_snakemake
+
+    raise typer.Exit(run_snakemake(context.args))
 
 
 @app.command()
@@ -68,12 +66,15 @@ def prune(
     weights: Annotated[
         list[str] | None, typer.Option(help="A training whose unused weights to remove too.")
     ] = None,
+    photographs: Annotated[
+        bool, typer.Option("--photographs", help="Remove what audits of photographs keep, too.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
 ) -> None:
     """Remove the cache files that no study uses, in config.yaml or in a --configfile."""
     from faceparity.cli.prune import prune_cache
 
-    prune_cache(configfile or [], weights or [], dry_run=dry_run)
+    prune_cache(configfile or [], weights or [], photographs=photographs, dry_run=dry_run)
 
 
 @app.command()

@@ -16,7 +16,7 @@ from faceparity.config.load import load_config, read_configs
 from faceparity.data.dataset import Source
 from faceparity.data.image_files import locate
 from faceparity.data.reading import read_dataset
-from faceparity.errors import FaceparityError, suggest
+from faceparity.errors import FaceparityError, printable, suggest
 from faceparity.faces.devices import choose_device, describe
 from faceparity.faces.embedders import CUDA, open_session
 from faceparity.files import sha256
@@ -47,7 +47,7 @@ def examine(configfile: Path, named: Sequence[str]) -> None:
         _disk(project.results),
     ]
     for level, message in dict.fromkeys(findings):
-        print(f"{level:8}{message}")
+        print(f"{level:8}{printable(message)}")
     if problems := sum(level == "problem" for level, _ in set(findings)):
         raise FaceparityError(f"{problems} of these would stop a run.")
 

@@ -9,21 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.config.load import CONFIG, SNAKEFILE, load_config, read_configs
-from faceparity.errors import FaceparityError, suggest
+from faceparity.errors import FaceparityError, printable, suggest
 from faceparity.files import remove
+from faceparity.jobs.photographs import audit_caches
 from faceparity.jobs.project import Project
+from faceparity.jobs.public import holds_any
 from faceparity.jobs.records import (
     VERSIONS,
     record_path,
     recorded_results,
+    records_behind,
     spare_path,
     unfinished_path,
 )
-from faceparity.jobs.runner import lock
+from faceparity.jobs.session import lock
 from faceparity.jobs.upgrade import leftovers
 
 
-def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run: bool) -> None:
+def prune_cache(
+    configfiles: Sequence[Path], weights: Sequence[str], *, photographs: bool, dry_run: bool
+) -> None:
     """Each file is laid over config.yaml, as in a run, and config.yaml alone also counts."""
     configs = [read_configs(file) for file in dict.fromkeys([CONFIG, *configfiles])]
     projects = [Project(load_config(config), has_conda=True) for config in configs]
@@ -33,14 +38,23 @@ def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run:
         if project.cache.resolve() == cache.resolve():
             used |= {path.resolve() for path in _files_used(config, project)}
     lock(projects[-1].results)
-    trained = {path: name for path, name in _results(cache) if path.resolve() not in used}
+    audits = audit_caches(cache)
+    kept = [folder for folder, is_gone in audits.items() if not (photographs or is_gone)]
+    used |= {path.resolve() for folder in kept for path in _behind(folder, cache)}
+    inputs = {path for project in projects for path in project.inputs_in_results}
+    candidates = [*_results(cache), *((folder, "") for folder in audits if folder not in kept)]
+    trained = {
+        path: name
+        for path, name in candidates
+        if path.resolve() not in used and not holds_any(path, inputs)
+    }
     for name in weights:
         if name not in trained.values():
             known = sorted(set(filter(None, trained.values())))
             raise FaceparityError(f"{name} has no unused weights. {suggest(name, known)}")
     unused = [path for path, name in trained.items() if name in ("", *weights)]
     for path in unused:
-        print(path)
+        print(printable(str(path)))
         if not dry_run:
             remove(path)
             remove(record_path(path))
@@ -49,6 +63,16 @@ def prune_cache(configfiles: Sequence[Path], weights: Sequence[str], *, dry_run:
     print(f"{len(unused)} unused cache files{'' if dry_run else ' removed'}.")
     if spared := sorted(set(trained.values()) - {"", *weights}):
         print(f"Unused weights stay until you name them with --weights: {', '.join(spared)}.")
+    if kept:
+        print(f"What {len(kept)} audits of photographs keep stays until you add --photographs.")
+
+
+def _behind(folder: Path, cache: Path) -> list[Path]:
+    """The results in a folder, and those that they were made from, such as downloaded weights."""
+    results = cache.parent
+    names = [path.relative_to(results).as_posix() for path in recorded_results(folder)]
+    records = records_behind(names, results).values()
+    return [results / name for name in (*names, *(n for r in records for n in r.outputs))]
 
 
 def _results(cache: Path) -> Iterator[tuple[Path, str]]:
@@ -98,6 +122,6 @@ def _summary(config: dict[str, Any], targets: list[str]) -> list[Path]:
         done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
     if done.returncode:
         raise FaceparityError(
-            f"Nothing was removed, since Snakemake failed:\n{done.stderr[-2000:]}"
+            "Nothing was removed, since Snakemake failed:", *done.stderr[-2000:].splitlines()
         )
     return [Path(line.partition("\t")[0]) for line in done.stdout.splitlines() if "\t" in line]

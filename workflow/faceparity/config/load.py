@@ -93,7 +93,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         settings = yaml.load(path.read_bytes(), YAML_LOADER)
     except (OSError, yaml.YAMLError) as error:
-        raise FaceparityError(f"{path} cannot be read: {error}") from error
+        raise FaceparityError(f"{path} cannot be read:", *str(error).splitlines()) from error
     if not isinstance(settings, dict | None):
         raise FaceparityError(f"{path} must hold `key: value` lines.")
     return settings or {}

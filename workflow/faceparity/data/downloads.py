@@ -86,8 +86,9 @@ def download(addresses: Sequence[str], expected: str | None, by_hand: Path, targ
         return digest
     wanted = f"the file with sha256 {expected}" if expected else "the file"
     raise FaceparityError(
-        "\n".join(["The download failed:", *failures])
-        + f"\nRun again later. Or fetch {wanted} another way, save it as {by_hand}, and run again."
+        "The download failed:",
+        *failures,
+        f"Run again later. Or fetch {wanted} another way, save it as {by_hand}, and run again.",
     )
 
 

@@ -84,7 +84,7 @@ def cluster_pycave(
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
         logging.info(done.stderr)
         if done.returncode:
-            raise FaceparityError(f"PyCave failed:\n{done.stderr[-2000:]}")
+            raise FaceparityError("PyCave failed:", *done.stderr[-2000:].splitlines())
 
 
 def learn(

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.config.registry import FORMATS
-from faceparity.files import UNPACKED_FROM, atomic_folder
+from faceparity.files import UNPACKED_FROM, atomic, atomic_folder
 from faceparity.files import sha256 as sha256_of
 from faceparity.jobs.datasets import note_used_images
+from faceparity.jobs.public import PublicFiles
+from faceparity.jobs.runner import Job
 from faceparity.runtime import load_plugin
 
 
@@ -125,7 +127,7 @@ def import_embeddings(*, embeddings: Path, reading: EmbeddingsReading, table: Pa
     imported.save(table)
 
 
-def write_pairs(*, images: Path, pairs: Path, file: Path) -> None:
+def write_pairs(*, images: Path, pairs: Path, job: Job, file: Path) -> None:
     from faceparity.metrics.pairs import NO_FOLD, SIDES, attributes_of
     from faceparity.storage import read_table, write_csv
 
@@ -141,4 +143,6 @@ def write_pairs(*, images: Path, pairs: Path, file: Path) -> None:
     for attribute in attributes_of(listed):
         for number, prefix in enumerate(SIDES, 1):
             table[f"{attribute}{number}"] = listed[prefix + attribute]
-    write_csv(file, table)
+    with atomic(file) as scratch:
+        write_csv(scratch, table)
+        PublicFiles(job.results).note({file: scratch})

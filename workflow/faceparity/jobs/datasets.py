@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from faceparity.config.registry import FORMATS, Format
 from faceparity.config.schema import Config, DatasetEntry, Download, Study
-from faceparity.errors import FaceparityError
+from faceparity.errors import CONTROLS, FaceparityError
 from faceparity.files import (
     PACKS,
     Listing,
@@ -309,10 +309,15 @@ def content_of(path: Path) -> str:
 
 
 def name_for_snakemake(path: Path, cache_folder: Path) -> Path:
-    """One spelling of a user's file. Braces would be taken for wildcards, so they get a link."""
+    """One spelling of a user's file, or a link to it where Snakemake would misread that.
+
+    It takes braces for wildcards and a file among the results for a rule's output, and it prints
+    control characters.
+    """
     here = Path.cwd().resolve()
     path = path.parent.resolve() / path.name
-    if "{" in str(path.relative_to(here) if path.is_relative_to(here) else path):
+    shown = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    if "{" in shown or CONTROLS.search(shown) or path.is_relative_to(cache_folder.parent.resolve()):
         link = cache_folder.resolve() / LINKS / digest(str(path))
         link.parent.mkdir(parents=True, exist_ok=True)
         if not link.is_symlink():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -21,15 +22,17 @@ from faceparity.config.load import (
     updated,
 )
 from faceparity.config.schema import Model
-from faceparity.errors import FaceparityError, suggest
+from faceparity.errors import BAD_INPUT, FaceparityError, suggest
+from faceparity.files import atomic
 from faceparity.jobs.project import Project
 from faceparity.jobs.studies import CalibrationStudy, ChosenFace
+from faceparity.privacy import as_private_as
 
 STANDS_ALONE = "stands_alone"
 """The key by which a config file tells the Snakefile not to read config.yaml under it."""
 KINDS = {".onnx": "onnx", ".pt": "facenet", ".pth": "facenet", ".safetensors": "debface"}
-BANNER = re.compile(r"Using workflow|Assuming|SNAKEMAKE$|=+$|$|  [A-Z][\w() ]+: ")
-"""Snakemake prints these lines before the workflow can shorten its log."""
+LISTED, FOLDER = "photographs.csv", ".folder"
+"""In an audit's cache: the names of its photographs, and the path of their folder."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,12 @@ def embed_photographs(
     name = f"photos-{name_from(folder.resolve().name)[:30]}-{place}"
 
     # The workflow sees only the names, so a corrected group or identity detects nothing again.
-    listed = Project(load_config(settings)).cache / name / "photographs.csv"
-    write_csv(listed, pd.DataFrame({"image": sorted(image_names)}))
+    listed = Project(load_config(settings)).cache / name / LISTED
+    listed.parent.mkdir(parents=True, exist_ok=True)
+    with as_private_as([folder], [listed]):
+        write_csv(listed, pd.DataFrame({"image": sorted(image_names)}))
+    with atomic(listed.with_name(FOLDER)) as scratch:
+        scratch.write_bytes(bytes(folder.resolve()))
     dataset = {"format": "table", "root": str(folder.resolve()), "images": str(listed.absolute())}
     added = {
         "datasets": {name: dataset},
@@ -93,6 +100,15 @@ def embed_photographs(
     targets = [path for one in photographed.values() for path in (*one.embeddings, *one.faces)]
     _run_workflow(list(dict.fromkeys(targets)), settings)
     return photographed
+
+
+def audit_caches(cache: Path) -> dict[Path, bool]:
+    """The folder that each audit of photographs keeps, and whether they are known to be gone."""
+    gone = {}
+    for listed in cache.glob(f"photos-*/{LISTED}"):
+        note = listed.with_name(FOLDER)
+        gone[listed.parent] = note.exists() and not Path(os.fsdecode(note.read_bytes())).is_dir()
+    return gone
 
 
 def users_settings(models: Sequence[str]) -> dict[str, Any]:
@@ -162,6 +178,8 @@ def _run_workflow(targets: Sequence[Path], settings: dict[str, Any]) -> None:
             text=True,
             errors="backslashreplace",
         ) as workflow:
-            sys.stderr.writelines(line for line in workflow.stdout or [] if not BANNER.match(line))
+            for line in workflow.stdout or []:
+                sys.stderr.write(line)
     if workflow.returncode:
-        raise FaceparityError("The photographs could not be embedded; the cause is above.")
+        error = FaceparityError if workflow.returncode == BAD_INPUT else RuntimeError
+        raise error("The photographs could not be embedded; the cause is above.")

@@ -1,6 +1,7 @@
 """A checked config, with its data sets, models and studies, and the files that they give."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -113,6 +114,25 @@ class Project:
                 wanted[source, file] = WantedFile(model.addresses, model.sha256, by_hand)
         return wanted
 
+    @cached_property
+    def inputs_in_results(self) -> set[Path]:
+        """The files and roots that the config names inside the results folder, resolved."""
+        config, results = self.config, self.results.resolve()
+        named = [getattr(study, "saved_calibrator", None) for study in config.studies.values()]
+        for model in config.models.values():
+            tables = model.embeddings
+            named += [*(tables.values() if isinstance(tables, dict) else [tables])]
+            named += model.weights or []
+        paths = [Path(name).expanduser() for name in named if name]
+        for name in config.datasets:
+            root = self.data.root(name)
+            with suppress(FaceparityError):  # which the study that needs them will raise
+                paths += self.data.named_files(name).values()
+            if root.resolve().is_relative_to(results):
+                paths += [root, *(root / table for table in self.data.found_tables(name))]
+        places = {path.resolve() for path in paths if path.exists()}
+        return {place for place in places if place.is_relative_to(results)}
+
     def config_used_by(self, study: AnyStudy) -> dict[str, Any]:
         """For the report's provenance."""
         models = [embeddings.model for embeddings in study.embeddings]
@@ -159,6 +179,11 @@ class Project:
         training = self.config.training(name)
         is_light = training.takes_embeddings or training.backbone == "small"
         return training.processes * max(training.threads, 1 if is_light else DECODING_THREADS)
+
+
+def model_files(results: Path, training: str) -> list[Path]:
+    endings = (".safetensors", ".history.parquet", ".onnx")
+    return [results / "models" / f"{training}{ending}" for ending in endings]
 
 
 def study_files(study: Study | DebFaceStudy) -> list[str]:

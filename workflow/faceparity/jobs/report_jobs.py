@@ -93,7 +93,7 @@ def report(
             else:
                 html = page.audit_page(audit)
             fails_run = plan.settings.enforce and audit.outcome != "pass"
-            ending = Ending(study_summary(audit), study_verdict(audit), fails_run)
+            ending = Ending(study_summary(audit), study_verdict(audit), fails_run, audit.outcome)
         (scratch / "report.html").write_text(html, encoding="utf-8")
         (scratch / VERDICT).write_text(json.dumps(asdict(ending)), encoding="utf-8")
 

@@ -1,10 +1,8 @@
-"""Running: one job, which needs no Snakemake, and the lock, log and ending of a whole run."""
+"""Running: one job, which needs no Snakemake, and the jobs that end a run."""
 
 import inspect
 import json
 import logging
-import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,14 +12,15 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic import TypeAdapter, ValidationError, validate_call
 from pydantic_core import to_json
 
-from faceparity.errors import DISK_FULL, FaceparityError, refusals_explained
-from faceparity.files import copy, link, remove_partial
+from faceparity.errors import EXIT_STATUS, FaceparityError, printable, refusals_explained
+from faceparity.files import atomic, copy, link, remove_partial
 from faceparity.jobs import records
+from faceparity.jobs.public import PublicFiles
 from faceparity.jobs.records import (
     ERROR,
     FORCED,
@@ -29,10 +28,12 @@ from faceparity.jobs.records import (
     checksum,
     contents,
     read_record,
+    record_path,
     spare_path,
 )
 from faceparity.jobs.stages import stage_entry
-from faceparity.runtime import NOTICE, has_gpu_driver
+from faceparity.privacy import as_private_as
+from faceparity.runtime import NOTICE, has_gpu_driver, wipe_bar
 
 Files = dict[str, Path | list[Path]]
 VERDICT = "verdict.json"
@@ -98,7 +99,7 @@ class Job:
             records.write_record(file, record)
 
     def is_forced(self) -> bool:
-        forced = self.results / records.FORCED
+        forced = self.results / FORCED
         names = json.loads(forced.read_bytes()) if forced.exists() else []
         return any(str(name) in names for name in (self.stage, *self.output_files))
 
@@ -111,7 +112,9 @@ class Job:
             torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
             command = [f"--nproc-per-node={processes}", "-m", "faceparity", "job", file.name]
             if subprocess.run([sys.executable, *torchrun, *command], check=False).returncode:
-                raise FaceparityError("A training process failed, for the reason printed above.")
+                is_refused = (self.results / ERROR).exists()
+                error = FaceparityError if is_refused else RuntimeError
+                raise error("A training process failed, for the reason printed above.")
 
 
 def _flattened(files: Files) -> list[Path]:
@@ -128,20 +131,32 @@ def read_job(description: str | bytes) -> Job:
 def run_job(job: Job) -> None:
     where = f"{job.stage} {job.label}".strip()
     try:
-        with refusals_explained():
+        with refusals_explained(), _as_private_as_its_inputs(job):
             _start_logging(job, where)
             if job.is_worker or not job.outputs:
                 _call(job)
             elif not _bring_back(job):
                 _call_and_record(job)
-    except FaceparityError as error:
+    except Exception as error:
+        wipe_bar()
         logging.info("Failed", exc_info=True)
+        if not isinstance(error, FaceparityError):
+            raise
+        lines = [printable(str(line)) for line in (f"{where}: {error.args[0]}", *error.args[1:])]
         with suppress(OSError):  # the disk may be what failed
-            (job.results / records.ERROR).write_text(f"{where}: {error}", encoding="utf-8")
-        raise FaceparityError(f"{where}: {error}") from error
-    except Exception:
-        logging.info("Failed", exc_info=True)
-        raise
+            (job.results / ERROR).write_text("\n".join(lines), "utf-8", "backslashreplace")
+        raise FaceparityError(*lines) from error
+
+
+def _as_private_as_its_inputs(job: Job) -> AbstractContextManager[None]:
+    """Each result hands its readers on to the next, so only the first jobs look at photographs."""
+    if job.is_worker or not job.outputs:
+        return nullcontext()
+    sources = [record_path(file) if file.is_dir() else file for file in job.input_files]
+    if job.stage in ("unpack", "list_pictures"):
+        sources += map(Path, [job.untracked["root"], *job.untracked.get("tables", {}).values()])
+    made = [*job.output_files, *map(record_path, job.output_files), *filter(None, [job.log])]
+    return as_private_as(sources, made)
 
 
 def _keeps_spares(job: Job) -> bool:
@@ -203,8 +218,14 @@ def _gpus(job: Job) -> AbstractContextManager[object]:
     return own_gpus(job.untracked.get("gpus", 1))
 
 
+class _Terminal(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        wipe_bar()
+        super().emit(record)
+
+
 def _start_logging(job: Job, where: str) -> None:
-    terminal = logging.StreamHandler()
+    terminal = _Terminal()
     terminal.setFormatter(logging.Formatter(f"{where.replace('%', '%%')}: %(message)s"))
     handlers: list[logging.Handler] = [terminal]
     if job.log:
@@ -225,113 +246,52 @@ class Ending:
     summary: list[str]
     verdict: list[str] = field(default_factory=list)
     fails_run: bool = False
+    outcome: str = "fail"
+    """Of a study that fails the run."""
 
 
-def publish(*, sources: list[Path], files: list[Path], outdated: Sequence[Path] = ()) -> None:
+def read_endings(verdicts: Sequence[Path]) -> list[Ending]:
+    for verdict in verdicts:
+        records.verify(verdict)
+    return [Ending(**json.loads(path.read_bytes())) for path in verdicts]
+
+
+def publish(
+    *, sources: list[Path], files: list[Path], outdated: Sequence[Path] = (), job: Job
+) -> None:
     """The sources are one file for each of the files, or a folder with files of their names."""
-    for path in outdated:
-        path.unlink(missing_ok=True)
+    public = PublicFiles(job.results)
+    public.remove(outdated)
     if sources[0].is_dir():
         offered = {file.name: file for file in sources[0].rglob("*")}
         sources = [offered[file.name] for file in files]
+    public.note(dict(zip(files, sources, strict=True)))
     for source, file in zip(sources, files, strict=True):
         copy(source, file)
 
 
-def conclude(*, verdicts: Sequence[Path] = (), pages: Sequence[Path] = ()) -> None:
-    """The verdicts come last. Those that fail the run are its error, which the workflow repeats."""
-    for verdict in verdicts:
-        records.verify(verdict)
-    endings = [Ending(**json.loads(path.read_bytes())) for path in verdicts]
+def conclude(
+    *, verdicts: Sequence[Path] = (), pages: Sequence[Path] = (), enforces: bool = False
+) -> None:
+    """The verdicts come last. The workflow's hook calls `enforce`, unless this job `enforces`."""
+    endings = read_endings(verdicts)
     lines = [line for ending in endings for line in ending.summary]
     lines += [f"Open {page}" for page in pages]
     lines += [line for ending in endings if not ending.fails_run for line in ending.verdict]
-    print(*lines, sep="\n", flush=True)
-    if refused := [line for ending in endings if ending.fails_run for line in ending.verdict]:
-        raise FaceparityError(
-            "\n".join(["`enforce` is set, and the outcome is no pass.", *refused])
-        )
+    print(*map(printable, lines), sep="\n", flush=True)
+    if enforces:
+        enforce(verdicts)
 
 
-# A whole run, in Snakemake's own process
-
-FULL_BELOW = 2**20
-"""With fewer bytes free, a job may have had no room for its message."""
-JOB_JSON = re.compile(r"<<< '\{.*\}'")
-EVENTS = ("job_info", "job_started", "job_finished", "resources_info", "shellcmd", "group_info")
-CHATTER = (
-    "Building DAG",
-    "Using shell",
-    "Select jobs",
-    "Conda environments: ignored",
-    "Complete log",
-    "Elapsed time",
-    "Touching output",
-)
-
-_held_locks: list[object] = []
-
-
-def lock(results: Path) -> None:
-    """Take the results folder for this process.
-
-    The system drops this lock when its holder dies, so unlike Snakemake's it is never stale.
-    """
-    from filelock import FileLock, Timeout
-
-    folder_lock = FileLock(results / ".lock")
-    try:
-        folder_lock.acquire(timeout=0)
-    except Timeout:
-        raise FaceparityError(f"Another run is using {results}. Wait for it, or stop it.") from None
-    _held_locks.append(folder_lock)
-    (results / ERROR).unlink(missing_ok=True)
+def enforce(verdicts: Sequence[Path]) -> None:
+    """Exit as an audit does if a study with `enforce` has no pass. A fail outranks undecided."""
+    if refused := [ending for ending in read_endings(verdicts) if ending.fails_run]:
+        lines = [printable(line) for ending in refused for line in ending.verdict]
+        print("`enforce` is set, and the outcome is no pass.", *lines, sep="\n", file=sys.stderr)
+        sys.exit(min(EXIT_STATUS[ending.outcome] for ending in refused))
 
 
 def note_forced(results: Path, names: Sequence[str]) -> None:
     """Tell the jobs, on any machine, which stages and files must not reuse their earlier work."""
-    (results / FORCED).write_text(json.dumps(names), encoding="utf-8")
-
-
-def repeat_error(results: Path) -> None:
-    """Raise a failed job's message again, so that it is the last thing on the screen."""
-    message = results / ERROR
-    if message.exists() and (text := message.read_text(encoding="utf-8")):
-        raise FaceparityError(text)
-    if shutil.disk_usage(results).free < FULL_BELOW:
-        raise FaceparityError(DISK_FULL)
-
-
-class ShortLog(logging.Filter):
-    """Snakemake's own `--quiet` would also hide the errors."""
-
-    def __init__(self, targets: Sequence[str]) -> None:
-        super().__init__()
-        self._no_work, self._tenths = ["total", *targets], 0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        event, fields = getattr(record, "event", None), record.__dict__
-        if record.levelno > logging.INFO:
-            # A command holds all of its job as JSON, which would bury the message.
-            record.msg = JOB_JSON.sub("<<< …", str(record.msg))
-            if fields.get("shellcmd"):
-                fields["shellcmd"] = JOB_JSON.sub("<<< …", fields["shellcmd"])
-            return True
-        if event == "progress":
-            before, self._tenths = self._tenths, 10 * fields["done"] // fields["total"]
-            return before < self._tenths < 10 and fields["total"] >= 10
-        if event == "run_info" and "stats" in fields:
-            jobs = fields["stats"].items()
-            listed = ", ".join(f"{rule} {n}" for rule, n in jobs if rule not in self._no_work)
-            record.msg = f"Jobs to run: {listed}." if listed else "Nothing to be done."
-            return True
-        return event not in EVENTS and not str(record.msg).startswith(CHATTER)
-
-
-def shorten_log(logger: logging.Logger, targets: Sequence[str]) -> None:
-    """Snakemake's log file stays whole. The `targets` are the rules that only print."""
-    for handler in logger.handlers:
-        if isinstance(handler, logging.StreamHandler) and not isinstance(
-            handler, logging.FileHandler
-        ):
-            handler.addFilter(ShortLog(targets))
+    with atomic(results / FORCED) as scratch:
+        scratch.write_text(json.dumps(names), encoding="utf-8")

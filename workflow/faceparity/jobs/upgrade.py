@@ -18,10 +18,20 @@ from typing import Any
 
 from faceparity.config.registry import is_plugin
 from faceparity.errors import FaceparityError
-from faceparity.files import PARTIAL, TABLES, atomic, files_of, link, stamp, stamps_digest
+from faceparity.files import (
+    PARTIAL,
+    RESULTS_MARKER,
+    TABLES,
+    atomic,
+    files_of,
+    link,
+    stamp,
+    stamps_digest,
+)
 from faceparity.jobs.datasets import FIXED_SHARDS
 from faceparity.jobs.models import EmbeddingTable, Labelling, Models
-from faceparity.jobs.project import Project
+from faceparity.jobs.project import Project, model_files, outdated_files, study_files
+from faceparity.jobs.public import PublicFiles
 from faceparity.jobs.records import (
     TIMESTAMP,
     VERSIONS,
@@ -64,9 +74,24 @@ VERSION_1_ENDINGS = {
 
 
 def upgrade_cache(project: Project, describe: Describe) -> None:
+    _start_ledger(project)
     _upgrade_version_2(project, describe)
     if any(path.parent.name in VERSION_1_COSTLY for path, _ in leftovers(project.cache)):
         _Version1Upgrade(project, describe).run()
+
+
+def _start_ledger(project: Project) -> None:
+    """Earlier releases kept none, so in their folders a file with a result's name counts as one."""
+    results, config, public = project.results, project.config, PublicFiles(project.results)
+    if public.ledger.exists():
+        return
+    files = []
+    if (results / RESULTS_MARKER).exists():
+        files += [results / "pairs" / f"{name}.csv" for name in config.datasets]
+        files += [file for name in config.trainings for file in model_files(results, name)]
+        for name, study in config.studies.items():
+            files += [results / name / file for file in study_files(study) + outdated_files(study)]
+    public.note({file: file for file in files if file.is_file()})
 
 
 def leftovers(cache_folder: Path) -> Iterator[tuple[Path, str]]:

@@ -3,18 +3,16 @@
 It imports no numerical library, so that it still works where those are broken.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from faceparity.errors import FaceparityError
-from faceparity.files import PARTIAL, remove
+from faceparity.files import PARTIAL, move_aside, remove
 
 if TYPE_CHECKING:
     from faceparity.config.schema import Study
@@ -64,7 +62,7 @@ class OutFolder:
             if _is_ours(file):
                 file.unlink()
             elif name in VERDICTS:
-                _move_aside(file)
+                move_aside(file)
 
     @contextmanager
     def writing(self, names: Sequence[str]) -> Iterator[Path]:
@@ -80,7 +78,7 @@ class OutFolder:
             yield scratch
             for name in sorted(names, key=lambda name: name in VERDICTS):
                 if (self.path / name).exists():
-                    _move_aside(self.path / name)
+                    move_aside(self.path / name)
                 (scratch / name).replace(self.path / name)
         finally:
             remove(scratch)
@@ -140,12 +138,3 @@ def _is_ours(file: Path) -> bool:
         is_earlier = b" protocol)</title>" in start and b'<a href="#section-1">' in start
         return is_earlier or b'<meta name="generator" content="faceparity">' in start
     return end.endswith(b"PAR1") and b"faceparity" in end
-
-
-def _move_aside(file: Path) -> None:
-    for number in count(1):
-        aside = file.with_stem(f"{file.stem}.kept-{number}")
-        if not aside.exists():
-            file.rename(aside)
-            print(f"{file} is not an audit's, so it is kept as {aside.name}.", file=sys.stderr)
-            return
