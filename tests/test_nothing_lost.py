@@ -26,7 +26,7 @@ from helpers import (
     command_here,
     dry_run,
     environment,
-    faceparity,
+    run_here,
     synthetic_people,
     write_config,
 )
@@ -94,7 +94,7 @@ def test_inputs_and_users_files_in_the_results_survive_a_run(passed):
         (passed / "results/mine" / name).write_text(f"my own {name}")
     changes = {"mine": {"max_fmr": None, "enforce": None}}
     change_config(passed, datasets={"mine": {"pairs": "results/pairs/mine.csv"}}, studies=changes)
-    faceparity(passed, "run")
+    run_here(passed)
     files = public(passed)
     assert (passed / "results/pairs/mine.csv").read_bytes() == scores
     assert files["seeds.csv"][1] == b"my own seeds.csv"
@@ -108,7 +108,7 @@ def test_a_run_that_would_replace_an_input_is_refused(passed):
     table = (passed / "images.csv").replace(passed / "results/mine/groups.csv")
     before = table.read_bytes()
     change_config(passed, datasets={"mine": {"images": "results/mine/groups.csv"}})
-    assert "results/mine/groups.csv" in faceparity(passed, "run", status=2).splitlines()[-1]
+    assert "results/mine/groups.csv" in run_here(passed, status=2).splitlines()[-1]
     assert table.read_bytes() == before
     assert not VERDICTS & public(passed).keys()
 
@@ -126,7 +126,7 @@ def test_a_run_that_would_replace_an_input_is_refused(passed):
 )
 def test_a_study_that_stops_leaves_no_verdict(passed, spoil, arguments, status):
     spoil(passed)
-    faceparity(passed, "run", *arguments, status=status)
+    run_here(passed, *arguments, status=status)
     assert not VERDICTS & public(passed).keys()
 
 
@@ -144,9 +144,9 @@ def test_a_killed_study_leaves_no_verdict(passed, sent, status):
 
 def test_a_dry_run_an_up_to_date_run_and_another_studys_error_change_nothing(passed):
     before = public(passed)
-    faceparity(passed, "run", PAGE)
-    faceparity(passed, "run", "faircal", status=2)
-    faceparity(passed, "run", "no-such-study", status=2)
+    run_here(passed, PAGE)
+    run_here(passed, "faircal", status=2)
+    run_here(passed, "no-such-study", status=2)
     for limit, status in ((0.4, 0), ("low", 2)):
         change_config(passed, studies={"mine": {"max_fmr": limit}})
         dry_run(passed, status=status)
@@ -155,11 +155,11 @@ def test_a_dry_run_an_up_to_date_run_and_another_studys_error_change_nothing(pas
 
 def test_an_enforced_fail_holds_for_any_target_and_on_every_run(passed):
     change_config(passed, studies={"mine": {"threshold": -1}})
-    faceparity(passed, "run", PAGE, status=1)
+    run_here(passed, PAGE, status=1)
     assert outcome(passed) == "fail"
     before = public(passed)
     for target in (PAGE, "mine"):
-        assert "FAIL" in faceparity(passed, "run", target, status=1)
+        assert "FAIL" in run_here(passed, target, status=1)
     plain = "snakemake", "--snakefile", REPOSITORY / "Snakefile", "--cores", "1"
     for arguments in ([PAGE], ["--no-hooks"]):
         assert start(passed, *plain, *arguments).wait() == 1
@@ -179,7 +179,7 @@ def test_control_characters_are_spelt_out_and_other_text_is_not(tmp_path):
 
 def test_a_terminal_shows_a_named_bar_and_no_control_character_of_a_name(passed):
     images = pd.read_csv(passed / "images.csv")
-    images.replace({"site": {"a": "a\x1b[2J\u202e"}}).to_csv(passed / "images.csv", index=False)
+    images.assign(site=images.site + "\x1b[2J\u202e").to_csv(passed / "images.csv", index=False)
     change_config(passed, studies={"mine": {"threshold": -1}})
     reading, writing = pty.openpty()
     shown = b""
@@ -193,6 +193,7 @@ def test_a_terminal_shows_a_named_bar_and_no_control_character_of_a_name(passed)
     os.close(reading)
     assert running.returncode == 1
     assert re.search(r"\r\d of \d jobs \|.*\| \S+ calibrate", shown.decode())
+    assert rb"\x1b[2J\u202e" in shown
     logs = b"".join(log.read_bytes() for log in passed.glob("results/logs/**/*.log"))
     assert not re.search(r"\x1b\[2J|\u202e", (shown + logs).decode())
 
@@ -201,9 +202,7 @@ def test_a_terminal_shows_a_named_bar_and_no_control_character_of_a_name(passed)
     ("folder", "photograph", "expected"),
     [(0o755, 0o644, 0o644), (0o750, 0o644, 0o640), (0o755, 0o640, 0o640), (0o700, 0o644, 0o600)],
 )
-def test_a_result_has_the_readers_of_its_most_private_source(
-    tmp_path, folder, photograph, expected
-):
+def test_a_result_is_as_private_as_any_source(tmp_path, folder, photograph, expected):
     (photos := tmp_path / "private/photos").mkdir(parents=True)
     (photos / "open.jpg").touch()
     (photos / "other.jpg").touch()
@@ -215,9 +214,8 @@ def test_a_result_has_the_readers_of_its_most_private_source(
         (tmp_path / "result").touch()
         (tmp_path / "scratch").touch()
     assert os.umask(umask) == 0o022
-    assert {(tmp_path / name).stat().st_mode & 0o777 for name in ("result", "scratch")} == {
-        expected
-    }
+    for name in ("result", "scratch"):
+        assert (tmp_path / name).stat().st_mode & 0o777 == expected
 
 
 def test_a_result_goes_to_the_group_that_can_read_its_source(tmp_path):
