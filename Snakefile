@@ -2,8 +2,8 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
+from faceparity.cli.run_log import Milestones, shorten_log
 from faceparity.jobs.reruns import Reruns
-from faceparity.jobs.run_log import Milestones, shorten_log
 from faceparity.jobs.upgrade import upgrade_cache
 
 IS_MODULE = workflow.snakefile != workflow.main_snakefile

@@ -156,7 +156,7 @@ def test_a_package_imports_only_the_layers_below_it():
             imported = [a.name for a in node.names] if isinstance(node, ast.Import) else []
             for module in [node.module] if isinstance(node, ast.ImportFrom) else imported:
                 package, *parts = module.split(".")
-                assert package != "snakemake", path
+                assert package != "snakemake" or path.parent.name == "cli", path
                 # An `Audit` prints and saves itself.
                 shows_itself = path == library / "auditing/audit.py" and parts[:1] == ["report"]
                 if package == "faceparity" and parts and not shows_itself:

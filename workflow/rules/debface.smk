@@ -16,7 +16,8 @@ rule train:
         BENCHMARKS / "train/{training}.tsv"
     threads: lambda w: project.training_threads(w.training)
     resources:
-        mem_mb=16000,
+        mem_mb=lambda w: 16000 * project.config.training(w.training).processes,
+        nodes=1,  # its processes meet on the loopback
         runtime=2880,
         gpu=lambda w: GPUS * project.config.training(w.training).processes,
     params:

@@ -27,6 +27,8 @@ def begin() -> None:
             return
         if not IS_MODULE:  # there, the lock is that of the user's workflow
             session.lock(project.results)
+        if not workflow.local_exec:
+            (project.results / session.ON_SLURM).touch()
         runner.note_forced(project.results, forced())
         public = PublicFiles(project.results)
         public.withdraw_verdicts(verdict.parent.name for verdict in verdicts_of(jobs))

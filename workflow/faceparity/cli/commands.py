@@ -44,7 +44,7 @@ def run(context: typer.Context) -> None:
     With `enforce`, the exit status is 1 for fail and 3 for undecided. Bad input exits with 2, and
     a crash with 4.
     """
-    from faceparity.jobs.session import run_snakemake
+    from faceparity.cli.run import run_snakemake
 
     raise typer.Exit(run_snakemake(context.args))
 

@@ -1,19 +1,17 @@
 """A whole run, in Snakemake's own process: what keeps others out, and how it ends."""
 
-import io
-import logging
 import re
 import shutil
+import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from faceparity.config.load import CONFIG, SNAKEFILE, read_configs
-from faceparity.errors import BAD_INPUT, CRASHED, DISK_FULL, FaceparityError, exit_on_error
+from faceparity.errors import CRASHED, DISK_FULL, FaceparityError, exit_on_error
 from faceparity.files import RESULTS_MARKER
 from faceparity.jobs.public import PublicFiles
 from faceparity.jobs.records import ERROR
@@ -22,8 +20,8 @@ FULL_BELOW = 2**20
 """With fewer bytes free, a job may have had no room for its message."""
 EVERY_REPORT = {"all", "tables", "figures"}
 """The targets that stand for the default studies."""
-USERS_MISTAKES = ("WorkflowError", "MissingRuleException", "MissingInputException", "CliException")
-"""What Snakemake raises for an unknown target, a wrong flag or a malformed --configfile."""
+ON_SLURM = ".on-slurm"
+"""In the results folder, once a run has sent jobs from it to Slurm."""
 
 _locks: dict[Path, FileLock] = {}
 
@@ -37,7 +35,31 @@ def lock(results: Path) -> None:
         _locks.setdefault(results.resolve(), FileLock(results / ".lock")).acquire(timeout=0)
     except Timeout:
         raise FaceparityError(f"Another run is using {results}. Wait for it, or stop it.") from None
+    if (results / ON_SLURM).exists() and shutil.which("squeue"):
+        _refuse_while_queued(results)
     (results / ERROR).unlink(missing_ok=True)
+
+
+def _refuse_while_queued(results: Path) -> None:
+    """Slurm's jobs outlive a run that lost its terminal, and a second run would send them again."""
+    command = ["squeue", "--noheader", "--format=%i\t%k\t%Z"]
+    queue = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if queue.returncode:
+        raise FaceparityError(
+            f"Slurm cannot say whether jobs are still writing to {results}: {queue.stderr.strip()}."
+            f" Run again later or, if there are none, delete {results / ON_SLURM}."
+        )
+    numbers = []
+    for line in queue.stdout.splitlines():
+        job = re.fullmatch(r"(\S+)\t(?:rule|group)_.*\t(.*)", line)  # the executor's comment
+        if job and Path(job[2]).resolve() == Path.cwd():
+            numbers.append(job[1])
+    if numbers:
+        raise FaceparityError(
+            "Slurm still has jobs of an earlier run in this folder. Run again when they have "
+            f"ended, and their work is kept. Or stop them: scancel {' '.join(numbers)}"
+        )
+    (results / ON_SLURM).unlink()
 
 
 def end_on_failure(results: Path) -> None:
@@ -88,44 +110,3 @@ def stopping(tidy_up: Callable[[], None]) -> Iterator[None]:
         except Exception:
             tidy_up()
             raise
-
-
-def run_snakemake(arguments: Sequence[str]) -> int:
-    """`faceparity run`, and its status. It is in this process, so Snakemake gets the signals.
-
-    The workflow exits by itself with an audit's status. Snakemake's own is 1 for any error.
-    """
-    from snakemake.cli import args_to_api, parse_args
-    from snakemake.logging import logger
-
-    # On a cluster, `--cores all` would limit all the jobs together to this machine's cores.
-    on_slurm = re.search(r"--(workflow-profile|executor)[ =]slurm\b", " ".join(arguments))
-    cores = [] if on_slurm else ["--cores", "all"]
-    # As in the default profile, which one in the working folder would replace.
-    flags = ["--rerun-triggers", "mtime", "--rerun-incomplete", "--snakefile", str(SNAKEFILE)]
-    remarks = io.StringIO()
-    try:
-        with redirect_stderr(remarks):
-            parser, options = parse_args([*cores, *flags, *arguments])
-    finally:
-        sys.stderr.write(re.sub(r"\AUsing workflow specific .*\n", "", remarks.getvalue()))
-
-    errors = []
-
-    def note_error(record: logging.LogRecord) -> bool:
-        errors.append(getattr(record, "exception", None))
-        return True
-
-    logger.addFilter(note_error)
-    try:
-        succeeded = args_to_api(options, parser)
-    finally:
-        logger.removeFilter(note_error)
-    if succeeded or not any(errors):  # --lint fails without one
-        return int(not succeeded)
-    if not options.dryrun:
-        config = None
-        with suppress(FaceparityError):
-            config = read_configs(Path([CONFIG, *(options.configfile or [])][-1]))
-        withdraw_verdicts(results_folders(config), options.targets)
-    return BAD_INPUT if set(errors) & set(USERS_MISTAKES) else CRASHED
