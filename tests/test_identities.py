@@ -34,6 +34,7 @@ def reviews(*rows):
         ("7", "007"),
         ("1", "1.0"),
         ("fi", "ﬁ"),
+        ("p", "p\u200b"),
     ],
 )
 def test_two_spellings_are_refused_until_they_are_reviewed(one, other):
@@ -47,6 +48,13 @@ def test_two_spellings_are_refused_until_they_are_reviewed(one, other):
     assert people_of(apart) == [[one, one, True], [one, other, False], [other, "z", False]]
     merged, _ = read(pairs, reviewed=reviews(f"{other},merge,{one}"))
     assert people_of(merged) == [[one, one, True], [one, one, True], [one, "z", False]]
+
+
+def test_two_spellings_of_a_group_are_refused_without_pairs_too_unless_renamed():
+    given = {"form": "table", "images": file("i.csv", "image,identity,site\na,p,1\nb,q,1.0\n")}
+    with pytest.raises(FaceparityError, match="i.csv: site is spelt as both '1' and '1.0'"):
+        read(**given)
+    assert read(**given, rename={"1.0": "1"})[0].images["group:site"].tolist() == ["1", "1"]
 
 
 def test_folders_in_two_spellings_are_refused():

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import hashlib
 import io
+import json
 import lzma
 import zipfile
 from pathlib import Path
@@ -403,6 +404,9 @@ EMBEDDINGS = {
     "each.npz": lambda path: np.savez(path, **dict(zip(NAMES, VECTORS, strict=True))),
     "lines.jsonl": lambda path: pd.DataFrame({"image": NAMES, "embedding": list(VECTORS)}).to_json(
         path, orient="records", lines=True
+    ),
+    "each.json": lambda path: path.write_text(
+        json.dumps(dict(zip(NAMES, VECTORS.tolist(), strict=True)))
     ),
     "index.csv": lambda path: wide(range(12)).to_csv(path),
     "index.parquet": lambda path: wide([f"f_{n}" for n in range(12)]).to_parquet(path),

@@ -12,7 +12,7 @@ import pandas as pd
 
 from faceparity.arrays import Ints
 from faceparity.data.dataset import Input, Source, outermost
-from faceparity.data.names import matched, respellings, some, spelling
+from faceparity.data.names import matched, some, spelling
 from faceparity.data.user_tables import IMAGES, UserTable, open_table
 from faceparity.errors import FaceparityError
 from faceparity.files import IMAGE_ENDINGS, list_files, walk
@@ -21,7 +21,6 @@ from faceparity.storage import read_table
 WINDOWS_DRIVE = re.compile("[A-Za-z]:/")
 CLUTTER = ("thumbs.db", "desktop.ini", "ehthumbs.db", "icon\r")
 THUMBNAILS = "@eaDir/"
-NO_ROW = -1
 
 Comparisons = list[Callable[[str], str]]
 
@@ -192,12 +191,12 @@ def image_table(
         images["identity"] = _subfolders(names)
     else:
         if listed.has("image"):
-            rows, unmatched = _rows_in(listed, images.image, folder)
+            rows = _rows_of_photographs(listed, images.image, folder)
             images["identity"] = _people_by_image(listed, rows, names)
         else:
             images["identity"] = _subfolders(names, listed)
-            rows, unmatched = _rows_in(listed, images.identity, folder)
-        warnings += [*listed.warnings, *unmatched]
+            rows = listed.rows_of_people(images.identity, folder)
+        warnings += listed.warnings
         for name in listed.frame:
             if name.casefold() not in IMAGES.required:
                 values = listed.without_missing(listed.text(name, required=False))
@@ -294,52 +293,21 @@ def _spellings_of_images(table: UserTable, folder: Path) -> list[list[str]]:
     return spellings
 
 
-def _rows_of_photographs(
-    table: UserTable, on_disk: list[str], folder: Path
-) -> tuple[dict[str, int], Mapping[str, str]]:
-    """Each photograph's row, and the photograph for each name that the table spells otherwise."""
+def _rows_of_photographs(table: UserTable, names: pd.Series, folder: Path) -> Ints:
+    """The table's row for each photograph, or -1."""
     spellings = _spellings_of_images(table, folder)
     row_of, respelt = {}, {}
-    for row, (name, *rivals) in _matches(spellings, on_disk, [str, str.casefold, _loose_stem]):
+    comparisons: Comparisons = [str, str.casefold, _loose_stem]
+    for row, (name, *rivals) in _matches(spellings, names.tolist(), comparisons):
         typed = spellings[row][-1]
         if rivals:
-            table.fail(
-                row, f"image {typed!r} could be {name!r} or {rivals[0]!r}. Write it in full."
-            )
+            table.fail(row, f"image {typed!r} could be {name!r} or {rivals[0]!r}. Add its folder.")
         if name in row_of:
             table.fail(row, f"{name!r} is listed twice. Keep one row for it.")
         row_of[name] = row
         if not name.endswith(typed):
             respelt[typed] = name
-    return row_of, respelt
-
-
-def _rows_in(table: UserTable, names: pd.Series, folder: Path) -> tuple[Ints, list[str]]:
-    """The table's row for each photograph, by its name or its person's, and warnings of the names
-    that only the folder or only the table has."""
-    on_disk = names.dropna().unique().tolist()
-    if table.has("image"):
-        what, listed = "photographs", table.image_names("image")
-        row_of, respelt = _rows_of_photographs(table, on_disk, folder)
-    else:
-        what, listed = "people", table.people("identity").astype("str")
-        table.refuse_repeats("identity", listed)
-        respelt = respellings(pd.Index(listed), pd.Index(on_disk))
-        rows = {respelt.get(name, name): row for row, name in enumerate(listed)}
-        row_of = {name: rows[name] for name in on_disk if name in rows}
-    if not row_of:
-        raise FaceparityError(
-            f"{table.path} names none of the {what} in {folder}: it has {some(listed)}, and the "
-            f"folder has {some(on_disk)}. Use the same names."
-        )
-    warnings = matched(respelt, table.path)
-    if unlisted := [name for name in on_disk if name not in row_of]:
-        warnings.append(
-            f"{len(unlisted):,} {what} in {folder} have no row in {table.path}, so their groups "
-            f"are unknown: {some(unlisted)}."
-        )
-    if len(absent := listed.drop(list(row_of.values()))):
-        warnings.append(
-            f"{len(absent):,} {what} in {table.path} are not in {folder}: {some(absent)}."
-        )
-    return names.map(row_of).fillna(NO_ROW).to_numpy(int), warnings
+    rows = np.array([row_of.get(name, -1) for name in names])
+    table.warnings.extend(matched(respelt, table.path))
+    table.account_for("photographs", table.image_names("image"), names, rows, folder)
+    return rows

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import pandas as pd
 
 WHOLE_NUMBER = re.compile(r"(-?)0*([0-9]+)(?:\.0*)?")
+INVISIBLE = re.compile(r"[\x00\xad\u200b\u200e\u200f\u2060\ufeff]")
 RETYPABLE = r"-?(0[0-9]+|[0-9]+\.0+)"
 """The whole numbers that a spreadsheet or pandas writes in another way than it read them."""
 
@@ -16,7 +17,7 @@ Respelt = Mapping[str, str]
 
 def spelling(name: str) -> str:
     """What is left of a name without its case, Unicode form, underscores and a number's padding."""
-    name = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    name = " ".join(unicodedata.normalize("NFKC", INVISIBLE.sub("", name)).casefold().split())
     if number := WHOLE_NUMBER.fullmatch(name):
         return number[1] + number[2]
     return name.replace("_", " ").rstrip(".")

@@ -110,16 +110,8 @@ def refuse_two_spellings(names: Iterable[str], dataset: Dataset, place: object) 
 
 def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
     """With attributes by identity, which replace any of the same name."""
-    images, listed = dataset.images, people.people("identity").astype("str")
-    people.refuse_repeats("identity", listed)
-    identity = plain_spaces(images.identity.astype("str"))
-    listed, warnings = as_listed(listed, identity.dropna().drop_duplicates(), people.path)
-    rows = pd.Index(listed).get_indexer(identity)
-    if (rows < 0).all():
-        raise FaceparityError(
-            f"{people.path} names none of the data set's people, such as "
-            f"{images.identity.iloc[0]!r}. Use the same ids."
-        )
+    images = dataset.images
+    rows = people.rows_of_people(plain_spaces(images.identity.astype("str")), "the data")
     for name in source.plain_attributes or ():
         if GROUP + name not in images and not people.has(name):
             raise FaceparityError(
@@ -127,23 +119,11 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
                 f"header can stand for it: --columns {name}=HEADER (`columns` in a config)."
             )
     columns = attribute_columns(people, source, optional=True)
-    if not columns:
-        return read_from(dataset, people)
-
-    # Where the table has both 007 and 7, the data's 7 could be either.
-    used = set(identity.unique())
-    rivals = [name for alike in clashes(listed) if used.intersection(alike) for name in alike]
-    refuse_two_spellings(rivals, dataset, people.path)
-    if len(lacking := identity[rows < 0].unique()):
-        warnings.append(
-            f"{len(lacking):,} people have no row in {people.path}, so their groups are unknown: "
-            f"{some(lacking)}."
-        )
-    if len(spare := listed.drop(np.unique(rows[rows >= 0]))):
-        warnings.append(
-            f"{len(spare):,} people in {people.path} are not in the data: {some(spare)}."
-        )
-    people.warnings.extend(warnings)
+    if columns:  # where the table has both 007 and 7, the data's 7 could be either
+        listed = people.people("identity").astype("str")
+        used = set(listed.take(np.unique(rows[rows >= 0])))
+        rivals = [name for alike in clashes(listed) if used.intersection(alike) for name in alike]
+        refuse_two_spellings(rivals, dataset, people.path)
     groups = {name: column.array.take(rows, allow_fill=True) for name, column in columns.items()}
     replaced = [side + name.removeprefix(GROUP) for name in columns for side in SIDES]
     pairs = dataset.pairs.drop(columns=replaced, errors="ignore")

@@ -52,16 +52,18 @@ def read_dataset(
     Without `folds` none are made or checked, and without `labels` the pairs need none either.
     """
     dataset: Dataset = load_plugin(FORMATS[format_name].reader)(source)
-    if FORMATS[format_name].has_templates:
-        return replace(dataset, sha256=_hashes(dataset))
     if source.between and SIDE not in dataset.images:
         raise FaceparityError(
             "--between (`between` in a config) names a column of a table of images. Give one."
         )
+    if FORMATS[format_name].has_templates:
+        if source.reviewed:
+            raise FaceparityError(f"The format {format_name} takes no `reviewed`. Remove it.")
+        return replace(dataset, sha256=_hashes(dataset))
     dataset = with_reviews(dataset, source)
     if labels and format_name in NAMED_BY_USERS:
         names = dataset.images.identity.dropna().unique().tolist()
-        refuse_two_spellings(names, dataset, " and ".join(map(str, dataset.files)) or source.root)
+        refuse_two_spellings(names, dataset, _place(dataset, source))
     if source.people:
         dataset = with_people(dataset, open_table(source.people, IMAGES, source), source)
     dataset = with_labels(dataset, source, checked=labels)
@@ -92,6 +94,10 @@ def read_dataset(
     return replace(dataset, pairs=pairs, warnings=warnings)
 
 
+def _place(dataset: Dataset, source: Source) -> str:
+    return " and ".join(map(str, dict.fromkeys(dataset.files) or [source.root]))
+
+
 def _hashes(dataset: Dataset) -> dict[str, str]:
     """Two files of one name are told apart by their folders."""
     hashes: dict[str, str] = {}
@@ -117,9 +123,19 @@ def _with_attributes(dataset: Dataset, source: Source) -> Dataset:
         for prefix, side in zip(SIDES, ("first", "second"), strict=True):
             columns = [_side_groups(dataset, part, prefix, side) for part in parts]
             pairs[prefix + name] = _intersection(columns, source)
-        _check_groups(name, [pairs[prefix + name].cat.categories for prefix in SIDES], source)
+        for column in (images[GROUP + name], *(pairs[prefix + name] for prefix in SIDES)):
+            if len(column.cat.categories) > MAX_GROUPS:
+                raise FaceparityError(
+                    f"The attribute {name} has over {MAX_GROUPS:,} groups. Merge some, or choose "
+                    "another." + bins_advice(name, column.cat.categories)
+                )
     warnings = list(dataset.warnings)
     for name, names in groups.items():
+        for one, other, *_ in clashes(source.rename.get(group, group) for group in names):
+            raise FaceparityError(
+                f"{_place(dataset, source)}: {name} is spelt as both {one!r} and {other!r}. Use "
+                "one spelling."
+            )
         warnings += _group_warnings(name, names.difference(list(source.rename)))
     return replace(dataset, images=images, pairs=pairs, warnings=warnings)
 
@@ -159,20 +175,6 @@ def _intersection(columns: list[pd.Series], source: Source) -> pd.Series:
     joined = pd.array([INTERSECTION.join(cell) for cell in cells], "str")
     merged, categories = pd.factorize(joined, sort=True)
     return pd.Series(pd.Categorical.from_codes(np.r_[merged, -1][codes], categories))
-
-
-def _check_groups(attribute: str, sides: list[pd.Index], source: Source) -> None:
-    for groups in sides:
-        if len(groups) > MAX_GROUPS:
-            raise FaceparityError(
-                f"The attribute {attribute} has over {MAX_GROUPS:,} groups. Merge some, or choose "
-                "another." + bins_advice(attribute, groups)
-            )
-    for one, other, *_ in clashes([*sides[0], *sides[1]]):
-        raise FaceparityError(
-            f"{source.pairs or source.root}: {attribute} is spelt as both {one!r} and {other!r}. "
-            "Use one spelling."
-        )
 
 
 def _group_warnings(attribute: str, groups: pd.Index) -> list[str]:

@@ -26,6 +26,7 @@ from python_calamine import CalamineError
 
 from faceparity.data.dataset import InMemory, Input
 from faceparity.errors import FaceparityError
+from faceparity.files import IMAGE_ENDINGS
 
 MAX_ROWS = 100_000_000
 MAX_BYTES = 16 * 2**30
@@ -150,7 +151,8 @@ def _read_parquet(path: Path, file: Path) -> pa.Table:
 
 
 def _read_json(path: Path, file: Path) -> pd.DataFrame:
-    """A list of records or of scores, a record on each line, or a list under each column's name."""
+    """A list of records or of scores, a record on each line, or a list under each column's name;
+    or a vector under each image's."""
     if file.stat().st_size > MAX_JSON_BYTES:
         raise FaceparityError(
             f"{path} is over the limit of {MAX_JSON_BYTES >> 20} MiB for JSON. Save it as CSV."
@@ -164,6 +166,8 @@ def _read_json(path: Path, file: Path) -> pd.DataFrame:
         raise FaceparityError(f"{path} is neither JSON nor JSON Lines: {error}.") from error
     if isinstance(content, dict) and len(content) == 1:  # such as {"results": [...]}
         (content,) = content.values()
+    if isinstance(content, dict) and all(key.lower().endswith(IMAGE_ENDINGS) for key in content):
+        content = {"image": list(content), "embedding": list(content.values())}
     # As objects, since a gap would turn a column of long ids into rounded floats.
     with suppress(ValueError, TypeError):
         frame = pd.DataFrame(content, dtype=object)

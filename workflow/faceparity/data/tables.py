@@ -311,10 +311,13 @@ def _unasked_attributes(pairs: UserTable, source: Source, images: UserTable | No
 
 def _holds_groups(pairs: UserTable, column: str) -> bool:
     """Many values may instead be measurements, or further names for the people or images."""
-    values = pd.Series(pairs.column(column).astype("str").unique())
+    cells = pairs.column(column)
+    values = (cells.astype("str") if cells.dtype == object else cells).drop_duplicates()
     if len(values) <= user_tables.MAX_UNNAMED_GROUPS:
         return True
-    if len(values) > user_tables.MAX_GROUPS or values.str.fullmatch(FRACTION).mean() > 0.5:
+    if len(values) > user_tables.MAX_GROUPS:
+        return False
+    if values.astype("str").str.fullmatch(FRACTION).mean() > 0.5:
         return False
     named = [name for name in ("id1", "image1") if pairs.has(name)]
     return all(len(values) < pairs.column(name).nunique() for name in named)

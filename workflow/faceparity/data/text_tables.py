@@ -1,7 +1,6 @@
 """Finding a table in a text file or on a sheet, and reading its cells."""
 
 import csv
-import mmap
 import re
 import tempfile
 from collections import Counter
@@ -72,7 +71,7 @@ class TextTable:
                 with file.open(encoding="utf-8") as text:
                     blocks = iter(lambda: text.read(table_files.CHUNK_BYTES), "")
                     limit_rows(self.path, sum(b.count("\n") for b in blocks) - self.lines_above)
-            if self.separator == " " or _holds(file, b' "'):
+            if self.separator == " " or _has_space_before_quote(file):
                 file = _without_padding(file, self.separator, Path(folder, "unpadded"))
             frame, odd_lines = self._read_csv(file)
         needed = [place for place, name in enumerate(self.names) if name.casefold() in required]
@@ -346,9 +345,10 @@ def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
     return names
 
 
-def _holds(file: Path, part: bytes) -> bool:
-    with file.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(part) >= 0
+def _has_space_before_quote(file: Path) -> bool:
+    with file.open("rb") as raw:
+        blocks = iter(lambda: raw.read(2**20) + raw.readline(2**20), b"")
+        return any(b'"' in block and b' "' in block for block in blocks)
 
 
 def _without_padding(file: Path, separator: str, target: Path) -> Path:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.data import table_files
 from faceparity.data.dataset import INTERSECTION, Dataset, InMemory, Input, Source
-from faceparity.data.names import clashes, matched, renamed, retyped_numbers, spelling
+from faceparity.data.names import as_listed, matched, renamed, retyped_numbers, some, spelling
 from faceparity.data.text_tables import GENUINE, IMPOSTOR, MINUS_ONE, NUMBER, TextTable, find_table
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import GROUP, NO_FOLD
@@ -189,11 +189,37 @@ class UserTable:
             numbers = self.measurements(name)
             codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))
             return pd.Series(pd.Categorical.from_codes(codes, band_names(edges)))
-        values = self.coded(name, self.without_missing, required=False)
-        for alike in clashes(values.cat.categories):
-            problem = f"is spelt as both {alike[0]!r} and {alike[1]!r}. Use one spelling."
-            self.refuse(name, values.isin(alike), problem)
-        return values
+        return self.coded(name, self.without_missing, required=False)
+
+    def rows_of_people(self, identity: pd.Series, place: object) -> Ints:
+        """The row for each of these identities, or -1."""
+        listed = self.people("identity").astype("str")
+        self.refuse_repeats("identity", listed)
+        listed, warnings = as_listed(listed, identity.dropna().drop_duplicates(), self.path)
+        self.warnings.extend(warnings)
+        rows = pd.Index(listed).get_indexer(identity)
+        self.account_for("people", listed, identity, rows, place)
+        return rows
+
+    def account_for(
+        self, what: str, listed: pd.Series, names: pd.Series, rows: Ints, place: object
+    ) -> None:
+        """Report the names that only this table lists, and those of a `place` that have no row."""
+        lacking, spare = names[rows < 0].dropna().unique(), listed.drop(np.unique(rows[rows >= 0]))
+        if (rows < 0).all():
+            raise FaceparityError(
+                f"{self.path} names none of the {what} in {place}: it has {some(spare)}, and the "
+                f"other has {some(lacking) or 'none'}. Use the same names."
+            )
+        if len(lacking):
+            self.warnings.append(
+                f"{len(lacking):,} {what} in {place} have no row in {self.path}, so their groups "
+                f"are unknown: {some(lacking)}."
+            )
+        if len(spare):
+            self.warnings.append(
+                f"{len(spare):,} {what} in {self.path} are not in {place}: {some(spare)}."
+            )
 
     def labels(self) -> Bools:
         values = self.coded("label", label_words)
