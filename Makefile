@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: all setup test test-quick test-pycave lint schema bench
+.PHONY: all setup test test-quick test-pycave test-slurm lint schema bench
 
 all: $(READY)
 	$(BIN)/snakemake --cores all --rerun-incomplete
@@ -24,6 +24,12 @@ test-quick: $(READY)
 # Needs conda on the PATH.
 test-pycave: $(READY)
 	$(BIN)/pytest -m pycave tests/test_pycave.py
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The daemons get a
+# network with nothing but a loopback, and end with the tests.
+test-slurm: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint envs/pins.txt snakemake-executor-plugin-slurm
+	unshare --net --pid --fork --mount-proc --kill-child $(BIN)/pytest -m slurm tests/test_slurm.py
 
 schema: $(READY)
 	$(BIN)/python -c 'from faceparity.config.load import schema_text; print(schema_text())' > workflow/schemas/config.schema.json

@@ -1,4 +1,4 @@
-# snakemake --workflow-profile slurm. It replaces profiles/default, so it repeats those settings.
+# faceparity run --workflow-profile slurm. It replaces profiles/default, so it repeats those settings.
 executor: slurm
 jobs: 100
 # Outputs can take a while to show on a shared file system.
@@ -13,5 +13,4 @@ set-threads:
   embed: 4
   pack: 4
   cluster: 1
-  learn: 5
   calibrate: 1
