@@ -9,8 +9,11 @@ from helpers import REPOSITORY, build
 
 
 def pytest_configure():
-    """The workers inherit this. With a thread for every core in each, they wait for each other."""
+    """The workers and the jobs inherit these."""
+    # With a thread for every core in each, they wait for each other.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    # A GPU would give other last bits, and may be busy with somebody's training.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.hookimpl(tryfirst=True)

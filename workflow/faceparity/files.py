@@ -26,6 +26,8 @@ TABLES = (".csv", ".txt", ".idx", *PACKS)
 UNPACKED_FROM = ".unpacked-from"
 """In an unpacked folder: the sha256 of each file that it came from."""
 RESULTS_MARKER = ".faceparity"
+REMEMBERED = ".remembered"
+"""Beside an image stage's shards: their rows by each image's content."""
 LOCATION_KEY = b"\x0a\x08location"
 """How protobuf writes the key that every ONNX tensor with external data has."""
 

@@ -1,5 +1,5 @@
 rule detect:
-    """Every face in one shard of images, by MTCNN."""
+    """Every face in one shard of images, by MTCNN. It remembers each image by its content."""
     input:
         locations=rules.list_pictures.output.locations,
         folder=folder_of_images,
@@ -52,7 +52,7 @@ rule pack:
 
 
 rule embed:
-    """One embedding per face, on a GPU if there is one."""
+    """One embedding per face, on a GPU if there is one. It remembers each image by its content."""
     input:
         locations=rules.list_pictures.output.locations,
         faces=faces_of_shard,

@@ -10,7 +10,7 @@ from typing import Any
 
 from faceparity.config.load import CONFIG, SNAKEFILE, load_config, read_configs
 from faceparity.errors import FaceparityError, printable, suggest
-from faceparity.files import remove
+from faceparity.files import REMEMBERED, remove
 from faceparity.jobs.photographs import audit_caches
 from faceparity.jobs.project import Project
 from faceparity.jobs.public import holds_any
@@ -53,6 +53,10 @@ def prune_cache(
             known = sorted(set(filter(None, trained.values())))
             raise FaceparityError(f"{name} has no unused weights. {suggest(name, known)}")
     unused = [path for path, name in trained.items() if name in ("", *weights)]
+    folders = {path.parent for path in used}
+    for pattern in ("*/faces", "*/embeddings/*/*"):
+        memories = cache.glob(f"{pattern}/{REMEMBERED}")
+        unused += [path for path in memories if path.parent.resolve() not in folders]
     for path in unused:
         print(printable(str(path)))
         if not dry_run:

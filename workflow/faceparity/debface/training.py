@@ -5,8 +5,9 @@ uninterrupted one.
 """
 
 import logging
+import pickle
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +27,7 @@ from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
 from faceparity.debface.networks import IDENTITY, Architecture, FaceModel
 from faceparity.debface.pools import Pool, Shards, TrainingRecord, model_labelled
 from faceparity.errors import FaceparityError
-from faceparity.faces.devices import Inference, describe
+from faceparity.faces.devices import Inference, describe, send
 from faceparity.faces.images import TEMPLATE_SIZE, Unreadable, load_image, resized
 from faceparity.files import atomic
 from faceparity.runtime import NOTICE, Progress
@@ -41,6 +42,8 @@ MOMENTUM = 0.9
 AT_ONCE = 256
 UNSEEN_SHARE = 0.2
 SHOWN_PEOPLE = 8
+Batch = tuple[Tensor, dict[str, Tensor]]
+"""Inputs, and their labels by name."""
 History = list[dict[str, float]]
 """For every logged step, its number, its rate, its speed and the mean of each loss."""
 
@@ -163,7 +166,7 @@ class Samples:
         return rows[starts[people] + shots].reshape(batches, -1)
 
 
-class _Batches(Dataset[tuple[Tensor, dict[str, Tensor]]]):
+class _Batches(Dataset[Batch]):
     """This process's share of each step's batch."""
 
     def __init__(self, samples: Samples, size: int, seed: int, rank: int, processes: int) -> None:
@@ -178,12 +181,19 @@ class _Batches(Dataset[tuple[Tensor, dict[str, Tensor]]]):
             self.latest = number, self.samples.epoch(self.batch_size, random)
         return self.latest[1]
 
-    def __getitem__(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
+    def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.per_epoch)
         rows = np.array_split(self.epoch(epoch)[position], self.processes)[self.rank]
         random = np.random.default_rng([self.seed, 1, step, self.rank])
         labels = {name: torch.as_tensor(v[rows]).long() for name, v in self.samples.labels.items()}
         return self.samples.inputs.load(rows, random), labels
+
+    def load(self, steps: range, workers: int) -> Iterator[Batch]:
+        """Workers send bytes. Tensors would need shared memory, of which Docker gives 64 MB."""
+        if not workers:
+            return (self[step] for step in steps)
+        loader = DataLoader(self, None, sampler=steps, num_workers=workers, collate_fn=pickle.dumps)
+        return map(pickle.loads, loader)
 
 
 def train(
@@ -218,19 +228,17 @@ def train(
 
     batches = _Batches(samples, settings.batch_size, seed, rank, processes)
     steps = settings.steps or settings.epochs * batches.per_epoch
-    remaining = range(start, steps)
-    loader = DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=on_gpu)
     progress = Progress(steps * batches.size, "images", start * batches.size)
     pending: list[Tensor] = []
     saved = time.monotonic()
-    for step, (inputs, labels) in enumerate(loader, start):
+    for step, (inputs, labels) in enumerate(batches.load(range(start, steps), workers), start):
         torch.manual_seed(np.random.default_rng([seed, 2, step, rank]).integers(2**62))
         rate = _learning_rate(settings, step // batches.per_epoch, step / steps)
         for group in optimiser.param_groups:
             group["lr"] = rate
-        on_device = {name: label.to(device, non_blocking=True) for name, label in labels.items()}
+        on_device = {name: send(label, device) for name, label in labels.items()}
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            terms = model(inputs.to(device, non_blocking=True), on_device, step / steps)
+            terms = model(send(inputs, device), on_device, step / steps)
         optimiser.zero_grad()
         terms["loss"].backward()
         optimiser.step()

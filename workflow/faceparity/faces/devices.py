@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -24,22 +26,66 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 log = logging.getLogger(__name__)
 
 
+def usable_gpus(wanted: str = "auto") -> list[int]:
+    """The numbers of the GPUs that a `device` of auto, cpu or cuda may use.
+
+    It warns of each that it passes over. For cuda, to have none is an error.
+    """
+    usable, reasons = [], []
+    is_possible = wanted != "cpu" and torch.cuda.is_available()
+    for number in range(torch.cuda.device_count() if is_possible else 0):
+        major, minor = torch.cuda.get_device_capability(number)
+        if _has_kernels(10 * major + minor):
+            usable.append(number)
+        else:
+            reasons.append(
+                f"GPU {number} ({torch.cuda.get_device_name(number)}) is not used: torch "
+                f"{torch.__version__} has no kernels for its compute capability, {major}.{minor}, "
+                f"only for {', '.join(torch.cuda.get_arch_list())}. Another build may have them."
+            )
+    if wanted == "cuda" and not usable:
+        problem = "`device` is cuda, but torch finds no GPU to use. Set it to auto or cpu."
+        raise FaceparityError(" ".join([problem, *reasons]))
+    for reason in reasons:
+        _warn_once(reason)
+    return usable
+
+
+def _has_kernels(capability: int) -> bool:
+    """Machine code (sm) runs on later GPUs of its generation, and PTX (compute) on all later."""
+    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    return not built or any(  # a build for AMD's GPUs names them otherwise
+        int(code) <= capability and (kind == "compute" or int(code) // 10 == capability // 10)
+        for kind, code in built
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
 def choose_device(wanted: str) -> torch.device:
-    """The device for a config's `device`, which is auto, cpu or cuda."""
-    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
+    """The device for a config's `device`."""
+    usable = usable_gpus(wanted)
+    if not usable:
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise FaceparityError("`device` is cuda, but torch finds no GPU. Set it to auto or cpu.")
     # TF32 keeps 10 bits of each number, which would make results depend on the GPU.
     torch.backends.cudnn.allow_tf32 = False
     # A job has taken its own GPU already; under torchrun, each process takes one of the job's.
     gpu = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    gpu = gpu if gpu in usable else usable[0]
     torch.cuda.set_device(gpu)
     return torch.device("cuda", gpu)
 
 
 def describe(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, so that a copy to a GPU is queued without waiting for it."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 @dataclass
@@ -59,13 +105,11 @@ class Inference:
         """The outputs, from batches that are halved for good whenever the GPU's memory ends."""
         device = self.device
         is_reduced = self.precision == "bfloat16"
-        if device.type == "cuda":
-            inputs = inputs.pin_memory()  # so that copies are queued without waiting for them
         while True:
             batches = inputs.split(min(size, self.largest_batch or size))
             try:
                 with torch.autocast(device.type, torch.bfloat16, enabled=is_reduced):
-                    outputs = [network(batch.to(device, non_blocking=True)) for batch in batches]
+                    outputs = [network(send(batch, device)) for batch in batches]
                 return torch.cat(outputs).float().cpu().numpy()
             except torch.OutOfMemoryError:
                 if len(batches[0]) == 1:
@@ -82,10 +126,10 @@ def joined(wanted: str) -> Iterator[tuple[torch.device, bool]]:
         yield device, True
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield device, distributed.get_rank() == 0
-    finally:
-        distributed.destroy_process_group()
+    yield device, distributed.get_rank() == 0
+    # Not after an error: NCCL would wait here for the others, which wait for this one's gradients.
+    # The process ends instead, and then torchrun stops them.
+    distributed.destroy_process_group()
 
 
 def _open_shared(path: Path) -> int:
@@ -144,19 +188,23 @@ def own_gpus(count: int) -> Iterator[None]:
 
     One becomes torch's current one. Several become the only ones that child processes can see.
     """
-    if not torch.cuda.is_available():
+    usable = usable_gpus()
+    if not usable:
         yield
         return
+    if count > len(usable):
+        raise FaceparityError(
+            f"`processes` is {count}, but there are {len(usable)} GPUs. Lower it."
+        )
     # Numbers will not do: a cluster shows each job its own GPU as number 0.
-    gpus = [str(torch.cuda.get_device_properties(n).uuid) for n in range(torch.cuda.device_count())]
-    if count > len(gpus):
-        raise FaceparityError(f"`processes` is {count}, but there are {len(gpus)} GPUs. Lower it.")
+    gpus = [str(torch.cuda.get_device_properties(number).uuid) for number in usable]
     with take_gpus(gpus, count, Path(tempfile.gettempdir())) as places:
+        taken = [usable[place] for place in places]
         if count == 1:
-            torch.cuda.set_device(places[0])
+            torch.cuda.set_device(taken[0])
         else:
-            visible = os.environ.get(VISIBLE, ",".join(map(str, range(len(gpus))))).split(",")
-            os.environ[VISIBLE] = ",".join(visible[place] for place in places)
+            names = os.environ.get(VISIBLE, ",".join(map(str, range(max(taken) + 1)))).split(",")
+            os.environ[VISIBLE] = ",".join(names[number] for number in taken)
         try:
             yield
         finally:

@@ -2,19 +2,21 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from faceparity.arrays import Floats, Pixels, slices
 from faceparity.errors import FaceparityError
 from faceparity.faces.images import CHUNK, TEMPLATE_SIZE, Choice, Crop, LandmarkWarp
 from faceparity.files import files_of
-from faceparity.runtime import Progress, has_gpu_driver, in_order
+from faceparity.runtime import has_gpu_driver
+from faceparity.storage import vector_column
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -46,30 +48,19 @@ class Embedder(Protocol):
         """One row per RGB crop of shape (size, width, 3). On the CPU, threads call it at once."""
 
 
-def embed_chunks(
-    embedder: Embedder, chunks: Iterable[list[Pixels | str]], count: int, threads: int
-) -> tuple[list[str], Floats]:
-    """Each image's problem ("" for none) and its vector (zeros where it has a problem)."""
-    dimensions = embedder.embed(trial_crops(embedder.crop)[:1]).shape[1]
-    problems: list[str] = []
-    vectors = np.zeros((count, dimensions), np.float32)
-
-    def embed(chunk: list[Pixels | str]) -> tuple[list[str], Floats]:
-        crops = [crop for crop in chunk if not isinstance(crop, str)]
-        rows = embedder.embed(np.stack(crops)) if crops else vectors[:0]
-        return [crop if isinstance(crop, str) else "" for crop in chunk], rows
-
-    progress = Progress(count, "images")
-    for reasons, rows in in_order(embed, chunks, threads):
-        if not (np.isfinite(rows).all() and rows.any(axis=1).all()):
+def embed_chunk(embedder: Embedder, dimensions: int, chunk: list[Pixels | str]) -> pa.Table:
+    """Each image's `problem` ("" for none) and `embedding` (zeros where it has a problem)."""
+    problems = [crop if isinstance(crop, str) else "" for crop in chunk]
+    vectors = np.zeros((len(chunk), dimensions), np.float32)
+    if crops := [crop for crop in chunk if not isinstance(crop, str)]:
+        embedded = embedder.embed(np.stack(crops))
+        if not (np.isfinite(embedded).all() and embedded.any(axis=1).all()):
             raise FaceparityError(
                 "The model gave an embedding with NaN, or of all zeros. Check its weights and the "
                 "scale of its input."
             )
-        vectors[[len(problems) + n for n, reason in enumerate(reasons) if not reason]] = rows
-        problems += reasons
-        progress.advance(len(reasons))
-    return problems, vectors
+        vectors[[not problem for problem in problems]] = embedded
+    return pa.table({"problem": problems, "embedding": vector_column(vectors)})
 
 
 def trial_crops(crop: Crop) -> Pixels:
@@ -102,11 +93,12 @@ def open_session(model: bytes, device: str) -> "InferenceSession":
     options.log_severity_level = 4
     providers: list[Any] = [CPU]
     if device != "cpu" and CUDA in onnxruntime.get_available_providers() and has_gpu_driver():
-        import torch  # first, so that both use the versions of the libraries that torch needs
+        # torch is imported first, so that both use the versions of the libraries that it needs.
+        from faceparity.faces.devices import choose_device
 
-        if torch.cuda.is_available():
+        if (chosen := choose_device(device)).type == "cuda":
             onnxruntime.preload_dlls()  # torch does not load all that onnxruntime needs
-            providers.insert(0, (CUDA, {"use_tf32": 0, "device_id": torch.cuda.current_device()}))
+            providers.insert(0, (CUDA, {"use_tf32": 0, "device_id": chosen.index}))
     session = onnxruntime.InferenceSession(model, options, providers)
     session.disable_fallback()
     return session

@@ -1,17 +1,22 @@
 """Decode images, and cut out their faces as a network takes them."""
 
+import hashlib
+import secrets
+import struct
 import warnings
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BytesIO
+from io import BufferedReader, BytesIO
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from PIL import Image, ImageOps
 
 from faceparity.arrays import Floats, Pixels, slices
@@ -22,8 +27,8 @@ MAX_PIXELS = 64_000_000
 PIXELS_AT_ONCE = 32_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "AVIF")
 CHUNK = 64
-"""Images are processed in chunks, and shards hold whole chunks. So an image is in the same batch,
-and gets the same result to the last bit, whatever the number of shards."""
+"""Images are processed in chunks, and shards hold whole chunks. So in a first run an image is in
+the same batch, and gets the same result to the last bit, whatever the number of shards."""
 NO_FACE = "no face found"
 
 Choice = Literal["largest", "centre", "confident"]
@@ -42,6 +47,14 @@ NARROW_WIDTH = 96
 """SphereFace's crop is the middle 96 columns of ArcFace's."""
 FIELDS = 15
 """A face is a row of numbers: its box (4), its confidence, and x and y of five landmarks."""
+DETECTED = pa.schema(
+    {
+        "problem": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "faces": pa.list_(pa.float32()),
+    }
+)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -53,17 +66,31 @@ class Unreadable:
     reason: str
 
 
+@contextmanager
+def _opened(file: str, offset: int, length: int) -> Iterator[BufferedReader | BytesIO]:
+    with Path(file).open("rb") as stream:
+        if file.lower().endswith(".rec"):
+            yield BytesIO(read_record(stream, offset)[1])
+        else:
+            stream.seek(offset)
+            yield BytesIO(stream.read(length)) if length else stream
+
+
+def content_of(row: Any) -> str:
+    """The sha256 of the image in a row of a table of images."""
+    try:
+        with _opened(row.file, row.offset, row.length) as source:
+            return hashlib.file_digest(source, "sha256").hexdigest()
+    except (OSError, ValueError, struct.error):
+        return secrets.token_hex()  # so that it is never taken for another
+
+
 def load_image(file: str, offset: int = 0, length: int = 0) -> Image.Image | Unreadable:
     """As upright 8-bit RGB, the image in a file, or in `length` bytes of one that packs many."""
     if not file:
         return Unreadable("missing file")
     try:
-        with Path(file).open("rb") as stream:
-            if file.lower().endswith(".rec"):
-                source: BinaryIO = BytesIO(read_record(stream, offset)[1])
-            else:
-                stream.seek(offset)
-                source = BytesIO(stream.read(length)) if length else stream
+        with _opened(file, offset, length) as source:
             image = Image.open(source, formats=FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 return Unreadable("too many pixels")

@@ -8,14 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
 from faceparity.arrays import Floats, Ints
-from faceparity.faces.images import FIELDS
+from faceparity.faces.images import DETECTED, FIELDS, Unreadable, load_ahead
 from faceparity.faces.torch_models import facenet_folder, read_state_dict
+from faceparity.runtime import in_order
 
 MIN_FACE = 20
 CELL, STRIDE = 12, 2
@@ -26,6 +29,9 @@ PROPOSAL_THRESHOLD, REFINED_THRESHOLD = 0.6, 0.7
 # On a CPU, small batches stay in the cache.
 BATCH_PIXELS = {"cpu": 500_000, "cuda": 16_000_000}
 CROP_PIXELS = {"cpu": 40_000, "cuda": 2_000_000}
+IN_FLIGHT_ON_GPU = 4
+"""The cascade often waits for a GPU's answer, most of all on images that each have their own size.
+Other batches fill those waits."""
 NO_FACES = np.empty((0, FIELDS), np.float32)
 
 
@@ -36,6 +42,32 @@ class Detector:
         self.device = device
         self.pnet, self.rnet, self.onet = PNet(device), RNet(device), ONet(device)
         self.batch_pixels = BATCH_PIXELS[device.type]
+
+    def tables(self, images: pd.DataFrame, threads: int) -> Iterator[pa.Table]:
+        """A `DETECTED` row for each row of a table of images, batch by batch."""
+        done, at_once = 0, threads if self.device.type == "cpu" else IN_FLIGHT_ON_GPU
+        while done < len(images):
+            try:
+                for table in in_order(
+                    self._table, load_ahead(images.iloc[done:], threads), at_once
+                ):
+                    done += len(table)
+                    yield table
+            except torch.OutOfMemoryError:  # on one image, which may fit without the other batches
+                if at_once == 1:
+                    raise
+                at_once //= 2
+
+    def _table(self, batch: Sequence[Image.Image | Unreadable]) -> pa.Table:
+        detected = iter(self.detect([one for one in batch if not isinstance(one, Unreadable)]))
+        rows = []
+        for image in batch:
+            if isinstance(image, Unreadable):
+                values = (image.reason, 0, 0, list[float]())
+            else:
+                values = ("", *image.size, next(detected).ravel().tolist())
+            rows.append(dict(zip(DETECTED.names, values, strict=True)))
+        return pa.Table.from_pylist(rows, DETECTED)
 
     def detect(self, images: Sequence[Image.Image]) -> list[Floats]:
         """Every face of each image, as rows of `FIELDS` numbers."""

@@ -1,8 +1,9 @@
 """The jobs that look at images. torch is imported by those that need it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,23 +13,19 @@ import pandas as pd
 import pyarrow as pa
 from PIL import Image
 
+from faceparity.arrays import Ints
 from faceparity.config.registry import embedder_of
 from faceparity.data.dataset import Devices, Embeddings
 from faceparity.data.image_files import read_locations
-from faceparity.faces.images import LandmarkWarp, Unreadable, cut_chunks, load_ahead, shard_of
+from faceparity.faces.embedders import embed_chunk, trial_crops
+from faceparity.faces.images import DETECTED, LandmarkWarp, cut_chunks, shard_of
+from faceparity.faces.memory import Memory
 from faceparity.files import atomic, checked_sha256, files_of
 from faceparity.files import sha256 as sha256_of
+from faceparity.jobs.records import digest, recorded_results, spare_path
+from faceparity.jobs.runner import Job
 from faceparity.runtime import Progress, in_order, load_plugin
-from faceparity.storage import read_notes, read_table, write_table
-
-DETECTED = pa.schema(
-    {
-        "problem": pa.string(),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "faces": pa.list_(pa.float32()),
-    }
-)
+from faceparity.storage import column_vectors, read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,36 @@ class Shard:
         return images.assign(problem=problem, width=0, height=0)
 
 
+def _memory(
+    job: Job, shard: Shard, images: pd.DataFrame, device: str, weights: Sequence[str] = ()
+) -> Memory:
+    """A result is remembered under its job's code and settings, less those that list the images."""
+    settings = {name: v for name, v in job.settings.items() if name not in ("shard", "images")}
+    recipe = digest([settings, job.code, weights])
+    locations = job.inputs["locations"]
+    assert isinstance(locations, Path)
+    listing = digest([recipe, job.settings["images"], sha256_of(locations), shard.shards])
+    return Memory(
+        job.result,
+        images,
+        recipe=recipe,
+        listing=listing,
+        shard=shard.number,
+        device=device,
+        threads=job.threads,
+        starts_afresh=job.is_forced(),
+    )
+
+
+def _finish(memory: Memory, shards: int) -> None:
+    memory.keep_result(shards)
+    # If there were more shards before, the others would keep the faces of images that have gone.
+    for result in recorded_results(memory.result.parent):
+        if int(result.stem) >= shards:
+            result.unlink(missing_ok=True)
+            spare_path(result).unlink(missing_ok=True)
+
+
 def detect(
     *,
     locations: Path,
@@ -55,7 +82,7 @@ def detect(
     folder: Path | None = None,
     shard: Shard,
     device: str,
-    threads: int,
+    job: Job,
     faces: Path,
 ) -> None:
     from faceparity.faces.devices import choose_device, describe
@@ -64,26 +91,14 @@ def detect(
     chosen = choose_device(device)
     logging.info("Device: %s", describe(chosen))
     detector, images = Detector(chosen), shard.images(locations, folder or root)
-
-    def rows_of(batch: Sequence[Image.Image | Unreadable]) -> list[dict[str, Any]]:
-        found = iter(detector.detect([one for one in batch if not isinstance(one, Unreadable)]))
-        rows = []
-        for image in batch:
-            if isinstance(image, Unreadable):
-                values = (image.reason, 0, 0, list[float]())
-            else:
-                # As a list: small arrays that stay would pin the heap between the large ones.
-                values = ("", *image.size, next(found).ravel().tolist())
-            rows.append(dict(zip(DETECTED.names, values, strict=True)))
-        return rows
-
-    progress, rows = Progress(len(images), "images"), []
-    at_once = threads if chosen.type == "cpu" else 1
-    for batch_rows in in_order(rows_of, load_ahead(images, threads), at_once):
-        rows += batch_rows
-        progress.advance(len(batch_rows))
-    table = pa.Table.from_pylist(rows, DETECTED).add_column(0, "image", pa.array(images.image))
-    write_table(faces, table, device=describe(chosen))
+    memory = _memory(job, shard, images, describe(chosen))
+    order, parts = [], [DETECTED.empty_table()]
+    for rows, part in memory.results(lambda rows: detector.tables(images.iloc[rows], job.threads)):
+        order += rows.tolist()
+        parts.append(part.select(DETECTED.names).cast(DETECTED))
+    table = pa.concat_tables(parts).take(np.argsort(np.array(order, int))).combine_chunks()
+    write_table(faces, table.add_column(0, "image", pa.array(images.image)), device=memory.device)
+    _finish(memory, shard.shards)
 
 
 def pack(
@@ -123,24 +138,33 @@ def embed(
     weights: Path,
     sha256: str | None = None,
     device: str,
-    threads: int,
+    job: Job,
     embeddings: Path,
 ) -> None:
     """The `options` are the keyword arguments of that kind of embedder."""
-    from faceparity.faces.embedders import embed_chunks
-
     hashes = [checked_sha256(weights, sha256)]
     embedder = load_plugin(embedder_of(kind))(weights=weights, device=device, **options)
     hashes += map(sha256_of, files_of(weights))
     logging.info("Device: %s", embedder.device)
-
+    dimensions = embedder.embed(trial_crops(embedder.crop)[:1]).shape[1]
     images = shard.faces(locations, folder or root, faces)
-    chunks = cut_chunks(images, embedder.crop, threads)
-    at_once = threads if embedder.device.startswith("cpu") else 1
-    problems, vectors = embed_chunks(embedder, chunks, len(images), at_once)
-    devices = Devices(read_notes(faces)["device"] if faces else "", embedder.device)
+
+    def work(rows: Ints) -> Iterator[pa.Table]:
+        chunks = cut_chunks(images.iloc[rows], embedder.crop, job.threads)
+        at_once = job.threads if embedder.device.startswith("cpu") else 1
+        return in_order(partial(embed_chunk, embedder, dimensions), chunks, at_once)
+
+    # The settings stand for trained weights by their recipe, but `-R train` can give others.
+    memory = _memory(job, shard, images, embedder.device, hashes)
+    problems = np.full(len(images), "", object)
+    vectors = np.zeros((len(images), dimensions), np.float32)
+    for rows, part in memory.results(work):
+        problems[rows] = part["problem"].to_pylist()
+        vectors[rows] = column_vectors(part["embedding"])
+    devices = Devices(read_notes(faces)["device"] if faces else "", memory.device)
     embedded = Embeddings(images.assign(problem=problems), vectors, ", ".join(hashes), devices)
     embedded.save(embeddings, **getattr(embedder, "notes", {}))
+    _finish(memory, shard.shards)
 
 
 def project(
