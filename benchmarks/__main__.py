@@ -16,7 +16,7 @@ from faceparity.runtime import usable_cores
 Case = Callable[[Path], Iterator[Finding]]
 
 
-def cases(material: Material) -> dict[str, Case]:
+def cases(material: Material, named: list[str]) -> dict[str, Case]:
     return {
         "calibration": pairs.calibration,
         "mixture": pairs.mixture,
@@ -31,7 +31,7 @@ def cases(material: Material) -> dict[str, Case]:
         "planning": images.planning,
         "audit": pairs.large_audit,
         "coverage": partial(coverage.coverage, lfw=material.lfw),
-        "gpu": partial(gpu.gpu, material=material, rehearse=False),
+        "gpu": partial(gpu.gpu, material=material, rehearse=False, is_required="gpu" in named),
         "gpu-workflow": partial(images.on_gpu, material=material),
         "gpu-rehearsal": partial(gpu.gpu, material=material, rehearse=True),
     }
@@ -45,7 +45,7 @@ def main() -> None:
     given = parser.parse_args()
     findings: list[Finding] = []
     with tempfile.TemporaryDirectory() as scratch:
-        known = cases(Material(Path(scratch), given.lfw, given.weights))
+        known = cases(Material(Path(scratch), given.lfw, given.weights), given.names)
         if unknown := set(given.names) - set(known):
             parser.error(f"there is no {min(unknown)}. Choose from: {', '.join(known)}")
         for name in given.names or [name for name in known if name != "gpu-rehearsal"]:

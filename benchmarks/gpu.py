@@ -1,5 +1,6 @@
 """Each way to use a GPU: its speed there, and its agreement with the CPU."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -19,12 +20,13 @@ from faceparity.arrays import slices
 from faceparity.data.dataset import Embeddings
 from faceparity.debface.networks import DebFace, save_model
 from faceparity.errors import FaceparityError
-from faceparity.faces.devices import choose_device, describe
+from faceparity.faces.devices import choose_device, describe, usable_gpus
 from faceparity.faces.embedders import Embedder, OnnxModel
 from faceparity.faces.images import CHUNK, resized
 from faceparity.faces.mtcnn import Detector
 from faceparity.faces.torch_models import FaceNet, TorchModel, to_onnx
 from faceparity.jobs.face_jobs import Shard, detect, embed
+from faceparity.jobs.runner import Files, Job
 from faceparity.runtime import usable_cores
 from faceparity.storage import write_table
 
@@ -35,15 +37,23 @@ def _stages(
     folder: Path, files: Sequence[Path], weights: Path, device: str
 ) -> tuple[np.ndarray, float, float]:
     """The embeddings, and the seconds of `detect` and of `embed`, which load their networks."""
-    locations, faces, out = (folder / f"{name}.parquet" for name in ("places", "faces", "vectors"))
+    locations, faces, out = (folder / name / "0.parquet" for name in ("places", "faces", "vectors"))
     names = [str(number) for number in range(len(files))]
     table = pd.DataFrame({"image": names, "file": [str(file.absolute()) for file in files]})
     write_table(locations, table.assign(offset=0, length=0))
-    job: dict[str, Any] = {"locations": locations, "root": folder, "faces": faces}
-    job |= {"shard": Shard(0, 1), "device": device, "threads": usable_cores()}
-    _, detecting = timed(lambda: detect(**job))
-    _, embedding = timed(
-        lambda: embed(kind="facenet", options=FACENET, weights=weights, embeddings=out, **job)
+
+    def seconds(stage: Callable[..., None], result: Path, **own: Any) -> float:
+        shutil.rmtree(result.parent, ignore_errors=True)  # with what the stage remembers
+        inputs: Files = {"locations": locations}
+        job = Job(
+            stage.__name__, inputs, {"result": result}, {"images": ""}, threads=usable_cores()
+        )
+        files = {"locations": locations, "root": folder, "faces": faces}
+        return timed(lambda: stage(shard=Shard(0, 1), device=device, job=job, **files, **own))[1]
+
+    detecting = seconds(detect, faces)
+    embedding = seconds(
+        embed, out, kind="facenet", options=FACENET, weights=weights, embeddings=out
     )
     return Embeddings.load([out]).vectors, detecting, embedding
 
@@ -113,7 +123,7 @@ def _embedding(
         try:
             embedder = make(device=device, **options)
         except FaceparityError as error:
-            yield f"{name}: not measured. {error}"
+            yield Check(f"{name} was not measured. {error} Refusals", 1, 0)
             continue
         chunks = [crops[part] for part in slices(len(crops), CHUNK)]
         found = _embed_all(embedder, chunks)  # a first run loads the kernels
@@ -128,10 +138,13 @@ def _embed_all(embedder: Embedder, chunks: Sequence[np.ndarray]) -> list[np.ndar
     return [embedder.embed(chunk) for chunk in chunks]
 
 
-def gpu(folder: Path, material: Material, *, rehearse: bool) -> Iterator[Finding]:
+def gpu(
+    folder: Path, material: Material, *, rehearse: bool, is_required: bool = False
+) -> Iterator[Finding]:
     """A rehearsal runs the same code on the CPU, at a tiny size."""
-    if not (rehearse or torch.cuda.is_available()):
-        yield "No GPU: its paths were not measured."
+    if not (rehearse or usable_gpus()):
+        message = "No usable GPU: its paths were not measured."
+        yield Check(f"{message} GPUs missing", 1, 0) if is_required else message
         return
     device, compared, streamed = ("cpu", 2, 4) if rehearse else ("cuda", 512, 10_000)
     yield f"On {describe(choose_device(device))}:"

@@ -28,6 +28,8 @@ PEOPLE, WIDTH, LOADERS = 85_742, 512, 7
 DEFAULTS = Training(dataset=["drawn"])
 FACES = 10 * KEPT_DECODED
 """So many that each is decoded whenever it is used, as in a real training set."""
+STEP_GAP = 0.005
+"""torch's two sets of CPU kernels, with and without oneDNN, differ by up to 0.0006."""
 
 
 def debface(*, aggregated: bool = False) -> FaceModel:
@@ -60,15 +62,29 @@ def _faces(folder: Path, images: Sequence[Image.Image]) -> Samples:
     return Samples(faces, labels, rows)
 
 
+def _comparable(objective: nn.Module) -> nn.Module:
+    """Without dropout, whose masks each device draws for itself, and without kinks.
+
+    At a kink, rounding decides which gradient a unit gets. That alone moves DebFace's step by 0.017
+    between two sets of CPU kernels, which would hide a real fault.
+    """
+    for parent in list(objective.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, nn.Dropout):
+                layer.p = 0
+            elif isinstance(layer, nn.ReLU | nn.PReLU):
+                setattr(parent, name, nn.SiLU())
+            elif isinstance(layer, nn.MaxPool2d):
+                setattr(parent, name, nn.AvgPool2d(layer.kernel_size, layer.stride, layer.padding))
+    return objective
+
+
 def _step(
     make: Callable[[], nn.Module], samples: Samples, batch: int, device: str
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """How one step in float32 changes all the weights, and its losses."""
     torch.manual_seed(0)
-    objective = make()
-    for module in objective.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0  # each device draws its own masks
+    objective = _comparable(make())
     before = nn.utils.parameters_to_vector(objective.parameters()).detach()
     settings = Training(
         dataset=["drawn"], batch_size=batch, steps=1, precision="float32", weight_decay=0
@@ -108,7 +124,7 @@ def networks(folder: Path, images: Sequence[Image.Image], device: str) -> Iterat
             loss_gap = abs(losses[IDENTITY] / expected_losses[IDENTITY] - 1)
             yield Check(f"{name}, relative gap in the identity loss", loss_gap, 1e-3)
         gap = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-        yield Check(f"{name}, relative gap in one step of training", float(gap), 0.02)
+        yield Check(f"{name}, relative gap in one step of training", float(gap), STEP_GAP)
 
     batch, steps = (2, 2) if device == "cpu" else (256, 201)
     schedule = Training(dataset=["drawn"], batch_size=batch, steps=steps, learning_rate=1e-3)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from benchmarks import floors
@@ -18,6 +17,7 @@ from benchmarks.processes import Cost, python
 from benchmarks.study import Study
 from faceparity import SNAKEFILE
 from faceparity.data.dataset import Embeddings
+from faceparity.faces.devices import usable_gpus
 
 IMAGES, COMPARED, STUDIED, ON_GPU, PLANNED = 500, 2_000, 1_500, 20_000, 60_000
 PLANNING_RUNS = 5
@@ -107,7 +107,7 @@ def more_images(folder: Path, material: Material) -> Iterator[Finding]:
 
 
 def on_gpu(folder: Path, material: Material) -> Iterator[Finding]:
-    if not torch.cuda.is_available():
+    if not usable_gpus():
         yield "No GPU: the workflow was not timed on one."
         return
     _copy(list(islice(cycle(material.images(COMPARED)), ON_GPU)), folder / "images")

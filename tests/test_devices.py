@@ -14,38 +14,67 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import yaml
 
 from faceparity.errors import FaceparityError
-from faceparity.faces import devices
+from faceparity.faces import devices, embedders
 from faceparity.faces.devices import Inference, choose_device
 from faceparity.faces.mtcnn import Detector
 from faceparity.jobs.project import Project
 from faceparity.jobs.stages import STAGES
-from helpers import REPOSITORY, dry_run, write_config
-from test_embedders import CROPS, no_gpu, onnx_model
+from helpers import REPOSITORY, dry_run, environment, write_config
+from stand_in_gpu import stand_in_gpus
+from test_embedders import CROPS, MATRIX, onnx_model
 from test_faces import face
 
 CPU = torch.device("cpu")
+V100 = (7, 0)
 
 
 @pytest.fixture
-def three_gpus(monkeypatch, tmp_path):
-    current = [0]
+def locks(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(devices, "SECONDS_BETWEEN_TRIES", 0.01)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
-    for name, stand_in in {
-        "is_available": lambda: True,
-        "device_count": lambda: 3,
-        "get_device_properties": lambda number: SimpleNamespace(uuid="abc"[number]),
-        "set_device": current.append,
-        "current_device": lambda: current[-1],
-        "empty_cache": lambda: None,
-    }.items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
+    devices._warn_once.cache_clear()
+
+
+@pytest.fixture
+def three_gpus(locks):
+    with stand_in_gpus(*[(8, 0)] * 3):
+        yield
+
+
+def test_a_gpu_is_usable_if_torch_has_machine_code_of_its_generation_or_older_ptx():
+    with stand_in_gpus((6, 1), (7, 0), (7, 5), (8, 9), (10, 0), (12, 0), (13, 0)):
+        assert devices.usable_gpus() == [2, 3, 5, 6]
+
+
+def test_auto_passes_over_a_v100_and_says_so_once(locks, tmp_path, caplog):
+    with stand_in_gpus(V100):
+        with devices.own_gpus(1):
+            assert choose_device("auto") == CPU
+            assert onnx_model(tmp_path, device="auto").device == "cpu (onnxruntime)"
+        (warning,) = caplog.messages
+        assert "7.0" in warning
+        with pytest.raises(FaceparityError, match=r"`device` is cuda.*7\.0"):
+            choose_device("cuda")
+
+
+def test_jobs_take_only_the_usable_of_mixed_gpus(locks):
+    with stand_in_gpus(V100, (8, 0), (9, 0)):
+        assert choose_device("auto").index == 1
+        with devices.own_gpus(1), devices.own_gpus(1):
+            assert choose_device("auto").index == 2
+        with devices.own_gpus(2):
+            assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,7"
+
+
+def test_the_tests_and_their_jobs_see_no_real_gpu():
+    assert environment()["CUDA_VISIBLE_DEVICES"] == ""
 
 
 def test_jobs_take_different_gpus_and_the_next_waits_for_one(three_gpus, monkeypatch):
@@ -74,7 +103,6 @@ def test_a_training_shows_its_processes_only_its_own_gpus(three_gpus):
         pass
 
 
-@no_gpu
 @pytest.mark.skipif(bool(find_library("cuda")), reason="this machine has the driver")
 @pytest.mark.parametrize("has_driver", [False, True])
 def test_an_onnx_job_asks_torch_for_a_gpu_only_where_there_is_a_driver(tmp_path, has_driver):
@@ -168,6 +196,32 @@ def test_onnx_batches_shrink(tmp_path):
 
     model._session = SimpleNamespace(run=run)
     np.testing.assert_allclose(model.embed(CROPS), expected, atol=0.01)
+
+
+@pytest.mark.parametrize(("on_gpu", "batches"), [([True, True], {64}), ([True, False], {1})])
+def test_onnx_batches_keep_one_shape_and_stay_on_the_gpu(tmp_path, monkeypatch, on_gpu, batches):
+    """The file has a fixed batch of one, so a second session is opened to free it."""
+    places, runs = iter(on_gpu), []
+
+    def open_session(model, device):
+        real = onnxruntime.InferenceSession(model, providers=[embedders.CPU])
+        providers = [embedders.CUDA, embedders.CPU] if next(places) else [embedders.CPU]
+
+        def run(outputs, feed):
+            runs.append((providers[0], len(feed["data"])))
+            return real.run(outputs, feed)
+
+        ends = {"get_inputs": real.get_inputs, "get_outputs": real.get_outputs}
+        return SimpleNamespace(run=run, get_providers=lambda: providers, **ends)
+
+    monkeypatch.setattr(embedders, "open_session", open_session)
+    model = onnx_model(tmp_path, device="cuda")
+    runs.clear()
+    for crops in (CROPS, CROPS[:2]):
+        expected = crops.transpose(0, 3, 1, 2).reshape(len(crops), -1) @ MATRIX
+        np.testing.assert_allclose(model.embed(crops), expected, atol=0.01)
+    assert model.device.startswith("cuda")
+    assert set(runs) == {(embedders.CUDA, size) for size in batches}
 
 
 def test_detection_batches_shrink():

@@ -21,7 +21,6 @@ from legacy_weights import as_views, write_legacy
 
 CROPS = np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), np.uint8)
 MATRIX = np.random.default_rng(1).normal(size=(192, 4)).astype(np.float32)
-no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 
 
 def onnx_model(tmp_path, shape=(1, 3, 8, 8), flatten=(0, -1), spatial=None, data=None, **options):
@@ -152,7 +151,6 @@ def test_unusable_onnx_files_are_named(tmp_path):
         onnx_model(tmp_path, (1, 192))
 
 
-@no_gpu
 def test_cuda_without_a_gpu_is_an_error_and_auto_says_cpu(tmp_path):
     for ask in (lambda: choose_device("cuda"), lambda: onnx_model(tmp_path, device="cuda")):
         with pytest.raises(FaceparityError, match="`device` is cuda"):

@@ -6,10 +6,14 @@ import onnxruntime
 import pytest
 import torch
 
+from benchmarks import gpu
 from faceparity.cli import doctor
 from faceparity.cli.doctor import check_gpu
+from faceparity.errors import FaceparityError
 from faceparity.faces import embedders
-from test_embedders import no_gpu
+from stand_in_gpu import stand_in_gpus
+from test_embedders import onnx_model
+from test_faces import face
 
 cuda_builds = pytest.mark.skipif(
     not torch.version.cuda or embedders.CUDA not in onnxruntime.get_available_providers(),
@@ -17,12 +21,28 @@ cuda_builds = pytest.mark.skipif(
 )
 
 
-@no_gpu
 @pytest.mark.parametrize(
     ("wanted", "level"), [("cpu", "ok"), ("auto", "note"), ("cuda", "problem")]
 )
 def test_without_a_gpu_the_kernels_run_on_the_cpu(wanted, level):
     assert [found for found, _ in check_gpu(wanted)] == ["ok", "ok", level, "ok", "ok"]
+
+
+@pytest.mark.parametrize(("wanted", "level"), [("auto", "note"), ("cuda", "problem")])
+def test_a_gpu_without_kernels_counts_as_none(wanted, level):
+    with stand_in_gpus((7, 0)):
+        assert [found for found, _ in check_gpu(wanted)] == ["ok", "ok", level, "ok", "ok"]
+
+
+def test_the_benchmark_fails_where_it_cannot_measure(tmp_path):
+    def without_cuda_libraries(device, face):
+        if device == "cuda":
+            raise FaceparityError("onnxruntime cannot use a GPU here")
+        return onnx_model(tmp_path)
+
+    (refused,) = gpu._embedding("ONNX", without_cuda_libraries, [face(0)], "cuda")
+    (absent,) = gpu.gpu(tmp_path, None, rehearse=False, is_required=True)
+    assert (refused.holds, absent.holds) == (False, False)
 
 
 @cuda_builds
@@ -55,10 +75,9 @@ def test_libraries_are_preloaded_and_a_quiet_fall_back_to_the_cpu_is_seen(monkey
         return session(model, options, [embedders.CPU])
 
     monkeypatch.setattr(embedders, "has_gpu_driver", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload"))
     monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
-    level, message = list(check_gpu("cuda"))[-1]
+    with stand_in_gpus((8, 0)):
+        level, message = list(check_gpu("cuda"))[-1]
     assert (level, calls) == ("problem", ["preload", embedders.CUDA])
     assert "would run on the CPU" in message

@@ -3,6 +3,7 @@
 import itertools
 import math
 import multiprocessing
+import os
 
 import numpy as np
 import onnxruntime
@@ -20,6 +21,7 @@ from faceparity.debface.networks import Architecture, FaceModel, load_model, sav
 from faceparity.debface.pools import BY_MODEL, TrainingRecord, probe
 from faceparity.debface.training import Samples, TrainingSet, Vectors, fit
 from faceparity.errors import FaceparityError
+from faceparity.faces.devices import joined
 from faceparity.faces.torch_models import to_onnx
 from faceparity.storage import write_table
 
@@ -240,6 +242,47 @@ def test_two_processes_stay_in_step(tmp_path):
     first, second = (torch.load(tmp_path / rank) for rank in "01")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not torch.equal(first["encoder.0.weight"], trained(steps=1)[0].encoder[0].weight)
+
+
+def fail_in_the_second_process(rank, folder, all_are_leaving):
+    """Leaving a group is collective in NCCL, and is made so here for gloo."""
+    join = distributed.init_process_group
+    distributed.init_process_group = lambda backend: join(
+        backend, f"file://{folder}/group", world_size=2, rank=rank
+    )
+    distributed.destroy_process_group = all_are_leaving.wait
+    os.environ.update(LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    with joined("cpu"):
+        distributed.barrier()
+        if rank == 1:
+            raise FaceparityError("An image cannot be read.")
+        distributed.all_reduce(torch.ones(1))
+
+
+def test_an_error_in_one_process_ends_both(tmp_path):
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(2)
+    processes = [
+        context.Process(target=fail_in_the_second_process, args=(rank, tmp_path, barrier))
+        for rank in range(2)
+    ]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(60)
+    statuses = [process.exitcode for process in processes]
+    for process in processes:
+        process.kill()
+    assert statuses == [1, 1]
+
+
+def test_workers_give_the_same_batches_without_shared_memory():
+    faces = np.random.default_rng(0).random((20, 4, 4, 3)).transpose(0, 3, 1, 2)
+    samples = Samples(Vectors(faces), {"row": np.arange(20)}, np.arange(20))
+    batches = loop._Batches(samples, 4, seed=0, rank=0, processes=1)
+    sent, own = (list(batches.load(range(2, 7), workers)) for workers in (2, 0))
+    torch.testing.assert_close(sent, own, rtol=0, atol=0, check_stride=True)
+    assert not any(inputs.is_shared() or labels["row"].is_shared() for inputs, labels in sent)
 
 
 @pytest.mark.parametrize("aggregated", [False, True])

@@ -17,7 +17,7 @@ from faceparity.data.dataset import Source
 from faceparity.data.image_files import locate
 from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError, printable, suggest
-from faceparity.faces.devices import choose_device, describe
+from faceparity.faces.devices import choose_device, describe, usable_gpus
 from faceparity.faces.embedders import CUDA, open_session
 from faceparity.files import sha256
 from faceparity.jobs.models import EmbeddingTable
@@ -157,17 +157,19 @@ def check_gpu(wanted: str) -> Iterator[Finding]:
     yield "ok", _needs(f"onnxruntime {onnxruntime.__version__}", onnx_cuda, _onnx_capabilities())
 
     missing = "problem" if wanted == "cuda" else "note"
-    on_gpu = wanted != "cpu" and torch.cuda.is_available()
+    gpus = [] if wanted == "cpu" else usable_gpus()
     if wanted == "cpu":
         yield "ok", "`device` is cpu."
-    elif on_gpu:
-        yield "ok", f"torch finds {torch.cuda.device_count()} GPUs."
+    elif gpus:
+        yield "ok", f"torch can use {len(gpus)} GPUs."
+    elif torch.cuda.is_available():
+        yield missing, "torch has no kernels for this machine's GPUs."
     elif shutil.which("nvidia-smi"):
         yield missing, "torch finds no GPU, though nvidia-smi is there. Check its driver version."
     else:
         yield missing, "torch finds no GPU."
 
-    device = "cuda" if on_gpu else "cpu"
+    device = "cuda" if gpus else "cpu"
     yield _try_kernel("torch", _run_torch, device, missing)
     yield _try_kernel("onnxruntime", _run_onnx, device, missing)
 
