@@ -12,12 +12,13 @@ from threadpoolctl import threadpool_limits
 from benchmarks import floors, synthetic
 from benchmarks.findings import Check, Finding, Timing
 from benchmarks.processes import python, timed
-from benchmarks.study import Study
+from benchmarks.study import STUDY, Study
 from faceparity.arrays import cosines, unit_length
 from faceparity.auditing.measures import Measures
 from faceparity.calibration.clustering import calibration_images, fit_centres, nearest_centre
 from faceparity.config.registry import PRESETS
 from faceparity.data.dataset import Embeddings
+from faceparity.runtime import usable_cores
 
 METHODS = ["baseline", "oracle", "fsn", "faircal"]
 CLUSTERS = 100
@@ -73,11 +74,16 @@ def _floors(study: Study) -> Iterator[str]:
 
 
 def calibration(folder: Path) -> Iterator[Finding]:
-    study, out = _study(folder, synthetic.BFW_PAIRS), folder / "plain.parquet"
+    whole = _study(folder, synthetic.BFW_PAIRS).run("calibrate")
+    yield Timing("Four methods, with the groups' rates, intervals and curves", whole)
+
+    # Under a study's second protocol, `calibrate` gives only the metrics that the plain code does.
+    study = _study(folder, synthetic.BFW_PAIRS, protocol=["strict", "reproduction"])
+    metrics = folder / f"results/cache/studies/{STUDY}/data/model/reproduction/measures.files"
+    ours = study.build(metrics, "--set-threads", f"calibrate={usable_cores()}")
+    out = folder / "plain.parquet"
     command = "benchmarks.plain.calibration", "bfw/bfw.csv", "embeddings.parquet", out
-    plain = python(folder, *command)
-    # The plain code has no intervals or audit, which `calibrate` also works out.
-    yield Timing("Four methods, five folds", study.run("calibrate"), plain)
+    yield Timing("Four methods, five folds", ours, python(folder, *command))
     yield from _floors(study)
     gap = _largest_gap(study, out, METHODS[:2])
     yield Check(

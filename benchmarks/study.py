@@ -42,8 +42,11 @@ class Study:
 
     def run(self, last_stage: str) -> Cost:
         """As a user would, through Snakemake."""
+        return self.build(STUDY, "--until", last_stage)
+
+    def build(self, *arguments: object) -> Cost:
         shutil.rmtree(self.folder / "results", ignore_errors=True)
-        return python(self.folder, "faceparity", "run", STUDY, "--until", last_stage)
+        return python(self.folder, "faceparity", "run", *arguments)
 
     def cached(self, pattern: str) -> list[Path]:
         return sorted((self.folder / "results/cache").glob(pattern))
