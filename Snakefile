@@ -29,6 +29,7 @@ rule all:
     localrule: True
     params:
         job=job("conclude", "all"),
+        is_demo=untracked(lambda wildcards: project.are_demos(default_studies())),
         enforces=ENFORCES,
     shell:
         "{params.job}"

@@ -71,10 +71,11 @@ def test_bfw_is_downloaded_only_with_its_terms_and_gives_half_of_every_table(ser
 
     change_config(tmp_path, datasets={"bfw": {"accept_terms": True}})
     said = dry_run(tmp_path, "faircal", "--config", "device=cpu")
-    assert re.search(r"AGENDA will take roughly \d+ CPU hours.* To leave it out, set", said)
+    assert re.search(r"Estimated time: roughly \d+ hours.* most of it in agenda", said)
+    assert "bfw/arcface will not be judged against the paper, since the weights" in said
     quick = {"methods": ["baseline", "faircal"], "clusters": 2, "sweep": [], "libraries": []}
     change_config(tmp_path, studies={"faircal": quick})
-    assert "AGENDA" not in build(tmp_path, "faircal")
+    assert "in agenda" not in build(tmp_path, "faircal")
     for number in range(1, 11):
         table = pd.read_csv(tmp_path / f"results/faircal/tables/table_{number}.csv")
         column = table.filter(regex="^(seconds|auroc|aad)$").iloc[:, 0]
@@ -144,3 +145,29 @@ def test_real_models_raise_no_alarm(model):
     vectors = np.stack(table.embedding).astype(np.float32)
     sides = (pd.Index(table.image).get_indexer(pairs[side]) for side in ("image1", "image2"))
     assert separation_alarm(roc_auc_score(pairs.label, cosines(vectors, *sides)), vectors) == ""
+
+
+def estimate_in(said):
+    """In minutes."""
+    number, unit = re.search(r"Estimated time: roughly ([\d,]+) (\w+)", said).groups()
+    return int(number.replace(",", "")) * {"minutes": 1, "hours": 60, "days": 1440}[unit]
+
+
+def test_the_estimate_follows_the_size_of_the_data(tmp_path):
+    def minutes(people):
+        write_config(
+            tmp_path, {"datasets": {"demo-rfw": {"drawn": {"people": people, "images": 4}}}}
+        )
+        return estimate_in(dry_run(tmp_path, "results/cache/demo-rfw/faces/0.parquet"))
+
+    assert minutes(100_000) == pytest.approx(10 * minutes(10_000), rel=0.15)
+
+
+def test_official_weights_are_to_be_judged_until_doctor_counts_other_pairs(tmp_path):
+    write_bfw(Crowd(40, 2, [1] * 4, [0]), tmp_path / "data/bfw")
+    said = dry_run(tmp_path, "faircal")
+    assert "bfw/webface, bfw/arcface will be judged against the paper, if" in said
+    found = command_here(tmp_path, "doctor", "faircal")
+    pairs = len(pd.read_csv(next(tmp_path.glob("data/bfw/*.csv"))))
+    assert f"will not be judged against the paper, since it has {pairs:,} pairs" in found
+    assert "Estimated time" in found

@@ -12,6 +12,8 @@ EXIT_STATUS = {"not judged": 0, "pass": 0, "fail": 1, "undecided": 3}
 BAD_INPUT, CRASHED = 2, 4
 """Python's own status for a crash is 1, which is that of a fail."""
 DISK_FULL = "The disk is full. Free some space and run again."
+NOT_IN_LIGHT = ("snakemake", "torch", "torchvision", "facenet_pytorch", "onnx", "onnxruntime")
+"""What an install from envs/light goes without."""
 WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 """What moves a terminal's cursor, starts its commands or turns the direction of its text."""
@@ -84,9 +86,16 @@ def exit_on_error() -> Iterator[None]:
 
 @contextmanager
 def refusals_explained() -> Iterator[None]:
-    """Turn a full disk or a forbidden path into a `FaceparityError`."""
+    """Turn a full disk, a forbidden path or a light install into a `FaceparityError`."""
     try:
         yield
+    except ModuleNotFoundError as error:
+        if error.name not in NOT_IN_LIGHT:
+            raise
+        raise FaceparityError(
+            f"This needs {error.name}, which the light install leaves out. Add the rest with "
+            "`pip install PATH` or `pip install git+URL`, for the whole of faceparity's repository."
+        ) from error
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise FaceparityError(DISK_FULL) from error

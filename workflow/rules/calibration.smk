@@ -79,7 +79,7 @@ rule learn:
         images=rules.read_dataset.output.image_table,
         embeddings=embeddings_of_run,
         scores=rules.score.output.scores,
-        changed=learn_with_notice,
+        changed=when_changed("learn"),
     output:
         predictions=STUDIES / RUN / "{method}/{variant}/predictions.parquet",
         thresholds=STUDIES / RUN / "{method}/{variant}/thresholds.parquet",

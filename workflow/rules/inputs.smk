@@ -160,12 +160,6 @@ def pycave_if_it_can_run(wildcards: Wildcards) -> str:
     return when_changed("cluster_pycave")(wildcards)
 
 
-def learn_with_notice(wildcards: Wildcards) -> str:
-    if wildcards.method == "agenda" and not is_current("learn", wildcards):
-        say(study_of(wildcards).agenda_notice())
-    return when_changed("learn")(wildcards)
-
-
 def faces_of_run(wildcards: Wildcards) -> list[str]:
     is_detected = study_of(wildcards).chosen_face(run_of(wildcards))
     return faces_of(wildcards.dataset) if is_detected else []
@@ -217,8 +211,6 @@ def until_trained(files_of: Callable[[str], Files]) -> Callable[[Wildcards], Fil
         is_done = is_current("train", wildcards) and all(map(Path.exists, outputs))
         if is_done and is_planning_a_run() and not (is_forced or IS_MODULE):
             return []
-        if not is_done:
-            say(f"Training is needed for {wildcards.training}.")
         return files_of(wildcards.training)
 
     return explained(files)

@@ -81,6 +81,7 @@ for name, settings in project.config.studies.items():
         localrule: True
         params:
             job=job("conclude", name),
+            is_demo=project.are_demos([name]),
             enforces=ENFORCES,
         shell:
             "{params.job}"

@@ -1,5 +1,6 @@
 # What happens once a run's jobs are planned, and once they are done.
 
+from faceparity.jobs.forecast import Forecast, PlannedJob
 from faceparity.jobs.public import PublicFiles, holds_any, refuse_to_replace
 from faceparity.jobs.runner import VERDICT
 
@@ -16,6 +17,19 @@ def verdicts_of(jobs: Iterable[Any]) -> list[Path]:
     return [file for file in published if file.name == VERDICT]
 
 
+def announce(jobs: list[Any]) -> None:
+    work = [job for job in jobs if stage_of(job) != "conclude"]
+    planned = [PlannedJob(stage_of(job), job.wildcards_dict, job.threads) for job in work]
+    forecast = Forecast(project)
+    if trainings := sorted(job.names["training"] for job in planned if job.stage == "train"):
+        say(f"Networks to train: {', '.join(trainings)}.")
+    for study in sorted(job.names["study"] for job in planned if job.stage == "report"):
+        for line in forecast.judging(study):
+            say(line)
+    if planned:
+        say(forecast.time(planned, cores() if workflow.local_exec else None))
+
+
 def begin() -> None:
     """Before Snakemake starts a job, and so before it deletes any output."""
     jobs = [job for job in workflow.dag.needrun_jobs() if stage_of(job)]
@@ -23,6 +37,7 @@ def begin() -> None:
     with stopping():
         logs = [Path(file) for job in jobs for file in job.log]
         refuse_to_replace(project.inputs_in_results, outputs + logs)
+        announce(jobs)
         if IS_DRY_RUN:
             return
         if not IS_MODULE:  # there, the lock is that of the user's workflow

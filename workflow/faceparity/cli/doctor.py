@@ -3,6 +3,8 @@
 import mmap
 import re
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from faceparity.arrays import Floats
-from faceparity.config.load import load_config, read_configs
+from faceparity.config.load import CONFIG, load_config, read_configs
 from faceparity.data.dataset import Source
 from faceparity.data.image_files import locate
 from faceparity.data.reading import read_dataset
@@ -20,6 +22,7 @@ from faceparity.errors import FaceparityError, printable, suggest
 from faceparity.faces.devices import choose_device, describe, usable_gpus
 from faceparity.faces.embedders import CUDA, open_session
 from faceparity.files import sha256
+from faceparity.jobs.forecast import TIME, Forecast
 from faceparity.jobs.models import EmbeddingTable
 from faceparity.jobs.project import PAPERS, AnyStudy, Project
 from faceparity.jobs.studies import CalibrationStudy
@@ -40,12 +43,16 @@ def examine(configfile: Path, named: Sequence[str]) -> None:
     wanted = named or project.default_studies()
     papers = [] if named else [name for name in PAPERS if name in project.config.studies]
     studies = [project.study(name) for name in wanted if not project.obstacle(name)]
+    pairs: dict[str, int] = {}
     findings = [
         *_studies(project, wanted, papers),
-        *_inputs(project, studies),
+        *_inputs(project, studies, pairs),
+        *(("note", line) for s in studies for line in Forecast(project).judging(s.name, pairs)),
         *check_gpu(project.config.device),
         _disk(project.results),
     ]
+    if all(level != "problem" for level, _ in findings):
+        findings.append(_time(configfile, studies))
     for level, message in dict.fromkeys(findings):
         print(f"{level:8}{printable(message)}")
     if problems := sum(level == "problem" for level, _ in set(findings)):
@@ -60,12 +67,31 @@ def _studies(project: Project, wanted: Sequence[str], others: Sequence[str]) -> 
         study = project.study(name)
         yield "ok", f"{name} can be built."
         yield from (("note", f"{name}: {reason}") for reason in study.skipped)
-        needs_conda = isinstance(study, CalibrationStudy) and study.settings.clustering == "pycave"
-        if needs_conda and not shutil.which("conda"):
+        if _needs_conda(study) and not shutil.which("conda"):
             yield "problem", "`clustering: pycave` needs conda on the PATH."
 
 
-def _inputs(project: Project, studies: Sequence[AnyStudy]) -> Iterator[Finding]:
+def _needs_conda(study: AnyStudy) -> bool:
+    return isinstance(study, CalibrationStudy) and study.settings.clustering == "pycave"
+
+
+def _time(configfile: Path, studies: Sequence[AnyStudy]) -> Finding:
+    """From a dry run, since only Snakemake knows which jobs are left."""
+    command = [sys.executable, "-m", "faceparity", "run", *(study.name for study in studies)]
+    command += ["--dry-run", "--quiet", "rules"]
+    command += ["--configfile", str(configfile)] if configfile != CONFIG else []
+    command += ["--sdm", "conda"] if any(map(_needs_conda, studies)) else []
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        return "problem", " ".join((done.stderr or done.stdout).split())[-500:]
+    estimates = (line for line in done.stdout.splitlines() if line.startswith(TIME))
+    return "ok", next(estimates, "The results are up to date.")
+
+
+def _inputs(
+    project: Project, studies: Sequence[AnyStudy], pairs: dict[str, int]
+) -> Iterator[Finding]:
+    """It notes in `pairs` how many each data set has, as it reads them."""
     models = project.models
     embeddings = [table for study in studies for table in study.embeddings]
     trainings = models.trainings_behind(list(dict.fromkeys(e.model for e in embeddings)))
@@ -77,7 +103,7 @@ def _inputs(project: Project, studies: Sequence[AnyStudy]) -> Iterator[Finding]:
     with_images = [*(table.dataset for table in embeddings if table.stage == "embed"), *trained_on]
     for name in dict.fromkeys([*(d for study in studies for d in study.datasets), *trained_on]):
         try:
-            for level, message in _dataset(project, name, needs_images=name in with_images):
+            for level, message in _dataset(project, name, pairs, needs_images=name in with_images):
                 yield level, f"{name}: {message}"
         except FaceparityError as error:
             yield "problem", f"{name}: {error}"
@@ -88,7 +114,9 @@ def _inputs(project: Project, studies: Sequence[AnyStudy]) -> Iterator[Finding]:
         yield from _weights(project, table)
 
 
-def _dataset(project: Project, name: str, *, needs_images: bool) -> Iterator[Finding]:
+def _dataset(
+    project: Project, name: str, pairs: dict[str, int], *, needs_images: bool
+) -> Iterator[Finding]:
     data, unpacked = project.data, project.cache / name / "unpacked"
     if data.entry(name).drawn:
         return
@@ -99,6 +127,7 @@ def _dataset(project: Project, name: str, *, needs_images: bool) -> Iterator[Fin
     given = {"root": data.root(name), **data.named_files(name), **data.reader_options(name)}
     source = Source(**given, folder=unpacked if is_generated and unpacked.exists() else None)
     dataset = read_dataset(data.entry(name).format, source)
+    pairs[name] = len(dataset.pairs)
     yield "ok", f"{len(dataset.images):,} images and {len(dataset.pairs):,} pairs."
     yield from (("note", warning) for warning in dataset.warnings)
     if not needs_images or dataset.places is not None:

@@ -1,6 +1,6 @@
 """A checked config, with its data sets, models and studies, and the files that they give."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -90,6 +90,10 @@ class Project:
         papers = [name for name in PAPERS if name in self.config.studies]
         papers = [name for name in papers if not isinstance(self.obstacle(name), NoData)]
         return [*self.own_studies, *papers] or [n for n in DEMOS if n in self.config.studies]
+
+    def are_demos(self, names: Collection[str]) -> bool:
+        """Whether a run of these studies should end on the way to real faces."""
+        return set(names) <= set(DEMOS) and "lfw" in self.config.studies
 
     def outlook(self) -> Iterator[str]:
         """What a run without a target says first."""

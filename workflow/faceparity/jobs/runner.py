@@ -271,12 +271,18 @@ def publish(
 
 
 def conclude(
-    *, verdicts: Sequence[Path] = (), pages: Sequence[Path] = (), enforces: bool = False
+    *,
+    verdicts: Sequence[Path] = (),
+    pages: Sequence[Path] = (),
+    is_demo: bool = False,
+    enforces: bool = False,
 ) -> None:
     """The verdicts come last. The workflow's hook calls `enforce`, unless this job `enforces`."""
     endings = read_endings(verdicts)
     lines = [line for ending in endings for line in ending.summary]
     lines += [f"Open {page}" for page in pages]
+    if is_demo:
+        lines.append("Those faces are drawn. For a result on real ones, run: faceparity run lfw")
     lines += [line for ending in endings if not ending.fails_run for line in ending.verdict]
     print(*map(printable, lines), sep="\n", flush=True)
     if enforces:

@@ -11,7 +11,6 @@ from faceparity.config.studies import COMPARED, DebFacePlan, Fit, Measuring, Run
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import NoData, find_file
 from faceparity.jobs.models import EmbeddingTable, Models
-from faceparity.runtime import likely_gpus
 
 FigureKind = Literal["violins", "group_curves", "montage"]
 PANELS = ("baseline", "fsn", "oracle", "faircal", "faircal-gmm")
@@ -23,11 +22,8 @@ FIGURES: dict[str, tuple[FigureKind, str, tuple[str, ...], int]] = {
 }
 """Each one's kind, and the model on RFW, the methods and the fold that the paper shows."""
 
-AGENDA_SECONDS, AGENDA_SECONDS_PER_CLASS = 1.8e-5, 2.4e-8
-"""For one pass over one image on one core, as docs/performance.md measured them."""
 FOLDS = 5
 MOST_METHODS_AT_ONCE = 4
-ASSUMED_IMAGES = 10_000
 
 
 @dataclass(frozen=True)
@@ -166,38 +162,6 @@ class CalibrationStudy:
         elif kind == "montage" and not main_fit(run, methods[0]).clustering:
             lacks = "No data: the model has no embeddings to cluster."
         return FigurePlan(name, kind, run.dataset, run.model, methods, fold, lacks)
-
-    def agenda_notice(self) -> str:
-        """How long AGENDA takes without a GPU. Empty with one, and for drawn faces."""
-        runs = [run for run in self.runs if not self.data.entry(run.dataset).drawn]
-        fits = [(run, fit) for run in runs for fit in run.fits if fit.method == "agenda"]
-        device = self.config.device
-        if not fits or device == "cuda" or (device == "auto" and likely_gpus()):
-            return ""
-        hours = sum(self._agenda_seconds(run, fit) for run, fit in fits) / 3600
-        estimate = f"{hours:.0f} CPU hours"
-        if hours < 2:
-            estimate = f"{max(2, 60 * hours):.0f} CPU minutes"
-        if not all(self._images(run.dataset) for run, _ in fits):
-            estimate += f" if there are {ASSUMED_IMAGES:,} images"
-        others = ", ".join(method for method in self.settings.methods if method != "agenda")
-        return (
-            f"{self.name}: without a GPU, AGENDA will take roughly {estimate}, on at most "
-            f"{FOLDS * len(fits)} cores. To leave it out, set `studies: {{{self.name}: {{methods: "
-            f'[{others or "baseline"}]}}}}`. Its cells in the paper\'s tables then read "not run".'
-        )
-
-    def _images(self, dataset: str) -> int:
-        """0 if only reading the data set would tell."""
-        return len(self.data.listing(dataset).images) or self.data.format(dataset).images
-
-    def _agenda_seconds(self, run: Run, fit: Fit) -> float:
-        schedule = fit.fitting.settings
-        passes = schedule["identity_epochs"] + schedule["episodes"] * schedule["episode_epochs"]
-        classes = images = (self._images(run.dataset) or ASSUMED_IMAGES) * (FOLDS - 1) / FOLDS
-        if fit.fitting.protocol["agenda_bfw_identity"] == "person":
-            classes /= self.data.format(run.dataset).images_per_person
-        return FOLDS * passes * images * (AGENDA_SECONDS + AGENDA_SECONDS_PER_CLASS * classes)
 
 
 def main_fit(run: Run, method: str) -> Fit:

@@ -18,24 +18,24 @@ from faceparity.config.studies import Plan, Run
 from faceparity.metrics.predictions import POOLED
 from faceparity.report import rendering as tables
 from faceparity.report.fold_tables import STATISTICS, coverage_note, metric_title
+from faceparity.report.judging import (
+    MODELS,
+    OFFICIAL_PAIRS,
+    SOURCE_OF_PROTOCOL,
+    has_other_pairs,
+    obstacle_to_judging,
+    paper_title,
+)
+from faceparity.report.judging import PAPER_RUNS as PAPER_RUNS
 from faceparity.report.rendering import NUMBER, Column, Record, Table, distinct, make_table
 
 PUBLISHED = Path(__file__).with_name("published")
 SOURCES = {"authors": "Salvador et al.", "ours": "Don et al."}
 """By the reproduction paper's own headings, which the CSV files' columns keep."""
-SOURCE_OF_PROTOCOL = {"reproduction": "ours", "original": "authors"}
 SOURCE_NOTES = {
     "authors": "Salvador et al. (2022) is the original FairCal paper, as Don et al. quote it.",
     "ours": "Don et al. (2023) is the paper that reproduced FairCal.",
 }
-MODELS = {"vggface2": "FaceNet (VGGFace2)", "webface": "FaceNet (Webface)", "arcface": "ArcFace"}
-PAPER_RUNS = {
-    (dataset, model): f"{dataset.upper()}, {MODELS[model]}"
-    for dataset, models in (("rfw", ("vggface2", "webface")), ("bfw", ("webface", "arcface")))
-    for model in models
-}
-OFFICIAL_PAIRS = {"rfw": 24_000, "bfw": 923_898}
-PAIR_COUNT_TOLERANCE = 0.001
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 0.15, 0.03
 JUDGING_NOTE = (
     "✓ within one printed standard deviation of {source} or, where none is printed, within "
@@ -102,11 +102,6 @@ def _printed_cells() -> dict[tuple[Any, ...], Record]:
     return dict(cells)
 
 
-def paper_title(run: Run) -> str:
-    """The data set and model of the paper's that a run stands for, or "" if there is none."""
-    return PAPER_RUNS.get((run.format, run.paper_model), "")
-
-
 def stand_in_note(plan: Plan) -> str:
     """The label of a whole study that has neither of the paper's data sets, or else ""."""
     if any(run.format in OFFICIAL_PAIRS for run in plan.runs):
@@ -125,34 +120,17 @@ def is_stand_in(metrics: FoldMetrics, run: Run) -> bool:
     is_same_model = run.model_title == MODELS[run.paper_model]
     if not run.available:
         return run.synthetic or not is_same_model
-    has_weights = metrics.measures[run.key].origin.weights_sha256 == run.official_sha256
-    return run.synthetic or _has_other_pairs(metrics, run) or not (has_weights or is_same_model)
-
-
-def _has_other_pairs(metrics: FoldMetrics, run: Run) -> bool:
-    pairs, official = metrics.measures[run.key].account.pairs, OFFICIAL_PAIRS[run.format]
-    return abs(pairs - official) > PAIR_COUNT_TOLERANCE * official
+    measures = metrics.measures[run.key]
+    has_weights = measures.origin.weights_sha256 == run.official_sha256
+    is_other_data = run.synthetic or has_other_pairs(run, measures.account.pairs)
+    return is_other_data or not (has_weights or is_same_model)
 
 
 def why_not_judged(metrics: FoldMetrics, run: Run) -> str:
-    """The reason, or "" for a run with the real data, official weights and a paper's settings."""
     if not run.available:
-        return "there is no data"
-    if run.synthetic:
-        return "the data is synthetic"
-    if not paper_title(run):
-        return "the paper has no such run"
+        return obstacle_to_judging(run, None, None)
     measures = metrics.measures[run.key]
-    if _has_other_pairs(metrics, run):
-        pairs, official = measures.account.pairs, OFFICIAL_PAIRS[run.format]
-        return f"it has {pairs:,} pairs where the real data set has {official:,}"
-    if run.kind in ("precomputed", "scores"):
-        return "the origin of precomputed values cannot be checked"
-    if measures.origin.weights_sha256 != run.official_sha256:
-        return "the weights are not the official file"
-    if run.protocol not in SOURCE_OF_PROTOCOL:
-        return f"neither paper used the {run.protocol} protocol"
-    return "; ".join(run.departures)
+    return obstacle_to_judging(run, measures.account.pairs, measures.origin.weights_sha256)
 
 
 def agreement(metrics: FoldMetrics, run: Run) -> Agreement:
