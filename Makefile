@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 .PHONY: all setup test test-quick test-pycave test-slurm lint schema bench
 
 all: $(READY)
-	$(BIN)/snakemake --cores all --rerun-incomplete
+	$(BIN)/faceparity run
 
 setup: $(READY)
 
