@@ -101,7 +101,7 @@ def test_the_threshold_is_for_new_people_and_on_the_final_scale():
 
 
 def test_held_out_scores_come_from_fits_without_their_people(monkeypatch):
-    """FairCal's ranking, from a fit on the rest; and auto makes its choice only once."""
+    """And auto makes its choice only once."""
     trials = []
     monkeypatch.setattr(Auto, "trial", lambda *_: trials.append(1) or Choice("faircal", "told"))
     people = IMAGES.identity.factorize()[0][ROWS].T
@@ -110,9 +110,8 @@ def test_held_out_scores_come_from_fits_without_their_people(monkeypatch):
     for seen, test in inner_splits(*people, LABELS == 1, 3, seed=0):
         other = Calibrator("faircal", target_fmr=0.01)
         other.fit(ROWS[seen], LABELS[seen], **given(seen))
-        order = other.decision_function(ROWS[test], embeddings=VECTORS).argsort()
-        assert (np.diff(calibrator.held_out_scores_[test][order]) > -1e-9).all()
-        assert np.ptp(calibrator.held_out_scores_[test]) > 0.5
+        expected = other.decision_function(ROWS[test], embeddings=VECTORS)
+        np.testing.assert_allclose(calibrator.held_out_scores_[test], expected, atol=1e-9)
 
 
 def test_the_smallest_cohort_still_has_held_out_people():

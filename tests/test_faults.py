@@ -11,7 +11,7 @@ import torch
 from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import save_file
 
-from faceparity.calibration.calibrator import load_state, save_state
+from faceparity.calibration.saving import load_state, save_state
 from faceparity.data.drawn import Crowd, write_lfw
 from faceparity.debface.networks import load_tensors, save_tensors
 from faceparity.errors import FaceparityError, exit_on_error

@@ -30,6 +30,7 @@ STRICT = PRESETS["strict"]
 ENOUGH_FALSE_MATCHES = 10
 PARTS = 3
 WITH_COHORT = ("asnorm", "cohortcal")
+RANKED_BY_PROBABILITY = ("faircal", "faircal-gmm", "oracle")
 APPLIED_WITH_GROUPS = ("oracle", "gst")
 APPLIED_WITHOUT_EMBEDDINGS = ("baseline", *APPLIED_WITH_GROUPS)
 APPLIED_WITHOUT_SCORES = ("asnorm", "erase", "agenda", "pass", "ftc")
@@ -371,8 +372,9 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Floats:
         """Each third of the people, scored by a fit on the rest, on the scale of these `scores`.
 
-        Every fit has a scale of its own. Both were fitted on the rest, so there, scores of equal
-        rank are taken as equal. A method that trains a network is tested on one third only.
+        A probability means the same in every fit. Any other scale is a fit's own, so on the pairs
+        that both were fitted on, scores of equal rank are taken as equal. A method that trains a
+        network is tested on one third only.
         """
         held_out = np.full(len(labels), np.nan)
         usable = [
@@ -386,7 +388,9 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 warnings.warn(f"A third of the people could not be held out: {why}", stacklevel=5)
                 continue
             own = inner._scores(pairs)
-            held_out[test] = np.interp(own[test], np.sort(own[seen]), np.sort(scores[seen]))
+            held_out[test] = own[test]
+            if self.chosen_ not in RANKED_BY_PROBABILITY:
+                held_out[test] = np.interp(own[test], np.sort(own[seen]), np.sort(scores[seen]))
         return held_out
 
     def _predict(

@@ -82,8 +82,8 @@ class ModelData:
             return np.ones(len(pairs), bool)
         return self.embeddings.present[pairs[["first", "second"]].to_numpy()].all(axis=1)
 
-    def check_failures(self, failed: int, most: float = 1) -> None:
-        pairs = len(self.dataset.pairs)
+    def check_failures(self, usable: Bools, most: float = 1) -> None:
+        failed, pairs = (~usable).sum(), len(usable)
         if failed == pairs or failed > most * pairs:
             raise FaceparityError(
                 f"{failed:,} of {pairs:,} pairs have no score or lack an embedding. Check that "
@@ -174,7 +174,7 @@ def _without_blank_attributes(dataset: Dataset) -> Dataset:
 def _pairs_to_fit(data: ModelData, scoring: Scoring) -> ScoredPairs:
     """Those that would count in an audit."""
     dataset = data.dataset
-    data.check_failures(np.count_nonzero(~data.embedded(dataset.pairs)), MOST_FAILED)
+    data.check_failures(data.embedded(dataset.pairs), MOST_FAILED)
     # It holds out people of its own, and so has no use for folds.
     dataset = replace(dataset, pairs=dataset.pairs.drop(columns="fold", errors="ignore"))
     scored = score_pairs(dataset, data.embeddings, scoring)
@@ -262,7 +262,7 @@ def apply(
             is_failure = np.isin(scores.astype(np.float32), np.array(failed_scores, np.float32))
             usable &= np.isfinite(scores) & ~is_failure
             scores = scores[usable]
-        data.check_failures(np.count_nonzero(~usable))
+        data.check_failures(usable)
         arguments = data.arguments(dataset.pairs[usable], scores)
         # The column may have another name here than in fitting.
         arguments["groups"] = next(iter(arguments["groups"].values()), None)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from faceparity.calibration.calibrator import load_state, save_state
+from faceparity.calibration.saving import load_state, save_state
 from faceparity.debface.pools import Pool, probe_models
 from faceparity.debface.study import StudyData, measure_study
 from faceparity.jobs.models import Labelling
