@@ -26,14 +26,18 @@ COUNTS = ["attribute", "group", "impostors", "false_matches", "genuine", "false_
 def test_the_function_takes_the_commands_options_and_no_others():
     flags = {option.name for option in get_command(app).commands["audit"].params}
     code = faceparity.audit.__code__
-    assert flags == set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    assert flags | {"budget"} == set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
 def test_frames_give_the_files_of_the_command(tmp_path):
     write_synthetic(tmp_path)
     options = ["--images=images.csv", "--embeddings=vectors.parquet", "--methods=faircal"]
-    printed = command(tmp_path, "audit", "pairs.csv", *options, "--max-fmr=0.06", "--out=a")
-    result = audit(embeddings={"vectors": VECTORS}, methods=["faircal"], max_fmr=0.06)
+    printed = command(
+        tmp_path, "audit", "pairs.csv", *options, "--max-fmr=0.06", "--threshold=0.9", "--out=a"
+    )
+    result = audit(
+        embeddings={"vectors": VECTORS}, methods=["faircal"], max_fmr=0.06, threshold=0.9
+    )
     with empty_page():
         assert result.save(tmp_path / "b") == tmp_path / "b/report.html"
     assert result.outcome == "pass"
@@ -91,8 +95,14 @@ def test_every_form_in_memory_gives_the_same_counts(given, from_scores):
         ({"pairs": BARE.assign(score="high")}, r"^`pairs`, row 1: score 'high'"),
         ({"embeddings": VECTORS[1:]}, r"`embeddings`.*599"),
         ({"pairs": None}, "Give a file of pairs"),
-        ({"pairs": SCORES}, "has no column names"),
-        ({"embeddings": VECTORS, "model": "webface"}, "embeds photographs"),
+        ({"pairs": SCORES}, "has no column"),
+        ({"embeddings": VECTORS, "model": "webface"}, "Give one of"),
+        ({"model": "webface"}, "embeds photographs"),
+        ({"model": lambda path: "face"}, "must return a vector"),
+        ({"embeddings": VECTORS, "attributes": 3}, "`attributes` takes text"),
+        ({"embeddings": VECTORS, "max_fmr": 2}, "^max_fmr: "),
+        ({"embeddings": VECTORS, "out": 3}, "`out` takes"),
+        ({"embeddings": VECTORS, "show_faces": True}, "needs photographs"),
         ({"embeddings": [VECTORS, VECTORS], "score": "label"}, "not both"),
         ({"embeddings": VECTORS, "images": "absent.csv"}, "There is no file absent.csv"),
         ({"pairs": BARE.assign(score=SCORES), "images": None, "clusters_from": "k"}, "--images"),
@@ -114,10 +124,41 @@ def test_no_limit_is_no_pass_and_names_stay_text_in_a_notebook():
     assert "<b>" not in result._repr_html_()
 
 
-def test_without_a_pair_file_the_pairs_are_drawn():
-    everyone = audit(None, embeddings=VECTORS).groups.iloc[0]
-    # Five folds of 24 people with five images each, and every pair within a fold.
-    assert (everyone.genuine, everyone.impostors) == (120 * 10, 5 * (24 * 23 // 2) * 25)
+def test_a_function_that_embeds_or_scores_gives_the_counts_of_its_vectors(from_scores):
+    vectors, calls = dict(zip(IMAGES.image, VECTORS, strict=True)), []
+
+    def cosine(one, other):
+        calls.append((one, other))
+        a, b = vectors[one].astype(float), vectors[other].astype(float)
+        return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+    for given in ({"model": vectors.get}, {"score": cosine}):
+        pd.testing.assert_frame_equal(audit(**given).groups[COUNTS], from_scores.groups[COUNTS])
+    calls.clear()
+    everyone = audit(None, score={"service": cosine}, budget=500).groups.iloc[0]
+    assert (everyone.model, everyone.genuine + everyone.impostors, len(set(calls))) == (
+        "service",
+        500,
+        500,
+    )
+    assert (
+        audit(
+            score=lambda a, b: None if a == "p0/0.jpg" else cosine(a, b)
+        ).groups.failed_comparisons[0]
+        == (BARE.image1 == "p0/0.jpg").sum()
+    )
+    del vectors["p3/1.jpg"]
+    problems = audit(None, model=vectors.get).image_problems.set_index("problem").image
+    assert problems["no face found"] == "p3/1.jpg"
+
+
+def test_the_chart_has_each_groups_rates():
+    result = audit(embeddings=VECTORS, threshold=0.6, max_fmr=0.05)
+    rows, figure = result.groups.query("operating_point == 'threshold'"), result.plot()
+    for axes, name in zip(figure.axes, ("fmr", "fnmr"), strict=True):
+        assert list(axes.lines[0].get_xdata()) == list(rows[name])
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert "data:image/png" in result._repr_html_()
 
 
 def test_an_accent_does_not_crash_an_ascii_terminal(tmp_path):
@@ -151,12 +192,17 @@ def test_photographs_are_embedded_once_by_the_workflow(tmp_path):
     assert set(groups.images) == {73}
     assert "unreadable file" in set(pd.read_csv(tmp_path / "o/losses.csv").reason)
     assert set(pd.read_csv(tmp_path / "o/comparison.csv").against) == {"old"}
+    problems = pd.read_csv(tmp_path / "o/image_problems.csv").query("model == 'old'")
+    assert problems.query("problem == 'unreadable file'").image.item() == "person 0/broken.jpg"
     bands = pd.read_csv(tmp_path / "o/quality.csv").groupby("quality")
     assert 0.8 < bands.band_from.min()["detector confidence"] < 1
     assert 20 < bands.band_from.min()["face size"] < bands.band_to.max()["face size"] < 124
 
     people.assign(team=list("xxyy" * 6)).to_excel(tmp_path / "people.xlsx", index=False)
-    assert "Nothing to be done" in command(tmp_path, "audit", "my photos", *options)
+    assert "Nothing to be done" in command(
+        tmp_path, "audit", "my photos", *options, "--show-faces", page=True
+    )
+    assert "data:image/jpeg" in (tmp_path / "o/report.html").read_text("utf-8")
     crowd.save(next(crowd.shots()), photos / "person 0/broken.jpg")
     assert "detect 1" in command(tmp_path, "audit", "my photos", *options)
     assert "unreadable file" not in set(pd.read_csv(tmp_path / "o/losses.csv").reason)

@@ -52,6 +52,10 @@ def warnings():
     return json.loads(Path("out/audit.json").read_text())["findings"][0]["warnings"]
 
 
+def has_warning(text):
+    return any(text in warning for warning in warnings())
+
+
 def counted(pairs, threshold):
     inside = pairs[pairs.site1 == pairs.site2].dropna(subset="score")
     wrong = (inside.score >= threshold) != inside.label
@@ -71,7 +75,7 @@ def counts(groups, point="threshold"):
 
 def test_integer_scores_with_ties_and_failures(audit):
     pairs = PAIRS.assign(score=PAIRS.score.mask(PAIRS.index % 50 == 0))
-    said, groups = audit(pairs, "--threshold", 2100, page=True)
+    said, groups = audit(pairs, "--threshold", 2100, "--methods=all", page=True)
     assert counts(groups) == counted(pairs, 2100)
     failed = pairs[pairs.score.isna() & (pairs.site1 == pairs.site2)].groupby("site1").size()
     assert groups.query("operating_point == 'threshold'").failed_comparisons.tolist() == [
@@ -79,7 +83,7 @@ def test_integer_scores_with_ties_and_failures(audit):
         *failed,
     ]
     assert "Wrongly accepted, by site: c fares worst." in said
-    assert "left out, as it needs embeddings or given clusters: FSN, FairCal" in said
+    assert "FSN, FairCal" in " ".join(json.loads(Path("out/audit.json").read_text())["warnings"])
     assert (
         pd.read_parquet("out/predictions.parquet").query("method == 'baseline'").row.tolist()
         == pairs.dropna().index.tolist()
@@ -144,7 +148,7 @@ def test_with_one_fold_it_only_measures(audit):
         100 * roc_auc_score(PAIRS.label, PAIRS.score)
     )
     assert set(summary.metric) == {"auroc", "tpr@0.001", "tpr@0.01"}
-    assert "nothing is calibrated" in warnings()[-1]
+    assert has_warning("nothing is calibrated")
 
 
 def test_raw_measures_use_the_pairs_that_made_folds_lose(audit):
@@ -159,7 +163,7 @@ def test_raw_measures_use_the_pairs_that_made_folds_lose(audit):
     lost = len(pairs) - len(
         pd.read_parquet("out/predictions.parquet").query("method == 'baseline'")
     )
-    assert f"{lost:,} of {len(pairs):,} pairs span two of the folds" in warnings()[-1]
+    assert has_warning(f"{lost:,} of {len(pairs):,} pairs span two of the folds")
 
 
 @pytest.mark.parametrize(("limit", "status"), [(0.5, 0), (0.002, 1), (None, 3)])
@@ -194,7 +198,10 @@ def test_the_conformance_case_through_the_command(audit):
 def test_with_embeddings_it_runs_every_quick_method(audit, tmp_path):
     write_synthetic(tmp_path)
     pd.read_parquet("vectors.parquet")[2:].to_parquet("vectors.parquet")
-    _, groups = audit("pairs.csv", "--images", "images.csv", "--embeddings", "vectors.parquet")
+    files = "pairs.csv", "--images", "images.csv", "--embeddings", "vectors.parquet"
+    audit(*files)
+    assert set(pd.read_csv("out/summary.csv").method) == {"baseline", "auto"}
+    _, groups = audit(*files, "--methods=all")
     quick = "baseline fsn faircal faircal-gmm erase auto oracle gst asnorm cohortcal"
     assert set(pd.read_csv("out/summary.csv").method) == set(quick.split())
     assert list(groups.query("operating_point == 'fmr@0.01'").failures_to_acquire) == [2, 2, 0, 0]
@@ -205,9 +212,7 @@ def test_what_the_reader_leaves_out_of_the_embeddings_is_reported(audit, tmp_pat
     table = pd.DataFrame(VECTORS, pd.Index(IMAGES.image, name="image")).add_prefix("e")
     Path("vectors.csv").write_text(table.to_csv() + "\nExported on Monday\n")
     audit("pairs.csv", "--images=images.csv", "--embeddings=vectors.csv", "--methods=baseline")
-    (warning,) = warnings()
-    assert "vectors.csv" in warning
-    assert "Exported on Monday" in warning
+    assert has_warning("Exported on Monday")
 
 
 @needs_shared

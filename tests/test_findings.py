@@ -1,23 +1,26 @@
 """What an audit finds and tells someone who must decide, against plain counts."""
 
 import cProfile
+import hashlib
 import html
 import json
-import math
 import pstats
 import re
-from dataclasses import replace
+import shlex
+from datetime import date
+from unittest.mock import ANY
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import faceparity
-from faceparity.auditing.measures import RAW
+from faceparity.auditing.measuring import recommended_method
+from faceparity.metrics.predictions import FitNotes
 from faceparity.report.audit import words
 from faceparity.report.audit.outputs import as_json
 from faceparity.report.audit.page import audit_page
-from helpers import synthetic_people
+from helpers import command_here, synthetic_people
 
 IMAGES, VECTORS, BARE = synthetic_people()
 EMBEDDINGS = pd.DataFrame({"image": IMAGES.image, "embedding": list(VECTORS)})
@@ -43,13 +46,6 @@ def audit(pairs=PAIRS, images=IMAGES, methods="baseline", **options):
     return faceparity.audit(pairs, images=images, methods=methods, **options)
 
 
-def remade(result, limits=None, **changes):
-    """The audit again, with other limits or other measures."""
-    plan = replace(result.plan, settings=result.plan.settings.model_copy(update=limits))
-    measures = replace(result.models[0].measures, **changes)
-    return faceparity.Audit.of(plan, [measures], {}, result.provenance)
-
-
 def text_of(page):
     return " ".join(html.unescape(re.sub("<.*?>", " ", page)).split())
 
@@ -66,13 +62,6 @@ def rates_by_site(scores):
     return (accepted != PAIRS.label).groupby([SITE, PAIRS.label]).mean()
 
 
-def test_rates_as_counts():
-    rates = [0, 1 / 12345, 1 / 105, 0.1, 0.186, 0.5, 0.755, 0.999, 1]
-    assert ", ".join(map(words.one_in, rates)) == (
-        "none, 1 in 12,345, 1 in 105, 1 in 10, 1 in 5.4, 1 in 2, 76 in 100, nearly all, all"
-    )
-
-
 def test_a_tiny_rate_has_no_exponent():
     assert list(map(words.share, (4.076e-7, 0.001, 0.23456))) == ["0.0000408%", "0.1%", "23.5%"]
 
@@ -86,16 +75,14 @@ def test_a_fail_says_who_is_harmed_and_how_sure_that_is():
     assert 1 < gap.at_least < fmr.max() / fmr.min()
     assert model.release.standings["fmr", "site"]["c"] == "fail"
 
-    often = f"1 in {1 / fmr['c']:.2g}"
     (findings,) = json.loads(as_json(result))["findings"]
     assert findings["outcome"] == "fail"
-    assert any(f"For c, {often}" in line and line in repr(result) for line in findings["headlines"])
-    for text in (repr(result), first_screen(result)):
-        order = ["FAIL", f"for c ({often})", "1 in 50.", f"For c, {often}", "enough to tell"]
-        places = [text.index(part) for part in order]
-        assert places == sorted(places)
-        assert "Not judged: how many are wrongly rejected" in text
-    assert (text.count("false match rate"), text.count("false non-match rate")) == (1, 1)
+    assert all(line in repr(result) for line in findings["headlines"])
+    headline = words.headline(model.release)
+    for part in ("FAIL", "c (site)", f"{100 * fmr['c']:.3g}%", "2%"):
+        assert part in headline
+    assert headline in repr(result)
+    assert headline in first_screen(result)
 
 
 def test_without_limits_nothing_looks_like_a_pass():
@@ -114,10 +101,9 @@ def test_a_small_group_is_shown_but_never_judged_or_named():
     rates = result.groups.query("operating_point == 'threshold'").set_index("group").fmr
     assert rates.idxmax() == "few"
     assert result.checks.unmeasured.tolist() == ["", "few"]
-    text = first_screen(result)
-    assert "cannot pass: few" in text
-    assert not re.search("few fares|[Ff]or few(?!: too few)", text + repr(result))
-    in_chart = text.partition("site: few")[2].partition("Measured")[0]
+    assert "few" not in {*result.options.fmr_group, *result.options.fnmr_group}
+    assert "few" not in {gap.worst for gaps in result.models[0].gaps.values() for gap in gaps}
+    in_chart = text_of(audit_page(result)).partition("site: few")[2].partition("Further right")[0]
     assert re.findall("[✓✗?†]", in_chart) == ["†"] * 2
 
 
@@ -129,10 +115,9 @@ def test_a_group_is_not_blamed_for_one_couple():
     )
     (gap,) = result.models[0].gaps["fmr"]
     assert (gap.worst, gap.singles_out_worst, gap.hangs_on.who) == ("a", False, "p0 and p15")
-    assert gap.hangs_on.groups["a"].errors == 0
-    text = first_screen(result)
-    assert "Without p0 and p15" in text
-    assert not re.search("fares worst|✗", text + repr(result))
+    assert gap.hangs_on.groups["a"] == 0
+    assert not re.search("fares worst|✗|p15", first_screen(result))
+    assert "p0 and p15" in " ".join(words.next_steps(result))
 
 
 @pytest.fixture(scope="module")
@@ -145,14 +130,6 @@ def after(adjusted):
     return rates_by_site(adjusted.predictions.query("method == 'faircal'").set_index("row").score)
 
 
-def with_choices(result, chosen, limits=None):
-    """As if `auto` had chosen these methods, and had FairCal's rates."""
-    measures = result.models[0].measures
-    methods = [replace(m, notes=replace(m.notes, chosen=chosen)) for m in measures.methods]
-    groups = measures.groups.query("method != 'auto'").replace({"method": {"faircal": "auto"}})
-    return remade(result, limits, methods=methods, groups=groups).models[0]
-
-
 def test_every_group_before_and_after(adjusted, after):
     before = rates_by_site(PAIRS.score)
     changes = adjusted.models[0].remedies["faircal"].of_large_groups
@@ -161,17 +138,18 @@ def test_every_group_before_and_after(adjusted, after):
         key = change.group, LABELS[change.name]
         assert (change.before.value, change.after.value) == pytest.approx((before[key], after[key]))
 
-    table = audit_page(adjusted).partition("FairCal: every group")[2].partition("</table>")[0]
-    rows = re.findall(r'scope="row">(.*?)</th>(.*?)</tr>', table, re.S)
-    assert [site for site, _ in rows] == ["Everyone", "a", "b", "c"]
-    for site, row in rows[1:]:
+    table = audit_page(adjusted).partition("Every group before")[2].partition("</table>")[0]
+    rows = re.findall(r'scope="row">(.*?)</th>(.*?)</tr>', table, re.S)[:4]
+    assert [label for label, _ in rows] == ["Everyone", "site: a", "site: b", "site: c"]
+    for site, (_, row) in zip("abc", rows[1:], strict=True):
         cells = re.findall(r"<td.*?>(.*?)</td>", row)
         for label, (*rates, word) in enumerate((cells[:3], cells[3:])):
             expected = before[site, label], after[site, label]
-            for cell, rate in zip(rates, expected, strict=True):
-                assert (f"({100 * rate:.3g}%)" if rate else "none of") in cell
+            assert rates == [f"{100 * rate:.3g}%" for rate in expected]
             assert ("worse" in word) == (expected[1] > expected[0])
-    assert sum(math.ceil(len(line) / 100) for line in repr(adjusted).splitlines()) <= 23
+    paying = sorted(after.index[after > before])
+    costs = adjusted.models[0].remedies["faircal"].costs
+    assert sorted((cost.group, LABELS[cost.name]) for cost in costs) == paying != []
 
 
 @pytest.mark.parametrize(
@@ -181,40 +159,18 @@ def test_every_group_before_and_after(adjusted, after):
         (["faircal", "baseline", "baseline", "baseline", "faircal"], None),
     ],
 )
-def test_the_recommendation_is_autos_and_says_who_pays(adjusted, after, chosen, method):
-    model = with_choices(adjusted, chosen)
-    assert model.recommendation.method == method
-    paying = sorted(after.index[after > rates_by_site(PAIRS.score)])
-    assert paying
-    assert sorted((c.group, LABELS[c.name]) for c in model.remedies["auto"].costs) == paying
-    named = sorted(re.findall(r"(\w) \(from", words.advice(model)[1]))
-    assert named == ([site for site, _ in paying] if method else [])
+def test_the_fix_is_what_auto_chose_in_most_folds(chosen, method):
+    assert recommended_method(FitNotes(chosen=chosen)) == method
 
 
-@pytest.mark.parametrize("groups_over", [0, 1])
-def test_the_recommendation_names_whom_it_leaves_over_a_limit(adjusted, after, groups_over):
-    rejected = after[:, 1]
-    limits = {"max_fmr": None, "max_fnmr": rejected.max() + (-1e-6 if groups_over else 1e-6)}
-    model = with_choices(adjusted, ["faircal"], limits)
-    over = [change.group for change in model.recommendation.over_limit]
-    assert over == [rejected.idxmax()] * groups_over
-    assert re.findall(r"exceeded for (.*)\.", words.advice(model)[0]) == over
-
-
-def test_without_auto_no_method_is_recommended_and_unlike_pairs_are_not_compared():
-    result = audit(PAIRS.drop(columns="fold"), methods="gst")
+def test_before_and_after_are_on_the_same_pairs_where_folds_lose_some():
+    across = PAIRS.query("label == 0").assign(image2=lambda p: np.roll(p.image2, 5000), label=0)
+    across = across[across.image1.str.partition("/")[0] != across.image2.str.partition("/")[0]]
+    result = audit(pd.concat([PAIRS, across]).drop(columns="fold"), methods="gst")
     (model,) = result.models
-    assert model.recommendation.method is None
-    assert "include auto" in repr(result)
-
-    groups = model.measures.groups
-    groups = groups.assign(genuine=groups.genuine - (groups.method != RAW))
-    unlike = remade(result, groups=groups, raw_on_tested=pd.DataFrame())
-    changes = unlike.models[0].remedies["gst"].changes
-    assert not any(change.is_comparable for change in changes if change.name == "fnmr")
-    assert "not on the same pairs" in audit_page(unlike)
-    on_tested = groups.query("method == 'gst'").assign(method=RAW)
-    assert remade(unlike, raw_on_tested=on_tested).models[0].remedies["gst"].is_on_same_pairs
+    changes = model.remedies["gst"].changes
+    assert all(change.before.pairs == change.after.pairs for change in changes)
+    assert changes[0].after.pairs < model.whole["fmr"].pairs
 
 
 def test_the_terminal_drops_no_warning_on_the_data():
@@ -222,10 +178,10 @@ def test_the_terminal_drops_no_warning_on_the_data():
     failed = PAIRS.assign(score=PAIRS.score.mask(PAIRS.index < 9))
     images = IMAGES.replace({"site": {"a": "NA", "c": 200 * "c"}})
     pairs = pd.concat([failed, PAIRS.tail(30), selves])
-    said = repr(audit(pairs, images, methods=None, standard="nist-800-63a", threshold=0.6))
-    for warning in ("9 comparisons failed", "30 rows repeat", "7 self-pairs", "--missing NA"):
-        assert warning in said
-    assert "The report has more warnings" in said
+    result = audit(pairs, images, standard="nist-800-63a", threshold=0.6)
+    for text in (repr(result), text_of(audit_page(result)), as_json(result)):
+        for warning in ("9 comparisons failed", "30 rows repeat", "7 self-pairs", "--missing NA"):
+            assert warning in text
 
 
 def calls_to_show(result):
@@ -240,8 +196,8 @@ def test_the_page_grows_no_faster_than_the_attributes_and_judges_nothing(picture
     noise = {f"n{number}": random.choice(["x", "y"], 120)[person] for number in range(9)}
     pairs, totals, drawn = PAIRS.assign(fold=1), [], []
     for attributes in (["n0", "n1", "n2", "n3", "site"], [*noise, "site"]):
-        limits = {"threshold": 0.6, "max_fmr": 0.1, "max_ratio": 2}
-        page, calls = calls_to_show(
+        limits = {"threshold": 0.6, "max_fmr": 0.1, "max_ratio": 2, "fmr": 0.05}
+        _, calls = calls_to_show(
             audit(pairs, IMAGES.assign(**noise), attributes=attributes, **limits)
         )
         deciding = {name for file, _, name in calls if file.endswith(("release.py", "rates.py"))}
@@ -250,16 +206,66 @@ def test_the_page_grows_no_faster_than_the_attributes_and_judges_nothing(picture
         totals.append(sum(count for (file, *_), count in calls.items() if "faceparity" in file))
         drawn.append(len(pictures))
         pictures.clear()
-        assert re.search(r"are drawn: n0, .*site\.", page)
     assert totals[1] < 2 * totals[0]
     assert drawn[0] == drawn[1] > 0
 
 
-def test_the_page_grows_no_faster_than_the_models(monkeypatch):
-    monkeypatch.setattr("faceparity.report.audit.questions.RIVALS_SHOWN", 1)
-    pairs = PAIRS.assign(fold=1, **{f"m{n}": COSINES + n * PAIRS.label / 10 for n in range(4)})
-    result = audit(pairs, IMAGES[["image", "identity"]], score="m0,m1,m2,m3")
-    assert len(result.comparison.groupby(["model", "against"])) == 6
-    page = text_of(audit_page(result))
-    assert set(re.findall(r"(m\d) less (m\d), at", page)) == {(m, "m0") for m in ("m1", "m2", "m3")}
-    assert "comparison.csv has 2 more" in page
+def test_three_models_open_with_their_options_and_fit_on_a_short_page():
+    noise = np.random.default_rng(0).normal(size=VECTORS.shape)
+    models = {name: VECTORS + n * noise for n, name in zip((4, 0, 0.5), "abc", strict=True)}
+    limits = {"max_fmr": 0.3, "max_fnmr": 0.6, "title": "<Which>", "name": ["A", "B", "C"]}
+    result = audit(BARE, embeddings=models, methods=None, **limits)
+    page, record = audit_page(result), json.loads(as_json(result))
+    assert page.count("<h2") <= 8
+    assert page.count("<table") <= 20
+    assert "<h1>&lt;Which&gt;</h1>" in page
+    assert record["date"] == date.today().isoformat()
+    assert record["date"] in page
+
+    options = result.options.set_index(["model", "method"])
+    assert options.xs("baseline", level=1).outcome.to_dict() == {"a": "fail", "b": "pass", "c": ANY}
+    best = {"model": "b", "method": "baseline", "threshold": options.threshold["b", "baseline"]}
+    assert record["recommendation"] == best | {"outcome": "pass"}
+    assert record["outcome"] == "fail"
+    wrong = (PAIRS.score >= best["threshold"]) != PAIRS.label
+    worst = wrong.groupby([PAIRS.label, SITE]).mean().groupby("label").max()
+    assert list(options.loc["b", "baseline"][["fmr", "fnmr"]]) == pytest.approx(list(worst))
+    lines = repr(result).splitlines()[1 : len(options) + 1]
+    assert [line[0] for line in lines] == [model.upper() for model, _ in options.index]
+
+
+def test_the_next_steps_command_fits_the_fix(tmp_path):
+    images, vectors, _ = synthetic_people(people=240, shots=3)
+    vectors[images.site == "c"] += 1.5  # so that one group has far more false matches
+    images.rename(columns={"site": "Place"}).to_csv(tmp_path / "my images.csv", index=False)
+    np.save(tmp_path / "vectors.npy", vectors)
+    options = ["--images=my images.csv", "--embeddings=vectors.npy", "--columns=site=Place"]
+    said = command_here(tmp_path, "audit", *options, "--max-fmr=0.02", "--out=a", status=3)
+    raw, fix = pd.read_csv(tmp_path / "a/options.csv").itertuples()
+    assert fix.overall_fnmr < raw.overall_fnmr
+    (command,) = re.findall("faceparity (fit .*)", said)
+    command_here(tmp_path, *shlex.split(command))
+    assert faceparity.Calibrator.load(tmp_path / "calibrator.safetensors").chosen_ == fix.method
+    judged = [*options, "--calibrator=calibrator.safetensors", "--methods=baseline", "--out=b"]
+    command_here(tmp_path, "audit", *judged, "--max-fmr=0.02", status=3, page=True)
+    assert (pd.read_csv(tmp_path / "b/checks.csv").high <= 0.02).all()
+    digest = hashlib.sha256((tmp_path / "calibrator.safetensors").read_bytes()).hexdigest()
+    assert digest in (tmp_path / "b/report.html").read_text("utf-8")
+
+
+def test_the_worst_pairs_and_a_misfiled_image_are_named():
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(120, 64)).repeat(5, axis=0) + random.normal(size=(600, 64)) / 2
+    vectors[7] = vectors[300] + random.normal(size=64) / 2
+    result = audit(None, embeddings=vectors, threshold=0.5)
+    assert result.image_problems.image.tolist() == [IMAGES.image[7]]
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    worst = result.worst_pairs.groupby("error").first()
+    assert worst.image1["false match"] == IMAGES.image[7]
+    assert worst.score["false match"] == pytest.approx((units[300:305] @ units[7]).max())
+    assert worst.score["false non-match"] == pytest.approx((units[5:10] @ units[7]).min(), abs=1e-6)
+
+
+def test_numeric_groups_sort_as_numbers():
+    images = IMAGES.replace({"site": {"a": "10", "b": "9", "c": "-1.5"}})
+    assert list(audit(images=images).groups.group.unique()) == ["all", "-1.5", "9", "10"]

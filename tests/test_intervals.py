@@ -15,6 +15,7 @@ from faceparity.auditing.groups import (
     groups_table,
 )
 from faceparity.auditing.measures import recorded_rate
+from faceparity.metrics.bootstrap import Bootstrap
 from faceparity.metrics.fairness import (
     aad_gain,
     fairness_intervals,
@@ -25,7 +26,6 @@ from faceparity.metrics.fairness import (
 )
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.rates import (
-    Bootstrap,
     Rate,
     SharedPeople,
     check,

@@ -147,10 +147,10 @@ def test_every_link_leads_somewhere_and_meaning_is_in_text(show, file):
 
 def test_the_audits_first_screen_holds_the_decision(show, audit):
     page = show(audit)
-    for part in (".verdict", ".findings", ".chart"):
+    for part in (".verdict", "table >> nth=0"):
         box = page.locator(part).bounding_box()
         assert box["y"] + box["height"] < DESKTOP[1], part
-    assert "FAIL. Do not release" in page.inner_text(".verdict")
+    assert f"FAIL. The FMR for {HOSTILE} (site)" in page.inner_text(".verdict")
     assert f"{HOSTILE} fares worst" in page.inner_text(".findings")
     assert page.locator("img[src=x]").count() == 0
     for sign, end, is_beyond in (("✗", "x1", True), ("✓", "x2", False)):

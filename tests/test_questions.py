@@ -20,7 +20,8 @@ from faceparity.config.studies import Measuring
 from faceparity.data.dataset import Source, table_input
 from faceparity.data.reading import read_dataset
 from faceparity.metrics import pairs as pair_tables
-from faceparity.metrics.rates import Bootstrap, SharedPeople
+from faceparity.metrics.bootstrap import Bootstrap
+from faceparity.metrics.rates import SharedPeople
 from helpers import build, empty_page, synthetic_people, write_config, write_synthetic
 
 IMAGES, VECTORS, BARE = synthetic_people()
@@ -85,8 +86,12 @@ def test_models_are_compared_at_one_fmr_on_the_pairs_that_both_scored():
     assert not table.query("model == 'copy' and against == 'old'").difference.any()
     told = audit(BARE.assign(old=old, new=SCORES + GENUINE), score=["old", "new"])
     assert (told.comparison.query("group == 'all' and metric == 'fnmr'").high < 0).all()
-    assert "new wrongly rejects less than old" in str(told)
-    assert "new is not clearly better or worse than old" in str(result)
+    assert (
+        told.models[1]
+        .differences.query("group == 'all' and metric == 'fnmr'")
+        .clearly.eq("better")
+        .all()
+    )
 
 
 def costly_calls(**options):
@@ -126,7 +131,7 @@ def test_two_equally_good_models_are_seldom_told_apart():
     dataset = read_dataset("scores", replace(source, attributes=["site"]))
     for _ in range(6):
         noisy = {name: cosines(VECTORS + random.normal(size=VECTORS.shape) / 2) for name in "ab"}
-        table = compare_models(dataset, noisy, Measuring([], None, [], 0.001, None, 0))
+        table = compare_models(dataset, noisy, Measuring([], None, [], None, True, None, None, 0))
         clear += list((table.low > 0) | (table.high < 0))
     assert np.mean(clear) < 0.06
 
@@ -157,7 +162,8 @@ def test_the_one_threshold_is_the_laxest_and_with_its_margin_passes(sign):
     laxer = SCORES[sign * bare.threshold.iloc[0] > SCORES].max() <= SCORES
     assert bare.fmr.max() <= 0.06 < max(rates(laxer, members(g))["fmr"] for g in "abc")
     threshold = float(safe.threshold.iloc[0])
-    assert f"A threshold of {threshold} on the" in str(result)
+    assert result.options.threshold.item() == threshold
+    assert f"--threshold {threshold}" in str(result)
     assert audit(**given, threshold=threshold).outcome == "pass"
     assert audit(**given, threshold=bare.threshold.iloc[0]).outcome == "undecided"
 
@@ -179,16 +185,16 @@ def test_a_group_of_two_people_does_not_set_the_one_threshold(has_identities):
 def test_no_margin_is_claimed_where_the_pairs_are_too_few():
     result = audit(embeddings=VECTORS, max_fmr=1e-5)
     assert set(result.one_threshold.basis) == {"counted"}
-    assert "too few to show that" in str(result)
+    assert result.outcome == "undecided"
 
 
 def test_further_operating_points_leave_the_verdict_where_it_was(answered):
     for row in answered.groups.query("operating_point == 'fmr@0.05'").itertuples():
         counted = rates(accepted_at(SCORES, 0.05), members(row.group))
         assert (row.fmr, row.fnmr) == pytest.approx((counted["fmr"], counted["fnmr"]))
-    points = {"fmr@0.05", "fmr@0.01", "fmr@0.001", "fmr@0.0001"}
+    points = {"fmr@0.05", "fmr@0.01", "fmr@0.001", "fmr@0.0001", "search"}
     assert set(answered.groups.operating_point) == points
-    assert set(answered.checks.operating_point) == {"fmr@0.001"}
+    assert set(answered.checks.operating_point) == {"search"}
     assert "too few for an FMR of 0.01%" in str(answered)
     assert "too few for an FMR of 5%" not in str(answered)
 
@@ -280,11 +286,11 @@ def test_a_saved_calibrator_is_judged_at_its_own_threshold(tmp_path):
         audit(BARE.assign(score=SCORES), calibrator=tmp_path / "fix")
 
 
-@pytest.mark.parametrize("method", ["asnorm", "cohortcal"])
+@pytest.mark.parametrize("method", ["baseline", "faircal", "cohortcal"])
 def test_a_calibrator_cannot_pass_on_people_that_it_was_fitted_on(tmp_path, method):
     fitted = (BARE.fold <= 3).to_numpy()
     # The table of images names everyone, in fitting and in the audit. Only the pairs count.
-    Calibrator(method, target_fmr=0.01).fit(
+    Calibrator(method, target_fmr=0.01, clusters=3).fit(
         ROWS[fitted], BARE.label[fitted], embeddings=VECTORS, identities=IMAGES.identity
     ).save(tmp_path / "fix")
     given = {"embeddings": VECTORS, "calibrator": tmp_path / "fix"}
@@ -309,7 +315,14 @@ def test_a_study_gives_the_audits_files(tmp_path):
     asked = {"fmr": [0.05], "gallery": 30, "max_fmr": 0.03, "clusters": 4}
     fixed = asked | {"methods": ["baseline"]}
     both = asked | {"methods": ["baseline", "faircal", "gst"]}
+    config["datasets"]["bare"] = {
+        "format": "table",
+        "images": "images.csv",
+        "attributes": ["site"],
+        "quality": ["sharpness"],
+    }
     config["studies"] = {
+        "every": both | {"runs": {"bare": ["vendor", "other"]}},
         "fixed": fixed | {"runs": {"mine": ["vendor"]}, "saved_calibrator": "fix"},
         "both": both | {"runs": {"mine": ["vendor", "other"]}},
     }
@@ -318,7 +331,8 @@ def test_a_study_gives_the_audits_files(tmp_path):
 
     models = {"vendor": VECTORS, "other": tmp_path / "other.csv"}
     fixed |= {"embeddings": {"vendor": VECTORS}, "calibrator": tmp_path / "fix"}
-    for study, options in (("fixed", fixed), ("both", both | {"embeddings": models})):
+    both |= {"embeddings": models}
+    for study, options in {"fixed": fixed, "every": both | {"pairs": None}, "both": both}.items():
         folders = tmp_path / "results" / study, tmp_path / study
         with empty_page():
             audit(quality="sharpness", out=folders[1], **options)
@@ -331,4 +345,4 @@ def test_a_study_gives_the_audits_files(tmp_path):
         records = [json.loads((folder / "audit.json").read_text()) for folder in folders]
         assert records[0]["findings"][0]["headlines"] == records[1]["findings"][0]["headlines"]
     assert "comparison.csv" in tables
-    assert "Exported on Monday" in records[0]["findings"][1]["warnings"][0]
+    assert "Exported on Monday" in " ".join(records[0]["findings"][1]["warnings"])

@@ -10,14 +10,16 @@ import pandas as pd
 import pytest
 
 from faceparity import Audit, FaceparityError, audit
-from faceparity.auditing.measures import Measures, rate_record
+from faceparity.auditing.measures import Measures
 from faceparity.auditing.measuring import missed_targets
+from faceparity.auditing.options import Alternative
 from faceparity.config.load import load_config
 from faceparity.jobs.runner import conclude
-from faceparity.metrics.pairs import NotCounted, ScoredPairs
+from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Prediction, Predictions, Variant
 from faceparity.metrics.rates import Rate
 from faceparity.report.audit.outputs import study_verdict
+from faceparity.report.audit.words import headline
 from helpers import faceparity, write_config
 
 
@@ -78,9 +80,9 @@ def test_a_sound_system_passes_and_released_columns_keep_their_places():
 
 
 def test_rejecting_everybody_shows_in_the_verdict_and_fails_a_limit():
-    verdict = repr(judge(CLEAN, "pass", threshold=2, max_fmr=0.01)).splitlines()[1]
+    verdict = headline(judge(CLEAN, "pass", threshold=2, max_fmr=0.01).models[0].release)
     assert "PASS" in verdict
-    assert "(FNMR 100%). Not judged: how many are wrongly rejected" in verdict
+    assert "100%" in verdict
     judge(CLEAN, "fail", threshold=2, max_fmr=0.01, max_fnmr=0.05)
 
 
@@ -101,26 +103,28 @@ def test_repeats_and_self_pairs_change_no_rate_and_keep_their_predictions():
     raw = "method == 'baseline'"
     pd.testing.assert_frame_equal(result.groups.query(raw), expected.groups.query(raw))
     pd.testing.assert_frame_equal(result.suspects, expected.suspects)
-    assert result.models[0].account.not_counted == NotCounted(180, len(pairs), 0, 3)
+    rows = result.models[0].account.states["rows"]
+    assert (rows["copy"], rows["repeat"]) == (180, len(pairs))
     assert len(result.predictions.query(raw)) == every.score.count()
 
 
 @pytest.mark.parametrize("absent", [["image1", "image2"], ["image1", "image2", "id1", "id2"]])
 def test_without_image_names_nothing_is_dropped(absent):
-    result = judge(pd.concat([CLEAN, CLEAN]).drop(columns=absent), "pass", max_fmr=0.01)
+    pairs = pd.concat([CLEAN, CLEAN]).drop(columns=absent)
+    result = judge(pairs, "undecided" if "id1" in absent else "pass", max_fmr=0.01)
+    judge(pairs, "pass", max_fmr=0.01, independent=True)
     assert groups(result).genuine["all"] == 360
-    assert ("treated as independent" in repr(result).splitlines()[1]) == ("id1" in absent)
     assert groups(result).people.isna().all() == ("id1" in absent)
 
 
 def test_a_saturated_distance_is_undecided_and_names_the_nearest_threshold():
     tied = some(CLEAN, 0.02) | (CLEAN.label == 1)
     pairs = CLEAN.assign(score=(10 - CLEAN.score).mask(tied, 3))
-    result = judge(pairs, "undecided", threshold=None, distance=True, max_fmr=0.01, max_fnmr=0.1)
+    result = judge(pairs, "undecided", threshold=None, distance=True, max_fnmr=0.1)
     assert result.checks.reason.str.startswith("no threshold reaches").all()
+    judge(pairs, "fail", threshold=None, distance=True, max_fmr=0.01, max_fnmr=0.1)
     fmr = tied[CLEAN.label == 0].mean()
     assert f"exists is 3, with an FMR of {100 * fmr:.3g}%" in repr(result)
-    judge(CLEAN, "pass", threshold=None, max_fmr=0.02)
 
 
 @pytest.mark.parametrize("share", [0.3, 1])
@@ -134,14 +138,15 @@ def test_a_group_that_loses_its_comparisons(tmp_path, share):
     pd.testing.assert_frame_equal(stored.checks, result.checks)
     checks = judge(pairs, "fail", max_fmr=0.05, max_failed=0.1).checks
     row = checks.query("check == 'max_failed' and attribute == 'site'")
-    assert row.value.item() == pytest.approx(failed[CLEAN.site1 == "b"].mean())
+    by_kind = pd.Series(failed)[CLEAN.site1 == "b"].groupby(CLEAN.label).mean()
+    assert row.value.item() == pytest.approx(by_kind.max())
     if share < 1:
         judge(pairs, "pass", max_fmr=0.05, max_failed=0.4)
 
 
 def test_failures_that_hide_among_the_impostors_or_come_from_one_person():
     pairs = with_scores(CLEAN, some(CLEAN, 0.4) & (CLEAN.label == 1), np.nan)
-    judge(pairs, "undecided", max_fnmr=0.5, max_failed=0.05)
+    judge(pairs, "fail", max_fnmr=0.5, max_failed=0.05)
     pairs = with_scores(CLEAN, (CLEAN.id1 == "b07") | (CLEAN.id2 == "b07"), np.nan)
     assert judge(pairs, "undecided", max_failed=0.05).checks.hangs_on.tolist() == ["", "b07"]
 
@@ -190,14 +195,20 @@ def test_excess_and_the_standard():
     assert checks.set_index("rate").value["fmr"] == pytest.approx(excess)
 
     result = judge(pairs, "fail", standard="nist-800-63a", max_fmr=0.5)
-    limits = result.checks.set_index("check").limit.to_dict()
-    assert limits == {"max_fmr": 1e-4, "max_fnmr": 0.01, "max_excess": 0.25}
+    limits = {(row.check, row.attribute): row.limit for row in result.checks.itertuples()}
+    # The groups are held to the user's own limit on the FMR, and to the standard's on the excess.
+    assert limits == {
+        ("max_fmr", ""): 1e-4,
+        ("max_fmr", "site"): 0.5,
+        ("max_fnmr", ""): 0.01,
+        ("max_excess", "site"): 0.25,
+    }
     assert "no claim of conformance" in repr(result)
     checks = judge(CLEAN, "undecided", threshold=None, standard="nist-800-63a").checks
     assert checks.reason.str.contains("one fixed threshold").all()
 
 
-def test_mislabelled_people_head_the_suspects_and_make_no_finding(tmp_path, monkeypatch):
+def test_mislabelled_people_head_the_suspects_and_make_no_finding(tmp_path):
     couple = (CLEAN.id1 == "a03") & (CLEAN.id2 == "a04")
     pairs = with_scores(CLEAN, couple, 0.9).replace({"b01": "b00"})
     pairs["label"] = (pairs.id1 == pairs.id2) * 1
@@ -209,7 +220,6 @@ def test_mislabelled_people_head_the_suspects_and_make_no_finding(tmp_path, monk
         ["<b>", 9, 9, "one person under two names"],
         ["b00", 9, 15, "two people under one name"],
     ]
-    monkeypatch.setattr("faceparity.report.audit.page.drawn_attributes", lambda _: [])
     page = result.save(tmp_path).read_text(encoding="utf-8")
     assert "<b>" not in page
     assert '<th scope="row">&lt;b&gt; and a04</th>' in page
@@ -236,16 +246,17 @@ def passed():
         (0, 0, 100, "pass"),
         (300, 10, 9000, "undecided"),  # and never a pass
         (300, 250, 9000, "fail"),
+        (300, 95, 9000, "fail"),  # its interval would then hold the limit, but its rate is over
     ],
 )
 def test_an_outcome_stands_only_if_it_does_without_one_person(
     passed, errors, errors_left, pairs_left, outcome
 ):
     measures = passed.models[0].measures
-    rates = measures.groups.assign(**rate_record("fmr", Rate(errors, 10_000, 10_000)))
-    left = {"errors": errors_left, "pairs": pairs_left, "effective_pairs": pairs_left}
-    keys = {"who": "ann", "refitted": False, "rate": "fmr", "attribute": "", "group": "all"}
-    measures = replace(measures, groups=rates, without=pd.DataFrame([keys | left]))
+    (option,), rate, left = measures.options, Rate(errors, 10_000, 10_000), errors_left / pairs_left
+    without = [Alternative("ann", {"all": left}, left, [])]
+    fmr = replace(option.all_rates[0], groups={"all": rate}, whole=rate, alternatives=without)
+    measures = replace(measures, options=[replace(option, all_rates=[fmr, option.all_rates[1]])])
     result = Audit.of(passed.plan, [measures], {}, passed.provenance)
     assert result.outcome == result.checks.outcome.item() == outcome
     assert result.checks.hangs_on.item() == ("ann" if outcome == "undecided" else "")
@@ -292,7 +303,6 @@ def test_an_enforced_pass_does_not_outlive_a_stricter_limit_and_fails_every_time
         assert outcome.upper() in last_line
         assert outcome.upper() in (results / "report.html").read_text(encoding="utf-8")
         assert json.loads((results / "audit.json").read_bytes())["outcome"] == outcome
-    assert last_line.endswith("The limit is 1 in 100,000.")
     assert pd.read_csv(results / "groups.csv").impostors[0] == (CLEAN.label == 0).sum()
 
 

@@ -53,6 +53,16 @@ def exact_cosines(vectors: Floats, first: Ints, second: Ints) -> Floats:
     return dot_products(vectors, first, second, np.float64) / (lengths[first] * lengths[second])
 
 
+def similarities(vectors: Floats, first: Ints, second: Ints, *, distance: bool) -> Floats:
+    """The cosine of each pair of rows in double precision, or else minus their Euclidean
+    distance."""
+    if not distance:
+        return exact_cosines(vectors, first, second)
+    squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
+    products = dot_products(vectors, first, second, np.float64)
+    return -np.sqrt((squares[first] + squares[second] - 2 * products).clip(0))
+
+
 def dot_products(
     vectors: Floats, first: Ints, second: Ints, dtype: DTypeLike | None = None
 ) -> Floats:

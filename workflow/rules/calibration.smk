@@ -116,6 +116,7 @@ rule calibrate:
         learned_predictions=learned_of_run("predictions"),
         learned_thresholds=learned_of_run("thresholds"),
         calibrator=explained(lambda w: users_file(study_of(w).saved_calibrator)),
+        locations=locations_to_show,
         changed=when_changed("calibrate"),
     output:
         measures=directory(STUDIES / RUN / "measures.files"),
@@ -132,6 +133,8 @@ rule calibrate:
         run=run_of,
         measuring=lambda w: study_of(w).measuring(run_of(w)),
         chosen_face=lambda w: study_of(w).chosen_face(run_of(w)),
+        is_compared=lambda w: len(study_of(w).settings.runs[w.dataset]) > 1,
+        root=untracked(lambda w: image_root(w.dataset) if locations_to_show(w) else None),
         saved_calibrator=lambda w: study_of(w).calibrator_key,
         plugins=untracked(lambda w: study_of(w).settings.methods),
     shell:

@@ -352,3 +352,9 @@ def everything_of(names: list[str]) -> dict[str, Files]:
         "verdicts": [str(STUDIES / name / VERDICT) for name in names],
         "pages": [str(RESULTS / name / PAGE) for name in names],
     }
+
+
+def locations_to_show(wildcards: Wildcards) -> list[str] | str:
+    if not (study_of(wildcards).settings.show_faces and data.origin(wildcards.dataset)):
+        return []
+    return expand(rules.list_pictures.output.locations, dataset=wildcards.dataset)[0]

@@ -2,24 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from datetime import datetime
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 import pandas as pd
 
 from faceparity.auditing import findings, release
 from faceparity.auditing.folds import KEYS, FoldMetrics, stacked
 from faceparity.auditing.groups import NO_COMPARISON
-from faceparity.auditing.measures import PEOPLE_COLUMNS, SHIPPED, Measures
+from faceparity.auditing.lookalikes import LOOKALIKES
+from faceparity.auditing.measures import AUTO, PEOPLE_COLUMNS, RAW, SHIPPED, Measures, rate_record
 from faceparity.config.studies import FAIRCALS, Plan
 from faceparity.metrics.pairs import EVERYBODY
 from faceparity.metrics.rates import RATES, Check, overall
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 RUN_KEYS = ["dataset", "model"]
 MEASURED_TABLES = ["fairness", "gains", "suspects", "losses", "cross_groups", "one_threshold"]
-MEASURED_TABLES += ["equal_error", "identification", "quality"]
+MEASURED_TABLES += [
+    "equal_error",
+    "identification",
+    "quality",
+    "lookalikes",
+    "worst_pairs",
+    "image_problems",
+]
 """Those that are published as they were measured."""
 EER_COLUMNS = ["eer", "eer_low", "eer_high"]
+BEST_FIRST = ("pass", "not judged", "undecided", "fail")
+UNGROUPED_COLUMNS = ["attribute", "pairs_with", "rate", "errors", "pairs", "value", "low", "high"]
 
 
 class ModelAudit:
@@ -29,40 +43,44 @@ class ModelAudit:
         study = plan.settings
         self.plan, self.measures = plan, measures
         self.run, self.account = measures.run, measures.account
-        self.raw_point = release.USUAL_POINT if study.threshold is None else "threshold"
-        """The operating point that the raw scores are reported at."""
-        self.point = SHIPPED if measures.calibrator else self.raw_point
-        """The operating point that decisions are made at."""
+        self.checks = [release.ReleaseCheck(option, measures, study) for option in measures.options]
+        """Of the model as it is, or its saved calibrator; and then of the recommended method."""
+        self.release, self.fix = self.checks[0], next(iter(self.checks[1:]), None)
+        self.searched = measures.searched and release.ReleaseCheck(
+            measures.searched, measures, study
+        )
+        self.rates, self.point = self.release.option.rates, self.release.option.point
         self.groups = _with_census(measures)
-        self.rates = release.rates_by_attribute(measures, self.point)
+        self.raw_point = self.point
+        """The operating point that the raw scores are reported at."""
+        if measures.calibrator:
+            is_fixed = study.threshold is not None
+            self.raw_point = "threshold" if is_fixed else f"fmr@{measures.calibrator.target_fmr}"
         self.whole = {name: self.rates[name, ""].whole for name in RATES}
         """The rates over everyone."""
-        self.release = release.ReleaseCheck(measures, study, self.point, self.rates)
 
         self.is_reachable = self.point not in measures.unreachable
-        self.gaps = findings.gaps_of(self.rates) if self.is_reachable else {}
+        self.gaps = findings.gaps_of(self.release.option) if self.is_reachable else {}
         self.remedies = findings.remedies_of(measures, release.USUAL_POINT)
-        main = {result.fit.method: result.notes for result in measures.methods if result.fit.main}
-        # The limits are on the rates at the deciding point, and say nothing of another.
-        limits = study.limits if self.point == release.USUAL_POINT else {}
-        self.recommendation = findings.Recommendation.of(
-            main.get(findings.AUTO), self.remedies.get(findings.AUTO), limits
-        )
+        notes = (r.notes for r in measures.methods if r.fit.main and r.fit.method == AUTO)
+        self.auto = next(notes, None)
+        """None if the study does not run it."""
         self.differences = findings.judged_differences(self.account, comparison)
         self.gaps_within_bands = list(findings.gaps_within_bands(measures, self.raw_point))
-
-    @property
-    def points(self) -> list[str]:
-        """Every operating point, starting with the deciding one."""
-        return list(dict.fromkeys([self.point, *self.groups.operating_point.unique()]))
-
-    def title_of(self, point: str) -> str:
-        return release.point_title(point, self.plan.settings.threshold)
+        self.confused = findings.confused_groups(measures, self.raw_point)
+        self.harmed_clusters = findings.harmed_clusters(measures, self.raw_point)
 
     def groups_at(self, point: str) -> pd.DataFrame:
         """The raw scores' rows, or a saved calibrator's at its threshold. Everyone is first."""
         rows = self.groups[self.groups.operating_point == point]
-        return rows[rows.method == release.method_at(point)]
+        return rows[rows.method == (SHIPPED if point == SHIPPED else RAW)]
+
+
+class Choice(NamedTuple):
+    """A model, and one of its options."""
+
+    model: ModelAudit
+    check: release.ReleaseCheck
 
 
 @dataclass(frozen=True)
@@ -74,6 +92,9 @@ class Provenance:
     """By data set, a digest of the files that its reader uses."""
     kept: Sequence[str] = ()
     """The stages whose results were made by earlier code."""
+    fit_inputs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By model, the arguments that give `faceparity fit` the audit's files."""
+    date: str = field(default_factory=lambda: datetime.now().astimezone().date().isoformat())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +107,9 @@ class Audit:
 
     outcome: release.Verdict
     """`pass`, `fail` or `undecided`; or `not judged`, if no limit was set."""
+    options: pd.DataFrame
     groups: pd.DataFrame
+    ungrouped: pd.DataFrame
     checks: pd.DataFrame
     fairness: pd.DataFrame
     gains: pd.DataFrame
@@ -97,6 +120,9 @@ class Audit:
     equal_error: pd.DataFrame
     identification: pd.DataFrame
     quality: pd.DataFrame
+    lookalikes: pd.DataFrame
+    worst_pairs: pd.DataFrame
+    image_problems: pd.DataFrame
     summary: pd.DataFrame
     folds: pd.DataFrame
     thresholds: pd.DataFrame
@@ -111,6 +137,8 @@ class Audit:
     plan: Plan
     models: list[ModelAudit]
     """One for each of the plan's available runs."""
+    best: Choice | None
+    """The option to take, unless the study has several data sets."""
     metrics: FoldMetrics
     provenance: Provenance
     predictions_file: IO[bytes] | None
@@ -145,6 +173,7 @@ class Audit:
             **{name: table.assign(note=table.dataset.map(notes)) for name, table in tables.items()},
             plan=plan,
             models=models,
+            best=_best(models) if len(plan.settings.runs) == 1 else None,
             metrics=metrics,
             provenance=provenance,
             predictions_file=predictions_file,
@@ -163,6 +192,12 @@ class Audit:
         from faceparity.report.audit.outputs import save
 
         return save(self, Path(folder))
+
+    def plot(self) -> "Figure":
+        """Each group's two error rates with their intervals, and the limits."""
+        from faceparity.report.audit.chart import plot
+
+        return plot(self)
 
     def __repr__(self) -> str:
         from faceparity.report.audit.outputs import terminal_summary
@@ -188,16 +223,64 @@ def _outcome(plan: Plan, models: Sequence[ModelAudit]) -> release.Verdict:
     return overall(outcomes)
 
 
+def _best(models: Sequence[ModelAudit]) -> Choice:
+    """By outcome. A model that passes needs no fix. Then by how far the worst groups are over the
+    limits, and last by the overall FNMR."""
+
+    def rank(choice: Choice) -> tuple[float, ...]:
+        check = choice.check
+        over = [
+            worst.rate.value / check.limits.get(f"max_{name}", 1)
+            for name, worst in check.worst.items()
+            if worst.rate.pairs
+        ]
+        rejected = check.option.rates["fnmr", ""].whole
+        is_needless = check.outcome == "pass" and check is choice.model.fix
+        return (
+            BEST_FIRST.index(check.outcome),
+            is_needless,
+            max(1, *over),
+            rejected.value if rejected.pairs else max(over),
+        )
+
+    return min((Choice(model, check) for model in models for check in model.checks), key=rank)
+
+
+def _options(model: ModelAudit) -> pd.DataFrame:
+    rows = []
+    for check in model.checks:
+        option = check.option
+        row = {"method": option.method, "threshold": option.threshold, "outcome": check.outcome}
+        row["operating_point"] = option.point
+        for name, (attribute, group, rate) in check.worst.items():
+            record = rate_record(name, rate)
+            row |= {key: record[key] for key in (name, f"{name}_low", f"{name}_high")}
+            row |= {f"{name}_attribute": attribute, f"{name}_group": group}
+        rows.append(row | {f"overall_{name}": option.rates[name, ""].whole.value for name in RATES})
+    return pd.DataFrame(rows)
+
+
+def _ungrouped(model: ModelAudit) -> pd.DataFrame:
+    rows = [
+        (attribute, kind, name, rate.errors, rate.pairs, rate.value, *rate.interval())
+        for (name, attribute), rates in model.rates.items()
+        for kind, rate in rates.ungrouped.items()
+    ]
+    return pd.DataFrame(rows, columns=UNGROUPED_COLUMNS)
+
+
 def _model_tables(models: Sequence[ModelAudit]) -> dict[str, pd.DataFrame]:
     tables = {
         name: stacked(RUN_KEYS, ((m.run.key, getattr(m.measures, name)) for m in models))
         for name in MEASURED_TABLES
     }
     tables["groups"] = stacked(RUN_KEYS, ((model.run.key, model.groups) for model in models))
+    for name, make in (("options", _options), ("ungrouped", _ungrouped)):
+        tables[name] = stacked(RUN_KEYS, ((model.run.key, make(model)) for model in models))
 
     pooled = [(model.run.key, pd.DataFrame([model.measures.pooled])) for model in models]
     equal = tables["equal_error"].query("attribute == ''")
-    tables["pooled"] = stacked(RUN_KEYS, pooled).merge(equal[[*RUN_KEYS, *EER_COLUMNS]])
+    tables["pooled"] = stacked(RUN_KEYS, pooled).merge(equal[[*RUN_KEYS, *EER_COLUMNS]], how="left")
 
     columns = [*(field.name for field in fields(Check)), "rate", "hangs_on", "reason"]
     checks = [
@@ -234,8 +317,12 @@ def _with_census(measures: Measures) -> pd.DataFrame:
     images = counts.groupby(keys)[["images", "failures_to_acquire"]].sum()
     images["fta"] = images.failures_to_acquire / images.images.where(images.images > 0)
     census = pd.DataFrame(measures.account.census).set_index(keys)[["failed_comparisons", "people"]]
+    for cluster, people in measures.lookalikes.cluster.value_counts().items():
+        census.loc[(LOOKALIKES, cluster), :] = 0, people
     if measures.account.unit != "people":
         census["people"] = None
     joined = groups.drop(columns=PEOPLE_COLUMNS).join(images, on=keys).join(census, on=keys)
     joined[PEOPLE_COLUMNS] = groups[PEOPLE_COLUMNS]
-    return joined.astype(dict.fromkeys(["people", *PEOPLE_COLUMNS], "Int64"))
+    return joined.astype(
+        dict.fromkeys(["people", *PEOPLE_COLUMNS], "Int64") | {"failed_comparisons": int}
+    )

@@ -1,20 +1,23 @@
 """What one model's measures show: gaps between groups, what the methods do, and further answers."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
 
 import pandas as pd
 
-from faceparity.auditing.measures import RAW, Account, Measures, has_enough_people, recorded_rate
-from faceparity.auditing.questions import UNKNOWN_BAND, WITH_MARGIN
-from faceparity.auditing.release import Alternative, GroupRates, RatesByAttribute, target_of
-from faceparity.metrics.predictions import FitNotes
-from faceparity.metrics.rates import RATES, Rate, ratio, ratio_interval
+from faceparity.auditing.census import Account
+from faceparity.auditing.lookalikes import LOOKALIKES
+from faceparity.auditing.measures import RAW, Measures, recorded_rate
+from faceparity.auditing.options import Alternative, GroupRates, Option
+from faceparity.auditing.questions import UNKNOWN_BAND
+from faceparity.auditing.release import target_of
+from faceparity.metrics.pairs import has_enough_people
+from faceparity.metrics.rates import RATES, TAIL, Rate, ratio, ratio_interval, ratio_lows
 
-AUTO = "auto"
+NO_GAP = 1.25
+"""Up to this ratio of two measured rates, a gap is gone. NIST allows a group as much."""
 FEW_ERRORS = 10
 """A rate with fewer errors says little, and so does a threshold that is set on fewer."""
 HUGE_RATIO = 1000
@@ -35,34 +38,33 @@ class Gap:
     rates: GroupRates
     best: str
     worst: str
+    """These have the lowest and the highest rate, unless only two other groups clearly differ."""
     low: float
     high: float
     """The ends of the interval for the highest rate over the lowest."""
-    unclear_without: str
-    """The person or couple without whom a clear gap would not be clear."""
     hangs_on: Alternative | None
-    """The person or couple without whom the worst group would not be singled out."""
+    """The person or couple without whom the worst group's gap to the best would be gone."""
 
     @classmethod
     def of(cls, rates: GroupRates) -> Self:
         best, *_, worst = sorted(rates.large, key=lambda group: rates.large[group].value)
-        low, high = ratio_interval(list(rates.large.values()))
-        alternatives = rates.alternatives if rates.large[worst].errors else []
+        names, large = list(rates.large), list(rates.large.values())
+        low, high = ratio_interval(large)
+        if low > 1 and not differ_clearly(rates.large[worst], rates.large[best]):
+            surest = int(ratio_lows(large, large, TAIL).argmax())
+            worst, best = (names[place] for place in divmod(surest, len(names)))
 
-        def has_gap(other: Alternative) -> bool:
-            return differ_clearly(*other.groups.values())
+        def closes_gap(other: Alternative) -> bool:
+            after = rates.values_without(other)
+            return not after[worst] > NO_GAP * after[best]
 
-        def clears_worst(other: Alternative) -> bool:
-            is_theirs = worst in other.dominates and not has_gap(other)
-            return is_theirs or not _is_worst(worst, other.groups)
-
-        closing = (other.who for other in alternatives if low > 1 and not has_gap(other))
-        hangs_on = next(filter(clears_worst, alternatives), None)
-        return cls(rates, best, worst, low, high, next(closing, ""), hangs_on)
+        has_gap = rates.large[worst].value > NO_GAP * rates.large[best].value
+        hangs_on = next(filter(closes_gap, rates.alternatives), None) if has_gap else None
+        return cls(rates, best, worst, low, high, hangs_on)
 
     @property
     def is_clear(self) -> bool:
-        return self.low > 1 and not self.unclear_without
+        return self.low > 1 and not self.hangs_on
 
     @property
     def at_least(self) -> float:
@@ -71,7 +73,8 @@ class Gap:
 
     @property
     def singles_out_worst(self) -> bool:
-        return self.is_clear and not self.hangs_on and _is_worst(self.worst, self.rates.large)
+        rates = self.rates.large
+        return self.is_clear and all(r.value <= rates[self.worst].value for r in rates.values())
 
     @property
     def has_few_errors(self) -> bool:
@@ -85,15 +88,10 @@ class Gap:
         return [group for group in others if not differ_clearly(rates[self.worst], rates[group])]
 
 
-def _is_worst(group: str, rates: Mapping[str, Rate]) -> bool:
-    others = [rate.value for name, rate in rates.items() if name != group and rate.pairs]
-    return rates[group].value > max(others, default=0)
-
-
-def gaps_of(rates: RatesByAttribute) -> dict[str, list[Gap]]:
+def gaps_of(option: Option) -> dict[str, list[Gap]]:
     """By rate. The surest gap comes first, and so does the rate that has it."""
     gaps: dict[str, list[Gap]] = {name: [] for name in RATES}
-    for (name, attribute), groups in rates.items():
+    for (name, attribute), groups in option.rates.items():
         if attribute and len(groups.large) > 1:
             gaps[name].append(Gap.of(groups))
     ranked = [sorted(each, key=lambda gap: -gap.at_least) for each in gaps.values() if each]
@@ -111,7 +109,7 @@ class Change:
     before: Rate
     after: Rate
     is_comparable: bool
-    """Whether both rest on the same pairs, and on enough people."""
+    """Whether both rest on enough people."""
 
     @property
     def rise(self) -> float:
@@ -128,10 +126,6 @@ class Remedy:
     """What one method does to everyone, and to each group."""
 
     changes: list[Change]
-
-    @property
-    def is_on_same_pairs(self) -> bool:
-        return all(change.before.pairs == change.after.pairs for change in self.changes)
 
     @property
     def overall(self) -> dict[str, Change]:
@@ -161,33 +155,10 @@ def remedies_of(measures: Measures, point: str) -> dict[str, Remedy]:
         for name in RATES if row["method"] != RAW else ():
             before, after = recorded_rate(name, raw[attribute, group]), recorded_rate(name, row)
             is_large = measures.account.is_large(attribute, group, after)
-            is_comparable = is_large and 0 < after.pairs == before.pairs
+            is_comparable = is_large and bool(after.pairs)
             change = Change(attribute, group, name, before, after, is_comparable)
             changes[row["method"]].append(change)
     return {method: Remedy(each) for method, each in changes.items() if each}
-
-
-@dataclass(frozen=True)
-class Recommendation:
-    """The method that `auto` chose in most folds, without seeing the test folds. Picking the one
-    that did best on those would flatter it."""
-
-    method: str | None = None
-    auto: FitNotes | None = None
-    """None if the study does not run it."""
-    over_limit: Sequence[Change] = ()
-    """The rates that it leaves over a limit, so that it is not taken for a way to pass."""
-
-    @classmethod
-    def of(cls, auto: FitNotes | None, remedy: Remedy | None, limits: Mapping[str, float]) -> Self:
-        if not auto or auto.left_out or not remedy:
-            return cls(None, auto)
-        chosen = Counter(method for method in auto.chosen if method != RAW)
-        if 2 * chosen.total() <= len(auto.chosen):
-            return cls(None, auto)
-        comparable = [change for change in remedy.changes if change.is_comparable]
-        over = [c for c in comparable if c.after.value > limits.get(f"max_{c.name}", 1)]
-        return cls(chosen.most_common(1)[0][0], auto, over)
 
 
 def are_large(account: Account, rows: pd.DataFrame, people: str) -> pd.Series:
@@ -244,14 +215,6 @@ def tied_short_of_target(measures: Measures) -> pd.DataFrame:
     return rows[(rows.fmr_high < targets) & ~is_unreachable]
 
 
-def not_shown_within_limit(measures: Measures, rates: RatesByAttribute) -> pd.DataFrame:
-    """The rows of the one threshold with a margin that have too few pairs or people to show it."""
-    rows = measures.one_threshold[measures.one_threshold.basis == WITH_MARGIN]
-    groups = zip(rows.attribute, rows.group, strict=True)
-    large = [not attribute or group in rates["fmr", attribute].large for attribute, group in groups]
-    return rows[~(pd.Series(large, rows.index, bool) & (rows.fmr_high <= rows.limit))]
-
-
 @dataclass(frozen=True)
 class GapWithinBands:
     """A clear gap in the raw rates, and what is left of it between pairs of like quality."""
@@ -297,3 +260,28 @@ def gaps_within_bands(measures: Measures, point: str) -> Iterator[GapWithinBands
                     if all(r.pairs and account.is_large(attribute, g, r) for g, r in two.items()):
                         usable.append((two[ends[0]], two[ends[1]]))
                 yield GapWithinBands(quality, name, attribute, *ends, ratio(rates), usable)
+
+
+def confused_groups(measures: Measures, point: str) -> pd.DataFrame:
+    """The rows of `cross_groups` in which two large groups are mistaken for each other clearly more
+    often than everyone is. The highest rates come first."""
+    rows, account = measures.cross_groups, measures.account
+    raw = measures.groups[
+        (measures.groups.method == RAW) & (measures.groups.operating_point == point)
+    ]
+    rows = rows[(rows.operating_point == point) & (rows.group1 != rows.group2)]
+    rows = rows[rows.fmr_low > raw.fmr_high.iloc[0]]
+    large = [
+        all(account.is_large(r.attribute, g) for g in (r.group1, r.group2))
+        for r in rows.itertuples()
+    ]
+    return rows[pd.Series(large, rows.index, bool)].sort_values("fmr", ascending=False)
+
+
+def harmed_clusters(measures: Measures, point: str) -> pd.DataFrame:
+    """The rows of `groups` for the clusters of look-alikes that are findings, the worst first."""
+    rows, members = measures.groups, measures.lookalikes
+    rows = rows[(rows.attribute == LOOKALIKES) & (rows.operating_point == point)]
+    return rows[rows.group.isin(members.cluster[members.finding])].sort_values(
+        "fmr", ascending=False
+    )

@@ -1,8 +1,8 @@
-"""Each group's error rates, the tables that follow from them, and who weighs most on them."""
+"""Each group's error rates, the tables that follow from them, and two models' differences."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -11,12 +11,14 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.auditing.measures import rates_record, typed_table
+from faceparity.auditing.thresholds import threshold_for
 from faceparity.config.studies import Measuring
 from faceparity.data.dataset import Dataset
 from faceparity.metrics import fairness
-from faceparity.metrics.pairs import COUPLE, RateName, ScoredPairs, couple_keys
-from faceparity.metrics.predictions import TARGETS, Predictions, threshold_for_fmr
-from faceparity.metrics.rates import RATES, Bootstrap, Rate, Replicates, Trials, errs
+from faceparity.metrics.bootstrap import Bootstrap, Replicates
+from faceparity.metrics.pairs import ScoredPairs, Weight, has_both_classes
+from faceparity.metrics.predictions import TARGETS, Predictions
+from faceparity.metrics.rates import RATES, Rate, Trials, row_weights
 from faceparity.metrics.roc import Roc
 
 FAIRNESS_COLUMNS = ["method", "attribute", "operating_point", "measure", "value", "low", "high"]
@@ -32,28 +34,6 @@ DET_POINTS = 120
 SCORE_BINS = 50
 RELIABILITY_BINS = 10
 FEWEST_IN_BIN = 10
-
-Who = tuple[int, ...]
-"""One person, or a couple."""
-SUSPECT_COLUMNS = (
-    dict.fromkeys(["kind", "name", "other_name", "error"], "str")
-    | dict.fromkeys(["errors", "pairs"], int)
-    | {"share_of_errors": float, "suspicion": "str"}
-)
-WITHOUT_COLUMNS = (
-    {"who": "str", "refitted": bool}
-    | dict.fromkeys(["rate", "attribute", "group"], "str")
-    | {"errors": int, "pairs": int, "effective_pairs": float}
-)
-LISTED = 20
-"""Of each kind."""
-FEWEST_ODD_PAIRS = 4
-TWO_NAMES = "one person under two names"
-ONE_NAME = "two people under one name"
-HEAVY = 2
-"""Someone with this many times the usual number of pairs can hide the others' errors."""
-SETS_THRESHOLD = 0.25
-"""With this share of the highest impostor scores, someone moves a fitted threshold."""
 
 
 class OperatingPoint(NamedTuple):
@@ -94,18 +74,22 @@ def group_rates(
     """The rates of each method's scores for these pairs. With a seed, also their replicates."""
     bootstrap, groupings = None, {}
     if seed is not None:
-        bootstrap = Bootstrap(*scored.people, scored.labels, seed, scored.counted)
+        people = len(scored.images) if scored.is_every else 0
+        bootstrap = Bootstrap(
+            *scored.people, scored.labels, seed, scored.counted, row_weights(scored), people
+        )
         for attribute in scored.attributes or [""]:  # each grouping also holds all pairs together
             codes, names = scored.groups[attribute]
             groupings[attribute] = bootstrap.grouping(codes, len(names))
 
     rates: RatesByMethod = {}
+    impostors = Trials.of(scored, "fmr")
     to_count: dict[str, list[tuple[Floats, PointRates]]] = defaultdict(list)
     for method, point in product(methods, points):
         for scores, attributes in _scores_at(point, methods[method], list(scored.groups)):
             threshold, replicates = point.threshold, {}
             if point.target is not None:
-                threshold = _threshold_for(point.target, scored, scores, scored.counted)
+                threshold = threshold_for(point.target, impostors, scored, scores)
                 if bootstrap:
                     wanted = {name: groupings[name] for name in attributes if name in groupings}
                     replicates = bootstrap.rates(scores, point.target, wanted)
@@ -118,16 +102,14 @@ def group_rates(
                 to_count[attribute].append((scores, counted))
 
     # Who shares which pairs is costly to find and to keep, so all the scores take it in turn.
-    for attribute, _, in_group in scored.each_group():
-        for name in RATES:
-            trials = Trials.of(scored, name, in_group)
+    for attribute, name in product(scored.groups, RATES):
+        is_known = (attribute, name) == ("", "fmr")
+        for _, trials in (
+            [("", impostors)] if is_known else Trials.of_groups(scored, name, attribute)
+        ):
             for scores, counted in to_count[attribute]:
                 getattr(counted, name).append(trials.rate(scores, counted.threshold))
     return rates
-
-
-def _threshold_for(fmr: float, scored: ScoredPairs, scores: Floats, among: Bools) -> float:
-    return threshold_for_fmr(scores[among], scored.labels[among], fmr)
 
 
 def _scores_at(
@@ -189,38 +171,63 @@ def gains_table(rates: RatesByMethod, references: Sequence[str]) -> pd.DataFrame
     return pd.DataFrame(rows, columns=GAIN_COLUMNS)
 
 
-def scores_by_row(scored: ScoredPairs, dataset: Dataset) -> Floats:
-    """A model's score for each of the data set's pairs; NaN where it has none that counts."""
+def to_compare(judged: ScoredPairs, dataset: Dataset) -> Floats | ScoredPairs:
+    """What a comparison needs of a model: every pair, or else its score for each of the data set's
+    pairs, which is NaN where it has none that counts."""
+    if judged.is_every:
+        return judged
     scores = np.full(len(dataset.pairs), np.nan)
-    scores[scored.pairs.row[scored.counted]] = scored.scores[scored.counted]
+    scores[judged.pairs.row[judged.counted]] = judged.scores[judged.counted]
     return scores
 
 
 def compare_models(
-    dataset: Dataset, scores: Mapping[str, Floats], measuring: Measuring
+    dataset: Dataset, models: Mapping[str, Floats | ScoredPairs], measuring: Measuring
 ) -> pd.DataFrame:
     """Each model's rates less those of each model before it, on the pairs that both scored.
 
-    The scores are `scores_by_row`. Each model has its own threshold for the same overall FMR.
+    The models are as `to_compare` gives them. Each has its own threshold for the same overall FMR.
     """
-    has_score = {model: np.packbits(~np.isnan(values)) for model, values in scores.items()}
+    has = {
+        name: ~np.isnan(model) if isinstance(model, np.ndarray) else np.asarray(model.side) > 0
+        for name, model in models.items()
+    }
     # Most models score the same pairs, and are then measured once for all their comparisons.
     on_same_pairs = defaultdict(list)
-    for against, model in combinations(scores, 2):
-        on_same_pairs[(has_score[against] & has_score[model]).tobytes()].append((against, model))
+    for against, model in combinations(models, 2):
+        on_same_pairs[np.packbits(has[against] & has[model]).tobytes()].append((against, model))
 
     points, differences = target_points(measuring.fmr), {}
     for couples in on_same_pairs.values():
-        models = {model: scores[model] for couple in couples for model in couple}
-        both = ~np.isnan(scores[couples[0][0]]) & ~np.isnan(scores[couples[0][1]])
-        if dataset.pairs.label[both].nunique() == 2:
-            scored = ScoredPairs(dataset.pairs.assign(counted=both), dataset.images)
-            rates = group_rates(scored, models, points, measuring.seed)
-            for couple in couples:
-                differences[couple] = list(_differences(scored, rates, points, *couple))
-    rows = [row for couple in combinations(scores, 2) for row in differences.get(couple, [])]
+        both, rates = has[couples[0][0]] & has[couples[0][1]], RatesByMethod()
+        sharing = {name: models[name] for couple in couples for name in couple}
+        for scored, scores in _on_common_pairs(dataset, sharing, both, measuring.weight):
+            if scored.behind("fmr").any():
+                rates |= group_rates(scored, scores, points, measuring.seed)
+        for couple in couples if rates else ():
+            differences[couple] = list(_differences(scored, rates, points, *couple))
+    rows = [row for couple in combinations(models, 2) for row in differences.get(couple, [])]
     table = typed_table(rows, COMPARISON_COLUMNS)
     return table.iloc[np.argsort(table.attribute != "", kind="stable")].reset_index(drop=True)
+
+
+def _on_common_pairs(
+    dataset: Dataset, models: Mapping[str, Floats | ScoredPairs], both: Bools, weight: Weight | None
+) -> Iterator[tuple[ScoredPairs, dict[str, Floats]]]:
+    """`both` marks the listed pairs that all these models scored, or else the images."""
+    listed = {name: model for name, model in models.items() if isinstance(model, np.ndarray)}
+    if listed:
+        pairs = dataset.pairs.assign(counted=both)
+        yield ScoredPairs(pairs, dataset.images, weight=weight or "pairs"), listed
+    for name, model in models.items():
+        if isinstance(model, ScoredPairs):
+            pairs = model.pairs.assign(
+                counted=both[model.pairs["first"]] & both[model.pairs["second"]]
+            )
+            yield (
+                replace(model, pairs=pairs, side=np.asarray(model.side) * both),
+                {name: model.scores},
+            )
 
 
 def _differences(
@@ -236,25 +243,30 @@ def _differences(
             rate, other = (getattr(counted, metric)[code] for counted in both)
             first, second = (getattr(counted.replicates, metric)[:, code] for counted in both)
             less_certain = min(rate, other, key=lambda each: each.effective_pairs)
-            difference = fairness.rate_difference(first - second, less_certain)
+            replicates = np.r_[rate.value - other.value, (first - second)[1:]]
+            difference = fairness.rate_difference(replicates, less_certain)
             keys = model, against, attribute, group, point.name, metric
             yield *keys, *difference, rate.value, other.value, rate.pairs, rate.people
 
 
-def curves_table(scored: ScoredPairs, methods: Mapping[str, Predictions]) -> pd.DataFrame:
+def curves_table(
+    judged: ScoredPairs, scored: ScoredPairs, methods: Mapping[str, Predictions]
+) -> pd.DataFrame:
     """The points of each group's DET curve, score distributions and reliability diagrams."""
-    edges = np.histogram_bin_edges(scored.scores, SCORE_BINS)
+    edges, weights = np.histogram_bin_edges(judged.scores, SCORE_BINS), row_weights(judged)
     curves: list[tuple[str, str, str, str, Floats, Floats]] = []
-    for attribute, group, rows in _drawn_groups(scored):
-        scores, genuine = scored.scores[rows], scored.labels[rows]
-        roc = Roc.of(scores, genuine)
-        if roc.impostors and roc.genuine:
-            counts = np.unique(np.geomspace(1, roc.impostors, DET_POINTS).astype(int))
-            points = np.unique(np.searchsorted(roc.false_accepts, counts, "right") - 1)
+    for attribute, group, rows in _drawn_groups(judged):
+        scores, genuine = judged.scores[rows], judged.labels[rows]
+        own = None if weights is None else weights[rows]
+        if has_both_classes(genuine):
+            roc = Roc.weighted(scores, genuine, own)
+            fmrs = np.geomspace(roc.fpr[roc.fpr > 0][0], 1, DET_POINTS)
+            points = np.unique(np.searchsorted(roc.fpr, fmrs, "right") - 1)
             curves.append((attribute, group, "det", "", roc.fpr[points], 1 - roc.tpr[points]))
         for curve, kind in (("impostor", ~genuine), ("genuine", genuine)):
             if kind.any():
-                density = np.histogram(scores.compress(kind), edges, density=True)[0]
+                of_kind = None if own is None else own[kind]
+                density = np.histogram(scores[kind], edges, weights=of_kind, density=True)[0]
                 curves.append((attribute, group, curve, "", (edges[1:] + edges[:-1]) / 2, density))
     tested = scored.only_tested()
     for attribute, group, rows in _drawn_groups(tested):
@@ -268,210 +280,11 @@ def curves_table(scored: ScoredPairs, methods: Mapping[str, Predictions]) -> pd.
                 x, y = said[full] / sizes[full], seen[full] / sizes[full]
                 curves.append((attribute, group, "reliability", method, x, y))
     parts = [pd.DataFrame(dict(zip(CURVE_COLUMNS, curve, strict=True))) for curve in curves]
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat(parts or [pd.DataFrame(columns=CURVE_COLUMNS)], ignore_index=True)
 
 
 def _drawn_groups(scored: ScoredPairs) -> Iterator[tuple[str, str, Ints]]:
     for attribute in scored.attributes or [""]:
         codes, names = scored.groups[attribute]
         for code, group in enumerate(names):
-            yield attribute, group, np.flatnonzero(codes == code)
-
-
-def _by_person(first: Ints, second: Ints, people: int) -> Ints:
-    """How many of these pairs each person is in."""
-    others = second[first != second]
-    return np.bincount(first, minlength=people) + np.bincount(others, minlength=people)
-
-
-def pairs_of(who: Who, first: Ints, second: Ints) -> Bools:
-    """All of a person's pairs, or those of a couple with each other."""
-    if len(who) == 1:
-        return (first == who[0]) | (second == who[0])
-    return ((first == who[0]) & (second == who[1])) | ((first == who[1]) & (second == who[0]))
-
-
-def most_influential(first: Ints, second: Ints, wrong: Bools) -> list[Who]:
-    """The couple with most errors, the person with most, the person without whom the rate is
-    lowest, and the person of many pairs without whom it is highest. Without errors, nobody."""
-    if not wrong.any():
-        return []
-    influential: list[Who] = []
-    across = wrong & (first != second)
-    if across.any():
-        couples = pd.Series(couple_keys(first[across], second[across]))
-        influential.append(divmod(int(couples.mode()[0]), COUPLE))
-
-    people = int(max(first.max(), second.max())) + 1
-    pairs = _by_person(first, second, people)
-    errors = _by_person(first[wrong], second[wrong], people)
-    rate_without = (wrong.sum() - errors) / np.maximum(len(wrong) - pairs, 1)
-    influential += [(int(errors.argmax()),), (int(rate_without.argmin()),)]
-    heavy = np.flatnonzero(pairs > HEAVY * np.median(pairs[pairs > 0]))
-    if len(heavy):
-        influential.append((int(heavy[rate_without[heavy].argmax()]),))
-    return list(dict.fromkeys(influential))
-
-
-def suspects_table(scored: ScoredPairs, scores: Floats, threshold: float) -> pd.DataFrame:
-    """The people and couples behind the most errors, likely mistakes in the labels first.
-
-    Without identities images are listed, and without images nobody is.
-    """
-    if scored.unit == "pairs":
-        return typed_table([], SUSPECT_COLUMNS)
-    impostors, genuine = scored.behind("fmr"), scored.behind("fnmr")
-    of_genuine, of_impostors = scores[genuine], scores[impostors]
-    # A suspicion goes by what the two kinds of pair usually score, whatever the threshold.
-    low, high = sorted([np.quantile(of_impostors, 0.9), np.quantile(of_genuine, 0.1)])
-    has_people = scored.unit == "people"
-    kind = "person" if has_people else "image"
-    names, parts = scored.names, []
-
-    first, second = (side[impostors] for side in scored.people)
-    wrong = of_impostors >= threshold
-    if has_people:
-        odd, very_odd = of_impostors >= high, of_impostors > max(high, np.median(of_genuine))
-        couples = _tally(couple_keys(first, second), wrong, odd=odd, very_odd=very_odd)
-        couples = _listed(couples, wrong, _is_suspicious(couples, 0.75), TWO_NAMES)
-        one, other = np.divmod(couples.index, COUPLE)
-        others = [names[person] for person in other]
-        parts.append(couples.assign(kind="couple", who=one, other_name=others, error="false match"))
-    people = _listed(_tally_people(first, second, wrong), wrong)
-    parts.append(people.assign(kind=kind, who=people.index, other_name="", error="false match"))
-
-    first, second = (side[genuine] for side in scored.people)
-    wrong = of_genuine < threshold
-    odd, very_odd = of_genuine <= low, of_genuine < min(low, np.median(of_impostors))
-    people = _tally_people(first, second, wrong, odd=odd, very_odd=very_odd)
-    people = _listed(people, wrong, _is_suspicious(people, 0.25) & has_people, ONE_NAME)
-    parts.append(people.assign(kind=kind, who=people.index, other_name="", error="false non-match"))
-
-    table = pd.concat(parts).sort_values(["suspicious", "errors"], ascending=False)
-    table["name"] = [names[person] for person in table.who]
-    return table[list(SUSPECT_COLUMNS)].astype(SUSPECT_COLUMNS).reset_index(drop=True)
-
-
-def _tally(keys: Ints, wrong: Bools, **flags: Bools) -> pd.DataFrame:
-    """For each key that has an error: its pairs, its errors, and how many have each flag."""
-    erring = pd.Index(np.unique(keys[wrong]))
-    place = erring.get_indexer(keys)
-    counts = {}
-    for name, rows in {"pairs": place >= 0, "errors": wrong, **flags}.items():
-        counts[name] = np.bincount(place[rows & (place >= 0)], minlength=len(erring))
-    return pd.DataFrame(counts, erring)
-
-
-def _tally_people(first: Ints, second: Ints, wrong: Bools, **flags: Bools) -> pd.DataFrame:
-    """The same for each person who has an error."""
-    people, counts = int(max(first.max(), second.max())) + 1, {}
-    for name, rows in {"pairs": np.ones_like(wrong), "errors": wrong, **flags}.items():
-        counts[name] = _by_person(first[rows], second[rows], people)
-    return pd.DataFrame(counts).query("errors > 0")
-
-
-def _is_suspicious(tally: pd.DataFrame, share: float) -> pd.Series:
-    """Several of their pairs score like the other kind, or all are typical of it."""
-    has_several = tally.odd >= np.maximum(share * tally.pairs, FEWEST_ODD_PAIRS)
-    return has_several | (tally.very_odd == tally.pairs)
-
-
-def _listed(
-    tally: pd.DataFrame, wrong: Bools, suspicious: pd.Series | bool = False, suspicion: str = ""
-) -> pd.DataFrame:
-    tally = tally.assign(suspicious=suspicious, share_of_errors=tally.errors / wrong.sum())
-    top = tally.sort_values(["suspicious", "errors"], ascending=False).head(LISTED)
-    return top.assign(suspicion=np.where(top.suspicious, suspicion, ""))
-
-
-def without_table(
-    scored: ScoredPairs, scores: Floats, threshold: float, target: float | None
-) -> pd.DataFrame:
-    """The rates that change without each person or couple who could decide a finding alone.
-
-    `target` is the FMR that the threshold was fitted to, if it was.
-    """
-    tables, names = [typed_table([], WITHOUT_COLUMNS)], scored.names
-    if scored.unit != "pairs":
-        changes: list[tuple[Who, pd.DataFrame]] = []
-        for rate in RATES:
-            changes += _at_threshold(scored, scores, rate, threshold)
-        if target is not None:
-            changes += _at_refitted_threshold(scored, scores, threshold, target)
-        for who, table in changes:
-            tables.append(table.assign(who=" and ".join(names[person] for person in who)))
-    return pd.concat(tables, ignore_index=True).astype(WITHOUT_COLUMNS)
-
-
-def _rates_table(scored: ScoredPairs, name: RateName, rates: list[Rate]) -> pd.DataFrame:
-    """From a rate for each of `each_group`."""
-    groups = [(name, a, group) for a, (_, names) in scored.groups.items() for group in names]
-    counts = [(rate.errors, rate.pairs, rate.effective_pairs) for rate in rates]
-    rows = [(*keys, *numbers) for keys, numbers in zip(groups, counts, strict=True)]
-    return pd.DataFrame(rows, columns=list(WITHOUT_COLUMNS)[2:])
-
-
-def _at_threshold(
-    scored: ScoredPairs, scores: Floats, name: RateName, threshold: float
-) -> Iterator[tuple[Who, pd.DataFrame]]:
-    rows = np.flatnonzero(scored.behind(name))
-    first, second = (side[rows] for side in scored.people)
-    scores = scores[rows]
-    wrong = errs(name, scores, threshold)
-    # The groups of all the attributes are numbered in one series, as the table's rows are.
-    codes = np.stack([codes[rows] for codes, _ in scored.groups.values()])
-    sizes = [len(names) for _, names in scored.groups.values()]
-    starts = np.cumsum([0, *sizes[:-1]])[:, None]
-    places = [(attribute, code) for attribute, size in enumerate(sizes) for code in range(size)]
-
-    def members(place: int) -> Bools:
-        attribute, code = places[place]
-        return codes[attribute] == code
-
-    def rate_of(among: Bools) -> Rate:
-        return Trials(name, np.flatnonzero(among), first, second).rate(scores, threshold)
-
-    def by_group(among: Bools) -> Ints:
-        groups = codes.compress(among, axis=1)
-        return np.bincount((groups + starts)[groups >= 0], minlength=len(places))
-
-    before = _rates_table(scored, name, [rate_of(members(place)) for place in range(len(places))])
-    weighs_on: dict[Who, list[int]] = defaultdict(list)
-    for place in range(len(places)):
-        inside = np.flatnonzero(members(place))
-        for who in most_influential(first[inside], second[inside], wrong[inside]):
-            weighs_on[who].append(place)
-
-    # Couples come first: where a couple explains as much as one of them, it says more.
-    for who in sorted(weighs_on, key=len, reverse=True):
-        theirs = pairs_of(who, first, second)
-        gone = by_group(theirs)
-        errors = before.errors.to_numpy() - by_group(theirs & wrong)
-        pairs = before.pairs.to_numpy() - gone
-        # A group that they do not weigh on keeps its design effect, which saves a pass over it.
-        effective = (before.effective_pairs * pairs / before.pairs).to_numpy(copy=True)
-        for place in weighs_on[who]:
-            effective[place] = rate_of(members(place) & ~theirs).effective_pairs
-        after = before.assign(errors=errors, pairs=pairs, effective_pairs=effective, refitted=False)
-        yield who, after[gone > 0]
-
-
-def _at_refitted_threshold(
-    scored: ScoredPairs, scores: Floats, threshold: float, target: float
-) -> Iterator[tuple[Who, pd.DataFrame]]:
-    """One person under two names raises a fitted threshold, and with it everybody's FNMR."""
-    impostors = scored.behind("fmr")
-    highest_rejected = scores[impostors & (scores < threshold)].max(initial=-np.inf)
-    top = impostors & (scores >= highest_rejected)
-    first, second = (side[top] for side in scored.people)
-    for who in most_influential(first, second, np.ones(len(first), bool))[:2]:
-        others = scored.counted & ~pairs_of(who, *scored.people)
-        if pairs_of(who, first, second).mean() < SETS_THRESHOLD or not (others & impostors).any():
-            continue
-        refitted = _threshold_for(target, scored, scores, others)
-        for name in RATES:
-            rates = [
-                Trials.of(scored, name, in_group & others).rate(scores, refitted)
-                for _, _, in_group in scored.each_group()
-            ]
-            yield who, _rates_table(scored, name, rates).assign(refitted=True)
+            yield attribute, group, np.flatnonzero((codes == code) & scored.counted)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import IO, Annotated, Any, Self
@@ -15,25 +14,30 @@ import pyarrow.parquet as pq
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from faceparity import storage
+from faceparity.auditing.census import Account
+from faceparity.auditing.lookalikes import COLUMNS as MEMBER_COLUMNS
+from faceparity.auditing.options import Option
 from faceparity.config.studies import Fit, Run
-from faceparity.metrics.pairs import NotCounted, RateName, Unit
+from faceparity.metrics.pairs import RateName
 from faceparity.metrics.predictions import FitNotes, Prediction, Predictions, Variant
 from faceparity.metrics.rates import Rate
 
-RAW = "baseline"
+RAW, AUTO = "baseline", "auto"
 SHIPPED = "calibrator"
 """A saved calibrator as a method, and its saved threshold as an operating point."""
-FEWEST_PEOPLE = 10
 RATE_COLUMNS = {"fmr": ("impostors", "false_matches"), "fnmr": ("genuine", "false_non_matches")}
 SEARCH_COUNTS = {
     "fpir": ("unenrolled_searches", "false_alarms"),
     "fnir": ("enrolled_searches", "misses"),
 }
 PEOPLE_COLUMNS = ["fmr_people", "fnmr_people"]
+PAIR_COLUMNS = dict.fromkeys(["error", "image1", "image2", "id1", "id2"], "str") | {"score": float}
+PROBLEM_COLUMNS = {"image": "str", "problem": "str"}
 Record = dict[str, Any]
 """A row of a table, by column."""
 NOTES_FILE, PREDICTIONS_FILE = "measures.parquet", "predictions.parquet"
-"""In the folder of a run's measures."""
+EVERY_PAIR_FILE = "every-pair.parquet"
+"""These are in the folder of a run's measures."""
 RUN_AND_METHOD = ["dataset", "model", "method"]
 # Text is handed to the writer as codes, which is three times quicker. It is read back as text.
 PREDICTIONS = pa.schema(
@@ -48,11 +52,6 @@ StoredTable = Annotated[
     PlainSerializer(lambda table, info: info.context(table)),
 ]
 """A data frame that is saved as a file of its own, with that file's name in the notes."""
-
-
-def has_enough_people(people: int) -> bool:
-    """Whether a group may be passed, failed, named the worst or allowed to set a threshold."""
-    return people >= FEWEST_PEOPLE
 
 
 def rate_record(name: str, rate: Rate) -> Record:
@@ -71,61 +70,13 @@ def rates_record(fmr: Rate, fnmr: Rate) -> Record:
 def recorded_rate(name: str, record: Mapping[str, Any]) -> Rate:
     pairs, errors = RATE_COLUMNS[name]
     people = None if pd.isna(record[f"{name}_people"]) else int(record[f"{name}_people"])
-    return Rate(record[errors], record[pairs], record[f"{name}_effective_pairs"], people)
+    effective = record[f"{name}_effective_pairs"]
+    return Rate(record[errors], record[pairs], effective, people, share=record[name])
 
 
 def typed_table(rows: list[Any], columns: Mapping[str, Any]) -> pd.DataFrame:
     """It has these columns and types even without a row."""
     return pd.DataFrame(rows, columns=list(columns)).astype(columns)
-
-
-@dataclass(frozen=True)
-class GroupCensus:
-    """Who was to be compared in one group, and how much of that failed."""
-
-    attribute: str
-    group: str
-    people: int
-    """Without identities, the most that there can be."""
-    failed_comparisons: int
-    failed: float
-    """The share of comparisons or of acquisitions that failed, whichever is larger."""
-    failed_without: dict[str, float]
-    """That share without each person or couple who weighs on it."""
-    failed_fmr: float
-    failed_fnmr: float
-
-
-@dataclass(frozen=True)
-class Account:
-    """What became of a data set's pairs under one model."""
-
-    pairs: int
-    kept_pairs: int
-    drawn: bool
-    has_images: bool
-    unit: Unit
-    attributes: list[str]
-    groups: dict[str, int]
-    """By attribute, how many groups the tested pairs have."""
-    folds: int
-    impostor_share: float
-    not_counted: NotCounted
-    census: list[GroupCensus]
-    """First that of all pairs, whose attribute is "" and whose group is `all`."""
-    unknown: dict[str, float]
-    """By attribute, the share of people who have no group."""
-    warnings: list[str]
-
-    @cached_property
-    def census_by_group(self) -> dict[tuple[str, str], GroupCensus]:
-        return {(row.attribute, row.group): row for row in self.census}
-
-    def is_large(self, attribute: str, group: str, rate: Rate | None = None) -> bool:
-        """Whether a group has enough people: behind this rate if it names any, or else in all."""
-        if rate is not None and rate.people is not None:
-            return has_enough_people(rate.people)
-        return has_enough_people(self.census_by_group[attribute, group].people)
 
 
 @dataclass(frozen=True)
@@ -228,13 +179,23 @@ class Measures:
     gains: StoredTable = field(default_factory=pd.DataFrame)
     curves: StoredTable = field(default_factory=pd.DataFrame)
     suspects: StoredTable = field(default_factory=pd.DataFrame)
-    without: StoredTable = field(default_factory=pd.DataFrame)
+    lookalikes: StoredTable = field(default_factory=lambda: typed_table([], MEMBER_COLUMNS))
+    worst_pairs: StoredTable = field(default_factory=lambda: typed_table([], PAIR_COLUMNS))
+    image_problems: StoredTable = field(default_factory=lambda: typed_table([], PROBLEM_COLUMNS))
+    thumbnails: StoredTable = field(default_factory=pd.DataFrame)
+    """If faces are to be shown: `image` and `jpeg`."""
     cross_groups: StoredTable = field(default_factory=pd.DataFrame)
     one_threshold: StoredTable = field(default_factory=pd.DataFrame)
     equal_error: StoredTable = field(default_factory=pd.DataFrame)
     identification: StoredTable = field(default_factory=pd.DataFrame)
     quality: StoredTable = field(default_factory=pd.DataFrame)
 
+    options: list[Option] = field(default_factory=list)
+    """First the one that the release check judges, and then the recommended method's."""
+    searched: Option | None = None
+    """Beside a given threshold: the one that keeps to the limit on the FMR."""
+    notes: list[str] = field(default_factory=list)
+    """On how the rates were measured."""
     impostor_mix: dict[str, ImpostorMix] = field(default_factory=dict)
     """By attribute."""
     unreachable: dict[str, NearestPoint] = field(default_factory=dict)

@@ -2,9 +2,10 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,30 +15,34 @@ import pandas as pd
 import pyarrow.parquet as pq
 from scipy.special import bdtr, bdtrc
 
-from faceparity.arrays import Bools, Floats, Ints, unit_length
-from faceparity.auditing import groups, measures, questions
+from faceparity.arrays import Bools, Floats, unit_length
+from faceparity.auditing import groups, images, measures, questions
+from faceparity.auditing.accounting import Ledger, State
+from faceparity.auditing.census import Account, Census
+from faceparity.auditing.every_pair import every_pair, genuine_pairs
 from faceparity.auditing.folds import evaluate
-from faceparity.auditing.measures import RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
-from faceparity.auditing.scoring import counted_rows
+from faceparity.auditing.images import Photographs
+from faceparity.auditing.lookalikes import LOOKALIKES, find_lookalikes
+from faceparity.auditing.measures import AUTO, RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
+from faceparity.auditing.options import SEARCH, Evidence, Option
+from faceparity.auditing.suspects import suspects_table
+from faceparity.auditing.thresholds import Search, threshold_for
 from faceparity.config.registry import is_plugin, method_entry
 from faceparity.config.studies import Fit, Measuring, Run
 from faceparity.data.dataset import Dataset, Embeddings
-from faceparity.data.splits import components, images_in
 from faceparity.errors import FaceparityError
 from faceparity.files import sha256
 from faceparity.metrics.pairs import (
-    EVERYBODY,
+    FEWEST_PEOPLE,
     GROUP,
     MIXED,
-    SCORE,
     SIDES,
     UNKNOWN,
     ScoredPairs,
-    side_groups,
 )
-from faceparity.metrics.predictions import TARGETS, Predictions
-from faceparity.metrics.rates import RATES, TAIL, Trials
-from faceparity.metrics.roc import NAN, Roc
+from faceparity.metrics.predictions import TARGETS, FitNotes, Predictions
+from faceparity.metrics.rates import RATES, TAIL, Trials, row_weights
+from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin
 
 PAIRS_AT_ONCE = 20_000_000
@@ -45,6 +50,17 @@ PAIRS_AT_ONCE = 20_000_000
 LOWEST_AUROC = 0.75
 HIGHEST_MEAN_COSINE = 0.97
 """Sound models can share a large common direction: dlib's has a mean cosine of about 0.85."""
+CAUSES = {
+    "scores": "Check that this is the column of scores, and that each row has its own label",
+    "precomputed": "Check that each embedding is its image's, and how the faces were prepared",
+    "network": "The model may have been given pixels on the wrong scale or in the wrong order. "
+    "Check its `mean`, `std` and `channels`",
+}
+WITHHELD = 0.3
+"""So much more of the impostors than of the genuine pairs fail if low scores are withheld."""
+USUAL_FMR = 0.001
+FEW_PEOPLE = 0.1
+MOST_IMPOSTORS = 0.5
 
 
 def measure(
@@ -57,51 +73,158 @@ def measure(
     predict_fit: Callable[[Fit], Predictions],
     writer: pq.ParquetWriter,
     calibrator: Path | None = None,
-    detected: Mapping[str, Floats] | None = None,
+    photographs: Photographs,
     threads: int = 1,
-) -> Measures:
+) -> tuple[Measures, ScoredPairs]:
     """Evaluate each of the run's fits, and measure the raw scores and the main fits by group.
+
+    It also returns the pairs that the raw scores were measured on: the listed ones, or every pair.
 
     Args:
         measuring: None under a further protocol, where the fits are only evaluated.
         predict_fit: Makes a fit's predictions, or loads those that a job of its own made.
         writer: It takes the main fits' predictions, while they are measured.
         calibrator: A saved one, whose decisions are judged in place of the raw scores.
-        detected: The pairs' `questions.detected_qualities`, if faces were detected.
         threads: How many methods may be fitted side by side.
     """
-    saved, decisions = None, scored.scores
-    if calibrator and measuring:
-        saved, decisions = _apply_calibrator(calibrator, scored, embeddings)
-    account = _account(dataset, embeddings, scored, run.scoring.column)
-    roc = Roc.of(scored.scores, scored.labels)
-    pooled = measures.Pooled(roc.genuine, roc.impostors, roc.auroc())
-    del roc  # it is several times the size of the scores
+    ledger, judged = Ledger.of(dataset, embeddings, run.scoring), scored
+    if measuring and measuring.weight:
+        if measuring.weight == "people" and scored.unit != "people":
+            raise FaceparityError("--weight people needs identities, and the data names none.")
+        judged = scored = replace(scored, weight=measuring.weight)
+    if dataset.drawn:
+        ledger = ledger.with_pairs(genuine_pairs(dataset, measuring.seed if measuring else 0))
+    if dataset.drawn and measuring:
+        assert embeddings
+        genuine = ledger.dataset.pairs[ledger.rows == State.COUNTED]
+        judged = every_pair(
+            scored, genuine, embeddings.vectors, measuring.threshold, measuring.seed, threads
+        )
+    census = Census(ledger, is_every=dataset.drawn)
+    account = census.account(scored, embeddings, len(dataset.pairs))
+    pooled = _pooled(judged)
     vectors = embeddings.vectors if embeddings and not run.scoring.column else None
-    alarm = separation_alarm(pooled.auroc, vectors)
+    alarm = separation_alarm(pooled.auroc, vectors, run.kind) or _withheld_alarm(account, run)
     origin = measures.Origin(dict(dataset.sha256))
     if embeddings:
         origin = measures.Origin(origin.sha256, embeddings.sha256, asdict(embeddings.devices))
+    saved, decisions = None, judged.scores
+    if calibrator and measuring:
+        saved, decisions = _apply_calibrator(
+            calibrator, judged, embeddings, ledger.images <= State.COPY
+        )
 
     methods, predictions = _evaluate_fits(run, scored, predict_fit, threads)
     result = Measures(run, account, origin, methods, scored.losses, pooled, alarm, calibrator=saved)
     with ThreadPoolExecutor(1) as beside:
         writing = beside.submit(measures.write_predictions, writer, run, scored.pairs, predictions)
         if measuring:
-            _add_rates(result, measuring, scored, predictions, decisions)
+            evidence = Evidence(judged, decisions, account, census.failed_genuine)
+            thresholds = _add_rates(result, measuring, evidence, scored, predictions)
         writing.result()
     del predictions  # they are the largest thing in memory
-    if measuring:
-        rows = result.groups[(result.groups.method == RAW) & (result.groups.attribute == "")]
-        thresholds = dict(zip(rows.operating_point, scored.sign * rows.threshold, strict=True))
-        result.cross_groups, result.not_crossed = questions.cross_groups(scored, thresholds)
-        result.identification, result.not_searched = questions.identification(
-            scored, embeddings, thresholds, measuring.gallery, measuring.seed
+    if not measuring:
+        return result, judged
+    is_used = ledger.images == State.COUNTED
+    result.cross_groups, result.not_crossed = questions.cross_groups(judged, thresholds)
+    result.identification, result.not_searched = questions.identification(
+        scored, embeddings, is_used, thresholds, measuring.gallery, measuring.seed
+    )
+    result.equal_error = questions.equal_error(judged)
+    result.quality = questions.rates_by_quality(
+        judged, thresholds, photographs.qualities(judged.images.image)
+    )
+    result.alarm = result.alarm or _threshold_alarm(
+        result, vectors is not None and not judged.distance
+    )
+    result.notes = list(_sampling_notes(judged, thresholds))
+    if vectors is not None and judged.unit == "people" and not judged.attributes:
+        result.lookalikes = find_lookalikes(
+            judged.images[is_used], vectors[is_used], measuring.seed
         )
-        result.one_threshold = questions.one_threshold(scored, account, measuring.fmr_limit)
-        result.equal_error = questions.equal_error(scored)
-        result.quality = questions.rates_by_quality(scored, thresholds, detected or {})
-    return result
+        result.groups = pd.concat(
+            [result.groups, _by_lookalikes(judged, result.lookalikes, thresholds)],
+            ignore_index=True,
+        )
+    raw = result.groups.method == RAW
+    result.groups.loc[raw, "threshold"] *= judged.sign
+    if measuring.threshold is not None:  # as it was given, and not in the scores' precision
+        result.groups.loc[result.groups.operating_point == "threshold", "threshold"] = (
+            measuring.threshold
+        )
+    if dataset.has_images:
+        option, sign = result.options[0], 1 if saved else judged.sign
+        cut = thresholds.get(option.point, option.threshold)
+        result.worst_pairs = images.worst_pairs(judged, decisions, cut, sign)
+        result.image_problems = images.image_problems(ledger, judged, photographs)
+    if photographs.locations is not None:
+        result.thumbnails = images.thumbnails(_faces_to_show(result), photographs)
+    return result, judged
+
+
+def _faces_to_show(result: Measures) -> list[str]:
+    pairs, members = images.shown_pairs(result.worst_pairs), images.shown_members(result.lookalikes)
+    return [
+        *pairs.image1,
+        *pairs.image2,
+        *images.shown_problems(result.image_problems).image,
+        *members.image,
+    ]
+
+
+def _pooled(scored: ScoredPairs) -> measures.Pooled:
+    """Of every listed row; or of every pair, as it weighs in the rates."""
+    if not scored.is_every:
+        roc = Roc.of(scored.scores, scored.labels)
+        return measures.Pooled(roc.genuine, roc.impostors, roc.auroc())
+    couples, genuine = scored.couples(), round(scored.pairs.stands_for[scored.labels].sum())
+    assert couples
+    roc = Roc.weighted(scored.scores, scored.labels, row_weights(scored))
+    return measures.Pooled(genuine, couples.pairs, roc.auroc())
+
+
+def _sampling_notes(judged: ScoredPairs, thresholds: Mapping[str, float]) -> Iterator[str]:
+    if judged.weight == "pairs" and judged.unit == "people":
+        pairs = np.sort(np.bincount(judged.people[0][judged.behind("fnmr")]))[::-1]
+        few = max(round(FEW_PEOPLE * np.count_nonzero(pairs)), 1)
+        if np.count_nonzero(pairs) >= FEWEST_PEOPLE and pairs[:few].sum() > pairs.sum() / 2:
+            yield (
+                f"{few:,} of the people hold {pairs[:few].sum() / pairs.sum():.0%} of the genuine "
+                "pairs. To let each person count the same, add --weight people."
+            )
+    if not judged.is_every:
+        return
+    is_sampled = judged.pairs.stands_for.to_numpy() > 1
+    highest = judged.scores[is_sampled & ~judged.labels].max(initial=-np.inf)
+    if points := [point for point, threshold in thresholds.items() if threshold <= highest]:
+        yield (
+            f"The false matches are too many to keep at {' and '.join(points)}, so those that "
+            "score "
+            f"under {highest:.4g} are estimated from a sample, which the intervals allow for."
+        )
+    if (is_sampled & judged.labels).any():
+        yield "The people with most images have their false non-matches estimated from a sample."
+
+
+def _by_lookalikes(
+    judged: ScoredPairs, members: pd.DataFrame, thresholds: Mapping[str, float]
+) -> pd.DataFrame:
+    """The rows of `groups` for the clusters. No method and no check sees them."""
+    if members.empty:
+        return pd.DataFrame()
+    cluster = pd.Categorical(judged.images.identity.map(members.set_index("identity").cluster))
+    sides = (cluster[judged.pairs[side].to_numpy()] for side in ("first", "second"))
+    pairs = judged.pairs.assign(
+        **{prefix + LOOKALIKES: side for prefix, side in zip(SIDES, sides, strict=True)}
+    )
+    clustered = replace(
+        judged, pairs=pairs, images=judged.images.assign(**{GROUP + LOOKALIKES: cluster})
+    )
+    points = [groups.OperatingPoint(name, threshold=cut) for name, cut in thresholds.items()]
+    table = groups.groups_table(
+        clustered, groups.group_rates(clustered, {RAW: judged.scores}, points)
+    )
+    return table[table.attribute == LOOKALIKES]
 
 
 def _evaluate_fits(
@@ -138,62 +261,110 @@ def _evaluate_fits(
 def _add_rates(
     result: Measures,
     measuring: Measuring,
+    evidence: Evidence,
     scored: ScoredPairs,
     predictions: Mapping[str, Predictions],
-    decisions: Floats,
-) -> None:
-    """`decisions` are the scores that are judged: the raw ones, or a saved calibrator's."""
-    saved = result.calibrator
+) -> dict[str, float]:
+    """Returns the thresholds on the raw scores, by operating point.
+
+    The `evidence` has the scores that are judged: the raw ones, or a saved calibrator's. The
+    methods' `predictions` are for the `scored` pairs.
+    """
+    judged, saved = evidence.scored, result.calibrator
     targets = groups.target_points([*measuring.fmr, saved.target_fmr] if saved else measuring.fmr)
-    points, deciding = list(targets), groups.target_points()[-1]
+    search = _search(judged, judged.scores, measuring)
+    result.one_threshold = questions.one_threshold(judged, search, measuring.max_fmr or USUAL_FMR)
+    points = list(targets)
     if measuring.threshold is not None:
-        deciding = groups.OperatingPoint("threshold", threshold=scored.sign * measuring.threshold)
-        points.append(deciding)
+        points.append(groups.OperatingPoint("threshold", threshold=judged.cut(measuring.threshold)))
+    elif measuring.max_fmr:
+        points.append(groups.OperatingPoint(SEARCH, threshold=search.threshold))
     fitted = {method: made for method, made in predictions.items() if made.variants}
     methods = {method: made for method, made in fitted.items() if method != RAW}
 
     tested = scored.only_tested()
-    if tested is scored or not methods:
+    if tested is judged or not methods:
         seed = measuring.seed if methods else None
-        rates = paired = groups.group_rates(scored, {RAW: scored.scores, **methods}, points, seed)
-        tables = [groups.groups_table(scored, rates)]
+        rates = paired = groups.group_rates(judged, {RAW: judged.scores, **methods}, points, seed)
+        tables = [groups.groups_table(judged, rates)]
     else:
-        # Raw scores are measured on every pair. Methods have only the tested pairs, so their gains
-        # need the raw scores on those too.
-        rates = groups.group_rates(scored, {RAW: scored.scores}, points)
+        # Methods have only the tested pairs, so their gains need the raw scores on those too.
+        rates = groups.group_rates(judged, {RAW: judged.scores}, points)
         paired = groups.group_rates(
             tested, {RAW: tested.scores, **methods}, targets, measuring.seed
         )
         on_tested = groups.groups_table(tested, paired)
-        result.raw_on_tested = on_tested[on_tested.method == RAW].reset_index(drop=True)
-        tables = [groups.groups_table(scored, rates), on_tested[on_tested.method != RAW]]
+        if not judged.is_every:  # drawn pairs are weighed to stand for every pair
+            result.raw_on_tested = on_tested[on_tested.method == RAW].reset_index(drop=True)
+        tables = [groups.groups_table(judged, rates), on_tested[on_tested.method != RAW]]
         rates |= {key: counted for key, counted in paired.items() if key[0] != RAW}
+    thresholds = {point.name: rates[RAW, point.name, ""].threshold for point in points}
+
     if saved:
-        deciding = groups.OperatingPoint(SHIPPED, threshold=saved.threshold)
-        at_saved = groups.group_rates(scored, {SHIPPED: decisions}, [deciding])
-        tables.append(groups.groups_table(scored, at_saved))
-        rates = rates | at_saved
+        point = groups.OperatingPoint(SHIPPED, threshold=saved.threshold)
+        at_saved = groups.group_rates(judged, {SHIPPED: evidence.scores}, [point])
+        tables.append(groups.groups_table(judged, at_saved))
+        rates, cut = rates | at_saved, saved.threshold
+        result.options = [Option(SHIPPED, SHIPPED, cut, evidence.at(cut))]
+    else:
+        option = _option(RAW, evidence, measuring, search if measuring.threshold is None else None)
+        result.options, cut = [option], thresholds[option.point]
+        if measuring.max_fmr and measuring.threshold is not None:
+            result.searched = _option(RAW, evidence, measuring, search)
+    del search
+    if not saved and AUTO in methods and (method := recommended_method(methods[AUTO].notes)):
+        fixed = replace(evidence, scored=tested, scores=methods[AUTO].of().score)
+        result.options.append(
+            _option(method, fixed, measuring, _search(tested, fixed.scores, measuring))
+        )
 
     result.groups = pd.concat(tables, ignore_index=True)
-    result.groups.loc[result.groups.method == RAW, "threshold"] *= scored.sign
     result.fairness = groups.fairness_table(rates)
     result.gains = groups.gains_table(paired, measuring.compare_with)
-    result.curves = groups.curves_table(scored, fitted)
-    threshold = rates[SHIPPED if saved else RAW, deciding.name, ""].threshold
-    result.suspects = groups.suspects_table(scored, decisions, threshold)
-    result.without = groups.without_table(scored, decisions, threshold, deciding.target)
+    result.curves = groups.curves_table(judged, scored, fitted)
+    result.suspects = suspects_table(judged, evidence.scores, cut, evidence.account.confirmed)
     result.missed_targets = list(missed_targets(tested, fitted))
-    for attribute in scored.attributes:
-        codes = scored.groups[attribute][0][scored.behind("fmr")]
-        shares = (float((codes == code).mean()) for code in (MIXED, UNKNOWN))
+    impostors = judged.behind("fmr")
+    weights = judged.pairs.stands_for[impostors] if judged.is_every else None
+    for attribute in judged.attributes:
+        codes = judged.groups[attribute][0][impostors]
+        shares = (float(np.average(codes == code, weights=weights)) for code in (MIXED, UNKNOWN))
         result.impostor_mix[attribute] = measures.ImpostorMix(*shares)
-    for point in targets:
-        if nearest := _nearest_if_unreachable(scored, point):
+    for point in targets if not judged.is_every else ():
+        if nearest := _nearest_if_unreachable(judged, point):
             result.unreachable[point.name] = nearest
+    return thresholds
 
 
-def separation_alarm(auroc: float, vectors: Floats | None) -> str:
-    """Why a model seems unable to tell people apart, as when fed the wrong pixels; else empty."""
+def _search(scored: ScoredPairs, scores: Floats, measuring: Measuring) -> Search:
+    attributes = scored.attributes if measuring.holds_groups else []
+    return Search(scored, scores, measuring.max_fmr or USUAL_FMR, attributes)
+
+
+def _option(method: str, evidence: Evidence, measuring: Measuring, search: Search | None) -> Option:
+    """At the threshold that a search finds for the limit on the FMR; or else at the user's; or else
+    at that for the usual FMR. `auto` keeps the scale of the raw scores."""
+    scored = evidence.scored
+    sign = scored.sign if method == RAW else 1
+    if search and measuring.max_fmr:
+        rates = evidence.at(search.threshold, at_best=search.at_best())
+        return Option(method, SEARCH, sign * search.threshold, rates)
+    if measuring.threshold is not None:
+        shown = sign * scored.sign * measuring.threshold
+        return Option(method, "threshold", shown, evidence.at(scored.cut(measuring.threshold)))
+    cut = threshold_for(USUAL_FMR, Trials.of(scored, "fmr"), scored, evidence.scores)
+    return Option(method, f"fmr@{USUAL_FMR}", sign * cut, evidence.at(cut, target=USUAL_FMR))
+
+
+def recommended_method(auto: FitNotes) -> str | None:
+    """The one that `auto` chose in most folds, without seeing the test folds. Picking the one that
+    did best on those would flatter it."""
+    chosen = Counter(method for method in auto.chosen if method != RAW)
+    return chosen.most_common(1)[0][0] if 2 * chosen.total() > len(auto.chosen) else None
+
+
+def separation_alarm(auroc: float, vectors: Floats | None, kind: str = "network") -> str:
+    """Why a model of this kind seems unable to tell people apart; else empty."""
     signs = []
     if auroc < LOWEST_AUROC:
         signs.append(
@@ -205,11 +376,29 @@ def separation_alarm(auroc: float, vectors: Floats | None) -> str:
         cosine = centre @ centre  # the mean over all pairs of the images that have an embedding
         if cosine > HIGHEST_MEAN_COSINE:
             signs.append(f"all the embeddings point one way (their mean cosine is {cosine:.3f})")
-    if not signs:
+    cause = CAUSES.get(kind, CAUSES["network"])
+    return f"{' and '.join(signs)}. {cause}, before you use these results." if signs else ""
+
+
+def _threshold_alarm(result: Measures, has_cosines: bool) -> str:
+    option = result.options[0]
+    fmr = option.rates["fmr", ""].whole.value
+    if not (has_cosines and option.point == "threshold" and fmr > MOST_IMPOSTORS):
         return ""
     return (
-        f"{' and '.join(signs)}. The model may have been given pixels on the wrong scale or in "
-        "the wrong order. Check its `mean`, `std` and `channels` before you use these results."
+        f"the threshold accepts {fmr:.0%} of the impostors. Embeddings are compared by their "
+        "cosine: if it is a Euclidean distance, as dlib's is, add --distance."
+    )
+
+
+def _withheld_alarm(account: Account, run: Run) -> str:
+    failed = account.census[0].failed
+    if not run.scoring.column or failed.get("fmr", 0) < failed.get("fnmr", 0) + WITHHELD:
+        return ""
+    return (
+        f"{failed['fmr']:.0%} of the impostor pairs have no score, and far fewer genuine ones. If "
+        "the service withholds low scores, these rates are wrong: add --empty-is-rejection "
+        "(`empty_is_rejection` in a config)."
     )
 
 
@@ -242,7 +431,7 @@ def missed_targets(
     a rate whose interval does not hold the target."""
     fold, folds = pd.factorize(tested.pairs.fold.to_numpy())
     for name, point in zip(RATES, ("fpr", "fnr"), strict=True):
-        trials = Trials.of(tested, name)
+        trials = Trials(name, np.flatnonzero(tested.behind(name)), *tested.people)
         for (method, predictions), target in product(methods.items(), TARGETS):
             variant = predictions.variant(None, target if name == "fmr" else None)
             cuts = np.array(
@@ -257,101 +446,8 @@ def missed_targets(
                 yield measures.MissedTarget(method, name, target, rate.value, low, high)
 
 
-def _account(
-    dataset: Dataset, embeddings: Embeddings | None, scored: ScoredPairs, column: str | None
-) -> measures.Account:
-    census, unknown = _census(dataset, embeddings, scored, column)
-    tested = scored.only_tested()
-    notes = [*dataset.warnings, *(embeddings.warnings if embeddings else ()), *scored.warnings]
-    return measures.Account(
-        pairs=len(dataset.pairs),
-        kept_pairs=len(scored.pairs),
-        drawn=dataset.drawn,
-        has_images=dataset.has_images,
-        unit=scored.unit,
-        attributes=scored.attributes,
-        groups={name: len(tested.groups[name][1]) for name in scored.attributes},
-        folds=int(tested.pairs.fold.nunique()),
-        impostor_share=float((~tested.labels).mean()),
-        not_counted=scored.not_counted,
-        census=census,
-        unknown=unknown,
-        warnings=list(dict.fromkeys(notes)),
-    )
-
-
-def _census(
-    dataset: Dataset, embeddings: Embeddings | None, scored: ScoredPairs, column: str | None
-) -> tuple[list[measures.GroupCensus], dict[str, float]]:
-    """Who was to be compared in each group of the data set, and how much of that failed; and each
-    attribute's share of people who have no group."""
-    images, pairs, listed = dataset.images, dataset.pairs, scored
-    if len(scored.pairs) < len(pairs):
-        listed = ScoredPairs(pairs.assign(counted=counted_rows(dataset)[0]), images)
-    if column:
-        lost, failed = np.zeros(len(images), bool), pairs[SCORE + column].isna().to_numpy()
-    else:
-        assert embeddings
-        lost = ~embeddings.present
-        failed = lost[pairs["first"]] | lost[pairs["second"]]
-    (first, second), names = listed.people, listed.names
-    owner = images.identity.factorize()[0] if listed.unit == "people" else np.arange(len(images))
-    at_most, is_used = _people_at_most(listed), images_in(pairs, len(images))
-    most_people = max(side.max() for side in at_most) + 1
-
-    def count_people(*sides: Bools) -> int:
-        seen = np.zeros(most_people, bool)
-        for people, rows in zip(at_most, sides, strict=True):
-            seen[people.compress(rows & listed.counted)] = True
-        return int(seen.sum())
-
-    def failed_share(rows: Bools, theirs: Bools) -> float:
-        """Of comparisons or of acquisitions, whichever is larger."""
-        return float(np.fmax(_share(failed, rows), _share(lost, theirs) if lost.any() else NAN))
-
-    def of_group(attribute: str, group: str, people: int, rows: Bools) -> measures.GroupCensus:
-        theirs = is_used & (images[GROUP + attribute] == group).to_numpy() if attribute else is_used
-        failures, without = int((rows & failed).sum()), {}
-        if failures and listed.unit != "pairs":
-            for who in groups.most_influential(first[rows], second[rows], failed[rows]):
-                other_rows = rows & ~groups.pairs_of(who, first, second)
-                other_images = theirs & (owner != who[0]) if len(who) == 1 else theirs
-                name = " and ".join(names[person] for person in who)
-                without[name] = failed_share(other_rows, other_images)
-        share = failed_share(rows, theirs)
-        by_rate = (_share(failed, rows & listed.behind(rate)) for rate in RATES)
-        return measures.GroupCensus(attribute, group, people, failures, share, without, *by_rate)
-
-    everybody = count_people(listed.counted, listed.counted)
-    census, unknown = [of_group("", EVERYBODY, everybody, listed.counted)], {}
-    for attribute in scored.attributes:
-        one, other, group_names = side_groups(pairs, attribute)
-        unknown[attribute] = (everybody - count_people(one >= 0, other >= 0)) / everybody
-        for code, group in enumerate(group_names):
-            sides = one == code, other == code
-            rows = listed.counted & sides[0] & sides[1]
-            census.append(of_group(attribute, group, count_people(*sides), rows))
-    return census, unknown
-
-
-def _people_at_most(listed: ScoredPairs) -> tuple[Ints, Ints]:
-    """The person on each side. Without identities, only genuine pairs show that two images are of
-    one person, so there may be fewer people than this."""
-    first, second = listed.people
-    if listed.unit == "people":
-        return first, second
-    if listed.unit == "pairs":
-        return first, np.where(listed.labels, first, first + len(first))
-    person = components(first, second, listed.labels)
-    return person[first], person[second]
-
-
-def _share(part: Bools, whole: Bools) -> float:
-    return int(np.count_nonzero(part & whole)) / (int(np.count_nonzero(whole)) or NAN)
-
-
 def _apply_calibrator(
-    path: Path, scored: ScoredPairs, embeddings: Embeddings | None
+    path: Path, scored: ScoredPairs, embeddings: Embeddings | None, is_used: Bools
 ) -> tuple[SavedCalibrator, Floats]:
     """The saved calibrator, and its decision score for each pair."""
     from faceparity.calibration.calibrator import Calibrator  # it loads scikit-learn
@@ -383,8 +479,10 @@ def _apply_calibrator(
         warnings.simplefilter("always", UserWarning)
         decisions = calibrator.decision_function(**arguments)
 
+    if scored.lowest is not None:
+        decisions = np.where(scored.scores < scored.lowest, -np.inf, decisions)
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
-    known = calibrator.fitted_among(identities[images_in(pairs, len(identities))].dropna())
+    known = calibrator.fitted_among(identities.fillna(scored.images.image)[is_used].unique())
     if known:
         notes.append(
             f"The calibrator was fitted on {len(known):,} of these people, such as {known[0]}, "

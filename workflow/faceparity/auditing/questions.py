@@ -1,31 +1,27 @@
 """The further questions about one model's raw scores. Each answer is a table."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints, exact_cosines, members_of, slices, unit_length
 from faceparity.auditing import measures
-from faceparity.auditing.measures import Account, Record, rate_record, rates_record, typed_table
+from faceparity.auditing.measures import Record, rate_record, rates_record, typed_table
+from faceparity.auditing.thresholds import Search
 from faceparity.data.dataset import Embeddings
-from faceparity.data.splits import images_in
 from faceparity.errors import FaceparityError
-from faceparity.faces.images import FIELDS, BoxCrop, Choice, LandmarkWarp, choose_face
 from faceparity.metrics.pairs import (
     EVERYBODY,
     GROUP,
     QUALITY,
     ScoredPairs,
     attributes_of,
+    in_reading_order,
     side_groups,
 )
-from faceparity.metrics.predictions import allowed_errors, highest_rejected
-from faceparity.metrics.rates import RATES, Rate, Trials
+from faceparity.metrics.rates import RATES, Rate, Trials, each_group
 from faceparity.metrics.roc import NAN, Roc
-from faceparity.storage import read_table
 
 Thresholds = Mapping[str, float]
 """On the scores, by operating point."""
@@ -79,77 +75,28 @@ def cross_groups(scored: ScoredPairs, thresholds: Thresholds) -> tuple[pd.DataFr
         for cell, rows in enumerate(members_of(cells, len(names) ** 2)):
             if not len(rows):
                 continue
-            trials = Trials("fmr", rows, *scored.people)
-            groups = {"group1": names[cell // len(names)], "group2": names[cell % len(names)]}
+            codes = divmod(cell, len(names))
+            trials = Trials.of(scored, "fmr", rows, scored.between(attribute, *codes))
+            groups = {"group1": names[codes[0]], "group2": names[codes[1]]}
             for point, threshold in thresholds.items():
                 rate = rate_record("fmr", trials.rate(scored.scores, threshold))
                 records.append({"attribute": attribute, "operating_point": point} | groups | rate)
     return typed_table(records, CROSS_COLUMNS), left_out
 
 
-def one_threshold(scored: ScoredPairs, account: Account, limit: float) -> pd.DataFrame:
-    """Every group's rates at two thresholds, neither of which a small group sets.
-
-    At the `counted` one no FMR exceeds the limit. At the one `with margin` no upper end of an
-    interval does, but for groups with too few pairs to show that at any threshold.
-    """
-    scores, impostors, judged, provable = scored.scores, [], [], []
-    for attribute, group, in_group in scored.each_group():
-        impostors.append(Trials.of(scored, "fmr", in_group))
-        flawless = impostors[-1].rate(scores, math.inf)
-        # All pairs together count however few the people are.
-        if not attribute or (flawless.pairs and account.is_large(attribute, group, flawless)):
-            judged.append(impostors[-1])
-            if flawless.interval()[1] <= limit:
-                provable.append(impostors[-1])
-    counted = max(_allowing(t, scores, allowed_errors(len(t.rows), limit)) for t in judged)
-    thresholds = {COUNTED: _rounded(counted, scores)}
-    if provable:
-        thresholds[WITH_MARGIN] = _rounded(_with_margin(provable, scores, counted, limit), scores)
-
+def one_threshold(scored: ScoredPairs, search: Search, limit: float) -> pd.DataFrame:
+    """Every group's rates at the threshold at which no FMR exceeds the limit as `counted`, and at
+    the one `with margin`."""
+    thresholds = {COUNTED: search.counted, WITH_MARGIN: search.with_margin}
     records = []
-    for (attribute, group, in_group), trials in zip(scored.each_group(), impostors, strict=True):
-        genuine = Trials.of(scored, "fnmr", in_group)
+    for attribute, group, *both in each_group(scored):
         for basis, threshold in thresholds.items():
-            keys = {"basis": basis, "limit": limit, "threshold": scored.sign * threshold}
-            rates = rates_record(trials.rate(scores, threshold), genuine.rate(scores, threshold))
-            records.append(keys | {"attribute": attribute, "group": group} | rates)
+            if threshold is not None:
+                keys = {"basis": basis, "limit": limit, "threshold": scored.sign * threshold}
+                rates = rates_record(*(trials.rate(scored.scores, threshold) for trials in both))
+                records.append(keys | {"attribute": attribute, "group": group} | rates)
     table = typed_table(records, BASIS_COLUMNS | GROUP_COLUMNS | RATES_COLUMNS)
     return table.sort_values("basis", kind="stable", ignore_index=True)
-
-
-def _allowing(impostors: Trials, scores: Floats, errors: int) -> float:
-    """The lowest threshold that gives at most so many false matches."""
-    return math.nextafter(highest_rejected(scores[impostors.rows], errors), math.inf)
-
-
-def _with_margin(groups: Sequence[Trials], scores: Floats, threshold: float, limit: float) -> float:
-    """An upper end need not fall with every error less, so it goes on until all hold at once."""
-
-    def is_over(group: Trials, threshold: float) -> bool:
-        return group.rate(scores, threshold).interval()[1] > limit
-
-    while group := next((group for group in groups if is_over(group, threshold)), None):
-        enough, too_many = 0, int(np.count_nonzero(scores[group.rows] >= threshold))
-        while too_many - enough > 1:
-            middle = (enough + too_many) // 2
-            if is_over(group, _allowing(group, scores, middle)):
-                too_many = middle
-            else:
-                enough = middle
-        threshold = _allowing(group, scores, enough)
-    return threshold
-
-
-def _rounded(threshold: float, scores: Floats) -> float:
-    """A short number that decides every pair alike, so that it can be copied from a page."""
-    above = scores[scores >= threshold]
-    following = above.min() if len(above) else threshold + 1e-3 * np.ptp(scores)
-    for digits in range(2, 16):
-        short = math.ceil(threshold * 10**digits) / 10**digits
-        if threshold <= short <= following:
-            return short
-    return threshold
 
 
 def equal_error(scored: ScoredPairs) -> pd.DataFrame:
@@ -158,17 +105,18 @@ def equal_error(scored: ScoredPairs) -> pd.DataFrame:
     At any threshold the true EER lies between the true FMR and FNMR, so its interval is the one
     that spans both of theirs.
     """
-    rows = []
-    for attribute, group, in_group in scored.each_group():
-        roc = Roc.of(scored.scores.compress(in_group), scored.labels.compress(in_group))
-        if roc.genuine and roc.impostors:
-            threshold, eer = _crossing(roc)
-            rates = [
-                Trials.of(scored, name, in_group).rate(scored.scores, threshold) for name in RATES
-            ]
-            ends = [end for rate in rates for end in rate.interval()]
-            rows.append((attribute, group, scored.sign * threshold, eer, min(ends), max(ends)))
-    return typed_table(rows, GROUP_COLUMNS | EER_COLUMNS)
+    records = []
+    for attribute, group, *both in each_group(scored):
+        if all(len(trials.rows) for trials in both):
+            rows, weights = np.concatenate([trials.rows for trials in both]), None
+            if both[0].shared.weights is not None:
+                weights = np.concatenate([np.asarray(trials.shared.weights) for trials in both])
+            threshold, eer = _crossing(
+                Roc.weighted(scored.scores[rows], scored.labels[rows], weights)
+            )
+            ends = [end for t in both for end in t.rate(scored.scores, threshold).interval()]
+            records.append((attribute, group, scored.sign * threshold, eer, min(ends), max(ends)))
+    return typed_table(records, GROUP_COLUMNS | EER_COLUMNS)
 
 
 def _crossing(roc: Roc) -> tuple[float, float]:
@@ -185,13 +133,20 @@ def rates_by_quality(
 ) -> pd.DataFrame:
     """Each group's rates within bands of image quality, which are the same for every group.
 
-    The `detected` qualities stand in if the pairs have none.
+    The images' `detected` qualities stand in if the pairs have none.
     """
     pairs, records = scored.pairs, []
     listed = {c.removeprefix(QUALITY): pairs[c].to_numpy() for c in pairs if c.startswith(QUALITY)}
-    for quality, values in (listed or detected).items():
-        for band, in_band in _bands(values, scored.counted):
-            for attribute, group, in_group in scored.each_group():
+    if not listed:
+        listed = {
+            name: np.minimum(of[pairs["first"]], of[pairs["second"]])
+            for name, of in detected.items()
+        }
+    groups = [(a, *group) for a, (_, names) in scored.groups.items() for group in enumerate(names)]
+    for quality, values in listed.items():
+        for band, in_band in _bands(values, scored.counted, pairs.get("stands_for")):
+            for attribute, code, group in groups:
+                in_group = scored.groups[attribute][0] == code
                 both = [Trials.of(scored, name, in_group & in_band) for name in RATES]
                 keys = {"quality": quality, "attribute": attribute, "group": group} | band
                 for point, threshold in thresholds.items():
@@ -200,10 +155,13 @@ def rates_by_quality(
     return typed_table(records, BAND_COLUMNS | POINT_COLUMNS | RATES_COLUMNS)
 
 
-def _bands(values: Floats, counted: Bools) -> Iterator[tuple[Record, Bools]]:
+def _bands(
+    values: Floats, counted: Bools, stands_for: pd.Series | None
+) -> Iterator[tuple[Record, Bools]]:
     """Thirds of the pairs, as near as tied values allow. A band includes both its ends."""
     known = counted & ~np.isnan(values)
-    distinct, counts = np.unique(values[known], return_counts=True)
+    distinct, codes = np.unique(values[known], return_inverse=True)
+    counts = np.bincount(codes, None if stands_for is None else stands_for[known])
     starts = np.arange(len(distinct))
     if len(distinct) > 3:
         below = (np.cumsum(counts) - counts) / counts.sum()
@@ -217,36 +175,16 @@ def _bands(values: Floats, counted: Bools) -> Iterator[tuple[Record, Bools]]:
         yield {"band": UNKNOWN_BAND, "band_from": NAN, "band_to": NAN}, ~known
 
 
-def detected_qualities(
-    scored: ScoredPairs, shards: Sequence[Path], face: Choice, aligned: bool
-) -> dict[str, Floats]:
-    """For each pair, the lower size in pixels and the lower confidence of the two faces that were
-    embedded. The `shards` are the detector's tables."""
-    faces = pd.concat(read_table(shard, ["image", "width", "height", "faces"]) for shard in shards)
-    min_confidence = (LandmarkWarp if aligned else BoxCrop).min_confidence
-    size, confidence = np.full((2, len(faces)), NAN)
-    for place, row in enumerate(faces.itertuples()):
-        detected = np.reshape(row.faces, (-1, FIELDS))
-        detected = detected[detected[:, 4] > min_confidence]
-        if len(detected):
-            chosen = choose_face(detected, (row.width, row.height), face)
-            size[place], confidence[place] = np.sqrt(np.prod(chosen[2:4] - chosen[:2])), chosen[4]
-    rows = pd.Index(faces.image).get_indexer(scored.images.image)
-    first, second = rows[scored.pairs["first"]], rows[scored.pairs["second"]]
-    return {
-        name: np.minimum(values[first], values[second])
-        for name, values in (("face size", size), ("detector confidence", confidence))
-    }
-
-
 def identification(
     scored: ScoredPairs,
     embeddings: Embeddings | None,
+    used: Bools,
     thresholds: Thresholds,
     gallery: int | None,
     seed: int,
 ) -> tuple[pd.DataFrame, str]:
-    """The error rates of searches in a gallery, by the searcher's group; or why there are none."""
+    """The error rates of searches in a gallery, by the searcher's group; or why there are none.
+    Only the images that are `used` take part."""
     nothing, obstacle = (
         typed_table([], POINT_COLUMNS | SEARCH_COLUMNS),
         _why_no_search(scored, embeddings),
@@ -255,8 +193,7 @@ def identification(
         raise FaceparityError(f"A gallery cannot be searched, as {obstacle}.")
     if obstacle or not embeddings:
         return nothing, obstacle
-    # Only the pairs vouch for an image's identity, where the image table gives none.
-    used = images_in(scored.pairs, len(scored.images)) & embeddings.present
+    used = used & embeddings.present
     images = scored.images[used]
     people = images.identity.nunique()
     if gallery and gallery >= people:
@@ -317,7 +254,10 @@ def _search(
     groups = [("", EVERYBODY, np.ones(len(images), bool))]
     for attribute in attributes_of(images):
         column = images[GROUP + attribute]
-        groups += [(attribute, g, (column == g).to_numpy()) for g in sorted(set(column.dropna()))]
+        groups += [
+            (attribute, g, (column == g).to_numpy())
+            for g in sorted(set(column.dropna()), key=in_reading_order)
+        ]
     records = []
     for attribute, group, in_group in groups:
         alarms = Trials("fmr", strangers[in_group[strangers]], person, person)
@@ -329,14 +269,3 @@ def _search(
             record |= rate_record("fnir", misses.rate(scores, threshold))
             records.append(record | {"threshold": threshold})
     return typed_table(records, POINT_COLUMNS | SEARCH_COLUMNS)
-
-
-def threshold_within(scored: ScoredPairs, scores: Floats, limit: float) -> float | None:
-    """The lowest threshold that keeps the upper end of the FMR within the limit, overall and in
-    every large group; None if the pairs are too few to show that."""
-    trials = [Trials.of(scored, "fmr", in_group) for _, _, in_group in scored.each_group()]
-    judged = [t for t in trials if t is trials[0] or measures.has_enough_people(t.shared.people)]
-    if any(t.rate(scores, math.inf).interval()[1] > limit for t in judged):
-        return None
-    counted = max(_allowing(t, scores, allowed_errors(len(t.rows), limit)) for t in judged)
-    return _rounded(_with_margin(judged, scores, counted, limit), scores)

@@ -9,35 +9,39 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, Ints, exact_cosines
+from faceparity.arrays import Bools, Floats, Ints, similarities
+from faceparity.auditing.accounting import (
+    PLACEHOLDER,
+    REVIEWED,
+    Ledger,
+    State,
+    likely_markers,
+    used_images,
+)
 from faceparity.calibration.clustering import collapse_warnings, occupancy
 from faceparity.calibration.maps import MapFitter, are_cosines
 from faceparity.calibration.method import NotApplicable, Options, cross_validate
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Fitting, Scoring
-from faceparity.data.dataset import Dataset, Embeddings
+from faceparity.data.dataset import SIDE, Dataset, Embeddings
 from faceparity.data.splits import images_in, with_usable_folds
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import (
-    GROUP,
+    FIRST,
     NO_FOLD,
     SCORE,
-    NotCounted,
+    SECOND,
+    SIDES,
     ScoredPairs,
+    Weight,
     attributes_of,
-    couple_keys,
     group_names,
-    has_both_classes,
-    pair_groups,
+    side_groups,
 )
 from faceparity.metrics.predictions import FitNotes, Predictions
 from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin, usable_cores
 
-UNUSUAL_SIZE = "not of the usual size"
-EXCLUDED = "identity excluded by the protocol"
-FAILED = "failed comparison"
-EXCLUDED_RFW_FOLDERS = ("African/m.0gc2xf9/", "African/m.05xpnv/", "Asian/m.0z08d8y/")
 TESTED_RFW_BLOCKS = range(1, 6)
 
 
@@ -46,59 +50,96 @@ def score_pairs(dataset: Dataset, embeddings: Embeddings | None, scoring: Scorin
 
     The embeddings are in the order of the data set's images.
     """
-    images, pairs = dataset.images, dataset.pairs
+    pairs = by_second_image(dataset.pairs, dataset.images)
     _refuse_blank_attributes(pairs)
-    counted, not_counted = counted_rows(dataset, scoring.column)
-    reasons, losses = _reasons_to_drop(dataset, embeddings, scoring)
+    ledger = Ledger.of(replace(dataset, pairs=pairs), embeddings, scoring)
+    is_used = used_images(dataset) & (ledger.problems != REVIEWED)
+    _refuse_heavy_loss(ledger.problems[is_used], dataset.images.image, scoring.max_lost_share)
 
     kept = pairs.drop(columns=[name for name in pairs if name.startswith(SCORE)])
-    kept = kept.assign(row=np.arange(len(pairs), dtype=np.int32), counted=counted)
-    if scoring.column:
-        scores = pairs[SCORE + scoring.column]
-        kept["score"] = -scores if scoring.distance else scores
-    kept = kept[reasons == ""].reset_index(drop=True)
-    _refuse_one_class(kept)
-    if scoring.column:
-        _refuse_wrong_direction(kept.score.to_numpy(), kept.label.to_numpy(), scoring.distance)
+    kept = kept.assign(
+        row=np.arange(len(pairs), dtype=np.int32), counted=ledger.rows == State.COUNTED
+    )
+    is_kept = ledger.reasons.isin([""] if scoring.drop_placeholders else ["", PLACEHOLDER])
+    kept = kept[is_kept].reset_index(drop=True)
+    _refuse_one_class(kept, needs_genuine=not dataset.drawn)
+    scored = ScoredPairs(kept, dataset.images, scoring.distance, warnings=list(ledger.warnings()))
+    if ledger.given_scores is not None:
+        scored = _with_given_scores(scored, ledger.given_scores[is_kept])
     else:
         assert embeddings
         first, second = kept["first"].to_numpy(), kept["second"].to_numpy()
-        kept["score"] = exact_cosines(embeddings.vectors, first, second)
+        kept["score"] = similarities(embeddings.vectors, first, second, distance=scoring.distance)
 
-    warnings: list[str] = []
+    kept, warnings = scored.pairs, scored.warnings
     if "fold" in kept:  # `fit` makes none
-        kept, warnings = _with_test_folds(kept, embeddings, scoring)
+        kept, on_folds = _with_test_folds(kept, embeddings, scoring)
+        warnings = warnings + on_folds
     cosines = not scoring.distance and are_cosines(kept.score.to_numpy())
-    return ScoredPairs(kept, images, scoring.distance, cosines, not_counted, warnings, losses)
+    scored = replace(scored, pairs=kept, cosines=cosines, warnings=warnings, losses=ledger.losses())
+    if not dataset.drawn:
+        return scored
+    weight: Weight = "pairs" if dataset.lists_genuine else "people"
+    return _as_sample(replace(scored, weight=weight, side=ledger.sides(State.COUNTED)))
 
 
-def counted_rows(dataset: Dataset, column: str | None = None) -> tuple[Bools, NotCounted]:
-    """Which rows are neither an image against itself nor a repeat of an earlier pair.
+def by_second_image(pairs: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+    """Where one kind of image meets another, a genuine pair is in the group of its second: a
+    person's age is that of the selfie, and not that of the document."""
+    if SIDE not in images or not images[SIDE].isin([FIRST, SECOND]).any():
+        return pairs
+    columns = {}
+    for attribute in attributes_of(pairs):
+        one, other, names = side_groups(pairs, attribute)
+        columns[SIDES[0] + attribute] = pd.Categorical.from_codes(
+            np.where(pairs.label, other, one), names
+        )
+    return pairs.assign(**columns)
 
-    The first row of a pair stands even if it failed, so that a retry hides no failure.
-    """
-    pairs = dataset.pairs
-    if not dataset.has_images:
-        return np.ones(len(pairs), bool), NotCounted()
-    first, second = pairs["first"].to_numpy(), pairs["second"].to_numpy()
-    key = couple_keys(first, second)
-    order = np.argsort(key, kind="stable")
-    key = key[order]
-    repeats = np.flatnonzero(key[1:] == key[:-1]) + 1
-    later, earliest = order[repeats], order[np.searchsorted(key, key[repeats])]
-    apart = first[later] != second[later]
-    later, earliest = later[apart], earliest[apart]
 
-    counted = first != second
-    self_pairs = int((~counted).sum())
-    counted[later] = False
-    labels, other_scores = pairs.label.to_numpy(), 0
-    other_labels = int((labels[later] != labels[earliest]).sum())
-    if column:
-        scores = pairs[SCORE + column].to_numpy()
-        both_failed = np.isnan(scores[later]) & np.isnan(scores[earliest])
-        other_scores = int(((scores[later] != scores[earliest]) & ~both_failed).sum())
-    return counted, NotCounted(self_pairs, len(later), other_labels, other_scores)
+def _with_given_scores(scored: ScoredPairs, given: Floats) -> ScoredPairs:
+    """A pair that is NaN here was rejected without a score."""
+    scores, is_empty = scored.sign * given.astype(np.float64), np.isnan(given)
+    if is_empty.all():
+        raise FaceparityError("No pair has a score. Check the column.")
+    real, labels, lowest = scores[~is_empty], scored.labels[~is_empty], None
+    if is_empty.any():
+        lowest = float(real.min())
+        scores[is_empty] = lowest - (np.ptp(real) or 1) / 100
+    # A service that writes float32 as text keeps its precision.
+    is_single = given.dtype == np.float64 and (real.astype(np.float32) == real).all()
+    precision = "float32" if is_single else given.dtype.name
+    markers = [scored.sign * marker for marker in likely_markers(real, labels)]
+    doubts = []
+    if markers:
+        options = " ".join(f"--failed-score={marker:.10g}" for marker in markers)
+        doubts.append(
+            f"{np.isin(scored.sign * real, markers).sum():,} pairs have a score far from all the "
+            f"others, which may stand for a failure. If so, add {options} (`failed_score` in a "
+            "config), and if it means a rejection, --empty-is-rejection too"
+        )
+    else:
+        _refuse_wrong_direction(scores, scored.labels, scored.distance)
+    pairs = scored.pairs.assign(score=scores)
+    return replace(scored, pairs=pairs, precision=precision, lowest=lowest, doubts=doubts)
+
+
+def _as_sample(scored: ScoredPairs) -> ScoredPairs:
+    """The drawn pairs, with how many of all the pairs each stands for. More are drawn within the
+    groups of the main attribute than across them."""
+    main, impostors = "".join(scored.attributes[:1]), scored.behind("fmr")
+    (codes, names), stands_for = scored.groups[main], np.ones(len(impostors))
+    everybody = scored.couples()
+    assert everybody
+    across = everybody.pairs
+    for code in range(len(names)):
+        images, rows = scored.in_group(main, code), impostors & (codes == code)
+        within = scored.couples(images, images)
+        assert within
+        stands_for[rows] = within.pairs / max(rows.sum(), 1)
+        across -= within.pairs
+    stands_for[impostors & (codes < 0)] = across / max((impostors & (codes < 0)).sum(), 1)
+    return replace(scored, pairs=scored.pairs.assign(stands_for=stands_for))
 
 
 def given_clusters(scored: ScoredPairs) -> dict[int, Ints]:
@@ -153,54 +194,6 @@ def predict(
     return replace(predictions, notes=notes)
 
 
-def _reasons_to_drop(
-    dataset: Dataset, embeddings: Embeddings | None, scoring: Scoring
-) -> tuple[pd.Series, pd.DataFrame]:
-    """Why each pair is dropped, or "" if it is kept; and the losses by group."""
-    images, pairs = dataset.images, dataset.pairs
-    problems, is_used = pd.Series("", images.index), np.zeros(len(images), bool)
-    if embeddings and not scoring.column:
-        problems = embeddings.images.problem
-        if scoring.usual_size:
-            sizes = embeddings.images[["width", "height"]]
-            is_unusual = (sizes.width > 0) & (sizes != list(scoring.usual_size)).any(axis=1)
-            problems = problems.mask(is_unusual, UNUSUAL_SIZE)
-        is_used = images_in(pairs, len(images))
-        _refuse_heavy_loss(problems[is_used], images.image, scoring.max_lost_share)
-
-    known = list(dict.fromkeys(["", EXCLUDED, FAILED, *problems.unique()]))
-    by_image = pd.Categorical(problems, categories=known).codes
-    first, second = by_image[pairs["first"]], by_image[pairs["second"]]
-    codes = np.where(first > 0, first, second)
-    if scoring.column:
-        codes[pairs[SCORE + scoring.column].isna()] = known.index(FAILED)
-    if scoring.drop_rfw_identities:
-        is_excluded = images.image.str.startswith(EXCLUDED_RFW_FOLDERS).to_numpy()
-        codes[is_excluded[pairs["first"]]] = known.index(EXCLUDED)
-    reasons = pd.Series(pd.Categorical.from_codes(codes, known), pairs.index)
-    return reasons, _losses(images[is_used], problems[is_used], pairs, reasons)
-
-
-def _losses(
-    images: pd.DataFrame, problems: pd.Series, pairs: pd.DataFrame, reasons: pd.Series
-) -> pd.DataFrame:
-    """Images and pairs by group and reason. The reason "" counts those that were kept, and the
-    attribute "" the whole data set."""
-    parts = [("", "", problems, reasons)]
-    for attribute in attributes_of(pairs):
-        codes, names = pair_groups(pairs, attribute)
-        for code, group in enumerate(names):
-            of_images = problems[images[GROUP + attribute] == group]
-            parts.append((attribute, group, of_images, reasons.take(np.flatnonzero(codes == code))))
-    rows = []
-    for attribute, group, of_images, of_pairs in parts:
-        counts = {"images": of_images.value_counts(), "pairs": of_pairs.value_counts()}
-        table = pd.DataFrame(counts).fillna(0).astype(int).sort_index()
-        rows += [(attribute, group, *row) for row in table.itertuples() if row.images or row.pairs]
-    losses = pd.DataFrame(rows, columns=["attribute", "group", "reason", "images", "pairs"])
-    return losses.assign(failure=~losses.reason.isin(["", EXCLUDED, UNUSUAL_SIZE]))
-
-
 def _with_test_folds(
     pairs: pd.DataFrame, embeddings: Embeddings | None, scoring: Scoring
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -233,16 +226,15 @@ def _refuse_blank_attributes(pairs: pd.DataFrame) -> None:
             )
 
 
-def _refuse_one_class(pairs: pd.DataFrame) -> None:
-    if not has_both_classes(pairs.label.to_numpy()):
+def _refuse_one_class(pairs: pd.DataFrame, *, needs_genuine: bool) -> None:
+    """Drawn pairs are all impostors where each person has one image."""
+    labels = pairs.label[pairs.counted]
+    if labels.all() or (needs_genuine and not labels.any()):
         raise FaceparityError(
-            f"Of the {len(pairs):,} pairs that could be compared, {pairs.label.sum():,} are "
-            "genuine. Both genuine and impostor pairs are needed: check the labels."
-        )
-    if not has_both_classes(pairs.label[pairs.counted].to_numpy()):
-        raise FaceparityError(
-            "Without repeats and images compared with themselves, the pairs are all genuine or "
-            "all impostors. Both kinds are needed: check the images' names."
+            f"Of the {len(labels):,} pairs that could be compared, without repeats and copies, "
+            f"{labels.sum():,} are genuine. Both genuine and impostor pairs are needed: check the "
+            "labels and the images' names. If a service gives no score for a pair that it rejects, "
+            "add --empty-is-rejection."
         )
 
 

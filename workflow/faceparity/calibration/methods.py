@@ -16,10 +16,10 @@ from faceparity.calibration.maps import CalibrationMap, apply_each
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
 from faceparity.config.registry import METHODS
 from faceparity.data.splits import inner_splits
+from faceparity.metrics.bootstrap import Bootstrap
 from faceparity.metrics.fairness import mean_absolute_deviation
 from faceparity.metrics.pairs import MIXED, has_both_classes, shared_group
 from faceparity.metrics.predictions import TARGETS, Prediction
-from faceparity.metrics.rates import Bootstrap
 from faceparity.metrics.roc import Roc
 
 # How `auto` chooses

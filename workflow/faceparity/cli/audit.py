@@ -15,7 +15,13 @@ from faceparity.runtime import NOTICE, prepare_process
 EXIT_STATUS = {"not judged": 0, "pass": 0, "fail": 1, "undecided": 3}
 
 Images = Annotated[Path | None, Option(help="A table of attributes by image, or by identity.")]
-Distance = Annotated[bool, Option("--distance", help="A lower score means more alike.")]
+Distance = Annotated[
+    bool,
+    Option(
+        "--distance",
+        help="A lower score means more alike; for embeddings, use the Euclidean distance.",
+    ),
+]
 Clusters = Annotated[int | None, Option(min=1, help="K. By default 100, or fewer for a small set.")]
 Seed = Annotated[int, Option(min=0)]
 Columns = Annotated[
@@ -34,6 +40,12 @@ Reviewed = Annotated[
 Between = Annotated[
     str | None, Option(help="Compare only across a column, such as kind=document,selfie.")
 ]
+Weight = Annotated[
+    str | None, Option(help="What counts the same: pairs (the default with a pair file) or people.")
+]
+Mean = Annotated[str | None, Option(help="What an ONNX model takes off a pixel.")]
+Std = Annotated[str | None, Option(help="What it then divides the pixel by.")]
+Channels = Annotated[str | None, Option(help="Its colour order: rgb or bgr.")]
 Impostors = Annotated[Path | None, Option(help="Impostor pairs, if PAIRS has the genuine ones.")]
 Missing = Annotated[
     list[str] | None, Option(help="A word that means unknown, such as NA. Repeatable.")
@@ -72,19 +84,18 @@ def audit(
     empty_is_rejection: EmptyIsRejection = False,
     reviewed: Reviewed = None,
     between: Between = None,
-    weight: Annotated[
-        str | None,
-        Option(help="What counts the same: pairs (the default with a pair file) or people."),
-    ] = None,
+    weight: Weight = None,
     attributes: Annotated[str | None, Option(help="Such as race,gender,race+gender.")] = None,
     columns: Columns = None,
     missing: Missing = None,
     bins: Bins = None,
     quality: Annotated[list[str] | None, Option(help="A numeric column to split rates by.")] = None,
-    mean: Annotated[str | None, Option(help="What an ONNX model takes off a pixel.")] = None,
-    std: Annotated[str | None, Option(help="What it then divides the pixel by.")] = None,
-    channels: Annotated[str | None, Option(help="Its colour order: rgb or bgr.")] = None,
-    methods: Annotated[str | None, Option(help="By default all that train no network.")] = None,
+    mean: Mean = None,
+    std: Std = None,
+    channels: Channels = None,
+    methods: Annotated[
+        str | None, Option(help="By default baseline,auto. `all` is those that train no network.")
+    ] = None,
     protocol: str = "strict",
     clusters: Clusters = None,
     clusters_from: Annotated[str | None, Option(help="A column of --images.")] = None,
@@ -131,6 +142,9 @@ def audit(
     ] = 0.2,
     seed: Seed = 0,
     title: Annotated[str | None, Option(help="The page's heading.")] = None,
+    name: Annotated[
+        list[str] | None, Option(help="A name for each model in turn. Repeatable.")
+    ] = None,
     show_faces: Annotated[
         bool, Option("--show-faces", help="Put the faces behind the worst errors on the page.")
     ] = False,

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats
+from faceparity.arrays import Bools, Floats, similarities
 from faceparity.auditing.scoring import score_pairs
 from faceparity.auditing.thresholds import threshold_within
 from faceparity.calibration.calibrator import Calibrator
@@ -23,12 +23,14 @@ from faceparity.data.splits import images_in
 from faceparity.data.table_files import is_parquet
 from faceparity.errors import FaceparityError, printable
 from faceparity.files import atomic
+from faceparity.inputs import Inputs, Options
 from faceparity.metrics.pairs import GROUP, SCORE, SIDES, ScoredPairs, attributes_of, group_names
-from faceparity.metrics.rates import RATES, Rate, Trials
+from faceparity.metrics.rates import Rate, each_group
 from faceparity.report.audit.words import share
 from faceparity.storage import write_csv
 
 MOST_FAILED = 0.2
+SCORING_KEYS = ("column", "distance", "failed_score", "empty_is_rejection")
 NO_PEOPLE = " (no people are named, so some may have been fitted on)"
 PERSONAL = {
     "cohortcal": "The graph holds a cohort, which is biometric data: the mean embedding of each "
@@ -66,9 +68,9 @@ class ModelData:
     embeddings: Embeddings | None
 
     @classmethod
-    def read(cls, source: Source, *, labels: bool) -> Self:
-        kind = "scores" if source.pairs else "table"
-        dataset = read_dataset(kind, source, labels=labels, folds=False)
+    def read(cls, source: Source) -> Self:
+        """Pairs that need no labels."""
+        dataset = read_dataset("scores", source, labels=False, folds=False)
         _warn(*dataset.warnings)
         embeddings = None
         if source.embeddings:
@@ -113,21 +115,27 @@ class ModelData:
         }
 
 
-def fit(
-    calibrator: Calibrator, source: Source, scoring: Scoring, max_fmr: float | None, out: Path
-) -> None:
-    if not scoring.column and (scoring.failed_score or scoring.empty_is_rejection):
-        raise FaceparityError(
-            "--failed-score and --empty-is-rejection describe a column of scores. Name it with "
-            "--score."
-        )
-    tables = source.pairs, source.images, source.impostors, source.reviewed
-    with _running(out, *tables, *(source.embeddings or [])):
-        data = ModelData.read(source, labels=True)
-        if source.attributes is None:
+def fit(calibrator: Calibrator, options: Options, max_fmr: float | None, out: Path) -> None:
+    """The `options` name the inputs as an audit's do."""
+    tables = (options[key] for key in ("pairs", "images", "impostors", "reviewed", "embeddings"))
+    with _running(out, *tables):
+        inputs = Inputs.of(options)
+        if len(inputs.models) > 1:
+            raise FaceparityError(
+                f"A calibrator is for one of {', '.join(inputs.models)}. Name it with --score."
+            )
+        ((model, entry),) = inputs.models.items()
+        scoring = Scoring(1, **{key: entry[key] for key in SCORING_KEYS if key in entry})
+        dataset = inputs.read(folds=False)
+        data = ModelData(dataset, inputs.embeddings_of(model, dataset))
+        _warn(*dataset.warnings, *(data.embeddings.warnings if data.embeddings else ()))
+        if options["attributes"] is None:
             data = replace(data, dataset=_without_blank_attributes(data.dataset))
         scored = _pairs_to_fit(data, scoring)
-        given = scored.sign * scored.scores if scoring.column else None
+        if options["weight"] == "people" and scored.unit != "people":
+            raise FaceparityError("--weight people needs identities, and the data names none.")
+        scored = replace(scored, weight=options["weight"] or scored.weight)
+        given = scored.sign * scored.scores if scoring.column or scoring.distance else None
         arguments = data.arguments(scored.pairs, given)
         calibrator.fit(y=scored.labels, names=_names(data.dataset, scored), **arguments)
         profile = calibrator.embedding_profile_
@@ -178,14 +186,9 @@ def _pairs_to_fit(data: ModelData, scoring: Scoring) -> ScoredPairs:
     # It holds out people of its own, and so has no use for folds.
     dataset = replace(dataset, pairs=dataset.pairs.drop(columns="fold", errors="ignore"))
     scored = score_pairs(dataset, data.embeddings, scoring)
-    _warn(*scored.warnings, *(f"The rates are in doubt, as {doubt}." for doubt in dataset.doubts))
+    _warn(*scored.warnings, *(f"The rates are in doubt, as {doubt}." for doubt in scored.doubts))
     if failed := np.count_nonzero(data.embedded(dataset.pairs)) - data.embedded(scored.pairs).sum():
         _warn(f"{failed:,} of {len(dataset.pairs):,} pairs failed, and are in no rate.")
-    left_out = scored.pairs[~scored.counted]
-    if self_pairs := np.count_nonzero(left_out["first"] == left_out["second"]):
-        _warn(f"{self_pairs:,} self-pairs, of an image against itself, are left out.")
-    if repeats := len(left_out) - self_pairs:
-        _warn(f"{repeats:,} rows repeat a pair of images, which counts once.")
     return replace(scored, pairs=scored.pairs[scored.counted & data.embedded(scored.pairs)])
 
 
@@ -220,10 +223,8 @@ def _hold_groups(
 def _rate_lines(held_out: ScoredPairs, threshold: float, max_fmr: float | None) -> list[str]:
     caution = "" if held_out.unit == "people" else NO_PEOPLE
     lines = [f"On held-out {held_out.unit}{caution}, with 95% intervals:"]
-    for attribute, group, inside in held_out.each_group():
-        fmr, fnmr = (
-            Trials.of(held_out, name, inside).rate(held_out.scores, threshold) for name in RATES
-        )
+    for attribute, group, *both in each_group(held_out):
+        fmr, fnmr = (trials.rate(held_out.scores, threshold) for trials in both)
         title = f"{attribute} {group}".lstrip()
         lines.append(f"  {title}: FMR {_in_words(fmr)}, FNMR {_in_words(fnmr)}")
         if max_fmr and not fmr.interval()[1] <= max_fmr:
@@ -245,6 +246,7 @@ def apply(
     failed_scores: Sequence[float],
     out: Path,
     *,
+    distance: bool,
     allow_mismatch: bool,
 ) -> None:
     if failed_scores and not source.scores:
@@ -252,9 +254,7 @@ def apply(
     with _running(out, saved, source.pairs, source.images, *(source.embeddings or [])):
         calibrator = _load(saved)
         attribute = attribute or calibrator.attribute_
-        data = ModelData.read(
-            replace(source, attributes=[attribute] if attribute else []), labels=False
-        )
+        data = ModelData.read(replace(source, attributes=[attribute] if attribute else []))
         dataset, usable, scores = data.dataset, data.embedded(data.dataset.pairs), None
         if source.scores:
             scores = dataset.pairs[SCORE + source.scores[0]].to_numpy()
@@ -262,6 +262,9 @@ def apply(
             is_failure = np.isin(scores.astype(np.float32), np.array(failed_scores, np.float32))
             usable &= np.isfinite(scores) & ~is_failure
             scores = scores[usable]
+        elif distance and data.embeddings:
+            first, second = dataset.pairs[["first", "second"]].to_numpy()[usable].T
+            scores = -similarities(data.embeddings.vectors, first, second, distance=True)
         data.check_failures(usable)
         arguments = data.arguments(dataset.pairs[usable], scores)
         # The column may have another name here than in fitting.

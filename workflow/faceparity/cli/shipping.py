@@ -1,6 +1,5 @@
 """The commands that make a calibrator and use it. Their libraries load only when one runs."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from typer import Argument, Option
 from faceparity.cli.audit import (
     Between,
     Bins,
+    Channels,
     Clusters,
     Columns,
     Distance,
@@ -16,11 +16,14 @@ from faceparity.cli.audit import (
     FailedScore,
     Images,
     Impostors,
+    Mean,
     Missing,
     Reviewed,
     Seed,
+    Std,
+    Weight,
 )
-from faceparity.config.load import between_from, columns_from, names_from, numbers_from
+from faceparity.config.load import columns_from, names_from, numbers_from
 from faceparity.errors import FaceparityError
 
 Embeddings = Annotated[Path | None, Option(help="A table of `image` and `embedding`.")]
@@ -41,7 +44,8 @@ def fit(
         Path | None,
         Argument(
             metavar="[PAIRS]",
-            help="A pair file or score file. Without it, the pairs are drawn from --images.",
+            help="A pair file, a score file or a folder of photographs. Without it, the pairs are "
+            "drawn from --images.",
         ),
     ] = None,
     images: Images = None,
@@ -52,6 +56,13 @@ def fit(
     empty_is_rejection: EmptyIsRejection = False,
     reviewed: Reviewed = None,
     between: Between = None,
+    weight: Weight = None,
+    model: Annotated[
+        str | None, Option(help="For photographs: a name, such as webface, or weights.")
+    ] = None,
+    mean: Mean = None,
+    std: Std = None,
+    channels: Channels = None,
     attribute: Attribute = None,
     attributes: Annotated[
         str | None, Option(help="Such as race,gender. By default all there are.")
@@ -74,36 +85,18 @@ def fit(
     seed: Seed = 0,
 ) -> None:
     """Fit a calibrator, set its threshold on held-out people, and give their rates by group."""
+    options = dict(locals())
     from faceparity.calibration.calibrator import Calibrator
     from faceparity.cli import deploy
-    from faceparity.config.studies import Scoring
 
-    if not pairs and (score or impostors or not (images and embeddings)):
-        raise FaceparityError(
-            "Give a file of pairs or scores, or else both --images and --embeddings to have the "
-            "pairs drawn."
-        )
+    if weight not in (None, "pairs", "people"):
+        raise FaceparityError("--weight takes pairs or people.")
     if match_covariance and method != "erase":
         raise FaceparityError("--match-covariance is a setting of --method erase.")
     if max_fmr is not None and not 0 < max_fmr < 1:
         raise FaceparityError(f"--max-fmr is {max_fmr}, but must be a share, such as 0.002.")
     named = dict.fromkeys(filter(None, [attribute, *names_from(attributes or "")]))
-    source = replace(
-        deploy.source_of(pairs, images, embeddings, score, columns, missing, bins),
-        impostors=impostors,
-        attributes=list(named) or None,
-        reviewed=reviewed,
-        between=between_from([between] if between else []),
-        draw_pairs=not pairs,
-        seed=seed,
-    )
-    scoring = Scoring(
-        max_lost_share=1,
-        column=next(iter(source.scores), None),
-        distance=distance,
-        failed_score=_failed_scores(failed_score),
-        empty_is_rejection=empty_is_rejection,
-    )
+    options["attributes"] = list(named) or None
     calibrator = Calibrator(
         method,
         target_fmr=(max_fmr or 1e-3) if target_fmr is None else target_fmr,
@@ -112,7 +105,7 @@ def fit(
         settings={"match_covariance": True} if match_covariance else None,
         random_state=seed,
     )
-    deploy.fit(calibrator, source, scoring, max_fmr, out)
+    deploy.fit(calibrator, options, max_fmr, out)
 
 
 def apply(
@@ -122,6 +115,9 @@ def apply(
     images: Images = None,
     embeddings: Embeddings = None,
     score: Score = None,
+    distance: Annotated[
+        bool, Option("--distance", help="The scores are the embeddings' Euclidean distances.")
+    ] = False,
     failed_score: FailedScore = None,
     attribute: Attribute = None,
     columns: Columns = None,
@@ -134,7 +130,9 @@ def apply(
 
     source = deploy.source_of(pairs, images, embeddings, score, columns, missing, bins)
     failed = _failed_scores(failed_score)
-    deploy.apply(calibrator, source, attribute, failed, out, allow_mismatch=allow_mismatch)
+    deploy.apply(
+        calibrator, source, attribute, failed, out, distance=distance, allow_mismatch=allow_mismatch
+    )
 
 
 def transform(

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from faceparity.config.registry import METHODS, PRESETS, Names, Protocol, Section, Sha256, as_list
+from faceparity.config.registry import PRESETS, Names, Protocol, Section, Sha256, as_list
 from faceparity.errors import FaceparityError, suggest
 
 Entry = TypeVar("Entry")
@@ -276,7 +276,8 @@ class Model(Section):
     column: str = "score"
     """For `scores`: the column of the pair file."""
     distance: bool = False
-    """For `scores`: a lower one means more alike."""
+    """For `scores`: a lower one means more alike. Embeddings are then compared by their Euclidean
+    distance, and not by their cosine."""
     failed_score: Annotated[
         list[FiniteFloat],
         BeforeValidator(
@@ -405,13 +406,6 @@ class Study(Section):
             if (own := getattr(self, name)) is not None:
                 limits[name] = min(own, limits.get(name, own))
         return limits
-
-    @property
-    def all_methods(self) -> bool:
-        """Whether it runs every method that trains no network, as an audit does."""
-        return self.kind == "calibration" and set(self.methods) >= {
-            n for n, m in METHODS.items() if not m.learned
-        }
 
     def settings_of(self, protocol: str) -> Protocol:
         return Protocol(**PRESETS[protocol].model_dump() | self.overrides)

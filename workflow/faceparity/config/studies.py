@@ -11,7 +11,6 @@ from faceparity.config.load import defaults
 from faceparity.config.registry import FORMATS, PRESETS, Protocol, method_entry
 from faceparity.config.schema import Config, Study, Training
 
-USUAL_FMR_LIMIT = 0.001
 PAPER_CLUSTERS = 100
 FAIRCALS = ("faircal", "faircal-gmm")
 SWEPT_MODELS = 2
@@ -25,7 +24,8 @@ class Scoring:
 
     max_lost_share: float
     column: str | None = None
-    """Of the pair file. Without one, a score is the cosine of two embeddings."""
+    """Of the pair file. Without one, a score is the cosine of two embeddings, or their
+    `distance`."""
     distance: bool = False
     failed_score: Sequence[float] = ()
     empty_is_rejection: bool = False
@@ -100,8 +100,10 @@ class Measuring:
     compare_with: list[str]
     threshold: float | None
     fmr: list[float]
-    fmr_limit: float
-    """The FMR that the one threshold for all groups must keep to."""
+    max_fmr: float | None
+    holds_groups: bool
+    """Whether that limit is also each group's."""
+    weight: Literal["pairs", "people"] | None
     gallery: int | None
     seed: int
 
@@ -159,9 +161,17 @@ class Plan:
     @property
     def measuring(self) -> Measuring:
         study = self.settings
-        limit = study.limits.get("max_fmr", USUAL_FMR_LIMIT)
+        limit = study.limits.get("max_fmr")
+        holds_groups = limit == study.max_fmr
         return Measuring(
-            study.compare_with, study.threshold, study.fmr, limit, study.gallery, self.seed
+            study.compare_with,
+            study.threshold,
+            study.fmr,
+            limit,
+            holds_groups,
+            study.weight,
+            study.gallery,
+            self.seed,
         )
 
 
@@ -296,9 +306,12 @@ class _RunPlanner:
         return fits
 
     def _scoring(self) -> Scoring:
-        choices: dict[str, Any] = {"drop_placeholders": self.protocol_name == "strict"}
+        choices: dict[str, Any] = {
+            "drop_placeholders": self.protocol_name == "strict",
+            "distance": self.model.distance,
+        }
         if self.model.kind == "scores":
-            keys = {"column", "distance", "failed_score", "empty_is_rejection"}
+            keys = {"column", "failed_score", "empty_is_rejection"}
             choices |= self.model.model_dump(include=keys)
         is_real_facenet = self.model.kind == "facenet" and not self.dataset.drawn
         if self.protocol.drop_unusual_sizes and is_real_facenet:

@@ -27,7 +27,16 @@ from faceparity.storage import (
 )
 
 INTERSECTION = "+"
-NOTED = ("warnings", "drawn", "has_images", "sha256", "attacks", "doubts", "reviews")
+NOTED = (
+    "warnings",
+    "drawn",
+    "lists_genuine",
+    "has_images",
+    "sha256",
+    "attacks",
+    "doubts",
+    "reviews",
+)
 DROPPED, SIDE = "dropped", "side"
 NO_EMBEDDING = "not in the embeddings table"
 NO_PAIRS = pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
@@ -50,7 +59,10 @@ class Dataset:
     has_images: bool = True
     """Otherwise the rows of `images` only stand in for people."""
     drawn: bool = False
-    """Whether it came without a list of pairs."""
+    """Whether it came without a list of impostors. Its rates are then those of every pair, and
+    the drawn `pairs` serve only to fit and test the methods."""
+    lists_genuine: bool = False
+    """Whether, though `drawn`, it came with a list of the genuine pairs."""
     warnings: Sequence[str] = ()
     """What the reader left out or doubts."""
     sha256: dict[str, str] = field(default_factory=dict)

@@ -24,7 +24,7 @@ from faceparity.data.dataset import (
 from faceparity.data.embedding_files import read_vectors
 from faceparity.data.names import clashes
 from faceparity.data.people import refuse_two_spellings, with_labels, with_people, with_reviews
-from faceparity.data.splits import make_folds, pairs_from_identities
+from faceparity.data.splits import make_folds, with_drawn_pairs
 from faceparity.data.user_tables import (
     EMBEDDINGS,
     IMAGES,
@@ -68,9 +68,10 @@ def read_dataset(
         dataset = with_people(dataset, open_table(source.people, IMAGES, source), source)
     dataset = with_labels(dataset, source, checked=labels)
     dataset = replace(dataset, drawn=dataset.pairs.empty, sha256=_hashes(dataset))
-    if source.draw_pairs and dataset.drawn:
+    only_genuine = labels and "label" in dataset.pairs and dataset.pairs.label.all()
+    if source.draw_pairs if dataset.drawn else only_genuine and not source.scores:
         images = _with_attributes(dataset, source).images
-        dataset = replace(dataset, pairs=pairs_from_identities(images, source.seed))
+        dataset = with_drawn_pairs(dataset, images, source.seed)
     dataset = _with_attributes(dataset, source)
     _refuse_unused_columns(dataset, source)
     if labels and "label" not in dataset.pairs:

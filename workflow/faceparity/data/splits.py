@@ -1,6 +1,7 @@
 """Splitting people: folds, pairs drawn within them, held-out people, and each fold's pairs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,8 +9,21 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Ints
+from faceparity.data.dataset import SIDE, Dataset
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import GROUP, NO_FOLD, attributes_of, draw_pairs, has_both_classes
+from faceparity.metrics.pairs import (
+    EITHER,
+    FIRST,
+    GROUP,
+    MEETS,
+    NO_FOLD,
+    SECOND,
+    SIDES,
+    attributes_of,
+    components,
+    draw_pairs,
+    has_both_classes,
+)
 
 FOLDS = 5
 SMALLEST_SHARE = 0.5 / FOLDS
@@ -19,18 +33,9 @@ LARGEST_COMPONENT = 0.6
 GENUINE_PER_FOLD = 50_000
 IMPOSTORS_PER_FOLD = 75_000
 """Drawn twice: within the groups of the main attribute, and from everybody."""
-
-
-def components(first: Ints, second: Ints, links: Bools) -> Ints:
-    """The connected component of each person or image, where the pairs marked as `links` join
-    their two sides."""
-    # SciPy is slow to import, and most data comes with folds.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    count = int(max(first.max(), second.max())) + 1
-    edges = coo_array((np.ones(links.sum(), bool), (first[links], second[links])), (count, count))
-    return connected_components(edges, directed=False)[1]
+LEAST_MEETING_SHARE = 0.05
+MOST_IMAGES = 200_000
+"""Every pair of so many takes a few minutes."""
 
 
 def _largest_first(parts: Ints, sizes: Ints, random: np.random.Generator) -> Ints:
@@ -91,33 +96,96 @@ def inner_splits(
     return [((left != n) & (right != n), (left == n) & (right == n)) for n in range(count)]
 
 
-def pairs_from_identities(images: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Pairs and folds for a data set that has identities but no pair list."""
+def with_drawn_pairs(dataset: Dataset, grouped: pd.DataFrame, seed: int) -> Dataset:
+    """A data set that lists no pairs, or only genuine ones, with pairs and folds to fit methods on.
+
+    Its images get their sides, which say what every pair of it is. The `grouped` images have
+    the attributes that are reported on.
+    """
+    images, listed, warnings = dataset.images, dataset.pairs, list(dataset.warnings)
+    side = images[SIDE].to_numpy() if SIDE in images else np.full(len(images), EITHER)
+    if len(listed):
+        side = np.zeros(len(images), np.int8)
+        side[listed["first"]] = FIRST
+        side[listed["second"]] |= SECOND
+        if images.identity.isna().any():
+            joined = components(listed["first"], listed["second"], listed.label, len(images))
+            images = images.assign(identity=images.image.groupby(joined).transform("first"))
+        warnings.append(
+            "Only genuine pairs are listed, so the impostors are every first image against every "
+            "other person's second."
+        )
     if images.identity.isna().any():
         raise FaceparityError(
-            "The data set has no pairs, and no identities to draw them from. Give either."
+            "The data set has no pairs, and no identities to draw them from. Give either. If each "
+            "image shows another person, add --columns identity=image (`columns` in a config)."
         )
-    random = np.random.default_rng(seed)
     person = images.identity.factorize()[0]
-    attributes = attributes_of(images)
+    if np.count_nonzero(side) > MOST_IMAGES:
+        order = np.random.default_rng(seed).permutation(person.max() + 1)
+        taken = order[np.cumsum(np.bincount(person, side > 0)[order]) <= MOST_IMAGES]
+        side = side * np.isin(person, taken)
+        warnings.append(
+            f"There are over {MOST_IMAGES:,} images, so a random {len(taken):,} of the "
+            f"{len(order):,} people are measured."
+        )
+    images = images.assign(**{SIDE: side.astype(np.int8)})
+    pairs = _draw(grouped, person, side, listed, seed)
+    return replace(
+        dataset,
+        images=images,
+        pairs=pairs,
+        drawn=True,
+        lists_genuine=bool(len(listed)),
+        warnings=warnings,
+    )
+
+
+def _draw(
+    images: pd.DataFrame, person: Ints, side: Ints, listed: pd.DataFrame, seed: int
+) -> pd.DataFrame:
+    """The `listed` pairs and then the drawn ones, each within a fold of people."""
+    random, attributes = np.random.default_rng(seed), attributes_of(images)
     group = images[GROUP + attributes[0]].factorize()[0] if attributes else np.full(len(images), -1)
     groups = group.max() + 1
     # Dealing people out in order of group gives every fold its share of each group.
     people = pd.Series(group).groupby(person).first().sample(frac=1, random_state=random)
-    order = people.sort_values(kind="stable").index
-    fold = pd.Series(np.arange(len(order)) % FOLDS + 1, order)[person].to_numpy()
-    drawn = []
+    folds = np.empty(len(people), int)
+    folds[people.sort_values(kind="stable").index] = np.arange(len(people)) % FOLDS + 1
+    if "fold" in listed:
+        folds[person[listed["first"]]] = listed.fold
+    fold = folds[person]
+    shares = np.bincount(side[side > 0], minlength=len(MEETS)) / max(int(np.count_nonzero(side)), 1)
+    more = 1 / max(
+        float(shares @ MEETS @ shares), LEAST_MEETING_SHARE
+    )  # for those that do not meet
+    drawn = [np.empty((2, 0), int)]
     for number in np.unique(fold):
-        in_fold = fold == number
-        draws = [(in_fold, GENUINE_PER_FOLD, IMPOSTORS_PER_FOLD)]
+        in_fold = (fold == number) & (side > 0)
+        draws = [(in_fold, 0 if len(listed) else GENUINE_PER_FOLD, IMPOSTORS_PER_FOLD)]
         draws += [(in_fold & (group == g), 0, IMPOSTORS_PER_FOLD // groups) for g in range(groups)]
         for members, genuine, impostors in draws:
-            rows = np.flatnonzero(members)
-            drawn.append(rows[np.stack(draw_pairs(person[rows], genuine, impostors, random))])
+            rows, limits = np.flatnonzero(members), (round(more * genuine), round(more * impostors))
+            drawn.append(rows[np.stack(draw_pairs(person[rows], *limits, random))])
     first, second = np.concatenate(drawn, axis=1)
-    pairs = pd.DataFrame({"first": first, "second": second})
-    pairs = pairs.assign(label=person[first] == person[second], fold=fold[first])
-    return pairs.drop_duplicates(ignore_index=True)
+    pairs = meeting(first, second, side).drop_duplicates()
+    pairs["label"] = person[pairs["first"]] == person[pairs["second"]]
+    if len(listed):
+        pairs = pd.concat(
+            [listed.drop(columns=listed.filter(regex=f"^({'|'.join(SIDES)})")), pairs]
+        )
+    return pairs.assign(fold=fold[pairs["first"]]).reset_index(drop=True)
+
+
+def meeting(first: Ints, second: Ints, side: Ints) -> pd.DataFrame:
+    """Those of these pairs whose sides meet, with the first image first. The index is their
+    place."""
+    is_turned = (side[first] & FIRST == 0) | (side[second] & SECOND == 0)
+    ends = {
+        "first": np.where(is_turned, second, first),
+        "second": np.where(is_turned, first, second),
+    }
+    return pd.DataFrame(ends, dtype=np.int32)[MEETS[side[first], side[second]]]
 
 
 def person_codes(person: pd.Series) -> Ints:

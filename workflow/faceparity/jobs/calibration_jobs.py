@@ -121,6 +121,9 @@ def calibrate(
     learned_predictions: Sequence[Path] = (),
     learned_thresholds: Sequence[Path] = (),
     calibrator: Path | None = None,
+    locations: Path | None = None,
+    root: Path | None = None,
+    is_compared: bool,
     run: Run,
     measuring: Measuring | None,
     chosen_face: ChosenFace | None,
@@ -131,12 +134,13 @@ def calibrate(
 
     There is one file of `clusters` for each fit that is clustered, whose notes may hold
     `warnings`, and one of each `learned_` kind for each fit that `is_learned`. A run under a
-    further protocol has no `measuring`.
+    further protocol has no `measuring`. The images' `locations` are given if faces are to be shown.
     """
     # The costly jobs above need none of this.
-    from faceparity.auditing.measures import PREDICTIONS_FILE, open_predictions
+    from faceparity.auditing.images import Photographs, read_detections
+    from faceparity.auditing.measures import EVERY_PAIR_FILE, PREDICTIONS_FILE, open_predictions
     from faceparity.auditing.measuring import measure
-    from faceparity.auditing.questions import detected_qualities
+    from faceparity.data.image_files import read_locations
 
     dataset = Dataset.load(images, pairs)
     scored = ScoredPairs.load(scores, dataset.images, losses)
@@ -157,9 +161,12 @@ def calibrate(
         predictions.notes.warnings[:0] = read_notes(file).get("warnings", [])
         return predictions
 
-    detected = detected_qualities(scored, faces, **asdict(chosen_face)) if chosen_face else None
+    photographs = Photographs(
+        read_detections(faces, **asdict(chosen_face)) if chosen_face else None,
+        read_locations(locations, root).set_index("image") if locations and root else None,
+    )
     with atomic_folder(measures) as folder, open_predictions(folder / PREDICTIONS_FILE) as writer:
-        measured = measure(
+        measured, judged = measure(
             run,
             measuring,
             dataset,
@@ -168,9 +175,11 @@ def calibrate(
             predict_fit=predict_fit,
             writer=writer,
             calibrator=calibrator,
-            detected=detected,
+            photographs=photographs,
             threads=threads,
         )
         measured.save(folder)
+        if is_compared and judged.is_every:
+            judged.save(folder / EVERY_PAIR_FILE)
     if measuring and measured.alarm:
         logging.warning("Warning: %s", measured.alarm)

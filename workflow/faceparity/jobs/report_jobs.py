@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from faceparity.auditing.audit import Audit, Provenance
-from faceparity.auditing.groups import compare_models, scores_by_row
+from faceparity.auditing.groups import compare_models, to_compare
 from faceparity.auditing.measures import (
+    EVERY_PAIR_FILE,
     PREDICTIONS,
     PREDICTIONS_FILE,
     Measures,
@@ -163,6 +164,12 @@ class _StudyFiles:
     def _scored(self, run: Run, images: pd.DataFrame) -> ScoredPairs:
         return ScoredPairs.load(self.scores[self.plan.available_runs.index(run)], images)
 
+    def _judged(self, run: Run, dataset: Dataset) -> ScoredPairs:
+        if not dataset.drawn:
+            return self._scored(run, dataset.images)
+        folder = self.measures[self.plan.available_runs.index(run)]
+        return ScoredPairs.load(folder / EVERY_PAIR_FILE, dataset.images)
+
     def _comparisons(self) -> dict[str, pd.DataFrame]:
         comparisons = {}
         for name, images, pairs in zip(self._datasets, self.images, self.pairs, strict=True):
@@ -170,8 +177,7 @@ class _StudyFiles:
             if len(runs) > 1:
                 dataset = Dataset.load(images, pairs)
                 scores = {
-                    run.model: scores_by_row(self._scored(run, dataset.images), dataset)
-                    for run in runs
+                    run.model: to_compare(self._judged(run, dataset), dataset) for run in runs
                 }
                 comparisons[name] = compare_models(dataset, scores, self.plan.measuring)
         return comparisons

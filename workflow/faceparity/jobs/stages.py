@@ -37,9 +37,15 @@ IMAGE_LIBRARIES = ("numpy", "pillow", "torch", "facenet-pytorch")
 ONNX_LIBRARIES = ("onnxruntime", "onnxruntime-gpu")
 NETWORKS = "debface/networks.py"
 TRAINING = (NETWORKS, "debface/losses.py", "debface/training.py")
-FOLDS = ("arrays.py", "data/splits.py", "metrics/pairs.py", "jobs/calibration_jobs.py")
+FOLDS = (
+    "arrays.py",
+    "data/names.py",
+    "data/splits.py",
+    "metrics/pairs.py",
+    "jobs/calibration_jobs.py",
+)
 CLUSTERING = (*FOLDS, "calibration/clustering.py")
-SCORING = (*DATA, *FOLDS, "calibration/maps.py", "auditing/scoring.py")
+SCORING = (*DATA, *FOLDS, "calibration/maps.py", "auditing/scoring.py", "auditing/accounting.py")
 LEARNING = (
     *FOLDS,
     *("faces/devices.py", "auditing/scoring.py"),

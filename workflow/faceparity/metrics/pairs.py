@@ -1,7 +1,7 @@
 """Tables of pairs: their groups and people, and `ScoredPairs`."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+import re
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -26,17 +26,45 @@ EVERYBODY = "all"
 RateName = Literal["fmr", "fnmr"]
 Unit = Literal["people", "images", "pairs"]
 """What makes pairs depend on each other, as far as the data tells."""
+Weight = Literal["pairs", "people"]
+"""What counts the same in a rate: every pair, or every person and every couple."""
+FIRST, SECOND, EITHER = 1, 2, 3
+"""An image's side. One of side 0 is in no pair."""
+MEETS = np.array([[0, 0, 0, 0], [0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 1]], bool)
+"""Whether images of two sides are compared."""
+FEWEST_PEOPLE = 10
+NOTED = ("distance", "cosines", "precision", "lowest", "weight", "is_every", "warnings", "doubts")
 
 
 @dataclass(frozen=True)
-class NotCounted:
-    """The rows that add no evidence."""
+class Couples:
+    """How many pairs each two people have, where all their images meet. People with the same
+    numbers of images are of one kind, so nothing here grows with the square of the people."""
 
-    self_pairs: int = 0
-    repeats: int = 0
-    other_labels: int = 0
-    """The repeats whose label differs from their first row's."""
-    other_scores: int = 0
+    kind: Ints
+    """Of each person."""
+    sizes: Floats
+    """The pairs between a person of one kind and a person of another."""
+
+    @classmethod
+    def of(cls, person: Ints, side: Ints, one: Bools | bool, other: Bools | bool) -> Self:
+        """Of the pairs that join an image among `one` with an image among `other`."""
+        meets = np.kron(MEETS, MEETS).astype(float)
+        roles, role = np.unique(4 * side + FIRST * one + SECOND * other, return_inverse=True)
+        counts = np.zeros((person.max() + 1, len(roles)), np.int64)
+        np.add.at(counts, (person, role), 1)
+        kind = pd.DataFrame(counts).groupby(list(range(len(roles)))).ngroup().to_numpy()
+        kinds = np.zeros((kind.max() + 1, len(roles)))
+        kinds[kind] = counts
+        return cls(kind, kinds @ meets[np.ix_(roles, roles)] @ kinds.T)
+
+    def by_person(self, values: Floats) -> Floats:
+        """Each person's sum over all the others, of a value for each two kinds."""
+        return (values @ np.bincount(self.kind) - values.diagonal())[self.kind]
+
+    @property
+    def pairs(self) -> int:
+        return round(self.by_person(self.sizes).sum() / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +72,8 @@ class ScoredPairs:
     """One model's scores for the pairs of a data set that it could compare.
 
     `pairs` has the data set's columns, and also `score` (higher is more alike), `row` (in the data
-    set), `tested` (whether it is in a test fold) and `counted` (false for repeats and self-pairs,
-    which are in no error rate).
+    set), `tested` (whether it is in a test fold) and `counted` (false for the repeats and copies,
+    which are in no error rate). Where the rows are a sample, each `stands_for` so many pairs.
     """
 
     pairs: pd.DataFrame
@@ -54,8 +82,18 @@ class ScoredPairs:
     """Whether the scores are minus the user's distances."""
     cosines: bool = True
     """Whether they lie between -1 and 1."""
-    not_counted: NotCounted = NotCounted()
+    precision: str = "float64"
+    """The type that the user's scores had."""
+    lowest: float | None = None
+    """If some pairs were rejected without a score: the lowest real one. Theirs are under it."""
+    weight: Weight = "pairs"
+    side: Ints | None = None
+    """If the impostors are all that the images give: each image's side, and 0 if it has none."""
+    is_every: bool = False
+    """Whether the rows are to give the counts of all those pairs, and not their own."""
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """As those of a `Dataset`."""
     losses: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The images and pairs that were left out, by group and reason."""
 
@@ -75,6 +113,13 @@ class ScoredPairs:
     def sign(self) -> int:
         """It turns a threshold on the scores into one on the user's scale, and back."""
         return -1 if self.distance else 1
+
+    def cut(self, threshold: float) -> float:
+        """A user's threshold on these scores. In float32 a score of 0.7 is under 0.7, but the
+        system that gave it accepts it."""
+        with np.errstate(over="ignore"):
+            cut = self.sign * float(np.array(threshold, self.precision))
+        return cut if self.lowest is None else max(cut, self.lowest)
 
     @cached_property
     def _units(self) -> tuple[Ints, Ints, Unit]:
@@ -105,11 +150,48 @@ class ScoredPairs:
         everybody = np.zeros(len(self.pairs), np.int8), [EVERYBODY]
         return {"": everybody} | {name: pair_groups(self.pairs, name) for name in self.attributes}
 
-    def each_group(self) -> Iterator[tuple[str, str, Bools]]:
-        """An attribute, a group and its pairs that count, starting with all pairs together."""
-        for attribute, (codes, names) in self.groups.items():
-            for code, group in enumerate(names):
-                yield attribute, group, (codes == code) & self.counted
+    def in_group(self, attribute: str, code: int) -> Bools:
+        """The images of one of the `groups`, or with UNKNOWN those of none."""
+        if not attribute:
+            return np.ones(len(self.images), bool)
+        column = pd.Categorical(self.images[GROUP + attribute])
+        return column.set_categories(self.groups[attribute][1]).codes == code
+
+    def between(self, attribute: str, one: int, other: int) -> tuple[Bools, Bools] | None:
+        """The images of two groups, unless the pairs are only those of a list."""
+        if self.side is None:
+            return None
+        return self.in_group(attribute, one), self.in_group(attribute, other)
+
+    def couples(self, one: Bools | bool = True, other: Bools | bool = True) -> Couples | None:
+        """Between two sets of images, unless the pairs are only those of a list."""
+        return None if self.side is None else Couples.of(self._person, self.side, one, other)
+
+    @cached_property
+    def _person(self) -> Ints:
+        return self.images.identity.factorize()[0]
+
+    @cached_property
+    def _people_at_most(self) -> tuple[Ints, Ints]:
+        first, second = self.people
+        if self.unit == "pairs":
+            return first, np.where(self.labels, first, first + len(first))
+        if self.unit == "images":
+            person = components(first, second, self.labels)
+            return person[first], person[second]
+        return first, second
+
+    def count_people(self, attribute: str, codes: Ints | list[int]) -> int:
+        """How many people these groups have. Without identities, only genuine pairs show that two
+        images are of one person, so there may be fewer."""
+        if self.side is not None:
+            theirs = np.any([self.in_group(attribute, code) for code in codes], axis=0)
+            return len(np.unique(self._person[theirs & (self.side > 0)]))
+        sides = side_groups(self.pairs, attribute)[:2] if attribute else 2 * self.groups[""][:1]
+        seen = np.zeros(max(people.max() for people in self._people_at_most) + 1, bool)
+        for people, side in zip(self._people_at_most, sides, strict=True):
+            seen[people.compress(np.isin(side, codes) & self.counted)] = True
+        return int(seen.sum())
 
     def behind(self, rate: RateName) -> Bools:
         """The pairs that this rate is a share of."""
@@ -120,25 +202,28 @@ class ScoredPairs:
         tested = self.pairs.tested
         return self if tested.all() else replace(self, pairs=self.pairs[tested])
 
-    def save(self, scores_path: Path, losses_path: Path) -> None:
-        write_table(losses_path, self.losses)
-        run = {"distance": self.distance, "warnings": self.warnings}
-        run["not_counted"] = asdict(self.not_counted)
-        write_table(scores_path, self.pairs, run=run, cosines=self.cosines)
+    def save(self, scores_path: Path, losses_path: Path | None = None) -> None:
+        if losses_path:
+            write_table(losses_path, self.losses)
+        notes = {key: getattr(self, key) for key in NOTED}
+        side = None if self.side is None else "".join(map(str, self.side))
+        write_table(scores_path, self.pairs, side=side, **notes)
 
     @classmethod
     def load(cls, scores_path: Path, images: pd.DataFrame, losses_path: Path | None = None) -> Self:
         notes = read_notes(scores_path)
-        run = notes["run"]
         return cls(
             read_table(scores_path),
             images,
-            run["distance"],
-            notes["cosines"],
-            NotCounted(**run["not_counted"]),
-            run["warnings"],
-            read_table(losses_path) if losses_path else pd.DataFrame(),
+            side=notes.get("side") and np.array(list(notes["side"]), np.int8),
+            losses=read_table(losses_path) if losses_path else pd.DataFrame(),
+            **{key: notes[key] for key in NOTED if key in notes},
         )
+
+
+def has_enough_people(people: int) -> bool:
+    """Whether a group may be passed, failed, named the worst or allowed to set a threshold."""
+    return people >= FEWEST_PEOPLE
 
 
 def attributes_of(table: pd.DataFrame) -> list[str]:
@@ -155,7 +240,13 @@ def shared_group(first: Ints, second: Ints) -> Ints:
 
 def group_names(pairs: pd.DataFrame, attribute: str) -> list[str]:
     sides = (pairs[side + attribute].astype("category") for side in SIDES)
-    return sorted({name for side in sides for name in side.cat.categories})
+    return sorted({name for side in sides for name in side.cat.categories}, key=in_reading_order)
+
+
+def in_reading_order(name: str) -> tuple[list[str | float], str]:
+    """A key by which numbers sort as numbers, also within a name."""
+    parts = re.split(r"((?:^-|(?<= )-)?\d+(?:\.\d+)?)", str(name))
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)], str(name)
 
 
 def side_groups(pairs: pd.DataFrame, attribute: str) -> tuple[Ints, Ints, list[str]]:
@@ -182,6 +273,18 @@ def units_of(pairs: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, Uni
         return first, second, "images"
     rows = np.arange(len(pairs), dtype=np.int32)
     return rows, rows, "pairs"
+
+
+def components(first: Ints, second: Ints, links: Bools, count: int = 0) -> Ints:
+    """The connected component of each person or image, where the pairs marked as `links` join
+    their two sides."""
+    # SciPy is slow to import, and most data comes with folds.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count = count or int(max(first.max(), second.max())) + 1
+    edges = coo_array((np.ones(links.sum(), bool), (first[links], second[links])), (count, count))
+    return connected_components(edges, directed=False)[1]
 
 
 def _sample(

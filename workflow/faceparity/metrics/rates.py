@@ -1,16 +1,16 @@
-"""Error rates, with intervals and a bootstrap that allow for pairs sharing people."""
+"""Error rates, with intervals that allow for pairs sharing people, and their checks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from faceparity.arrays import Bools, Floats, Ints, Pixels, slices
-from faceparity.metrics.pairs import RateName, ScoredPairs
-from faceparity.metrics.predictions import allowed_errors
+from faceparity.arrays import Bools, Floats, Ints
+from faceparity.metrics.pairs import COUPLE, Couples, RateName, ScoredPairs, couple_keys
+from faceparity.metrics.predictions import allowed_errors, highest_rejected
 from faceparity.metrics.roc import NAN
 
 Interval = tuple[float, float]
@@ -22,10 +22,7 @@ ENOUGH_CLUMPS = 30
 """How many couples, or for genuine pairs people, must err to show how errors clump."""
 SKEW = 2.0
 """The size of the allowance for skew. It was chosen by simulation."""
-REPLICATES = 256
-"""Replicate 0 holds everybody, and so gives the estimate itself."""
-PAIRS_AT_ONCE = 2**10
-SMALLEST_TAIL = 2000
+ROUNDING = 1e-9
 GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
@@ -37,10 +34,20 @@ class Rate:
     """How many independent pairs would tell as much."""
     people: int | None = None
     """How many people the pairs hold, if the data names them."""
+    share: float | None = None
+    """The rate, where the pairs do not all weigh the same."""
+    weight: float | None = None
+    """What they then weigh together."""
 
     @property
     def value(self) -> float:
-        return self.errors / self.pairs if self.pairs else NAN
+        if not self.pairs:
+            return NAN
+        return self.errors / self.pairs if self.share is None else self.share
+
+    @property
+    def mass(self) -> float:
+        return self.pairs if self.weight is None else self.weight
 
     @property
     def effective_errors(self) -> float:
@@ -53,10 +60,8 @@ class Rate:
             return NAN, NAN
         wrong = self.effective_errors
         right = self.effective_pairs - wrong
-        low = scipy.special.betaincinv(wrong, right + 1, tail) if self.errors else 0
-        high = (
-            scipy.special.betaincinv(wrong + 1, right, 1 - tail) if self.errors < self.pairs else 1
-        )
+        low = scipy.special.betaincinv(wrong, right + 1, tail) if self.value > 0 else 0
+        high = scipy.special.betaincinv(wrong + 1, right, 1 - tail) if self.value < 1 else 1
         return float(low), float(high)
 
     def with_more_data(self, factor: float) -> Self:
@@ -70,91 +75,174 @@ def t_quantile(people: float) -> float:
 
 
 class SharedPeople:
-    """Which people some pairs have in common. A genuine pair names the same person twice.
+    """What some pairs weigh, and which people they have in common. A genuine pair names the same
+    person twice.
 
     Where the data names no people, images or the pairs themselves stand in, and `named` is false.
     """
 
-    def __init__(self, first: Ints, second: Ints, named: bool = True) -> None:
-        self.pairs, self.named = len(first), named
-        people, distinct = pd.factorize(np.concatenate([first, second]))
-        self.first, self.second = np.split(people.astype(np.int32), 2)
-        self.apart = self.first != self.second
-        low, high = np.minimum(self.first, self.second), np.maximum(self.first, self.second)
-        self.couple = pd.factorize(low.astype(np.int64) * len(distinct) + high)[0].astype(np.int32)
-        self.people, self.couples = len(distinct), int(self.couple.max(initial=-1)) + 1
-        self.by_person, self.by_couple = self._counts(slice(None))
+    def __init__(
+        self,
+        first: Ints,
+        second: Ints,
+        named: bool = True,
+        *,
+        by_people: bool = False,
+        stands_for: Floats | None = None,
+        couples: Couples | None = None,
+        is_every: bool = False,
+        is_whole: bool = False,
+    ) -> None:
+        """The pairs may be a sample of those of some `couples`. With `is_every`, the counts are
+        those that it stands for; and if it `is_whole`, and no subset, the totals are the
+        couples'."""
+        self.first, self.second, self.named = first, second, named
+        self.size = int(max(first.max(initial=0), second.max(initial=0))) + 1
+        self.size = len(couples.kind) if couples else self.size
+        self.couple, self.keys = pd.factorize(couple_keys(first, second))
+        self.couple = self.couple.astype(np.int32)
+        one, other = np.divmod(self.keys, COUPLE)
+        self.apart = one != other
+        self.counts = stands_for if is_every else None
+        self.couple_pairs: Floats = np.bincount(self.couple, stands_for).astype(float)
+        if couples:
+            self.couple_pairs = couples.sizes[couples.kind[one], couples.kind[other]]
+        self.weights = stands_for
+        if by_people:
+            self.weights = (1 if stands_for is None else stands_for) / self.couple_pairs[
+                self.couple
+            ]
+        if couples and is_every and is_whole:
+            self._take_totals(couples, by_people)
+        else:
+            self._sum_totals()
+        self.people = int(np.count_nonzero(self.by_person))
+
+    def _sum_totals(self) -> None:
+        self.by_person, self.by_couple = self.sums(slice(None), self.weights)
+        self.pairs = len(self.first) if self.counts is None else round(self.counts.sum())
+        self.total, self.couples = float(self.by_couple.sum()), len(self.keys)
+        self.pair_squares = self.total if self.weights is None else _squares(self.weights)
+        self.couple_squares = _squares(self.by_couple[self.apart])
+        self.own_squares = _squares(self.by_couple[~self.apart])
+
+    def _take_totals(self, couples: Couples, by_people: bool) -> None:
+        sizes = couples.sizes
+        weights = np.minimum(sizes, 1) if by_people else sizes
+        self.by_couple = np.minimum(self.couple_pairs, 1) if by_people else self.couple_pairs
+        self.by_person, self.pairs, self.own_squares = couples.by_person(weights), couples.pairs, 0
+        self.total, self.couples, self.pair_squares, self.couple_squares = (
+            couples.by_person(values).sum() / 2
+            for values in (weights, 1.0 * (sizes > 0), weights**2 / sizes.clip(1), weights**2)
+        )
+
+    def sums(self, rows: Ints | slice, weights: Floats | None) -> tuple[Floats, Floats]:
+        """Of these pairs' weights, or else of their number: by person, and by couple."""
+        weights = None if weights is None else weights[rows]
+        by_couple = np.bincount(self.couple[rows], weights, len(self.keys)).astype(float)
+        present = np.flatnonzero(by_couple)
+        one, other = np.divmod(self.keys[present], COUPLE)
+        by_person = np.bincount(one, by_couple[present], self.size).astype(float)
+        return by_person + np.bincount(
+            other, by_couple[present] * (one != other), self.size
+        ), by_couple
+
+    def value(self, wrong: Bools) -> float:
+        errors = np.count_nonzero(wrong) if self.weights is None else self.weights.sum(where=wrong)
+        return min(float(errors) / self.total, 1.0) if self.pairs else NAN
 
     def rate(self, wrong: Bools, difficulty: Floats) -> Rate:
-        """The rate of errors among the N pairs, worth N / design effect * (z / t)² independent
-        ones. A pair's `difficulty` is its score, signed so that the errors are the highest."""
-        effective = 0.0
-        if self.pairs:
-            few_people = (float(scipy.special.ndtri(1 - TAIL)) / t_quantile(self.people)) ** 2
-            effective = self.pairs / self._design_effect(wrong, difficulty) * few_people
-        return Rate(int(wrong.sum()), self.pairs, effective, self.people if self.named else None)
+        """The rate of errors among pairs of weights w. They are worth N / design effect * (z / t)²
+        independent ones, where N = (sum of w)² / sum of w².
+
+        A pair's `difficulty` is its score, signed so that the errors are the highest.
+        """
+        errors = (
+            np.count_nonzero(wrong)
+            if self.counts is None
+            else round(float(self.counts.sum(where=wrong)))
+        )
+        rate = Rate(
+            min(int(errors), self.pairs), self.pairs, 0.0, self.people if self.named else None
+        )
+        if not self.pairs:
+            return rate
+        few_people = (float(scipy.special.ndtri(1 - TAIL)) / t_quantile(self.people)) ** 2
+        worth = self.total * (self.total / self.pair_squares)
+        rate = replace(
+            rate, effective_pairs=worth / self._design_effect(wrong, difficulty) * few_people
+        )
+        return (
+            rate
+            if self.weights is None
+            else replace(rate, share=self.value(wrong), weight=self.total)
+        )
 
     def _design_effect(self, wrong: Bools, difficulty: Floats) -> float:
-        """How many times the binomial variance to allow for."""
+        """How many times the variance of independent pairs to allow for."""
         # The effect if any two pairs that share a person always erred together.
-        most = (_squares(self.by_person) - _squares(self.by_couple)) / self.pairs
+        most = max((_squares(self.by_person) - self.couple_squares) / self.pair_squares, 1)
         # Nothing shows how a person who is in every pair differs from other people.
-        if most == 1 or self.by_person.max() == self.pairs:
+        if most == 1 or self.by_person.max() > self.total * (1 - ROUNDING):
             return most
-        if wrong.mean() > 0.5:  # it is the rarer outcome that comes in clumps
+        if self.value(wrong) > 0.5:  # it is the rarer outcome that comes in clumps
             wrong, difficulty = ~wrong, -difficulty
 
         # A few people hold most errors, and a sample that lacks them has both a low rate and a
         # low variance. That skew fades with the root of the number of people, counted here as
-        # how many with equal numbers of pairs would give a sum of the same skew.
-        weights = self.by_person.astype(float)
-        people = float((weights**2).sum() ** 3 / (weights**3).sum() ** 2)
-        effect = 1 + (self._seen_effect(wrong) - 1) * (1 + SKEW / people**0.5) ** 2
+        # how many of equal weight would give a sum of the same skew.
+        people = float((self.by_person**2).sum() ** 3 / (self.by_person**3).sum() ** 2)
+        effect, erring = self._seen_effect(wrong)
+        effect = 1 + (effect - 1) * (1 + SKEW / people**0.5) ** 2
 
-        wanted = min(ENOUGH_CLUMPS, (self.couples + 1) // 2)
-        if len(pd.unique(self.couple[wrong])) < wanted:
+        wanted = min(ENOUGH_CLUMPS, (len(self.keys) + 1) // 2)
+        if erring < wanted:
             effect = max(effect, self._effect_with_more_errors(difficulty, wanted))
         return min(effect, most)
 
-    def _seen_effect(self, wrong: Bools) -> float:
-        """The variance of Fogliato et al. (2023) over the binomial one, and at least 1.
+    def _seen_effect(self, wrong: Bools) -> tuple[float, int]:
+        """The variance of Fogliato et al. (2023) over that of independent pairs, and at least 1;
+        and how many couples err.
 
-        With residuals r = error - rate, it is the sum over people of (sum of r)², less the same
-        over couples, which it counts twice; all over N². As in a jackknife, each person's sum is
-        divided by the share of the pairs without them, since they pull the rate towards their own.
+        With residuals r = weight * (error - rate), it is the sum over people of (sum of r)², less
+        the same over couples, which it counts twice. As in a jackknife, each person's sum is
+        divided by the share of the weight without them, since they pull the rate towards their own.
         """
         if not wrong.any():
-            return 1.0
-        rate = float(wrong.mean())
-        person_errors, couple_errors = self._counts(np.flatnonzero(wrong))
-        without = 1 - self.by_person / self.pairs
-        people = _squares((person_errors - rate * self.by_person) / without)
-        couples = _squares(couple_errors - rate * self.by_couple)
-        independent = self.pairs * rate * (1 - rate)
-        return max(people - couples, couples, independent) / independent
+            return 1.0, 0
+        by_person, by_couple = self.sums(np.flatnonzero(wrong), self.weights)
+        rate = min(by_couple.sum() / self.total, 1 - ROUNDING)
+        without = 1 - self.by_person / self.total
+        people = _squares((by_person - rate * self.by_person) / without)
+        apart = by_couple * self.apart
+        couples = (
+            _squares(apart) - 2 * rate * _dot(apart, self.by_couple) + rate**2 * self.couple_squares
+        )
+        independent = self.pair_squares * rate * (1 - rate)
+        return max(people - couples, couples, independent) / independent, int(
+            np.count_nonzero(by_couple)
+        )
 
     def _effect_with_more_errors(self, difficulty: Floats, wanted: int) -> float:
         """The effect at the threshold at which `wanted` couples err. A sample with no look-alikes
         shows neither errors nor clumps, but its near misses clump as the errors would."""
-        hardest = np.full(self.couples, -np.inf)
+        hardest = np.full(len(self.keys), -np.inf)
         np.maximum.at(hardest, self.couple, difficulty)
         cut = np.partition(hardest, -wanted)[-wanted]
         wrong = difficulty >= cut
-        if np.count_nonzero(hardest >= cut) > 2 * wanted or wrong.mean() > 0.5:
+        if np.count_nonzero(hardest >= cut) > 2 * wanted or self.value(wrong) > 0.5:
             # Ties hide the near misses, so suppose that all of a couple's pairs err together.
-            return _squares(np.bincount(self.couple)) / self.pairs
-        return self._seen_effect(wrong)
-
-    def _counts(self, rows: Ints | slice) -> tuple[Ints, Ints]:
-        """Of these pairs, how many touch each person, and how many join each two people."""
-        across = self.apart[rows]
-        by_person = np.bincount(self.first[rows], minlength=self.people)
-        by_person += np.bincount(self.second[rows][across], minlength=self.people)
-        return by_person, np.bincount(self.couple[rows][across], minlength=self.couples)
+            return (self.couple_squares + self.own_squares) / self.pair_squares
+        return self._seen_effect(wrong)[0]
 
 
-def _squares(values: Floats | Ints) -> float:
-    return float(values @ values)
+def _dot(one: Floats, other: Floats) -> float:
+    """Not by BLAS, whose sum is rounded differently for each number of threads."""
+    return float(np.einsum("i,i", one, other))
+
+
+def _squares(values: Floats) -> float:
+    return _dot(values, values)
 
 
 def errs(name: RateName, scores: Floats, threshold: float) -> Bools:
@@ -165,19 +253,52 @@ def errs(name: RateName, scores: Floats, threshold: float) -> Bools:
 class Trials:
     """The impostor pairs behind an FMR, or the genuine pairs behind an FNMR.
 
-    They are the `rows` of all the pairs, whose two people are `first` and `second`.
+    They are the `rows` of all the pairs, whose two people are `first` and `second`. The keywords
+    are those of `SharedPeople`.
     """
 
     def __init__(
-        self, name: RateName, rows: Ints, first: Ints, second: Ints, named: bool = True
+        self, name: RateName, rows: Ints, first: Ints, second: Ints, **weighing: Any
     ) -> None:
         self.name, self.rows = name, rows
-        self.shared = SharedPeople(first[rows], second[rows], named)
+        self.shared = SharedPeople(first[rows], second[rows], **weighing)
 
     @classmethod
-    def of(cls, scored: ScoredPairs, name: RateName, among: Bools | bool = True) -> Self:
-        rows = np.flatnonzero(scored.behind(name) & among)
-        return cls(name, rows, *scored.people, named=scored.unit == "people")
+    def of(
+        cls,
+        scored: ScoredPairs,
+        name: RateName,
+        among: Bools | Ints | None = None,
+        between: tuple[Bools, Bools] | None = None,
+    ) -> Self:
+        """Of all the pairs, or those `among` the rows. If they are all that lie `between` two sets
+        of images, their totals need no sample."""
+        rows: Ints
+        if among is None or among.dtype == bool:
+            rows = np.flatnonzero(scored.behind(name) & (True if among is None else among))
+        else:
+            rows = among.astype(np.intp)  # places, which are all of the right kind
+        stands_for = scored.pairs.get("stands_for")
+        return cls(
+            name,
+            rows,
+            *scored.people,
+            named=scored.unit == "people",
+            by_people=scored.weight == "people",
+            stands_for=None if stands_for is None else stands_for.to_numpy()[rows],
+            couples=scored.couples(*between or ()) if name == "fmr" else None,
+            is_whole=between is not None or among is None,
+            is_every=scored.is_every,
+        )
+
+    @classmethod
+    def of_groups(
+        cls, scored: ScoredPairs, name: RateName, attribute: str
+    ) -> Iterator[tuple[str, Self]]:
+        """One group at a time, as who shares which pairs is costly to keep."""
+        codes, names = scored.groups[attribute]
+        for code, group in enumerate(names):
+            yield group, cls.of(scored, name, codes == code, scored.between(attribute, code, code))
 
     def rate(self, scores: Floats, threshold: float) -> Rate:
         """From the scores of all the pairs."""
@@ -185,117 +306,37 @@ class Trials:
         difficulty = scores if self.name == "fmr" else -scores
         return self.shared.rate(errs(self.name, scores, threshold), difficulty)
 
-
-class Replicates(NamedTuple):
-    """Rates by replicate, and then by group with all pairs together last."""
-
-    fmr: Floats
-    fnmr: Floats
-
-
-@dataclass(frozen=True)
-class Grouping:
-    slot: Ints
-    """Each pair's group, or one past the last group if it has none."""
-    totals: Floats
-    """Pairs by replicate, by class (impostor first) and by slot."""
+    def highest_rejected(self, scores: Floats, fmr: float) -> float:
+        """The highest of these impostors' scores that must be rejected to keep to an FMR."""
+        scores, weights = scores[self.rows], self.shared.weights
+        if weights is None:
+            return highest_rejected(scores, allowed_errors(len(scores), fmr))
+        order = np.argsort(-scores)
+        allowed = fmr * self.shared.total * (1 + ROUNDING)
+        accepted = np.searchsorted(np.cumsum(weights[order]), allowed, "right")
+        return float(scores[order[accepted]]) if accepted < len(order) else -np.inf
 
 
-class Bootstrap:
-    """In each replicate a person is in (with weight 2) or out, and a pair is in if both its people
-    are. Membership is one bit, so all the replicates of a pair fit in 32 bytes."""
-
-    def __init__(
-        self, first: Ints, second: Ints, labels: Bools, seed: int, counted: Bools | bool = True
-    ) -> None:
-        self.first, self.second = first, second
-        self.impostors, self.genuine = ~labels & counted, labels & counted
-        people = int(max(first.max(), second.max())) + 1
-        self.people = np.random.default_rng(seed).integers(
-            0, 256, (people, REPLICATES // 8), np.uint8
-        )
-        self.people[:, 0] |= 1
-
-    def _members(self, rows: Ints) -> Iterator[tuple[Ints, Pixels]]:
-        """These pairs in parts, each with a 1 for every replicate that holds it."""
-        for piece in slices(len(rows), PAIRS_AT_ONCE):
-            part = rows[piece]
-            bits = self.people[self.first[part]] & self.people[self.second[part]]
-            yield part, np.unpackbits(bits, axis=1, bitorder="little")
-
-    def _count(self, rows: Ints) -> Ints:
-        """How many of these pairs each replicate holds."""
-        counts = np.zeros(REPLICATES, np.int64)
-        for _, members in self._members(rows):
-            counts += members.sum(axis=0, dtype=np.uint16)
-        return counts
-
-    def grouping(self, codes: Ints, groups: int) -> Grouping:
-        slot = np.where(codes < 0, groups, codes.astype(np.int16)).astype(np.int16)
-        totals = [
-            [self._count(np.flatnonzero(kind & (slot == group))) for group in range(groups + 1)]
-            for kind in (self.impostors, self.genuine)
-        ]
-        return Grouping(slot, np.array(totals, float).transpose(2, 0, 1))
-
-    def rates(
-        self, scores: Floats, target: float, groupings: Mapping[str, Grouping]
-    ) -> dict[str, Replicates]:
-        """At each replicate's own threshold for an overall FMR of `target`. Only the highest
-        impostors and lowest genuine pairs can be errors, so only they are visited."""
-        impostors, genuine = np.flatnonzero(self.impostors), np.flatnonzero(self.genuine)
-        present = next(iter(groupings.values())).totals[:, 0].sum(axis=1)
-        tail, cuts = self._cuts(scores, impostors, target, present)
-        errors = {name: np.zeros_like(grouping.totals) for name, grouping in groupings.items()}
-        suspects = tail[scores[tail] > cuts.min()], genuine[scores[genuine] <= cuts.max()]
-        for kind, rows in enumerate(suspects):
-            for part, members in self._members(rows):
-                values = scores[part, None]
-                wrong = (members & (values <= cuts if kind else values > cuts)).astype(np.uint16)
-                ones, columns = np.ones(len(part), np.uint16), np.arange(len(part) + 1)
-                for name, counts in errors.items():
-                    slots, shape = groupings[name].slot[part], (counts.shape[2], len(part))
-                    is_in_slot = scipy.sparse.csc_array((ones, slots, columns), shape)
-                    counts[:, kind] += (is_in_slot @ wrong).T
-        return {
-            name: _as_rates(errors[name], grouping.totals) for name, grouping in groupings.items()
-        }
-
-    def _cuts(
-        self, scores: Floats, impostors: Ints, target: float, present: Floats
-    ) -> tuple[Ints, Floats]:
-        """The top impostors, and in each replicate the highest score that must be rejected."""
-        size = int(2 * target * len(impostors)) + SMALLEST_TAIL
-        allowed = np.array([allowed_errors(int(pairs), target) for pairs in present])
-        while True:
-            size = min(size, len(impostors))
-            tail = impostors[np.argpartition(-scores[impostors], size - 1)[:size]]
-            tail = tail[np.argsort(-scores[tail])]
-            # How far down the tail each replicate can accept, and how many it holds so far.
-            accepted, held = np.zeros((2, REPLICATES), np.int32)
-            for _, members in self._members(tail):
-                so_far = held + members.cumsum(axis=0, dtype=np.int32)
-                accepted += np.count_nonzero(so_far <= allowed, axis=0)
-                held = so_far[-1]
-                if (held > allowed).all():
-                    break
-            cuts = np.append(scores[tail], np.inf)[accepted]
-            if size == len(impostors) or np.isfinite(cuts[present > 0]).all():
-                return tail, cuts
-            size *= 4
+def each_group(scored: ScoredPairs) -> Iterator[tuple[str, str, Trials, Trials]]:
+    """An attribute, a group, and its impostor and genuine pairs."""
+    for attribute in scored.groups:
+        both = (Trials.of_groups(scored, name, attribute) for name in RATES)
+        for (group, impostors), (_, genuine) in zip(*both, strict=True):
+            yield attribute, group, impostors, genuine
 
 
-def _as_rates(errors: Floats, totals: Floats) -> Replicates:
-    errors, totals = (
-        np.concatenate([c[..., :-1], c.sum(axis=2, keepdims=True)], axis=2)
-        for c in (errors, totals)
-    )
-    with np.errstate(invalid="ignore"):
-        rates = errors / totals
-    return Replicates(rates[:, 0], rates[:, 1])
+def row_weights(scored: ScoredPairs) -> Floats | None:
+    """What each pair weighs in the overall rate of its kind; None if all weigh the same."""
+    if scored.weight == "pairs" and "stands_for" not in scored.pairs:
+        return None
+    weights = np.zeros(len(scored.pairs))
+    for name in RATES:
+        trials = Trials.of(scored, name)
+        weights[trials.rows] = trials.shared.weights
+    return weights
 
 
-def _ratio_lows(above: Sequence[Rate], below: Sequence[Rate], tail: float) -> Floats:
+def ratio_lows(above: Sequence[Rate], below: Sequence[Rate], tail: float) -> Floats:
     """The lower end for each rate `above` (rows) over each rate `below` (columns).
 
     By the method of variance estimates recovery (Donner and Zou, 2012), it is the R at which
@@ -319,8 +360,8 @@ def ratio_interval(rates: Sequence[Rate]) -> Interval:
     if len(rates) < 2:
         return NAN, NAN
     others = ~np.eye(len(rates), dtype=bool)
-    low = _ratio_lows(rates, rates, TAIL / others.sum())[others].max()
-    inverse = float(_ratio_lows(rates, rates, TAIL)[others].min())
+    low = ratio_lows(rates, rates, TAIL / others.sum())[others].max()
+    inverse = float(ratio_lows(rates, rates, TAIL)[others].min())
     return max(1.0, float(low)), 1 / inverse if inverse else np.inf
 
 
@@ -349,15 +390,15 @@ def worst_excess(groups: Sequence[Rate], whole: Rate) -> tuple[float, float, flo
     if not groups:
         return NAN, NAN, NAN
     # If the groups are the whole, one of them is at least as bad as it.
-    lows = [0.0] if sum(group.pairs for group in groups) == whole.pairs else []
+    lows = [0.0] if sum(group.mass for group in groups) > whole.mass * (1 - ROUNDING) else []
     highs = []
     for place, group in enumerate(groups):
-        share = group.pairs / whole.pairs
-        if share == 1:
+        share = group.mass / whole.mass
+        if share > 1 - ROUNDING:
             return (0.0 if whole.errors else NAN), 0.0, 0.0
         rest = _rest(whole, group, groups[:place] + groups[place + 1 :])
-        least = _ratio_lows([group], [rest], TAIL / len(groups)).item()
-        inverse_of_most = _ratio_lows([rest], [group], TAIL).item()
+        least = ratio_lows([group], [rest], TAIL / len(groups)).item()
+        inverse_of_most = ratio_lows([rest], [group], TAIL).item()
         lows.append(least / (share * least + 1 - share) - 1)
         highs.append(1 / (share + (1 - share) * inverse_of_most) - 1)
     if not whole.errors:
@@ -370,12 +411,13 @@ def worst_excess(groups: Sequence[Rate], whole: Rate) -> tuple[float, float, flo
 def _rest(whole: Rate, group: Rate, others: Sequence[Rate]) -> Rate:
     """The pairs outside a group. They clump as the whole does, or as the other groups do if that
     is more: the whole may take after the group alone."""
-    effect = whole.pairs / whole.effective_pairs
-    errors, pairs = whole.errors - group.errors, whole.pairs - group.pairs
-    if errors:
-        variance = sum(other.errors * other.pairs / other.effective_pairs for other in others)
-        effect = max(effect, variance / errors)
-    return Rate(errors, pairs, pairs / effect)
+    effect, mass = whole.mass / whole.effective_pairs, whole.mass - group.mass
+    wrong = whole.value * whole.mass - group.value * group.mass
+    wrong = min(wrong, mass) if wrong > ROUNDING * whole.mass else 0.0
+    if wrong:
+        variance = sum(other.value * other.mass**2 / other.effective_pairs for other in others)
+        effect = max(effect, variance / wrong)
+    return Rate(0, whole.pairs, mass / effect, share=wrong / mass)
 
 
 @dataclass(frozen=True)

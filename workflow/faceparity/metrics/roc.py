@@ -36,6 +36,17 @@ class Roc:
         return cls(distinct[::-1], np.append(len(scores) - starts, 0)[::-1] - true, true)
 
     @classmethod
+    def weighted(cls, scores: Floats, labels: Bools, weights: Floats | None) -> Self:
+        """Its counts are sums of weights, so only its rates and thresholds may be read."""
+        if weights is None or not len(scores):
+            return cls.of(scores, labels)
+        order = np.argsort(-scores)
+        scores, labels, weights = scores[order], labels[order], weights[order]
+        last = np.r_[scores[1:] != scores[:-1], True]
+        false, true = (np.r_[0, np.cumsum(weights * kind)[last]] for kind in (~labels, labels))
+        return cls(np.r_[np.nextafter(scores[0], np.inf), scores[last]], false, true)
+
+    @classmethod
     def up_to(cls, fpr: float, scores: Floats, labels: Bools) -> Self:
         """The curve until it has passed `fpr`, and then only its end. Few scores need sorting."""
         impostors = scores.compress(~labels)
@@ -59,11 +70,11 @@ class Roc:
 
     @cached_property
     def fpr(self) -> Floats:
-        return self.false_accepts / (self.impostors or NAN)
+        return self.false_accepts / (self.false_accepts[-1] or NAN)
 
     @cached_property
     def tpr(self) -> Floats:
-        return self.true_accepts / (self.genuine or NAN)
+        return self.true_accepts / (self.true_accepts[-1] or NAN)
 
     def auroc(self) -> float:
         return float(np.trapezoid(self.tpr, self.fpr)) if len(self.fpr) > 1 else NAN

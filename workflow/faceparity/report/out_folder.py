@@ -24,8 +24,11 @@ ANSWERS = [
     "equal_error",
     "identification",
     "quality",
+    "ungrouped",
+    "lookalikes",
 ]
 TABLES = [
+    *("options", "worst_pairs", "image_problems"),
     *("groups", "checks", "fairness", "gains", "pooled", "suspects", "losses", *ANSWERS),
     *("summary", "folds", "thresholds", "verdicts", "seeds", "protocols", "sweep", "libraries"),
 ]

@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -13,14 +12,13 @@ import pandas as pd
 from markupsafe import Markup
 
 from faceparity.auditing.audit import Audit, ModelAudit
-from faceparity.errors import refusals_explained
-from faceparity.report.audit import questions, words
+from faceparity.errors import printable, refusals_explained
+from faceparity.report.audit import page, questions, words
 from faceparity.report.out_folder import ANSWERS, OutFolder, claimed, table_names
+from faceparity.report.rendering import Table
 from faceparity.storage import write_csv
 
-ROWS, COLUMNS = 23, 100
-"""A screen, less the line that names the page."""
-REASONS_SHOWN = 2
+REASONS_SHOWN, STEPS_SHOWN, METHOD_WARNINGS_SHOWN = 2, 4, 2
 MOSTLY_IMPOSTORS = 0.6
 """With a larger share of impostor pairs, an accuracy looks better than it is."""
 RATES_AND_INTERVALS = ["fmr", "fmr_low", "fmr_high", "fnmr", "fnmr_low", "fnmr_high"]
@@ -35,8 +33,6 @@ def save(audit: Audit, folder: Path) -> Path:
 
 def publish(audit: Audit, out: OutFolder) -> None:
     """Puts all of the command's files in a claimed folder, less the answers that it lacks."""
-    from faceparity.report.audit import page  # matplotlib is slow to import
-
     predictions = audit.predictions_file
     assert predictions
     lacking = [name for name in ANSWERS if getattr(audit, name).empty]
@@ -62,14 +58,26 @@ def as_json(audit: Audit) -> str:
     record = {
         "program": "faceparity",
         "version": metadata.version("faceparity"),
+        "title": page.title(audit),
+        "date": audit.provenance.date,
         "outcome": audit.outcome,
+        "recommendation": _recommendation(audit),
         "limits": audit.plan.settings.limits,
         "checks": _records(audit.checks.drop(columns="note")),
         "findings": [_findings(model) for model in audit.models],
+        "warnings": _warnings(audit) + words.method_warnings(audit),
         "inputs": _hashes(audit),
         "seed": audit.plan.seed,
     }
     return json.dumps(record, indent=2, allow_nan=False) + "\n"
+
+
+def _recommendation(audit: Audit) -> dict[str, Any] | None:
+    if not audit.best:
+        return None
+    model, check = audit.best
+    chosen = {"model": model.run.model, "method": check.option.method}
+    return chosen | {"threshold": check.option.threshold, "outcome": check.outcome}
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -86,8 +94,13 @@ def _findings(model: ModelAudit) -> dict[str, Any]:
         "outcome": model.release.outcome,
         "operating_point": model.point,
         **_records(everyone)[0],
-        "headlines": [words.joined(*finding) for finding in words.headlines(model)],
-        "warnings": [*filter(None, [model.measures.alarm]), *model.account.warnings],
+        "headlines": [words.joined(*finding) for finding in words.findings(model)],
+        "weight": model.account.weight,
+        "account": model.account.states,
+        "reviews": [
+            dict(zip(("identity", "action", "into"), r, strict=True)) for r in model.account.reviews
+        ],
+        "warnings": [*filter(None, [model.measures.alarm]), *words.model_warnings(model)],
     }
 
 
@@ -107,68 +120,86 @@ def _hashes(audit: Audit) -> dict[str, str]:
     return hashes
 
 
+def _warnings(audit: Audit) -> list[str]:
+    return words.once_if_common(audit, words.model_warnings)
+
+
 def terminal_summary(audit: Audit) -> list[str]:
-    """The page's top, in its order and on one screen for each model.
-
-    No warning on the data is dropped. Those on the methods are shown while there is room.
-    """
-    lines, ending = words.alarms(audit), words.joint_verdict(audit)
+    """The page's top, in its order. No warning on the data is dropped."""
+    lines = [
+        *words.alarms(audit),
+        *_aligned(page.options_table(audit)),
+        words.recommendation(audit),
+    ]
     for model in audit.models:
-        lines += [f"{model.run.title}:", *(f"  {line}" for line in _model_lines(model))]
-    lines += [f"Warning: {warning}" for warning in words.data_warnings(audit)]
+        name = f"{words.model_title(audit, model)}: " if len(audit.models) > 1 else ""
+        lines.append(name + words.verdict_line(model))
+        details = [
+            *words.reasons(model.release)[1:REASONS_SHOWN],
+            *(words.joined(*f) for f in words.findings(model)),
+        ]
+        lines += [f"  {line}" for line in details]
+    lines += words.joint_verdict(audit)
+    lines += [line for _, sentences, _ in questions.answers(audit) for line in sentences]
+    lines += words.once_if_common(audit, lambda model: [words.tested(model)])
+    lines += [f"Next: {step}" for step in words.next_steps(audit)[:-1][:STEPS_SHOWN]]
+    lines += [f"Warning: {warning}" for warning in _warnings(audit)]
     notes = words.method_warnings(audit)
-    room = ROWS * len(audit.models) - _rows([*lines, *ending])
-    shown = len(notes)
-    while shown and _rows(notes[:shown]) + (shown < len(notes)) > room:
-        shown -= 1
-    if hidden := len(notes) - shown:
-        notes[shown:] = [f"The report has more warnings ({hidden}) on methods and thresholds."]
-    return [*lines, *notes, *ending]
+    if hidden := len(notes[METHOD_WARNINGS_SHOWN:]):
+        notes[-hidden:] = [f"The report has more warnings ({hidden}) on methods and thresholds."]
+    return [printable(line) for line in [*lines, *notes] if line]
 
 
-def _rows(lines: Iterable[str]) -> int:
-    return sum(math.ceil(len(line) / COLUMNS) for line in lines)
-
-
-def _model_lines(model: ModelAudit) -> Iterator[str]:
-    auroc = "" if model.release.limits else words.auroc(model)
-    yield words.joined(words.verdict_line(model), auroc)
-    yield words.joined(words.ADVICE[model.release.outcome], *words.reasons(model)[:REASONS_SHOWN])
-    yield from (words.joined(*finding) for finding in words.headlines(model))
-    yield from questions.short_answers(model)
-    yield words.joined(*words.advice(model))
-    yield words.tested(model)
-    yield f"Next: {next(words.next_steps(model))}"
+def _aligned(table: Table) -> list[str]:
+    rows = [[table.stub, *(column.label for column in table.columns)]]
+    rows += [
+        [printable(text) for text in (row.label, *(cell.text for cell in row.cells))]
+        for row in table.rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def study_summary(audit: Audit) -> list[str]:
     """What a run of the workflow says of a study, before its verdict."""
     lines = words.alarms(audit)
     for model in audit.models:
-        accuracy = audit.metrics.value(model.run, "baseline", "accuracy")
-        line = f"{model.run.title}: the AUROC is {model.measures.pooled.auroc:.4f}"
+        accuracy, auroc = (
+            audit.metrics.value(model.run, "baseline", "accuracy"),
+            model.measures.pooled.auroc,
+        )
+        line = f"{model.run.title}: the AUROC is {auroc:.4f}"
         line += f", and the baseline is {accuracy.mean:.2f}% accurate." if accuracy.folds else "."
         if accuracy.folds and model.account.impostor_share > MOSTLY_IMPOSTORS:
             line += f" Rejecting every pair would be {model.account.impostor_share:.2%} accurate."
-        lines.append(line)
+        lines += [] if math.isnan(auroc) else [line]
+        if audit.plan.settings.kind == "calibration" and (model.gaps or len(model.harmed_clusters)):
+            lines += [words.joined(*finding) for finding in words.findings(model)]
     return lines
 
 
 def study_verdict(audit: Audit) -> list[str]:
     """What a run of the workflow ends on, if the study sets a limit."""
-    lines = [
-        words.joined(
-            f"{model.run.title}:", words.verdict_line(model), *words.reasons(model)[:REASONS_SHOWN]
-        )
-        for model in audit.models
-        if model.release.limits
+    if not audit.plan.settings.limits:
+        return []
+    lines = [f"{model.run.title}: {words.verdict_line(model)}" for model in audit.models]
+    return [
+        *_aligned(page.options_table(audit)),
+        *filter(None, [words.recommendation(audit)]),
+        *lines,
+        *words.joint_verdict(audit),
     ]
-    return lines + words.joint_verdict(audit)
 
 
 def notebook_view(audit: Audit) -> Markup:
-    """The terminal's summary, and each group's rates at the deciding point."""
+    """The terminal's summary, the chart, and each group's rates at the deciding point."""
+    from faceparity.report.style import figure_block  # matplotlib is slow to import
+
     rows = pd.concat(m.groups_at(m.point).assign(model=m.run.model) for m in audit.models)
     rows = rows[["model", "attribute", "group", "people", *RATES_AND_INTERVALS]]
     table = rows.to_html(index=False, float_format="{:.3%}".format, na_rep="")
-    return Markup('<pre style="white-space: pre-wrap">{}</pre>').format(audit) + Markup(table)
+    return (
+        Markup('<pre style="white-space: pre-wrap">{}</pre>').format(audit)
+        + figure_block(audit.plot(), "Each group's error rates.", "")
+        + Markup(table)
+    )

@@ -1,62 +1,93 @@
-"""An audit's further questions, each answered in paragraphs and tables."""
+"""An audit's further questions. Each is answered if it was asked, or if there is a finding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from faceparity.auditing import findings
-from faceparity.auditing.audit import ModelAudit
-from faceparity.auditing.measures import FEWEST_PEOPLE, SHIPPED, recorded_rate
-from faceparity.auditing.questions import COUNTED, UNKNOWN_BAND, WITH_MARGIN
+from faceparity.auditing.audit import Audit, ModelAudit
+from faceparity.auditing.images import QUALITIES
+from faceparity.auditing.measures import SHIPPED, recorded_rate
+from faceparity.auditing.questions import UNKNOWN_BAND
 from faceparity.auditing.release import USUAL_POINT, target_of
-from faceparity.report import rendering as tables
-from faceparity.report.audit.words import TOO_SMALL, joined, listing, ranged, share, times
-from faceparity.report.rendering import COUNT, RATE, Column, Table, make_table, out_of, percent
+from faceparity.report.audit import words
+from faceparity.report.audit.words import (
+    TOO_SMALL,
+    joined,
+    listing,
+    point_title,
+    ranged,
+    share,
+    times,
+)
+from faceparity.report.rendering import (
+    COUNT,
+    RATE,
+    Column,
+    Table,
+    interval,
+    make_table,
+    out_of,
+    percent,
+)
 
 SMALL = f"† A group with {TOO_SMALL}."
 IN_PERCENT = "Rates are in percent, with 95% intervals."
 BOTH_RATES = (Column("fmr", "FMR", format=RATE), Column("fnmr", "FNMR", format=RATE))
-THRESHOLD = Column("threshold", "Threshold", format=lambda row, key: f"{row[key]:.6g}")
-COUPLES_SHOWN = 40
-RIVALS_SHOWN = 4
-"""Comparisons grow with the square of the number of models, and the page must not."""
-CROSSED = "Who is mistaken for whom?"
-
-Answer = Iterator[str | Table]
-"""Empty if there is none. It opens with a paragraph that stands alone, as the short answer."""
-table_by_group = partial(make_table, stub="Group", label="group", section="attribute")
+THRESHOLD = Column("threshold", "Threshold", format=lambda row, key: words.number(row[key]))
+COUPLES_SHOWN = 10
 
 
-def short_answers(model: ModelAudit) -> Iterator[str]:
-    """For the terminal: to the questions that the options asked."""
-    study = model.plan.settings
-    is_asked = {
-        _one_threshold: "max_fmr" in study.limits,
-        _searches: study.gallery,
-        _mistaken: False,
-        _points: study.fmr,
-    }
-    for answer in QUESTIONS.values():
-        if is_asked.get(answer, True):
-            yield from map(str, islice(answer(model), 1))
+class Question(NamedTuple):
+    heading: str
+    answer: Callable[[ModelAudit], Iterator[str]]
+    """Empty if there is none for this model."""
+    rows: Callable[[ModelAudit], pd.DataFrame]
+    """Of its table. Each has a `label`, and may have a `section`."""
+    table: Callable[[pd.DataFrame], Table]
 
 
-def _rates_table(
-    model: ModelAudit,
-    rows: pd.DataFrame,
-    title: str,
-    columns: Sequence[Column] = BOTH_RATES,
-    **layout: Any,
-) -> Table:
-    """Rates by group. One that rests on too few people is flagged."""
+def answers(audit: Audit) -> Iterator[tuple[Question, list[str], list[ModelAudit]]]:
+    """The questions that have an answer, with that and the models that it is about."""
+    for question in QUESTIONS:
+        if models := [model for model in audit.models if any(question.answer(model))]:
+            yield question, words.once_if_common(audit, question.answer), models
+
+
+def of_models(
+    audit: Audit, rows_of: Callable[[ModelAudit], pd.DataFrame], models: Sequence[ModelAudit] = ()
+) -> pd.DataFrame:
+    """The models' rows for one table. If there are several, each `section` starts with its name."""
+    parts = []
+    for model in models or audit.models:
+        rows, title = rows_of(model), words.model_title(audit, model)
+        if len(audit.models) > 1:
+            rows = rows.assign(section=title + (", " + rows.section if "section" in rows else ""))
+        parts.append(rows)
+    return pd.concat(parts, ignore_index=True)
+
+
+def by_group(model: ModelAudit, rows: pd.DataFrame) -> pd.DataFrame:
+    """With each group's label, and a flag on each rate that rests on too few people."""
     marks = {
         people.replace("_people", "_mark"): _flags(findings.are_large(model.account, rows, people))
         for people in rows.filter(like="_people")
     }
-    return table_by_group(rows.assign(**marks), title, IN_PERCENT, columns, notes=[SMALL], **layout)
+    return rows.assign(label=list(map(group_label, rows.attribute, rows.group)), **marks)
+
+
+def group_label(attribute: str, group: str) -> str:
+    return f"{attribute}: {group}" if attribute else "Everyone"
+
+
+def rates_table(title: str, caption: str, columns: Sequence[Column], **layout: Any) -> Any:
+    """A function from rows to their table."""
+    layout = {"stub": "Group", "notes": [SMALL]} | layout
+    return partial(
+        make_table, title=title, caption=joined(caption, IN_PERCENT), columns=columns, **layout
+    )
 
 
 def _flags(is_large: pd.Series) -> pd.Series:
@@ -71,161 +102,91 @@ def _at_raw_point(model: ModelAudit, rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.operating_point == model.raw_point]
 
 
-def _calibrator(model: ModelAudit) -> Answer:
-    saved = model.measures.calibrator
-    if not saved:
+def _calibrator(model: ModelAudit) -> Iterator[str]:
+    if saved := model.measures.calibrator:
+        everyone, raw = (model.groups_at(point).iloc[0] for point in (SHIPPED, model.raw_point))
+        side = findings.against_target(recorded_rate("fmr", everyone), saved.target_fmr)
+        yield (
+            f"At its saved threshold, the calibrator's FMR of {_ranged(everyone, 'fmr')} is "
+            f"{f'clearly {side}' if side else 'in line with'} the {percent(saved.target_fmr)} that "
+            f"it was set for. Its FNMR is {share(everyone.fnmr)}, against {share(raw.fnmr)} for "
+            f"the raw scores at {point_title(model, model.raw_point)}."
+        )
+
+
+def _calibrator_rows(model: ModelAudit) -> pd.DataFrame:
+    points = {"Raw scores": model.raw_point, "Calibrator": SHIPPED}
+    parts = [model.groups_at(point).assign(scores=name) for name, point in points.items()]
+    return by_group(model, pd.concat(parts, ignore_index=True))
+
+
+def _against_first(model: ModelAudit) -> pd.DataFrame:
+    """Comparisons grow with the square of the number of models, and the page must not."""
+    rows = model.differences[model.differences.operating_point == USUAL_POINT]
+    return rows[rows.against.isin(rows.against[:1])]
+
+
+def _comparison(model: ModelAudit) -> Iterator[str]:
+    rows = _against_first(model)
+    if rows.empty:
         return
-    is_fixed = model.plan.settings.threshold is not None
-    point = model.raw_point if is_fixed else f"fmr@{saved.target_fmr}"
-    raw = model.groups_at(point).assign(scores=f"Raw, at {model.title_of(point)}")
-    shipped = model.groups_at(SHIPPED).assign(scores="Calibrator, at its saved threshold")
-    everyone = shipped.iloc[0]
-    side = findings.against_target(recorded_rate("fmr", everyone), saved.target_fmr)
-    yield (
-        f"At its saved threshold, the calibrator's FMR of {_ranged(everyone, 'fmr')} is "
-        f"{f'clearly {side}' if side else 'in line with'} the {percent(saved.target_fmr)} that it "
-        f"was set for. Its FNMR is {share(everyone.fnmr)}, against {share(raw.fnmr.iloc[0])} for "
-        f"the raw scores at {model.title_of(point)}."
-    )
-    yield (
-        f"{saved.file} holds the method {saved.method}, with a threshold of "
-        f"{saved.threshold:.6g}. The verdict and the findings are about it; the other methods "
-        "and questions start from the raw scores. Data that it was fitted on would flatter it."
-    )
-    title = "The calibrator beside the raw scores."
-    yield _rates_table(model, pd.concat([raw, shipped], ignore_index=True), title, across="scores")
-
-
-def _comparison(model: ModelAudit) -> Answer:
-    titles = {run.model: run.model_title for run in model.plan.runs}
-    rivals = [
-        (titles[name], rows) for name, rows in model.differences.groupby("against", sort=False)
-    ]
-    if not rivals:
-        return
-    sentences: list[str] = []
-    for rival, rows in rivals[:RIVALS_SHOWN]:
-        sentences += _against(model, rival, rows[rows.operating_point == USUAL_POINT])
-    if more := len(rivals[RIVALS_SHOWN:]):
-        sentences.append(f"comparison.csv has {more} more of its comparisons.")
-    yield joined(*sentences)
-    yield (
-        "Each model has its own threshold for the same overall FMR, on the pairs that both "
-        "scored. Among many groups, about one difference in twenty looks clear by chance."
-    )
-    columns = [
-        Column("model_rate", "First", format=RATE),
-        Column("against_rate", "Second", format=RATE),
-        Column("difference", "Difference", format=tables.interval(lambda x: f"{100 * x:+.3g}")),
-        Column("clearly", "Clearly", numeric=False),
-    ]
-    for rival, rows in rivals[:RIVALS_SHOWN]:
-        shown = rows.rename(columns={"low": "difference_low", "high": "difference_high"})
-        shown = shown.assign(metric=rows.metric.str.upper(), difference_mark=_flags(rows.is_large))
-        for point, at_point in shown.groupby("operating_point", sort=False):
-            title = f"{model.run.model_title} less {rival}, at {model.title_of(point)}."
-            yield table_by_group(
-                at_point, title, IN_PERCENT, columns, across="metric", notes=[SMALL]
-            )
-
-
-def _against(model: ModelAudit, rival: str, rows: pd.DataFrame) -> Iterator[str]:
-    overall = rows[rows.attribute == ""].set_index("metric")
-    fnmr, fmr = overall.loc["fnmr"], overall.loc["fmr"]
+    rival = next(run.model_title for run in model.plan.runs if run.model == rows.against.iloc[0])
+    fnmr, fmr = (rows[rows.metric == name].iloc[0] for name in ("fnmr", "fmr"))
     verbs = {"better": "wrongly rejects less than", "worse": "wrongly rejects more than"}
-    yield (
-        f"At {model.title_of(USUAL_POINT)}, {model.run.model_title} "
+    sentences = [
+        f"At {point_title(model, USUAL_POINT)}, it "
         f"{verbs.get(fnmr.clearly, 'is not clearly better or worse than')} {rival}: an FNMR of "
         f"{share(fnmr.model_rate)} against {share(fnmr.against_rate)}."
-    )
+    ]
     if fmr.are_apart:
-        yield (
+        sentences.append(
             f"But tied scores keep their FMRs apart, at {share(fmr.model_rate)} and "
             f"{share(fmr.against_rate)}."
         )
-    groups = rows[(rows.attribute != "") & rows.is_large]
     for word in verbs:
-        parts = [
-            f"the {metric.upper()} of {listing(list(clear.group), 6)}"
-            for metric, clear in groups[groups.clearly == word].groupby("metric")
-        ]
-        if parts:
-            yield f"It is clearly {word} on {', and '.join(parts)}."
-        elif word == "worse" and len(groups):
-            yield "No group is clearly worse off."
+        clear = rows[(rows.attribute != "") & (rows.clearly == word)].groupby("metric").group
+        if parts := [
+            f"the {metric.upper()} of {listing(list(groups), 6)}" for metric, groups in clear
+        ]:
+            sentences.append(f"It is clearly {word} on {', and '.join(parts)}.")
+    yield joined(*sentences)
 
 
-def _one_threshold(model: ModelAudit) -> Answer:
-    table, now = model.measures.one_threshold, model.groups_at(model.raw_point)
-    counted, safe = table[table.basis == COUNTED], table[table.basis == WITH_MARGIN]
-    if safe.empty:
-        why = "they are too few to show that beyond sampling error"
-        yield _keeps(model, counted, f"on these pairs, with no margin: {why}")
-    else:
-        doubtful = findings.not_shown_within_limit(model.measures, model.rates)
-        names = doubtful.group.where(doubtful.attribute != "", "all pairs together")
-        how = "with a margin for sampling error"
-        if len(names):
-            how += f", except for {listing(list(names))}: too few pairs or people to tell"
-        yield _keeps(model, safe, how)
-        yield _keeps(model, counted, "on these pairs, with no margin")
-    yield (
-        "The margin keeps the upper end of each 95% interval within the limit. Groups that are too "
-        "small to tell by set neither threshold."
+def _comparison_rows(model: ModelAudit) -> pd.DataFrame:
+    rows = _against_first(model).rename(
+        columns={"low": "difference_low", "high": "difference_high"}
     )
-    now = now.assign(at=f"At {model.title_of(model.raw_point)}")
-    table = table.assign(at=[f"At {row.threshold}, {row.basis}" for row in table.itertuples()])
-    yield _rates_table(
-        model, pd.concat([now, table], ignore_index=True), "Raw scores.", across="at"
-    )
+    rows = rows.assign(metric=rows.metric.str.upper(), section="less " + rows.against)
+    return by_group(model, rows).assign(difference_mark=_flags(rows.is_large))
 
 
-def _keeps(model: ModelAudit, rows: pd.DataFrame, how: str) -> str:
-    """A threshold, and what it does to the FNMR of everyone and of the group left worst off."""
-    before = model.groups_at(model.raw_point).set_index(["attribute", "group"]).fnmr
-
-    def moves(row: pd.Series) -> str:
-        return f"from {share(before[row.attribute, row.group])} to {share(row.fnmr)}"
-
-    everyone, scale = rows.iloc[0], "distances" if model.run.scoring.distance else "raw scores"
-    text = (
-        f"A threshold of {float(everyone.threshold)} on the {scale} keeps every group's FMR within "
-        f"{share(everyone.limit)} {how}. The FNMR goes {moves(everyone)} overall"
-    )
-    groups = findings.ranked_groups(model.account, rows, "fnmr")
-    if len(groups):
-        text += f", and {moves(groups.iloc[-1])} for {groups.group.iloc[-1]}"
-    return f"{text}."
-
-
-def _quality(model: ModelAudit) -> Answer:
-    table = _at_raw_point(model, model.measures.quality)
-    for quality, rows in table.groupby("quality", sort=False):
-        is_known = rows.band != UNKNOWN_BAND
-        fnmr = rows.fnmr[is_known & (rows.attribute == "")]
-        overall = f"The pairs do not differ in {quality}, so it explains nothing."
-        if len(fnmr) > 1:
-            low, high = share(fnmr.iloc[0]), share(fnmr.iloc[-1])
-            overall = f"The FNMR is {low} where {quality} is low, and {high} where it is high."
+def _quality(model: ModelAudit) -> Iterator[str]:
+    for quality, rows in _at_raw_point(model, model.measures.quality).groupby(
+        "quality", sort=False
+    ):
+        overall = rows[(rows.band != UNKNOWN_BAND) & (rows.attribute == "")]
+        rates = [recorded_rate("fnmr", row) for row in overall.to_dict("records")]
+        is_asked = quality not in QUALITIES
         gaps = [_within_bands(gap) for gap in model.gaps_within_bands if gap.quality == quality]
-        yield joined(overall, *gaps[:1])
-        yield from gaps[1:]
-        extents = rows.band_from.map(": {:.6g}".format) + rows.band_to.map(" to {:.6g}".format)
-        bands = rows.band.str.capitalize() + extents.where(is_known, "")
-        title = f"Raw scores by {quality}, at {model.title_of(model.raw_point)}."
-        yield _rates_table(model, rows.assign(band=bands), title, across="band")
-    if len(table):
-        yield (
-            "A pair has the lower quality of its two images, and each band holds about a third of "
-            "the pairs. Bands are coarse, and a measure of quality can be biased itself, so this "
-            "points to a cause and does not prove one."
-        )
+        if len(rates) > 1 and (is_asked or findings.differ_clearly(*rates)):
+            low, high = share(rates[0].value), share(rates[-1].value)
+            yield joined(
+                f"The FNMR is {low} where {quality} is low, and {high} where it is high.", *gaps
+            )
+        elif is_asked:
+            yield f"The pairs do not differ in {quality}, so it explains nothing."
+
+
+def _quality_rows(model: ModelAudit) -> pd.DataFrame:
+    rows = _at_raw_point(model, model.measures.quality)
+    return by_group(model, rows.assign(section=rows.quality, band=rows.band.str.capitalize()))
 
 
 def _within_bands(gap: findings.GapWithinBands) -> str:
     size = "higher than" if gap.ratio == float("inf") else f"{times(gap.ratio)} times"
-    rate = gap.name.upper()
-    text = f"By {gap.attribute}, the {rate} of {gap.worst} is {size} that of {gap.best}."
+    text = (
+        f"By {gap.attribute}, the {gap.name.upper()} of {gap.worst} is {size} that of {gap.best}."
+    )
     if not gap.bands:
         return f"{text} No band of {gap.quality} has enough people of both to tell by."
     ratio = gap.pooled_ratio
@@ -236,123 +197,126 @@ def _within_bands(gap: findings.GapWithinBands) -> str:
     return f"{text} Within bands of {gap.quality}, {pooled}the gap is clear in {clear}."
 
 
-def _searches(model: ModelAudit) -> Answer:
+def _searches(model: ModelAudit) -> Iterator[str]:
     rows = _at_raw_point(model, model.measures.identification)
-    if rows.empty:
+    if rows.empty or not model.plan.settings.gallery:
         return
-    everyone, sentences = rows.iloc[0], []
-    ranked = findings.ranked_groups(model.account, rows, "fpir")
-    for attribute in model.account.attributes:
-        groups = ranked[ranked.attribute == attribute]
-        if len(groups) > 1:
-            low, high = groups.iloc[0], groups.iloc[-1]
-            sentences.append(
-                f"By {attribute}, false alarms run from {_ranged(low, 'fpir')} for {low.group} to "
-                f"{_ranged(high, 'fpir')} for {high.group}."
-            )
+    everyone, ranked = rows.iloc[0], findings.ranked_groups(model.account, rows, "fpir")
+    sentences = [
+        f"In a gallery of {everyone.gallery:,} people, at {point_title(model, model.raw_point)}, "
+        f"{_ranged(everyone, 'fpir')} of searches by strangers raise a false alarm."
+    ]
+    for _, worst in ranked.tail(1).iterrows():
+        sentences.append(
+            f"For {words.who(worst.attribute, worst.group)}, {_ranged(worst, 'fpir')} do."
+        )
     if everyone.enrolled_searches:
         sentences.append(f"{_ranged(everyone, 'fnir')} of enrolled people's searches miss them.")
-    yield joined(
-        f"In a gallery of {everyone.gallery:,} people, at {model.title_of(model.raw_point)}, "
-        f"{_ranged(everyone, 'fpir')} of searches by strangers raise a false alarm.",
-        *sentences[:1],
-    )
-    yield from sentences[1:]
-    yield (
-        "One image of each enrolled person is in the gallery, and every other image is searched "
-        "for. A false alarm (FPIR) is a search by someone who is not enrolled that returns "
-        "anybody. A miss (FNIR) is a search by an enrolled person that does not return them. False "
-        "alarms grow with the gallery and with a group's share of it, so the rates and their "
-        "intervals hold only for this gallery."
-    )
-    columns = [
-        Column("enrolled", "Enrolled", format=COUNT),
-        Column("unenrolled_searches", "Searches", "False alarms (FPIR)", format=COUNT),
-        Column("fpir", "Rate", "False alarms (FPIR)", format=RATE),
-        Column("enrolled_searches", "Searches", "Misses (FNIR)", format=COUNT),
-        Column("fnir", "Rate", "Misses (FNIR)", format=RATE),
-    ]
-    for point, rows in model.measures.identification.groupby("operating_point", sort=False):
-        title = f"Searches at {model.title_of(point)}."
-        yield _rates_table(model, rows, title, columns, stub="Searcher's group")
+    yield joined(*sentences)
 
 
-def between_groups(model: ModelAudit) -> dict[str, pd.DataFrame]:
-    """By attribute, the false matches between each two groups. The highest rates come first."""
-    rows = _at_raw_point(model, model.measures.cross_groups)
-    is_large = model.account.is_large
-    large = [
-        is_large(r.attribute, r.group1) and is_large(r.attribute, r.group2)
-        for r in rows.itertuples()
-    ]
-    rows = rows.assign(is_large=pd.Series(large, rows.index, bool))
-    return {
-        attribute: couples.sort_values("fmr", ascending=False, kind="stable")
-        for attribute, couples in rows.groupby("attribute", sort=False)
-    }
-
-
-def most_mistaken(attribute: str, rows: pd.DataFrame) -> str:
-    across = rows[(rows.group1 != rows.group2) & rows.is_large]
-    if across.empty:
-        return f"By {attribute}, no impostor pair joins two groups large enough to tell by."
-    if not across.false_matches.any():
-        return (
-            f"By {attribute}, none of the {across.impostors.sum():,} impostor pairs across groups "
-            f"of {FEWEST_PEOPLE} or more people is wrongly accepted."
+def _mistaken(model: ModelAudit) -> Iterator[str]:
+    for _, top in model.confused.head(1).iterrows():
+        yield (
+            f"By {top.attribute}, {top.group1} and {top.group2} are mistaken for each other more "
+            f"often than everyone is: {_ranged(top, 'fmr')} of their pairs."
         )
-    top = across.iloc[0]
-    return (
-        f"By {attribute}, the highest FMR across two groups is between {top.group1} and "
-        f"{top.group2}: {_ranged(top, 'fmr')}, or {top.false_matches:,} of {top.impostors:,} pairs."
-    )
 
 
-def _mistaken(model: ModelAudit) -> Answer:
-    columns = [Column("false_matches", "False matches", format=out_of("impostors")), BOTH_RATES[0]]
-    for attribute, rows in between_groups(model).items():
-        yield most_mistaken(attribute, rows)
-        title = f"Raw scores by {attribute}, at {model.title_of(model.raw_point)}."
-        caption = IN_PERCENT
-        if len(rows) > COUPLES_SHOWN:
-            caption += f" The highest {COUPLES_SHOWN} are shown, and cross_groups.csv has all."
-        labels = rows.group1 + " and " + rows.group2
-        shown = rows.assign(label=labels, fmr_mark=_flags(rows.is_large)).head(COUPLES_SHOWN)
-        yield make_table(shown, title, caption, columns, stub="Groups", notes=[SMALL])
-    yield from model.measures.not_crossed
+def _mistaken_rows(model: ModelAudit) -> pd.DataFrame:
+    rows = model.confused.head(COUPLES_SHOWN)
+    return rows.assign(label=rows.attribute + ": " + rows.group1 + " and " + rows.group2)
 
 
-def _points(model: ModelAudit) -> Answer:
-    overall = pd.concat([model.groups_at(point)[:1] for point in model.points])
-    rows = overall.assign(target=overall.operating_point.map(target_of)).dropna(subset="target")
-    rates, doubts = [], []
-    for row in rows.sort_values("target", ascending=False).itertuples():
-        fmr, needed = f"an FMR of {percent(row.target)}", findings.impostors_needed(row.target)
-        rates.append(f"{share(row.fnmr)} at {fmr}")
-        if row.impostors < needed:
-            doubts.append(
-                f"{row.impostors:,} impostor pairs are too few for {fmr}, which needs at least "
-                f"{needed:,}."
+def _points_rows(model: ModelAudit) -> pd.DataFrame:
+    points = [point for point in model.groups.operating_point.unique() if target_of(point)]
+    rows = pd.concat([model.groups_at(point)[:1] for point in points])
+    return rows.assign(label=[percent(target_of(point) or 0) for point in points])
+
+
+def _points(model: ModelAudit) -> Iterator[str]:
+    if not model.plan.settings.fmr or not model.whole["fnmr"].pairs:
+        return
+    rows, equal = _points_rows(model), model.measures.equal_error.iloc[0]
+    rates = ", ".join(f"{share(row.fnmr)} at an FMR of {row.label}" for row in rows.itertuples())
+    yield f"The FNMR is {rates}. The equal error rate is {_ranged(equal, 'eer')}."
+    for row in rows.itertuples():
+        if row.impostors < (
+            needed := findings.impostors_needed(target_of(row.operating_point) or 0)
+        ):
+            yield (
+                f"{row.impostors:,} impostor pairs are too few for an FMR of {row.label}, which "
+                f"needs at least {needed:,}."
             )
-    equal = model.measures.equal_error.assign(eer_people=None)
-    yield joined(
-        f"The raw scores' FNMR is {', '.join(rates)}.",
-        f"The equal error rate (EER) is {_ranged(equal.iloc[0], 'eer')}.",
-        *doubts,
-    )
-    overall = overall.assign(label=overall.operating_point.map(model.title_of))
-    columns = [THRESHOLD, *BOTH_RATES]
-    yield make_table(overall, "Over everyone.", IN_PERCENT, columns, stub="Operating point")
-    title = "Equal error rates: where a group's FMR and FNMR meet, at its own threshold."
-    yield _rates_table(model, equal, title, [THRESHOLD, Column("eer", "EER", format=RATE)])
 
 
-QUESTIONS = {
-    "Does the shipped fix still hold?": _calibrator,
-    "Which model is better?": _comparison,
-    "Which one threshold suits every group?": _one_threshold,
-    "Is it the group, or the pictures?": _quality,
-    "And when it searches a gallery?": _searches,
-    CROSSED: _mistaken,
-    "What happens at other operating points?": _points,
-}
+QUESTIONS = [
+    Question(
+        "Does the shipped fix still hold?",
+        _calibrator,
+        _calibrator_rows,
+        rates_table("The calibrator beside the raw scores.", "", BOTH_RATES, across="scores"),
+    ),
+    Question(
+        "Which model is better?",
+        _comparison,
+        _comparison_rows,
+        rates_table(
+            "Each model less the first.",
+            "Each has its own threshold for an overall FMR of 0.1%, on the pairs that both scored. "
+            "Among many groups, about one difference in twenty looks clear by chance. "
+            "comparison.csv has every two models.",
+            [
+                Column("difference", "Difference", format=interval(lambda x: f"{100 * x:+.3g}")),
+                Column("clearly", "Clearly", numeric=False),
+            ],
+            across="metric",
+        ),
+    ),
+    Question(
+        "Is it the group, or the pictures?",
+        _quality,
+        _quality_rows,
+        rates_table(
+            "Raw scores by quality.",
+            "A pair has the lower quality of its two images, and each band holds about a third of "
+            "the pairs. Bands are coarse, and a measure of quality can be biased itself, so this "
+            "points to a cause and does not prove one.",
+            BOTH_RATES,
+            across="band",
+        ),
+    ),
+    Question(
+        "And when it searches a gallery?",
+        _searches,
+        lambda model: by_group(model, _at_raw_point(model, model.measures.identification)),
+        rates_table(
+            "Searches, by the searcher's group.",
+            "A false alarm is a search by someone who is not enrolled that returns anybody. A miss "
+            "is a search by an enrolled person that does not return them. False alarms grow with "
+            "the gallery and with a group's share of it, so the rates hold only for this gallery.",
+            [
+                Column("enrolled", "Enrolled", format=COUNT),
+                Column("fpir", "False alarms (FPIR)", format=RATE),
+                Column("fnir", "Misses (FNIR)", format=RATE),
+            ],
+        ),
+    ),
+    Question(
+        "Who is mistaken for whom?",
+        _mistaken,
+        _mistaken_rows,
+        rates_table(
+            "The groups that are confused most.",
+            "cross_groups.csv has every two.",
+            [Column("false_matches", "False matches", format=out_of("impostors")), BOTH_RATES[0]],
+            notes=[],
+        ),
+    ),
+    Question(
+        "What happens at other operating points?",
+        _points,
+        _points_rows,
+        rates_table("Over everyone.", "", [THRESHOLD, *BOTH_RATES], stub="Target FMR", notes=[]),
+    ),
+]

@@ -1,27 +1,33 @@
-"""An audit in words: its verdict, findings, remedy, scope and warnings, each worded once."""
+"""An audit in words: its verdict, findings and next steps, each worded once."""
 
 import math
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from faceparity.auditing.audit import Audit, ModelAudit
-from faceparity.auditing.findings import AUTO, Gap, Remedy, tied_short_of_target
-from faceparity.auditing.measures import FEWEST_PEOPLE
-from faceparity.auditing.release import GAP_LIMITS, GroupRates, Judgement, target_of
-from faceparity.config.registry import METHODS, method_entry
+from faceparity.auditing.findings import Gap, Remedy, tied_short_of_target
+from faceparity.auditing.measures import AUTO, RAW, SHIPPED
+from faceparity.auditing.options import SEARCH
+from faceparity.auditing.release import (
+    GAP_LIMITS,
+    RATE_LIMITS,
+    GroupRate,
+    Judgement,
+    ReleaseCheck,
+    target_of,
+)
+from faceparity.config.registry import method_entry
+from faceparity.metrics.pairs import FEWEST_PEOPLE
 from faceparity.metrics.rates import RATES, Rate
 from faceparity.report.rendering import distinct, in_percent
 
 WRONGLY = {"fmr": "wrongly accepted", "fnmr": "wrongly rejected"}
 PAIRS = {"fmr": "pairs of different people", "fnmr": "pairs of the same person"}
 TOO_SMALL = f"under {FEWEST_PEOPLE} people to tell by"
-LOST = {"": "images or comparisons", **PAIRS}
-ADVICE = {
-    "pass": "It is within the limits that were set.",
-    "fail": "Do not release it as it is.",
-    "undecided": "Do not release it on this evidence.",
-    "not judged": "No limit was set, so nothing is judged.",
-}
+LOST = {"": "images", **PAIRS}
+NOT_METHODS = {RAW: "As it is", SHIPPED: "Saved calibrator"}
+MOST = 0.5
 NARROW = {
     "images": "The data names no people, so pairs that share no image",
     "pairs": "The data names neither people nor images, so the pairs",
@@ -35,6 +41,7 @@ def share(value: float) -> str:
 
 
 def ranged(value: float, low: float, high: float) -> str:
+    low = 0 if low < value / 1000 else low  # its digits would say nothing
     return f"{share(value)} ({share(low)} to {share(high)})"
 
 
@@ -42,24 +49,6 @@ def times(value: float) -> str:
     if not math.isfinite(value):
         return "unknown" if math.isnan(value) else "unbounded"
     return "over a million" if value > 1e6 else f"{value:,.{2 if value < 2 else 1}f}"
-
-
-def one_in(value: float) -> str:
-    """A rate as a count, such as 1 in 105."""
-    if math.isnan(value):
-        return "unknown"
-    if value in (0, 1):
-        return "all" if value else "none"
-    if value > 0.5:
-        return f"{100 * value:.0f} in 100" if value < 0.995 else "nearly all"
-    return f"1 in {1 / value:.2g}" if value > 0.1005 else f"1 in {1 / value:,.0f}"
-
-
-def how_often(rate: Rate) -> str:
-    """A rate as a count. None or all come with their pairs, since none of a few says little."""
-    if 0 < rate.errors < rate.pairs:
-        return one_in(rate.value)
-    return f"{one_in(rate.value)} of {rate.pairs:,}" if rate.pairs else "no pairs"
 
 
 def listing(names: Sequence[str], most: int = 3) -> str:
@@ -72,32 +61,60 @@ def joined(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def at_point(model: ModelAudit, point: str) -> str:
-    """An operating point, for a reader who does not know what an FMR is."""
+def number(threshold: float) -> str:
+    """A threshold that was given or looked for keeps all its digits."""
+    return f"{threshold:.10g}" if float(f"{threshold:.10g}") == threshold else f"{threshold:.5g}"
+
+
+def point_title(model: ModelAudit, point: str) -> str:
     if target := target_of(point):
-        return f"at a threshold set to wrongly accept {one_in(target)} overall"
-    return f"at {model.title_of(point)}"
+        return f"an overall FMR of {100 * target:g}%"
+    whose = "the calibrator's" if point == SHIPPED else "the"
+    return f"{whose} threshold {number(model.groups_at(point).threshold.iloc[0])}"
+
+
+def method_title(method: str) -> str:
+    return NOT_METHODS.get(method) or method_entry(method).title
+
+
+def model_title(audit: Audit, model: ModelAudit) -> str:
+    return model.run.model_title if len(audit.plan.settings.runs) == 1 else model.run.title
 
 
 def couple(name: str, other_name: str) -> str:
     return f"{name} and {other_name}" if other_name else name
 
 
-def left_out(groups: str) -> str:
-    return f"Left out, with {TOO_SMALL}: {groups}." if groups else ""
+def who(attribute: str, group: str) -> str:
+    return f"{group} ({attribute})" if attribute else "everyone together"
 
 
-def _who(attribute: str, group: str) -> str:
-    return group if attribute else "everyone together"
+def with_interval(rate: Rate) -> str:
+    return ranged(rate.value, *rate.interval()) if rate.pairs else "not measured"
+
+
+def headline(check: ReleaseCheck) -> str:
+    """The outcome, and the one thing that whoever reads no further must know."""
+    if not check.limits:
+        return "NO VERDICT. No limit was set, so nothing is judged."
+    if check.outcome != "pass":
+        return joined(f"{check.outcome.upper()}.", *reasons(check)[:1])
+    text, everyone = (
+        f"PASS at the threshold {number(check.option.threshold)}",
+        check.option.rates["fnmr", ""].whole,
+    )
+    for attribute, group, rate in (GroupRate("", "", everyone), check.worst["fnmr"]):
+        if rate.value > MOST:
+            return (
+                f"{text}, but it rejects {share(rate.value)} of the {PAIRS['fnmr']} for "
+                f"{who(attribute, group)}."
+            )
+    return f"{text}."
 
 
 def verdict_line(model: ModelAudit) -> str:
-    """The outcome and both rates. It may be all that someone reads, so it says what it is not."""
-    point = model.title_of(model.point)
-    opening = f"Measured at {point}."
-    if model.release.limits:
-        opening = f"Release check at {point}: {model.release.outcome.upper()}."
-    return joined(opening, overall_rates(model), not_judged(model), small_print(model))
+    """It may be all that someone reads, so it has both rates and says what it is not."""
+    return joined(headline(model.release), overall_rates(model), *caveats(model))
 
 
 def joint_verdict(audit: Audit) -> list[str]:
@@ -105,29 +122,49 @@ def joint_verdict(audit: Audit) -> list[str]:
     plan = audit.plan
     if not plan.settings.limits or len(plan.runs) == 1:
         return []
-    line = f"Release check of {plan.name} as a whole: {audit.outcome.upper()}."
+    line = f"All of them together, as they are: {audit.outcome.upper()}."
     if absent := distinct(run.dataset for run in plan.runs if not run.available):
         line += f" Not judged, for lack of data: {', '.join(absent)}."
     return [line]
 
 
+def recommendation(audit: Audit) -> str:
+    """Empty where there is nothing to choose between."""
+    if not audit.best or sum(len(model.checks) for model in audit.models) == 1:
+        return ""
+    model, check = audit.best
+    option, rejected = check.option, check.option.rates["fnmr", ""].whole
+    how = f"with {method_title(option.method)}" if check is model.fix else "as it is"
+    standing = {
+        "pass": "It meets the limits",
+        "undecided": "It is not shown to meet the limits",
+        "fail": "No option meets the limits, and it comes nearest",
+        "not judged": "It makes the fewest errors",
+    }[check.outcome]
+    cost = f", and its overall FNMR is {share(rejected.value)}" if rejected.pairs else ""
+    return (
+        f"The best option is {model.run.model_title} {how}, at the threshold "
+        f"{number(option.threshold)}. {standing}{cost}."
+    )
+
+
 def overall_rates(model: ModelAudit) -> str:
     rates = [
-        f"{how_often(rate)} {PAIRS[name]} are {WRONGLY[name]} ({name.upper()} {share(rate.value)})"
+        f"{share(rate.value)} of {PAIRS[name]} are {WRONGLY[name]} ({name.upper()})"
+        if rate.pairs
+        else "the FNMR was not measured, as nobody has two images"
         for name, rate in model.whole.items()
     ]
-    return f"Over everyone, {' and '.join(rates)}."
+    point = "" if model.release.outcome == "pass" else f" at {point_title(model, model.point)}"
+    return f"Over everyone{point}, {' and '.join(rates)}."
 
 
-def auroc(model: ModelAudit) -> str:
-    return f"The AUROC is {model.measures.pooled.auroc:.4f}."
-
-
-def small_print(model: ModelAudit) -> str:
-    text = "This is no claim of conformance." if model.plan.settings.standard else ""
-    if subject := NARROW.get(model.account.unit):
-        text += f" {subject} had to be treated as independent, and the intervals are too narrow."
-    return text.strip()
+def caveats(model: ModelAudit) -> Iterator[str]:
+    yield not_judged(model)
+    if model.plan.settings.standard:
+        yield "This is no claim of conformance."
+    if (pairs := NARROW.get(model.account.unit)) and not model.plan.settings.independent:
+        yield f"{pairs} had to be treated as independent, and the intervals are too narrow."
 
 
 def not_judged(model: ModelAudit) -> str:
@@ -141,90 +178,70 @@ def not_judged(model: ModelAudit) -> str:
         "gaps in how many are wrongly rejected": "max_excess" in limits
         or "max_ratio" not in limits,
         f"groups with {TOO_SMALL}": not any(j.unmeasured for j in model.release.judgements),
-        "images or comparisons that fail": "max_failed" in limits,
+        "images or comparisons that fail": "max_failed" in limits
+        or not model.account.census[0].failed_comparisons,
     }
     unjudged = "; ".join(what for what, judged in is_judged.items() if not judged)
     return f"Not judged: {unjudged}." if limits and unjudged else ""
 
 
-class CheckInWords(NamedTuple):
-    subject: str
-    value: str
-    limit: str
-    note: str
-
-
-def _subject(judgement: Judgement) -> str:
+def subject(judgement: Judgement) -> str:
     rate, extent = judgement.rate.upper(), "The highest" if judgement.attribute else "The overall"
-    subject = {
+    text = {
         "max_ratio": "The ratio of the highest FMR to the lowest",
         "max_excess": f"The worst group's excess over the overall {rate}",
         "max_failed": f"{extent} share of failed {LOST[judgement.rate]}",
         "max_unknown": "The share of people with no group",
     }.get(judgement.kind, f"{extent} {rate}")
-    return subject + (f" by {judgement.attribute}" if judgement.attribute else "")
+    return text + (f" by {judgement.attribute}" if judgement.attribute else "")
 
 
-def check_in_words(judgement: Judgement) -> CheckInWords:
+def value_and_limit(judgement: Judgement) -> tuple[str, str]:
     show = times if judgement.kind == "max_ratio" else share
-    value, note = show(judgement.value), _obstacle(judgement) or more_people([judgement])
-    note = joined(left_out(judgement.unmeasured), note)
-    if not math.isnan(judgement.low):
-        value += f" ({show(judgement.low)} to {show(judgement.high)})"
-        if judgement.outcome == "undecided" and not note:
-            note = "Even 1,000 times as many people might not decide it."
-    return CheckInWords(_subject(judgement), value, show(judgement.limit), note)
-
-
-def _obstacle(judgement: Judgement) -> str:
-    subject = _subject(judgement) if judgement.hangs_on else "It"
-    return f"{subject} cannot be decided, as {judgement.reason}." if judgement.reason else ""
-
-
-def more_people(judgements: Sequence[Judgement]) -> str:
-    """How many more people it would take, if more people can decide any of these checks."""
-    factors = [j.more_data for j in judgements if not math.isnan(j.more_data)]
-    if not factors:
-        return ""
-    is_enough = len(factors) == len(judgements) and not any(j.unmeasured for j in judgements)
-    what = "it" if is_enough or len(judgements) == 1 else "some of the checks"
-    return f"At these rates, about {max(factors):g} times as many people would decide {what}."
-
-
-def reasons(model: ModelAudit) -> list[str]:
-    """For a fail, the limits that are broken. For an undecided check, what is in the way."""
-    outcome = model.release.outcome
-    deciding = [j for j in model.release.judgements if j.outcome == outcome != "pass"]
-    plain = [judgement for judgement in deciding if not judgement.reason]
-    sentences = [_obstacle(judgement) for judgement in deciding]
-    for name in RATES:
-        sentences.append(_too_many(model, [j for j in plain if j.kind == f"max_{name}"]))
-    for judgement in plain:
-        is_gap = judgement.kind in GAP_LIMITS and judgement.may_exceed
-        if is_gap or (judgement.kind == "max_failed" and outcome == "fail"):
-            subject, value, limit, _ = check_in_words(judgement)
-            sentences.append(f"{subject} is {value}. The limit is {limit}.")
-    small = distinct(judgement.unmeasured for judgement in plain)
-    if small and outcome == "undecided":
-        sentences.append(f"A group with {TOO_SMALL} cannot pass: {'; '.join(small)}.")
-    return distinct(sentences)
-
-
-def _too_many(model: ModelAudit, judgements: Sequence[Judgement]) -> str:
-    """Of one limit on a rate: for whom it is broken, or may be."""
-    fails, named = model.release.outcome == "fail", []
-    for judgement in judgements:
-        for group, rate in model.release.groups_behind(judgement).items():
-            value = rate.value if fails else rate.interval()[1]
-            figure = how_often(rate) if fails else f"up to {one_in(value)}"
-            named.append((value, f"{_who(judgement.attribute, group)} ({figure})"))
-    if not (named or (judgements and fails)):
-        return ""
-    who = listing([text for _, text in sorted(named, reverse=True)]) or "some group"
-    return (
-        f"Too many {'are' if fails else 'may be'} {WRONGLY[judgements[0].rate]} for {who}. The "
-        f"limit is {one_in(judgements[0].limit)}."
+    ends = (
+        "" if math.isnan(judgement.low) else f" ({show(judgement.low)} to {show(judgement.high)})"
     )
+    return show(judgement.value) + ends, show(judgement.limit)
+
+
+def obstacle(judgement: Judgement) -> str:
+    if judgement.reason:
+        what = subject(judgement) if judgement.hangs_on else "It"
+        return f"{what} cannot be decided, as {judgement.reason}."
+    if judgement.unmeasured and judgement.outcome == "undecided":
+        return f"A group with {TOO_SMALL} cannot pass: {judgement.unmeasured}."
+    return ""
+
+
+def reasons(check: ReleaseCheck) -> list[str]:
+    """For a fail, the limits that are broken. For an undecided check, what is in the way."""
+    deciding = [j for j in check.judgements if j.outcome == check.outcome != "pass"]
+    is_fail, over = check.outcome == "fail", list[tuple[float, str]]()
+    for j in deciding:
+        against = (
+            f"{'over' if is_fail else 'which may be over'} the limit of {value_and_limit(j)[1]}."
+        )
+        if j.reason or (j.high <= j.limit and j.unmeasured):
+            continue
+        if j.kind in RATE_LIMITS:
+            for attribute, group, rate in check.groups_behind(j):
+                text = (
+                    f"The {j.rate.upper()} for {who(attribute, group)} is {with_interval(rate)}, "
+                    f"{against}"
+                )
+                over.append((rate.value / j.limit, text))
+        elif not math.isnan(j.value) or j.kind in GAP_LIMITS:
+            text = f"{subject(j)} is {value_and_limit(j)[0]}, {against}"
+            rates = check.option.rates.get((j.rate, j.attribute))
+            if j.kind in GAP_LIMITS and rates and rates.large:
+                worst = max(rates.large, key=lambda group: rates.large[group].value)
+                text += f" The highest is {share(rates.large[worst].value)}, for {worst}."
+            over.append((0, text))
+    sentences = [text for _, text in sorted(over, key=lambda reason: -reason[0])]
+    if is_fail and check.option.point == SEARCH and any(j.kind == "max_fnmr" for j in deciding):
+        sentences[0] = f"No threshold meets both limits. {sentences[0]}"
+    obstacles = [obstacle(j) for j in deciding if j.reason and not j.hangs_on]
+    return distinct([*obstacles, *sentences, *map(obstacle, deciding)])
 
 
 class Finding(NamedTuple):
@@ -235,89 +252,76 @@ class Finding(NamedTuple):
     certainty: str = ""
 
 
-def headlines(model: ModelAudit) -> list[Finding]:
-    """The one or two findings that matter: for each error, its surest gap between groups."""
+def findings(model: ModelAudit) -> list[Finding]:
+    """For each kind of error its surest gap between groups, or else any cluster of look-alikes."""
     if model.gaps:
         return [_finding(*gaps) for gaps in model.gaps.values()]
+    if len(model.harmed_clusters):
+        worst = model.harmed_clusters.iloc[0]
+        figures = (
+            f"Among the {worst.people:,} people of {worst.group}, the FMR is "
+            f"{ranged(worst.fmr, worst.fmr_low, worst.fmr_high)}, against "
+            f"{share(model.groups_at(model.raw_point).fmr.iloc[0])} over everyone."
+        )
+        certainty = (
+            "That is worse than any cluster of a crowd with no groups. The model drew the "
+            "cluster, so it is no race or gender, and it decides no outcome."
+        )
+        return [
+            Finding("Wrongly accepted: a cluster of look-alikes fares worse.", figures, certainty)
+        ]
     why = f"No attribute has two groups of {FEWEST_PEOPLE} or more people to tell by."
     if not model.account.attributes:
         why = "No attribute was found. Name a column of groups with --attributes."
+        if len(model.measures.lookalikes):
+            why += " No cluster of look-alikes is clearly worse than in a crowd with no groups."
     elif not model.is_reachable:
-        why = f"No threshold reaches {model.title_of(model.point)}."
+        why = f"No threshold reaches {point_title(model, model.point)}."
     return [Finding("No groups are compared.", why)]
 
 
-def every_finding(model: ModelAudit) -> Iterator[str]:
-    """One for each attribute and error."""
-    gaps = {(name, gap.rates.attribute): gap for name, each in model.gaps.items() for gap in each}
-    for (name, attribute), rates in model.rates.items():
-        if attribute and model.is_reachable:
-            sentences = [f"{_topic(rates)}: fewer than two groups can be compared."]
-            if gap := gaps.get((name, attribute)):
-                sentences = [*_finding(gap)]
-            yield joined(*sentences, left_out(", ".join(rates.small)))
-
-
-def _topic(rates: GroupRates) -> str:
-    return f"{WRONGLY[rates.name].capitalize()}, by {rates.attribute}"
-
-
 def _finding(gap: Gap, *others: Gap) -> Finding:
-    rates, wrongly, certainty = gap.rates, WRONGLY[gap.rates.name], _certainty(gap)
-    title = "groups differ, but none is singled out" if gap.is_clear else "no clear gap"
-    if gap.singles_out_worst:
-        title = f"{gap.worst} fares worst"
-        if gap.as_bad:
-            certainty += f" But {listing(gap.as_bad)} may fare as badly."
-    if also := [other.rates.attribute for other in others if other.is_clear]:
-        certainty += f" There is a clear gap by {listing(also)} too."
-
+    rates, name = gap.rates, gap.rates.name
     worst, best = rates.large[gap.worst], rates.large[gap.best]
+    title = f"{gap.worst} fares worse than {gap.best}" if gap.is_clear else "no clear gap"
+    title = f"{gap.worst} fares worst" if gap.singles_out_worst else title
     figures = (
-        f"For {gap.worst}, {how_often(worst)} {PAIRS[rates.name]} are {wrongly}, against "
-        f"{how_often(best)} for {gap.best}."
+        f"The {name.upper()} is {share(worst.value)} for {gap.worst}, against {share(best.value)} "
+        f"for {gap.best}."
     )
     if not worst.errors:
-        figures = f"None are {wrongly} in the groups that are large enough to compare."
-    elif gap.hangs_on:
-        rest = how_often(gap.hangs_on.groups[gap.worst])
-        figures += f" Without {gap.hangs_on.who}, it is {rest} for {gap.worst}."
-    return Finding(f"{_topic(rates)}: {title}.", figures, certainty)
+        figures = f"None are {WRONGLY[name]} in the groups that are large enough to compare."
 
-
-def _certainty(gap: Gap) -> str:
+    certainty = (
+        "The data is not enough to tell: there may be no gap, or one of up to "
+        f"{times(gap.high)}-fold."
+    )
     if gap.is_clear:
-        return (
+        certainty = (
             f"The data is enough to tell: the gap between groups is at least {times(gap.low)}-fold."
         )
-    if gap.unclear_without:
-        return f"No gap is claimed, as it is not clear without {gap.unclear_without}."
-    if gap.has_few_errors:
-        return "There are too few errors to tell whether the groups really differ."
-    most = times(gap.high)
-    return f"The data is not enough to tell: there may be no gap, or one of up to {most}-fold."
+        certainty += f" But {listing(gap.as_bad)} may fare as badly." if gap.as_bad else ""
+    elif gap.hangs_on and (gap.low > 1 or gap.worst in gap.hangs_on.dominates):
+        certainty = "No gap is claimed, as it is gone without one person or couple."
+    elif gap.has_few_errors:
+        certainty = "There are too few errors to tell whether the groups really differ."
+    if also := [other.rates.attribute for other in others if other.is_clear]:
+        certainty += f" There is a clear gap by {listing(also)} too."
+    return Finding(
+        f"{WRONGLY[name].capitalize()}, by {rates.attribute}: {title}.", figures, certainty
+    )
 
 
-def advice(model: ModelAudit) -> tuple[str, str]:
-    """The recommendation of a method, and who pays for it or else why there is none."""
-    recommended, none = model.recommendation, "No method is recommended."
-    auto, remedy = recommended.auto, model.remedies.get(AUTO)
-    if not auto:
-        return none, "To get a recommendation, include auto in the methods."
-    if auto.left_out or not remedy:
-        reason = auto.left_out or "nothing was calibrated"
-        return none, f"The method auto was left out, as {reason}."
-    if not recommended.method:
-        return f"{none} Keep the scores as they are.", auto.choice
-    text = f"Recommended: adjust the scores with {method_entry(recommended.method).title}."
-    if over := distinct(_who(change.attribute, change.group) for change in recommended.over_limit):
-        text += f" Even with it, a limit is exceeded for {listing(over)}."
-    return text, who_pays(remedy)
+def advice(model: ModelAudit) -> str:
+    """What `auto` chose and who pays for that; empty if it did not run."""
+    if not model.auto:
+        return ""
+    if model.auto.left_out or AUTO not in model.remedies:
+        return f"No fix was tried, as {model.auto.left_out or 'nothing was calibrated'}."
+    return joined(model.auto.choice, who_pays(model.remedies[AUTO]) if model.fix else "")
 
 
 def who_pays(remedy: Remedy) -> str:
-    if not remedy.is_on_same_pairs:
-        return "Who pays cannot be told, as before and after rest on different pairs."
     if not remedy.of_large_groups:
         return "Who pays cannot be told, as there is no group that is large enough."
     costs, sentences = remedy.costs, []
@@ -325,7 +329,7 @@ def who_pays(remedy: Remedy) -> str:
         return "No group that is large enough to tell by gets more errors of either kind."
     for name, wrongly in WRONGLY.items():
         groups = [
-            f"{cost.group} (from {how_often(cost.before)} to {how_often(cost.after)})"
+            f"{cost.group} (from {share(cost.before.value)} to {share(cost.after.value)})"
             for cost in costs
             if cost.name == name
         ]
@@ -335,91 +339,145 @@ def who_pays(remedy: Remedy) -> str:
     return joined(*sentences, f"The rise is clear for {clear}." if clear else "This may be chance.")
 
 
-def tested(model: ModelAudit, most: int = 3) -> str:
-    """The people and pairs, and at `most` so many of the groups that are too small."""
+def tested(model: ModelAudit) -> str:
+    account = model.account
     extent = " and ".join(f"{rate.pairs:,} {PAIRS[name]}" for name, rate in model.whole.items())
-    if model.account.unit == "people":
-        extent = f"{model.account.census[0].people:,} people, in {extent}"
-    return joined(f"Tested: {extent}.", left_out(listing(_small_groups(model), most)))
+    if account.unit == "people":
+        extent = f"{account.census[0].people:,} people, in {extent}"
+    every = ", which is every pair" if account.is_every else ""
+    weight = "person" if account.weight == "people" else "pair"
+    return f"Tested: {extent}{every}. Each {weight} weighs the same."
 
 
-def _small_groups(model: ModelAudit) -> list[str]:
-    by_attribute = (rates for rates in model.rates.values() if rates.attribute)
-    return distinct(group for rates in by_attribute for group in rates.small)
-
-
-def next_steps(model: ModelAudit) -> Iterator[str]:
-    """The most pressing comes first."""
-    outcome, limits = model.release.outcome, model.release.limits
-    blocked = [judgement for judgement in model.release.judgements if judgement.outcome != "pass"]
-    if model.measures.alarm:
-        yield "Mend what the warning at the top says, and audit again."
-    if who := distinct(judgement.hangs_on for judgement in blocked):
-        yield f"Check the images and labels of {'; '.join(who)}, and audit again."
+def next_steps(audit: Audit) -> list[str]:
+    """The most pressing comes first. Those on the data are for the best option's model."""
+    model, check = audit.best or (audit.models[0], audit.models[0].release)
+    blocked = [j for c in (model.release, check) for j in c.judgements if j.outcome != "pass"]
+    steps = ["Mend what the warning at the top says, and audit again."] if alarms(audit) else []
+    if names := distinct(judgement.hangs_on for judgement in blocked):
+        steps.append(
+            f"Look at the images of {'; '.join(names)}, and record what you find with --reviewed."
+        )
     if any(judgement.kind == "max_failed" for judgement in blocked):
-        yield "Find out why so many images or comparisons fail."
-    if not model.is_reachable:
-        yield "Choose a threshold that exists, and give it with --threshold."
-    if any(judgement.kind == "max_unknown" for judgement in blocked):
-        yield "Give more of the people a group."
+        steps.append(
+            "Find out why so many images or comparisons fail: see losses.csv and "
+            "image_problems.csv."
+        )
+    if any(j.kind == "max_unknown" or "no group" in j.reason for j in blocked):
+        steps.append("Give more of the people a group.")
+    steps += _threshold_steps(model, check)
+    if model.fix and (check is model.fix or check.outcome != "pass"):
+        inputs = audit.provenance.fit_inputs.get(model.run.model, ["PAIRS", "--embeddings", "FILE"])
+        command = ["faceparity", "fit", *inputs, "--method", model.fix.option.method]
+        if limit := check.limits.get("max_fmr"):
+            is_provable = all(j.high <= limit for j in model.fix.judgements if j.kind == "max_fmr")
+            command += ["--max-fmr" if is_provable else "--target-fmr", f"{limit:g}"]
+        command += ["--out", "calibrator.safetensors"]
+        steps.append(
+            f"Fit the fix, and then audit it on new people with --calibrator: {shlex.join(command)}"
+        )
+    needed = [f"{count:,} more for {who(*group)}" for group, count in check.people_needed.items()]
+    if check.outcome == "undecided" and needed:
+        steps.append(f"Test more people. At these rates it would take about {listing(needed, 4)}.")
+    for rates in (rates for rates in model.rates.values() if rates.attribute and rates.whole.pairs):
+        if lacking := [
+            f"{FEWEST_PEOPLE - (rates.groups[g].people or 0)} more for {g}" for g in rates.small
+        ]:
+            steps.append(
+                f"Add people, so that each {rates.name.upper()} by {rates.attribute} can be "
+                f"judged: at least {listing(lacking)}."
+            )
+    return [
+        *distinct(steps),
+        "Audit again when the model, the cameras or the people who use it change.",
+    ]
+
+
+def _threshold_steps(model: ModelAudit, check: ReleaseCheck) -> Iterator[str]:
+    limits = check.limits
     if not limits:
         yield "To get a verdict, set limits, such as --max-fmr 0.002 --max-fnmr 0.05."
-    if model.recommendation.method:
-        yield (
-            "If its cost is acceptable, run faceparity fit --method "
-            f"{model.recommendation.method}, and audit the result on new people."
+    if not model.is_reachable:
+        yield "Choose a threshold that exists, and give it with --threshold."
+    is_blocked = any(
+        j.kind in RATE_LIMITS and j.outcome != "pass" and not j.reason
+        for j in model.release.judgements
+    )
+    if (
+        searched := model.release
+        if model.point == SEARCH
+        else model.searched
+        if is_blocked
+        else None
+    ):
+        threshold, rejected = number(searched.option.threshold), searched.worst["fnmr"]
+        on_fmr, on_fnmr = (
+            [j for j in searched.judgements if j.kind == kind] for kind in RATE_LIMITS
         )
-    if outcome == "fail":
-        yield "Change the threshold or the model, and audit again."
-    if outcome == "undecided" and more_people(blocked):
-        yield f"Test more people. {more_people(blocked)}"
-    if small := _small_groups(model):
-        yield f"Test more people from {listing(small)}."
-    unset = [f"--max-{name}" for name in RATES if f"max_{name}" not in limits]
+        if any(j.outcome == "fail" for j in on_fnmr):
+            yield (
+                f"No threshold meets both limits for {model.run.model_title} as it is. Change the "
+                "model, or a limit."
+            )
+        elif searched is check and check.outcome == "pass":
+            yield f"Set the threshold to {threshold}."
+        elif all(j.high <= j.limit for j in on_fmr) and searched in (check, model.searched):
+            cost = (
+                f" The FNMR is then {share(rejected.rate.value)} for {who(*rejected[:2])}."
+                if rejected.rate.pairs
+                else ""
+            )
+            yield (
+                f"Try --threshold {threshold}, the lowest that keeps to the limit on the FMR.{cost}"
+            )
+    unset = [
+        f"--max-{name}" for name in RATES if f"max_{name}" not in limits and model.whole[name].pairs
+    ]
     if limits and unset:
         yield f"Set {listing(unset)} too: one kind of error can always be traded for the other."
-    if target_of(model.point) and model.is_reachable:
-        yield "Audit the threshold that you will use, with --threshold."
-    yield "Audit again when the model, the cameras or the people who use it change."
 
 
 def alarms(audit: Audit) -> list[str]:
     """About the models that cannot tell people apart. They come before everything else."""
     alarmed = [model for model in audit.models if model.measures.alarm]
-    return [f"Warning: for {model.run.title}, {model.measures.alarm}" for model in alarmed]
+    return [f"Warning: for {model_title(audit, m)}, {m.measures.alarm}" for m in alarmed]
 
 
-def data_warnings(audit: Audit) -> list[str]:
-    """One that holds for every model is given once."""
-    by_model = {model.run.title: list(model_warnings(model)) for model in audit.models}
+def once_if_common(audit: Audit, texts_of: Callable[[ModelAudit], Iterable[str]]) -> list[str]:
+    """Each model's texts under its name, but those that all of them have only once."""
+    by_model = {model_title(audit, model): distinct(texts_of(model)) for model in audit.models}
     return distinct(
-        warning if all(warning in each for each in by_model.values()) else f"{title}: {warning}"
-        for title, warnings in by_model.items()
-        for warning in warnings
+        text if all(text in each for each in by_model.values()) else f"{title}: {text}"
+        for title, texts in by_model.items()
+        for text in texts
     )
 
 
 def model_warnings(model: ModelAudit) -> Iterator[str]:
     """Whatever changes the meaning of the raw scores' rates."""
-    measures, account, rows = model.measures, model.account, model.account.not_counted
+    measures, account = model.measures, model.account
+    yield from (f"Nothing can pass or fail, as {doubt}." for doubt in account.doubts)
     for point, nearest in measures.unreachable.items():
         yield (
-            f"No threshold reaches {model.title_of(point)}: too many impostors share a high "
+            f"No threshold reaches {point_title(model, point)}: too many impostors share a high "
             f"score. The nearest that exists is {nearest.threshold:g}, with an FMR of "
             f"{share(nearest.fmr)} and an FNMR of {share(nearest.fnmr)}."
         )
     if failed := account.census[0].failed_comparisons:
-        yield f"{failed:,} comparisons failed. They are counted by group, and are in no rate."
-    if rows.repeats:
-        text = f"{rows.repeats:,} rows repeat a pair of images, which counts once in these rates."
-        for what, count in {"scores": rows.other_scores, "labels": rows.other_labels}.items():
-            if count:
-                text += f" The {what} differ in {count:,} of them, and the first stands."
-        yield text
-    if count := rows.self_pairs:
-        yield f"{count:,} self-pairs, of an image against itself, are left out of these rates."
+        remedy = (
+            " If no score means a rejection, add --empty-is-rejection."
+            if model.run.scoring.column
+            else ""
+        )
+        yield (
+            f"{failed:,} comparisons failed. They are counted by group, and are in no rate.{remedy}"
+        )
     yield from measures.calibrator.warnings if measures.calibrator else []
-    yield from account.warnings
+    yield from (text for text in account.warnings if text.removesuffix(".") not in account.doubts)
+    yield from measures.notes
+    if len(problems := measures.image_problems.problem.value_counts()):
+        counts = "; ".join(f"{count:,} {problem}" for problem, count in problems.items())
+        yield f"Images to look at, in image_problems.csv: {counts}."
     likely = measures.suspects[measures.suspects.suspicion != ""].drop_duplicates("suspicion")
     mistakes = [
         f"{couple(row.name, row.other_name)} may be {row.suspicion} ({row.errors:,} of "
@@ -432,10 +490,7 @@ def model_warnings(model: ModelAudit) -> Iterator[str]:
 
 def method_warnings(audit: Audit) -> list[str]:
     """The thresholds that miss their target, what went wrong in fits, and what did not run."""
-    warnings = []
-    for model in audit.models:
-        prefix = f"{model.run.title}: " if len(audit.plan.runs) > 1 else ""
-        warnings += [prefix + miss for miss in _missed_targets(model)]
+    warnings = once_if_common(audit, _missed_targets)
     absent: dict[str, list[str]] = {}
     for run, result in audit.metrics.fits:
         fit, notes, title = result.fit, result.notes, method_entry(result.fit.method).title
@@ -445,11 +500,6 @@ def method_warnings(audit: Audit) -> list[str]:
         warnings += [
             f"{run.dataset}, {run.model}, {title} ({setting}): {w}" for w in notes.warnings
         ]
-    study = audit.plan.settings
-    unasked = [method.title for name, method in METHODS.items() if name not in study.methods]
-    if study.all_methods and unasked:
-        reason = "Left out, as they need embeddings and train for minutes to hours, unless named"
-        absent[reason] = unasked
     warnings += [f"{reason}: {', '.join(distinct(titles))}." for reason, titles in absent.items()]
     return distinct(warnings)
 
@@ -461,7 +511,9 @@ def _missed_targets(model: ModelAudit) -> Iterator[str]:
         rate = f"an {miss.rate.upper()} of {ranged(miss.value, miss.low, miss.high)}"
         misses.setdefault(miss.method, []).append(f"{rate} for {share(miss.target)} when held out")
     for row in tied_short_of_target(model.measures).itertuples():
-        text = f"tied scores that leave {share(row.fmr)} for {model.title_of(row.operating_point)}"
+        text = (
+            f"tied scores that leave {share(row.fmr)} for {point_title(model, row.operating_point)}"
+        )
         misses.setdefault(row.method, []).append(text)
     for method, rates in misses.items():
         title = method_entry(method).title

@@ -1,0 +1,162 @@
+"""The images behind an audit's errors: the worst pairs, the odd images, and their faces."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import ImageDraw
+
+from faceparity.arrays import Bools, Floats
+from faceparity.auditing.accounting import NO_FAILURES, Ledger, used_images
+from faceparity.auditing.measures import PAIR_COLUMNS, typed_table
+from faceparity.faces.images import (
+    FIELDS,
+    BoxCrop,
+    Choice,
+    LandmarkWarp,
+    Unreadable,
+    choose_face,
+    load_row,
+)
+from faceparity.metrics.pairs import ScoredPairs
+from faceparity.metrics.rates import RATES, Trials, errs
+from faceparity.storage import read_table
+
+ERROR_NAMES = {"fmr": "false match", "fnmr": "false non-match"}
+LISTED = 50
+"""Of each kind of error."""
+SHOWN = 12
+"""With their faces: of each kind of error and of problem, and of a cluster."""
+SEVERAL_FACES, UNLIKE, COPY = (
+    "several faces",
+    "unlike its owner's other images",
+    "copy of another image",
+)
+QUALITIES = ["face size", "detector confidence"]
+THUMBNAIL = 160
+
+
+@dataclass(frozen=True)
+class Photographs:
+    """What is known of the pictures behind some embeddings. Both tables are indexed by image."""
+
+    detections: pd.DataFrame | None = None
+    """As `read_detections` gives them."""
+    locations: pd.DataFrame | None = None
+    """If faces are to be shown: each one's `file`, `offset` and `length`."""
+
+    def qualities(self, names: pd.Series) -> dict[str, Floats]:
+        if self.detections is None:
+            return {}
+        return {name: self.detections[name].reindex(names).to_numpy() for name in QUALITIES}
+
+
+def read_detections(shards: Sequence[Path], face: Choice, aligned: bool) -> pd.DataFrame:
+    """From the detector's tables, for each image with a face: how many `faces` it has, and the
+    `box` and the QUALITIES of the one that was embedded."""
+    faces = pd.concat(read_table(shard, ["image", "width", "height", "faces"]) for shard in shards)
+    min_confidence, rows = (LandmarkWarp if aligned else BoxCrop).min_confidence, []
+    for row in faces.itertuples():
+        detected = np.reshape(row.faces, (-1, FIELDS))
+        detected = detected[detected[:, 4] > min_confidence]
+        if len(detected):
+            chosen = choose_face(detected, (row.width, row.height), face)
+            size = float(np.sqrt(np.prod(chosen[2:4] - chosen[:2])))
+            rows.append((row.image, len(detected), chosen[:4].tolist(), size, float(chosen[4])))
+    return pd.DataFrame(rows, columns=["image", "faces", "box", *QUALITIES]).set_index("image")
+
+
+def worst_pairs(scored: ScoredPairs, scores: Floats, threshold: float, sign: int) -> pd.DataFrame:
+    """The false matches with the highest scores, and the false non-matches with the lowest."""
+    rows = []
+    for name in RATES:
+        wrong = np.flatnonzero(scored.behind(name) & errs(name, scores, threshold))
+        worst = (
+            pd.Series(scores[wrong] * (1 if name == "fmr" else -1), wrong).nlargest(LISTED).index
+        )
+        for row in worst:
+            one, other = (
+                scored.images.iloc[scored.pairs[side].iat[row]] for side in ("first", "second")
+            )
+            is_given = scored.lowest is None or scored.scores[row] >= scored.lowest
+            score = sign * scores[row] if is_given else np.nan
+            rows.append(
+                (ERROR_NAMES[name], one.image, other.image, one.identity, other.identity, score)
+            )
+    return typed_table(rows, PAIR_COLUMNS)
+
+
+def image_problems(ledger: Ledger, scored: ScoredPairs, photographs: Photographs) -> pd.DataFrame:
+    """A row for each problem of each image."""
+    names = scored.images.image
+    problems = [
+        ledger.problems.where(used_images(ledger.dataset) & ~ledger.problems.isin(NO_FAILURES))
+    ]
+    flags = {UNLIKE: _unlike_their_owners(scored), COPY: ledger.is_copy}
+    if photographs.detections is not None:
+        flags[SEVERAL_FACES] = photographs.detections.faces.reindex(names).to_numpy() > 1
+    problems += [pd.Series(problem, names.index).where(flag) for problem, flag in flags.items()]
+    table = pd.concat(pd.DataFrame({"image": names, "problem": each}) for each in problems)
+    return table.dropna().astype("str").reset_index(drop=True)
+
+
+def _unlike_their_owners(scored: ScoredPairs) -> Bools:
+    """The images whose scores with most of their owner's others are like an impostor's, and far
+    under the usual genuine ones.
+
+    Of two images, either may be the odd one, so their score must be lower still.
+    """
+    is_odd, genuine = np.zeros(len(scored.images), bool), scored.behind("fnmr")
+    plain = ScoredPairs(scored.pairs, scored.images, side=scored.side, is_every=scored.is_every)
+    impostors = Trials.of(plain, "fmr")
+    images = scored.pairs[["first", "second"]].to_numpy()[genuine].ravel()
+    pairs = np.bincount(images, minlength=len(is_odd))
+    if not genuine.any():
+        return is_odd
+    lower, median = np.quantile(scored.scores[genuine], [0.25, 0.5])
+    for fewest, fmr in ((1, 0.1), (2, 0.02)):
+        cut = min(impostors.highest_rejected(scored.scores, fmr), median - 3 * (median - lower))
+        is_low = scored.scores[genuine] < cut
+        low = np.bincount(images, is_low.repeat(2), len(is_odd))
+        is_odd |= (pairs >= fewest) & (2 * low > pairs)
+    return is_odd
+
+
+def thumbnails(names: Iterable[str], photographs: Photographs) -> pd.DataFrame:
+    """Those of these images that can be read, small, with the box of the face that was embedded."""
+    locations, detections, rows = photographs.locations, photographs.detections, []
+    assert locations is not None
+    for row in locations.loc[list(dict.fromkeys(names))].itertuples():
+        image = load_row(row)
+        if isinstance(image, Unreadable):
+            continue
+        width = image.width
+        image.thumbnail((THUMBNAIL, THUMBNAIL))
+        if detections is not None and row.Index in detections.index:
+            box = [edge * image.width / width for edge in detections.box[row.Index]]
+            ImageDraw.Draw(image).rectangle(box, outline="#ffd400", width=2)
+        image.save(jpeg := BytesIO(), "JPEG", quality=85)
+        rows.append((row.Index, jpeg.getvalue()))
+    return pd.DataFrame(rows, columns=["image", "jpeg"])
+
+
+def shown_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
+    """The worst of each couple or person, as their other pairs look much the same."""
+    return (
+        pairs.drop_duplicates(["id1", "id2"] if pairs.id1.notna().all() else None)
+        .groupby("error")
+        .head(SHOWN)
+    )
+
+
+def shown_problems(problems: pd.DataFrame) -> pd.DataFrame:
+    return problems.groupby("problem").head(SHOWN)
+
+
+def shown_members(lookalikes: pd.DataFrame) -> pd.DataFrame:
+    """Some people of the worst cluster, if that is a finding. They are in order of name."""
+    worst = lookalikes[lookalikes.finding & lookalikes.cluster.isin(lookalikes.cluster[:1])]
+    return worst[:: max(len(worst) // SHOWN, 1)][:SHOWN]

@@ -1,0 +1,232 @@
+"""The evidence on one way to deploy a model: some scores at one threshold, by group."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from faceparity.arrays import Floats
+from faceparity.auditing.census import Account, with_failures
+from faceparity.auditing.suspects import Errors, Who, pairs_of
+from faceparity.auditing.thresholds import threshold_for
+from faceparity.metrics.pairs import EVERYBODY, MIXED, UNKNOWN, RateName, ScoredPairs, side_groups
+from faceparity.metrics.rates import RATES, Rate, SharedPeople, Trials, errs
+
+SEARCH = "search"
+"""The operating point whose threshold was looked for, to keep to the limit on the FMR."""
+FEWEST_ERRORS = 5
+"""With fewer, it is no surprise that one person has most of a group's errors."""
+SETS_THRESHOLD = 0.25
+"""With this share of the highest impostor scores, someone moves a fitted threshold."""
+UNGROUPED = {"unknown": "people with no group", "mixed": "pairs that are half in a group"}
+"""The pairs in no group: both sides are unknown; or one is, or one person is in two groups."""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """The rates that change without one person or couple."""
+
+    who: str
+    groups: dict[str, float]
+    whole: float
+    dominates: list[str]
+    """The groups in which they have most of the errors."""
+
+
+@dataclass(frozen=True)
+class GroupRates:
+    """The `fmr` or the `fnmr` of one attribute's groups. The attribute "" is everyone together."""
+
+    name: RateName
+    attribute: str
+    groups: dict[str, Rate]
+    small: list[str]
+    """Those that rest on too few people to be judged or named."""
+    whole: Rate
+    alternatives: list[Alternative]
+    """For each person or couple who weighs on a rate. Those who dominate a group come first."""
+    ungrouped: dict[str, Rate] = field(default_factory=dict)
+    with_failures: dict[str, Rate] = field(default_factory=dict)
+    """The FNMRs with the genuine pairs that failed as rejections, if any did."""
+    at_best: dict[str, Rate] = field(default_factory=dict)
+    """After a search, the FNMRs at the lowest threshold that could keep to the FMR's limit."""
+
+    @cached_property
+    def large(self) -> dict[str, Rate]:
+        return {group: rate for group, rate in self.groups.items() if group not in self.small}
+
+    def values_without(self, alternative: Alternative) -> dict[str, float]:
+        return {group: alternative.groups.get(group, r.value) for group, r in self.large.items()}
+
+
+@dataclass(frozen=True)
+class Option:
+    """A method's scores at one threshold."""
+
+    method: str
+    point: str
+    threshold: float
+    """On the scale of the scores that a user of this option sees."""
+    all_rates: list[GroupRates]
+
+    @cached_property
+    def rates(self) -> dict[tuple[str, str], GroupRates]:
+        """By the rate's name and the attribute."""
+        return {(rates.name, rates.attribute): rates for rates in self.all_rates}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Some pairs' scores, with what was left out of them."""
+
+    scored: ScoredPairs
+    scores: Floats
+    account: Account
+    failed_genuine: pd.DataFrame
+
+    def at(
+        self, threshold: float, *, target: float | None = None, at_best: float | None = None
+    ) -> list[GroupRates]:
+        """`target` is the FMR that the threshold was fitted to, if it was."""
+        refitted = {} if target is None else self._refitted(threshold, target)
+        every = []
+        for name in RATES:
+            everyone = Trials.of(self.scored, name)
+            whole = everyone.rate(self.scores, threshold), self._errors(everyone, threshold)
+            for attribute in self.scored.groups:
+                groups = {EVERYBODY: everyone}
+                if attribute:
+                    groups = dict(Trials.of_groups(self.scored, name, attribute))
+                rates = self._of_groups(name, attribute, groups, threshold, *whole)
+                rates.alternatives.extend(self._at_refitted(rates, refitted))
+                if name == "fnmr" and at_best is not None:
+                    rates.at_best.update(
+                        {g: t.rate(self.scores, at_best) for g, t in groups.items()}
+                    )
+                every.append(rates)
+        if len(self.failed_genuine):
+            asked = with_failures(self.scored, self.scores, self.failed_genuine)
+            for rates in every[len(self.scored.groups) :]:
+                for group, trials in Trials.of_groups(asked, "fnmr", rates.attribute):
+                    rates.with_failures[group] = trials.rate(asked.scores, threshold)
+        return every
+
+    def _errors(self, trials: Trials, threshold: float) -> Errors:
+        return Errors(trials.shared, errs(trials.name, self.scores[trials.rows], threshold))
+
+    def _of_groups(
+        self,
+        name: RateName,
+        attribute: str,
+        groups: dict[str, Trials],
+        threshold: float,
+        whole: Rate,
+        whole_errors: Errors,
+    ) -> GroupRates:
+        rates, errors, ungrouped = {EVERYBODY: whole}, {EVERYBODY: whole_errors}, {}
+        if attribute:
+            rates = {group: trials.rate(self.scores, threshold) for group, trials in groups.items()}
+            errors = {group: self._errors(trials, threshold) for group, trials in groups.items()}
+            ungrouped = {
+                kind: trials.rate(self.scores, threshold)
+                for kind, trials in self._ungrouped(name, attribute)
+                if trials.shared.pairs
+            }
+        if self.scored.weight == "people" and attribute and self._has_people_in_two(attribute):
+            # Such a person weighs as one in each group, so no group is a part of the whole.
+            rates, ungrouped = (
+                {group: replace(rate, weight=0) for group, rate in each.items()}
+                for each in (rates, ungrouped)
+            )
+        small = [
+            g for g, r in rates.items() if not (r.pairs and self.account.is_large(attribute, g, r))
+        ]
+
+        large = {group: errors[group] for group in rates if group not in small}
+        weighing = (
+            who for each in (*large.values(), whole_errors) for who in each.most_influential()
+        )
+        alternatives = []
+        # Couples come first: where a couple explains as much as one of them, it says more.
+        for who in sorted(dict.fromkeys(weighing), key=len, reverse=True):
+            if who_is := self._name(who):
+                after = {g: v for g in large if (v := large[g].rate_without(who)) is not None}
+                dominates = [
+                    g
+                    for g in after
+                    if rates[g].errors >= FEWEST_ERRORS and after[g] < rates[g].value / 2
+                ]
+                rest = whole_errors.rate_without(who)
+                alternatives.append(
+                    Alternative(who_is, after, whole.value if rest is None else rest, dominates)
+                )
+        alternatives.sort(key=lambda alternative: not alternative.dominates)
+        return GroupRates(name, attribute, rates, small, whole, alternatives, ungrouped)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return self.scored.names
+
+    def _name(self, who: Who) -> str:
+        """Empty for those whom nothing may hang on: the unnamed, and those that a review kept."""
+        if self.scored.unit == "pairs":
+            return ""
+        names = [self._names[person] for person in who]
+        return "" if set(names) & set(self.account.confirmed) else " and ".join(names)
+
+    def _has_people_in_two(self, attribute: str) -> bool:
+        sides = side_groups(self.scored.pairs, attribute)[:2]
+        group = np.zeros(max(people.max() for people in self.scored.people) + 1, sides[0].dtype)
+        for people, side in zip(self.scored.people, sides, strict=True):
+            group[people] = side
+        return any(
+            (group[people] != side).any()
+            for people, side in zip(self.scored.people, sides, strict=True)
+        )
+
+    def _ungrouped(self, name: RateName, attribute: str) -> Iterator[tuple[str, Trials]]:
+        scored, codes = self.scored, self.scored.groups[attribute][0]
+        one, other, _ = side_groups(scored.pairs, attribute)
+        both = np.maximum(one, other) == UNKNOWN
+        half = ((codes == UNKNOWN) & ~both) | ((codes == MIXED) & scored.labels)
+        unknown = None if scored.side is None else scored.in_group(attribute, UNKNOWN)
+        for kind, rows in zip(UNGROUPED, (both, half), strict=True):
+            between = None if unknown is None else (unknown, ~unknown if rows is half else unknown)
+            yield kind, Trials.of(scored, name, rows, between)
+
+    def _refitted(self, threshold: float, target: float) -> dict[Who, tuple[ScoredPairs, float]]:
+        """One person under two names raises a fitted threshold, and with it everybody's FNMR. For
+        each who may: the pairs without them, and the threshold on those."""
+        scored, scores, impostors = self.scored, self.scores, self.scored.behind("fmr")
+        top = impostors & (scores >= scores[impostors & (scores < threshold)].max(initial=-np.inf))
+        first, second = (side[top] for side in scored.people)
+        refitted = {}
+        for who in Errors(
+            SharedPeople(first, second), np.ones(len(first), bool)
+        ).most_influential()[:2]:
+            if pairs_of(who, first, second).mean() >= SETS_THRESHOLD and self._name(who):
+                others = scored.counted & ~pairs_of(who, *scored.people)
+                rest = replace(scored, pairs=scored.pairs.assign(counted=others))
+                if (others & impostors).any():
+                    refitted[who] = (
+                        rest,
+                        threshold_for(target, Trials.of(rest, "fmr"), rest, scores),
+                    )
+        return refitted
+
+    def _at_refitted(
+        self, rates: GroupRates, refitted: dict[Who, tuple[ScoredPairs, float]]
+    ) -> Iterator[Alternative]:
+        for who, (rest, threshold) in refitted.items():
+            trials = [
+                ("", Trials.of(rest, rates.name)),
+                *Trials.of_groups(rest, rates.name, rates.attribute),
+            ]
+            values = {
+                g: t.shared.value(errs(rates.name, self.scores[t.rows], threshold))
+                for g, t in trials
+            }
+            whole = values.pop("")
+            yield Alternative(self._name(who), values, whole, [])
