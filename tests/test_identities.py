@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from faceparity.auditing.scoring import counted_rows
-from faceparity.data.dataset import Embeddings, InMemory, table_input
+from faceparity.data.dataset import Dataset, Embeddings, InMemory, table_input
 from faceparity.data.reading import read_embeddings
 from faceparity.errors import FaceparityError
-from helpers import SHARED, needs_shared
+from helpers import SHARED, build, needs_shared, write_config, write_synthetic
 from test_inputs import file, in_own_folder, photographs, read, text  # noqa: F401
 
 
@@ -176,6 +176,18 @@ def test_a_merge_relabels_given_labels_and_comes_before_drawing():
 def test_unclear_reviews_are_refused(rows, message):
     with pytest.raises(FaceparityError, match=message):
         read(scores("p,q", "q,r"), reviewed=reviews(*rows))
+
+
+def test_the_workflow_follows_a_changed_review(tmp_path):
+    config = write_synthetic(tmp_path, people=30)
+    config["datasets"]["mine"]["reviewed"] = "r.csv"
+    write_config(tmp_path, config)
+    tables = [f"results/cache/mine/{name}.parquet" for name in ("images", "pairs")]
+    for review, people in (("p0,keep,p1", 30), ("p0,merge,p1", 29)):
+        reviews(review)
+        build(tmp_path, tables[0])
+        dataset = Dataset.load(*(tmp_path / name for name in tables))
+        assert (dataset.images.identity.nunique(), dataset.reviews) == (people, [review.split(",")])
 
 
 def test_reviews_need_people():

@@ -204,7 +204,7 @@ def load_arrays(path: Path, file: Path) -> Arrays:
 
 def array_table(path: Input, arrays: Arrays) -> pa.Table:
     """A column for each array or field. A lone list of numbers is the scores."""
-    first = next(iter(arrays.values()), np.empty(0))
+    first: NDArray[Any] = next(iter(arrays.values()), np.empty(0))
     if len(arrays) == 1:
         fields = first.dtype.names
         arrays = {name: first[name] for name in fields} if fields else {"score": first}

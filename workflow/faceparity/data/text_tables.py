@@ -29,9 +29,9 @@ SEPARATORS = "\t;|, "
 """The earlier wins a tie. A space stands for any run of spaces and tabs."""
 GENUINE = ("1", "1.0", "1,0", "+1", "true", "genuine", "same", "yes", "mated", "match", "target")
 MINUS_ONE = ("-1", "-1.0", "-1,0", "\N{MINUS SIGN}1")
-NON_MATED = ("non-mated", "nonmated", "non-match", "nonmatch", "mismatch", "different")
-NON_MATED += ("nontarget", "non-target")
-IMPOSTOR = ("0", "0.0", "0,0", "false", "no", "impostor", "imposter", *NON_MATED, *MINUS_ONE)
+NON_MATED = ("non-mated", "nonmated", "non-match", "nonmatch", "non-target", "nontarget")
+DIFFERENT = ("false", "no", "impostor", "imposter", "mismatch", "different")
+IMPOSTOR = ("0", "0.0", "0,0", *DIFFERENT, *NON_MATED, *MINUS_ONE)
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|-?nan|-?inf", re.I)
 DECIMAL_COMMA = re.compile(r"(?<![^\s;|])[-+\N{MINUS SIGN}]?\d+,\d+(e[-+]?\d+)?(?![^\s;|])", re.I)
 PROSE = re.compile(
