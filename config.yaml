@@ -1,4 +1,4 @@
-# Your settings, laid over the packaged defaults. docs/config.md lists them all.
+# Your settings, laid over the packaged defaults. docs/config.md explains them.
 # A named entry merges field by field, and `null` removes an entry.
 
 seed: 0

@@ -77,7 +77,7 @@ def test_the_light_install_is_small_audits_and_says_what_else_needs(tmp_path):
     data = "pairs.csv", "--images", "images.csv", "--embeddings", "vectors.parquet"
     run(tmp_path, programs / "faceparity", "audit", *data, "--out", "out", "--clusters", "2")
     assert {"faircal", "faircal-gmm"} < set(pd.read_csv(tmp_path / "out/summary.csv").method)
-    for command in ("run", "doctor"):
+    for command in ("run", "doctor", "prune"):
         assert "pip install" in run(tmp_path, programs / "faceparity", command, status=2)
 
 

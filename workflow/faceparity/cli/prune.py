@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from faceparity.config.load import CONFIG, SNAKEFILE, load_config, read_configs
+from faceparity.cli.run import FLAGS
+from faceparity.config.load import CONFIG, load_config, read_configs
 from faceparity.errors import FaceparityError, printable, suggest
 from faceparity.files import REMEMBERED, remove
 from faceparity.jobs.photographs import audit_caches
@@ -121,7 +122,7 @@ def _summary(config: dict[str, Any], targets: list[str]) -> list[Path]:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(config, file, default=str)
         file.flush()
-        command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", str(SNAKEFILE)]
+        command = [sys.executable, "-m", "snakemake", *targets, *FLAGS]
         flags = ["--summary", "--cores", "1", "--configfile", file.name]
         done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
     if done.returncode:
