@@ -29,6 +29,7 @@ from helpers import (
     run_here,
     synthetic_people,
     write_config,
+    write_synthetic,
 )
 
 VERDICTS = {"audit.json", "checks.csv", "report.html"}
@@ -228,6 +229,14 @@ def test_a_result_goes_to_the_group_that_can_read_its_source(tmp_path):
         result.touch()
         assert result.stat().st_mode & 0o077 == 0
     assert (result.stat().st_gid, result.stat().st_mode & 0o047) == (group, 0o040)
+
+
+def test_a_calibrator_is_as_private_as_its_embeddings(tmp_path):
+    write_synthetic(tmp_path, people=60)
+    (tmp_path / "vectors.parquet").chmod(0o600)
+    options = "--embeddings", "vectors.parquet", "--method", "baseline", "--out", "fix.safetensors"
+    command_here(tmp_path, "fit", "pairs.csv", *options)
+    assert (tmp_path / "fix.safetensors").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ from faceparity.files import atomic
 from faceparity.inputs import Inputs, Options
 from faceparity.metrics.pairs import GROUP, SCORE, SIDES, ScoredPairs, attributes_of, group_names
 from faceparity.metrics.rates import Rate, each_group
+from faceparity.privacy import as_private_as
 from faceparity.report.audit.words import share
 from faceparity.storage import write_csv
 
@@ -326,15 +327,16 @@ def export(saved: Path, out: Path) -> None:
 
 @contextmanager
 def _running(out: Path, *inputs: Input | None) -> Iterator[None]:
-    """Keep the output off the inputs, and print warnings plainly."""
-    for path in [file for file in inputs if isinstance(file, Path)]:
+    """Keep the output off the inputs and as private as they are, and print warnings plainly."""
+    paths = [file for file in inputs if isinstance(file, Path)]
+    for path in paths:
         if not path.exists():
             raise FaceparityError(f"There is no file {path}.")
         if out.exists() and out.samefile(path):
             raise FaceparityError(f"--out would replace the input {path}. Name another file.")
     if out.is_dir():
         raise FaceparityError(f"{out} is a folder. Give --out the name of a file.")
-    with warnings.catch_warnings(record=True) as caught:
+    with as_private_as(paths, [out]), warnings.catch_warnings(record=True) as caught:
         try:
             yield
         finally:
