@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from faceparity.auditing.scoring import counted_rows
 from faceparity.data.dataset import Dataset, Embeddings, InMemory, table_input
 from faceparity.data.reading import read_embeddings
 from faceparity.errors import FaceparityError
@@ -15,6 +14,12 @@ from test_inputs import file, in_own_folder, photographs, read, text  # noqa: F4
 def people_of(dataset):
     sides = [dataset.images.identity.array[dataset.pairs[side]] for side in ("first", "second")]
     return [list(row) for row in zip(*sides, dataset.pairs.label, strict=True)]
+
+
+def new_pairs(dataset):
+    """The rows that are not known to repeat an earlier one or to compare an image with itself."""
+    both = dataset.pairs[["first", "second"]].apply(frozenset, axis=1)
+    return (~both.duplicated() & (both.map(len) == 2)) | (not dataset.has_images)
 
 
 def scores(*rows, header="id1,id2"):
@@ -255,7 +260,7 @@ def test_the_pairs_attributes_count_beside_a_table_of_images():
 def test_bobs_keys_are_images_only_if_they_tell_them_apart(rows, counted):
     header = "bio_ref_subject_id,probe_subject_id,bio_ref_template_id,probe_template_id,score"
     dataset, said = read(file("p.csv", "\n".join([header, *rows])))
-    assert counted_rows(dataset)[0].tolist() == (counted or [1] * len(rows))
+    assert new_pairs(dataset).tolist() == (counted or [1] * len(rows))
     assert ("cannot be seen" in said) == (counted is None)
 
 
@@ -266,7 +271,7 @@ def test_the_shared_cases_of_names(monkeypatch):
     west = pairs[(pairs.filter(like="group") == "west").all(axis=1) & ~pairs.label]
     assert ((west["score:score"] >= 0.7).sum(), len(west)) == (122, 700)
     bob, _ = read("bob-all-against-all.csv")
-    genuine = bob.pairs[counted_rows(bob)[0] & bob.pairs.label]
+    genuine = bob.pairs[new_pairs(bob) & bob.pairs.label]
     assert ((genuine["score:score"] < 0.7).sum(), len(genuine)) == (86, 360)
     assert read("labels-are-decisions.csv")[0].doubts
     assert read("many-countries.csv")[0].pairs["group1:country"].nunique() == 56
