@@ -3,7 +3,7 @@
 The costs are seconds on one core of the machine in docs/performance.md.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class Forecast:
     def time(self, jobs: Sequence[PlannedJob], cores: int | None) -> str:
         """`cores` is None on a cluster."""
         costs = [START.get(job.stage, 1) + self._seconds(job) for job in jobs]
-        by_work: Counter[str] = Counter()
+        by_work: dict[str, float] = defaultdict(float)
         for job, cost in zip(jobs, costs, strict=True):
             by_work[job.names.get("method", job.stage)] += cost
         if cores:
@@ -74,7 +74,7 @@ class Forecast:
             line = f"{duration(max(sum(costs) / cores, longest))} with --cores {cores}"
         else:
             line = f"{duration(sum(costs))} on one core, which the cluster divides"
-        ((largest, cost),) = by_work.most_common(1)
+        largest, cost = max(by_work.items(), key=lambda work: work[1])
         is_dominant = cost > max(600, sum(costs) / 2)
         line += f", most of it in {largest}." if is_dominant else "."
         if self.config.device == "cuda" or (self.config.device == "auto" and likely_gpus()):
