@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -341,7 +342,8 @@ def test_pairs_that_span_two_folds_are_read_back_as_they_were_written(tmp_path, 
     made, _ = read("scores", tmp_path, pairs=tmp_path / "given.csv")
     tables = {name: tmp_path / f"{name}.parquet" for name in ("images", "pairs")}
     made.save(*tables.values())
-    write_pairs(**tables, file=(written := tmp_path / "written.csv"))
+    written = tmp_path / "written.csv"
+    write_pairs(**tables, job=SimpleNamespace(results=tmp_path), file=written)
 
     again, warnings = read("scores", tmp_path, pairs=written)
     assert again.pairs.fold.equals(made.pairs.fold)
