@@ -52,5 +52,5 @@ with stopping():
         reruns.set_times()
         logger.addHandler(Milestones(planned=begin, up_to_date=finish))
 
-if not (IS_MODULE or project.config.full_log or WANTS_FULL_LOG):
+if IS_MAIN_PROCESS and not (IS_MODULE or project.config.full_log or WANTS_FULL_LOG):
     shorten_log(logger, targets=["all", *project.config.studies])

@@ -36,6 +36,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
+MpiDefault=none
 MinJobAge=7200
 GresTypes=gpu
 NodeName=DEFAULT CPUs=4 RealMemory=64000 Gres=gpu:2

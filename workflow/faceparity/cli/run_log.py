@@ -18,9 +18,9 @@ EVENTS = (
     *("workflow_started", "resources_info", "shellcmd"),
     *("job_info", "job_started", "job_finished", "group_info", "progress"),
 )
-CHATTER = (
-    *("Assuming unrestricted", "Building DAG", "Using shell", "Conda environments: ignored"),
-    *("Select jobs", "Touching output", "Complete log", "Elapsed time"),
+CHATTER = re.compile(
+    "Assuming unrestricted|Building DAG|Using shell|Conda environments: ignored|Select jobs"
+    r"|Touching output|Complete log|Elapsed time|Job \d+ has been submitted|Cleaning up SLURM"
 )
 LINE_AT_LEAST_EVERY = 60
 """Seconds, if a job starts then. A long job reports its own progress."""
@@ -96,9 +96,16 @@ class ShortLog(logging.Filter):
         self.no_work, self.progress = ["total", *targets], JobProgress(0)
 
     def filter(self, record: logging.LogRecord) -> bool:
+        is_shown = self._shorten(record)
+        if record.levelno >= logging.ERROR or str(record.msg).startswith("Terminating"):
+            self.progress.close()
+        elif is_shown and self.progress.bar is not None:
+            self.progress.bar.clear()
+        return is_shown
+
+    def _shorten(self, record: logging.LogRecord) -> bool:
         event, fields = getattr(record, "event", None), record.__dict__
         if record.levelno > logging.INFO:
-            self.progress.close()
             # A command holds all of its job as JSON, which would bury the message.
             record.msg = JOB_JSON.sub("<<< …", str(record.msg))
             if fields.get("shellcmd"):
@@ -116,7 +123,7 @@ class ShortLog(logging.Filter):
                 print(line, file=sys.stderr, flush=True)
         elif event == "job_finished":
             self.progress.finish(fields["job_id"])
-        return event not in EVENTS and not str(record.msg).startswith(CHATTER)
+        return event not in EVENTS and not CHATTER.match(str(record.msg))
 
 
 def shorten_log(logger: logging.Logger, targets: Sequence[str]) -> None:
