@@ -74,4 +74,4 @@ def test_a_collapse_of_the_held_out_images_is_reported():
     clusters = dict.fromkeys(range(1, 6), even)
     assert collapse_warnings(occupancy(SCORED, clusters)) == []
     (warning,) = collapse_warnings(occupancy(SCORED, clusters | {3: np.where(inside, 0, even)}))
-    assert "In fold 3 the held-out images fell into 1 clusters, 100%" in warning
+    assert "In fold 3, 100% of the held-out images fell into one cluster" in warning

@@ -87,9 +87,8 @@ def collapse_warnings(folds: Sequence[Occupancy]) -> list[str]:
     worst = max(collapsed, key=lambda fold: fold.largest_share)
     return [
         f"The clustering collapsed in {len(collapsed)} of {len(folds)} folds. In fold "
-        f"{worst.fold} the held-out images fell into {worst.occupied} clusters, "
-        f"{worst.largest_share:.0%} of them in one. Try fewer clusters or a larger "
-        "`gmm_regularisation`."
+        f"{worst.fold}, {worst.largest_share:.0%} of the held-out images fell into one cluster. "
+        "Try fewer clusters or a larger `gmm_regularisation`."
     ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from threading import Event
@@ -212,7 +213,8 @@ def cross_validate(
         return _uncalibrated(method, scored)
     labels, tested = scored.labels, scored.pairs.tested.to_numpy()
     variants, folds = _variants(method, scored, options), list(splits(scored.pairs))
-    pairs, cancelled = without_labels(scored, vectors), Event()
+    pairs, clusters = _without_lost_images(without_labels(scored, vectors), clusters)
+    cancelled = Event()
     identities: dict[int, Ints | None] = {}
 
     def fit_fold(variant: Variant, split: Split) -> _Fold:
@@ -271,6 +273,24 @@ def _side_by_side(threads: int, cancelled: Event) -> Iterator[Callable[..., Iter
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             cancelled.set()
+
+
+def _without_lost_images(
+    pairs: Pairs, clusters: Mapping[int, Ints] | None
+) -> tuple[Pairs, Mapping[int, Ints] | None]:
+    """A lost image is stored as zeros, which a method would take for a face. No fold has one."""
+    known = pairs.images
+    if known.load_embeddings is None or (is_kept := known.embeddings.any(axis=1)).all():
+        return pairs, clusters
+    images = Images(
+        cache(lambda: known.embeddings[is_kept]),
+        identity=None if known.identity is None else known.identity[is_kept],
+        group=None if known.group is None else known.group[is_kept],
+        attributes={name: codes[is_kept] for name, codes in known.attributes.items()},
+    )
+    rows = np.cumsum(is_kept, dtype=pairs.first.dtype) - 1
+    pairs = replace(pairs, images=images, first=rows[pairs.first], second=rows[pairs.second])
+    return pairs, clusters and {fold: labels[is_kept] for fold, labels in clusters.items()}
 
 
 def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:
