@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.coverage_people import Random
-from faceparity.auditing.folds import ACCURACY, CLAIMS
+from faceparity.auditing.folds import ACCURACY, CLAIMS, MARGINS
 
 FOLDS = 5
+MARGIN = 5
+"""The mixture's margins, in standard deviations of a fold's difference."""
 METHODS = ("baseline", "faircal", "faircal-gmm", "fsn", "agenda")
 METRICS = list(dict.fromkeys(metric for claim in CLAIMS.values() for metric in claim.metrics))
 
@@ -32,13 +34,14 @@ def verdict_shares(
     names = list(product(METHODS, METRICS))
     columns = [f"{method} {metric}" for method, metric in names]
     means = [merits.get(method, 0) * (1 if metric in ACCURACY else -1) for method, metric in names]
+    points = [MARGINS.get(metric, 1) / MARGIN for _, metric in names]
     found = []
     for _ in range(runs):
         own = random.normal(0, np.sqrt((1 - correlation) / 2), (FOLDS, len(names)))
         shared = random.normal(0, np.sqrt(correlation / 2), len(names))
         # Some folds are harder for every method.
         hardness = np.tile(random.normal(0, 2, (FOLDS, len(METRICS))), len(METHODS))
-        folds = pd.DataFrame(own + shared + hardness + means, columns=columns)
+        folds = pd.DataFrame((own + shared + hardness + means) * points, columns=columns)
         found.append(_verdicts(folds))
     shares = pd.DataFrame(found).apply(lambda claim: claim.value_counts(normalize=True)).T
     return shares.reindex(columns=["supported", "contradicted", "mixed"]).fillna(0)

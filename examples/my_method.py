@@ -24,6 +24,8 @@ def features(pairs: Pairs, centre: NDArray[np.floating]) -> NDArray[np.floating]
 
 @dataclass(frozen=True)
 class CentreDamping(Method):
+    title = "Centre damping"  # in tables and figures
+
     centre: NDArray[np.floating]
     regression: LogisticRegression
 

@@ -25,6 +25,7 @@ from faceparity.debface.study import (
 )
 from faceparity.errors import FaceparityError
 from faceparity.jobs.project import Project
+from faceparity.report.debface_page import findings
 from faceparity.storage import write_table
 from helpers import build, pending, write_config
 
@@ -88,7 +89,7 @@ def test_the_published_weights_of_a_training_on_two_processes_embed_alike(study)
 
 def test_the_page_judges_claims_and_says_what_it_lacks(study):
     page = (study / "debface-lfw/report.html").read_text()
-    outcomes = re.findall(r'data-label="Outcome">([^<]*)', page)
+    outcomes = re.findall(r'data-label="Outcome"><a[^>]*>([^<]*)', page)
     assert [outcome == "Not tested" for outcome in outcomes] == [False] * 5 + [True] * 2 + [
         False
     ] + [True] * 4
@@ -254,6 +255,10 @@ def test_a_claim_follows_the_better_probe_and_is_void_for_synthetic_or_collapsed
         return [outcome for _, outcome in result.claims]
 
     assert outcomes(plan) == ["Did not hold", "Held"] + ["Not tested"] * 10
+    drawn = StudyResult(replace(plan, synthetic=True), measures, probes, None, {})
+    (found,) = findings(drawn)
+    assert "did not clearly change for gender (from 95.00 to 94.00)" in found
+    assert "clearly fell for race (from 90.00 to 40.00)" in found
     assert set(outcomes(replace(plan, synthetic=True))) == {"Not tested"}
     assert set(outcomes(plan, ranks={"baseface": 30, "debface": 2})) == {"Not tested"}
     assert set(outcomes(plan, alarms={"debface": "its scores barely separate"})) == {"Not tested"}

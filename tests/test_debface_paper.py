@@ -55,10 +55,13 @@ def test_everything_is_built_and_labelled(smoke):
 def test_the_page_opens_on_its_findings_and_its_links_and_figures_can_be_followed(smoke):
     page = (smoke / "results/demo-debface/report.html").read_text()
     opening = page[page.index("<main>") : page.index("<nav")]
-    assert "Here DebFace is demo-debface: a network of three convolutions" in opening
+    assert "Here DebFace is demo-debface: a network of three convolutions" in page
     assert "The data is synthetic, so nothing about the paper follows." in opening
-    assert "240 images of 60 people of demo-ms1mv2" in opening
-    assert set(re.findall(r'data-label="Outcome">([^<]*)', page)) == {"Not tested"}
+    assert "240 images of 60 people of demo-ms1mv2" in page
+    before, after = this_run(smoke, 1).gender[["baseface", "debface"]]
+    said = (smoke / "output.txt").read_text().partition("demo-debface (synthetic): what was")[2]
+    assert all(f"gender (from {before:.2f} to {after:.2f})" in text for text in (opening, said))
+    assert set(re.findall(r'data-label="Outcome"><a[^>]*>([^<]*)', page)) == {"Not tested"}
     links = set(re.findall(r'href="#([^"]*)"', page))
     assert {"table_1", "table_2", "table_4"} <= links <= set(re.findall(r' id="([^"]*)"', page))
 

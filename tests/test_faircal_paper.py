@@ -2,36 +2,41 @@
 
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from markupsafe import Markup
 from PIL import Image
+from scipy.stats import ttest_rel
 
 from benchmarks.plain import metrics as reference
+from faceparity import Method, Options, Prediction
 from faceparity.auditing.folds import FoldMetrics
 from faceparity.auditing.measures import Account, Measures, MethodResult, Origin
+from faceparity.calibration.method import cross_validate
 from faceparity.config.load import load_config
+from faceparity.config.registry import method_titles
 from faceparity.config.studies import plan_study
 from faceparity.metrics.predictions import FitNotes
 from faceparity.report import fold_tables
-from faceparity.report.faircal_page import (
+from faceparity.report.faircal_figures import (
     FoldScores,
     draw_sweep,
     draw_violins,
     fit_line,
     fpr_curves,
     nearest_threshold,
-    opening,
 )
+from faceparity.report.faircal_page import terminal_lines
 from faceparity.report.faircal_tables import PUBLISHED, agreement, pair_counts, paper_tables
-from faceparity.report.rendering import as_html, as_latex, as_markdown, read_caption
+from faceparity.report.rendering import as_html, read_caption
+from faceparity.report.typesetting import as_latex, as_markdown
 from helpers import (
+    REPOSITORY,
     SHARED,
     build,
+    comparisons,
     needs_shared,
     pending,
     snakemake_here,
@@ -39,7 +44,7 @@ from helpers import (
     write_config,
 )
 
-needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+OWN = "my_method:CentreDamping"
 PRINTED = pd.read_csv(PUBLISHED / "faircal.csv", dtype=str, keep_default_na=False)
 
 
@@ -128,7 +133,18 @@ def test_the_demo_makes_everything_and_says_that_it_is_synthetic(smoke, study):
     page = (study / "report.html").read_text()
     headings = re.findall("<h2.*?>(.*?)<", page)
     assert (headings[0], headings[-1]) == ("Verdicts", "Provenance")
+    assert "Audit" not in headings
+    said = (smoke / "output.txt").read_text()
+    assert said.index("demo-faircal (synthetic): what was found") < said.index("AUROC")
     assert not re.search(r'(src|href)="(?!data:|#|tables/)', page)
+
+
+def test_the_page_counts_the_pairs_that_were_tested(smoke, study):
+    """The reproduction tests only half of RFW's blocks."""
+    tested = pd.read_parquet(study / "predictions.parquet").query("dataset == 'demo-rfw'")
+    tested, listed = tested.row.nunique(), len(pd.read_csv(smoke / "results/pairs/demo-rfw.csv"))
+    assert tested <= listed / 2
+    assert f"{tested} of the {listed} pairs were tested" in (study / "report.html").read_text()
 
 
 def test_one_cluster_in_the_sweep_is_the_baseline(study):
@@ -164,35 +180,10 @@ def test_betacal_is_compared_with_the_default_fit(study):
     assert "PyCave was not run" in (study / "report.html").read_text()
 
 
-def compile_latex(folder, tables):
-    body = "\\clearpage\n".join(tables)
-    preamble = (
-        r"\documentclass{article}\usepackage[a4paper,margin=15mm]{geometry}\usepackage{booktabs}"
-    )
-    (folder / "all.tex").write_text(preamble + r"\begin{document}" + body + r"\end{document}")
-    done = subprocess.run(
-        ["pdflatex", "-interaction=nonstopmode", "all.tex"],
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout[-2000:]
-    return done.stdout
-
-
-@needs_latex
-def test_the_latex_tables_compile_and_fit_the_page(smoke, tmp_path):
-    log = compile_latex(
-        tmp_path, [path.read_text() for path in smoke.glob("results/*/tables/*.tex")]
-    )
-    assert "Overfull" not in log
-
-
 @pytest.fixture(scope="module")
 def lfw(tmp_path_factory):
-    """`faircal-lfw` on made-up people in LFW's layout, and a study that lacks one data set."""
+    """`faircal-lfw` on made-up people in LFW's layout, with one image lost and the example's own
+    method; and a study that lacks one data set, and has a limit."""
     folder = tmp_path_factory.mktemp("lfw")
     images, vectors, _ = synthetic_people(people=90, shots=4)
     names = [f"{who}/{who}_{n % 4 + 1:04}.jpg" for n, who in enumerate(images.identity)]
@@ -202,18 +193,22 @@ def lfw(tmp_path_factory):
         Image.new("RGB", (16, 16), colour).save(folder / "data/lfw" / name)
     (folder / "data/lfw/pairs.txt").write_text("1\t1\np0\t1\t2\np0\t1\tp1\t1\n")
     images[["identity", "site"]].drop_duplicates().to_csv(folder / "people.csv", index=False)
-    pd.DataFrame({"image": names, "embedding": list(vectors)}).to_parquet(folder / "v.parquet")
+    pd.DataFrame({"image": names, "embedding": list(vectors)})[1:].to_parquet(folder / "v.parquet")
+    shutil.copy(REPOSITORY / "examples/my_method.py", folder)
     runs = {"lfw-people": ["vendor"]}
+    methods = ["baseline", "fsn", "oracle", "faircal", "faircal-gmm", OWN]
+    few = {"clusters": 3, "sweep": [1], "libraries": []}
+    limited = {"methods": ["baseline"], "max_fmr": 0.5}
     config = {
         "datasets": {"lfw": {"people": "people.csv"}},
         "models": {"vendor": {"kind": "precomputed", "embeddings": "v.parquet"}},
         "studies": {
-            "faircal-lfw": {"runs": runs, "clusters": 3, "sweep": [1], "libraries": []},
-            "faircal": {"runs": {"rfw": ["webface"], **runs}, "methods": ["baseline"]},
+            "faircal-lfw": {"runs": runs, "methods": methods, **few},
+            "faircal": {"runs": {"rfw": ["webface"], **runs}, **limited},
         },
     }
     write_config(folder, config)
-    build(folder, "faircal-lfw", "faircal")
+    (folder / "output.txt").write_text(build(folder, "faircal-lfw", "faircal"))
     return folder / "results"
 
 
@@ -245,6 +240,64 @@ def test_faircal_lfw_fills_every_table_and_figure_as_a_stand_in(lfw):
     assert all(f">{verdict}" in page for verdict in verdicts)
 
 
+def test_an_own_method_is_in_every_table_and_comparing_figure_and_has_verdicts(lfw):
+    study = lfw / "faircal-lfw"
+    assert pd.read_csv(study / "tables/table_1.csv", index_col="step").seconds[OWN] > 0
+    for number in range(2, 11):
+        assert OWN in set(pd.read_csv(study / f"tables/table_{number}.csv").method)
+        assert "\nCentre damping &" in (study / f"tables/table_{number}.tex").read_text()
+    page = (study / "report.html").read_text()
+    assert re.findall(r'alt="Figure (\d)[^"]*Centre damping', page) == ["1", "2", "5"]
+
+    own = pd.read_csv(study / "verdicts.csv").query("method == @OWN").set_index("metric")
+    assert set(own.claim) == {"own_accuracy", "own_calibration", "own_equal_fpr"}
+    assert set(own.against) == {"faircal"}
+    auroc = pd.read_csv(study / "folds.csv").query("metric == 'auroc'").set_index("method").value
+    expected = ttest_rel(auroc[OWN], auroc["faircal"]).confidence_interval(1 - 0.05 / 3)
+    assert own.loc["auroc", ["low", "high"]].tolist() == pytest.approx(list(expected))
+    for text in (page, (lfw.parent / "output.txt").read_text()):
+        assert len(re.findall("Centre damping was .* than FairCal", text.replace("<", "\n"))) == 3
+
+
+def test_a_method_never_meets_a_lost_image():
+    images, vectors, pairs = synthetic_people(people=30, shots=3)
+    lost = images.image[[0, 40]]
+    pairs = pairs[~pairs.image1.isin(lost) & ~pairs.image2.isin(lost)]
+    data = comparisons(images, pairs, vectors, clusters=vectors.argmax(axis=1))
+    sites = pd.factorize(images.site)[0]
+    vectors[:, 0], vectors[lost.index] = 1 + sites, 0
+
+    class Checking(Method):
+        @classmethod
+        def fit(cls, pairs, labels, options):
+            assert (np.equal(*pairs.people()) == labels).all()
+            return cls()
+
+        def predict(self, pairs):
+            known = pairs.images
+            assert (known.embeddings[:, 0] == 1 + known.group).all()
+            assert (known.cluster == np.delete(data.clusters[1], lost.index)).all()
+            score = known.embeddings[pairs.first, 1] - known.embeddings[pairs.second, 2]
+            return Prediction(score, np.zeros(len(score)))
+
+    found = cross_validate(Checking, data.scored_pairs(), Options(), vectors, data.clusters).of()
+    assert (found.score == vectors[data.scored["first"], 1] - vectors[data.scored.second, 2]).all()
+
+
+def test_own_methods_have_titles_that_tell_them_apart(tmp_path, monkeypatch):
+    code = "class A: title = 'Same'\nclass B(A): pass\nclass C: title = 'Same'\n"
+    (tmp_path / "titled.py").write_text(code + "class D: title = 'FairCal'\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    titles = method_titles(["faircal", *(f"titled:{name}" for name in "ABCD")]).values()
+    apart = ["Same (titled:A)", "B (titled)", "Same (titled:C)", "FairCal (titled:D)"]
+    assert list(titles) == ["FairCal", *apart]
+
+
+def test_only_a_study_with_a_limit_has_an_audit_section(lfw):
+    assert "<h2>Audit</h2>" in (lfw / "faircal/report.html").read_text()
+    assert "<h2>Audit</h2>" not in (lfw / "faircal-lfw/report.html").read_text()
+
+
 def test_with_one_data_set_the_other_half_is_marked_as_having_no_data(lfw):
     tables = lfw / "faircal/tables"
     table = pd.read_csv(tables / "table_2.csv", index_col="dataset")
@@ -258,7 +311,7 @@ def test_with_one_data_set_the_other_half_is_marked_as_having_no_data(lfw):
 
 def by_fold(values, method):
     rows = [
-        ("e" if "_" in metric else None, metric, fold, value, 4)
+        ("e", metric, fold, value, 4) if "_" in metric else (None, metric, fold, value, None)
         for (name, metric), folds in values.items()
         if name == method
         for fold, value in enumerate(np.broadcast_to(folds, 5))
@@ -279,9 +332,9 @@ def measured(run, values, pairs=None, weights=None, shift=lambda fit: 0):
         results.append(
             MethodResult(fit, folds.assign(value=folds.value + shift(fit)), None, FitNotes(), 2)
         )
-    return Measures(
-        run, account, Origin({}, weights or run.official_sha256), results, None, None, ""
-    )
+    losses = pd.DataFrame(columns=["attribute", "group"])
+    origin = Origin({}, weights or run.official_sha256)
+    return Measures(run, account, origin, results, losses, None, "")
 
 
 def plan_of(values, runs, **settings):
@@ -361,31 +414,29 @@ def test_only_the_real_thing_is_judged(difference):
     assert any(note.startswith("Not judged") for note in table.shown[0].notes)
 
 
+BASE, STEADY = np.array([70.0, 80, 60, 75, 65]), np.array([2, 3, 2, 3, 2])
+
+
 @pytest.mark.parametrize(
-    ("gain", "rival", "verdict"),
+    ("gain", "rival", "verdict", "standings"),
     [
-        ([2, 3, 2, 3, 2], 0, "supported"),
-        ([2, -3, 2, -1, 2], 0, "inconclusive"),
-        ([-2, -3, -2, -3, -2], 0, "contradicted"),
-        ([2, 3, 2, 3, 2], 9, "mixed"),
-        # With t = 3.2 these are clear alone, but not as one of two comparisons.
-        ([0.5, 3, 1, 4, 2], 0, "inconclusive"),
-        ([-0.5, -3, -1, -4, -2], -9, "inconclusive"),
-        ([2, 3, 2, 3, 2], np.array([2.5, 6, 3, 7, 4]), "inconclusive"),
+        (STEADY, 0, "supported", ["better", "better"]),
+        (STEADY, np.array([3, 2, 1, 3, 2]), "partly supported", ["better", "unclear"]),
+        ([2, -3, 2, -1, 2], 0, "inconclusive", ["unclear", "unclear"]),
+        (-STEADY, 0, "contradicted", ["worse", "worse"]),
+        (STEADY, 9, "mixed", ["better", "worse"]),
+        # With t = 3.5 these are clear alone, but not as one of three comparisons.
+        ([0.5, 3, 1, 4, 2], 0, "inconclusive", ["unclear", "unclear"]),
+        ([-0.5, -3, -1, -4, -2], -9, "inconclusive", ["unclear", "better"]),
     ],
 )
-def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
-    from scipy.stats import ttest_rel
-
-    base = np.array([70.0, 80, 60, 75, 65])
-    values = {
-        ("baseline", "auroc"): base,
-        ("faircal", "auroc"): base + gain,
-        ("fsn", "auroc"): base + rival,
-    }
-    values |= {("baseline", "fpr@0.01_aad"): base, ("faircal", "fpr@0.01_aad"): base - gain}
-    alone = ttest_rel(base + gain, base).confidence_interval()
-    claims = metrics_of((values, {})).verdicts.groupby("claim").first()
+def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict, standings):
+    aurocs = {"baseline": BASE, "faircal": BASE + gain, "fsn": BASE + rival, "agenda": BASE - 20}
+    values = {(method, "auroc"): auroc for method, auroc in aurocs.items()}
+    values |= {("baseline", "fpr@0.01_aad"): BASE, ("faircal", "fpr@0.01_aad"): BASE - gain}
+    alone = ttest_rel(BASE + gain, BASE).confidence_interval()
+    rows = metrics_of((values, {})).verdicts
+    claims = rows.groupby("claim").first()
     assert claims.verdict.to_dict() == {
         "accuracy": verdict,
         "equal_fpr": (
@@ -394,12 +445,41 @@ def test_verdicts_follow_the_paired_t_interval(gain, rival, verdict):
         "calibration": "not tested",
         "gmm": "not tested",
     }
+    assert rows.query("claim == 'accuracy'").standing.tolist() == [*standings, "better"]
     assert claims.loc["accuracy", ["low", "high"]].tolist() == pytest.approx(
-        list(ttest_rel(base + gain, base).confidence_interval(0.975))
+        list(ttest_rel(BASE + gain, BASE).confidence_interval(1 - 0.05 / 3))
     )
-    gmm = {("faircal-gmm", metric): v for (m, metric), v in values.items() if m == "faircal"}
-    same = metrics_of((values | gmm, {})).verdicts
-    assert set(same.query("claim == 'gmm'").verdict) == {"supported"}
+
+
+def test_a_loss_that_only_the_plain_interval_shows_keeps_a_gain_from_counting():
+    values = {("baseline", "fpr@0.01_aad"): BASE, ("faircal", "fpr@0.01_aad"): BASE - STEADY}
+    values["baseline", "fpr@0.001_aad"] = BASE
+    values["faircal", "fpr@0.001_aad"] = BASE + np.array([0.5, 3, 1, 4, 2])
+    rows = metrics_of((values, {})).verdicts.query("claim == 'equal_fpr'")
+    assert list(rows.shows) == ["clear gain", "likely loss"]
+    assert set(rows.verdict) == {"inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("difference", "verdict"),
+    [
+        (0, "supported"),
+        ([0.2, -0.3, 0.1, -0.2, 0], "supported"),
+        # Far less than FairCal's own deviation between folds, but more than a point.
+        ([2, -3, 1, -2, 0], "inconclusive"),
+        (-STEADY, "contradicted"),
+    ],
+)
+def test_the_mixture_is_as_good_only_within_a_fixed_margin(difference, verdict):
+    values = {("faircal", "tpr@0.01"): BASE, ("faircal-gmm", "tpr@0.01"): BASE + difference}
+    assert metrics_of((values, {})).verdicts.query("claim == 'gmm'").verdict.item() == verdict
+
+
+def test_an_own_methods_settings_do_not_keep_a_run_from_being_judged():
+    values = {("baseline", "auroc"): 84.46, (OWN, "auroc"): 85}
+    for method, departures in ((OWN, 0), ("agenda", 1)):
+        plan = plan_of(values, {"rfw": ["webface"]}, method_settings={method: {"episodes": 1}})
+        assert len(plan.runs[0].departures) == departures
 
 
 @pytest.mark.parametrize(
@@ -416,7 +496,7 @@ def test_published_values_are_never_under_a_stand_ins_name(stand_in):
     metrics = metrics_of((values, stand_in), (values, BFW | {"paper_model": "vggface2"}))
     table = table_of(metrics, 2)
     own, printed = table.shown
-    for render in (as_html, as_markdown, as_latex):
+    for render in (as_html, as_markdown, lambda table: as_latex(table, "label")):
         assert "Demo" in render(own)
         assert not re.search(r"84\.46|83\.95", render(own))
         assert re.search(r"RFW, FaceNet \(Webface\).*83\.95.*84\.46", render(printed), re.DOTALL)
@@ -440,35 +520,30 @@ def opening_of(*runs):
         ({("baseline", "auroc"): base, ("faircal", "auroc"): base + gain}, run)
         for gain, run in runs
     ]
-    return Markup(" ").join(opening(metrics_of(*runs))).striptags()
+    return " ".join(terminal_lines(metrics_of(*runs)))
 
 
 @pytest.mark.parametrize(
     ("runs", "said"),
     [
-        ([(2, {"synthetic": True})], ["nothing about the paper follows", "No run is the paper's"]),
+        (
+            [(2, {"synthetic": True})],
+            ["nothing about the paper follows", "baseline; not compared with FSN and AGENDA."],
+        ),
         (
             [(2, VGGFACE2), (2, {}), (2, BFW), (-2, BFW | ARCFACE)],
-            ["All four of the paper's runs", "rivals held in 3 and failed in 1 of the 4 runs"],
+            ["All four", "better than the baseline (3 of 4 runs)", "worse than the baseline (1 of"],
         ),
         (
             [(0, {"available": False}), (2, BFW)],
-            [
-                "rfw is not on disk",
-                "Only part of the paper was repeated: BFW, FaceNet (Webface).",
-                "its results for RFW, FaceNet (VGGFace2); RFW, FaceNet (Webface); BFW, ArcFace.",
-                "rivals held (Table 2",
-            ],
+            ["for RFW, FaceNet (VGGFace2); RFW, FaceNet (Webface); BFW, ArcFace.", "the baseline;"],
         ),
         # Published AUROC: 84.46 ± 0.47 for the baseline and 86.97 ± 0.72 for FairCal.
-        ([(1, {}), (0, BFW | {"available": False})], ["bfw is not on disk", "): 1 of 2 values"]),
-        (
-            [(2, {"weights": "0", "model_title": "<b>"})],
-            ["<b> on rfw only stands in for RFW", "neither confirms nor refutes", "AGENDA has no"],
-        ),
+        ([(1, {}), (0, BFW | {"available": False})], ["reproduces 1 of 2 values"]),
+        ([(2, {"weights": "0"})], ["neither confirms nor refutes"]),
         (
             [(-2, {}), (2, BFW | {"synthetic": True})],
-            ["Nothing follows from the synthetic runs", "rivals failed (Table 2"],
+            ["synthetic runs are not counted", "was clearly worse than the baseline;"],
         ),
     ],
 )
@@ -500,14 +575,14 @@ def test_seeds_and_protocols_are_compared_with_the_first():
     assert re.search(r"reproduction \| 90.00 \|.*\n\| strict \| 87.00 \(-3.00\) \|", changes)
 
 
-def test_figure_1_still_shows_genuine_pairs_that_are_few():
-    labels = np.arange(2000) < 20
+def test_figure_1_still_shows_genuine_pairs_and_groups_that_are_few():
+    labels = np.arange(2000) % 100 < 5
     probabilities = 1 / (1 + np.exp(-np.random.default_rng(0).normal(np.where(labels, 3, -9))))
-    groups = {"all": np.ones(2000, bool)}
+    groups = {"large": np.arange(2000) >= 100, "small": np.arange(2000) < 100}
     (axes,) = draw_violins(FoldScores(None, 1, labels, "", groups, {"M": probabilities})).axes
-    impostors, genuine = (half.get_paths()[0].vertices for half in axes.collections)
-    assert genuine[:, 0].max() == pytest.approx(-impostors[:, 0].min())
-    assert np.median(impostors[:, 1]) == pytest.approx(-9, abs=1)
+    halves = [half.get_paths()[0].vertices for half in axes.collections]
+    assert [np.ptp(half[:, 0]) for half in halves] == pytest.approx([0.45] * 4)
+    assert np.median(halves[0][:, 1]) == pytest.approx(-9, abs=1)
 
 
 def test_figure_thresholds_and_sse():

@@ -12,8 +12,8 @@ from faceparity.report.rendering import (
     as_html,
     make_table,
     out_of,
-    save_table,
 )
+from faceparity.report.typesetting import save_table
 
 
 def texts(table):
@@ -56,13 +56,15 @@ def test_rows_stand_side_by_side_under_each_heading():
 def test_users_text_stays_text(tmp_path):
     text = r"=1+1 <b>a|b</b> 50% & $x_1$ \input{y}"
     frame = pd.DataFrame({"section": [text], "label": text, "c": text})
-    table = make_table(frame, "T.", text, [Column("c", text)], notes=[text])
+    table = make_table(frame, "T.", text, [Column("c", text)], notes=[text], name="t")
     save_table(tmp_path, "t", frame, table)
     assert pd.read_csv(tmp_path / "tables/t.csv").c[0] == "'" + text
     assert "<b>" not in as_html(table)
     assert (tmp_path / "tables/t.md").read_text().count(r"\<b\>a\|b") == 6
     latex = r"50\% \& \$x\_1\$ \textbackslash{}input\{y\}"
-    assert (tmp_path / "tables/t.tex").read_text().count(latex) == 6
+    written = (tmp_path / "tables/t.tex").read_text()
+    assert latex in written
+    assert (written.count(r"50\%"), written.count(r"\input")) == (6, 0)
 
 
 def test_heat_maps_share_a_scale_and_name_their_extremes():

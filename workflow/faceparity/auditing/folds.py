@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 from typing import Any, Literal, NamedTuple, Self
@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 
 from faceparity.arrays import Bools, Floats, Ints, members_of
 from faceparity.auditing.measures import Measures, MethodResult, typed_table
-from faceparity.config.registry import Protocol, method_entry
+from faceparity.config.registry import Protocol, is_plugin, method_titles
 from faceparity.config.studies import Conventions, Plan, Run
 from faceparity.metrics.fairness import mean_absolute_deviation
 from faceparity.metrics.pairs import ScoredPairs
@@ -26,11 +26,13 @@ COLUMNS = {"attribute": "str", "metric": "str", "fold": int, "value": float, "gr
 KEYS = ["dataset", "model", "method"]
 ACCURACY = ("auroc", "tpr@0.001", "tpr@0.01")
 """The metrics in which higher is better."""
-RIVALS = ("fsn", "agenda")
+OPPONENTS = ("baseline", "fsn", "agenda")
+MARGINS = {"auroc": 0.5, "tpr@0.001": 1, "tpr@0.01": 1, "ks_mean": 0.5, "fpr@0.01_aad": 0.1}
+"""The largest loss, in points, that is still as good. Fixed, so that noise cannot widen them."""
 MIN_FOLDS = 3
 ROUNDING = 1e-9
 VERDICT_COLUMNS = ["dataset", "model", "claim", "verdict", "method", "against", "metric"]
-VERDICT_COLUMNS += ["gain", "low", "high"]
+VERDICT_COLUMNS += ["gain", "low", "high", "shows", "standing"]
 
 Setting = Literal["protocol", "clusters", "seed", "library"]
 """In which the fits of one method on one run can differ."""
@@ -217,7 +219,22 @@ class FoldMetrics:
 
     @cached_property
     def method_titles(self) -> dict[str, str]:
-        return {method: method_entry(method).title for method in self.plan.settings.methods}
+        return method_titles(self.plan.settings.methods)
+
+    @property
+    def own_methods(self) -> list[str]:
+        return list(filter(is_plugin, self.plan.settings.methods))
+
+    @cached_property
+    def claims(self) -> list["Claim"]:
+        """FairCal's, and then that each of the user's own methods beats it on the same measures."""
+        own = [
+            replace(claim, name=f"own_{claim.name}", method=method, opponents=("faircal",))
+            for method in self.own_methods
+            for claim in CLAIMS.values()
+            if claim.needs_gain
+        ]
+        return [*CLAIMS.values(), *own]
 
     @property
     def is_synthetic(self) -> bool:
@@ -306,16 +323,14 @@ class FoldMetrics:
     def verdicts(self) -> pd.DataFrame:
         """For each run and claim, a row for each comparison, or one row if there is none."""
         rows: list[tuple[Any, ...]] = []
-        for run in self.plan.runs:
-            for name, claim in CLAIMS.items():
-                gains = claim.gains(partial(self.by_fold, run))
-                verdict = claim.verdict(gains) if run.available else "no data"
-                keys = (*run.key, name, verdict, claim.method)
-                for gain in gains:
-                    interval = gain.interval(len(gains))
-                    rows.append((*keys, gain.against, gain.metric, gain.by_fold.mean(), *interval))
-                if not gains:
-                    rows.append((*keys, *[NAN] * 5))
+        for run, claim in product(self.plan.runs, self.claims):
+            gains = claim.gains(partial(self.by_fold, run))
+            verdict = claim.verdict(gains) if run.available else "no data"
+            keys = (*run.key, claim.name, verdict, claim.method)
+            for against, by_metric in gains.items():
+                rows += [(*keys, against, *gain, claim.standing(by_metric)) for gain in by_metric]
+            if not gains:
+                rows.append((*keys, *[NAN] * 7))
         return pd.DataFrame(rows, columns=VERDICT_COLUMNS)
 
     @cached_property
@@ -347,86 +362,98 @@ def stacked(
     return pd.concat(tables, ignore_index=True)
 
 
-@dataclass(frozen=True)
-class Gain:
-    """How much better one method is than another in one metric."""
+class Gain(NamedTuple):
+    """How much better one method is than another in one metric, in points."""
 
-    against: str
     metric: str
-    by_fold: pd.Series
-    tolerance: float
-    """The other method's deviation between folds."""
+    mean: float
+    low: float
+    high: float
+    shows: Literal["clear gain", "clear loss", "likely loss", "within the margin", "open"]
 
-    def interval(self, among: int = 1) -> tuple[float, float]:
-        """The paired t interval, at the level at which `among` of them hold together in 95% of
-        runs (Bonferroni)."""
-        folds, mean = len(self.by_fold), self.by_fold.mean()
-        reach = stdtrit(folds - 1, 1 - TAIL / among) * self.by_fold.std() / np.sqrt(folds)
-        return mean - reach, mean + reach
+    @classmethod
+    def of(cls, metric: str, by_fold: pd.Series, among: int, margin: float) -> Self:
+        """With the paired t interval at the level at which `among` of them hold together in 95%
+        of runs (Bonferroni). Nothing is within a `margin` of NaN."""
+        folds, mean = len(by_fold), by_fold.mean()
+        error = by_fold.std() / np.sqrt(folds)
+        plain, reach = (stdtrit(folds - 1, 1 - TAIL / n) * error for n in (1, among))
+        gain = cls(metric, mean, mean - reach, mean + reach, "open")
+        if gain.low > ROUNDING:
+            return gain._replace(shows="clear gain")
+        if gain.high < -ROUNDING:
+            return gain._replace(shows="clear loss")
+        # Wider intervals hide losses, which must not make a claim easier to support.
+        if mean + plain < -ROUNDING:
+            return gain._replace(shows="likely loss")
+        return gain._replace(shows="within the margin") if gain.low >= -margin else gain
 
 
 @dataclass(frozen=True)
 class Claim:
-    """One of FairCal's claims, tested by paired differences over the folds."""
+    """That a method beats its opponents, tested by paired differences over the folds."""
 
+    name: str
     title: str
     method: str
-    against: str
+    opponents: tuple[str, ...]
+    """The main one, and then its rivals."""
     metrics: tuple[str, ...]
-    rivals: tuple[str, ...] = ()
-    """Methods that must not beat it, where the claim is to be the best."""
     needs_gain: bool = True
-    """Otherwise the claim is only to be at least as good."""
+    """Otherwise the claim is only to be as good, within the `MARGINS`."""
 
-    def gains(self, by_fold: Callable[[str, str], pd.Series]) -> list[Gain]:
-        """Those that enough folds have. `by_fold` takes a method and a metric."""
-        gains = []
-        for against in (self.against, *self.rivals):
-            for metric in self.metrics:
-                other = by_fold(against, metric)
-                differences = (by_fold(self.method, metric) - other).dropna()
-                if len(differences) >= MIN_FOLDS:
-                    sign = 1 if metric in ACCURACY else -1
-                    gains.append(Gain(against, metric, sign * differences, other.std()))
-        return gains
+    def gains(self, by_fold: Callable[[str, str], pd.Series]) -> dict[str, list[Gain]]:
+        """By opponent, those that enough folds have. `by_fold` takes a method and a metric."""
+        differences = {}
+        for against, metric in product(self.opponents, self.metrics):
+            known = (by_fold(self.method, metric) - by_fold(against, metric)).dropna()
+            if len(known) >= MIN_FOLDS:
+                differences[against, metric] = known if metric in ACCURACY else -known
+        gains = defaultdict(list)
+        for (against, metric), known in differences.items():
+            margin = NAN if self.needs_gain else MARGINS[metric]
+            gains[against].append(Gain.of(metric, known, len(differences), margin))
+        return dict(gains)
 
-    def verdict(self, gains: Sequence[Gain]) -> str:
+    def standing(self, gains: Sequence[Gain]) -> str:
+        """How the method fares against the one opponent whom these gains are over."""
+        shown = {gain.shows for gain in gains}
+        if "clear loss" in shown:
+            return "mixed" if "clear gain" in shown else "worse"
+        if not self.needs_gain:
+            return "as good" if shown <= {"clear gain", "within the margin"} else "not shown"
+        return "better" if "clear gain" in shown and "likely loss" not in shown else "unclear"
+
+    def verdict(self, gains: Mapping[str, Sequence[Gain]]) -> str:
         """By the `RULE`."""
-        main = [gain for gain in gains if gain.against == self.against]
-        if not main:
+        if self.opponents[0] not in gains:
             return "not tested"
-        among = len(gains)
-        has_gain = self.needs_gain and any(gain.interval(among)[0] > ROUNDING for gain in main)
-        if any(gain.interval(among)[1] < -ROUNDING for gain in gains):
-            return "mixed" if has_gain else "contradicted"
-        # Wider intervals hide losses, which must not make a claim easier to support.
-        if any(gain.interval()[1] < -ROUNDING for gain in gains):
+        main, *rivals = (self.standing(gains.get(against, ())) for against in self.opponents)
+        if {main, *rivals} & {"worse", "mixed"}:
+            return "mixed" if main in ("better", "mixed") else "contradicted"
+        if main not in ("better", "as good"):
             return "inconclusive"
-        is_as_good = all(gain.interval()[0] >= -gain.tolerance for gain in main)
-        holds = has_gain if self.needs_gain else is_as_good
-        return "supported" if holds else "inconclusive"
+        return "supported" if set(rivals) <= {"better"} else "partly supported"
 
 
 CLAIMS = {
-    "accuracy": Claim("Accuracy", "faircal", "baseline", ACCURACY, RIVALS),
-    "calibration": Claim("Fair calibration", "faircal", "baseline", ("ks_mean", "ks_aad"), RIVALS),
-    "equal_fpr": Claim("Equal FPRs", "faircal", "baseline", ("fpr@0.01_aad", "fpr@0.001_aad")),
-    "gmm": Claim(
-        "GMM is as good",
-        "faircal-gmm",
-        "faircal",
-        (*ACCURACY, "ks_mean", "fpr@0.01_aad"),
-        needs_gain=False,
-    ),
+    claim.name: claim
+    for claim in (
+        Claim("accuracy", "Accuracy", "faircal", OPPONENTS, ACCURACY),
+        Claim("calibration", "Fair calibration", "faircal", OPPONENTS, ("ks_mean", "ks_aad")),
+        Claim(
+            "equal_fpr", "Equal FPRs", "faircal", ("baseline",), ("fpr@0.01_aad", "fpr@0.001_aad")
+        ),
+        Claim("gmm", "Mixture", "faircal-gmm", ("faircal",), tuple(MARGINS), needs_gain=False),
+    )
 }
 RULE = (
-    "A gain is the mean difference over folds, positive where the method is better. The t "
-    "intervals of a claim are widened so that all of them hold together at 95%, and a gain or "
-    "loss is clear if its interval excludes zero. A claim is supported if FairCal clearly gains on "
-    "the baseline in one of its metrics and shows a loss in none, even by a plain 95% interval; "
-    "contradicted if it clearly loses and never clearly gains; and mixed if it does both. For "
-    "accuracy and calibration, a loss to FSN or AGENDA counts too. The GMM is supported if every "
-    "plain interval shows no loss and excludes one larger than FairCal's deviation between folds, "
-    "and contradicted if it clearly loses in any metric. Folds share calibration data, so take a "
-    "narrow result as a guide."
+    "Supported: the method is clearly better than each opponent in some measure, and has no likely "
+    "loss. Partly supported: that is so of the baseline, but a rival was not clearly beaten or not "
+    "run. Contradicted: it is clearly worse in some measure. Mixed: it is also clearly better than "
+    "its main opponent in one. Inconclusive: the folds leave the claim open, which does not refute "
+    f"it. Not tested: a method was not run, or fewer than {MIN_FOLDS} folds had a value. The "
+    f"mixture is as good if its intervals rule out losing {MARGINS['auroc']} points of AUROC, "
+    f"{MARGINS['tpr@0.01']} of TPR, {MARGINS['ks_mean']} of KS and {MARGINS['fpr@0.01_aad']} of "
+    "the FPRs' AAD, and it has no likely loss."
 )

@@ -4,10 +4,13 @@ Their code is named, not imported, so that the Snakefile loads quickly.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, StringConstraints
+
+from faceparity.runtime import load_plugin
 
 
 def as_list(value: Any) -> Any:
@@ -167,13 +170,22 @@ class MethodEntry:
     """All that is known of a calibration method, without its code."""
 
     plugin: str
-    title: str
+    known_as: str
+    """Empty for a user's own method."""
     clustering: Literal["kmeans", "gmm"] | None = None
     protocol: tuple[str, ...] = ()
     settings: type[Section] = Section
     learned: bool = False
     """Whether it trains a network, which takes a seed and can use a GPU."""
     seeded: bool = False
+
+    @property
+    def title(self) -> str:
+        """A user's own method is imported for its `title`, so planning never asks for one."""
+        if self.known_as:
+            return self.known_as
+        module, _, name = self.plugin.partition(":")
+        return str(vars(load_plugin(self.plugin)).get("title") or f"{name} ({module})")
 
 
 NUMBERED = r"_\d{4}\.\w+$"
@@ -302,8 +314,19 @@ def is_plugin(name: str) -> bool:
 def method_entry(name: str) -> MethodEntry:
     """A user's own method is given k-means clusters, where there are embeddings, and a seed."""
     if is_plugin(name):
-        return MethodEntry(name, name, "kmeans", settings=FreeSettings, seeded=True)
+        return MethodEntry(name, "", "kmeans", settings=FreeSettings, seeded=True)
     return METHODS[name]
+
+
+def method_titles(names: Iterable[str]) -> dict[str, str]:
+    """By method. A user's own that shares its title is told apart by its name."""
+    titles = {name: method_entry(name).title for name in names}
+    taken = [entry.title for entry in METHODS.values()]
+    taken += [title for name, title in titles.items() if is_plugin(name)]
+    return {
+        name: f"{title} ({name})" if taken.count(title) > 1 and is_plugin(name) else title
+        for name, title in titles.items()
+    }
 
 
 def embedder_of(kind: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from faceparity.config.load import defaults
-from faceparity.config.registry import FORMATS, PRESETS, Protocol, method_entry
+from faceparity.config.registry import FORMATS, METHODS, PRESETS, Protocol, method_entry
 from faceparity.config.schema import Config, Study, Training
 
 PAPER_CLUSTERS = 100
@@ -327,7 +327,7 @@ class _RunPlanner:
             "K is not 100": study.clusters != PAPER_CLUSTERS,
             "the ECE bins differ": study.ece_bins not in (None, self.format.ece_bins),
             "the calibrator is not beta": study.calibrator not in ("beta", "betacal"),
-            "a method's settings differ": any(study.method_settings.values()),
+            "a method's settings differ": any(study.method_settings.get(name) for name in METHODS),
             "the attributes differ": self.dataset.attributes is not None,
             "the model's input differs": (model.channels, model.mean, model.std) != (None, 0, 1),
             "the model runs in bfloat16": model.precision != "float32",

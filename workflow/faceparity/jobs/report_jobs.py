@@ -28,12 +28,13 @@ from faceparity.jobs.reruns import kept_stages
 from faceparity.jobs.runner import VERDICT, Ending, Job
 from faceparity.jobs.studies import FigurePlan
 from faceparity.metrics.pairs import ScoredPairs
-from faceparity.report.audit import page
+from faceparity.report.audit import page, words
 from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables
 from faceparity.report.debface_page import write_report
-from faceparity.report.faircal_page import FigureData, FoldClusters, FoldScores, write_paper
+from faceparity.report.faircal_figures import FigureData, FoldClusters, FoldScores
+from faceparity.report.faircal_page import Tested, terminal_lines, write_paper
 from faceparity.report.faircal_tables import Seconds
-from faceparity.report.rendering import Fact
+from faceparity.report.rendering import Fact, distinct
 from faceparity.storage import read_batches, read_notes, read_table
 
 
@@ -90,11 +91,12 @@ def report(
             if plan.settings.kind == "faircal":
                 montages = list(zip(clusters, locations, roots, strict=True))
                 shown = study.figure_data(figures, montages)
-                html = write_paper(audit, shown, _seconds(timed), scratch)
+                html = write_paper(audit, shown, _seconds(timed), study.tested(), scratch)
             else:
                 html = page.audit_page(audit)
+            lines = [*words.alarms(audit), *terminal_lines(audit.metrics), *study_summary(audit)]
             fails_run = plan.settings.enforce and audit.outcome != "pass"
-            ending = Ending(study_summary(audit), study_verdict(audit), fails_run, audit.outcome)
+            ending = Ending(distinct(lines), study_verdict(audit), fails_run, audit.outcome)
         (scratch / "report.html").write_text(html, encoding="utf-8")
         (scratch / VERDICT).write_text(json.dumps(asdict(ending)), encoding="utf-8")
 
@@ -156,6 +158,10 @@ class _StudyFiles:
                 methods = {name: main_predictions(folder, name, tested) for name in figure.methods}
                 data[figure.name] = FoldScores.of(run, figure.fold, scored, methods)
         return data
+
+    def tested(self) -> Tested:
+        runs = zip(self.plan.available_runs, self.scores, strict=True)
+        return {run.key: int(read_table(path, ["tested"]).tested.sum()) for run, path in runs}
 
     @property
     def _datasets(self) -> list[str]:

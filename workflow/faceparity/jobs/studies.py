@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from faceparity.config.registry import METHODS, Face, method_entry
+from faceparity.config.registry import METHODS, Face, is_plugin, method_entry
 from faceparity.config.schema import DebFaceStudy, Study
 from faceparity.config.studies import COMPARED, DebFacePlan, Fit, Measuring, Run, plan_study
 from faceparity.errors import FaceparityError
@@ -152,6 +152,8 @@ class CalibrationStudy:
         kind, paper_model, shown, fold = FIGURES[name]
         run = max(self.plan.runs, key=lambda r: (r.format == "rfw", r.paper_model == paper_model))
         methods = [method for method in shown if method in self.settings.methods]
+        if kind != "montage":
+            methods += filter(is_plugin, self.settings.methods)
         lacks = ""
         if not run.available:
             lacks = f"No data: {run.dataset} is not on disk."

@@ -1,6 +1,6 @@
 """A DebFace study's report: its files, its page, and the paper's Figures 3 to 8, S1 and S2."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import cycle, product
 from math import isnan
@@ -12,6 +12,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from faceparity.auditing.audit import Provenance
+from faceparity.config.studies import COMPARED
 from faceparity.debface.pools import ERASED
 from faceparity.debface.study import ClaimOutcome, StudyResult, select
 from faceparity.faces.images import TEMPLATE_SIZE
@@ -25,12 +26,11 @@ from faceparity.report.rendering import (
     Fact,
     bullets,
     distinct,
-    link,
     listed,
-    save_table,
     table_block,
 )
 from faceparity.report.style import publish_figure
+from faceparity.report.typesetting import save_table
 from faceparity.storage import write_csv
 
 NETWORKS = {
@@ -40,6 +40,15 @@ NETWORKS = {
     "frozen": "one linear layer on the embeddings of {base}",
 }
 MARKERS = "os^Dv*PX"
+PAPER = (
+    "Gong, Liu and Jain (2020) train DebFace to keep gender, age and race out of the features "
+    "that identify a face, and compare it with BaseFace, which is trained without that aim."
+)
+MEASURES = {
+    "table_2": "A probe's balanced accuracy at telling an attribute from the identity features",
+    "table_1": "The biasness, or spread between the groups' AUCs,",
+}
+"""Those whose changes have intervals, by their table."""
 PAPERS_STEPS = 682_000
 """30 epochs of 5.8 million images, in batches of 256."""
 ERROR_RATES, ONLY_PRINTED = "Error rates by group", "Tables that this run could not fill"
@@ -52,7 +61,7 @@ def write_report(
     comparison = result.comparison
     numbered = tables.paper_tables(result)
     for table in numbered:
-        save_table(folder, table.shown.name, table.data, table.shown)
+        save_table(folder, result.plan.name, table.data, table.shown)
     for name, data in {
         "cohorts": comparison.cohorts,
         "false_accepts": comparison.false_accepts,
@@ -69,6 +78,7 @@ def write_report(
     lacks = distinct(message for messages in result.plan.lacking.values() for message in messages)
     sections = {
         "The paper's claims": [table_block(tables.claims_table(result))],
+        "What was run": list(_what_was_run(result)),
         ERROR_RATES: [table_block(tables.rates_table(result))] if comparison.test_set else [],
         "Limits": [bullets([*_limits(result), *tables.caveats(result)])],
         "Tables": [table_block(t.shown) for t in numbered if t.has_measurements],
@@ -82,10 +92,14 @@ def write_report(
     synthetic = SYNTHETIC if result.plan.synthetic else ""
     banners = distinct([*alarms, synthetic, page.kept_banner(provenance)])
     folded = ONLY_PRINTED, "Training", "Lacking", "Provenance"
-    opening = list(_opening(result))
-    html = page.render_page(result.plan.name, banners, sections, folded=folded, opening=opening)
-    mark = " (synthetic)" if synthetic else ""
-    return html, [*alarms, f"{result.plan.name}{mark}: {_aucs(result)}{_tally(result)}"]
+    found, tally = list(findings(result)), _tally(result) + _smaller_run(result)
+    lead = Markup("<strong>What was found, from BaseFace to DebFace.</strong> {}").format(tally)
+    opening = [page.paragraph(lead), bullets(found), page.paragraph(PAPER)]
+    title = f"DebFace: {result.plan.name}"
+    html = page.render_page(title, banners, sections, folded=folded, opening=opening)
+    heading = f"{result.plan.name}{' (synthetic)' if synthetic else ''}: what was found"
+    lines = [f"{heading}, from BaseFace to DebFace. {tally}", *(f"  {line}" for line in found)]
+    return html, [*alarms, *lines]
 
 
 def _alarms(result: StudyResult) -> Iterator[str]:
@@ -99,28 +113,42 @@ def _alarms(result: StudyResult) -> Iterator[str]:
         )
 
 
-def _opening(result: StudyResult) -> Iterator[Markup]:
-    lead = Markup("<p><strong>{}</strong> {}</p>").format
-    paper = (
-        "Gong, Liu and Jain (2020) train DebFace to keep gender, age and race out of the features "
-        "that identify a face, and compare it with BaseFace, which is trained without that aim."
-    )
-    yield lead("What was run.", " ".join([paper, *_models(result), *_test_set(result)]))
-    yield lead("What was found.", f"{_tally(result)} {_aucs(result)}{_smaller_run(result)}")
+def findings(result: StudyResult) -> Iterator[str]:
+    """What changed, as far as the intervals show. They are judged only on real data."""
+    for table, measure in MEASURES.items():
+        moves = defaultdict(list)
+        for claim, _ in result.claims:
+            if claim.evidence == table and not isnan(claim.change + claim.margin):
+                move = "clearly fell" if claim.change < 0 else "clearly rose"
+                move = move if abs(claim.change) > claim.margin else "did not clearly change"
+                moves[move].append(f"{claim.subject} ({_from_to(*claim.measured)})")
+        if moves:
+            yield f"{measure} {'; it '.join(f'{m} for {listed(of)}' for m, of in moves.items())}."
+    for measure, values in (
+        ("The AUC of verification", [result.auc(model) for model in COMPARED]),
+        ("Table 4's ten-fold accuracy", [result.benchmark(m, "lfw", "accuracy") for m in COMPARED]),
+    ):
+        if not isnan(sum(values)):
+            yield f"{measure} went {_from_to(*values)}, with no interval."
+
+
+def _from_to(before: float, after: float) -> str:
+    return f"from {before:.2f} to {after:.2f}"
+
+
+def _what_was_run(result: StudyResult) -> Iterator[Markup]:
+    yield page.paragraph(" ".join([*_models(result), *_test_set(result)]))
     erasure = result.comparison.erasure
     if erasure.problem:
-        yield lead("Beyond the paper.", f"BaseFace with erasure is left out: {erasure.problem}.")
+        yield page.paragraph(f"BaseFace with erasure is left out: {erasure.problem}.")
     elif erasure.attributes:
-        extension = (
+        yield page.paragraph(
             "BaseFace with erasure is this project's extension, and is not in the paper. It "
             "removes from BaseFace's features the differences between the groups' means, for "
             f"{listed(erasure.attributes)}. It was fitted on {erasure.images:,} images of "
             f"{erasure.people:,} people of {listed(erasure.datasets)}, leaving out everybody "
             "known to be tested."
         )
-        links = link("Table 2", "table_2"), link("error rates", page.section_anchor(ERROR_RATES))
-        evidence = Markup("{} {} shows what probes still find, and the {} how each group fares.")
-        yield lead("Beyond the paper.", evidence.format(extension, *links))
 
 
 def _models(result: StudyResult) -> Iterator[str]:
@@ -168,12 +196,6 @@ def _tally(result: StudyResult) -> str:
     return f"Of {counts.total()} claims of the paper, {listed(told)}."
 
 
-def _aucs(result: StudyResult) -> str:
-    aucs = {TITLES[model]: result.auc(model) for model in result.models}
-    known = [f"{auc:.2f} for {title}" for title, auc in aucs.items() if not isnan(auc)]
-    return f"The AUC is {listed(known)}. " if known else ""
-
-
 def _smaller_run(result: StudyResult) -> str:
     name = result.plan.compared_trainings.get("debface")
     if not name or result.plan.synthetic:
@@ -182,7 +204,7 @@ def _smaller_run(result: StudyResult) -> str:
     if is_deep and result.records[name].steps >= PAPERS_STEPS / 2:
         return ""
     return (
-        f"The paper trains 50 layers for {PAPERS_STEPS:,} steps on 5.8 million images, so a claim "
+        f" The paper trains 50 layers for {PAPERS_STEPS:,} steps on 5.8 million images, so a claim "
         "that fails in this smaller run is not refuted."
     )
 

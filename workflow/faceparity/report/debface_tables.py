@@ -31,6 +31,10 @@ RATES_CAPTION = (
     "numbers are in cohorts.csv."
 )
 CLAIM_MARKS = {ClaimOutcome.HELD: "reproduced", ClaimOutcome.FAILED: "differs"}
+CLAIMS_CAPTION = (
+    "Each arrow runs from BaseFace's value to that of the model in the claim: DebFace, or DemoID, "
+    "which joins DebFace's identity and demographic features. An outcome leads to its evidence."
+)
 CLAIMS_NOTES = (
     "Held: the change's interval is on the paper's side of zero. Did not hold: it is not, and it "
     "rules out a change as large as the paper's, in proportion to BaseFace's value. Held, but "
@@ -289,12 +293,12 @@ def claims_table(result: StudyResult) -> Table:
             "label": claim.subject,
             "outcome": outcome.value,
             "outcome_mark": CLAIM_MARKS.get(outcome),
+            "outcome_link": claim.evidence,
             "printed": _from_to(claim.printed),
             "measured": _from_to(claim.measured),
             "change": claim.change,
             "change_sd": claim.margin,
             "evidence": claim.evidence.replace("_", " ").title(),
-            "evidence_link": claim.evidence,
         }
         for claim, outcome in result.claims
     )
@@ -305,9 +309,9 @@ def claims_table(result: StudyResult) -> Table:
         Column("change", "Measured change", format=tables.decimals(2, "+")),
         Column("evidence", "Evidence", numeric=False),
     ]
-    caption = "Each arrow leads from BaseFace's value to that of the model in the claim."
-    title = "The paper's claims."
-    return make_table(rows, title, caption, columns, stub="Claim", notes=CLAIMS_NOTES)
+    return make_table(
+        rows, "The paper's claims.", CLAIMS_CAPTION, columns, stub="Claim", notes=CLAIMS_NOTES
+    )
 
 
 def rates_table(result: StudyResult) -> Table:

@@ -1,515 +1,134 @@
-"""A FairCal study's page: what was run, which claims held, and the paper's Figures 1 to 5."""
+"""A FairCal study's page, and what the terminal says was found."""
 
-import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import cycle, product
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
 
-import numpy as np
-import pandas as pd
 from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from PIL import Image, ImageOps
-from scipy.ndimage import gaussian_filter1d
-from scipy.special import logit
 
-from faceparity.arrays import Bools, Floats
 from faceparity.auditing.audit import Audit
-from faceparity.auditing.folds import CLAIMS, MIN_FOLDS, RIVALS, RULE, FoldMetrics
-from faceparity.config.registry import method_entry
+from faceparity.auditing.folds import FoldMetrics
 from faceparity.config.studies import Run
-from faceparity.data.splits import images_in
-from faceparity.faces.images import Unreadable, load_row
-from faceparity.metrics.pairs import ScoredPairs, pair_groups
-from faceparity.metrics.predictions import Predictions
-from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 from faceparity.report import faircal_tables as paper
-from faceparity.report import fold_tables, style
+from faceparity.report import fold_tables
+from faceparity.report import rendering as page
 from faceparity.report.audit import page as audit_page
-from faceparity.report.fold_tables import metric_title
-from faceparity.report.rendering import (
-    Column,
-    Table,
-    bullets,
-    distinct,
-    link,
-    listed,
-    make_table,
-    paragraph,
-    render_page,
-    save_table,
-    table_block,
-    table_blocks,
-)
+from faceparity.report.faircal_figures import FigureData, write_figures
+from faceparity.report.rendering import bullets, distinct, link, listed, paragraph, table_block
+from faceparity.report.typesetting import save_table
 
-STATEMENTS = {
-    "accuracy": "FairCal is more accurate than the baseline and its rivals",
-    "calibration": "FairCal's probabilities are better calibrated across groups than theirs",
-    "equal_fpr": "FairCal narrows the gap between the groups' false positive rates (FPRs)",
-    "gmm": "a Gaussian mixture (GMM) serves FairCal as well as k-means does",
-}
-TABLES = {"accuracy": (2, 5), "calibration": (3, 6), "equal_fpr": (4, 7), "gmm": (2, 3, 4)}
-"""The paper's tables that bear on each claim."""
-OUTCOMES = {
-    "supported": "held",
-    "contradicted": "failed",
-    "mixed": "had mixed results",
-    "inconclusive": "was left open",
-    "not tested": "was not tested",
-}
-LEGEND = {
-    "supported": "Supported: the claim held, by a margin that chance does not explain.",
-    "contradicted": "Contradicted: the method clearly did worse, so the claim failed.",
-    "mixed": "Mixed: it clearly did better in one comparison and worse in another.",
-    "inconclusive": "Inconclusive: the folds leave the claim open, which does not refute it.",
-    "not tested": f"Not tested: a method was not run, or fewer than {MIN_FOLDS} folds had a value.",
-}
-
-RAW = "Cosine"
-TARGET = 0.05
-"""The FPR whose thresholds Figure 1 shows."""
-BINS, HALF_WIDTH = 256, 0.45
-FEW_GENUINE = 0.1
-"""Below this share of the pairs, the genuine ones would vanish and every threshold lie at 0."""
-OWN_THRESHOLD = "Threshold for an FPR of 5% in the group"
-GLOBAL_THRESHOLD = "Threshold for an FPR of 5% over all pairs"
-GLOBAL_LIMIT, GROUP_LIMIT = 0.1, 0.18
-"""Of Figure 2's axes."""
-MARKERS = "os^vDPX*"
-CLUSTERS, SIDE, TILE = 5, 10, 64
-"""A montage's clusters, its faces in a row, and their size in pixels."""
-SWEEP_METRICS = ("auroc", "tpr@0.01", "tpr@0.001")
-SWEEP_MARKERS = {"faircal": "o", "faircal-gmm": "s"}
-
-
-@dataclass(frozen=True)
-class FoldScores:
-    """One test fold's pairs under each method, for Figures 1 and 2."""
-
-    run: Run
-    fold: int
-    labels: Bools
-    attribute: str
-    """The one whose groups are shown, or "" if the data has none."""
-    groups: dict[str, Bools]
-    panels: dict[str, Floats]
-    """The cosine, and then each method's probability."""
-
-    @classmethod
-    def of(
-        cls, run: Run, fold: int, scored: ScoredPairs, methods: Mapping[str, Predictions]
-    ) -> Self:
-        """The tested fold nearest to `fold`."""
-        tested = scored.only_tested().pairs
-        fold = _nearest(tested.fold.unique(), fold)
-        rows = (tested.fold == fold).to_numpy()
-        pairs = tested[rows]
-        panels = {RAW: pairs.score.to_numpy()}
-        for method, predictions in methods.items():
-            if predictions.variants:
-                panels[method_entry(method).title] = predictions.of().probability[rows]
-        attribute = next(iter(scored.attributes), "")
-        groups = {"all": np.ones(len(pairs), bool)}
-        if attribute:
-            codes, names = pair_groups(pairs, attribute)
-            groups = {name: codes == code for code, name in enumerate(names) if code in codes}
-        return cls(run, fold, pairs.label.to_numpy(), attribute, groups, panels)
-
-
-@dataclass(frozen=True)
-class FoldClusters:
-    """One test fold's clusters, for Figures 3 and 4."""
-
-    run: Run
-    fold: int
-    images: pd.DataFrame
-    """Those that some pair uses, in the order of their names, with their `cluster` and location."""
-
-    @classmethod
-    def of(
-        cls, run: Run, fold: int, scored: ScoredPairs, clusters: pd.DataFrame, places: pd.DataFrame
-    ) -> Self:
-        """The tested fold nearest to `fold`. `clusters` has a column for each, by its number."""
-        fold = _nearest([int(name) for name in clusters], fold)
-        images = scored.images[["image"]].assign(cluster=clusters[str(fold)])
-        used = images[images_in(scored.pairs, len(images))]
-        return cls(run, fold, used.merge(places).sort_values("image"))
-
-
-FigureData = FoldScores | FoldClusters | str
-"""What one of Figures 1 to 4 shows, or why it cannot be drawn."""
-
-
-def _nearest(folds: Collection[int], wanted: int) -> int:
-    return int(min(folds, key=lambda fold: abs(fold - wanted)))
+Tested = Mapping[tuple[str, str], int]
+"""By data set and model, the pairs in the test folds."""
 
 
 def write_paper(
-    audit: Audit, figures: Mapping[str, FigureData], seconds: paper.Seconds, folder: Path
+    audit: Audit,
+    figures: Mapping[str, FigureData],
+    seconds: paper.Seconds,
+    tested: Tested,
+    folder: Path,
 ) -> str:
     """Writes the paper's tables and figures into the folder, and gives the study's page."""
-    metrics = audit.metrics
-    blocks = []
-    for name, table in paper.paper_tables(metrics, seconds).items():
-        save_table(folder, name, table.data, *table.shown)
-        blocks += [table_block(part) for part in table.shown]
+    metrics, plan = audit.metrics, audit.plan
+    tables = paper.paper_tables(metrics, seconds).values()
+    for table in tables:
+        save_table(folder, plan.name, table.data, *table.shown)
+    claims, evidence = fold_tables.verdict_tables(metrics)
     shown = {
-        "Verdicts": opening(metrics),
+        "Verdicts": [table_block(claims)],
+        "What was run": [bullets(_runs(metrics, tested))],
         audit_page.WARNINGS: audit_page.warnings(audit),
-        "Tables": blocks,
-        "Figures": list(_write_figures(metrics, figures, folder)),
+        "Tables": [table_block(part) for table in tables for part in table.shown],
+        "Figures": list(write_figures(metrics, figures, folder)),
     }
-    evidence = table_blocks(fold_tables.verdict_tables(metrics)[1])
     folded = {
-        "The evidence for each claim": [paragraph(RULE), *evidence] if evidence else [],
-        "Libraries": table_blocks(fold_tables.libraries_table(metrics)),
-        "Audit": audit_page.in_brief(audit),
+        "The evidence for each claim": page.table_blocks(evidence),
+        "Libraries": page.table_blocks(fold_tables.libraries_table(metrics)),
+        "Audit": audit_page.in_brief(audit) if plan.settings.limits else [],
         **fold_tables.closing_sections(metrics),
         "Provenance": audit_page.provenance(audit),
     }
-    stand_in = paper.stand_in_note(metrics.plan)
+    stand_in = paper.stand_in_note(plan)
     if not stand_in:
         folded["Dropped images"].append(table_block(paper.pair_counts(metrics)))
-    title = f"FairCal: {metrics.plan.name} ({metrics.protocol} protocol)"
+    title = f"FairCal: {plan.name} ({metrics.protocol} protocol)"
     banners = distinct([*audit_page.banners(audit), stand_in])
-    return render_page(title, banners, shown | folded, folded=folded)
+    sections = shown | folded
+    return page.render_page(title, banners, sections, folded=folded, opening=_opening(metrics))
 
 
-def opening(metrics: FoldMetrics) -> list[Markup]:
-    """The page's first section."""
+def terminal_lines(metrics: FoldMetrics) -> list[str]:
+    """What any calibration study found: of FairCal if it is the paper's, and of own methods."""
+    runs, is_paper = _counted_runs(metrics), metrics.plan.settings.kind == "faircal"
+    claims = [c for c in metrics.claims if is_paper or c.method in metrics.own_methods]
+    lines = [f"{claim.title}: {fold_tables.finding(metrics, claim, runs)}" for claim in claims]
+    heading = f"{metrics.plan.name}{' (synthetic)' if runs[0].synthetic else ''}:"
+    if is_paper:
+        heading += f" what was found about FairCal. {_scope(metrics)}"
+        lines += _ticks(metrics)
+    return [heading, *(f"  {line}" for line in lines)] if lines else []
+
+
+def _opening(metrics: FoldMetrics) -> list[Markup]:
+    runs, findings = _counted_runs(metrics), []
+    for claim in metrics.claims:
+        text = fold_tables.finding(metrics, claim, runs)
+        anchors = distinct(fold_tables.evidence_anchor(metrics, claim, run) for run in runs)
+        title = link(claim.title, anchors[0]) if anchors else claim.title
+        findings.append(Markup("<strong>{}:</strong> {}").format(title, text))
+    lead = Markup("<strong>What was found.</strong> {}").format(_scope(metrics))
+    return [paragraph(lead), bullets([*findings, *_ticks(metrics)]), paragraph(_study(metrics))]
+
+
+def _counted_runs(metrics: FoldMetrics) -> list[Run]:
     runs = metrics.plan.available_runs
-    real = [run for run in runs if not run.synthetic]
-    what_was_run = (
+    return [run for run in runs if not run.synthetic] or runs
+
+
+def _judged_runs(metrics: FoldMetrics) -> list[Run]:
+    return [run for run in metrics.plan.runs if not paper.why_not_judged(metrics, run)]
+
+
+def _ticks(metrics: FoldMetrics) -> list[str]:
+    return [paper.count_ticks(metrics, run) for run in _judged_runs(metrics)]
+
+
+def _scope(metrics: FoldMetrics) -> str:
+    """How far the findings bear on the paper."""
+    counted, judged = _counted_runs(metrics), _judged_runs(metrics)
+    if counted[0].synthetic:
+        return "The data is synthetic, so nothing about the paper follows."
+    repeated = set(map(paper.paper_title, judged))
+    lacking = [title for title in paper.PAPER_RUNS.values() if title not in repeated]
+    text = "All four of the paper's runs were repeated, with its data, weights and settings."
+    if not judged:
+        text = "No run is known to match the paper, so this neither confirms nor refutes it."
+    elif lacking:
+        text = f"Only part of the paper was repeated. Nothing follows for {'; '.join(lacking)}."
+    if 0 < len(judged) < len(counted):
+        text += " The findings include runs that are not the paper's."
+    return text + (" The synthetic runs are not counted." if metrics.is_synthetic else "")
+
+
+def _study(metrics: FoldMetrics) -> str:
+    return (
         "FairCal (Salvador et al., 2022) turns a face model's scores into probabilities, "
         "separately for each cluster of similar faces. This study follows its reproduction by Don "
         f"et al. (2023). It ran {listed(metrics.method_titles.values())}, with K = "
         f"{metrics.plan.settings.clusters} clusters, under the “{metrics.protocol}” protocol. A "
-        "run is one model on one data set."
+        "run is one model on one data set, and a difference is clear if its 95% interval excludes "
+        "zero in some measure."
     )
-    return [
-        paragraph(what_was_run),
-        bullets(_datasets(metrics)),
-        paragraph(Markup("<strong>{}</strong> {}").format(*_bearing(metrics, real))),
-        bullets(_claims(metrics, real or runs)),
-        *map(paragraph, _missing_rivals(metrics)),
-        table_block(_claims_table(metrics)),
-        *_reproduced(metrics),
-    ]
 
 
-def _datasets(metrics: FoldMetrics) -> Iterator[str]:
-    for dataset in distinct(run.dataset for run in metrics.plan.runs):
-        runs = [run for run in metrics.plan.available_runs if run.dataset == dataset]
-        if not runs:
-            yield f"{dataset} is not on disk, so nothing was run on it."
+def _runs(metrics: FoldMetrics, tested: Tested) -> Iterator[str]:
+    for run in metrics.plan.runs:
+        if not run.available:
+            yield f"{run.dataset} is not on disk, so {run.model_title} was not run on it."
             continue
-        account = metrics.measures[runs[0].key].account
+        account = metrics.measures[run.key].account
         groups = [f"{name} ({count} groups)" for name, count in account.groups.items()]
-        line = f"{dataset} (synthetic)" if runs[0].synthetic else dataset
-        line += f" has {account.pairs:,} pairs"
-        line += f", labelled by {listed(groups)}" if groups else ", with no group labels"
-        models = listed(run.model_title for run in runs)
-        line += f". It was scored by {models}, and tested in {account.folds} folds."
-        for run in runs:
-            if paper.is_stand_in(metrics, run) and not run.synthetic:
-                line += (
-                    f" {run.model_title} on {dataset} only stands in for {paper.paper_title(run)}."
-                )
+        line = f"{run.title}: {tested[run.key]:,} of the {account.pairs:,} pairs were tested, in "
+        line += f"{account.folds} folds, by {listed(groups or ['no groups'])}."
+        if why := paper.why_not_judged(metrics, run):
+            line += f" It is not judged against the paper, as {why}."
         yield line
-
-
-def _bearing(metrics: FoldMetrics, real: Sequence[Run]) -> tuple[str, str]:
-    """How far the verdicts bear on the paper: in short, and then what they do show."""
-    if not real:
-        return (
-            "The data is synthetic, so nothing about the paper follows from this page.",
-            "These verdicts describe made-up data, and only show that the workflow runs:",
-        )
-    counted = "The claims fared as follows:"
-    if metrics.is_synthetic:
-        counted = f"Nothing follows from the synthetic runs, which are not counted. {counted}"
-    judged = [run for run in real if not paper.why_not_judged(metrics, run)]
-    if not judged:
-        return (
-            "No run is known to match the paper's data, weights and settings.",
-            "So this page tests FairCal on what was run, and neither confirms nor refutes the "
-            f"paper's own results. {counted}",
-        )
-    if len(real) > len(judged):
-        others = "The counts include runs that are not the paper's, which the table tells apart."
-        counted = f"{others} {counted}"
-    repeated = distinct(map(paper.paper_title, judged))
-    lacking = [title for title in paper.PAPER_RUNS.values() if title not in repeated]
-    if lacking:
-        return (
-            f"Only part of the paper was repeated: {'; '.join(repeated)}.",
-            f"Nothing follows about its results for {'; '.join(lacking)}. {counted}",
-        )
-    scope = "All four of the paper's runs were repeated, with its data, weights and settings."
-    return scope, counted
-
-
-def _claims(metrics: FoldMetrics, runs: Sequence[Run]) -> Iterator[Markup]:
-    verdicts = fold_tables.verdicts_by_run(metrics).loc[[run.key for run in runs]]
-    for claim, statement in STATEMENTS.items():
-        counts = verdicts[claim].value_counts().reindex(OUTCOMES).dropna().rename(OUTCOMES)
-        outcome = counts.index[0]
-        if len(counts) > 1:
-            outcome = listed(f"{words} in {count:.0f}" for words, count in counts.items())
-            outcome += f" of the {len(runs)} runs"
-        elif len(runs) > 1:
-            outcome += " in both runs" if len(runs) == 2 else f" in all {len(runs)} runs"
-        links = Markup(", ").join(link(f"Table {n}", f"table_{n}") for n in TABLES[claim])
-        sentence = Markup("The claim that {} <strong>{}</strong> ({}).")
-        yield sentence.format(statement, outcome, links)
-
-
-def _missing_rivals(metrics: FoldMetrics) -> Iterator[str]:
-    """A sentence for each rival that was not compared, without which a claim holds more easily."""
-    tested = metrics.verdicts.query("claim in ['accuracy', 'calibration']").dropna(subset="against")
-    against = tested.groupby(["dataset", "model"]).against.agg(set)
-    for rival in RIVALS:
-        without = sum(rival not in compared for compared in against)
-        if without:
-            where = "" if without == len(against) else f" in {without} of the runs"
-            yield (
-                f"FairCal's rival {rival.upper()} has no results{where}, so the first two claims "
-                "were not tested against it."
-            )
-
-
-def _claims_table(metrics: FoldMetrics) -> Table:
-    reasons = [paper.why_not_judged(metrics, run) for run in metrics.plan.runs]
-    rows = fold_tables.verdicts_by_run(metrics).assign(
-        is_papers=[f"no: {reason}" if reason else "yes" for reason in reasons],
-        **{f"{claim}_link": f"table_{TABLES[claim][0]}" for claim in CLAIMS},
-    )
-    is_papers = Column("is_papers", "Is it the paper's run?", numeric=False)
-    columns = [*fold_tables.claim_columns(), is_papers]
-    caption = "Each verdict leads to the table of its numbers."
-    notes = [" ".join(LEGEND[key] for key in LEGEND if key in set(metrics.verdicts.verdict))]
-    title = "FairCal's claims."
-    return make_table(rows, title, caption, columns, stub="Data set, model", notes=notes)
-
-
-def _reproduced(metrics: FoldMetrics) -> list[Markup]:
-    """How many printed values each run reproduces. One that two tables print counts once."""
-    runs = [run for run in metrics.plan.runs if not paper.why_not_judged(metrics, run)]
-    if not runs:
-        return [paragraph("No run is the paper's, so no number is judged against a published one.")]
-    lines = []
-    for run in runs:
-        judged = {(*cell[1:], verdict) for cell, verdict in paper.agreement(metrics, run).items()}
-        reproduced = sum(verdict == "reproduced" for *_, verdict in judged)
-        lines.append(f"{run.title}: {reproduced} of {len(judged)} values.")
-    source = paper.SOURCES[paper.SOURCE_OF_PROTOCOL[metrics.protocol]]
-    heading = f"This many of the values that {source} published are reproduced, and marked ✓ below:"
-    return [paragraph(heading), bullets(lines)]
-
-
-def _write_figures(
-    metrics: FoldMetrics, figures: Mapping[str, FigureData], folder: Path
-) -> Iterator[Markup]:
-    """Writes Figures 1 to 4, by their names, and Figure 5. Yields their blocks for the page."""
-    label = " (a stand-in for the paper's data)" if paper.stand_in_note(metrics.plan) else ""
-    for name, shown in figures.items():
-        if isinstance(shown, str):
-            yield style.publish_figure(style.notice(shown), folder, "faircal", name)
-            continue
-        if isinstance(shown, FoldClusters):
-            figure = draw_montage(shown)
-        else:
-            figure = draw_violins(shown) if name == "figure_1" else draw_group_curves(shown)
-        run = shown.run
-        figure.suptitle(f"{run.dataset}, {run.model_title}, fold {shown.fold}{label}")
-        yield style.publish_figure(figure, folder, "faircal", name, synthetic=run.synthetic)
-    figure = draw_sweep(metrics)
-    if label and figure.axes:
-        figure.suptitle(f"Accuracy against K{label}")
-    yield style.publish_figure(figure, folder, "faircal", "figure_5")
-
-
-def nearest_threshold(scores: Floats, labels: Bools) -> float:
-    """The threshold of the first ROC point whose FPR is nearest the target."""
-    roc = Roc.of(scores, labels)
-    if not roc.impostors:
-        return NAN
-    return float(InterpolatedRoc(roc, capped=True).thresholds[np.abs(roc.fpr - TARGET).argmin()])
-
-
-def _log_odds(probabilities: Floats) -> Floats:
-    return np.asarray(logit(np.clip(probabilities, 1e-12, 1 - 1e-12)))
-
-
-def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: Any) -> None:
-    """A binned kernel density with Scott's bandwidth, cut at the range of the scores."""
-    span = max(float(np.ptp(scores)), 1e-3)
-    counts, edges = np.histogram(scores, BINS, (scores.min(), scores.min() + span))
-    bandwidth = max(scores.std() * len(scores) ** -0.2 / span * BINS, 1)
-    density = gaussian_filter1d(counts.astype(float), bandwidth, mode="constant")
-    heights, reach = (edges[1:] + edges[:-1]) / 2, width * density / density.max()
-    axes.fill_betweenx(heights, place, place + reach, linewidth=0.4, alpha=0.75, **look)
-    quartiles = np.quantile(scores, [0.25, 0.5, 0.75])
-    ends = place + np.interp(quartiles, heights, reach)
-    for quartile, end, dashes in zip(quartiles, ends, (":", "--", ":"), strict=True):
-        axes.plot([place, end], [quartile] * 2, dashes, color="0.15", linewidth=0.5)
-
-
-def draw_violins(fold: FoldScores) -> Figure:
-    """Figure 1: each group's genuine and impostor scores, and the thresholds for an FPR of 5%."""
-    crowded = len(fold.groups) > 5
-    figure, panels = style.panels(len(fold.panels), 2 if crowded else 3, 2.6)
-    sides = (
-        ("Impostor pairs (left half)", ~fold.labels, -1, style.ORANGE),
-        ("Genuine pairs (right half)", fold.labels, 1, style.SKY),
-    )
-    sizes = [(rows & side[1]).sum() for rows in fold.groups.values() for side in sides]
-    counts = np.reshape(sizes, (-1, 2))
-    is_lopsided = fold.labels.mean() < FEW_GENUINE
-    widths = HALF_WIDTH * counts / counts.max(axis=0 if is_lopsided else None, initial=1)
-    slanted = crowded or sum(map(len, fold.groups)) > 20
-    look: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
-    findings = []
-    for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
-        scale: Callable[[Any], Any] = np.asarray
-        axes.set_ylabel("Cosine similarity" if title == RAW else "Probability of a match")
-        if is_lopsided and title != RAW:
-            scale = _log_odds
-            axes.set_ylabel("Log-odds of a match")
-        thresholds = []
-        for place, rows in enumerate(fold.groups.values()):
-            for (label, kind, sign, colour), width in zip(sides, widths[place], strict=True):
-                if width:
-                    half = scale(scores[rows & kind])
-                    _half_violin(axes, half, place, sign * width, color=colour, label=label)
-            threshold = scale(nearest_threshold(scores[rows], fold.labels[rows]))
-            thresholds += [] if np.isnan(threshold) else [threshold]
-            span = [place - HALF_WIDTH, place + HALF_WIDTH]
-            axes.plot(span, [threshold] * 2, color="#B2182B", linewidth=2, label=OWN_THRESHOLD)
-        overall = scale(nearest_threshold(scores, fold.labels))
-        axes.axhline(overall, color="black", linewidth=0.9, dashes=(5, 2), label=GLOBAL_THRESHOLD)
-        axes.set_xticks(range(len(fold.groups)), list(fold.groups), **(look if slanted else {}))
-        axes.set(title=title, xlabel=f"Group, by {fold.attribute}" if fold.attribute else "Group")
-        if thresholds:
-            reach = f"{min(thresholds):.3f} to {max(thresholds):.3f}"
-            findings.append(f"{title}, {reach} against {overall:.3f}")
-    style.legend_below(figure, 2)
-    figure.set_label(
-        f"Violins of the impostor and genuine scores of {', '.join(fold.groups)}. The groups' "
-        f"thresholds for an FPR of 5%, against the global one: {'; '.join(findings)}."
-    )
-    return figure
-
-
-def fpr_curves(scores: Floats, labels: Bools, groups: Mapping[str, Bools]) -> dict[str, Floats]:
-    """For each point of each group's ROC, the global FPR at its threshold and the group's own."""
-    overall = InterpolatedRoc(Roc.of(scores, labels), capped=True)
-    curves = {}
-    for name, rows in groups.items():
-        group = InterpolatedRoc(Roc.of(scores[rows], labels[rows]), capped=True)
-        if group.roc.impostors:
-            curves[name] = np.stack([overall.fpr_at(group.thresholds), group.roc.fpr])
-    return curves
-
-
-def fit_line(curves: Mapping[str, Floats]) -> tuple[float, float, float]:
-    """The slope, intercept and sum of squared residuals over the points below the limit."""
-    x, y = np.hstack([np.empty((2, 0)), *curves.values()])
-    x, y = x[x < GLOBAL_LIMIT], y[x < GLOBAL_LIMIT]
-    slope, intercept = np.linalg.lstsq(np.c_[x, np.ones_like(x)], y)[0]
-    return slope, intercept, ((y - slope * x - intercept) ** 2).sum() if len(x) else np.nan
-
-
-def draw_group_curves(fold: FoldScores) -> Figure:
-    """Figure 2: each group's FPR against the global one, and how far they stray from one line."""
-    figure, panels = style.panels(len(fold.panels), 3, 2.4, sharey=True)
-    top = GROUP_LIMIT
-    findings = []
-    for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
-        curves = fpr_curves(scores, fold.labels, fold.groups)
-        looks = zip(fold.groups, style.line_styles(), cycle(MARKERS))
-        for name, look, marker in looks:
-            if name in curves:
-                x, y = curves[name]
-                shown = 100 * curves[name][:, : np.count_nonzero(x < GLOBAL_LIMIT) + 1]
-                axes.plot(*shown, label=name, marker=marker, markevery=0.2, markersize=3.5, **look)
-                top = max(top, y[x < GLOBAL_LIMIT].max(initial=0))
-        slope, intercept, sse = fit_line(curves)
-        ends = np.array([0, GLOBAL_LIMIT])
-        line = 100 * ends, 100 * (slope * ends + intercept)
-        axes.plot(*line, color="black", linewidth=0.7, label="Line fitted to all groups")
-        axes.axvline(5, color="0.6", linestyle="--", linewidth=0.7)
-        axes.set(title=f"{title}: SSE {sse:.3f}", xlim=100 * ends)
-        axes.set(xlabel="FPR over all pairs (%)", ylabel="FPR in the group (%)")
-        axes.tick_params(labelleft=True)
-        findings.append(f"{title} {sse:.3f}")
-    panels[0].set_ylim(0, 100 * top)
-    style.legend_below(figure, 5 if max(map(len, fold.groups), default=0) < 16 else 3)
-    figure.set_label(
-        f"The false positive rates of {', '.join(fold.groups)} against the global one, up to 10%. "
-        f"The smaller the SSE, the closer the groups' curves: {'; '.join(findings)}."
-    )
-    return figure
-
-
-def draw_montage(fold: FoldClusters) -> Figure:
-    """Figures 3 and 4: the images in the first five clusters."""
-    first = list(fold.images.groupby("cluster"))[:CLUSTERS]
-    rows = min(SIDE, math.ceil(max(len(members) for _, members in first) / SIDE))
-    figure, panels = style.panels(len(first), 3, 0.25 + 0.22 * rows)
-    for axes, (cluster, members) in zip(panels, first, strict=True):
-        sheet = Image.new("RGB", (SIDE * TILE, rows * TILE), "#eeeeee")
-        for place, image in enumerate(map(load_row, members.head(SIDE**2).itertuples())):
-            if not isinstance(image, Unreadable):
-                corner = place % SIDE * TILE, place // SIDE * TILE
-                sheet.paste(ImageOps.fit(image, (TILE, TILE)), corner)
-        axes.imshow(sheet)
-        axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
-        axes.set_axis_off()
-    sizes = "; ".join(axes.get_title() for axes in panels)
-    figure.set_label(f"A grid of up to {SIDE**2} faces from each of these clusters. {sizes}.")
-    return figure
-
-
-def draw_sweep(metrics: FoldMetrics) -> Figure:
-    """Figure 5: accuracy against the number of clusters."""
-    summary = metrics.summary("clusters").sort_values("clusters")
-    summary = summary[summary.metric.isin(SWEEP_METRICS) & summary.method.isin(SWEEP_MARKERS)]
-    # Every run has the study's own K, and only some are swept.
-    swept = dict(iter(summary.groupby(["dataset", "model"])))
-    runs = [r for r in metrics.plan.runs if r.key in swept and swept[r.key].clusters.nunique() > 1]
-    if not runs:
-        lacks = "No data: the sweep needs FairCal, values in `sweep`, and its data set on disk."
-        return style.notice(lacks)
-    _, middle, last = SWEEP_METRICS
-    figure, panels = style.panels(len(runs) * len(SWEEP_METRICS), len(SWEEP_METRICS), 2.2)
-    findings = []
-    for axes, (run, metric) in zip(panels, product(runs, SWEEP_METRICS), strict=True):
-        points = swept[run.key].dropna(subset="mean")
-        for (method, marker), look in zip(SWEEP_MARKERS.items(), style.line_styles(), strict=False):
-            rows = points[(points.metric == metric) & (points.method == method)]
-            if rows.empty:
-                continue
-            title = metrics.method_titles[method]
-            look |= {"marker": marker, "markersize": 3.5}
-            axes.plot(rows.clusters, rows["mean"], label=title, **look)
-            band = rows["mean"] - rows.sd, rows["mean"] + rows.sd
-            axes.fill_between(rows.clusters, *band, color=look["color"], alpha=0.18, linewidth=0)
-            if metric == last:
-                ends_and_top = rows.iloc[sorted({0, int(rows["mean"].argmax()), len(rows) - 1})]
-                course = (f"{p.mean:.1f}% at K = {p.clusters}" for p in ends_and_top.itertuples())
-                findings.append(f"{run.title}, {title}: {', '.join(course)}.")
-        axes.set(xlabel="Number of clusters, K", ylabel=f"{metric_title(metric)} (%)")
-        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-        if metric == middle:
-            axes.set_title(run.title)
-    style.legend_below(figure)
-    figure.set_label(
-        f"AUROC and two true positive rates against K. {metric_title(last)} is as follows. "
-        + " ".join(findings)
-    )
-    return figure

@@ -41,6 +41,16 @@ JUDGING_NOTE = (
     "✓ within one printed standard deviation of {source} or, where none is printed, within "
     f"{RELATIVE_TOLERANCE:.0%} or {ABSOLUTE_TOLERANCE} points, whichever is more; ✗ outside."
 )
+LOOSE_ON_RFW = ("fpr", "fnr")
+LOOSE_NOTE = "On RFW a ✓ here shows little: unrelated models earn it about as often as a rerun."
+METHOD_NOTES = {
+    "baseline": "Baseline: one map from score to probability for all pairs.",
+    "faircal": "FairCal: one map for each of K k-means clusters of faces.",
+    "faircal-gmm": "FairCal-GMM: FairCal on the clusters of a Gaussian mixture.",
+    "fsn": "FSN (fair score normalisation): shifts each score by its clusters' thresholds.",
+    "oracle": "Oracle: one map for each group, so it needs the group labels.",
+    "agenda": "AGENDA: learns embeddings from which an adversary cannot tell the group.",
+}
 FLAGS = {
     "typo": "is a typo",
     "ece-not-ks": "is ECE, printed as KS",
@@ -66,7 +76,7 @@ class Layout(NamedTuple):
     """The rows and columns of one of Tables 2 to 10."""
 
     methods: Sequence[str]
-    """`FULL` is followed by any others that the study has."""
+    """Users' own methods follow them, and after `FULL` so do any others that the study has."""
     measure: str = ""
     """What is compared between groups. Without one, the table shows accuracy."""
     sources: Sequence[str] = tuple(SOURCES)
@@ -150,6 +160,25 @@ def agreement(metrics: FoldMetrics, run: Run) -> Agreement:
     return verdicts
 
 
+def count_ticks(metrics: FoldMetrics, run: Run) -> str:
+    """How many printed values a judged run reproduces. One that two tables print counts once."""
+    ticks: dict[bool, list[bool]] = {False: [], True: []}
+    for _, metric, verdict in {(*cell[1:], v) for cell, v in agreement(metrics, run).items()}:
+        is_loose = run.format == "rfw" and metric.startswith(LOOSE_ON_RFW)
+        ticks[is_loose].append(verdict == "reproduced")
+    firm, loose = (f"{sum(marks)} of {len(marks)}" for marks in ticks.values())
+    source = SOURCES[SOURCE_OF_PROTOCOL[metrics.protocol]]
+    text = f"{run.title} reproduces {firm} values that {source} print"
+    apart = f", and apart from those {loose} in Tables 4, 7 and 10, where on RFW that shows little"
+    return f"{text}{apart if ticks[True] else ''}."
+
+
+def _method_key(metrics: FoldMetrics, methods: Iterable[str]) -> str:
+    """What these methods' titles stand for."""
+    own = {m: f"{metrics.method_titles[m]}: the study's own, {m}." for m in metrics.own_methods}
+    return " ".join(distinct((METHOD_NOTES | own).get(method, "") for method in methods))
+
+
 def paper_tables(metrics: FoldMetrics, seconds: Seconds) -> dict[str, PaperTable]:
     """All ten, by name."""
     verdicts = {run.key: agreement(metrics, run) for run in metrics.plan.runs}
@@ -179,7 +208,7 @@ def pair_counts(metrics: FoldMetrics) -> Table:
 
 def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
     titles = metrics.method_titles
-    steps = STEPS | {method: titles[method] for method in MAIN if method in titles}
+    steps = STEPS | {m: titles[m] for m in (*MAIN, *metrics.own_methods) if m in titles}
     rows = []
     for run in metrics.plan.runs:
         times = {step: seconds.get((*run.key, step)) for step in STEPS}
@@ -194,7 +223,7 @@ def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
         Column("seconds_ours", SOURCES["ours"], format=tables.COUNT),
         Column("seconds", "This run", format=tables.decimals(1)),
     ]
-    notes = ["A dash is a step that did not run or whose time was not recorded."]
+    notes = [_method_key(metrics, steps)]
     return _paper_table(metrics, "table_1", pd.DataFrame(rows), columns, notes, "Step")
 
 
@@ -204,7 +233,7 @@ def _metric_table(
     methods, measure, sources = LAYOUTS[number]
     # AGENDA keeps its rows where it is left out for its cost.
     titles = {"agenda": "AGENDA"} | metrics.method_titles
-    methods = distinct([*FULL, *titles]) if methods == FULL else methods
+    methods = distinct([*methods, *(titles if methods == FULL else metrics.own_methods)])
     methods = [method for method in methods if method in titles]
     is_rate = measure in ("fpr", "fnr")
     headings = {key: title for key, title in STATISTICS.items() if key != "mean" or not is_rate}
@@ -239,7 +268,7 @@ def _metric_table(
             columns.append(Column(f"{key}_{source}", SOURCES[source], heading, format=_as_printed))
         columns.append(Column(key, "This run", heading))
     has_verdicts = any(table == number for cells in verdicts.values() for table, _, _ in cells)
-    notes = [*_run_notes(metrics, measure, has_verdicts), *coverage]
+    notes = [_method_key(metrics, methods), *_run_notes(metrics, measure, has_verdicts), *coverage]
     return _paper_table(metrics, f"table_{number}", pd.DataFrame(rows), columns, notes, "Method")
 
 
@@ -248,6 +277,8 @@ def _run_notes(metrics: FoldMetrics, measure: str, has_verdicts: bool) -> Iterab
     yield f"Protocol: {metrics.protocol}; K = {metrics.plan.settings.clusters}."
     if has_verdicts:
         yield JUDGING_NOTE.format(source=SOURCES[SOURCE_OF_PROTOCOL[metrics.protocol]])
+        if measure in LOOSE_ON_RFW and any(run.format == "rfw" for run in metrics.plan.runs):
+            yield LOOSE_NOTE
     reasons = {"/".join(run.key): why_not_judged(metrics, run) for run in metrics.plan.runs}
     for why in distinct(reasons.values()):
         yield f"Not judged, as {why}: {', '.join(run for run in reasons if reasons[run] == why)}."

@@ -1,12 +1,14 @@
 """The tables of a study's metrics by fold and of its fits, for any calibration study's page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
-from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, FoldMetrics, Value
+from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, Claim, FoldMetrics, Value
+from faceparity.config.registry import method_entry
 from faceparity.config.studies import Run
 from faceparity.metrics.predictions import POOLED
 from faceparity.report.rendering import (
@@ -14,6 +16,8 @@ from faceparity.report.rendering import (
     Column,
     Record,
     Table,
+    interval,
+    listed,
     make_table,
     out_of,
     percent,
@@ -29,6 +33,28 @@ HEADLINES = (*ACCURACY, "ks_mean", "fpr@0.01_aad", "fpr@0.001_aad")
 STATISTICS = {"mean": "Mean", "aad": "AAD", "mad": "MAD", "std": "STD"}
 MEASURES = {"auroc": "AUROC", "accuracy": "Accuracy", "ks": "KS", "ece": "ECE", "brier": "Brier"}
 VERDICT_MARKS = {"supported": "reproduced", "contradicted": "differs"}
+STANDINGS = {
+    "better": "clearly better than",
+    "as good": "as good, within the margins, as",
+    "mixed": "clearly better in one measure and worse in another than",
+    "worse": "clearly worse than",
+    "unclear": "neither clearly better nor clearly worse than",
+    "not shown": "not shown to be as good as",
+    "": "not compared with",
+}
+CLAIMS_CAPTION = (
+    "FairCal is said to be more accurate, and better calibrated across groups, than the baseline "
+    "and its rivals FSN and AGENDA; to leave a smaller gap between the groups' false positive "
+    "rates (FPRs) than the baseline; and to be as good with a Gaussian mixture as with k-means. "
+    "Each verdict leads to the intervals that decided it."
+)
+EVIDENCE_CAPTION = (
+    "A gain is the mean difference over folds in points, positive where the method is better. A "
+    "claim's t intervals are widened to be 95% sure together. A gain or loss is clear if its "
+    "interval excludes zero, and a loss is likely if only the plain 95% interval does. Folds share "
+    "calibration data, so take a narrow result as a guide. AUROC and the true positive rate (TPR) "
+    "measure accuracy, KS a group's calibration error, and AAD how far the groups differ."
+)
 LIBRARIES = {"betacal": "betacal", "pycave": "PyCave"}
 FITS = {"fitted": "Ordinary", "separable": "Separable", "global": "Global", "sentinel": "Sentinel"}
 
@@ -94,44 +120,75 @@ def summary_table(metrics: FoldMetrics, *, by_group: bool) -> Table:
     return make_table(pd.DataFrame(rows), title, caption, columns, notes=notes)
 
 
-def verdicts_by_run(metrics: FoldMetrics) -> pd.DataFrame:
-    """A row for each of the plan's runs, with its `label`, and each claim's verdict and mark."""
-    verdicts = metrics.verdicts.groupby(["dataset", "model", "claim"]).verdict.first().unstack()
-    verdicts = verdicts.loc[[run.key for run in metrics.plan.runs]]
-    marks = {f"{claim}_mark": verdicts[claim].map(VERDICT_MARKS) for claim in CLAIMS}
-    return verdicts.assign(label=[run.title for run in metrics.plan.runs], **marks)
+def comparisons(metrics: FoldMetrics, claim: Claim, run: Run) -> pd.DataFrame:
+    """The rows of `verdicts` for one claim on one run."""
+    rows = metrics.verdicts
+    return rows[(rows[[*KEYS, "claim"]] == [*run.key, claim.method, claim.name]).all(axis=1)]
 
 
-def claim_columns() -> list[Column]:
-    return [Column(name, claim.title, numeric=False) for name, claim in CLAIMS.items()]
+def evidence_anchor(metrics: FoldMetrics, claim: Claim, run: Run) -> str:
+    """The name of its section in the table of evidence, or "" if nothing was compared."""
+    anchor = f"evidence-{metrics.claims.index(claim)}-{metrics.plan.runs.index(run)}"
+    return anchor if comparisons(metrics, claim, run).gain.count() else ""
+
+
+def finding(metrics: FoldMetrics, claim: Claim, runs: Sequence[Run]) -> str:
+    """How the claim's method fared against each opponent. A count shows where the runs differ."""
+    standings = [comparisons(metrics, claim, r).groupby("against").standing.first() for r in runs]
+    clauses = []
+    for standing, words in STANDINGS.items():
+        names = []
+        for opponent in claim.opponents:
+            count = sum(of_run.get(opponent, "") == standing for of_run in standings)
+            where = f" ({count} of {len(runs)} runs)" if count < len(runs) else ""
+            names += [_name(metrics, opponent) + where] if count else []
+        clauses += [f"{words} {listed(names)}"] if names else []
+    return f"{_name(metrics, claim.method)} was {'; '.join(clauses)}."
+
+
+def _name(metrics: FoldMetrics, method: str) -> str:
+    title = metrics.method_titles.get(method) or method_entry(method).title
+    return "the baseline" if method == "baseline" else title
 
 
 def verdict_tables(metrics: FoldMetrics) -> tuple[Table, Table]:
-    """The verdicts on FairCal's claims, and the comparisons behind them."""
-    runs, columns = verdicts_by_run(metrics), claim_columns()
+    """The verdicts on FairCal's claims and users' own methods, and the comparisons behind them."""
+    verdicts: dict[tuple[str, ...], dict[str, Any]] = {}
+    evidence = []
+    for claim, run in product(metrics.claims, metrics.plan.runs):
+        rows, anchor = comparisons(metrics, claim, run), evidence_anchor(metrics, claim, run)
+        verdict, method, key = rows.verdict.iloc[0], _name(metrics, claim.method), claim.title
+        heading = "" if claim.name in CLAIMS else f"The claim that {method} beats FairCal"
+        row = verdicts.setdefault((heading, *run.key), {"section": heading, "label": run.title})
+        row |= {key: verdict, f"{key}_mark": VERDICT_MARKS.get(verdict), f"{key}_link": anchor}
+        section = f"{claim.title}, {method} on {run.title}: {verdict}"
+        evidence.append(rows.assign(section=section, section_anchor=anchor))
     overview = make_table(
-        runs, "FairCal's claims.", "", columns, stub="Data set, model", notes=[RULE]
+        pd.DataFrame(verdicts.values()),
+        "FairCal's claims.",
+        CLAIMS_CAPTION,
+        [Column(claim.title, claim.title, numeric=False) for claim in CLAIMS.values()],
+        stub="Data set, model",
+        notes=[RULE],
     )
-    titles = metrics.method_titles
-    gains = _in_sections(metrics, metrics.verdicts.dropna(subset="gain"))
-    gains["label"] = [CLAIMS[claim].title for claim in gains.claim]
-    gains["methods"] = [
-        f"{titles[r.method]} against {titles[r.against]}" for r in gains.itertuples()
-    ]
-    gains["metric"] = gains.metric.map(metric_title)
+    gains = pd.concat(evidence).dropna(subset="gain")
+    gains = gains.rename(columns={"low": "gain_low", "high": "gain_high"})
+    gains = gains.assign(label=gains.metric.map(metric_title))
+    gains = gains.assign(against=gains.against.map(metrics.method_titles))
     columns = [
-        Column("methods", "Comparison", numeric=False),
-        Column("metric", "Metric", numeric=False),
-        *(Column(key, key.capitalize()) for key in ("gain", "low", "high")),
+        Column("against", "Against", numeric=False),
+        Column("gain", "Gain (interval)", format=interval("{:+.2f}".format)),
+        Column("shows", "What it shows", numeric=False),
     ]
-    caption = "Gains in points, with 95% intervals."
-    return overview, make_table(gains, "The evidence.", caption, columns, stub="Claim")
+    return overview, make_table(gains, "The evidence.", EVIDENCE_CAPTION, columns, stub="Measure")
 
 
 def libraries_table(metrics: FoldMetrics) -> Table:
     """How far the libraries that FairCal's reproduction used move the results."""
-    rows = _in_sections(metrics, metrics.libraries).fillna({"attribute": ""}).to_dict("records")
+    titles = {run.key: run.title for run in metrics.plan.runs}
+    rows = metrics.libraries.fillna({"attribute": ""}).to_dict("records")
     for row in rows:
+        row["section"] = titles[row["dataset"], row["model"]]
         row["label"] = f"{metrics.method_titles[row['method']]} on {LIBRARIES[row['library']]}"
         row["metric"] = metric_title(row["metric"])
         if row["attribute"]:
@@ -256,9 +313,3 @@ def _methods_that_ran(metrics: FoldMetrics, run: Run) -> Iterator[tuple[str, str
     for method, title in metrics.method_titles.items():
         if any(metrics.value(run, method, name).folds for name in ("auroc", "achieved_fpr@0.01")):
             yield method, title
-
-
-def _in_sections(metrics: FoldMetrics, rows: pd.DataFrame) -> pd.DataFrame:
-    """Rows that have a `dataset` and a `model`, with their run's title as their section."""
-    titles = {run.key: run.title for run in metrics.plan.runs}
-    return rows.assign(section=[titles[key] for key in zip(rows.dataset, rows.model, strict=True)])

@@ -1,4 +1,4 @@
-"""Tables from data frames, in every format, and the HTML page that holds them.
+"""Tables from data frames, and the HTML page that holds them.
 
 Users' text stays text in each.
 """
@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,15 +23,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from faceparity.auditing.audit import Provenance
-from faceparity.files import atomic
-from faceparity.storage import write_csv
 
 Mark = Literal["", "reproduced", "differs", "flagged"]
 MARKS = {"": "", "reproduced": "✓", "differs": "✗", "flagged": "†"}
 BLANK = "\N{EN DASH}"
 SYNTHETIC = "Synthetic data: these numbers describe no real people and no real benchmark."
-WIDE_CHARACTERS = 125
-"""In LaTeX, a wider table gets smaller type."""
 LONGEST_WORD = 16
 """On a page, a longer word may be broken."""
 TABLE_WIDTHS = (40, 50, 70, 100, 130, 160, 1000)
@@ -42,13 +38,6 @@ TEMPLATES = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-)
-LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
-    | {"±": r"$\pm$", "✓": r"$\surd$", "✗": r"$\times$", "†": r"\dag{}", BLANK: "--"}
-    | {"“": "``", "”": "''", "→": r"$\rightarrow$"}
 )
 
 Record = Mapping[str, Any]
@@ -146,6 +135,8 @@ class Row:
     section: str
     label: str
     cells: Sequence[Cell]
+    anchor: str = ""
+    """By which a link reaches its section."""
 
     @property
     def texts(self) -> list[str]:
@@ -164,7 +155,7 @@ class Table:
     stub: str = "Method"
     """The heading of the rows' labels."""
     name: str = ""
-    """A paper's table has one, such as `table_2`: its anchor on a page, and its files' stem."""
+    """Its anchor on a page. A paper's is like `table_2`, and is also its files' stem."""
 
     def sections(self) -> list[tuple[str, list[Row]]]:
         return [(name, list(rows)) for name, rows in groupby(self.rows, lambda row: row.section)]
@@ -196,7 +187,7 @@ def make_table(
     A cell shows text as it is, a missing value or column as a dash, and a number in its column's
     format: `NUMBER`, `COUNT`, `RATE`, `decimals(1)`, `interval(show)`, `out_of("pairs")` or any
     `Format`. The frame's columns `KEY_mark` and `KEY_link` give a cell a `Mark`, and the name of a
-    table, figure or section to lead to.
+    table, figure or section to lead to. `section_anchor` names a section of this table.
 
     With `across`, the columns are repeated under each value of that column of the frame, and rows
     with the same section and label stand side by side:
@@ -215,18 +206,10 @@ def make_table(
     for by_heading in merged.values():
         first = next(iter(by_heading.values()))
         cells = [column.cell(by_heading.get(h, {})) for h in headings for column in columns]
-        rows.append(Row(first.get(section, ""), str(first[label]), cells))
+        anchor = first.get(f"{section}_anchor", "")
+        rows.append(Row(first.get(section, ""), str(first[label]), cells, anchor))
     shown = [column.under(heading) for heading in headings for column in columns]
     return Table(title, caption, shown, rows, distinct(notes), stub, name)
-
-
-def save_table(folder: Path, name: str, data: pd.DataFrame, *shown: Table) -> None:
-    """Writes `tables/NAME.csv` from the data, and `.md` and `.tex` from the tables that show it."""
-    (folder / "tables").mkdir(parents=True, exist_ok=True)
-    write_csv(folder / f"tables/{name}.csv", data)
-    for ending, render in (("md", as_markdown), ("tex", as_latex)):
-        with atomic(folder / f"tables/{name}.{ending}") as scratch:
-            scratch.write_text("\n".join(map(render, shown)), encoding="utf-8")
 
 
 def distinct(texts: Iterable[str]) -> list[str]:
@@ -240,64 +223,8 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
-
-
-def as_markdown(table: Table) -> str:
-    def line(texts: list[str]) -> str:
-        return "| " + " | ".join(map(_markdown, texts)) + " |"
-
-    lines = [f"**{_markdown(table.title)}** {_markdown(table.caption)}", ""]
-    lines.append(line([table.stub, *(column.heading for column in table.columns)]))
-    lines.append(line([":--", *("--:" if column.numeric else ":--" for column in table.columns)]))
-    for section, rows in table.sections():
-        if section:
-            lines.append(f"| **{_markdown(section)}** |" + "  |" * len(table.columns))
-        lines += [line(row.texts) for row in rows]
-    return "\n".join([*lines, *(f"\n{_markdown(note)}" for note in table.notes)]) + "\n"
-
-
-def as_latex(table: Table) -> str:
-    """A float that needs only the booktabs package."""
-
-    def line(cells: list[str]) -> str:
-        narrow = (re.sub(r" ?(±) ?| ([✓✗†])", r"\1\2", cell) for cell in cells)
-        return " & ".join(cell.translate(LATEX) for cell in narrow) + r" \\"
-
-    title = re.sub(r"^Table \w+\. ", "", table.title)
-    alignment = "l" + "".join("r" if column.numeric else "l" for column in table.columns)
-    lines = [r"\begin{table}[htbp]", rf"\caption{{{f'{title} {table.caption}'.translate(LATEX)}}}"]
-    headings = [table.stub, *(column.label for column in table.columns)]
-    by_column = zip(headings, *(row.texts for row in table.rows), strict=True)
-    characters = sum(max(map(len, column)) for column in by_column)
-    size, gap = (r"\tiny", 2) if characters > WIDE_CHARACTERS else (r"\scriptsize", 3)
-    lines.append(rf"\centering{size}\setlength{{\tabcolsep}}{{{gap}pt}}")
-    if len(table.rows) > 40:
-        lines.append(r"\renewcommand{\arraystretch}{0.85}")
-    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
-    spans = rules = ""
-    start = 2
-    for name, width in table.column_groups():
-        spans += rf" & \multicolumn{{{width}}}{{c}}{{{name.translate(LATEX)}}}"
-        rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if name else ""
-        start += width
-    lines += [spans + r" \\", rules] if spans else []
-    lines.append(line(headings))
-    for section, rows in table.sections():
-        lines.append(r"\midrule")
-        if section:
-            heading = rf"\textit{{{section.translate(LATEX)}}}"
-            lines.append(rf"\multicolumn{{{len(alignment)}}}{{l}}{{{heading}}} \\")
-        lines += [line(row.texts) for row in rows]
-    lines += [r"\bottomrule", r"\end{tabular}"]
-    if table.notes:
-        lines.append(r"\par\smallskip\raggedright " + " ".join(table.notes).translate(LATEX))
-    return "\n".join([*lines, r"\end{table}"]) + "\n"
-
-
 def _shown(cell: Cell) -> str:
-    return cell.marked.replace("± ", "±\N{NO-BREAK SPACE}")
+    return re.sub("(?<=±) | (?=[✓✗†])", "\N{NO-BREAK SPACE}", cell.marked)
 
 
 def _least_width(heading: str, texts: Sequence[str]) -> int:
@@ -340,6 +267,19 @@ Fact = tuple[str, str, str]
 """A section, a name and a value."""
 
 
+class Block(Markup):
+    """A table or figure. The contents list it if it has a name."""
+
+    name: str
+    heading: str
+
+    @classmethod
+    def of(cls, html: str, name: str, heading: str) -> "Block":
+        block = cls(html)
+        block.name, block.heading = name, heading.rstrip(".")
+        return block
+
+
 def subheading(text: str) -> Markup:
     return Markup("<h3>{}</h3>").format(text)
 
@@ -362,7 +302,7 @@ def preformatted(text: str) -> Markup:
 
 
 def table_block(table: Table) -> Markup:
-    return Markup(as_html(table))
+    return Block.of(as_html(table), table.name, table.title)
 
 
 def table_blocks(*tables: Table) -> list[Markup]:
@@ -373,10 +313,11 @@ def table_blocks(*tables: Table) -> list[Markup]:
 def picture(png: bytes, title: str, caption: str, *, alt: str = "", name: str = "") -> Markup:
     """`alt` says what it shows to someone who cannot see it, and `name` is its anchor."""
     anchor = Markup(' id="{}"').format(name) if name else ""
-    return Markup(
+    html = Markup(
         "<figure{}><figcaption><strong>{}</strong> {}</figcaption>"
         '<img alt="{}" src="data:image/png;base64,{}"></figure>'
     ).format(anchor, title, caption, alt or f"{title} {caption}", base64.b64encode(png).decode())
+    return Block.of(html, name, title)
 
 
 def section_anchor(heading: str) -> str:
@@ -401,6 +342,7 @@ def render_page(
         banners=banners,
         opening=opening,
         sections={heading: blocks for heading, blocks in sections.items() if blocks},
+        named=[b for b in chain(*sections.values()) if isinstance(b, Block) and b.name],
         folded=folded,
         anchor=section_anchor,
         table_widths=TABLE_WIDTHS,

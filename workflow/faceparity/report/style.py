@@ -166,20 +166,9 @@ def publish_figure(
 
 
 def text_alternative(figure: Figure) -> str:
-    """What a figure shows, in words: those of its `set_label`, or else the names of its parts."""
-    texts = [text.get_text().rstrip(".") for text in figure.texts]
-    if figure.get_label():
-        titles = [f"{text}." for text in texts if text == figure.get_suptitle()]
-        return " ".join([*titles, str(figure.get_label())])
-    parts = {
-        "Panels": [axes.get_title() for axes in figure.axes],
-        "Axes": [name for axes in figure.axes for name in (axes.get_ylabel(), axes.get_xlabel())],
-        "Series": [text.get_text() for legend in figure.legends for text in legend.get_texts()],
-    }
-    texts += [
-        f"{part}: {'; '.join(distinct(names))}" for part, names in parts.items() if any(names)
-    ]
-    return " ".join(f"{text}." for text in texts)
+    """What a figure shows, in words: its title or notice, and then those of its `set_label`."""
+    texts = [f"{text.get_text().rstrip('.')}." for text in figure.texts]
+    return " ".join(distinct([*texts, str(figure.get_label())]))
 
 
 def as_png(figure: Figure) -> bytes:
