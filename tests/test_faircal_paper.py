@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from scipy.stats import ttest_rel
 from benchmarks.plain import metrics as reference
 from faceparity import Method, Options, Prediction
 from faceparity.auditing.folds import FoldMetrics
-from faceparity.auditing.measures import Account, Measures, MethodResult, Origin
+from faceparity.auditing.measures import Measures, MethodResult, Origin
 from faceparity.calibration.method import cross_validate
 from faceparity.config.load import load_config
 from faceparity.config.registry import method_titles
@@ -323,8 +324,8 @@ def by_fold(values, method):
 def measured(run, values, pairs=None, weights=None, shift=lambda fit: 0):
     """A run with these values by method and metric, by default on the real data and weights."""
     pairs = pairs or {"rfw": 24_000, "bfw": 923_898}[run.format]
-    account = Account(
-        pairs, pairs, False, True, "people", ["e"], {"e": 4}, 5, 0.5, None, [], {}, []
+    account = SimpleNamespace(
+        pairs=pairs, kept_pairs=pairs, attributes=["e"], groups={"e": 4}, folds=5
     )
     results = []
     for fit in run.fits:

@@ -13,6 +13,7 @@ from faceparity.report import fold_tables
 from faceparity.report import rendering as page
 from faceparity.report.audit import page as audit_page
 from faceparity.report.faircal_figures import FigureData, write_figures
+from faceparity.report.judging import PAPER_RUNS, paper_title
 from faceparity.report.rendering import bullets, distinct, link, listed, paragraph, table_block
 from faceparity.report.typesetting import save_table
 
@@ -97,8 +98,8 @@ def _scope(metrics: FoldMetrics) -> str:
     counted, judged = _counted_runs(metrics), _judged_runs(metrics)
     if counted[0].synthetic:
         return "The data is synthetic, so nothing about the paper follows."
-    repeated = set(map(paper.paper_title, judged))
-    lacking = [title for title in paper.PAPER_RUNS.values() if title not in repeated]
+    repeated = set(map(paper_title, judged))
+    lacking = [title for title in PAPER_RUNS.values() if title not in repeated]
     text = "All four of the paper's runs were repeated, with its data, weights and settings."
     if not judged:
         text = "No run is known to match the paper, so this neither confirms nor refutes it."

@@ -26,7 +26,6 @@ from faceparity.report.judging import (
     obstacle_to_judging,
     paper_title,
 )
-from faceparity.report.judging import PAPER_RUNS as PAPER_RUNS
 from faceparity.report.rendering import NUMBER, Column, Record, Table, distinct, make_table
 
 PUBLISHED = Path(__file__).with_name("published")
