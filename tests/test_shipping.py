@@ -176,6 +176,40 @@ def test_fit_draws_pairs_where_there_is_no_pair_file(tmp_path):
     assert "--images" in command_here(tmp_path, "fit", *options, status=2)
 
 
+@pytest.mark.parametrize("method", ["baseline", "oracle"])
+def test_fit_tells_failures_from_rejections(method, tmp_path):
+    scores, failed = 100 * COSINES, np.arange(len(PAIRS)) % 50 == 0
+    options = f"--method={method}", "--max-fmr=0.05"
+    clean = fit_scores(tmp_path, PAIRS.assign(score=scores)[~failed], *options)
+    marked = PAIRS.assign(score=np.where(failed, -999, scores))
+    assert "--failed-score=-999" in fit_scores(tmp_path, marked, *options)[2]
+    assert fit_scores(tmp_path, marked, *options, "--failed-score=-999")[:2] == clean[:2]
+    withheld = PAIRS.assign(score=np.where(scores < 30, np.nan, scores))
+    _, counts, _ = fit_scores(tmp_path, withheld, *options, "--empty-is-rejection")
+    _, impostors, rejected, genuine = counts["all"]
+    assert (impostors, genuine) == ((LABELS == 0).sum(), LABELS.sum())
+    assert rejected == pytest.approx(clean[1]["all"][2], rel=0.15)
+    command_here(tmp_path, "apply", "fix", "scores.csv", "--images=images.csv", "--out=out.csv")
+    assert (1 - pd.read_csv(tmp_path / "out.csv").match[LABELS == 1]).sum() <= rejected * 1.1
+
+
+def test_fit_warns_of_labels_that_contradict_the_people(tmp_path):
+    pairs = PAIRS.assign(score=COSINES, label=1 * (COSINES > 0.5))
+    assert "in doubt" in fit_scores(tmp_path, pairs)[2]
+    assert "in doubt" not in fit_scores(tmp_path, PAIRS.assign(score=COSINES))[2]
+
+
+def test_weighed_by_people_the_target_is_a_mean_over_couples(tmp_path):
+    """One site keeps a tenth of its pairs, which a count of pairs would let it hide behind."""
+    kept = (IMAGES.site.to_numpy()[ROWS] != "c").any(axis=1) | (np.arange(len(ROWS)) % 10 == 0)
+    options = "--target-fmr=0.02", "--weight=people"
+    threshold, *_ = fit_scores(tmp_path, PAIRS.assign(score=COSINES)[kept], *options)
+    impostors = kept & (LABELS == 0)
+    accepted = pd.Series(COSINES[impostors] >= threshold)
+    by_couple = accepted.groupby([side[impostors] for side in PEOPLE]).mean()
+    assert accepted.mean() < 0.018 < by_couple.mean() <= 0.02
+
+
 def test_apply_takes_a_failed_score_for_no_score(tmp_path):
     distances, failed = 1 - COSINES, np.arange(len(PAIRS)) % 50 == 0
     Calibrator(target_fmr=0.01, distance=True).fit(distances, LABELS).save(tmp_path / "fix")

@@ -13,7 +13,7 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, similarities
 from faceparity.auditing.scoring import score_pairs
-from faceparity.auditing.thresholds import threshold_within
+from faceparity.auditing.thresholds import threshold_for, threshold_within
 from faceparity.calibration.calibrator import Calibrator
 from faceparity.config.load import bins_from, columns_from
 from faceparity.config.studies import Scoring
@@ -25,12 +25,11 @@ from faceparity.errors import FaceparityError, printable
 from faceparity.files import atomic
 from faceparity.inputs import Inputs, Options
 from faceparity.metrics.pairs import GROUP, SCORE, SIDES, ScoredPairs, attributes_of, group_names
-from faceparity.metrics.rates import Rate, each_group
+from faceparity.metrics.rates import Rate, Trials, each_group
 from faceparity.privacy import as_private_as
 from faceparity.report.audit.words import share
 from faceparity.storage import write_csv
 
-MOST_FAILED = 0.2
 SCORING_KEYS = ("column", "distance", "failed_score", "empty_is_rejection")
 NO_PEOPLE = " (no people are named, so some may have been fitted on)"
 PERSONAL = {
@@ -85,16 +84,6 @@ class ModelData:
             return np.ones(len(pairs), bool)
         return self.embeddings.present[pairs[["first", "second"]].to_numpy()].all(axis=1)
 
-    def check_failures(self, usable: Bools, most: float = 1) -> None:
-        failed, pairs = (~usable).sum(), len(usable)
-        if failed == pairs or failed > most * pairs:
-            raise FaceparityError(
-                f"{failed:,} of {pairs:,} pairs have no score or lack an embedding. Check that "
-                "both files name the images alike."
-            )
-        if failed:
-            _warn(f"{failed:,} of {pairs:,} pairs could not be compared.")
-
     def arguments(self, pairs: pd.DataFrame, scores: Floats | None) -> dict[str, Any]:
         """A `Calibrator`'s arguments for these pairs."""
         sides, identities = pairs[["first", "second"]].to_numpy(), self.dataset.images.identity
@@ -126,7 +115,8 @@ def fit(calibrator: Calibrator, options: Options, max_fmr: float | None, out: Pa
                 f"A calibrator is for one of {', '.join(inputs.models)}. Name it with --score."
             )
         ((model, entry),) = inputs.models.items()
-        scoring = Scoring(1, **{key: entry[key] for key in SCORING_KEYS if key in entry})
+        scale = {key: entry[key] for key in SCORING_KEYS if key in entry}
+        scoring = Scoring(options["max_lost_share"], **scale)
         dataset = inputs.read(folds=False)
         data = ModelData(dataset, inputs.embeddings_of(model, dataset))
         _warn(*dataset.warnings, *(data.embeddings.warnings if data.embeddings else ()))
@@ -145,26 +135,21 @@ def fit(calibrator: Calibrator, options: Options, max_fmr: float | None, out: Pa
                 "These embeddings are too few, or too evenly spread, for `apply` to tell another "
                 "model's from them."
             )
-        tested = ~np.isnan(calibrator.held_out_scores_)
-        held_out = replace(
-            scored, pairs=scored.pairs.assign(score=calibrator.held_out_scores_)[tested]
-        )
-        if max_fmr:
-            scores = calibrator.decision_function(**arguments, allow_mismatch=True)
-            fitted = replace(scored, pairs=scored.pairs.assign(score=scores))
-            _hold_groups(calibrator, held_out, fitted, max_fmr)
-        rates = _rate_lines(held_out, calibrator.threshold_, max_fmr) if tested.any() else []
+        held_out = _rescored(scored, calibrator, calibrator.held_out_scores_)
+        scores = calibrator.decision_function(**arguments, allow_mismatch=True)
+        _set_threshold(calibrator, held_out, _rescored(scored, calibrator, scores), max_fmr)
+        rates = _rate_lines(held_out, calibrator.threshold_, max_fmr) if len(held_out.pairs) else []
         calibrator.save(out)
     lines = [calibrator.choice_] if calibrator.choice_ else []
     if calibrator.chosen_ == "erase":
         lines.append(f"Erased: {', '.join(scored.attributes)}.")
     if calibrator.attribute_:
         lines.append(f"It must be given the groups by {calibrator.attribute_}.")
-    scale = "the `score` that `apply` writes"
+    on = "the `score` that `apply` writes"
     if calibrator.distance and calibrator.chosen_ == "baseline":
-        scale += ", which is minus the distance"
+        on += ", which is minus the distance"
     lines.append(
-        f"Threshold: {calibrator.threshold_:.6g}, on {scale}. It gives an FMR of "
+        f"Threshold: {calibrator.threshold_:.6g}, on {on}. It gives an FMR of "
         f"{share(calibrator.fitted_fmr_)} on the fitted pairs."
     )
     print(*map(printable, [*lines, *rates, f"Wrote {out}."]), sep="\n")
@@ -183,14 +168,17 @@ def _without_blank_attributes(dataset: Dataset) -> Dataset:
 def _pairs_to_fit(data: ModelData, scoring: Scoring) -> ScoredPairs:
     """Those that would count in an audit."""
     dataset = data.dataset
-    data.check_failures(data.embedded(dataset.pairs), MOST_FAILED)
     # It holds out people of its own, and so has no use for folds.
     dataset = replace(dataset, pairs=dataset.pairs.drop(columns="fold", errors="ignore"))
     scored = score_pairs(dataset, data.embeddings, scoring)
-    _warn(*scored.warnings, *(f"The rates are in doubt, as {doubt}." for doubt in scored.doubts))
-    if failed := np.count_nonzero(data.embedded(dataset.pairs)) - data.embedded(scored.pairs).sum():
-        _warn(f"{failed:,} of {len(dataset.pairs):,} pairs failed, and are in no rate.")
-    return replace(scored, pairs=scored.pairs[scored.counted & data.embedded(scored.pairs)])
+    doubts = dict.fromkeys([*dataset.doubts, *scored.doubts])
+    _warn(*scored.warnings, *(f"The rates are in doubt, as {doubt}." for doubt in doubts))
+    usable = data.embedded(scored.pairs)
+    if lost := len(dataset.pairs) - usable.sum():
+        _warn(
+            f"{lost:,} of {len(dataset.pairs):,} pairs failed or were dropped, and are in no rate."
+        )
+    return replace(scored, pairs=scored.pairs[scored.counted & usable])
 
 
 def _names(dataset: Dataset, scored: ScoredPairs) -> list[str]:
@@ -204,21 +192,34 @@ def _names(dataset: Dataset, scored: ScoredPairs) -> list[str]:
     return names
 
 
-def _hold_groups(
-    calibrator: Calibrator, held_out: ScoredPairs, fitted: ScoredPairs, limit: float
+def _rescored(scored: ScoredPairs, calibrator: Calibrator, scores: Floats) -> ScoredPairs:
+    """The pairs that have one of these decision scores."""
+    if calibrator.chosen_ != "baseline":  # these describe the raw scores
+        scored = replace(scored, lowest=None, precision="float64")
+    return replace(scored, pairs=scored.pairs.assign(score=scores)[~np.isnan(scores)])
+
+
+def _set_threshold(
+    calibrator: Calibrator, held_out: ScoredPairs, fitted: ScoredPairs, max_fmr: float | None
 ) -> None:
-    """Raise the threshold until every group's FMR is within the limit, on both sets of scores."""
+    """As the calibrator's own, but with an audit's weights, and within any limit on the groups."""
+    thresholds = []
     for scored in (held_out, fitted):
         has_impostors = not scored.labels.all()
-        threshold = threshold_within(scored, scored.scores, limit) if has_impostors else None
-        if threshold is None:
-            raise FaceparityError(
-                f"The held-out pairs are too few to show that every group's FMR is within "
-                f"{share(limit)}, at any threshold. Add people, raise --max-fmr, name fewer "
-                "--attributes, or set the FMR over everybody with --target-fmr alone."
-            )
-        calibrator.threshold_ = max(calibrator.threshold_, threshold)
-    calibrator.fitted_fmr_ = float(np.mean(fitted.scores[~fitted.labels] >= calibrator.threshold_))
+        if has_impostors:
+            impostors = Trials.of(scored, "fmr")
+            thresholds += [threshold_for(calibrator.target_fmr, impostors, scored, scored.scores)]
+        if max_fmr:
+            within = threshold_within(scored, scored.scores, max_fmr) if has_impostors else None
+            if within is None:
+                raise FaceparityError(
+                    "The held-out pairs are too few to show that every group's FMR is within "
+                    f"{share(max_fmr)}, at any threshold. Add people, raise --max-fmr, name fewer "
+                    "--attributes, or set the FMR over everybody with --target-fmr alone."
+                )
+            thresholds.append(within)
+    calibrator.threshold_ = max(thresholds)
+    calibrator.fitted_fmr_ = impostors.rate(fitted.scores, calibrator.threshold_).value
 
 
 def _rate_lines(held_out: ScoredPairs, threshold: float, max_fmr: float | None) -> list[str]:
@@ -266,7 +267,14 @@ def apply(
         elif distance and data.embeddings:
             first, second = dataset.pairs[["first", "second"]].to_numpy()[usable].T
             scores = -similarities(data.embeddings.vectors, first, second, distance=True)
-        data.check_failures(usable)
+        failed = f"{(~usable).sum():,} of {len(usable):,} pairs"
+        if not usable.any():
+            raise FaceparityError(
+                f"{failed} have no score or lack an embedding. Check that both files name the "
+                "images alike."
+            )
+        if not usable.all():
+            _warn(f"{failed} could not be compared.")
         arguments = data.arguments(dataset.pairs[usable], scores)
         # The column may have another name here than in fitting.
         arguments["groups"] = next(iter(arguments["groups"].values()), None)

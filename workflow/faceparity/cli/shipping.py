@@ -82,6 +82,9 @@ def fit(
     columns: Columns = None,
     missing: Missing = None,
     bins: Bins = None,
+    max_lost_share: Annotated[
+        float, Option(min=0, max=1, help="The share of images that may lack an embedding.")
+    ] = 0.2,
     seed: Seed = 0,
 ) -> None:
     """Fit a calibrator, set its threshold on held-out people, and give their rates by group."""
