@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import coverage, gpu, images, pairs, study
+from benchmarks import coverage, every_pair, gpu, images, pairs, study
 from benchmarks.findings import HEADER, Check, Finding, Timing
 from benchmarks.material import Material
 from faceparity.runtime import usable_cores
@@ -30,6 +30,7 @@ def cases(material: Material, named: list[str]) -> dict[str, Case]:
         "cohort": pairs.cohort,
         "planning": images.planning,
         "audit": pairs.large_audit,
+        "every-pair": every_pair.every_pair,
         "coverage": partial(coverage.coverage, lfw=material.lfw),
         "gpu": partial(gpu.gpu, material=material, rehearse=False, is_required="gpu" in named),
         "gpu-workflow": partial(images.on_gpu, material=material),

@@ -14,9 +14,16 @@ from benchmarks.coverage_groups import (
     unequal_groups,
 )
 from benchmarks.coverage_people import Design, Lfw, Random, equal_groups
-from benchmarks.coverage_rates import real_rates, synthetic_rates
+from benchmarks.coverage_rates import (
+    GOOD_PASSES,
+    false_clusters,
+    real_rates,
+    searches,
+    synthetic_rates,
+)
 from benchmarks.coverage_verdicts import verdict_shares
 from benchmarks.findings import Check, Finding
+from faceparity.metrics.pairs import Weight
 
 SEED = 20
 CHANCE = 0.001
@@ -45,6 +52,12 @@ RATES = [
     (Design(60, 4, named="images"), "images", "continuous", 400),
     (Design(100, 6, 5000, named="nothing"), "none", "continuous", 400),
     (Design(60, 4, named="nothing"), "strong", "continuous", 200),
+    # Where all have as many images, the two weights are the same.
+    (Design(30, None, weight="people"), "strong", "continuous", 1000),
+    (Design(100, None, weight="people"), "strong", "continuous", 500),
+    (Design(100, None, weight="people"), "mild", "continuous", 400),
+    (Design(300, None, weight="people"), "strong", "continuous", 200),
+    (Design(1000, None, 3000, weight="people"), "strong", "continuous", 600),
 ]
 GROUPS = [
     (Design(12, 10, groups=4), "strong", equal_groups, 300),
@@ -52,6 +65,7 @@ GROUPS = [
     (Design(100, 8, 10_000, groups=4), "strong", equal_groups, 200),
     (Design(100, 8, 10_000, groups=2), "strong", unequal_groups, 300),
     (Design(1000, None, 3000, groups=4), "mild", unequal_groups, 200),
+    (Design(60, None, groups=2, weight="people"), "strong", unequal_groups, 200),
 ]
 GAINS = [
     (Design(12, 10, groups=2), "strong", equal_groups, 150),
@@ -59,10 +73,17 @@ GAINS = [
     (Design(100, 8, 10_000, groups=2), "strong", unequal_groups, 150),
     (Design(300, None, 3000, groups=8), "mild", unequal_groups, 200),
 ]
-REAL = [
-    ("FaceNet", "embeddings.parquet", 4, (12, 30, 100)),
-    ("MobileFaceNet", "embeddings-mobilefacenet.parquet", None, (30, 100)),
+REAL: list[tuple[str, str, int | None, Weight, tuple[int, ...]]] = [
+    ("FaceNet", "embeddings.parquet", 4, "pairs", (12, 30, 100)),
+    ("MobileFaceNet", "embeddings-mobilefacenet.parquet", None, "pairs", (30, 100)),
+    ("FaceNet", "embeddings.parquet", None, "people", (30, 100, 300)),
+    ("MobileFaceNet", "embeddings-mobilefacenet.parquet", None, "people", (30, 100, 300)),
 ]
+SEARCHES = [Design(30, 5), Design(100, 4, 10_000, groups=2), Design(150, None, weight="people")]
+SEARCH_RUNS = 200
+CROWDS = [(60, 32), (200, 128), (600, 32)]
+"""People and dimensions."""
+CROWD_RUNS = 100
 REAL_RUNS = 400
 VERDICT_RUNS = 500
 TIE: dict[str, float] = {}
@@ -149,10 +170,10 @@ def _synthetic(random: Random) -> tuple[list[pd.DataFrame], list[pd.DataFrame]]:
 
 def _real(folder: Path, random: Random) -> tuple[list[pd.DataFrame], list[pd.DataFrame]]:
     rates, comparisons = [], []
-    for model, file, images, sizes in REAL:
-        lfw = Lfw(folder, file, images)
+    for model, file, images, weight, sizes in REAL:
+        lfw = Lfw(folder, file, images, weight)
         for people in sizes:
-            setting = f"LFW, {model}, {people} x {images or '1 to 25'}"
+            setting = f"LFW, {model}, {people} x {images or '1 to 25'}, by {weight}"
             about = {"people": people, "even": bool(images), "promised": True}
             found = real_rates(lfw, people, REAL_RUNS, random)
             rates.append(found.assign(setting=setting, **about))
@@ -186,8 +207,19 @@ def _verdicts(random: Random) -> Iterator[Finding]:
     yield _table([f"Truth ({claims})", "Supported, %", "Contradicted or mixed, %"], rows)
 
 
+def _searches(random: Random) -> Iterator[Finding]:
+    shares = pd.DataFrame({str(d): searches(d, "strong", SEARCH_RUNS, random) for d in SEARCHES}).T
+    for what in shares.columns.drop(GOOD_PASSES):
+        yield within(what, shares[what], SEARCH_RUNS, 0.05)
+    yield (
+        f"{GOOD_PASSES}: {_percents(shares[GOOD_PASSES])}% of runs, for {'; '.join(shares.index)}."
+    )
+    alarms = pd.Series([false_clusters(*crowd, CROWD_RUNS, random) for crowd in CROWDS])
+    yield within("A cluster is a finding in a crowd with no groups", alarms, CROWD_RUNS, 0.05)
+
+
 def coverage(_: Path, lfw: Path | None) -> Iterator[Finding]:
-    synthetic, real, folds = np.random.default_rng(SEED).spawn(3)
+    synthetic, real, folds, search = np.random.default_rng(SEED).spawn(4)
     rates, comparisons = _synthetic(synthetic)
     needed = ["images.csv", *(file for _, file, *_ in REAL)]
     if lfw and all((lfw / file).exists() for file in needed):
@@ -204,4 +236,5 @@ def coverage(_: Path, lfw: Path | None) -> Iterator[Finding]:
     yield _comparison_table(all_comparisons)
     yield from rate_checks(all_rates)
     yield from comparison_checks(all_comparisons)
+    yield from _searches(search)
     yield from _verdicts(folds)

@@ -101,7 +101,7 @@ def synthetic_groups(
     design: Design, sharing: str, model: Model, runs: int, random: Random
 ) -> pd.DataFrame:
     pairs = design.pairs(random)
-    scored = pairs.scored()
+    scored = pairs.scored(weight=design.weight)
     records: list[Record] = []
     for _ in range(runs):
         scores = model.scores(pairs, pairs.noise(SHARING[sharing], random))

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from faceparity.arrays import Floats, Ints
-from faceparity.metrics.pairs import ScoredPairs
+from faceparity.metrics.pairs import ScoredPairs, Weight
 
 Random = np.random.Generator
 THRESHOLDS = {fmr: float(-ndtri(fmr)) for fmr in (0.01, 0.001)}
@@ -49,10 +49,12 @@ class Design:
     groups: int = 1
     named: str = "people"
     """What the auditor is told of: `people`, `images` or `nothing`."""
+    weight: Weight = "pairs"
 
     def __str__(self) -> str:
         pairs = f"{self.sampled:,} sampled" if self.sampled else "all pairs"
         text = f"{self.people:,} x {self.images or '1 to 25'}, {pairs}"
+        text += ", by people" if self.weight == "people" else ""
         return text if self.named == "people" else f"{text}, {self.named} named"
 
     def pairs(self, random: Random) -> "Pairs":
@@ -97,13 +99,13 @@ class Pairs:
         self.group, self.second_group = group[first], group[second]
         self.couple = pd.factorize(self.first_person * len(person) + self.second_person)[0]
 
-    def scored(self, named: str = "people") -> ScoredPairs:
+    def scored(self, named: str = "people", weight: Weight = "pairs") -> ScoredPairs:
         table = pd.DataFrame({"first": self.first, "second": self.second, "label": self.labels})
         if self.second_group.any():
             table["group1:group"], table["group2:group"] = self.group, self.second_group
         identities = {"people": self.person, "images": [None] * len(self.person), "nothing": [None]}
         images = pd.DataFrame({"identity": identities[named]})
-        return ScoredPairs(table.assign(counted=True), images)
+        return ScoredPairs(table.assign(counted=True), images, weight=weight)
 
     def noise(self, sharing: Sharing, random: Random) -> Floats:
         """A standard normal number for each pair, for a new set of people."""
@@ -155,7 +157,9 @@ class Lfw:
     With `images_each`, those are the people who have that many images, cut down to that many.
     """
 
-    def __init__(self, folder: Path, file: str, images_each: int | None) -> None:
+    def __init__(
+        self, folder: Path, file: str, images_each: int | None, weight: Weight = "pairs"
+    ) -> None:
         images = pd.read_csv(folder / "images.csv").merge(pd.read_parquet(folder / file))
         if images_each:
             images = images[images.groupby("identity").image.transform("size") >= images_each]
@@ -166,10 +170,21 @@ class Lfw:
         self.person = images.identity.factorize()[0]
         self.people = int(self.person.max()) + 1
         same = self.person[:, None] == self.person
-        self.impostors = np.sort(self.cosines[np.triu(~same)]).astype(float)
-        self.genuine = np.sort(self.cosines[np.triu(same, 1)]).astype(float)
+        self.weight, images_of = weight, np.bincount(self.person)[self.person]
+        kinds = []
+        for rows in (np.triu(~same), np.triu(same, 1)):
+            one, other = np.nonzero(rows)
+            # A genuine pair's person has n (n - 1) / 2 pairs, and a couple has n m.
+            pairs = images_of[one] * (images_of[other] - same[one, other])
+            weights = 1 / pairs if weight == "people" else np.ones(len(pairs))
+            order = np.argsort(scores := self.cosines[rows])
+            kinds.append(
+                (scores[order].astype(float), np.r_[0, np.cumsum(weights[order])] / weights.sum())
+            )
+        (self.impostors, self._impostors_below), (self.genuine, self._genuine_below) = kinds
         self.thresholds = {
-            fmr: float(self.impostors[-round(fmr * len(self.impostors))]) for fmr in THRESHOLDS
+            fmr: float(self.impostors[np.searchsorted(self._impostors_below, 1 - fmr)])
+            for fmr in THRESHOLDS
         }
 
     def draw(self, people: int, random: Random, groups: int = 1) -> tuple[Pairs, Floats]:
@@ -183,7 +198,7 @@ class Lfw:
         return Pairs(person, first, second, person % groups), scores
 
     def fmr(self, threshold: float) -> Floats:
-        return 1 - np.searchsorted(self.impostors, [threshold]) / len(self.impostors)
+        return 1 - self._impostors_below[np.searchsorted(self.impostors, [threshold])]
 
     def fnmr(self, threshold: float) -> Floats:
-        return np.searchsorted(self.genuine, [threshold]) / len(self.genuine)
+        return self._genuine_below[np.searchsorted(self.genuine, [threshold])]

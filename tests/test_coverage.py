@@ -7,7 +7,7 @@ import pytest
 from benchmarks.coverage import BEHIND, TIE, within
 from benchmarks.coverage_groups import synthetic_gains, synthetic_groups, unequal_groups
 from benchmarks.coverage_people import SHARING, THRESHOLDS, Design, equal_groups
-from benchmarks.coverage_rates import synthetic_rates
+from benchmarks.coverage_rates import GOOD_PASSES, searches, synthetic_rates
 from benchmarks.coverage_verdicts import verdict_shares
 
 
@@ -68,3 +68,14 @@ def test_a_method_that_gains_nothing_is_not_said_to(random):
 def test_true_claims_are_seldom_contradicted_and_false_ones_seldom_supported(random):
     assert verdict_shares(TIE, 0, 120, random).contradicted.max() <= 0.05
     assert verdict_shares(BEHIND, 0, 30, random).supported.drop("equal_fpr").max() == 0
+
+
+def test_by_people_the_rates_are_covered_too(random):
+    found = synthetic_rates(Design(30, None, weight="people"), "strong", 150, random)
+    assert found.too_low.max() <= 0.08
+
+
+def test_the_search_passes_a_good_system_and_seldom_errs(random):
+    shares = searches(Design(60, 4), "strong", 40, random)
+    assert shares.pop(GOOD_PASSES) > 0.5
+    assert max(shares.values()) <= 0.05
