@@ -17,10 +17,18 @@ from faceparity.arrays import Floats, Ints, similarities, slices, unit_length
 from faceparity.auditing.scoring import by_second_image
 from faceparity.data.dataset import SIDE, Dataset
 from faceparity.data.splits import meeting
-from faceparity.metrics.pairs import GROUP, MEETS, QUALITY, SIDES, ScoredPairs, draw_pairs
+from faceparity.metrics.pairs import (
+    GROUP,
+    MEETS,
+    QUALITY,
+    SIDES,
+    ScoredPairs,
+    couple_keys,
+    draw_pairs,
+)
 from faceparity.runtime import Progress, in_order
 
-FEWEST_KEPT, KEPT_SHARE, MOST_KEPT = 1_000_000, 0.02, 8_000_000
+FEWEST_KEPT, KEPT_SHARE, MOST_KEPT = 1_000_000, 0.02, 6_500_000
 """Of the highest impostors."""
 SAMPLED = 250_000
 """From each band of lower scores, which has at most BAND_GROWTH times the pairs above it."""
@@ -84,11 +92,23 @@ def every_pair(
     first, second, steps = _Scan(
         *_factors(vectors[rows], drawn.distance), person[rows], side[rows], seed
     ).impostors(couples.pairs, threshold, threads)
-    impostors = meeting(rows[first], rows[second], side).assign(label=False, stands_for=1.0 * steps)
+    first, second = rows.astype(np.int32)[first], rows.astype(np.int32)[second]
+    # In order of couple, which makes every count by couple quick.
+    order = np.argsort(couple_keys(person[first], person[second]), kind="stable")
+    impostors = meeting(first[order], second[order], side).assign(
+        label=False, stands_for=1.0 * steps[order]
+    )
+    del first, second, steps, order
     pairs = pd.concat([genuine, _described(impostors, drawn.images)], ignore_index=True)
-    # The product is in float32, and how it rounds differs between machines.
-    pairs["score"] = similarities(
-        vectors, pairs["first"].to_numpy(), pairs["second"].to_numpy(), distance=drawn.distance
+    del impostors
+
+    def scores_of(part: slice) -> Floats:
+        """The product is in float32, and how that rounds differs between machines."""
+        first, second = (pairs[side].to_numpy()[part] for side in ("first", "second"))
+        return similarities(vectors, first, second, distance=drawn.distance)
+
+    pairs["score"] = np.concatenate(
+        list(in_order(scores_of, slices(len(pairs), FEWEST_KEPT), threads))
     )
     return replace(drawn, pairs=pairs.assign(counted=True), is_every=True)
 

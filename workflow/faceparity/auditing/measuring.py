@@ -128,7 +128,7 @@ def measure(
     is_used = ledger.images == State.COUNTED
     result.cross_groups, result.not_crossed = questions.cross_groups(judged, thresholds)
     result.identification, result.not_searched = questions.identification(
-        scored, embeddings, is_used, thresholds, measuring.gallery, measuring.seed
+        scored, embeddings, is_used, thresholds, measuring.gallery, measuring.seed, threads
     )
     result.equal_error = questions.equal_error(judged)
     result.quality = questions.rates_by_quality(

@@ -22,6 +22,7 @@ from faceparity.metrics.pairs import (
 )
 from faceparity.metrics.rates import RATES, Rate, Trials, each_group
 from faceparity.metrics.roc import NAN, Roc
+from faceparity.runtime import in_order
 
 Thresholds = Mapping[str, float]
 """On the scores, by operating point."""
@@ -182,6 +183,7 @@ def identification(
     thresholds: Thresholds,
     gallery: int | None,
     seed: int,
+    threads: int,
 ) -> tuple[pd.DataFrame, str]:
     """The error rates of searches in a gallery, by the searcher's group; or why there are none.
     Only the images that are `used` take part."""
@@ -205,7 +207,7 @@ def identification(
         return nothing, ""
     vectors = embeddings.vectors if used.all() else embeddings.vectors[used]
     enrolled = enrol(images, gallery or min(people // 2, USUAL_LARGEST_GALLERY), seed)
-    return _search(images, vectors, enrolled, thresholds, seed), ""
+    return _search(images, vectors, enrolled, thresholds, seed, threads), ""
 
 
 def _why_no_search(scored: ScoredPairs, embeddings: Embeddings | None) -> str:
@@ -231,7 +233,12 @@ def enrol(images: pd.DataFrame, size: int, seed: int) -> Ints:
 
 
 def _search(
-    images: pd.DataFrame, vectors: Floats, gallery: Ints, thresholds: Thresholds, seed: int
+    images: pd.DataFrame,
+    vectors: Floats,
+    gallery: Ints,
+    thresholds: Thresholds,
+    seed: int,
+    threads: int,
 ) -> pd.DataFrame:
     """Every image that is not in the gallery is searched for. The intervals allow for a person's
     many searches, and hold for this gallery."""
@@ -246,9 +253,13 @@ def _search(
     # A stranger errs with the nearest entry, and a member with their own.
     scores = np.full(len(images), NAN)
     entries = unit_length(vectors[gallery].astype(np.float64))
-    for part in slices(len(strangers), max(SCORES_AT_ONCE // max(entries.shape), 1)):
-        searched = unit_length(vectors[strangers[part]].astype(np.float64))
-        scores[strangers[part]] = (searched @ entries.T).max(axis=1)
+
+    def nearest(part: slice) -> Floats:
+        return (unit_length(vectors[strangers[part]].astype(np.float64)) @ entries.T).max(axis=1)
+
+    parts = list(slices(len(strangers), max(SCORES_AT_ONCE // max(entries.shape), 1)))
+    for part, highest in zip(parts, in_order(nearest, parts, threads), strict=True):
+        scores[strangers[part]] = highest
     scores[members] = exact_cosines(vectors, members, entry[person[members]])
 
     groups = [("", EVERYBODY, np.ones(len(images), bool))]

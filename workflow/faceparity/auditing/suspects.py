@@ -155,12 +155,12 @@ def _are_one_person(impostors: SharedPeople, scores: Floats, high: float, genuin
     them with others too. Likeness runs from 0 at a `high` impostor's score to 1 at the median
     genuine one, and a couple of few pairs needs a longer lead.
     """
+    if impostors.counts is not None:  # a sample says nothing of one couple
+        high = max(high, scores.max(where=impostors.counts > 1, initial=high))
     scale = np.median(genuine) - high if len(genuine) else 0
     if not 0 < scale < np.inf:
         return np.zeros(len(impostors.keys), bool)
-    excess = (
-        np.maximum(scores - high, 0) / scale * (1 if impostors.counts is None else impostors.counts)
-    )
+    excess = np.maximum(scores - high, 0) / scale
     likeness = np.bincount(impostors.couple, excess) / impostors.by_couple
     sides = np.divmod(impostors.keys, COUPLE)
     best, second_best = np.zeros((2, impostors.size))

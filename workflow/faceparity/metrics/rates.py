@@ -1,5 +1,6 @@
 """Error rates, with intervals that allow for pairs sharing people, and their checks."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -22,6 +23,7 @@ ENOUGH_CLUMPS = 30
 """How many couples, or for genuine pairs people, must err to show how errors clump."""
 SKEW = 2.0
 """The size of the allowance for skew. It was chosen by simulation."""
+SAMPLED_SCORES = 32
 ROUNDING = 1e-9
 GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
@@ -96,11 +98,10 @@ class SharedPeople:
         """The pairs may be a sample of those of some `couples`. With `is_every`, the counts are
         those that it stands for; and if it `is_whole`, and no subset, the totals are the
         couples'."""
-        self.first, self.second, self.named = first, second, named
+        self.named = named
         self.size = int(max(first.max(initial=0), second.max(initial=0))) + 1
         self.size = len(couples.kind) if couples else self.size
-        self.couple, self.keys = pd.factorize(couple_keys(first, second))
-        self.couple = self.couple.astype(np.int32)
+        self.couple, self.keys = _numbered(couple_keys(first, second))
         one, other = np.divmod(self.keys, COUPLE)
         self.apart = one != other
         self.counts = stands_for if is_every else None
@@ -120,7 +121,7 @@ class SharedPeople:
 
     def _sum_totals(self) -> None:
         self.by_person, self.by_couple = self.sums(slice(None), self.weights)
-        self.pairs = len(self.first) if self.counts is None else round(self.counts.sum())
+        self.pairs = len(self.couple) if self.counts is None else round(self.counts.sum())
         self.total, self.couples = float(self.by_couple.sum()), len(self.keys)
         self.pair_squares = self.total if self.weights is None else _squares(self.weights)
         self.couple_squares = _squares(self.by_couple[self.apart])
@@ -148,7 +149,7 @@ class SharedPeople:
         ), by_couple
 
     def value(self, wrong: Bools) -> float:
-        errors = np.count_nonzero(wrong) if self.weights is None else self.weights.sum(where=wrong)
+        errors = np.count_nonzero(wrong) if self.weights is None else _dot(self.weights, wrong)
         return min(float(errors) / self.total, 1.0) if self.pairs else NAN
 
     def rate(self, wrong: Bools, difficulty: Floats) -> Rate:
@@ -157,11 +158,7 @@ class SharedPeople:
 
         A pair's `difficulty` is its score, signed so that the errors are the highest.
         """
-        errors = (
-            np.count_nonzero(wrong)
-            if self.counts is None
-            else round(float(self.counts.sum(where=wrong)))
-        )
+        errors = np.count_nonzero(wrong) if self.counts is None else round(_dot(self.counts, wrong))
         rate = Rate(
             min(int(errors), self.pairs), self.pairs, 0.0, self.people if self.named else None
         )
@@ -236,7 +233,16 @@ class SharedPeople:
         return self._seen_effect(wrong)[0]
 
 
-def _dot(one: Floats, other: Floats) -> float:
+def _numbered(keys: Ints) -> tuple[Ints, Ints]:
+    """Each key's place among the distinct ones, and those. Sorted keys need no hash table."""
+    if len(keys) and (keys[1:] >= keys[:-1]).all():
+        is_new = np.r_[True, keys[1:] != keys[:-1]]
+        return np.cumsum(is_new, dtype=np.int32) - 1, keys[is_new]
+    places, distinct = pd.factorize(keys)
+    return places.astype(np.int32), distinct
+
+
+def _dot(one: Floats, other: Floats | Bools) -> float:
     """Not by BLAS, whose sum is rounded differently for each number of threads."""
     return float(np.einsum("i,i", one, other))
 
@@ -311,10 +317,17 @@ class Trials:
         scores, weights = scores[self.rows], self.shared.weights
         if weights is None:
             return highest_rejected(scores, allowed_errors(len(scores), fmr))
-        order = np.argsort(-scores)
         allowed = fmr * self.shared.total * (1 + ROUNDING)
+        # Only the scores between two of a sample need sorting.
+        edges = np.r_[np.unique(scores[:: len(scores) // SAMPLED_SCORES + 1]), np.inf]
+        edge = bisect_left(edges, True, key=lambda low: _dot(weights, scores >= low) <= allowed)
+        allowed -= _dot(weights, scores >= edges[edge])
+        between = np.flatnonzero(
+            (scores < edges[edge]) & (scores >= (edges[edge - 1] if edge else -np.inf))
+        )
+        order = between[np.argsort(-scores[between])]
         accepted = np.searchsorted(np.cumsum(weights[order]), allowed, "right")
-        return float(scores[order[accepted]]) if accepted < len(order) else -np.inf
+        return float(scores[order[min(accepted, len(order) - 1)]]) if len(order) else -np.inf
 
 
 def each_group(scored: ScoredPairs) -> Iterator[tuple[str, str, Trials, Trials]]:
