@@ -114,7 +114,11 @@ class ReleaseCheck:
     def _people_needed(self) -> Iterator[tuple[tuple[str, str], int]]:
         factors: dict[tuple[str, str], float] = {}
         for j in self.judgements:
-            if j.outcome != "undecided" or j.reason or j.kind not in LIMITED_RATES:
+            if (
+                j.outcome != "undecided"
+                or (j.reason and not j.hangs_on)
+                or j.kind not in LIMITED_RATES
+            ):
                 continue
             rates = self.option.rates[j.rate, j.attribute]
             for group, rate in rates.large.items():

@@ -271,6 +271,7 @@ def _checks(audit: Audit) -> Blocks:
 
 def _change(change: Change) -> dict[str, str]:
     word = "worse" if change.rise > 0 else "better" if change.rise else "the same"
+    word = word if change.attribute or change.name == "fnmr" else "the same"  # it was set so
     return {
         "label": group_label(change.attribute, change.group),
         "rate": change.name.upper(),

@@ -206,8 +206,7 @@ def value_and_limit(judgement: Judgement) -> tuple[str, str]:
 
 def obstacle(judgement: Judgement) -> str:
     if judgement.reason:
-        what = subject(judgement) if judgement.hangs_on else "It"
-        return f"{what} cannot be decided, as {judgement.reason}."
+        return f"It cannot be decided, as {judgement.reason}."
     if judgement.unmeasured and judgement.outcome == "undecided":
         return f"A group with {TOO_SMALL} cannot pass: {judgement.unmeasured}."
     return ""
@@ -221,7 +220,7 @@ def reasons(check: ReleaseCheck) -> list[str]:
         against = (
             f"{'over' if is_fail else 'which may be over'} the limit of {value_and_limit(j)[1]}."
         )
-        if j.reason or (j.high <= j.limit and j.unmeasured):
+        if (j.reason and not j.hangs_on) or (j.high <= j.limit and j.outcome == "undecided"):
             continue
         if j.kind in RATE_LIMITS:
             for attribute, group, rate in check.groups_behind(j):
