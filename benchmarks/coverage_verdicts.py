@@ -44,4 +44,5 @@ def verdict_shares(
         folds = pd.DataFrame((own + shared + hardness + means) * points, columns=columns)
         found.append(_verdicts(folds))
     shares = pd.DataFrame(found).apply(lambda claim: claim.value_counts(normalize=True)).T
-    return shares.reindex(columns=["supported", "contradicted", "mixed"]).fillna(0)
+    verdicts = ["supported", "partly supported", "contradicted", "mixed"]
+    return shares.reindex(columns=verdicts).fillna(0)
