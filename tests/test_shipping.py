@@ -144,7 +144,8 @@ def test_max_fmr_holds_every_group_or_refuses(tmp_path):
     assert Calibrator.load(tmp_path / "fix").fitted_fmr_ == impostors.mean()
     assert fit_scores(tmp_path, pairs, "--max-fmr=0.05", "--target-fmr=0.0001")[0] > threshold
     files = "scores.csv", "--images=images.csv", "--out=other"
-    assert "too few" in command_here(tmp_path, "fit", *files, "--max-fmr=0.0001", status=2)
+    said = command_here(tmp_path, "fit", *files, "--max-fmr=0.0001", status=2)
+    assert re.findall(r"site (\w) [\d.]+%", said) == ["a", "b", "c"]
     assert not (tmp_path / "other").exists()
 
 

@@ -212,14 +212,23 @@ def _set_threshold(
         if max_fmr:
             within = threshold_within(scored, scored.scores, max_fmr) if has_impostors else None
             if within is None:
-                raise FaceparityError(
-                    "The held-out pairs are too few to show that every group's FMR is within "
-                    f"{share(max_fmr)}, at any threshold. Add people, raise --max-fmr, name fewer "
-                    "--attributes, or set the FMR over everybody with --target-fmr alone."
-                )
+                raise _too_few(scored, max_fmr)
             thresholds.append(within)
     calibrator.threshold_ = max(thresholds)
     calibrator.fitted_fmr_ = impostors.rate(fitted.scores, calibrator.threshold_).value
+
+
+def _too_few(scored: ScoredPairs, limit: float) -> FaceparityError:
+    least = [
+        f"{attribute} {group} {share(high)}".lstrip()
+        for attribute, group, impostors, _ in each_group(scored)
+        if (high := impostors.rate(scored.scores, np.inf).interval()[1]) > limit
+    ]
+    return FaceparityError(
+        f"The held-out pairs are too few to show that every group's FMR is within {share(limit)}. "
+        f"The least that they could show is: {printable(', '.join(least)) or 'nothing'}. Add "
+        "people, raise --max-fmr, name fewer --attributes, or give --target-fmr alone."
+    )
 
 
 def _rate_lines(held_out: ScoredPairs, threshold: float, max_fmr: float | None) -> list[str]:
