@@ -139,8 +139,8 @@ def thumbnails(names: Iterable[str], photographs: Photographs) -> pd.DataFrame:
             box = [edge * image.width / width for edge in detections.box[row.Index]]
             ImageDraw.Draw(image).rectangle(box, outline="#ffd400", width=2)
         image.save(jpeg := BytesIO(), "JPEG", quality=85)
-        rows.append((row.Index, jpeg.getvalue()))
-    return pd.DataFrame(rows, columns=["image", "jpeg"])
+        rows.append((row.Index, row.file, jpeg.getvalue()))
+    return pd.DataFrame(rows, columns=["image", "file", "jpeg"])
 
 
 def shown_pairs(pairs: pd.DataFrame) -> pd.DataFrame:

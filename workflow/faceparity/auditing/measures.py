@@ -183,7 +183,7 @@ class Measures:
     worst_pairs: StoredTable = field(default_factory=lambda: typed_table([], PAIR_COLUMNS))
     image_problems: StoredTable = field(default_factory=lambda: typed_table([], PROBLEM_COLUMNS))
     thumbnails: StoredTable = field(default_factory=pd.DataFrame)
-    """If faces are to be shown: `image` and `jpeg`."""
+    """If faces are to be shown: `image`, `file` and `jpeg`."""
     cross_groups: StoredTable = field(default_factory=pd.DataFrame)
     one_threshold: StoredTable = field(default_factory=pd.DataFrame)
     equal_error: StoredTable = field(default_factory=pd.DataFrame)

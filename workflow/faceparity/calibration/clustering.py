@@ -35,7 +35,7 @@ def cluster_folds(
     """Each image's cluster, by test fold. Only a fold's calibration images shape its clusters."""
     points = unit_length(embeddings) if clustering.normalise_embeddings else embeddings
     folds = dict(calibration_images(scored, len(points), clustering.clusters))
-    progress = Progress(len(folds), "folds")
+    progress = Progress(len(folds), "folds clustered")
 
     def cluster_fold(seen: Bools) -> Ints:
         labels = np.empty(len(points), np.int32)

@@ -242,7 +242,7 @@ def cross_validate(
         return fold
 
     results = Predictions({}, {})
-    progress = Progress(len(variants) * len(folds), "folds")
+    progress = Progress(len(variants) * len(folds), f"folds of {method.__name__}")
     with _side_by_side(threads, cancelled) as each:
         fits = each(lambda task: fit_fold(*task), product(variants, folds))
         for variant in variants:

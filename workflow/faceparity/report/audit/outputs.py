@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from faceparity.auditing.audit import Audit, ModelAudit
 from faceparity.errors import printable, refusals_explained
+from faceparity.privacy import as_private_as
 from faceparity.report.audit import page, questions, words
 from faceparity.report.out_folder import ANSWERS, OutFolder, claimed, table_names
 from faceparity.report.rendering import Table
@@ -42,7 +43,9 @@ def publish(audit: Audit, out: OutFolder) -> None:
         predictions.seek(0)
         with (scratch / "predictions.parquet").open("wb") as copy, ThreadPoolExecutor(1) as beside:
             copying = beside.submit(shutil.copyfileobj, predictions, copy, COPIED_AT_ONCE)
-            (scratch / "report.html").write_text(page.audit_page(audit), encoding="utf-8")
+            faces = [Path(f) for m in audit.models for f in m.measures.thumbnails.get("file", ())]
+            with as_private_as(faces, [scratch / "report.html"]):
+                (scratch / "report.html").write_text(page.audit_page(audit), encoding="utf-8")
             copying.result()
 
 
