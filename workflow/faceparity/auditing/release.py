@@ -89,7 +89,7 @@ class ReleaseCheck:
         }
         """By rate and attribute, where each large group stands against the limit on that rate."""
         self.worst = {name: self._worst(name) for name in RATES}
-        """By rate: the large group with the highest, or everyone if there is no such group."""
+        """By rate: the large group with the highest, or everyone if theirs is higher."""
         self.people_needed = dict(self._people_needed())
         """By attribute and group: how many more people would decide it, were its rates to stay."""
 
@@ -101,7 +101,7 @@ class ReleaseCheck:
             for a in self._account.attributes
             for group in rates[name, a].large.items()
         ]
-        return max(groups, key=lambda group: group.rate.value, default=everyone)
+        return max([*groups, everyone], key=lambda group: group.rate.value)
 
     def groups_behind(self, judgement: Judgement) -> list[GroupRate]:
         """For a limit on a rate: the groups that fail it, or else those that may be over it."""

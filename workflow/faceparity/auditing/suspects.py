@@ -25,7 +25,7 @@ TWO_NAMES = "one person under two names"
 ONE_NAME = "two people under one name"
 FEWEST_ODD_PAIRS = 4
 HIGH_IMPOSTORS = 0.02
-LEAST_LIKENESS, LEAST_LEAD, LEAD_OF_ONE_PAIR = 0.55, 0.3, 0.45
+LEAST_LIKENESS, SHARE_OF_OWN, LEAST_LEAD, LEAD_OF_ONE_PAIR = 0.55, 0.7, 0.3, 0.45
 """See `_are_one_person`. They were chosen on LFW."""
 
 
@@ -88,7 +88,7 @@ def suspects_table(
         return parts[0][list(COLUMNS)].astype(COLUMNS)
     names, has_people = np.array(scored.names, object), scored.unit == "people"
     is_open = ~np.isin(names, list(confirmed)) & has_people
-    genuine = scores[scored.behind("fnmr")]
+    genuine, owners = scores[scored.behind("fnmr")], scored.people[0][scored.behind("fnmr")]
     # A suspicion goes by what the two kinds of pair usually score, whatever the threshold.
     plain = ScoredPairs(scored.pairs, scored.images, side=scored.side, is_every=scored.is_every)
     impostors = Trials.of(plain, "fmr")
@@ -125,7 +125,7 @@ def suspects_table(
             one, other = np.divmod(shared.keys[erring], COUPLE)
             couples = pd.DataFrame({"one": one, "other": other, "errors": by_couple[erring]})
             couples["pairs"] = shared.by_couple[erring]
-            are_one = _are_one_person(shared, own, higher, genuine)[erring]
+            are_one = _are_one_person(shared, own, higher, genuine, owners)[erring]
             couples = _listed(
                 couples.assign(suspicious=are_one & is_open[one] & is_open[other]), TWO_NAMES
             )
@@ -148,8 +148,11 @@ def _listed(rows: pd.DataFrame, suspicion: str) -> pd.DataFrame:
     return top.assign(suspicion=np.where(top.suspicious, suspicion, ""))
 
 
-def _are_one_person(impostors: SharedPeople, scores: Floats, high: float, genuine: Floats) -> Bools:
-    """The couples who are as alike as one person, and far more so than either is to anybody else.
+def _are_one_person(
+    impostors: SharedPeople, scores: Floats, high: float, genuine: Floats, owners: Ints
+) -> Bools:
+    """The couples who are nearly as alike as each one's own images, and far more so than either is
+    to anybody else.
 
     Look-alikes fail the second test, since a model that confuses two people of a group confuses
     them with others too. Likeness runs from 0 at a `high` impostor's score to 1 at the median
@@ -171,4 +174,8 @@ def _are_one_person(impostors: SharedPeople, scores: Floats, high: float, genuin
         np.maximum.at(second_best, people, np.where(is_best, 0, likeness))
     lead = likeness - np.maximum(second_best[sides[0]], second_best[sides[1]])
     needed = LEAST_LEAD + LEAD_OF_ONE_PAIR / np.sqrt(impostors.by_couple)
-    return is_best & (likeness > LEAST_LIKENESS) & (lead > needed)
+    own = pd.Series((genuine - high) / scale).groupby(owners).mean()
+    least = SHARE_OF_OWN * np.minimum(
+        *(own.reindex(people).fillna(0).to_numpy() for people in sides)
+    )
+    return is_best & (likeness > np.maximum(least, LEAST_LIKENESS)) & (lead > needed)

@@ -12,6 +12,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from faceparity.auditing.audit import Audit, ModelAudit
+from faceparity.config.registry import is_plugin
 from faceparity.errors import printable, refusals_explained
 from faceparity.privacy import as_private_as
 from faceparity.report.audit import page, questions, words
@@ -145,6 +146,10 @@ def terminal_summary(audit: Audit) -> list[str]:
     lines += words.joint_verdict(audit)
     lines += [line for _, sentences, _ in questions.answers(audit) for line in sentences]
     lines += words.once_if_common(audit, lambda model: [words.tested(model)])
+    if any(map(is_plugin, audit.plan.settings.methods)):
+        from faceparity.report.faircal_page import terminal_lines  # matplotlib is slow to import
+
+        lines += terminal_lines(audit.metrics)
     lines += [f"Next: {step}" for step in words.next_steps(audit)[:-1][:STEPS_SHOWN]]
     lines += [f"Warning: {warning}" for warning in _warnings(audit)]
     notes = words.method_warnings(audit)
