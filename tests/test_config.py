@@ -16,7 +16,7 @@ from helpers import REPOSITORY, dry_run, pending, write_config
 
 LAYERS = [
     *("errors", "arrays", "files", "privacy", "storage", "runtime", "config", "metrics", "data"),
-    *("faces", "calibration", "auditing", "debface", "report", "jobs", "api", "cli"),
+    *("faces", "calibration", "auditing", "debface", "report", "jobs", "inputs", "api", "cli"),
     *("__main__", "__init__"),
 ]
 

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jsonschema
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 import yaml
 from sklearn.metrics import roc_auc_score
 
+import faceparity
 from benchmarks.material import Material
 from faceparity.config.load import defaults, load_config
 from faceparity.jobs.stages import STAGES
@@ -101,6 +103,11 @@ def test_the_audit_from_python_works_as_written(tmp_path, monkeypatch):
     exec(blocks(REPOSITORY / "docs/audit.md", "python")[0], names)
     assert set(names["overall"].genuine) == {pairs.label.sum()}
     assert (tmp_path / "audit/report.html").is_file()
+    by_name = dict(zip(images.image, vectors, strict=True))
+    service = SimpleNamespace(compare=lambda one, other: by_name[one] @ by_name[other])
+    names |= {"faceparity": faceparity, "service": service}
+    exec(blocks(REPOSITORY / "docs/audit.md", "python")[2].replace("20_000", "900"), names)
+    assert names["audit"].groups.eval("genuine + impostors")[0] == 900
 
 
 def test_the_tutorial_works_as_written(tmp_path):
@@ -109,8 +116,6 @@ def test_the_tutorial_works_as_written(tmp_path):
     weights = material.facenets[0]
     material.images(160)
     shutil.copytree(tmp_path / "made/drawn", tmp_path / "data/lfw/lfw_funneled")
-    people = pd.DataFrame({"identity": range(40), "gender": ["female", "male"] * 20})
-    people.to_csv(tmp_path / "people.csv", index=False)
     (config,) = map(yaml.safe_load, blocks(page, "yaml"))
     write_config(tmp_path, config | {"models": {"webface": {"weights": str(weights)}}})
 

@@ -47,7 +47,7 @@ OUT_OF_SIGHT = """() => {
   }
   return faults;
 }"""
-pytestmark = pytest.mark.xdist_group("smoke")  # `getfixturevalue` hides that it is needed
+pytestmark = pytest.mark.usefixtures("smoke")  # Snakemake cannot start after the browser has
 
 
 @pytest.fixture(scope="module")

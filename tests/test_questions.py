@@ -303,6 +303,19 @@ def test_a_calibrator_cannot_pass_on_people_that_it_was_fitted_on(tmp_path, meth
     assert audit(BARE[fitted], **given, max_fmr=0.0001).outcome == "fail"
 
 
+def test_a_calibrator_knows_its_images_by_name_or_else_by_their_vectors(tmp_path):
+    fitted = (BARE.fold <= 3).to_numpy()
+    for names in (BARE.image1[fitted], ()):
+        calibrator = Calibrator("baseline", target_fmr=0.01)
+        calibrator.fit(ROWS[fitted], BARE.label[fitted], embeddings=VECTORS, names=names)
+        calibrator.save(tmp_path / "fix")
+        given = {"embeddings": VECTORS, "calibrator": tmp_path / "fix", "max_fmr": 0.5}
+        assert [audit(BARE[rows], **given).outcome for rows in (fitted, ~fitted)] == [
+            "undecided",
+            "pass",
+        ]
+
+
 def test_a_study_gives_the_audits_files(tmp_path):
     config = write_synthetic(tmp_path)
     IMAGES.to_csv(tmp_path / "images.csv", index=False)

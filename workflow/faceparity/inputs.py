@@ -45,7 +45,17 @@ FIT_OPTIONS: tuple[str, ...] = (
     "attributes",
     "columns",
 )
-FIT_OPTIONS += ("missing", "bins", "between", "weight", "mean", "std", "channels", "seed")
+FIT_OPTIONS += (
+    "missing",
+    "bins",
+    "between",
+    "weight",
+    "mean",
+    "std",
+    "channels",
+    "seed",
+    "max_lost_share",
+)
 
 
 @dataclass(frozen=True)
@@ -291,7 +301,12 @@ class Inputs:
             if (
                 value is None
                 or value is False
-                or (key, str(value)) in (("seed", "0"), ("score", "score" * (not self.embeddings)))
+                or (key, str(value))
+                in (
+                    ("seed", "0"),
+                    ("max_lost_share", "0.2"),
+                    ("score", "score" * (not self.embeddings)),
+                )
             ):
                 continue
             if key in ("pairs", *FILE_OPTIONS):

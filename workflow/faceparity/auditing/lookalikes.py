@@ -13,7 +13,13 @@ from faceparity.calibration.clustering import fit_centres, nearest_centre
 from faceparity.metrics.pairs import FEWEST_PEOPLE
 
 LOOKALIKES = "lookalikes"
-COLUMNS = {"identity": "str", "cluster": "str", "finding": bool, "image": "str"}
+COLUMNS = {
+    "identity": "str",
+    "cluster": "str",
+    "finding": bool,
+    "image": "str",
+    "cluster_fmr": float,
+}
 CLUSTERS, PEOPLE_PER_CLUSTER = 8, 20
 MOST_PEOPLE = 3000
 """Those that the clusters are fitted and tested on. Everyone is then put in the nearest."""
@@ -35,7 +41,7 @@ def find_lookalikes(images: pd.DataFrame, vectors: Floats, seed: int) -> pd.Data
     # One image of each, so that people are as independent as a crowd's, and weigh the same.
     points = units[pd.Series(person).sample(frac=1, random_state=random).drop_duplicates().index]
     points = random.permutation(points)[:MOST_PEOPLE]
-    centres, fmrs = _clusters(points, count, seed)
+    centres, fmrs, measured = _clusters(points, count, seed)
 
     mean = points.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(points.T))
@@ -53,6 +59,7 @@ def find_lookalikes(images: pd.DataFrame, vectors: Floats, seed: int) -> pd.Data
     ranks = np.argsort(np.argsort(-fmrs, kind="stable"))[cluster] + 1
     members = {
         "identity": names,
+        "cluster_fmr": measured[cluster],
         "image": images.image.groupby(person).first(),
         "cluster": [f"cluster {rank}" for rank in ranks],
         "finding": fmrs[cluster] > by_chance,
@@ -64,9 +71,9 @@ def find_lookalikes(images: pd.DataFrame, vectors: Floats, seed: int) -> pd.Data
     )
 
 
-def _clusters(points: Floats, count: int, seed: int) -> tuple[Floats, Floats]:
-    """The centres, and each cluster's FMR less a standard error, so that no small one stands
-    out."""
+def _clusters(points: Floats, count: int, seed: int) -> tuple[Floats, Floats, Floats]:
+    """The centres, and each cluster's FMR less a standard error, so that no small one stands out;
+    and its plain FMR."""
     centres = fit_centres(points, count, seed)
     cluster: Ints = nearest_centre(points, centres)
     scores = points @ points.T
@@ -76,4 +83,8 @@ def _clusters(points: Floats, count: int, seed: int) -> tuple[Floats, Floats]:
     errors = np.bincount(cluster[first][cluster[first] == cluster[second]], minlength=count) / 2
     people = np.bincount(cluster, minlength=count)
     couples = np.maximum(people * (people - 1) / 2, 1)
-    return centres, (errors - np.sqrt(errors)) / couples * (people >= FEWEST_PEOPLE)
+    return (
+        centres,
+        (errors - np.sqrt(errors)) / couples * (people >= FEWEST_PEOPLE),
+        errors / couples,
+    )

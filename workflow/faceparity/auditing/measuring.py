@@ -451,6 +451,7 @@ def _apply_calibrator(
 ) -> tuple[SavedCalibrator, Floats]:
     """The saved calibrator, and its decision score for each pair."""
     from faceparity.calibration.calibrator import Calibrator  # it loads scikit-learn
+    from faceparity.calibration.inputs import vector_names
 
     calibrator, pairs, identities = Calibrator.load(path), scored.pairs, scored.images.identity
     scores = scored.sign * scored.scores if calibrator.needs_scores else None
@@ -482,7 +483,18 @@ def _apply_calibrator(
     if scored.lowest is not None:
         decisions = np.where(scored.scores < scored.lowest, -np.inf, decisions)
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
-    known = calibrator.fitted_among(identities.fillna(scored.images.image)[is_used].unique())
+    names = scored.images.image
+    aliases = [identities.fillna(names), names.mask(names.str.isdigit() & identities.notna())]
+    if embeddings:
+        aliases.append(pd.Series(vector_names(embeddings.vectors)))
+    is_known = np.any([alias.isin(calibrator.fitted_among(alias.dropna())) for alias in aliases], 0)
+    known = sorted(set(aliases[0][is_known & is_used]))
+    if not len(calibrator.roster_.hashes):
+        notes.append(
+            f"{path.name} has no record of the people that it was fitted on. Any of them here "
+            "would "
+            "flatter it: fit it again, with their identities."
+        )
     if known:
         notes.append(
             f"The calibrator was fitted on {len(known):,} of these people, such as {known[0]}, "

@@ -145,7 +145,10 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         if pairs.images.identity is not None:
             people = [people[code] for code in np.unique(pairs.people())]
-        new.roster_ = Roster.of([*people, *map(str, names)], self.random_state)
+        known = [*people, *map(str, names)]
+        if not known and embeddings is not None:
+            known = inputs.vector_names(pairs.images.embeddings[pairs.distinct_images()])
+        new.roster_ = Roster.of(known, self.random_state)
         new._fit(pairs, labels == 1)
         if self.method in APPLIED_WITH_GROUPS:
             new.attribute_ = next(iter(inputs.by_attribute(groups)), "") or None

@@ -157,6 +157,11 @@ class Roster:
         return [distinct[place] for place in np.flatnonzero(is_known)]
 
 
+def vector_names(vectors: Floats) -> list[str]:
+    """What stands in for the names of images that have none."""
+    return [hashlib.sha256(row.astype(np.float32).tobytes()).hexdigest() for row in vectors]
+
+
 def _plain(name: str) -> str:
     """A name without what retyping changes: `007`, `7` and `7.0` are one, as are `A_b` and `a B`.
 

@@ -27,7 +27,7 @@ from faceparity.inputs import Inputs, Options
 from faceparity.metrics.pairs import GROUP, SCORE, SIDES, ScoredPairs, attributes_of, group_names
 from faceparity.metrics.rates import Rate, Trials, each_group
 from faceparity.privacy import as_private_as
-from faceparity.report.audit.words import share
+from faceparity.report.audit.words import share, with_interval
 from faceparity.storage import write_csv
 
 SCORING_KEYS = ("column", "distance", "failed_score", "empty_is_rejection")
@@ -237,17 +237,16 @@ def _rate_lines(held_out: ScoredPairs, threshold: float, max_fmr: float | None) 
     for attribute, group, *both in each_group(held_out):
         fmr, fnmr = (trials.rate(held_out.scores, threshold) for trials in both)
         title = f"{attribute} {group}".lstrip()
-        lines.append(f"  {title}: FMR {_in_words(fmr)}, FNMR {_in_words(fnmr)}")
+        lines.append(f"  {title}: FMR {_in_words(fmr)}; FNMR {_in_words(fnmr)}")
         if max_fmr and not fmr.interval()[1] <= max_fmr:
             _warn(f"--max-fmr is not shown to hold for {title}, which has too few people.")
     return lines
 
 
 def _in_words(rate: Rate) -> str:
-    if not rate.pairs:
-        return "not measured"
-    low, high = map(share, rate.interval())
-    return f"{share(rate.value)} ({low} to {high}; {rate.errors:,} of {rate.pairs:,} pairs)"
+    return with_interval(rate) + (
+        f", {rate.errors:,} of {rate.pairs:,} pairs" if rate.pairs else ""
+    )
 
 
 def apply(

@@ -134,7 +134,9 @@ def recommendation(audit: Audit) -> str:
         return ""
     model, check = audit.best
     option, rejected = check.option, check.option.rates["fnmr", ""].whole
-    how = f"with {method_title(option.method)}" if check is model.fix else "as it is"
+    how = f"as it is, at the threshold {number(option.threshold)}"
+    if check is model.fix:
+        how = f"with {method_title(option.method)}, at the threshold that fitting it sets"
     standing = {
         "pass": "It meets the limits",
         "undecided": "It is not shown to meet the limits",
@@ -142,10 +144,7 @@ def recommendation(audit: Audit) -> str:
         "not judged": "It makes the fewest errors",
     }[check.outcome]
     cost = f", and its overall FNMR is {share(rejected.value)}" if rejected.pairs else ""
-    return (
-        f"The best option is {model.run.model_title} {how}, at the threshold "
-        f"{number(option.threshold)}. {standing}{cost}."
-    )
+    return f"The best option is {model.run.model_title} {how}. {standing}{cost}."
 
 
 def overall_rates(model: ModelAudit) -> str:
@@ -262,6 +261,13 @@ def findings(model: ModelAudit) -> list[Finding]:
             f"{ranged(worst.fmr, worst.fmr_low, worst.fmr_high)}, against "
             f"{share(model.groups_at(model.raw_point).fmr.iloc[0])} over everyone."
         )
+        if not model.account.is_every:  # a list may have next to no pairs within a cluster
+            fmr = model.measures.lookalikes.cluster_fmr.iloc[0]
+            figures = (
+                f"With one image of each person compared with all the others, the FMR within "
+                f"{model.measures.lookalikes.cluster.iloc[0]} is {share(fmr)}, at a threshold that "
+                "accepts few pairs overall."
+            )
         certainty = (
             "That is worse than any cluster of a crowd with no groups. The model drew the "
             "cluster, so it is no race or gender, and it decides no outcome."
