@@ -24,7 +24,7 @@ import pyarrow.compute as pc
 from faceparity.arrays import Ints, slices
 from faceparity.errors import FaceparityError
 from faceparity.faces.images import NO_FACE, content_of
-from faceparity.files import REMEMBERED, atomic_folder, link, remove_partial, stamp
+from faceparity.files import PARTIAL, REMEMBERED, atomic_folder, link, remove_partial, stamp
 from faceparity.runtime import Progress, in_order
 from faceparity.storage import read_arrow, read_notes, write_table
 
@@ -97,7 +97,7 @@ class Memory:
             unsaved.append(table)
             if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
                 rows = missing[saved : progress.done]  # for the job that follows a kill
-                with self._new_entry(f"{self.shard}-{rows[0]}", rows) as file:
+                with self._new_entry(f"{self.shard}+{rows[0]}", rows) as file:
                     write_table(file, pa.concat_tables(unsaved), device=self.own_device)
                 unsaved, saved, saved_at = [], progress.done, time.monotonic()
 
@@ -106,7 +106,7 @@ class Memory:
         for listing in self._earlier_listings():
             yield from _children(listing)
         for entry in _children(self.folder):
-            if entry.name.partition("-")[0] == str(self.shard):
+            if entry.name.partition("+")[0] == str(self.shard):
                 yield entry
 
     def _earlier_listings(self) -> list[Path]:
@@ -141,7 +141,8 @@ class Memory:
         """Remember the shard's written result, and forget what no job will need again."""
         with self._new_entry(str(self.shard), np.arange(len(self.keys))) as file:
             link(self.result, file)
-        _forget(list(self.folder.glob(f"{self.shard}-*")))
+        for in_progress in (f"{self.shard}+*", f"{PARTIAL}*-{self.shard}+*"):
+            _forget(list(self.folder.glob(in_progress)))
         if all((self.folder / str(shard)).exists() for shard in range(shards)):
             _forget(self._earlier_listings())
 
