@@ -205,8 +205,7 @@ def test_a_copied_folder_gives_no_stale_pass(tmp_path):
 def test_the_command_that_a_dry_run_prints_runs_without_snakemake(folder):
     (shard,) = folder.glob("results/cache/mine/embeddings/net/*/0.parquet")
     expected = pd.read_parquet(shard)
-    for path in shard.parent.iterdir():
-        path.unlink()
+    shutil.rmtree(shard.parent)
     lines = dry_run(folder, shard.relative_to(folder), "-p").splitlines()
     (command,) = (
         line.removeprefix("Shell command: ") for line in lines if "faceparity job" in line
