@@ -70,12 +70,15 @@ def wait_until(condition, seconds=1200):
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "Use `make test-slurm`."
+    is_apart = os.getpid() == 1 and [name for _, name in socket.if_nameindex()] == ["lo"]
+    assert is_apart, "Use `make test-slurm`."
     # Slurm's lookups fail unless there is an address beside 127.0.0.1.
     subprocess.run("ip link set lo up && ip address add 127.0.0.2/8 dev lo", shell=True, check=True)
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", f"{home}/slurm.conf")
+        # The executor drops SLURM_CONF. Only this process and its children see the mount.
+        subprocess.run(["mount", "--bind", home, "/etc/slurm"], check=True)
+        stack.callback(slurm, "umount", "/etc/slurm")
         (home / "slurm.conf").write_text(SETTINGS.format(home=home, host=socket.gethostname()))
         (home / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         (home / "key").touch(0o600)
