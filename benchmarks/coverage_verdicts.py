@@ -12,14 +12,14 @@ FOLDS = 5
 MARGIN = 5
 """The mixture's margins, in standard deviations of a fold's difference."""
 METHODS = ("baseline", "faircal", "faircal-gmm", "fsn", "agenda")
-METRICS = list(dict.fromkeys(metric for claim in CLAIMS.values() for metric in claim.metrics))
+METRICS = list(dict.fromkeys(metric for claim in CLAIMS for metric in claim.metrics))
 
 
 def _verdicts(folds: pd.DataFrame) -> dict[str, str]:
     def by_fold(method: str, metric: str) -> pd.Series:
         return folds[f"{method} {metric}"]
 
-    return {name: claim.verdict(claim.gains(by_fold)) for name, claim in CLAIMS.items()}
+    return {claim.name: claim.verdict(claim.gains(by_fold)) for claim in CLAIMS}
 
 
 def verdict_shares(

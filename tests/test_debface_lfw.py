@@ -251,11 +251,11 @@ def test_a_claim_follows_the_better_probe_and_is_void_for_synthetic_or_collapsed
     measures = StudyMeasures(nothing, nothing, ErasureSummary(), nothing)
 
     def outcomes(plan, **changes):
-        result = StudyResult(plan, replace(measures, **changes), probes, None, {})
-        return [outcome for _, outcome in result.claims]
+        result = StudyResult(plan, replace(measures, **changes), {}, probes)
+        return [result.outcome(claim) for claim in result.claims]
 
     assert outcomes(plan) == ["Did not hold", "Held"] + ["Not tested"] * 10
-    drawn = StudyResult(replace(plan, synthetic=True), measures, probes, None, {})
+    drawn = StudyResult(replace(plan, synthetic=True), measures, {}, probes)
     (found,) = findings(drawn)
     assert "did not clearly change for gender (from 95.00 to 94.00)" in found
     assert "clearly fell for race (from 90.00 to 40.00)" in found

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from faceparity.auditing.audit import Provenance
 from faceparity.config.load import load_config
 from faceparity.config.studies import DebFacePlan
-from faceparity.debface.study import StudyData, StudyResult, measure_study, published
+from faceparity.debface.study import StudyData, StudyMeasures, StudyResult, measure_study, published
 from faceparity.jobs.project import Project
 from faceparity.report.debface_page import write_report
 from helpers import SHARED, needs_shared
@@ -176,7 +176,7 @@ def test_a_study_of_one_benchmark_writes_every_file_and_says_what_it_lacks(smoke
     )
     measure_study(data).save(tmp_path / "measures")
     plan = DebFacePlan("mine", ["race"], parts=["lfw"], lacking={"test": ["There is no cacd."]})
-    result = StudyResult.load(plan, tmp_path / "measures", None, None, [])
+    result = StudyResult(plan, StudyMeasures.load(tmp_path / "measures"), {})
     page, _ = write_report(result, tmp_path / "out", Provenance({}), [])
 
     def files(folder):

@@ -30,8 +30,8 @@ from faceparity.report.faircal_figures import (
     nearest_threshold,
 )
 from faceparity.report.faircal_page import terminal_lines
-from faceparity.report.faircal_tables import PUBLISHED, agreement, pair_counts, paper_tables
-from faceparity.report.rendering import as_html, read_caption
+from faceparity.report.faircal_tables import PUBLISHED, agreement, kept_pairs, paper_tables
+from faceparity.report.rendering import read_caption, table_block
 from faceparity.report.typesetting import as_latex, as_markdown
 from helpers import (
     REPOSITORY,
@@ -45,6 +45,7 @@ from helpers import (
     write_config,
 )
 
+LOSSES = ["attribute", "group", "reason", "images", "pairs"]
 OWN = "my_method:CentreDamping"
 PRINTED = pd.read_csv(PUBLISHED / "faircal.csv", dtype=str, keep_default_na=False)
 
@@ -333,7 +334,7 @@ def measured(run, values, pairs=None, weights=None, shift=lambda fit: 0):
         results.append(
             MethodResult(fit, folds.assign(value=folds.value + shift(fit)), None, FitNotes(), 2)
         )
-    losses = pd.DataFrame(columns=["attribute", "group"])
+    losses = pd.DataFrame([("", "all", "", 10, pairs)], columns=LOSSES)
     origin = Origin({}, weights or run.official_sha256)
     return Measures(run, account, origin, results, losses, None, "")
 
@@ -497,7 +498,7 @@ def test_published_values_are_never_under_a_stand_ins_name(stand_in):
     metrics = metrics_of((values, stand_in), (values, BFW | {"paper_model": "vggface2"}))
     table = table_of(metrics, 2)
     own, printed = table.shown
-    for render in (as_html, as_markdown, lambda table: as_latex(table, "label")):
+    for render in (table_block, as_markdown, lambda table: as_latex(table, "label")):
         assert "Demo" in render(own)
         assert not re.search(r"84\.46|83\.95", render(own))
         assert re.search(r"RFW, FaceNet \(Webface\).*83\.95.*84\.46", render(printed), re.DOTALL)
@@ -505,12 +506,15 @@ def test_published_values_are_never_under_a_stand_ins_name(stand_in):
     assert [column.label for column in printed.columns[:2]] == ["Salvador et al.", "Don et al."]
     row = table.data.iloc[0]
     assert (row.auroc_ours, row.published_for) == (84.46, "RFW, FaceNet (Webface)")
-    counted = [row.label for row in pair_counts(metrics).rows if row.cells[1].text == "23,903"]
-    assert counted == ["RFW, FaceNet (Webface)"]
+    run = metrics.plan.runs[0]
+    assert not run.available or "23,903" not in kept_pairs(metrics, run)
 
 
 def test_the_papers_own_run_stands_beside_its_published_values():
-    (table,) = table_of(metrics_of(({("baseline", "auroc"): 84.9}, {})), 2).shown
+    metrics = metrics_of(({("baseline", "auroc"): 84.9}, {}))
+    counts = re.findall(r"\d+,\d+", kept_pairs(metrics, metrics.plan.runs[0]))
+    assert counts == ["24,000", "23,541", "23,903"]
+    (table,) = table_of(metrics, 2).shown
     assert "| 83.95 ± 0.22 | 84.46 ± 0.47 | 84.90 ± 0.00 ✓ |" in as_markdown(table)
 
 
@@ -570,17 +574,28 @@ def test_seeds_and_protocols_are_compared_with_the_first():
         plan, [first, measured(plan.further_runs[0], values, shift=lambda _: -3)]
     )
     assert "| AUROC | 92.00 | 1.58 | 2.00 |" in as_markdown(fold_tables.seeds_table(metrics))
-    settings, changes = map(as_markdown, fold_tables.protocol_tables(metrics))
-    assert "| facenet\\_margin | 0 | 14 |" in settings
-    assert "facenet\\_pixels" not in settings
-    assert re.search(r"reproduction \| 90.00 \|.*\n\| strict \| 87.00 \(-3.00\) \|", changes)
+    shown = as_markdown(fold_tables.protocols_table(metrics))
+    assert re.search(r"\| reproduction \| strict \|\n.*\n.*\n\| AUROC \| 90.00 \| 87.00 \|", shown)
+
+
+def test_what_was_dropped_is_counted_out_of_its_whole_group():
+    metrics = metrics_of(({("baseline", "auroc"): 80}, {}))
+    rows = [("e", "a", "", 7, 50), ("e", "a", "no face", 2, 9), ("e", "a", "damaged", 1, 1)]
+    losses = pd.DataFrame([*rows, ("e", "b", "", 5, 5)], columns=LOSSES)
+    measures = {key: replace(of_run, losses=losses) for key, of_run in metrics.measures.items()}
+    assert [
+        r.texts for r in fold_tables.losses_table(replace(metrics, measures=measures)).rows
+    ] == [
+        ["e: a", "2 of 10", "9 of 60", "no face"],
+        ["e: a", "1 of 10", "1 of 60", "damaged"],
+    ]
 
 
 def test_figure_1_still_shows_genuine_pairs_and_groups_that_are_few():
     labels = np.arange(2000) % 100 < 5
     probabilities = 1 / (1 + np.exp(-np.random.default_rng(0).normal(np.where(labels, 3, -9))))
     groups = {"large": np.arange(2000) >= 100, "small": np.arange(2000) < 100}
-    (axes,) = draw_violins(FoldScores(None, 1, labels, "", groups, {"M": probabilities})).axes
+    (axes,) = draw_violins(FoldScores(1, labels, "", groups, {"M": probabilities})).axes
     halves = [half.get_paths()[0].vertices for half in axes.collections]
     assert [np.ptp(half[:, 0]) for half in halves] == pytest.approx([0.45] * 4)
     assert np.median(halves[0][:, 1]) == pytest.approx(-9, abs=1)

@@ -9,9 +9,9 @@ from faceparity.report.rendering import (
     COUNT,
     RATE,
     Column,
-    as_html,
     make_table,
     out_of,
+    table_block,
 )
 from faceparity.report.typesetting import save_table
 
@@ -59,7 +59,7 @@ def test_users_text_stays_text(tmp_path):
     table = make_table(frame, "T.", text, [Column("c", text)], notes=[text], name="t")
     save_table(tmp_path, "t", frame, table)
     assert pd.read_csv(tmp_path / "tables/t.csv").c[0] == "'" + text
-    assert "<b>" not in as_html(table)
+    assert "<b>" not in table_block(table)
     assert (tmp_path / "tables/t.md").read_text().count(r"\<b\>a\|b") == 6
     latex = r"50\% \& \$x\_1\$ \textbackslash{}input\{y\}"
     written = (tmp_path / "tables/t.tex").read_text()

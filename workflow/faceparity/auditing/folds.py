@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 
 from faceparity.arrays import Bools, Floats, Ints, members_of
 from faceparity.auditing.measures import Measures, MethodResult, typed_table
-from faceparity.config.registry import Protocol, is_plugin, method_titles
+from faceparity.config.registry import is_plugin, method_titles
 from faceparity.config.studies import Conventions, Plan, Run
 from faceparity.metrics.fairness import mean_absolute_deviation
 from faceparity.metrics.pairs import ScoredPairs
@@ -24,6 +24,7 @@ from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 MEASURES = ("ks", "ece", "brier")
 COLUMNS = {"attribute": "str", "metric": "str", "fold": int, "value": float, "groups": "Int64"}
 KEYS = ["dataset", "model", "method"]
+METRIC_KEYS = [*KEYS, "attribute", "metric"]
 ACCURACY = ("auroc", "tpr@0.001", "tpr@0.01")
 """The metrics in which higher is better."""
 OPPONENTS = ("baseline", "fsn", "agenda")
@@ -153,15 +154,9 @@ def summarise(folds: pd.DataFrame, keys: Sequence[str], ddof: int) -> pd.DataFra
     the fewest groups that any of them used."""
     used = folds.assign(groups=folds.groups.where(folds.value.notna()))
     grouped = used.groupby([*keys, "attribute", "metric"], dropna=False, sort=False)
-    count = grouped.value.count()
-    return pd.DataFrame(
-        {
-            "mean": grouped.value.mean(),
-            "sd": grouped.value.std(ddof=ddof).where(count > 1),
-            "folds": count,
-            "groups": grouped["groups"].min(),
-        }
-    ).reset_index()
+    summary = grouped.value.agg(mean="mean", folds="count").assign(groups=grouped["groups"].min())
+    summary.insert(1, "sd", grouped.value.std(ddof=ddof).where(summary.folds > 1))
+    return summary.reset_index()
 
 
 class Value(NamedTuple):
@@ -170,7 +165,7 @@ class Value(NamedTuple):
     mean: float = NAN
     sd: float = NAN
     folds: int = 0
-    groups: int | None = None
+    groups: int = 0
 
 
 @dataclass(frozen=True)
@@ -213,11 +208,6 @@ class FoldMetrics:
         return self.plan.settings.protocol[0]
 
     @cached_property
-    def protocols(self) -> dict[str, Protocol]:
-        study = self.plan.settings
-        return {name: study.settings_of(name) for name in study.protocol}
-
-    @cached_property
     def method_titles(self) -> dict[str, str]:
         return method_titles(self.plan.settings.methods)
 
@@ -231,10 +221,10 @@ class FoldMetrics:
         own = [
             replace(claim, name=f"own_{claim.name}", method=method, opponents=("faircal",))
             for method in self.own_methods
-            for claim in CLAIMS.values()
+            for claim in CLAIMS
             if claim.needs_gain
         ]
-        return [*CLAIMS.values(), *own]
+        return [*CLAIMS, *own]
 
     @property
     def is_synthetic(self) -> bool:
@@ -261,70 +251,62 @@ class FoldMetrics:
         """The mean and deviation over folds, for each value of the `free` settings."""
         keys = [*KEYS, *free]
         parts = [
-            summarise(folds, keys, self.protocols[protocol].fold_ddof)
+            summarise(folds, keys, self.plan.settings.settings_of(str(protocol)).fold_ddof)
             for protocol, folds in self.varying(*free).groupby("protocol", sort=False)
         ]
         return pd.concat(parts or [summarise(self.all_folds, keys, 1)], ignore_index=True)
 
-    def attribute_for(self, run: Run, metric: str, protocol: str | None = None) -> str:
+    def attribute_for(self, run: Run, metric: str) -> str:
         """The attribute that the paper's tables report a metric over; "" for a global metric."""
         attributes = self.measures[run.key].account.attributes if run.available else []
         if not attributes or not metric.endswith(("_mean", "_aad", "_mad", "_std")):
             return ""
-        groups = self.protocols[protocol or self.protocol].calibration_groups
-        is_pooled = groups == "overlapping" and len(attributes) > 1 and metric.startswith(MEASURES)
-        return POOLED if is_pooled else attributes[0]
+        is_pooled = run.conventions.calibration_groups == "overlapping" and len(attributes) > 1
+        return POOLED if is_pooled and metric.startswith(MEASURES) else attributes[0]
 
-    def value(
-        self,
-        run: Run,
-        method: str,
-        metric: str,
-        attribute: str | None = None,
-        protocol: str | None = None,
-    ) -> Value:
-        """By default over the paper's attribute, and under the first protocol."""
-        if attribute is None:
-            attribute = self.attribute_for(run, metric, protocol)
-        key = (*run.key, method, protocol or self.protocol, attribute, metric)
+    def value(self, run: Run, method: str, metric: str, attribute: str = "") -> Value:
+        """Of the main fit, and by default over the paper's attribute."""
+        key = *run.key, method, attribute or self.attribute_for(run, metric), metric
         return self._values.get(key, Value())
 
-    def by_fold(self, run: Run, method: str, metric: str) -> pd.Series:
-        key = (*run.key, method, self.attribute_for(run, metric), metric)
-        return self._main_folds.value.take(self._main_rows.get(key, []))
+    @cached_property
+    def _values(self) -> dict[tuple[str, ...], Value]:
+        rows = self.summary().fillna({"attribute": "", "groups": 0}).set_index(METRIC_KEYS)
+        return {key: Value(*numbers) for key, *numbers in rows.itertuples()}
 
     @cached_property
     def between_seeds(self) -> pd.DataFrame:
         """For methods run with several seeds: the mean, the mean deviation between folds, and the
         deviation between the seeds' means."""
-        keys = [*KEYS, "attribute", "metric"]
-        grouped = self.summary("seed").groupby(keys, dropna=False, sort=False)
-        spread = grouped.agg(
-            mean=("mean", "mean"),
-            sd_folds=("sd", "mean"),
-            sd_seeds=("mean", "std"),
-            seeds=("seed", "size"),
-        )
+        seeds = self.summary("seed").groupby(METRIC_KEYS, dropna=False, sort=False)
+        spread = seeds[["mean", "sd"]].mean().rename(columns={"sd": "sd_folds"})
+        spread = spread.assign(sd_seeds=seeds["mean"].std(), seeds=seeds.size())
         return spread[spread.seeds > 1].reset_index()
 
     @cached_property
     def libraries(self) -> pd.DataFrame:
         """For each method and library of the paper's, the mean that differs most, in points."""
-        metric = ["attribute", "metric"]
-        defaults = self.summary()[[*KEYS, *metric, "mean"]].rename(columns={"mean": "default"})
+        defaults = self.summary()[[*METRIC_KEYS, "mean"]].rename(columns={"mean": "default"})
         others = self.summary("library").query("library != ''").rename(columns={"mean": "value"})
-        both = others.merge(defaults, on=[*KEYS, *metric])
+        both = others.merge(defaults, on=METRIC_KEYS)
         both = both.assign(difference=both.value - both.default).dropna(subset="difference")
         largest = both.difference.abs().groupby([both[key] for key in (*KEYS, "library")]).idxmax()
-        columns = [*KEYS, "library", *metric, "default", "value", "difference"]
+        columns = [*KEYS, "library", "attribute", "metric", "default", "value", "difference"]
         return both.loc[sorted(largest), columns]
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         """For each run and claim, a row for each comparison, or one row if there is none."""
+        folds = self.varying().fillna({"attribute": ""}).set_index("fold")
+        places = folds.groupby(METRIC_KEYS).indices
+
+        def by_fold(run: Run, method: str, metric: str) -> pd.Series:
+            key = *run.key, method, self.attribute_for(run, metric), metric
+            return folds.value.take(places.get(key, []))
+
         rows: list[tuple[Any, ...]] = []
         for run, claim in product(self.plan.runs, self.claims):
-            gains = claim.gains(partial(self.by_fold, run))
+            gains = claim.gains(partial(by_fold, run))
             verdict = claim.verdict(gains) if run.available else "no data"
             keys = (*run.key, claim.name, verdict, claim.method)
             for against, by_metric in gains.items():
@@ -332,23 +314,6 @@ class FoldMetrics:
             if not gains:
                 rows.append((*keys, *[NAN] * 7))
         return pd.DataFrame(rows, columns=VERDICT_COLUMNS)
-
-    @cached_property
-    def _values(self) -> dict[tuple[str, ...], Value]:
-        values: dict[tuple[str, ...], Value] = {}
-        for row in self.summary("protocol").fillna({"attribute": ""}).itertuples():
-            key = row.dataset, row.model, row.method, row.protocol, row.attribute, row.metric
-            groups = None if pd.isna(row.groups) else row.groups
-            values[key] = Value(row.mean, row.sd, row.folds, groups)
-        return values
-
-    @cached_property
-    def _main_folds(self) -> pd.DataFrame:
-        return self.varying().fillna({"attribute": ""}).set_index("fold")
-
-    @cached_property
-    def _main_rows(self) -> dict[tuple[str, ...], Ints]:
-        return self._main_folds.groupby([*KEYS, "attribute", "metric"]).indices
 
 
 def stacked(
@@ -436,17 +401,12 @@ class Claim:
         return "supported" if set(rivals) <= {"better"} else "partly supported"
 
 
-CLAIMS = {
-    claim.name: claim
-    for claim in (
-        Claim("accuracy", "Accuracy", "faircal", OPPONENTS, ACCURACY),
-        Claim("calibration", "Fair calibration", "faircal", OPPONENTS, ("ks_mean", "ks_aad")),
-        Claim(
-            "equal_fpr", "Equal FPRs", "faircal", ("baseline",), ("fpr@0.01_aad", "fpr@0.001_aad")
-        ),
-        Claim("gmm", "Mixture", "faircal-gmm", ("faircal",), tuple(MARGINS), needs_gain=False),
-    )
-}
+CLAIMS = (
+    Claim("accuracy", "Accuracy", "faircal", OPPONENTS, ACCURACY),
+    Claim("calibration", "Fair calibration", "faircal", OPPONENTS, ("ks_mean", "ks_aad")),
+    Claim("equal_fpr", "Equal FPRs", "faircal", ("baseline",), ("fpr@0.01_aad", "fpr@0.001_aad")),
+    Claim("gmm", "Mixture", "faircal-gmm", ("faircal",), tuple(MARGINS), needs_gain=False),
+)
 RULE = (
     "Supported: the method is clearly better than each opponent in some measure, and has no likely "
     "loss. Partly supported: that is so of the baseline, but a rival was not clearly beaten or not "

@@ -1,7 +1,7 @@
 """The DebFace study: its measurements, its result, and what that says of the paper's claims."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property
@@ -40,6 +40,14 @@ EMPTY_HEADERS = {
     "benchmarks": "benchmark,model,metric,group,value,sd,images,lost_images",
 }
 """Those of the CSV files whose part the study lacks."""
+BENCHMARK_COLUMNS = {
+    "lfw": ("lfw", "accuracy"),
+    "ijba": ("ijba", "tar@0.001"),
+    **{f"ijbc_{fmr:g}": ("ijbc", f"tar@{fmr:g}") for fmr in measures.TEMPLATE_FMRS},
+    "fgnet": ("fgnet", "rank1"),
+    "cacd_vs": ("cacd_vs", "accuracy"),
+}
+"""The benchmark and the metric behind each column of Tables 4 and S5."""
 
 
 def _empty(table: str) -> pd.DataFrame:
@@ -101,11 +109,10 @@ class StudyData:
             people |= unseen
         return people
 
-    def _labelled(self, part: str) -> Iterator[tuple[str, pd.DataFrame]]:
-        for dataset in self.datasets(part):
-            logits = {} if part == "probes" else self.logits.get(dataset, {})
-            images = read_table(self.images[dataset])
-            yield dataset, pools.label_images(dataset, images, self.attributes, logits)
+    def _labelled(self, part: str, dataset: str) -> pd.DataFrame:
+        logits = {} if part == "probes" else self.logits.get(dataset, {})
+        images = read_table(self.images[dataset])
+        return pools.label_images(dataset, images, self.attributes, logits)
 
     @cached_property
     def pooled(self) -> dict[str, Pool]:
@@ -113,10 +120,9 @@ class StudyData:
         return {p: self._pool(p) for p in ("test", "probes", "estimation") if p in self.parts}
 
     def _pool(self, part: str) -> Pool:
-        tables = {
-            dataset: table[table.person.isin(self.held_out)] if dataset in self.split else table
-            for dataset, table in self._labelled(part)
-        }
+        tables = {dataset: self._labelled(part, dataset) for dataset in self.datasets(part)}
+        for dataset in tables.keys() & self.split:
+            tables[dataset] = tables[dataset][tables[dataset].person.isin(self.held_out)]
         images, repeated = pools.pool_datasets(tables, self.people_limit, self.seed)
         return Pool(images, self.parts[part], repeated)
 
@@ -125,7 +131,8 @@ class StudyData:
 
     def _untested(self) -> pd.DataFrame:
         """The erasure's images, without anybody who is held out, or tested in any data set."""
-        images = pd.concat(dict(self._labelled("erasure")).values(), ignore_index=True)
+        tables = [self._labelled("erasure", dataset) for dataset in self.datasets("erasure")]
+        images = pd.concat(tables, ignore_index=True)
         tested = pd.concat(self.pooled[p].images for p in ("test", "probes") if p in self.parts)
         benchmarks = [self.datasets(name)[0] for name in self.benchmarks]
         names = comparable_names(pd.concat([tested.identity, *map(self.identities, benchmarks)]))
@@ -171,7 +178,6 @@ class PoolSummary:
     """Who is in the test set."""
 
     datasets: list[str]
-    split: list[str]
     images: int
     people: int
     repeated_people: int
@@ -269,8 +275,7 @@ def _summarise(data: StudyData, lost: int) -> PoolSummary:
     tested = set(comparable_names(images.identity).dropna())
     is_one_split = len({*datasets, *data.trained_on}) == 1 and data.split
     return PoolSummary(
-        datasets,
-        list(data.split),
+        [f"the held-out people of {name}" if name in data.split else name for name in datasets],
         images=len(images),
         people=images.person.nunique(),
         repeated_people=pool.repeated_people,
@@ -327,7 +332,9 @@ def _run_benchmarks(data: StudyData, erasure: Erasure | None) -> Iterator[tuple[
 
 def select(table: pd.DataFrame, **equal: str) -> pd.DataFrame:
     """The rows that have these values."""
-    return table[(table[list(equal)] == list(equal.values())).all(axis=1)]
+    for column, value in equal.items():
+        table = table[table[column] == value]
+    return table
 
 
 def first(table: pd.DataFrame, column: str, **equal: str) -> float:
@@ -362,8 +369,8 @@ class PaperClaim:
     """The attribute or benchmark."""
     evidence: str
     """The name of a table or figure."""
-    printed: list[float]
-    measured: list[float]
+    printed: tuple[float, ...]
+    measured: tuple[float, ...]
     margin: float = NAN
     """Half the width of the measured change's interval."""
     rises: bool = False
@@ -392,27 +399,10 @@ class StudyResult:
 
     plan: DebFacePlan
     comparison: StudyMeasures
-    probes: pd.DataFrame
-    reconstructions: pd.DataFrame | None
     records: Mapping[str, TrainingRecord]
     """By training."""
-
-    @classmethod
-    def load(
-        cls,
-        plan: DebFacePlan,
-        comparison: Path,
-        probes: Path | None,
-        decoded: Path | None,
-        histories: Sequence[Path],
-    ) -> Self:
-        return cls(
-            plan,
-            StudyMeasures.load(comparison),
-            read_table(probes) if probes else _empty("probes"),
-            read_table(decoded) if decoded else None,
-            dict(zip(plan.trainings, map(TrainingRecord.load, histories), strict=True)),
-        )
+    probes: pd.DataFrame = field(default_factory=lambda: _empty("probes"))
+    decoded: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def labellers(self) -> dict[str, pd.DataFrame]:
@@ -424,90 +414,79 @@ class StudyResult:
         """The compared roles, with this project's extension if it was fitted."""
         return (*COMPARED, ERASED) if self.comparison.erasure.attributes else COMPARED
 
-    def auc(self, model: str) -> float:
-        return first(self.comparison.cohorts, "auc", model=model, scope="everybody")
+    def measured(self, models: Iterable[str]) -> dict[str, dict[str, float]]:
+        """By model, its values under the names of the columns of Tables 1, 4 and S5."""
+        return {model: dict(self._values(model)) for model in models}
 
-    def rank(self, model: str) -> float:
-        return self.comparison.ranks.get(model, NAN)
-
-    def biasness(self, model: str, scope: str) -> float:
-        return measures.biasness(select(self.comparison.cohorts, model=model, scope=scope).auc)
-
-    def estimation_biasness(self, model: str, target: str) -> float:
-        cells = select(self.comparison.estimation, model=model, target=target)
-        return measures.biasness(cells.accuracy)
-
-    def probe(self, model: str, attribute: str, probe: str, column: str = "balanced") -> float:
-        return first(self.probes, column, model=model, attribute=attribute, probe=probe)
-
-    def benchmark(self, model: str, name: str, metric: str, column: str = "value") -> float:
-        return first(self.comparison.benchmarks, column, model=model, benchmark=name, metric=metric)
+    def _values(self, model: str) -> Iterator[tuple[str, float]]:
+        cohorts = select(self.comparison.cohorts, model=model)
+        yield "auc", first(cohorts, "auc", scope="everybody")
+        yield "effective_rank", self.comparison.ranks.get(model, NAN)
+        yield "all", measures.biasness(select(cohorts, scope="cell").auc)
+        for attribute in self.plan.attributes:
+            yield attribute, measures.biasness(select(cohorts, scope=attribute).auc)
+            cells = select(self.comparison.estimation, model=model, target=attribute)
+            yield f"estimation_{attribute}", measures.biasness(cells.accuracy)
+        for column, (name, metric) in BENCHMARK_COLUMNS.items():
+            scores = select(self.comparison.benchmarks, model=model, benchmark=name)
+            yield column, first(scores, "value", metric=metric)
+            yield f"{column}_sd", first(scores, "sd", metric=metric)
 
     def crossing(self, model: str, attribute: str) -> float:
         """The percentage of false accepts that are between two different groups."""
         cells = select(self.comparison.false_accepts, model=model, attribute=attribute)
         return 100 - cells.share[cells.group1 == cells.group2].sum(min_count=1)
 
-    @property
-    def has_collapsed(self) -> bool:
-        return self.rank("debface") < COLLAPSED_RANK_SHARE * self.rank("baseface")
+    @cached_property
+    def alarms(self) -> list[tuple[str, str]]:
+        """Each model that seems broken, and why."""
+        alarms = list(self.comparison.alarms.items())
+        before, after = (self.comparison.ranks.get(model, NAN) for model in COMPARED)
+        if after < COLLAPSED_RANK_SHARE * before:
+            ranks = f"Its effective rank is {after:.1f} against BaseFace's {before:.1f}"
+            why = f"the model may have collapsed. {ranks}, so weak probes are no sign of success."
+            alarms.append(("debface", why))
+        return alarms
 
-    @property
-    def seems_broken(self) -> bool:
-        return self.has_collapsed or bool(self.comparison.alarms)
+    def outcome(self, claim: PaperClaim) -> ClaimOutcome:
+        """Synthetic faces or a broken model test no claim."""
+        return ClaimOutcome.NOT_TESTED if self.plan.synthetic or self.alarms else claim.judge()
 
     @cached_property
-    def claims(self) -> list[tuple[PaperClaim, ClaimOutcome]]:
-        """The paper's claims. Synthetic faces or a broken model test none of them."""
-        is_void = self.plan.synthetic or self.seems_broken
-        return [(c, ClaimOutcome.NOT_TESTED if is_void else c.judge()) for c in _claims(self)]
+    def claims(self) -> list[PaperClaim]:
+        return list(_claims(self))
 
 
 def _claims(result: StudyResult) -> Iterator[PaperClaim]:
-    def printed(table: str, column: str, models: Sequence[str] = COMPARED) -> list[float]:
-        return [published(table)[model].get(column, NAN) for model in models]
+    measured = result.measured([*COMPARED, "demoid"])
+
+    def claim(text: str, subject: str, table: str, key: str, rival: str = "debface") -> PaperClaim:
+        rows = published(table), measured
+        printed, ours = ((by["baseface"].get(key, NAN), by[rival].get(key, NAN)) for by in rows)
+        return PaperClaim(text, subject, table, printed, ours, rises=key in BENCHMARK_COLUMNS)
 
     attributes = result.plan.attributes
     with_intervals = 2 * len(attributes) + 1
     z = NormalDist().inv_cdf(1 - TAIL / with_intervals)  # or one of many would hold by luck
+    # What either probe finds is there, so the better one counts.
+    probes = result.probes.sort_values("balanced", ascending=False, kind="stable")
     for attribute in attributes:
-        accuracies, errors = [], []
-        for model in COMPARED:
-            # What either probe finds is there, so the better one counts.
-            scores = {name: result.probe(model, attribute, name) for name in ("mlp", "linear")}
-            better = max(scores, key=scores.__getitem__)
-            accuracies.append(scores[better])
-            errors.append(result.probe(model, attribute, better, "balanced_se"))
-        text, theirs = "DebFace hides an attribute from a probe", printed("table_2", attribute)
-        yield PaperClaim(text, attribute, "table_2", theirs, accuracies, z * hypot(*errors))
-    for scope in ("cell", *attributes):
-        yield PaperClaim(
-            "DebFace lowers the biasness of verification",
-            "all cohorts" if scope == "cell" else scope,
-            "table_1",
-            printed("table_1", "all" if scope == "cell" else scope),
-            [result.biasness(model, scope) for model in COMPARED],
-            z * result.comparison.biasness_errors.get(scope, NAN),
-        )
+        of_models = [select(probes, model=model, attribute=attribute) for model in COMPARED]
+        accuracies = tuple(first(rows, "balanced") for rows in of_models)
+        error = hypot(*(first(rows, "balanced_se") for rows in of_models))
+        hides = claim("DebFace hides an attribute from a probe", attribute, "table_2", attribute)
+        yield replace(hides, measured=accuracies, margin=z * error)
+    lowers, errors = "DebFace lowers the biasness of", result.comparison.biasness_errors
+    for scope, subject, key in [("cell", "all cohorts", "all"), *((a, a, a) for a in attributes)]:
+        margin = z * errors.get(scope, NAN)
+        yield replace(claim(f"{lowers} verification", subject, "table_1", key), margin=margin)
     for attribute in attributes:
-        yield PaperClaim(
-            "DebFace lowers the biasness of estimates",
-            attribute,
-            "table_1",
-            printed("table_1", f"estimation_{attribute}"),
-            [result.estimation_biasness(model, attribute) for model in COMPARED],
-        )
+        yield claim(f"{lowers} estimates", attribute, "table_1", f"estimation_{attribute}")
     for attribute in (a for a in attributes if a in ("race", "age")):
-        shares = [result.crossing(model, attribute) for model in COMPARED]
+        shares = tuple(result.crossing(model, attribute) for model in COMPARED)
         text = "More of DebFace's false accepts cross groups"
-        yield PaperClaim(text, attribute, "figure_7", [NAN, NAN], shares, rises=True)
-    across_ages, fused = "DebFace beats BaseFace across ages", "DemoID beats BaseFace"
-    for text, rival, table, title, name, metric in (
-        (fused, "demoid", "table_4", "LFW", "lfw", "accuracy"),
-        (fused, "demoid", "table_4", "IJB-A", "ijba", "tar@0.001"),
-        (across_ages, "debface", "table_s5", "FG-NET", "fgnet", "rank1"),
-        (across_ages, "debface", "table_s5", "CACD-VS", "cacd_vs", "accuracy"),
-    ):
-        models = ("baseface", rival)
-        values = [result.benchmark(model, name, metric) for model in models]
-        yield PaperClaim(text, title, table, printed(table, name, models), values, rises=True)
+        yield PaperClaim(text, attribute, "figure_7", (NAN, NAN), shares, rises=True)
+    yield claim("DemoID beats BaseFace", "LFW", "table_4", "lfw", "demoid")
+    yield claim("DemoID beats BaseFace", "IJB-A", "table_4", "ijba", "demoid")
+    yield claim("DebFace beats BaseFace across ages", "FG-NET", "table_s5", "fgnet")
+    yield claim("DebFace beats BaseFace across ages", "CACD-VS", "table_s5", "cacd_vs")

@@ -1,12 +1,13 @@
 """The job that writes a study's files, its page and its verdict."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from faceparity.auditing.audit import Audit, Provenance
 from faceparity.auditing.groups import compare_models, to_compare
@@ -21,18 +22,20 @@ from faceparity.auditing.measures import (
 from faceparity.config.studies import DebFacePlan, Plan, Run
 from faceparity.data.dataset import Dataset
 from faceparity.data.image_files import read_locations
-from faceparity.debface.study import StudyResult
+from faceparity.debface.pools import TrainingRecord
+from faceparity.debface.study import StudyMeasures, StudyResult
 from faceparity.files import atomic_folder
 from faceparity.jobs.records import contents, read_record, records_behind
 from faceparity.jobs.reruns import kept_stages
 from faceparity.jobs.runner import VERDICT, Ending, Job
 from faceparity.jobs.studies import FigurePlan
 from faceparity.metrics.pairs import ScoredPairs
+from faceparity.report import faircal_figures as draw
+from faceparity.report import style
 from faceparity.report.audit import page, words
 from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables
 from faceparity.report.debface_page import write_report
-from faceparity.report.faircal_figures import FigureData, FoldClusters, FoldScores
-from faceparity.report.faircal_page import Tested, terminal_lines, write_paper
+from faceparity.report.faircal_page import terminal_lines, write_paper
 from faceparity.report.faircal_tables import Seconds
 from faceparity.report.rendering import Fact, distinct
 from faceparity.storage import read_batches, read_notes, read_table
@@ -47,6 +50,20 @@ class TimedStep:
     step: str
     results: list[Path]
     """Their records hold the seconds."""
+
+
+@dataclass(frozen=True)
+class _RunFiles:
+    """What the earlier jobs wrote of an available run."""
+
+    run: Run
+    images: Path
+    pairs: Path
+    scores: Path
+    measures: Path
+
+    def tested(self) -> int:
+        return int(read_table(self.scores, ["tested"]).tested.sum())
 
 
 def report(
@@ -74,24 +91,37 @@ def report(
 ) -> None:
     """Writes all of a study's public files into the folder, and what its run ends on.
 
-    A DebFace study has no `plan`. `clusters`, `locations` and `roots` follow the montages that
-    lack nothing.
+    A DebFace study has no `plan`. `images` and `pairs` follow the available data sets, `scores` and
+    `measures` the available and then the further runs, and `clusters`, `locations` and `roots` the
+    montages that lack nothing.
     """
     provenance = Provenance(config, listings, kept_stages(job, keep))
     with atomic_folder(folder) as scratch:
         if debface:
             assert comparison
-            result = StudyResult.load(debface, comparison, probes, decoded, histories)
+            parts = {"probes": probes, "decoded": decoded}
+            tables = {name: read_table(path) for name, path in parts.items() if path}
+            records = dict(zip(debface.trainings, map(TrainingRecord.load, histories), strict=True))
+            result = StudyResult(debface, StudyMeasures.load(comparison), records, **tables)
             html, summary = write_report(result, scratch, provenance, _embedders(job))
             ending = Ending(summary)
         else:
             assert plan
-            study = _StudyFiles(plan, images, pairs, scores, measures)
-            audit = study.write_audit(provenance, scratch)
+            runs = plan.available_runs
+            datasets = distinct(run.dataset for run in runs)
+            files = {}
+            for run, *of_run in zip(runs, scores, measures[: len(runs)], strict=True):
+                place = datasets.index(run.dataset)
+                files[run.key] = _RunFiles(run, images[place], pairs[place], *of_run)
+            compared = dict(_comparisons(plan, list(files.values())))
+            audit = Audit.of(plan, list(map(Measures.load, measures)), compared, provenance)
+            write_tables(audit, scratch)
+            _join_predictions(measures[: len(runs)], scratch)
             if plan.settings.kind == "faircal":
-                montages = list(zip(clusters, locations, roots, strict=True))
-                shown = study.figure_data(figures, montages)
-                html = write_paper(audit, shown, _seconds(timed), study.tested(), scratch)
+                montages = zip(clusters, map(read_locations, locations, roots), strict=True)
+                drawn = {figure.name: _draw(figure, files, montages) for figure in figures}
+                tested = {key: of_run.tested() for key, of_run in files.items()}
+                html = write_paper(audit, drawn, _seconds(timed), tested, scratch)
             else:
                 html = page.audit_page(audit)
             lines = [*words.alarms(audit), *terminal_lines(audit.metrics), *study_summary(audit)]
@@ -112,81 +142,45 @@ def _embedders(job: Job) -> Iterator[Fact]:
             yield section, "/".join(path.parts[-5:-1]), f"{notes['device']}, {notes['sha256']}"
 
 
-@dataclass(frozen=True)
-class _StudyFiles:
-    """What a calibration study's earlier jobs wrote."""
+def _join_predictions(measures: Sequence[Path], folder: Path) -> None:
+    with open_predictions(folder / PREDICTIONS_FILE) as writer:
+        for path in measures:
+            for batch in read_batches(path / PREDICTIONS_FILE):
+                writer.write_batch(batch.cast(PREDICTIONS))
 
-    plan: Plan
-    images: Sequence[Path]
-    pairs: Sequence[Path]
-    """These two follow the available data sets."""
-    scores: Sequence[Path]
-    """These follow the available runs."""
-    measures: Sequence[Path]
-    """These follow the available runs, and then the further ones."""
 
-    def write_audit(self, provenance: Provenance, folder: Path) -> Audit:
-        """Writes its CSV files, audit.json and predictions."""
-        measures = [Measures.load(path) for path in self.measures]
-        audit = Audit.of(self.plan, measures, self._comparisons(), provenance)
-        write_tables(audit, folder)
-        with open_predictions(folder / PREDICTIONS_FILE) as writer:
-            for path in self.measures[: len(self.scores)]:
-                for batch in read_batches(path / PREDICTIONS_FILE):
-                    writer.write_batch(batch.cast(PREDICTIONS))
-        return audit
+def _comparisons(plan: Plan, files: Sequence[_RunFiles]) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Of the models on each data set that has several."""
+    for name in distinct(of_run.run.dataset for of_run in files):
+        runs = [of_run for of_run in files if of_run.run.dataset == name]
+        if len(runs) > 1:
+            dataset, scores = Dataset.load(runs[0].images, runs[0].pairs), {}
+            for of_run in runs:
+                judged = of_run.measures / EVERY_PAIR_FILE if dataset.drawn else of_run.scores
+                scored = ScoredPairs.load(judged, dataset.images)
+                scores[of_run.run.model] = to_compare(scored, dataset)
+            yield name, compare_models(dataset, scores, plan.measuring)
 
-    def figure_data(
-        self, figures: Sequence[FigurePlan], montages: list[tuple[Path, Path, Path]]
-    ) -> dict[str, FigureData]:
-        """A montage has its clusters, its images' locations and their root."""
-        runs = {run.key: run for run in self.plan.runs}
-        data: dict[str, FigureData] = {}
-        for figure in figures:
-            run = runs[figure.dataset, figure.model]
-            if figure.lacks:
-                data[figure.name] = figure.lacks
-                continue
-            scored = self._scored(run, read_table(self.images[self._datasets.index(run.dataset)]))
-            if figure.kind == "montage":
-                clusters, locations, root = montages.pop(0)
-                tables = read_table(clusters), read_locations(locations, root)
-                data[figure.name] = FoldClusters.of(run, figure.fold, scored, *tables)
-            else:
-                folder = self.measures[self.plan.available_runs.index(run)]
-                tested = int(scored.pairs.tested.sum())
-                methods = {name: main_predictions(folder, name, tested) for name in figure.methods}
-                data[figure.name] = FoldScores.of(run, figure.fold, scored, methods)
-        return data
 
-    def tested(self) -> Tested:
-        runs = zip(self.plan.available_runs, self.scores, strict=True)
-        return {run.key: int(read_table(path, ["tested"]).tested.sum()) for run, path in runs}
-
-    @property
-    def _datasets(self) -> list[str]:
-        return list(dict.fromkeys(run.dataset for run in self.plan.available_runs))
-
-    def _scored(self, run: Run, images: pd.DataFrame) -> ScoredPairs:
-        return ScoredPairs.load(self.scores[self.plan.available_runs.index(run)], images)
-
-    def _judged(self, run: Run, dataset: Dataset) -> ScoredPairs:
-        if not dataset.drawn:
-            return self._scored(run, dataset.images)
-        folder = self.measures[self.plan.available_runs.index(run)]
-        return ScoredPairs.load(folder / EVERY_PAIR_FILE, dataset.images)
-
-    def _comparisons(self) -> dict[str, pd.DataFrame]:
-        comparisons = {}
-        for name, images, pairs in zip(self._datasets, self.images, self.pairs, strict=True):
-            runs = [run for run in self.plan.runs if run.dataset == name]
-            if len(runs) > 1:
-                dataset = Dataset.load(images, pairs)
-                scores = {
-                    run.model: to_compare(self._judged(run, dataset), dataset) for run in runs
-                }
-                comparisons[name] = compare_models(dataset, scores, self.plan.measuring)
-        return comparisons
+def _draw(
+    plan: FigurePlan,
+    files: Mapping[tuple[str, str], _RunFiles],
+    montages: Iterator[tuple[Path, pd.DataFrame]],
+) -> Figure:
+    """One of FairCal's Figures 1 to 4. A montage takes the next clusters and images' locations."""
+    if plan.lacks:
+        return style.notice(plan.lacks)
+    of_run = files[plan.dataset, plan.model]
+    scored = ScoredPairs.load(of_run.scores, read_table(of_run.images))
+    if plan.kind == "montage":
+        clusters, places = next(montages)
+        figure = draw.draw_montage(plan.fold, scored, read_table(clusters), places)
+    else:
+        methods = {m: main_predictions(of_run.measures, m, of_run.tested()) for m in plan.methods}
+        plot = draw.draw_violins if plan.name == "figure_1" else draw.draw_group_curves
+        figure = plot(draw.FoldScores.of(plan.fold, scored, methods))
+    figure.suptitle(f"{of_run.run.title}, {figure.get_suptitle()}")
+    return figure
 
 
 def _seconds(timed: Sequence[TimedStep]) -> Seconds:

@@ -1,7 +1,7 @@
 """A DebFace study's report: its files, its page, and the paper's Figures 3 to 8, S1 and S2."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import cycle, product
 from math import isnan
 from pathlib import Path
@@ -20,16 +20,8 @@ from faceparity.report import debface_tables as tables
 from faceparity.report import rendering as page
 from faceparity.report import style
 from faceparity.report.debface_tables import TITLES
-from faceparity.report.rendering import (
-    BLANK,
-    SYNTHETIC,
-    Fact,
-    bullets,
-    distinct,
-    listed,
-    table_block,
-)
-from faceparity.report.style import publish_figure
+from faceparity.report.rendering import Fact, bullets, distinct, listed, table_block
+from faceparity.report.style import MARKERS
 from faceparity.report.typesetting import save_table
 from faceparity.storage import write_csv
 
@@ -39,7 +31,6 @@ NETWORKS = {
     "small": "a network of three convolutions",
     "frozen": "one linear layer on the embeddings of {base}",
 }
-MARKERS = "os^Dv*PX"
 PAPER = (
     "Gong, Liu and Jain (2020) train DebFace to keep gender, age and race out of the features "
     "that identify a face, and compare it with BaseFace, which is trained without that aim."
@@ -51,98 +42,95 @@ MEASURES = {
 """Those whose changes have intervals, by their table."""
 PAPERS_STEPS = 682_000
 """30 epochs of 5.8 million images, in batches of 256."""
-ERROR_RATES, ONLY_PRINTED = "Error rates by group", "Tables that this run could not fill"
+ONLY_PRINTED = "Tables that this run could not fill"
 
 
 def write_report(
     result: StudyResult, folder: Path, provenance: Provenance, facts: Iterable[Fact]
 ) -> tuple[str, list[str]]:
     """Write the CSV files, tables and figures, and give the page and the terminal's lines."""
-    comparison = result.comparison
-    numbered = tables.paper_tables(result)
-    for table in numbered:
-        save_table(folder, result.plan.name, table.data, table.shown)
-    for name, data in {
-        "cohorts": comparison.cohorts,
-        "false_accepts": comparison.false_accepts,
-        "estimation": comparison.estimation,
-        "probes": result.probes,
-        "benchmarks": comparison.benchmarks,
-    }.items():
-        notes = [tables.note(result, is_extension=model == ERASED) for model in data.model]
+    plan, comparison = result.plan, result.comparison
+    for name in ("cohorts", "false_accepts", "estimation", "probes", "benchmarks"):
+        data = result.probes if name == "probes" else getattr(comparison, name)
+        notes = [tables.note(result, model) for model in data.model]
         write_csv(folder / f"{name}.csv", data.assign(note=notes))
-    figures = [
-        publish_figure(figure, folder, "debface", name, synthetic=result.plan.synthetic)
-        for name, figure in _figures(result)
-    ]
-    lacks = distinct(message for messages in result.plan.lacking.values() for message in messages)
+    lacks = distinct(message for messages in plan.lacking.values() for message in messages)
+    rates = [tables.rates_table(result)] if comparison.test_set else []
     sections = {
         "The paper's claims": [table_block(tables.claims_table(result))],
-        "What was run": list(_what_was_run(result)),
-        ERROR_RATES: [table_block(tables.rates_table(result))] if comparison.test_set else [],
-        "Limits": [bullets([*_limits(result), *tables.caveats(result)])],
-        "Tables": [table_block(t.shown) for t in numbered if t.has_measurements],
-        "Figures": figures,
-        ONLY_PRINTED: [table_block(t.shown) for t in numbered if not t.has_measurements],
-        "Training": [table_block(tables.trainings_table(result))] if result.records else [],
+        "What was run": [bullets([*_models(result), *_test_set(result), *tables.caveats(result)])],
+        "Error rates by group": page.table_blocks(*rates),
+        "Tables": [],
+        "Figures": list(_figures(result, folder)),
+        ONLY_PRINTED: [],
         "Lacking": [bullets(lacks)] if lacks else [],
-        "Provenance": page.provenance_blocks(provenance, facts),
+        "Provenance": page.provenance_blocks(provenance, [*_trainings(result), *facts]),
     }
-    alarms = list(_alarms(result))
-    synthetic = SYNTHETIC if result.plan.synthetic else ""
-    banners = distinct([*alarms, synthetic, page.kept_banner(provenance)])
-    folded = ONLY_PRINTED, "Training", "Lacking", "Provenance"
-    found, tally = list(findings(result)), _tally(result) + _smaller_run(result)
-    lead = Markup("<strong>What was found, from BaseFace to DebFace.</strong> {}").format(tally)
-    opening = [page.paragraph(lead), bullets(found), page.paragraph(PAPER)]
-    title = f"DebFace: {result.plan.name}"
-    html = page.render_page(title, banners, sections, folded=folded, opening=opening)
-    heading = f"{result.plan.name}{' (synthetic)' if synthetic else ''}: what was found"
-    lines = [f"{heading}, from BaseFace to DebFace. {tally}", *(f"  {line}" for line in found)]
-    return html, [*alarms, *lines]
+    for data, shown in tables.paper_tables(result):
+        save_table(folder, plan.name, data, *shown)
+        values = select(data, source="this run").drop(columns=["source", "row", "note"])
+        sections["Tables" if values.count().any() else ONLY_PRINTED] += page.table_blocks(*shown)
 
-
-def _alarms(result: StudyResult) -> Iterator[str]:
-    for model, alarm in result.comparison.alarms.items():
-        yield f"Warning: for {TITLES[model]}, {alarm}"
-    if result.has_collapsed:
-        yield (
-            "Warning: DebFace's features may have collapsed. Their effective rank is "
-            f"{result.rank('debface'):.1f} against BaseFace's {result.rank('baseface'):.1f}, so "
-            "weak probes are no sign of success."
-        )
+    alarms = [f"Warning: for {TITLES[model]}, {alarm}" for model, alarm in result.alarms]
+    banners = [*alarms, page.SYNTHETIC if plan.synthetic else "", page.kept_banner(provenance)]
+    found, lead = list(findings(result)), f"from BaseFace to DebFace. {_tally(result)}"
+    opening = [page.paragraph(f"What was found, {lead}"), bullets(found), page.paragraph(PAPER)]
+    title, folded = f"DebFace: {plan.name}", (ONLY_PRINTED, "Lacking", "Provenance")
+    html = page.render_page(title, distinct(banners), sections, folded=folded, opening=opening)
+    heading = f"{plan.name}{' (synthetic)' if plan.synthetic else ''}: what was found, {lead}"
+    return html, [*alarms, heading, *(f"  {line}" for line in found)]
 
 
 def findings(result: StudyResult) -> Iterator[str]:
     """What changed, as far as the intervals show. They are judged only on real data."""
+    from_to = "from {:.2f} to {:.2f}".format
     for table, measure in MEASURES.items():
         moves = defaultdict(list)
-        for claim, _ in result.claims:
+        for claim in result.claims:
             if claim.evidence == table and not isnan(claim.change + claim.margin):
                 move = "clearly fell" if claim.change < 0 else "clearly rose"
                 move = move if abs(claim.change) > claim.margin else "did not clearly change"
-                moves[move].append(f"{claim.subject} ({_from_to(*claim.measured)})")
+                moves[move].append(f"{claim.subject} ({from_to(*claim.measured)})")
         if moves:
             yield f"{measure} {'; it '.join(f'{m} for {listed(of)}' for m, of in moves.items())}."
-    for measure, values in (
-        ("The AUC of verification", [result.auc(model) for model in COMPARED]),
-        ("Table 4's ten-fold accuracy", [result.benchmark(m, "lfw", "accuracy") for m in COMPARED]),
-    ):
-        if not isnan(sum(values)):
-            yield f"{measure} went {_from_to(*values)}, with no interval."
+    before, after = result.measured(COMPARED).values()
+    for key, measure in (("auc", "The AUC"), ("lfw", "Table 4's ten-fold accuracy")):
+        if not isnan(before[key] + after[key]):
+            yield f"{measure} went {from_to(before[key], after[key])}, with no interval."
 
 
-def _from_to(before: float, after: float) -> str:
-    return f"from {before:.2f} to {after:.2f}"
+def _tally(result: StudyResult) -> str:
+    """How far the findings bear on the paper."""
+    if result.plan.synthetic:
+        return "The data is synthetic, so nothing about the paper follows."
+    if result.alarms:
+        return "A model seems broken, as the warning says, so none of the paper's claims is judged."
+    counts = Counter(map(result.outcome, result.claims))
+    told = [f"{outcome.lower()}: {counts[outcome]}" for outcome in ClaimOutcome if counts[outcome]]
+    text = f"Of the paper's {counts.total()} claims, {'; '.join(told)}."
+    if name := result.plan.compared_trainings.get("debface"):
+        is_deep = result.plan.trainings[name].backbone in ("debface50", "ir50")
+        if not is_deep or result.records[name].steps < PAPERS_STEPS / 2:
+            text += f" The paper trains 50 layers for {PAPERS_STEPS:,} steps on 5.8 million images,"
+            text += " so a claim that fails in this smaller run is not refuted."
+    return text
 
 
-def _what_was_run(result: StudyResult) -> Iterator[Markup]:
-    yield page.paragraph(" ".join([*_models(result), *_test_set(result)]))
+def _models(result: StudyResult) -> Iterator[str]:
+    for role, model in result.plan.models.items():
+        origin = "a network that was not trained in this run"
+        if name := result.plan.compared_trainings.get(role):
+            settings, record = result.plan.trainings[name], result.records[name]
+            origin = NETWORKS.get(settings.backbone, settings.backbone).format(base=settings.base)
+            origin += f", trained for {record.steps:,} steps on {record.images:,} images of "
+            origin += listed(record.datasets or settings.dataset)
+        yield f"Here {TITLES[role]} is {model}: {origin}."
+    yield "Each model was trained once, and no interval allows for another seed."
     erasure = result.comparison.erasure
     if erasure.problem:
-        yield page.paragraph(f"BaseFace with erasure is left out: {erasure.problem}.")
+        yield f"BaseFace with erasure is left out: {erasure.problem}."
     elif erasure.attributes:
-        yield page.paragraph(
+        yield (
             "BaseFace with erasure is this project's extension, and is not in the paper. It "
             "removes from BaseFace's features the differences between the groups' means, for "
             f"{listed(erasure.attributes)}. It was fitted on {erasure.images:,} images of "
@@ -151,69 +139,16 @@ def _what_was_run(result: StudyResult) -> Iterator[Markup]:
         )
 
 
-def _models(result: StudyResult) -> Iterator[str]:
-    for role, model in result.plan.models.items():
-        start = f"Here {TITLES[role]} is {model}"
-        if name := result.plan.compared_trainings.get(role):
-            settings, record = result.plan.trainings[name], result.records[name]
-            network = NETWORKS.get(settings.backbone, settings.backbone).format(base=settings.base)
-            yield (
-                f"{start}: {network}, trained for {record.steps:,} steps on {record.images:,} "
-                f"images of {listed(record.datasets or settings.dataset)}."
-            )
-        else:
-            yield f"{start}, which was not trained in this run."
-
-
 def _test_set(result: StudyResult) -> Iterator[str]:
     test = result.comparison.test_set
     if not test:
         return
-    sets = listed(f"the held-out people of {d}" if d in test.split else d for d in test.datasets)
-    yield f"The test set has {test.images:,} images of {test.people:,} people, from {sets}."
+    size = f"{test.images:,} images of {test.people:,} people"
+    yield f"The test set has {size}, from {listed(test.datasets)}."
     if test.in_training is None:
         yield "Its overlap with the training set cannot be checked: both would need people's names."
     else:
-        count = f"{test.in_training:,}" if test.in_training else "None"
-        yield f"{count} of its people are in the training set, going by their names."
-
-
-def _tally(result: StudyResult) -> str:
-    if result.plan.synthetic:
-        return "The data is synthetic, so nothing about the paper follows."
-    if result.seems_broken:
-        return "A model seems broken, as the warning says, so none of the paper's claims is judged."
-    counts = Counter(outcome for _, outcome in result.claims)
-    parts = {
-        "held": counts[ClaimOutcome.HELD],
-        "held more weakly than printed": counts[ClaimOutcome.WEAKER],
-        "did not hold": counts[ClaimOutcome.FAILED],
-        "had too little data": counts[ClaimOutcome.UNCLEAR],
-        "had no interval to judge by": counts[ClaimOutcome.SAME] + counts[ClaimOutcome.OPPOSITE],
-        "went untested": counts[ClaimOutcome.NOT_TESTED],
-    }
-    told = [f"{count or 'none'} {what}" for what, count in parts.items() if count or what == "held"]
-    return f"Of {counts.total()} claims of the paper, {listed(told)}."
-
-
-def _smaller_run(result: StudyResult) -> str:
-    name = result.plan.compared_trainings.get("debface")
-    if not name or result.plan.synthetic:
-        return ""
-    is_deep = result.plan.trainings[name].backbone in ("debface50", "ir50")
-    if is_deep and result.records[name].steps >= PAPERS_STEPS / 2:
-        return ""
-    return (
-        f" The paper trains 50 layers for {PAPERS_STEPS:,} steps on 5.8 million images, so a claim "
-        "that fails in this smaller run is not refuted."
-    )
-
-
-def _limits(result: StudyResult) -> Iterator[str]:
-    yield "Each model was trained once, and no interval allows for another seed."
-    test = result.comparison.test_set
-    if not test:
-        return
+        yield f"Going by their names, {test.in_training:,} of its people are in the training set."
     if test.lost_images:
         yield f"{test.lost_images:,} test images have no embedding, and are left out."
     if test.repeated_people:
@@ -223,47 +158,40 @@ def _limits(result: StudyResult) -> Iterator[str]:
             yield f"{count:,} test images have no {attribute}, and are in no cohort of it."
 
 
-def _figures(result: StudyResult) -> Iterator[tuple[str, Figure]]:
-    """Each figure by its name. One whose part the study lacks is a notice that says why."""
-    figures: dict[str, tuple[Callable[[StudyResult], Figure], str]] = {
-        "figure_3": (_cohort_aucs, "test"),
-        "figure_4": (_group_aucs, "test"),
-        "figure_5": (_estimation, "estimation"),
-        "figure_6": (_projection, "test"),
-        "figure_7": (_false_accepts, "test"),
-        "figure_8": (_reconstructions, "decoders"),
-        "figure_s1": (_labellers, "labellers"),
-        "figure_s2": (_impostors, "test"),
-    }
-    lacking = result.plan.lacking
-    for name, (draw, part) in figures.items():
-        if part in result.plan.parts or (part == "labellers" and result.labellers):
-            yield name, draw(result)
+def _trainings(result: StudyResult) -> Iterator[Fact]:
+    for name, record in result.records.items():
+        size = f"{record.steps:,} steps on {record.images:,} images ({record.lost_images:,} lost)"
+        first, last = record.history.loss.iloc[[0, -1]]
+        yield "Trainings", name, f"{record.device}, {size}, loss from {first:.2f} to {last:.2f}"
+
+
+def _figures(result: StudyResult, folder: Path) -> Iterator[Markup]:
+    """Writes each figure. One whose part the study lacks is a notice that says why."""
+    figures = (
+        ("figure_3", _cohort_aucs, "test"),
+        ("figure_4", _group_aucs, "test"),
+        ("figure_5", _estimation, "estimation"),
+        ("figure_6", _projection, "test"),
+        ("figure_7", _false_accepts, "test"),
+        ("figure_8", _reconstructions, "decoders"),
+        ("figure_s1", _labellers, "labellers"),
+        ("figure_s2", _impostors, "test"),
+    )
+    plan, lacking = result.plan, result.plan.lacking
+    for name, draw, part in figures:
+        if part in plan.parts or (part == "labellers" and plan.labellers):
+            figure = draw(result)
         else:
             reasons = lacking.get(part) or lacking.get("test") or lacking.get("compared")
-            why = " ".join(reasons or ["No model here can give it."])
-            yield name, style.notice(f"No data. {why}")
+            figure = style.notice(f"No data. {' '.join(reasons or ['No model here can give it.'])}")
+        if plan.synthetic and figure.axes:  # as it is also seen without its page
+            figure.suptitle("Synthetic data")
+        yield style.publish_figure(figure, folder, "debface", name)
 
 
 def _title(model: object) -> str:
     """A model's name. A figure is also seen without its page, so it marks the extension itself."""
     return f"{TITLES[ERASED]} (extension)" if model == ERASED else TITLES[str(model)]
-
-
-def _read_out(names: Iterable[str], values: Iterable[float], digits: int) -> str:
-    """Some values in words, for a figure's text alternative."""
-    known = [f"{n} {v:.{digits}f}" for n, v in zip(names, values, strict=True) if pd.notna(v)]
-    return "; ".join(known) or "no values"
-
-
-def _heat_maps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) -> Figure:
-    if all(grid.isna().all(axis=None) for grid in grids.values()):
-        return style.notice("No cohort is large enough.")
-    texts = {
-        title: grid.map(lambda value: BLANK if pd.isna(value) else f"{value:.{digits}f}")
-        for title, grid in grids.items()
-    }
-    return style.heat_maps(grids, label, texts=texts)
 
 
 def _grid(rows: pd.DataFrame, everyone: pd.DataFrame, keys: list[str], value: str) -> pd.DataFrame:
@@ -282,22 +210,19 @@ def _cohort_aucs(result: StudyResult) -> Figure:
     for (model, *others), rows in cells.groupby(["model", *split]):
         title = ", ".join([_title(model), *(f"{split[0]} {group}" for group in others)])
         grids[title] = _grid(rows, cells, shown, "auc")
-    return _heat_maps(grids, "AUC (%)")
+    return style.heat_maps(grids, "AUC (%)")
 
 
 def _group_aucs(result: StudyResult) -> Figure:
     aucs, attributes = result.comparison.cohorts, result.plan.attributes
     widths = [max(2, aucs[attribute].nunique()) for attribute in attributes]
     figure, panels = style.panels(len(attributes), 3, 2.6, sharey=True, width_ratios=widths)
-    told = ["A point for each model's AUC in each group, in percent."]
     for axes, attribute in zip(panels, attributes, strict=True):
         table = select(aucs, scope=attribute).pivot(index=attribute, columns="model", values="auc")
         places = np.arange(len(table))
         for number, (model, colour) in enumerate(zip(table, style.COLOURS, strict=False)):
             shifted = places + 0.2 * (number - (table.shape[1] - 1) / 2)
             axes.plot(shifted, table[model], MARKERS[number], color=colour, label=_title(model))
-            values = _read_out(table.index, table[model], 2)
-            told.append(f"{_title(model)} by {attribute}: {values}.")
         for place in places[table.isna().all(axis=1)]:
             middle = axes.get_xaxis_transform()
             axes.text(place, 0.5, "too few\npairs", transform=middle, ha="center", va="center")
@@ -306,9 +231,7 @@ def _group_aucs(result: StudyResult) -> Figure:
         axes.grid(axis="y", color="0.9")
     panels[0].set_ylabel("AUC (%)")
     panels[0].ticklabel_format(axis="y", useOffset=False)
-    style.legend_below(figure)
-    figure.set_label(" ".join(told))
-    return figure
+    return style.legend_below(figure)
 
 
 def _estimation(result: StudyResult) -> Figure:
@@ -319,34 +242,22 @@ def _estimation(result: StudyResult) -> Figure:
         others = [attribute for attribute in result.plan.attributes if attribute != target]
         others.sort(key=lambda attribute: attribute != "age")
         grids[f"{name}, estimating {target}"] = _grid(rows, cells, others, "accuracy")
-    return _heat_maps(grids, "Accuracy (%)", digits=0)
+    return style.heat_maps(grids, "Accuracy (%)", digits=0)
 
 
 def _projection(result: StudyResult) -> Figure:
-    attributes = result.plan.attributes
-    models = list(result.plan.models)
+    attributes, models = result.plan.attributes, list(result.plan.models)
     figure, panels = style.panels(len(models) * len(attributes), len(attributes), 2.5)
-    told = ["Scatter plots in which nearby points have similar identity features."]
     for axes, (model, attribute) in zip(panels, product(models, attributes), strict=True):
         axes.set(title=f"{_title(model)}, by {attribute}", xticks=[], yticks=[])
         axes.set(xlabel="t-SNE 1 (no unit)", ylabel="t-SNE 2 (no unit)")
         points = select(result.comparison.projection, model=model, attribute=attribute)
-        if points.empty:
-            continue
         groups = points.groupby("group")
         for (group, rows), colour, marker in zip(groups, cycle(style.COLOURS), cycle(MARKERS)):
             axes.scatter(rows.x, rows.y, 14, colour, marker=marker, label=group, linewidth=0)
-        places = points[["x", "y"]].to_numpy()
-        nearest = np.linalg.norm(places[:, None] - places, axis=2).argsort(axis=1)[:, 1]
-        beside = np.mean(points.group.to_numpy()[nearest] == points.group)
-        told.append(
-            f"{axes.get_title()}: of {len(points)} people in {len(groups)} groups, "
-            f"{beside:.0%} lie nearest to one of their own group."
-        )
-        if model == models[-1]:
+        if model == models[-1] and len(points):
             legend = axes.legend(loc="upper center", ncols=3, columnspacing=0.6, handletextpad=0)
             legend.set_bbox_to_anchor((0.5, -0.1))
-    figure.set_label(" ".join(told))
     return figure
 
 
@@ -360,74 +271,52 @@ def _false_accepts(result: StudyResult) -> Figure:
         grids[f"{_title(model)}\n{crossing:.0f}% cross {attribute}"] = grid.rename_axis(
             index=f"One face's {attribute}", columns=f"The other face's {attribute}"
         )
-    return _heat_maps(grids, "Share of false accepts (%)")
+    return style.heat_maps(grids, "Share of false accepts (%)")
 
 
 def _reconstructions(result: StudyResult) -> Figure:
-    assert result.reconstructions is not None
-    rank = result.reconstructions.block.map({"original": 0, "identity": 1}).fillna(2)
-    rows = result.reconstructions.iloc[rank.argsort(kind="stable")]
+    rank = result.decoded.block.map({"original": 0, "identity": 1}).fillna(2)
+    rows = result.decoded.iloc[rank.argsort(kind="stable")]
     strips = [np.frombuffer(data, np.uint8).reshape(TEMPLATE_SIZE, -1, 3) for data in rows.pixels]
     people = strips[0].shape[1] // TEMPLATE_SIZE
     figure, (axes,) = style.panels(1, 1, 0.8 * len(rows))
-    axes.imshow(np.vstack(strips))
+    axes.imshow(np.vstack(strips), extent=(0.5, people + 0.5, len(rows) - 0.5, -0.5))
     sources = [f"{_title(row.model)}'s\n{row.block} block" for row in rows[1:].itertuples()]
-    axes.set_yticks((np.arange(len(rows)) + 0.5) * TEMPLATE_SIZE, ["Original", *sources])
-    axes.set_xticks((np.arange(people) + 0.5) * TEMPLATE_SIZE, map(str, range(1, people + 1)))
+    axes.set_yticks(range(len(rows)), ["Original", *sources])
+    axes.set_xticks(range(1, people + 1))
     axes.set(xlabel="Person, unseen by the decoders", ylabel="Decoded from")
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    names = "; ".join(sources).replace("\n", " ")
-    figure.set_label(
-        f"A grid of faces, with a column for each of {people} people. The top row has the "
-        f"originals, and the rows below are decoded from: {names}."
-    )
     return figure
 
 
 def _labellers(result: StudyResult) -> Figure:
     widths = [len(classes) for classes in result.labellers.values()]
     figure, panels = style.panels(len(widths), 3, 2.4, sharey=True, width_ratios=widths)
-    told = ["A bar for each labeller's accuracy in each class, in percent."]
     for axes, (attribute, classes) in zip(panels, result.labellers.items(), strict=True):
-        accuracy = 100 * classes.right / classes.testing
+        accuracy, tested = 100 * classes.right / classes.testing, classes.testing.sum()
         bars = axes.bar(range(len(classes)), accuracy, 0.6, color=style.SKY, label="One class")
         axes.bar_label(bars, fmt="%.0f", label_type="center")
-        tested = classes.testing.sum()
-        if tested:
-            overall = 100 * classes.right.sum() / tested
-            axes.axhline(overall, color="black", linestyle="--", label="All classes")
+        overall = 100 * classes.right.sum() / (tested or np.nan)
+        axes.axhline(overall, color="black", linestyle="--", label="All classes")
         axes.set_xticks(range(len(classes)), style.tick_labels(classes["class"]))
         axes.set(title=f"{tested:,} images", xlabel=attribute.capitalize(), ylim=(0, 102))
-        told.append(f"{attribute.capitalize()}: {_read_out(classes['class'], accuracy, 0)}.")
     panels[0].set_ylabel("Accuracy (%)")
-    style.legend_below(figure)
-    figure.set_label(" ".join(told))
-    return figure
+    return style.legend_below(figure)
 
 
 def _impostors(result: StudyResult) -> Figure:
     counts = result.comparison.impostors
     models = counts.groupby("model")
     figure, panels = style.panels(len(models), 1, 1.8, sharex=True, sharey=True)
-    told = ["Curves of impostor pairs' cosine similarity, by what the two people share."]
     for axes, (model, histograms) in zip(panels, models, strict=True):
-        means = {}
         kinds = histograms.groupby("shared", sort=False)
-        for (shared, rows), look, marker in zip(kinds, style.line_styles(), MARKERS, strict=False):
-            total = rows.pairs.sum()
-            if total:
+        for (shared, rows), look in zip(kinds, style.marked_lines(), strict=False):
+            if total := rows.pairs.sum():
                 name = "Nothing shared" if shared == "none" else f"Same {shared}"
                 density = rows.pairs / total / rows.score.diff().mean()
-                look |= {"marker": marker, "markersize": 3.5, "markevery": 3}
-                axes.plot(rows.score, density, label=name, **look)
-                means[name.lower()] = rows.score @ rows.pairs / total
+                axes.plot(rows.score, density, label=name, markevery=3, **look)
         axes.set(title=_title(model), ylabel="Probability density")
-        told.append(f"Means for {_title(model)}: {_read_out(means, means.values(), 2)}.")
     seen = counts.score[counts.pairs > 0]
     if len(seen):
         panels[-1].set_xlim(seen.min() - 0.05, seen.max() + 0.05)
     panels[-1].set_xlabel("Cosine similarity of an impostor pair")
-    style.legend_below(figure, 4)
-    figure.set_label(" ".join(told))
-    return figure
+    return style.legend_below(figure, 4)

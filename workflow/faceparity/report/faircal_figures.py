@@ -2,15 +2,13 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from itertools import cycle, product
-from pathlib import Path
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -21,14 +19,13 @@ from scipy.special import logit
 from faceparity.arrays import Bools, Floats
 from faceparity.auditing.folds import FoldMetrics
 from faceparity.config.registry import method_titles
-from faceparity.config.studies import FAIRCALS, Run
+from faceparity.config.studies import FAIRCALS
 from faceparity.data.splits import images_in
 from faceparity.faces.images import Unreadable, load_row
 from faceparity.metrics.pairs import ScoredPairs, pair_groups
 from faceparity.metrics.predictions import Predictions
 from faceparity.metrics.roc import NAN, InterpolatedRoc, Roc
 from faceparity.report import style
-from faceparity.report.faircal_tables import stand_in_note
 from faceparity.report.fold_tables import metric_title
 
 RAW = "Raw score"
@@ -41,7 +38,6 @@ OWN_THRESHOLD = "Threshold for an FPR of 5% in the group"
 GLOBAL_THRESHOLD = "Threshold for an FPR of 5% over all pairs"
 GLOBAL_LIMIT, GROUP_LIMIT = 0.1, 0.18
 """Of Figure 2's axes."""
-MARKERS = "os^vDPX*"
 CLUSTERS, SIDE, TILE = 5, 10, 64
 """A montage's clusters, its faces in a row, and their size in pixels."""
 SWEEP_METRICS = ("auroc", "tpr@0.01", "tpr@0.001")
@@ -52,7 +48,6 @@ TITLE_WIDTH = 26
 class FoldScores:
     """One test fold's pairs under each method, for Figures 1 and 2."""
 
-    run: Run
     fold: int
     labels: Bools
     attribute: str
@@ -62,9 +57,7 @@ class FoldScores:
     """The raw score, and then each method's probability."""
 
     @classmethod
-    def of(
-        cls, run: Run, fold: int, scored: ScoredPairs, methods: Mapping[str, Predictions]
-    ) -> Self:
+    def of(cls, fold: int, scored: ScoredPairs, methods: Mapping[str, Predictions]) -> Self:
         """The tested fold nearest to `fold`."""
         tested = scored.only_tested().pairs
         fold = _nearest(tested.fold.unique(), fold)
@@ -79,57 +72,11 @@ class FoldScores:
         if attribute:
             codes, names = pair_groups(pairs, attribute)
             groups = {name: codes == code for code, name in enumerate(names) if code in codes}
-        return cls(run, fold, pairs.label.to_numpy(), attribute, groups, panels)
-
-
-@dataclass(frozen=True)
-class FoldClusters:
-    """One test fold's clusters, for Figures 3 and 4."""
-
-    run: Run
-    fold: int
-    images: pd.DataFrame
-    """Those that some pair uses, in the order of their names, with their `cluster` and location."""
-
-    @classmethod
-    def of(
-        cls, run: Run, fold: int, scored: ScoredPairs, clusters: pd.DataFrame, places: pd.DataFrame
-    ) -> Self:
-        """The tested fold nearest to `fold`. `clusters` has a column for each, by its number."""
-        fold = _nearest([int(name) for name in clusters], fold)
-        images = scored.images[["image"]].assign(cluster=clusters[str(fold)])
-        used = images[images_in(scored.pairs, len(images))]
-        return cls(run, fold, used.merge(places).sort_values("image"))
-
-
-FigureData = FoldScores | FoldClusters | str
-"""What one of Figures 1 to 4 shows, or why it cannot be drawn."""
+        return cls(fold, pairs.label.to_numpy(), attribute, groups, panels)
 
 
 def _nearest(folds: Collection[int], wanted: int) -> int:
     return int(min(folds, key=lambda fold: abs(fold - wanted)))
-
-
-def write_figures(
-    metrics: FoldMetrics, figures: Mapping[str, FigureData], folder: Path
-) -> Iterator[Markup]:
-    """Writes Figures 1 to 4, by their names, and Figure 5. Yields their blocks for the page."""
-    label = " (a stand-in for the paper's data)" if stand_in_note(metrics.plan) else ""
-    for name, shown in figures.items():
-        if isinstance(shown, str):
-            yield style.publish_figure(style.notice(shown), folder, "faircal", name)
-            continue
-        if isinstance(shown, FoldClusters):
-            figure = draw_montage(shown)
-        else:
-            figure = draw_violins(shown) if name == "figure_1" else draw_group_curves(shown)
-        run = shown.run
-        figure.suptitle(f"{run.dataset}, {run.model_title}, fold {shown.fold}{label}")
-        yield style.publish_figure(figure, folder, "faircal", name, synthetic=run.synthetic)
-    figure = draw_sweep(metrics)
-    if label and figure.axes:
-        figure.suptitle(f"Accuracy against K{label}")
-    yield style.publish_figure(figure, folder, "faircal", "figure_5")
 
 
 def nearest_threshold(scores: Floats, labels: Bools) -> float:
@@ -168,36 +115,26 @@ def draw_violins(fold: FoldScores) -> Figure:
     names = [f"{name} ({rows.sum():,})" for name, rows in fold.groups.items()]
     xlabel = f"Group, by {fold.attribute} (pairs)" if fold.attribute else "Group (pairs)"
     look: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
-    findings = []
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
         scale: Callable[[Any], Any] = np.asarray
         axes.set_ylabel("Similarity" if title == RAW else "Probability of a match")
         if fold.labels.mean() < FEW_GENUINE and title != RAW:
             scale = _log_odds
             axes.set_ylabel("Log-odds of a match")
-        thresholds = []
         for place, rows in enumerate(fold.groups.values()):
             for label, kind, sign, colour in sides:
                 if (rows & kind).any():
                     half = scale(scores[rows & kind])
                     _half_violin(axes, half, place, sign * HALF_WIDTH, color=colour, label=label)
             threshold = scale(nearest_threshold(scores[rows], fold.labels[rows]))
-            thresholds += [] if np.isnan(threshold) else [threshold]
             span = [place - HALF_WIDTH, place + HALF_WIDTH]
             axes.plot(span, [threshold] * 2, color="#B2182B", linewidth=2, label=OWN_THRESHOLD)
         overall = scale(nearest_threshold(scores, fold.labels))
         axes.axhline(overall, color="black", linewidth=0.9, dashes=(5, 2), label=GLOBAL_THRESHOLD)
         axes.set_xticks(range(len(fold.groups)), names, **look)
         axes.set(title=textwrap.fill(title, TITLE_WIDTH), xlabel=xlabel)
-        if thresholds:
-            reach = f"{min(thresholds):.3f} to {max(thresholds):.3f}"
-            findings.append(f"{title}, {reach} against {overall:.3f}")
-    style.legend_below(figure, 2)
-    figure.set_label(
-        f"Violins of the impostor and genuine scores of {', '.join(fold.groups)}. The groups' "
-        f"thresholds for an FPR of 5%, against the global one: {'; '.join(findings)}."
-    )
-    return figure
+    figure.suptitle(f"fold {fold.fold}")
+    return style.legend_below(figure, 2)
 
 
 def fpr_curves(scores: Floats, labels: Bools, groups: Mapping[str, Bools]) -> dict[str, Floats]:
@@ -223,15 +160,13 @@ def draw_group_curves(fold: FoldScores) -> Figure:
     """Figure 2: each group's FPR against the global one, and how far they stray from one line."""
     figure, panels = style.panels(len(fold.panels), 3, 2.4, sharey=True)
     top = GROUP_LIMIT
-    findings = []
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
         curves = fpr_curves(scores, fold.labels, fold.groups)
-        looks = zip(fold.groups, style.line_styles(), cycle(MARKERS))
-        for name, look, marker in looks:
+        for name, look in zip(fold.groups, style.marked_lines(), strict=False):
             if name in curves:
                 x, y = curves[name]
                 shown = 100 * curves[name][:, : np.count_nonzero(x < GLOBAL_LIMIT) + 1]
-                axes.plot(*shown, label=name, marker=marker, markevery=0.2, markersize=3.5, **look)
+                axes.plot(*shown, label=name, markevery=0.2, **look)
                 top = max(top, y[x < GLOBAL_LIMIT].max(initial=0))
         slope, intercept, sse = fit_line(curves)
         ends = np.array([0, GLOBAL_LIMIT])
@@ -241,19 +176,22 @@ def draw_group_curves(fold: FoldScores) -> Figure:
         axes.set(title=f"{textwrap.fill(title, TITLE_WIDTH)}\nSSE {sse:.3f}", xlim=100 * ends)
         axes.set(xlabel="FPR over all pairs (%)", ylabel="FPR in the group (%)")
         axes.tick_params(labelleft=True)
-        findings.append(f"{title} {sse:.3f}")
     panels[0].set_ylim(0, 100 * top)
-    style.legend_below(figure, 5 if max(map(len, fold.groups), default=0) < 16 else 3)
-    figure.set_label(
-        f"The false positive rates of {', '.join(fold.groups)} against the global one, up to 10%. "
-        f"The smaller the SSE, the closer the groups' curves: {'; '.join(findings)}."
-    )
-    return figure
+    figure.suptitle(f"fold {fold.fold}")
+    return style.legend_below(figure, 5 if max(map(len, fold.groups), default=0) < 16 else 3)
 
 
-def draw_montage(fold: FoldClusters) -> Figure:
-    """Figures 3 and 4: the images in the first five clusters."""
-    first = list(fold.images.groupby("cluster"))[:CLUSTERS]
+def draw_montage(
+    fold: int, scored: ScoredPairs, clusters: pd.DataFrame, places: pd.DataFrame
+) -> Figure:
+    """Figures 3 and 4: the images in the first five clusters, in the tested fold nearest to `fold`.
+
+    `clusters` has a column for each fold, by its number.
+    """
+    fold = _nearest([int(name) for name in clusters], fold)
+    images = scored.images[["image"]].assign(cluster=clusters[str(fold)])
+    used = images[images_in(scored.pairs, len(images))].merge(places).sort_values("image")
+    first = list(used.groupby("cluster"))[:CLUSTERS]
     rows = min(SIDE, math.ceil(max(len(members) for _, members in first) / SIDE))
     figure, panels = style.panels(len(first), 3, 0.25 + 0.22 * rows)
     for axes, (cluster, members) in zip(panels, first, strict=True):
@@ -265,8 +203,7 @@ def draw_montage(fold: FoldClusters) -> Figure:
         axes.imshow(sheet)
         axes.set_title(f"Cluster {cluster + 1}: {len(members):,} images")
         axes.set_axis_off()
-    sizes = "; ".join(axes.get_title() for axes in panels)
-    figure.set_label(f"A grid of up to {SIDE**2} faces from each of these clusters. {sizes}.")
+    figure.suptitle(f"fold {fold}")
     return figure
 
 
@@ -280,33 +217,19 @@ def draw_sweep(metrics: FoldMetrics) -> Figure:
     if not runs:
         lacks = "No data: the sweep needs FairCal, values in `sweep`, and its data set on disk."
         return style.notice(lacks)
-    _, middle, last = SWEEP_METRICS
     figure, panels = style.panels(len(runs) * len(SWEEP_METRICS), len(SWEEP_METRICS), 2.2)
-    findings = []
     for axes, (run, metric) in zip(panels, product(runs, SWEEP_METRICS), strict=True):
         points = swept[run.key].dropna(subset="mean")
         methods = [*FAIRCALS, *metrics.own_methods]
-        for method, look, marker in zip(methods, style.line_styles(), cycle(MARKERS)):
+        for method, look in zip(methods, style.marked_lines(), strict=False):
             rows = points[(points.metric == metric) & (points.method == method)]
-            if rows.empty:
-                continue
-            title = metrics.method_titles[method]
-            look |= {"marker": marker, "markersize": 3.5}
-            bar = None if method in FAIRCALS else rows.sd  # a band needs two values of K
-            axes.errorbar(rows.clusters, rows["mean"], bar, label=title, **look)
-            band = rows["mean"] - rows.sd, rows["mean"] + rows.sd
-            axes.fill_between(rows.clusters, *band, color=look["color"], alpha=0.18, linewidth=0)
-            if metric == last:
-                ends_and_top = rows.iloc[sorted({0, int(rows["mean"].argmax()), len(rows) - 1})]
-                course = (f"{p.mean:.1f}% at K = {p.clusters}" for p in ends_and_top.itertuples())
-                findings.append(f"{run.title}, {title}: {', '.join(course)}.")
+            if len(rows):
+                axes.plot(rows.clusters, rows["mean"], label=metrics.method_titles[method], **look)
+                spread = axes.fill_between if len(rows) > 1 else axes.vlines
+                band = rows["mean"] - rows.sd, rows["mean"] + rows.sd
+                spread(rows.clusters, *band, color=look["color"], alpha=0.2 if len(rows) > 1 else 1)
         axes.set(xlabel="Number of clusters, K", ylabel=f"{metric_title(metric)} (%)")
         axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-        if metric == middle:
-            axes.set_title(run.title)
-    style.legend_below(figure)
-    figure.set_label(
-        f"AUROC and two true positive rates against K. {metric_title(last)} is as follows. "
-        + " ".join(findings)
-    )
-    return figure
+        axes.set_title(run.title if metric == SWEEP_METRICS[1] else "")
+    figure.suptitle("Accuracy against K")
+    return style.legend_below(figure)

@@ -4,53 +4,56 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from faceparity.auditing.audit import Audit
 from faceparity.auditing.folds import FoldMetrics
 from faceparity.config.studies import Run
 from faceparity.report import faircal_tables as paper
-from faceparity.report import fold_tables
+from faceparity.report import fold_tables, style
 from faceparity.report import rendering as page
 from faceparity.report.audit import page as audit_page
-from faceparity.report.faircal_figures import FigureData, write_figures
+from faceparity.report.faircal_figures import draw_sweep
 from faceparity.report.judging import PAPER_RUNS, paper_title
 from faceparity.report.rendering import bullets, distinct, link, listed, paragraph, table_block
 from faceparity.report.typesetting import save_table
 
+ABOUT = (
+    "FairCal (Salvador et al., 2022) turns a face model's scores into probabilities, separately "
+    "for each cluster of similar faces. This study follows its reproduction by Don et al. (2023). "
+    "A run is one model on one data set, and a difference is clear if its 95% interval excludes "
+    "zero in some measure."
+)
 Tested = Mapping[tuple[str, str], int]
 """By data set and model, the pairs in the test folds."""
 
 
 def write_paper(
-    audit: Audit,
-    figures: Mapping[str, FigureData],
-    seconds: paper.Seconds,
-    tested: Tested,
-    folder: Path,
+    audit: Audit, figures: dict[str, Figure], seconds: paper.Seconds, tested: Tested, folder: Path
 ) -> str:
     """Writes the paper's tables and figures into the folder, and gives the study's page."""
     metrics, plan = audit.metrics, audit.plan
     tables = paper.paper_tables(metrics, seconds).values()
     for table in tables:
         save_table(folder, plan.name, table.data, *table.shown)
+    stand_in, figures = paper.stand_in_note(plan), figures | {"figure_5": draw_sweep(metrics)}
+    for figure in figures.values():
+        if stand_in and figure.axes:
+            figure.suptitle(f"{figure.get_suptitle()} (a stand-in for the paper's data)")
     claims, evidence = fold_tables.verdict_tables(metrics)
     shown = {
         "Verdicts": [table_block(claims)],
         "What was run": [bullets(_runs(metrics, tested))],
         audit_page.WARNINGS: audit_page.warnings(audit),
         "Tables": [table_block(part) for table in tables for part in table.shown],
-        "Figures": list(write_figures(metrics, figures, folder)),
+        "Figures": [style.publish_figure(f, folder, "faircal", n) for n, f in figures.items()],
     }
     folded = {
         "The evidence for each claim": page.table_blocks(evidence),
-        "Libraries": page.table_blocks(fold_tables.libraries_table(metrics)),
         "Audit": audit_page.in_brief(audit) if plan.settings.limits else [],
         **fold_tables.closing_sections(metrics),
         "Provenance": audit_page.provenance(audit),
     }
-    stand_in = paper.stand_in_note(plan)
-    if not stand_in:
-        folded["Dropped images"].append(table_block(paper.pair_counts(metrics)))
     title = f"FairCal: {plan.name} ({metrics.protocol} protocol)"
     banners = distinct([*audit_page.banners(audit), stand_in])
     sections = shown | folded
@@ -77,7 +80,7 @@ def _opening(metrics: FoldMetrics) -> list[Markup]:
         title = link(claim.title, anchors[0]) if anchors else claim.title
         findings.append(Markup("<strong>{}:</strong> {}").format(title, text))
     lead = Markup("<strong>What was found.</strong> {}").format(_scope(metrics))
-    return [paragraph(lead), bullets([*findings, *_ticks(metrics)]), paragraph(_study(metrics))]
+    return [paragraph(lead), bullets([*findings, *_ticks(metrics)]), paragraph(ABOUT)]
 
 
 def _counted_runs(metrics: FoldMetrics) -> list[Run]:
@@ -110,17 +113,6 @@ def _scope(metrics: FoldMetrics) -> str:
     return text + (" The synthetic runs are not counted." if metrics.is_synthetic else "")
 
 
-def _study(metrics: FoldMetrics) -> str:
-    return (
-        "FairCal (Salvador et al., 2022) turns a face model's scores into probabilities, "
-        "separately for each cluster of similar faces. This study follows its reproduction by Don "
-        f"et al. (2023). It ran {listed(metrics.method_titles.values())}, with K = "
-        f"{metrics.plan.settings.clusters} clusters, under the “{metrics.protocol}” protocol. A "
-        "run is one model on one data set, and a difference is clear if its 95% interval excludes "
-        "zero in some measure."
-    )
-
-
 def _runs(metrics: FoldMetrics, tested: Tested) -> Iterator[str]:
     for run in metrics.plan.runs:
         if not run.available:
@@ -129,7 +121,8 @@ def _runs(metrics: FoldMetrics, tested: Tested) -> Iterator[str]:
         account = metrics.measures[run.key].account
         groups = [f"{name} ({count} groups)" for name, count in account.groups.items()]
         line = f"{run.title}: {tested[run.key]:,} of the {account.pairs:,} pairs were tested, in "
-        line += f"{account.folds} folds, by {listed(groups or ['no groups'])}."
+        line += f"{account.folds} folds, by {listed(groups or ['no groups'])}. "
+        line += paper.kept_pairs(metrics, run)
         if why := paper.why_not_judged(metrics, run):
             line += f" It is not judged against the paper, as {why}."
         yield line

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,12 @@ import pandas as pd
 from faceparity.auditing.folds import ACCURACY, FoldMetrics
 from faceparity.config.studies import Plan, Run
 from faceparity.metrics.predictions import POOLED
+from faceparity.report import judging
 from faceparity.report import rendering as tables
 from faceparity.report.fold_tables import STATISTICS, coverage_note, metric_title
-from faceparity.report.judging import (
-    MODELS,
-    OFFICIAL_PAIRS,
-    SOURCE_OF_PROTOCOL,
-    has_other_pairs,
-    obstacle_to_judging,
-    paper_title,
-)
-from faceparity.report.rendering import NUMBER, Column, Record, Table, distinct, make_table
+from faceparity.report.judging import OFFICIAL_PAIRS, SOURCE_OF_PROTOCOL, paper_title
+from faceparity.report.rendering import Column, Record, as_printed, distinct, make_table
+from faceparity.report.typesetting import PaperTable
 
 PUBLISHED = Path(__file__).with_name("published")
 SOURCES = {"authors": "Salvador et al.", "ours": "Don et al."}
@@ -58,49 +53,28 @@ FLAGS = {
 }
 SUFFIXES = ("", "_sd", "_flag", "_corrected", "_corrected_sd", "_verdict")
 """Of the CSV file's columns behind one column of a table, in their order."""
-NO_DATA, NOT_RUN = "no data", "not run"
 STEPS = {"embeddings": "Embeddings", "scores": "Cosine scores"}
 GLOBAL_RATES = (0.01, 0.001)
 MAIN = ("baseline", "fsn", "faircal", "faircal-gmm")
 SHORT = ("baseline", "faircal", "faircal-gmm")
 FULL = ("agenda", "baseline", "faircal", "fsn", "oracle", "faircal-gmm")
+LAYOUTS: dict[int, tuple[Sequence[str], str]] = {
+    2: (MAIN, ""),
+    3: (MAIN, "ks"),
+    4: (MAIN, "fpr"),
+    5: (FULL, ""),
+    6: (FULL, "ks"),
+    7: (FULL, "fpr"),
+    8: (SHORT, "ece"),
+    9: (SHORT, "brier"),
+    10: (SHORT, "fnr"),
+}
+"""Each table's methods, and what it compares between groups. Without that, it shows accuracy.
+Users' own methods follow, and after `FULL` so do any others that the study has."""
 
-Agreement = dict[tuple[int, str, str], str]
 Seconds = Mapping[tuple[str, str, str], float]
 """The time of a run's jobs, by data set, model and step. A step is `embeddings`, `scores`, or the
 name of a method for its clustering."""
-
-
-class Layout(NamedTuple):
-    """The rows and columns of one of Tables 2 to 10."""
-
-    methods: Sequence[str]
-    """Users' own methods follow them, and after `FULL` so do any others that the study has."""
-    measure: str = ""
-    """What is compared between groups. Without one, the table shows accuracy."""
-    sources: Sequence[str] = tuple(SOURCES)
-
-
-LAYOUTS = {
-    2: Layout(MAIN),
-    3: Layout(MAIN, "ks"),
-    4: Layout(MAIN, "fpr"),
-    5: Layout(FULL),
-    6: Layout(FULL, "ks"),
-    7: Layout(FULL, "fpr"),
-    8: Layout(SHORT, "ece", ["ours"]),
-    9: Layout(SHORT, "brier", ["ours"]),
-    10: Layout(SHORT, "fnr", ["ours"]),
-}
-
-
-class PaperTable(NamedTuple):
-    """One of the paper's tables, for this study."""
-
-    data: pd.DataFrame
-    """As its CSV file holds it."""
-    shown: list[Table]
-    """The study's table, and then any published values for runs that it has only stand-ins for."""
 
 
 @cache
@@ -126,23 +100,23 @@ def is_stand_in(metrics: FoldMetrics, run: Run) -> bool:
     """Whether it takes the place of one of the paper's runs, with other data or another model."""
     if not paper_title(run):
         return False
-    is_same_model = run.model_title == MODELS[run.paper_model]
+    is_same_model = run.model_title == judging.MODELS[run.paper_model]
     if not run.available:
         return run.synthetic or not is_same_model
     measures = metrics.measures[run.key]
     has_weights = measures.origin.weights_sha256 == run.official_sha256
-    is_other_data = run.synthetic or has_other_pairs(run, measures.account.pairs)
+    is_other_data = run.synthetic or judging.has_other_pairs(run, measures.account.pairs)
     return is_other_data or not (has_weights or is_same_model)
 
 
 def why_not_judged(metrics: FoldMetrics, run: Run) -> str:
     if not run.available:
-        return obstacle_to_judging(run, None, None)
+        return judging.obstacle_to_judging(run, None, None)
     measures = metrics.measures[run.key]
-    return obstacle_to_judging(run, measures.account.pairs, measures.origin.weights_sha256)
+    return judging.obstacle_to_judging(run, measures.account.pairs, measures.origin.weights_sha256)
 
 
-def agreement(metrics: FoldMetrics, run: Run) -> Agreement:
+def agreement(metrics: FoldMetrics, run: Run) -> dict[tuple[int, str, str], str]:
     """By table, method and metric, the verdict on each printed value that the run is judged by."""
     if why_not_judged(metrics, run):
         return {}
@@ -180,29 +154,18 @@ def _method_key(metrics: FoldMetrics, methods: Iterable[str]) -> str:
 
 def paper_tables(metrics: FoldMetrics, seconds: Seconds) -> dict[str, PaperTable]:
     """All ten, by name."""
-    verdicts = {run.key: agreement(metrics, run) for run in metrics.plan.runs}
-    of_metrics = {f"table_{n}": _metric_table(metrics, n, verdicts) for n in LAYOUTS}
+    of_metrics = {f"table_{number}": _metric_table(metrics, number) for number in LAYOUTS}
     return {"table_1": _time_table(metrics, seconds)} | of_metrics
 
 
-def pair_counts(metrics: FoldMetrics) -> Table:
-    """The pairs that each run kept, beside those that the papers kept."""
-    printed = pd.read_csv(PUBLISHED / "faircal_pairs.csv")
-    printed = printed.pivot(index=["dataset", "model"], columns="source", values="pairs")
-    by_paper_run = printed.to_dict("index")
-    rows, apart = [], {}
-    for run in metrics.plan.runs:
-        counts = by_paper_run.get((run.format, run.paper_model), {})
-        if is_stand_in(metrics, run):
-            apart[paper_title(run)] = counts | {"label": paper_title(run)}
-            counts = {}
-        kept = metrics.measures[run.key].account.kept_pairs if run.available else None
-        rows.append(counts | {"label": run.title, "kept": kept})
-    headings = SOURCES | {"kept": "This run"}
-    columns = [Column(key, label, format=tables.COUNT) for key, label in headings.items()]
-    title, caption = "Pairs left after preprocessing.", " ".join(SOURCE_NOTES.values())
-    frame = pd.DataFrame([*rows, *apart.values()])
-    return make_table(frame, title, caption, columns, stub="Data set, model")
+def kept_pairs(metrics: FoldMetrics, run: Run) -> str:
+    """The pairs that a run has left after preprocessing, and those that the papers had in it."""
+    counts = [f"this run {metrics.measures[run.key].account.kept_pairs:,} pairs"]
+    for row in pd.read_csv(PUBLISHED / "faircal_pairs.csv").to_dict("records"):
+        is_same = (row["dataset"], row["model"]) == (run.format, run.paper_model)
+        if is_same and not is_stand_in(metrics, run):
+            counts.append(f"{SOURCES[row['source']]} {row['pairs']:,}")
+    return f"Preprocessing left {tables.listed(counts)}."
 
 
 def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
@@ -223,13 +186,13 @@ def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
         Column("seconds", "This run", format=tables.decimals(1)),
     ]
     notes = [_method_key(metrics, steps)]
-    return _paper_table(metrics, "table_1", pd.DataFrame(rows), columns, notes, "Step")
+    return _paper_table(metrics, "table_1", pd.DataFrame(rows), columns, notes)
 
 
-def _metric_table(
-    metrics: FoldMetrics, number: int, verdicts: Mapping[tuple[str, str], Agreement]
-) -> PaperTable:
-    methods, measure, sources = LAYOUTS[number]
+def _metric_table(metrics: FoldMetrics, number: int) -> PaperTable:
+    methods, measure = LAYOUTS[number]
+    sources = ["ours"] if methods == SHORT else list(SOURCES)
+    verdicts = {run.key: agreement(metrics, run) for run in metrics.plan.runs}
     # AGENDA keeps its rows where it is left out for its cost.
     titles = {"agenda": "AGENDA"} | metrics.method_titles
     methods = distinct([*methods, *(titles if methods == FULL else metrics.own_methods)])
@@ -253,22 +216,22 @@ def _metric_table(
                 row |= _printed(number, run, method, metric, source, f"{key}_{source}")
             value = metrics.value(run, method, metric)
             row[key] = value.mean
-            row[f"{key}_verdict"] = verdicts[run.key].get((number, method, metric), "")
+            verdict = verdicts[run.key].get((number, method, metric), "")
+            row[f"{key}_verdict"] = row[f"{key}_mark"] = verdict
             if not measure:
                 row[f"{key}_sd"] = value.sd
-            if value.folds or method == "baseline":
-                attribute = metrics.attribute_for(run, metric)
-                coverage.append(coverage_note(metrics, run, attribute, metric, value))
+            attribute = metrics.attribute_for(run, metric)
+            coverage.append(coverage_note(metrics, run, method, metric, attribute))
         rows.append(row)
 
     columns = []
     for key, heading in headings.items():
         for source in sources:
-            columns.append(Column(f"{key}_{source}", SOURCES[source], heading, format=_as_printed))
+            columns.append(Column(f"{key}_{source}", SOURCES[source], heading, format=as_printed))
         columns.append(Column(key, "This run", heading))
     has_verdicts = any(table == number for cells in verdicts.values() for table, _, _ in cells)
     notes = [_method_key(metrics, methods), *_run_notes(metrics, measure, has_verdicts), *coverage]
-    return _paper_table(metrics, f"table_{number}", pd.DataFrame(rows), columns, notes, "Method")
+    return _paper_table(metrics, f"table_{number}", pd.DataFrame(rows), columns, notes)
 
 
 def _run_notes(metrics: FoldMetrics, measure: str, has_verdicts: bool) -> Iterable[str]:
@@ -291,22 +254,14 @@ def _run_notes(metrics: FoldMetrics, measure: str, has_verdicts: bool) -> Iterab
 
 def _row(metrics: FoldMetrics, run: Run, label: str, **names: str) -> dict[str, Any]:
     """What identifies a row in the CSV file and on the page, and why it may have no values."""
-    absent = ""
-    if not run.available:
-        absent = NO_DATA
-    elif "method" in names and names["method"] not in metrics.method_titles:
-        absent = NOT_RUN
+    is_left_out = "method" in names and names["method"] not in metrics.method_titles
+    absent = "no data" if not run.available else "not run" if is_left_out else ""
     origin = "synthetic" if run.synthetic else "stand-in" if stand_in_note(metrics.plan) else ""
     note = ", ".join(distinct([origin if run.available else "", absent]))
     keys = {"dataset": run.dataset, "model": run.model, "note": note, **names}
-    return keys | {
-        "published_for": paper_title(run),
-        "block": "",
-        "run": run.title,
-        "label": label,
-        "absent": absent,
-        "stands_in": is_stand_in(metrics, run),
-    }
+    keys["published_for"] = paper_title(run)
+    shown = {"block": "", "run": run.title, "label": label, "absent": absent}
+    return keys | shown | {"stands_in": is_stand_in(metrics, run)}
 
 
 def _printed(
@@ -316,29 +271,15 @@ def _printed(
     cell = _printed_cells().get((run.format, run.paper_model, source, table, method, metric), {})
     parts = {f"{column}_{part}": value for part, value in cell.items() if not pd.isna(value)}
     if f"{column}_flag" in parts:
-        parts.setdefault(f"{column}_corrected", np.nan)
+        parts = {f"{column}_corrected": np.nan, f"{column}_mark": "flagged"} | parts
     return {column: parts.pop(f"{column}_value", np.nan), **parts}
 
 
-def _as_printed(row: Record, key: str) -> str:
-    """The format `1.25 ± 0.29 [± 0.26]`, whose brackets hold the correction of a wrong value."""
-    corrected = row.get(f"{key}_corrected")
-    if pd.isna(corrected):
-        return NUMBER(row, key)
-    if corrected == row[key] and row[f"{key}_flag"] == "typo":
-        return f"{NUMBER(row, key)} [± {row[f'{key}_corrected_sd']:.2f}]"
-    return f"{NUMBER(row, key)} [{corrected:.2f}]"
-
-
 def _paper_table(
-    metrics: FoldMetrics,
-    name: str,
-    rows: pd.DataFrame,
-    columns: Sequence[Column],
-    notes: Sequence[str],
-    stub: str,
+    metrics: FoldMetrics, name: str, rows: pd.DataFrame, columns: list[Column], notes: list[str]
 ) -> PaperTable:
     """Lays the rows out for the CSV file and for a reader."""
+    stub = "Step" if "step" in rows else "Method"
     title, caption = tables.read_caption("faircal", name)
     if rows.empty:
         table = make_table(rows, title, caption, columns, notes=notes, name=name)
@@ -348,24 +289,16 @@ def _paper_table(
     data = pd.concat([keys, values], axis=1)
 
     published = [column for column in columns if column.label in SOURCES.values()]
-    cells = rows.copy()
+    measured = rows.assign(section=rows.block + rows.run)
     for column in columns:
-        if column not in published:
-            cells[column.key] = rows[column.key].astype(object).mask(rows.absent != "", rows.absent)
-            cells[f"{column.key}_mark"] = rows.get(f"{column.key}_verdict")
-        elif f"{column.key}_flag" in rows:
-            is_flagged = rows[f"{column.key}_flag"].notna()
-            cells[f"{column.key}_mark"] = np.where(is_flagged, "flagged", "")
-
-    measured = cells.assign(section=rows.block + rows.run)
-    for column in published:
-        measured[column.key] = measured[column.key].mask(rows.stands_in)
+        hidden = (rows.stands_in, None) if column in published else (rows.absent != "", rows.absent)
+        measured[column.key] = rows[column.key].astype(object).mask(*hidden)
     filled = [c for c in columns if c not in published or measured[c.key].notna().any()]
     notes = [tables.SYNTHETIC if metrics.is_synthetic else "", stand_in_note(metrics.plan), *notes]
     notes += _source_notes(name, measured, filled)
     table = make_table(measured, title, caption, filled, stub=stub, notes=notes, name=name)
 
-    apart = cells.assign(section=rows.block + rows.published_for)[rows.stands_in]
+    apart = rows.assign(section=rows.block + rows.published_for)[rows.stands_in]
     apart = apart.drop_duplicates(["section", "label"])
     apart = apart.dropna(subset=[column.key for column in published], how="all")
     if apart.empty:

@@ -1,28 +1,18 @@
 """The tables of a study's metrics by fold and of its fits, for any calibration study's page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
-from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, Claim, FoldMetrics, Value
+from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, Claim, FoldMetrics, stacked
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Run
 from faceparity.metrics.predictions import POOLED
-from faceparity.report.rendering import (
-    COUNT,
-    Column,
-    Record,
-    Table,
-    interval,
-    listed,
-    make_table,
-    out_of,
-    percent,
-    table_blocks,
-)
+from faceparity.report import rendering as page
+from faceparity.report.rendering import COUNT, Column, Table, listed, make_table, percent
 
 GLOBAL = (*ACCURACY, "accuracy", "achieved_fpr@0.001", "achieved_fpr@0.01")
 BY_GROUP = (
@@ -55,18 +45,19 @@ EVIDENCE_CAPTION = (
     "calibration data, so take a narrow result as a guide. AUROC and the true positive rate (TPR) "
     "measure accuracy, KS a group's calibration error, and AAD how far the groups differ."
 )
-LIBRARIES = {"betacal": "betacal", "pycave": "PyCave"}
 FITS = {"fitted": "Ordinary", "separable": "Separable", "global": "Global", "sentinel": "Sentinel"}
 
 
 def closing_sections(metrics: FoldMetrics) -> dict[str, list[Markup]]:
     """The sections that every calibration study's page has before its provenance."""
-    return {
-        "Seeds": table_blocks(seeds_table(metrics)),
-        "Protocols": table_blocks(*protocol_tables(metrics)),
-        "Dropped images": table_blocks(losses_table(metrics)),
-        "Fits": table_blocks(fits_table(metrics)),
+    tables = {
+        "Libraries": libraries_table,
+        "Seeds": seeds_table,
+        "Protocols": protocols_table,
+        "Dropped images": losses_table,
+        "Fits": fits_table,
     }
+    return {heading: page.table_blocks(table(metrics)) for heading, table in tables.items()}
 
 
 def metric_title(metric: str) -> str:
@@ -80,14 +71,15 @@ def metric_title(metric: str) -> str:
     return f"{title}, {STATISTICS[statistic].replace('Mean', 'mean')}" if statistic else title
 
 
-def coverage_note(metrics: FoldMetrics, run: Run, attribute: str, metric: str, value: Value) -> str:
+def coverage_note(metrics: FoldMetrics, run: Run, method: str, metric: str, attribute: str) -> str:
     """A note if a value rests on fewer folds or groups than the run has, or else ""."""
-    if not run.available or not (attribute or value.folds):
+    value = metrics.value(run, method, metric, attribute)
+    if not value.folds and not (attribute and method == "baseline"):
         return ""
     account = metrics.measures[run.key].account
     counts = account.groups
     groups = sum(counts.values()) if attribute == POOLED else counts.get(attribute, 0)
-    if value.folds == account.folds and (value.groups or 0) == groups:
+    if value.folds == account.folds and value.groups == groups:
         return ""
     used = f"{value.folds} of {account.folds} folds"
     if attribute and value.folds:
@@ -103,12 +95,12 @@ def summary_table(metrics: FoldMetrics, *, by_group: bool) -> Table:
     for run in metrics.plan.available_runs:
         for attribute in metrics.measures[run.key].account.attributes if by_group else [""]:
             section = run.title + (f", by {attribute}" if attribute else "")
-            for method, title in _methods_that_ran(metrics, run):
-                row: dict[str, Any] = {"section": section, "label": title}
+            for method in (r.fit.method for r in metrics.main_results(run) if len(r.metrics)):
+                row: dict[str, Any] = {"section": section, "label": metrics.method_titles[method]}
                 for name in names:
                     value = metrics.value(run, method, name, attribute)
                     row |= {name: value.mean, f"{name}_sd": value.sd}
-                    notes.append(coverage_note(metrics, run, attribute, name, value))
+                    notes.append(coverage_note(metrics, run, method, name, attribute))
                 rows.append(row)
     caption = "In percent, mean ± standard deviation over folds. "
     if by_group:
@@ -158,122 +150,74 @@ def verdict_tables(metrics: FoldMetrics) -> tuple[Table, Table]:
     for claim, run in product(metrics.claims, metrics.plan.runs):
         rows, anchor = comparisons(metrics, claim, run), evidence_anchor(metrics, claim, run)
         verdict, method, key = rows.verdict.iloc[0], _name(metrics, claim.method), claim.title
-        heading = "" if claim.name in CLAIMS else f"The claim that {method} beats FairCal"
+        heading = "" if claim in CLAIMS else f"The claim that {method} beats FairCal"
         row = verdicts.setdefault((heading, *run.key), {"section": heading, "label": run.title})
         row |= {key: verdict, f"{key}_mark": VERDICT_MARKS.get(verdict), f"{key}_link": anchor}
         section = f"{claim.title}, {method} on {run.title}: {verdict}"
         evidence.append(rows.assign(section=section, section_anchor=anchor))
-    overview = make_table(
-        pd.DataFrame(verdicts.values()),
-        "FairCal's claims.",
-        CLAIMS_CAPTION,
-        [Column(claim.title, claim.title, numeric=False) for claim in CLAIMS.values()],
-        stub="Data set, model",
-        notes=[RULE],
-    )
+    columns = [Column(claim.title, claim.title, numeric=False) for claim in CLAIMS]
+    rows, title = pd.DataFrame(verdicts.values()), "FairCal's claims."
+    overview = make_table(rows, title, CLAIMS_CAPTION, columns, stub="Run", notes=[RULE])
     gains = pd.concat(evidence).dropna(subset="gain")
     gains = gains.rename(columns={"low": "gain_low", "high": "gain_high"})
     gains = gains.assign(label=gains.metric.map(metric_title))
     gains = gains.assign(against=gains.against.map(metrics.method_titles))
     columns = [
         Column("against", "Against", numeric=False),
-        Column("gain", "Gain (interval)", format=interval("{:+.2f}".format)),
+        Column("gain", "Gain (interval)", format=page.interval("{:+.2f}".format)),
         Column("shows", "What it shows", numeric=False),
     ]
     return overview, make_table(gains, "The evidence.", EVIDENCE_CAPTION, columns, stub="Measure")
 
 
+def _by_metric(metrics: FoldMetrics, rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows of a CSV file, each labelled by its metric, in a section for each run and method."""
+    runs, methods = {run.key: run.title for run in metrics.plan.runs}, metrics.method_titles
+    sections = [f"{runs[d, m]}, {methods[method]}" for d, m, method in rows[KEYS].to_numpy()]
+    labels = rows.metric.map(metric_title).astype("str") + (", by " + rows.attribute).fillna("")
+    rows = rows.assign(section=sections, label=labels)
+    return rows.iloc[rows.section.factorize()[0].argsort(kind="stable")]
+
+
 def libraries_table(metrics: FoldMetrics) -> Table:
     """How far the libraries that FairCal's reproduction used move the results."""
-    titles = {run.key: run.title for run in metrics.plan.runs}
-    rows = metrics.libraries.fillna({"attribute": ""}).to_dict("records")
-    for row in rows:
-        row["section"] = titles[row["dataset"], row["model"]]
-        row["label"] = f"{metrics.method_titles[row['method']]} on {LIBRARIES[row['library']]}"
-        row["metric"] = metric_title(row["metric"])
-        if row["attribute"]:
-            row["metric"] += f", by {row['attribute']}"
-    columns = [
-        Column("metric", "Metric", numeric=False),
-        Column("default", "Default"),
-        Column("value", "Library"),
-        Column("difference", "Difference"),
-    ]
+    rows = _by_metric(metrics, metrics.libraries)
+    columns = [Column("library", "Library", numeric=False)]
+    columns += [Column(key, key.capitalize()) for key in ("default", "value", "difference")]
     caption = "The largest difference from the defaults in any mean over folds, in points."
-    notes = []
     if metrics.plan.lacks_pycave:
-        notes.append("PyCave was not run. It needs conda, and `--sdm conda` on the command line.")
-    return make_table(pd.DataFrame(rows), "The paper's libraries.", caption, columns, notes=notes)
+        caption += " PyCave was not run. It needs conda, and `--sdm conda` on the command line."
+    return make_table(rows, "The paper's libraries.", caption, columns, stub="Metric")
 
 
 def seeds_table(metrics: FoldMetrics) -> Table:
     """How much the headline metrics vary between folds, and between the clustering's seeds."""
-    wanted = [
-        (*run.key, method, metrics.attribute_for(run, name), name, f"{run.title}, {title}")
-        for run in metrics.plan.available_runs
-        for method, title in _methods_that_ran(metrics, run)
-        for name in HEADLINES
-    ]
-    rows = pd.DataFrame(wanted, columns=[*KEYS, "attribute", "metric", "section"], dtype="str")
-    rows = rows.merge(metrics.between_seeds.fillna({"attribute": ""}))
+    rows = _by_metric(metrics, metrics.between_seeds[metrics.between_seeds.metric.isin(HEADLINES)])
     labels = {"mean": "Mean", "sd_folds": "SD between folds", "sd_seeds": "SD between seeds"}
     columns = [Column(key, label) for key, label in labels.items()]
     caption = f"The clustering was repeated with {metrics.plan.settings.seeds} seeds. In percent."
-    rows["label"] = rows.metric.map(metric_title)
     return make_table(rows, "Seeds.", caption, columns, stub="Metric")
 
 
-def protocol_tables(metrics: FoldMetrics) -> list[Table]:
-    """The settings in which the study's protocols differ, and what that does to the results."""
-    if len(metrics.protocols) == 1:
-        return []
-    values = {name: protocol.model_dump() for name, protocol in metrics.protocols.items()}
-    settings = pd.DataFrame(values, dtype=object).map(str)
-    settings = settings[settings.nunique(axis=1) > 1].reset_index(names="label")
-    words = [Column(protocol, protocol, numeric=False) for protocol in metrics.protocols]
-
-    rows = []
-    for run in metrics.plan.available_runs:
-        for method, title in _methods_that_ran(metrics, run):
-            for protocol in metrics.protocols:
-                row: dict[str, Any] = {"section": f"{run.title}, {title}", "label": protocol}
-                for name in HEADLINES:
-                    mean = row[name] = metrics.value(run, method, name, protocol=protocol).mean
-                    if protocol != metrics.protocol:
-                        row[f"{name}_change"] = mean - metrics.value(run, method, name).mean
-                rows.append(row)
-    columns = [Column(name, metric_title(name), format=_with_change) for name in HEADLINES]
-    caption = f"In percent, with the change from {metrics.protocol} in brackets."
-    changes = pd.DataFrame(rows)
-    return [
-        make_table(settings, "What the protocols set.", "", words, stub="Setting"),
-        make_table(changes, "What the protocols change.", caption, columns, stub="Protocol"),
-    ]
+def protocols_table(metrics: FoldMetrics) -> Table:
+    """The headline metrics under each protocol. It has no rows if there is only one."""
+    names = HEADLINES if metrics.plan.further_runs else ()
+    rows = metrics.summary("protocol")
+    rows, columns = _by_metric(metrics, rows[rows.metric.isin(names)]), [Column("mean", "")]
+    caption = "Means over folds, in percent."
+    return make_table(rows, "Protocols.", caption, columns, stub="Metric", across="protocol")
 
 
 def losses_table(metrics: FoldMetrics) -> Table:
-    """The images and pairs that each run dropped, by group."""
-    rows = []
-    for measures in metrics.measures.values():
-        losses = measures.losses.groupby(["attribute", "group"], sort=False)
-        for (attribute, group), counts in losses:
-            lost = counts[counts.reason != ""]
-            reasons = "; ".join(
-                f"{row.reason} ({row.images:,} images, {row.pairs:,} pairs)"
-                for row in lost.itertuples()
-            )
-            label = f"{attribute}: {group}" if attribute else "All"
-            row = {"section": measures.run.title, "label": label, "reasons": reasons or None}
-            for unit in ("images", "pairs"):
-                row |= {unit: lost[unit].sum(), f"all_{unit}": counts[unit].sum()}
-            rows.append(row)
-    columns = [
-        Column("images", "Images", format=out_of("all_images")),
-        Column("pairs", "Pairs", format=out_of("all_pairs")),
-        Column("reasons", "Reasons", numeric=False),
-    ]
+    """The images and pairs that each run dropped, by group and reason."""
+    losses = stacked(["section"], (([m.run.title], m.losses) for m in metrics.measures.values()))
+    losses["label"] = (losses.attribute + ": " + losses.group).where(losses.attribute != "", "All")
+    totals = losses.groupby(["section", "label"])[["images", "pairs"]].transform("sum")
+    rows = losses.join(totals.add_prefix("all_")).query("reason != ''")
+    columns = [Column(key, key.capitalize(), format=page.out_of(f"all_{key}")) for key in totals]
+    columns.append(Column("reason", "Reason", numeric=False))
     caption = "A pair is dropped with either of its images, and is in a group if both are."
-    return make_table(pd.DataFrame(rows), "Dropped, by group.", caption, columns, stub="Group")
+    return make_table(rows, "Dropped, by group.", caption, columns, stub="Group")
 
 
 def fits_table(metrics: FoldMetrics) -> Table:
@@ -282,34 +226,15 @@ def fits_table(metrics: FoldMetrics) -> Table:
     for run in metrics.plan.available_runs:
         for result in metrics.main_results(run):
             folds = result.notes.occupancy
-            row = {
-                "section": run.title,
-                "label": metrics.method_titles[result.fit.method],
-                "occupied": min((fold.occupied for fold in folds), default=None),
-                "fullest": max((100 * fold.largest_share for fold in folds), default=None),
-            }
+            row = {"section": run.title, "label": metrics.method_titles[result.fit.method]}
+            fewest = {"occupied": min((fold.occupied for fold in folds), default=None)}
             if result.notes.maps:
-                rows.append(row | dict.fromkeys(FITS, 0) | result.notes.maps)
-    columns = [
-        *(Column(kind, label, "Fits", format=COUNT) for kind, label in FITS.items()),
-        Column("occupied", "Clusters used", "Held-out images", format=COUNT),
-        Column("fullest", "In the fullest (%)", "Held-out images", format=COUNT),
-    ]
+                rows.append(row | fewest | dict.fromkeys(FITS, 0) | result.notes.maps)
+    labels = FITS | {"occupied": "Clusters used"}
+    columns = [Column(key, label, format=COUNT) for key, label in labels.items()]
     caption = (
-        "Counts over all folds. A separable cluster or group is fitted to smoothed targets; one "
+        "Fits over all folds. A separable cluster or group is fitted to smoothed targets; one "
         "that lacks a class falls back to the global fit. A sentinel is an FSN threshold set "
-        "above every score. Occupancy is that of the worst fold."
+        "above every score. The clusters are the fewest that any fold's held-out images use."
     )
     return make_table(pd.DataFrame(rows), "Clusters and groups.", caption, columns)
-
-
-def _with_change(row: Record, key: str) -> str:
-    change = row.get(f"{key}_change")
-    return f"{row[key]:,.2f}" + ("" if pd.isna(change) else f" ({change:+.2f})")
-
-
-def _methods_that_ran(metrics: FoldMetrics, run: Run) -> Iterator[tuple[str, str]]:
-    """Each one's name and title."""
-    for method, title in metrics.method_titles.items():
-        if any(metrics.value(run, method, name).folds for name in ("auroc", "achieved_fpr@0.01")):
-            yield method, title

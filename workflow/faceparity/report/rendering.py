@@ -3,7 +3,6 @@
 Users' text stays text in each.
 """
 
-import base64
 import math
 import platform
 import re
@@ -80,6 +79,16 @@ def interval(show: Callable[[float], str], between: str = " to ") -> Format:
 def out_of(total: str) -> Format:
     """The format `12 of 3,000`, whose second count is in the column `total`."""
     return lambda row, key: f"{row[key]:,.0f} of {row[total]:,.0f}" if row[total] >= 0 else BLANK
+
+
+def as_printed(row: Record, key: str) -> str:
+    """The format `1.25 ± 0.29 [± 0.26]`, whose brackets hold the correction of a wrong value."""
+    corrected = row.get(f"{key}_corrected")
+    if pd.isna(corrected):
+        return NUMBER(row, key)
+    if corrected == row[key] and row[f"{key}_flag"] == "typo":
+        return f"{NUMBER(row, key)} [± {row[f'{key}_corrected_sd']:.2f}]"
+    return f"{NUMBER(row, key)} [{corrected:.2f}]"
 
 
 COUNT = decimals(0)
@@ -173,8 +182,6 @@ def make_table(
     columns: Sequence[Column],
     *,
     stub: str = "Method",
-    label: str = "label",
-    section: str = "section",
     across: str = "",
     notes: Iterable[str] = (),
     name: str = "",
@@ -190,24 +197,21 @@ def make_table(
     table, figure or section to lead to. `section_anchor` names a section of this table.
 
     With `across`, the columns are repeated under each value of that column of the frame, and rows
-    with the same section and label stand side by side:
-
-        make_table(rates, "Raw scores.", "", [Column("fmr", "FMR", format=RATE)],
-                   stub="Group", label="group", section="attribute", across="band")
+    with the same section and label stand side by side.
     """
     records: list[Any] = frame.to_dict("records")
     # Each row of the table, with its record under each heading.
     merged: dict[Any, dict[str, Record]] = {}
     for place, record in enumerate(records):
-        key = (record.get(section), record[label]) if across else place
+        key = (record.get("section"), record["label"]) if across else place
         merged.setdefault(key, {})[record[across] if across else ""] = record
     headings = list(dict.fromkeys(frame[across])) if across else [""]
     rows = []
     for by_heading in merged.values():
         first = next(iter(by_heading.values()))
         cells = [column.cell(by_heading.get(h, {})) for h in headings for column in columns]
-        anchor = first.get(f"{section}_anchor", "")
-        rows.append(Row(first.get(section, ""), str(first[label]), cells, anchor))
+        anchor = first.get("section_anchor", "")
+        rows.append(Row(first.get("section", ""), str(first["label"]), cells, anchor))
     shown = [column.under(heading) for heading in headings for column in columns]
     return Table(title, caption, shown, rows, distinct(notes), stub, name)
 
@@ -235,18 +239,20 @@ def _least_width(heading: str, texts: Sequence[str]) -> int:
     return max(min(max(longest, bold), LONGEST_WORD), min(prose, 2 * LONGEST_WORD))
 
 
-def as_html(table: Table) -> str:
+def table_block(table: Table) -> Markup:
+    """A table's HTML."""
     widths = [_least_width(table.stub, [row.label for row in table.rows]) + 1]
     for place, column in enumerate(table.columns):
         widths.append(_least_width(column.label, [_shown(row.cells[place]) for row in table.rows]))
     characters = sum(widths) + 1.5 * len(widths)  # with the cells' padding
-    return TEMPLATES.get_template("table.html").render(
+    html = TEMPLATES.get_template("table.html").render(
         table=table,
         shown=_shown,
         widths=widths,
         characters=characters,
         width_class=next((w for w in TABLE_WIDTHS if characters <= w), TABLE_WIDTHS[-1]),
     )
+    return Block.of(html, table.name, table.title)
 
 
 def read_caption(paper: str, name: str) -> tuple[str, str]:
@@ -301,23 +307,9 @@ def preformatted(text: str) -> Markup:
     return Markup("<pre>{}</pre>").format(text)
 
 
-def table_block(table: Table) -> Markup:
-    return Block.of(as_html(table), table.name, table.title)
-
-
 def table_blocks(*tables: Table) -> list[Markup]:
     """Of the tables that have rows."""
     return [table_block(table) for table in tables if table.rows]
-
-
-def picture(png: bytes, title: str, caption: str, *, alt: str = "", name: str = "") -> Markup:
-    """`alt` says what it shows to someone who cannot see it, and `name` is its anchor."""
-    anchor = Markup(' id="{}"').format(name) if name else ""
-    html = Markup(
-        "<figure{}><figcaption><strong>{}</strong> {}</figcaption>"
-        '<img alt="{}" src="data:image/png;base64,{}"></figure>'
-    ).format(anchor, title, caption, alt or f"{title} {caption}", base64.b64encode(png).decode())
-    return Block.of(html, name, title)
 
 
 def section_anchor(heading: str) -> str:
@@ -384,12 +376,9 @@ def _software() -> dict[str, str]:
 
 def _commit() -> str:
     """The commit of the checkout that this file is tracked in, which an installed copy lacks."""
-    git = ["git", "-C", str(Path(__file__).parent)]
-    try:
-        subprocess.run(
-            [*git, "ls-files", "--error-unmatch", __file__], check=True, capture_output=True
-        )
+    git, quiet = ["git", "-C", str(Path(__file__).parent)], subprocess.DEVNULL
+    with suppress(OSError, subprocess.CalledProcessError):
+        subprocess.check_output([*git, "ls-files", "--error-unmatch", __file__], stderr=quiet)
         describe = [*git, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        return subprocess.run(describe, check=True, capture_output=True, text=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        return "unknown: not run from a git checkout"
+        return subprocess.check_output(describe, stderr=quiet, text=True).strip()
+    return "unknown: not run from a git checkout"

@@ -1,5 +1,6 @@
 """How figures look, and how they get into files and pages. Importing this loads matplotlib."""
 
+import base64
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from io import BytesIO
@@ -13,15 +14,17 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from faceparity.files import atomic
-from faceparity.report.rendering import BLANK, distinct, picture, read_caption
+from faceparity.report.rendering import BLANK, Block, distinct, read_caption
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
 RED, PINK, SKY = "#D55E00", "#CC79A7", "#56B4E9"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#000000", "#999999")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+MARKERS = "os^vDPX*"
 WIDTH = 7.2
 """Inches: the width of a two-column page."""
 HEAT = matplotlib.colormaps["cividis"].with_extremes(bad="#eeeeee")
@@ -48,6 +51,11 @@ def line_styles() -> Iterator[dict[str, Any]]:
     return ({"color": c, "linestyle": d} for c, d in zip(cycle(COLOURS), cycle(DASHES)))
 
 
+def marked_lines() -> Iterator[dict[str, Any]]:
+    for look, marker in zip(line_styles(), cycle(MARKERS)):
+        yield look | {"marker": marker, "markersize": 3.5}
+
+
 def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
     """A grid of `count` panels, each row `height` inches high."""
     across = min(across, count)
@@ -59,7 +67,7 @@ def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figur
     return figure, axes[:count]
 
 
-def legend_below(figure: Figure, across: int = 6) -> None:
+def legend_below(figure: Figure, across: int = 6) -> Figure:
     entries = {
         label: handle
         for axes in figure.axes
@@ -67,6 +75,7 @@ def legend_below(figure: Figure, across: int = 6) -> None:
     }
     if entries:
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=across)
+    return figure
 
 
 def notice(text: str) -> Figure:
@@ -82,21 +91,15 @@ def tick_labels(names: Iterable[str], width: int = SHORT_TICK) -> list[str]:
     return [textwrap.fill(name, width, break_long_words=False) for name in short]
 
 
-def heat_maps(
-    grids: Mapping[str, pd.DataFrame],
-    label: str,
-    *,
-    texts: Mapping[str, pd.DataFrame] | None = None,
-    low: float | None = None,
-) -> Figure:
-    """A panel for each grid, by its title, on one colour scale that is called `label`.
+def heat_maps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) -> Figure:
+    """A panel for each grid of cohorts, by its title, on one colour scale that is called `label`.
 
-    The names of a grid's index and columns label the axes. A cell shows its value to one decimal,
-    or else what `texts` has in the same place. A missing value is grey. The scale starts at `low`
-    or the lowest value. The figure's text alternative names each panel's extremes.
+    The figure's text alternative names each panel's extremes.
     """
     values = pd.Series([x for grid in grids.values() for x in grid.to_numpy(float).ravel()])
-    low = np.nan_to_num(values.min()) if low is None else low
+    if not values.count():
+        return notice("No cohort is large enough.")
+    low = values.min()
     high = values.max() if values.max() > low else low + 1e-3
     across = 3 if len(grids) == 3 else min(len(grids), 2)
     longest = max(len(grid) for grid in grids.values())
@@ -105,8 +108,7 @@ def heat_maps(
         cells = grid.to_numpy(float)
         image = axes.imshow(cells, HEAT, vmin=low, vmax=high, aspect="auto")
         for (row, column), value in np.ndenumerate(cells):
-            text = BLANK if np.isnan(value) else f"{value:.1f}"
-            text = texts[title].iat[row, column] if texts else text
+            text = BLANK if np.isnan(value) else f"{value:.{digits}f}"
             colour = "white" if value - low < 0.55 * (high - low) else "black"
             axes.text(column, row, text, ha="center", va="center", color=colour)
         _label_grid(axes, grid, CHARACTERS_ACROSS // across)
@@ -143,26 +145,35 @@ def _extremes(title: str, grid: pd.DataFrame) -> str:
 
 def figure_block(figure: Figure, title: str, caption: str, *, name: str = "") -> Markup:
     """A figure on a page, with its text alternative. `name` is its anchor."""
-    alt = f"{title} {text_alternative(figure)}"
-    return picture(as_png(figure), title, caption, alt=alt, name=name)
+    anchor = Markup(' id="{}"').format(name) if name else ""
+    alt, png = f"{title} {text_alternative(figure)}", base64.b64encode(as_png(figure)).decode()
+    html = Markup(
+        "<figure{}><figcaption><strong>{}</strong> {}</figcaption>"
+        '<img alt="{}" src="data:image/png;base64,{}"></figure>'
+    )
+    return Block.of(html.format(anchor, title, caption, alt, png), name, title)
 
 
-def publish_figure(
-    figure: Figure, folder: Path, paper: str, name: str, *, synthetic: bool = False
-) -> Markup:
-    """Writes a paper's figure as `figures/NAME.pdf` and `.png`, and gives its block for the page.
-
-    The title and caption come from `captions/PAPER/NAME.rst`. A figure of `synthetic` data says so
-    itself, as it is also seen without its page. A `notice` is never marked.
-    """
-    if synthetic and figure.axes:
-        title = figure.get_suptitle()
-        figure.suptitle(f"{title} (synthetic)" if title else "Synthetic data")
+def publish_figure(figure: Figure, folder: Path, paper: str, name: str) -> Markup:
+    """Writes a paper's figure as `figures/NAME.pdf` and `.png`, and gives its block for a page."""
     (folder / "figures").mkdir(parents=True, exist_ok=True)
     for ending, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
         with atomic(folder / f"figures/{name}.{ending}") as scratch:
             figure.savefig(scratch, dpi=300, metadata=metadata)
+    figure.set_label(figure.get_label() or " ".join(map(_read_out, figure.axes)))
     return figure_block(figure, *read_caption(paper, name), name=name)
+
+
+def _read_out(axes: Axes) -> str:
+    """A panel in words: its title, its axes, and what it names, with the range of each line."""
+    drawn = list(zip(*axes.get_legend_handles_labels(), strict=True))
+    parts = [axes.get_title(), " against ".join(distinct([axes.get_ylabel(), axes.get_xlabel()]))]
+    for name in distinct(label for _, label in drawn):
+        lines = [line for line, label in drawn if label == name and isinstance(line, Line2D)]
+        heights = pd.Series([y for line in lines for y in np.ravel(line.get_ydata())], dtype=float)
+        ends = distinct(f"{y:.4g}" for y in heights.agg(["min", "max"]).dropna())
+        parts.append(f"{name} {' to '.join(ends)}".strip())
+    return "; ".join(distinct(parts)).replace("\n", " ") + "."
 
 
 def text_alternative(figure: Figure) -> str:

@@ -44,6 +44,14 @@ class Font(NamedTuple):
 FONTS = (Font(8, 4.25, 36), Font(7, 3.99, 24), Font(6, 3.67, 14))
 
 
+class PaperTable(NamedTuple):
+    """One of a paper's tables, as its CSV file holds it and as it is shown."""
+
+    data: pd.DataFrame
+    shown: list[Table]
+    """The study's table, and then any published values for runs that it has only stand-ins for."""
+
+
 def save_table(folder: Path, study: str, data: pd.DataFrame, *shown: Table) -> None:
     """Writes `tables/NAME.csv` from the data, and `.md` and `.tex` from the tables that show it."""
     stem = folder / "tables" / shown[0].name
