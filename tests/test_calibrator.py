@@ -149,7 +149,8 @@ def test_it_predicts_what_cross_validation_measured(method):
     usual = np.ones(len(found), bool)
     if cohort := getattr(calibrator.method_, "cohort", None):
         # Unlike cross-validation, it takes some strangers for members who have come back.
-        usual = (cohort._scores(VECTORS).max(axis=1) < cohort.match_level)[ROWS[NEW]].all(axis=1)
+        nearest = (cohort.place(VECTORS) @ cohort.centres.T).max(axis=1)
+        usual = (nearest < cohort.match_level)[ROWS[NEW]].all(axis=1)
         assert usual.mean() > 0.7
     np.testing.assert_allclose(found[usual], expected[usual], atol=1e-6)
 
@@ -237,11 +238,11 @@ def test_it_is_a_scikit_learn_classifier(tmp_path):
 @pytest.mark.parametrize("most_people", [None, 60])
 def test_cohort_statistics_leave_both_people_out(most_people, monkeypatch):
     monkeypatch.setattr("faceparity.calibration.cohort.IMAGES_AT_ONCE", 100)
-    pairs = DATA.pairs().take(np.arange(0, len(PAIRS), 37))
-    cohort = Cohort.of(pairs, most_people=most_people)
+    pairs = DATA.pairs().take(np.arange(0, len(PAIRS), 37)).compact()
+    unit = pairs.images.embeddings / np.linalg.norm(pairs.images.embeddings, axis=1, keepdims=True)
+    cohort = Cohort.of(pairs, unit, most_people=most_people)
     assert most_people in (None, len(cohort.people))
-    unit = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
-    found, person = cohort.statistics(pairs, [5, 500], 30)[1], pairs.images.identity
+    found, person = cohort.statistics(pairs, unit, [5, 500], 30)[1], pairs.images.identity
     for row, (other, own) in enumerate(zip(pairs.first, pairs.second, strict=True)):
         others = cohort.centres[~np.isin(cohort.people, person[[own, other]])]
         scores = np.sort(others @ unit[own])[::-1]

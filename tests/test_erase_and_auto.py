@@ -1,5 +1,7 @@
 """Erasure, the whitened cohortcal's arithmetic, and how `auto` chooses."""
 
+from threading import Event
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from faceparity import Calibrator, NotApplicable
 from faceparity.arrays import unit_length
 from faceparity.calibration.cohort import fit_with_offsets
 from faceparity.calibration.erasure import Erasure
-from faceparity.calibration.method import Images, Pairs
+from faceparity.calibration.method import Images, Options, Pairs, cross_validate
 from faceparity.calibration.methods import Auto, Choice, choose, explain
 from helpers import SHARED, comparisons, held_out, needs_shared, synthetic_people
 
@@ -139,6 +141,21 @@ def test_a_calibrator_that_chose_a_method_is_that_method(method, monkeypatch, tm
     np.testing.assert_array_equal(
         *(c.decision_function(rows, embeddings=VECTORS) for c in (loaded, named))
     )
+
+
+def test_folds_side_by_side_are_noted_in_their_own_order(monkeypatch):
+    second_is_noted, fit_one = Event(), Auto._fit_one
+
+    def trial(pairs, labels, options):
+        assert options.fold == 2 or second_is_noted.wait(60)
+        return Choice("baseline" if options.fold == 2 else "erase", "told")
+
+    monkeypatch.setattr(Auto, "trial", trial)
+    monkeypatch.setattr(Auto, "_fit_one", lambda *given: second_is_noted.set() or fit_one(*given))
+    data, options = comparisons(IMAGES, PAIRS, VECTORS), Options()
+    data.scored["tested"] = data.scored.fold < 3
+    cross_validate(Auto, data.scored_pairs(), options, VECTORS, threads=2)
+    assert options.notes["chosen"] == ["erase", "baseline"]
 
 
 def test_folds_that_disagree_are_told_in_one_sentence():

@@ -242,7 +242,8 @@ def _measure(
 
     def predict_fit(fit: Fit) -> Predictions:
         by_fold = given_clusters(scored) if fit.given_clusters else clusters.get(fit.clustering, {})
-        return predict(scored, embeddings, fit.fitting, by_fold)
+        cores = None if method_entry(fit.method).learned else threads
+        return predict(scored, embeddings, fit.fitting, by_fold, threads=cores)
 
     saved = plan.settings.saved_calibrator
     return measure(

@@ -25,6 +25,7 @@ from faceparity.auditing.images import Photographs
 from faceparity.auditing.lookalikes import LOOKALIKES, find_lookalikes
 from faceparity.auditing.measures import AUTO, RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
 from faceparity.auditing.options import SEARCH, Evidence, Option
+from faceparity.auditing.scoring import fits_at_once
 from faceparity.auditing.suspects import suspects_table
 from faceparity.auditing.thresholds import Search, threshold_for
 from faceparity.config.registry import is_plugin, method_entry
@@ -45,8 +46,6 @@ from faceparity.metrics.rates import RATES, TAIL, Trials, row_weights
 from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin
 
-PAIRS_AT_ONCE = 20_000_000
-"""Over all the methods in progress, each of which holds several arrays of the pairs' length."""
 LOWEST_AUROC = 0.75
 HIGHEST_MEAN_COSINE = 0.97
 """Sound models can share a large common direction: dlib's has a mean cosine of about 0.85."""
@@ -245,16 +244,18 @@ def _evaluate_fits(
     def variants(place: int) -> int:
         return len(load_plugin(method_entry(run.fits[place].method).plugin).varies_by)
 
-    threads = min(threads, PAIRS_AT_ONCE // len(scored.pairs))
-    # torch has one random generator for the whole process, and a user's method may have too.
-    if threads < 2 or any(is_plugin(f.method) or method_entry(f.method).learned for f in run.fits):
-        results = [result_of(fit) for fit in run.fits]
-    else:
-        slowest_first = sorted(range(len(run.fits)), key=variants, reverse=True)
-        with ThreadPoolExecutor(threads) as pool:
-            done = pool.map(result_of, (run.fits[place] for place in slowest_first))
-            by_place = dict(zip(slowest_first, done, strict=True))
-        results = [by_place[place] for place in sorted(by_place)]
+    def runs_alone(fit: Fit) -> bool:
+        """`auto` has its folds side by side. torch has one random generator for the whole process,
+        and a user's method may have too."""
+        return fit.method == AUTO or is_plugin(fit.method) or method_entry(fit.method).learned
+
+    threads, fits = fits_at_once(scored, threads), dict(enumerate(run.fits))
+    done = {place: result_of(fit) for place, fit in fits.items() if threads < 2 or runs_alone(fit)}
+    slowest_first = sorted(fits.keys() - done.keys(), key=variants, reverse=True)
+    with ThreadPoolExecutor(threads) as pool:
+        rest = pool.map(result_of, (fits[place] for place in slowest_first))
+        done.update(zip(slowest_first, rest, strict=True))
+    results = [done[place] for place in fits]
     return results, {fit.method: main[fit.method] for fit in run.fits if fit.main}
 
 

@@ -43,6 +43,8 @@ from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin, usable_cores
 
 TESTED_RFW_BLOCKS = range(1, 6)
+PAIRS_AT_ONCE = 20_000_000
+"""Over all the fits in progress, each of which holds several arrays of the pairs' length."""
 
 
 def score_pairs(dataset: Dataset, embeddings: Embeddings | None, scoring: Scoring) -> ScoredPairs:
@@ -147,6 +149,11 @@ def given_clusters(scored: ScoredPairs) -> dict[int, Ints]:
     return dict.fromkeys(scored.pairs.fold.unique().tolist(), scored.images.cluster.to_numpy())
 
 
+def fits_at_once(scored: ScoredPairs, threads: int) -> int:
+    """How many of these threads the memory allows to fit side by side."""
+    return max(min(threads, PAIRS_AT_ONCE // len(scored.pairs)), 1)
+
+
 def predict(
     scored: ScoredPairs,
     embeddings: Embeddings | None,
@@ -159,8 +166,8 @@ def predict(
     """Cross-validate one method. If the data cannot support it, the notes say why.
 
     Args:
-        threads: How many folds may train a network side by side on a CPU. By default, one for
-            each core.
+        threads: How many folds may run side by side, of `auto` or of a network on a CPU. By
+            default, one for each core.
         finished: Where a method that trains one keeps its finished folds, as `cross_validate` says.
     """
     entry = method_entry(fitting.method)
@@ -174,8 +181,11 @@ def predict(
 
         trains_on = describe(choose_device(device))
         finished = finished / quote(trains_on, safe="") if finished else None
-    # The GPU that a job holds is current in its own thread alone.
-    threads = (threads or usable_cores()) if trains_on == "cpu" else 1
+    threads = threads or usable_cores()
+    if fitting.method == "auto":
+        threads = fits_at_once(scored, threads)
+    elif trains_on != "cpu":  # the GPU that a job holds is current in its own thread alone
+        threads = 1
     try:
         predictions = cross_validate(method, scored, options, vectors, clusters, threads, finished)
     except NotApplicable as reason:

@@ -429,7 +429,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise FaceparityError(f"{self.chosen_} cannot be applied, as {reason}.") from None
         if self.needs_identities:
             images = len(pairs.distinct_images())
-            matches = self.method_.cohort.count_unnamed_members(pairs)
+            matches = self.method_.cohort.count_unnamed_members(pairs.compact())
             expected = cohort.STRANGER_SHARE * images
             if matches > expected + 3 * expected**0.5:
                 warnings.warn(

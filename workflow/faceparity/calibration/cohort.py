@@ -1,6 +1,6 @@
 """The methods that measure an image against a cohort of people: AS-norm and CohortCal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +11,7 @@ from faceparity import arrays
 from faceparity.arrays import Bools, Floats, Ints, slices, unit_length
 from faceparity.calibration import maps
 from faceparity.calibration.maps import COSINE, Bounds, CalibrationMap
-from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+from faceparity.calibration.method import Method, NotApplicable, Options, Pairs, ScoresAsItFits
 from faceparity.metrics.predictions import Prediction
 
 MIN_PEOPLE = 50
@@ -34,12 +34,10 @@ SHORTEST = 1e-6
 """A floor for the distance from the mean, whose logarithm is taken."""
 
 
-def _calibration_people(pairs: Pairs) -> tuple[Ints, Floats]:
-    """The person and the embedding of each image in the pairs."""
-    rows, vectors = pairs.distinct_images(), pairs.images.embeddings
+def _identities(pairs: Pairs) -> Ints:
     if pairs.images.identity is None:
         raise NotApplicable("it needs identities")
-    return pairs.images.identity[rows], vectors[rows]
+    return pairs.images.identity
 
 
 def _sums_by_person(vectors: Floats, person: Ints) -> Floats:
@@ -56,9 +54,9 @@ class Whitening:
     matrix: Floats
 
     @classmethod
-    def fit(cls, identity: Ints, vectors: Floats) -> Self:
-        unit = unit_length(vectors)
-        _, person, images = np.unique(identity, return_inverse=True, return_counts=True)
+    def fit(cls, pairs: Pairs) -> Self:
+        unit = unit_length(pairs.images.embeddings)
+        _, person, images = np.unique(_identities(pairs), return_inverse=True, return_counts=True)
         centres = _sums_by_person(unit, person) / images[:, None].astype(unit.dtype)
         within = unit - centres[person]
         variances, axes = np.linalg.eigh((within.T @ within).astype(np.float64))
@@ -66,16 +64,19 @@ class Whitening:
             variances /= variances @ variances / variances.sum()
         return cls(unit.mean(axis=0), (axes / np.sqrt(variances + DAMPING)).astype(unit.dtype))
 
-    def centred(self, vectors: Floats) -> Floats:
-        return unit_length(vectors) - self.mean
-
-    def __call__(self, vectors: Floats) -> Floats:
-        return unit_length(self.centred(vectors) @ self.matrix)
+    def __call__(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """The whitened embeddings at unit length, and the log of their distance from the mean."""
+        centred = unit_length(vectors) - self.mean
+        remoteness = np.log(np.linalg.norm(centred, axis=1).clip(SHORTEST))
+        return unit_length(centred @ self.matrix), remoteness
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """One mean embedding per calibration person, to measure how crowded a face's region is."""
+    """One mean embedding per calibration person, to measure how crowded a face's region is.
+
+    Its methods take `points`: for each of the pairs' images, the embedding as `place` gives it.
+    """
 
     people: Ints
     centres: Floats
@@ -90,14 +91,15 @@ class Cohort:
     def of(
         cls,
         pairs: Pairs,
-        whitening: Whitening | None = None,
+        points: Floats,
         most_people: int = 0,
         seed: int = 0,
         *,
         by_face: bool = False,
         fewest_people: int = MIN_PEOPLE,
     ) -> Self:
-        identity, vectors = _calibration_people(pairs)
+        """Of the people in all of the pairs' `images`."""
+        identity = _identities(pairs)
         people = np.unique(identity)
         if len(people) < fewest_people:
             raise NotApplicable(
@@ -106,58 +108,49 @@ class Cohort:
         if most_people and len(people) > most_people:
             people = np.sort(np.random.default_rng(seed).choice(people, most_people, replace=False))
             inside = np.isin(identity, people)
-            identity, vectors = identity[inside], vectors[inside]
+            identity, points = identity[inside], points[inside]
         member = np.searchsorted(people, identity)
-        sums = _sums_by_person((whitening or unit_length)(vectors), member)
-        cohort = cls(people, unit_length(sums), 1, whitening, by_face)
-        nearest = cohort._nearest(vectors, member, 1)[0]
-        level = np.quantile(nearest, 1 - (MISTAKEN_SHARE if by_face else STRANGER_SHARE))
+        cohort = cls(people, unit_length(_sums_by_person(points, member)), 1, None, by_face)
+        nearest = [scores.max(axis=1) for _, scores in cohort._scores(points, member)]
+        share = MISTAKEN_SHARE if by_face else STRANGER_SHARE
+        level = np.quantile(np.concatenate(nearest, dtype=np.float64), 1 - share)
         return replace(cohort, match_level=float(level))
+
+    def place(self, vectors: Floats) -> Floats:
+        """The embeddings in the space of the centres."""
+        return self.whitening(vectors)[0] if self.whitening else unit_length(vectors)
 
     def count_unnamed_members(self, pairs: Pairs) -> int:
         """How many of the pairs' images match a member other than the one whom they name."""
-        rows = pairs.distinct_images()
-        nearest = self._nearest(pairs.images.embeddings[rows], self._members(pairs)[rows], 1)[0]
-        return int((nearest > self.match_level).sum())
+        batches = self._scores(self.place(pairs.images.embeddings), self._members(pairs))
+        return sum(int((scores.max(axis=1) > self.match_level).sum()) for _, scores in batches)
 
     def statistics(
-        self, pairs: Pairs, tops: Sequence[int], spread: int, *, recognise: bool = False
-    ) -> tuple[Floats, Floats]:
+        self, pairs: Pairs, points: Floats, tops: Sequence[int], spread: int
+    ) -> list[Floats]:
         """For each side, the means of its `tops` highest scores, and the deviation of `spread`.
 
         Both people of a pair are left out. Otherwise a calibration impostor would find the other
         person in the cohort, which no new pair can, and the threshold would come out too low.
-        With `recognise`, a member who comes without a name is known by the face.
         """
-        rows, vectors = pairs.distinct_images(), pairs.images.embeddings
         member = self._members(pairs)
-        if recognise or self.by_face:
-            unnamed = rows[member[rows] < 0]
-            for some in slices(len(unnamed), IMAGES_AT_ONCE):
-                scores = self._scores(vectors[unnamed[some]])
+        # In CohortCal a member's own entry lies far outside what was fitted on, and could make any
+        # pair match. So there, one who comes without a name is always known by the face.
+        if self.by_face or self.whitening:
+            unnamed = np.flatnonzero(member < 0)
+            for part, scores in self._scores(points[unnamed], member[unnamed]):
                 is_match = scores.max(axis=1) >= self.match_level
-                member[unnamed[some]] = np.where(is_match, scores.argmax(axis=1), -1)
-        most = len(self.people) - 2
-        listed = min(max(*tops, spread), most) + 1
-        position = np.zeros(len(member), np.int64)
-        position[rows] = np.arange(len(rows))
-        batch, image = np.divmod(position[np.r_[pairs.first, pairs.second]], IMAGES_AT_ONCE)
+                member[unnamed[part]] = np.where(is_match, scores.argmax(axis=1), -1)
+        counts = np.minimum([*tops, spread], len(self.people) - 2)
+        batch, image = np.divmod(np.r_[pairs.first, pairs.second], IMAGES_AT_ONCE)
         partner = member[np.r_[pairs.second, pairs.first]]
-        statistics = np.empty((len(tops) + 1, len(image)))
-        for number, sides in enumerate(arrays.members_of(batch, int(batch.max()) + 1)):
-            part = rows[number * IMAGES_AT_ONCE :][:IMAGES_AT_ONCE]
-            scores, neighbours = self._nearest(vectors[part], member[part], listed)
-            # The last column stands for someone outside the cohort, who ranks too low to count.
-            ranks = np.full((len(part), len(self.people) + 1), listed - 1, np.int16)
-            np.put_along_axis(ranks, neighbours, np.arange(listed), axis=1)
-            skipped = image[sides], ranks[image[sides], partner[sides]]
-            *means, centre = _top_means(scores, skipped, np.minimum([*tops, spread], most))
-            (square,) = _top_means(scores**2, skipped, np.minimum([spread], most))
-            statistics[:, sides] = [*means, np.sqrt((square - centre**2).clip(1e-12))]
-        return statistics[:, : len(pairs.first)], statistics[:, len(pairs.first) :]
-
-    def _scores(self, vectors: Floats) -> Floats:
-        return (self.whitening or unit_length)(vectors) @ self.centres.T
+        statistics = np.empty((len(counts), len(image)))
+        batches = arrays.members_of(batch, int(batch.max()) + 1)
+        for sides, (_, scores) in zip(batches, self._scores(points, member), strict=False):
+            rows, others = image[sides], partner[sides]
+            with_partner = np.where(others < 0, -np.inf, scores[rows, others])
+            statistics[:, sides] = _top_statistics(scores, rows, with_partner, counts)
+        return np.split(statistics, 2, axis=1)
 
     def _members(self, pairs: Pairs) -> Ints:
         """The member whom each image's identity names, or -1."""
@@ -167,30 +160,33 @@ class Cohort:
         member = np.searchsorted(self.people, identity).clip(max=len(self.people) - 1)
         return np.where(self.people[member] == identity, member, -1)
 
-    def _nearest(self, vectors: Floats, member: Ints, count: int) -> tuple[Floats, Ints]:
-        """Each image's highest scores with other members than its own, and who they are."""
-        scores = np.empty((len(vectors), count))
-        neighbours = np.empty((len(vectors), count), np.int32)
-        for part in slices(len(vectors), IMAGES_AT_ONCE):
-            distances = -self._scores(vectors[part])
+    def _scores(self, points: Floats, member: Ints) -> Iterator[tuple[slice, Floats]]:
+        """In batches, each image's scores with the members. That with its own ranks last."""
+        for part in slices(len(points), IMAGES_AT_ONCE):
+            scores = points[part] @ self.centres.T
             inside = np.flatnonzero(member[part] >= 0)
-            distances[inside, member[part][inside]] = np.inf
-            top = np.argpartition(distances, count - 1, axis=1)[:, :count]
-            order = np.take_along_axis(distances, top, 1).argsort(axis=1)
-            neighbours[part] = np.take_along_axis(top, order, 1)
-            scores[part] = -np.take_along_axis(distances, neighbours[part], 1)
-        return scores, neighbours
+            scores[inside, member[part][inside]] = -np.inf
+            yield part, scores
 
 
-def _top_means(values: Floats, skipped: tuple[Ints, Ints], counts: Ints) -> list[Floats]:
-    """For each (row, rank) in `skipped`, the means of that row's first few values but that one."""
-    row, rank = skipped
-    totals, left_out = values.cumsum(axis=1), values[skipped]
-    return [(totals[row, n - 1 + (rank < n)] - (rank < n) * left_out) / n for n in counts]
+def _top_statistics(scores: Floats, rows: Ints, skipped: Floats, counts: Ints) -> list[Floats]:
+    """The means of each row's highest few scores but the `skipped`; for the last, their deviation.
+
+    Of the highest n + 1, the skipped one goes if it is among them, and otherwise the lowest.
+    """
+    listed = counts.max() + 1
+    top = np.sort(np.partition(scores, -listed)[:, -listed:])[:, ::-1].astype(np.float64)
+
+    def mean(n: int, power: int = 1) -> Floats:
+        totals = (top[:, : n + 1] ** power).sum(axis=1)
+        return (totals[rows] - np.maximum(skipped, top[rows, n]) ** power) / n
+
+    *means, centre = map(mean, counts)
+    return [*means, np.sqrt((mean(counts[-1], 2) - centre**2).clip(1e-12))]
 
 
 @dataclass(frozen=True)
-class AsNorm(Method):
+class AsNorm(ScoresAsItFits):
     """Adaptive symmetric cohort normalisation, as Linghu et al. (2024) apply it to faces.
 
     The mean over both images of (s - m) / sd, from each one's 100 highest cohort scores.
@@ -200,25 +196,27 @@ class AsNorm(Method):
     map: CalibrationMap
 
     @classmethod
-    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        cohort = Cohort.of(pairs, **options.settings)
+    def fit_and_score(cls, pairs: Pairs, labels: Bools, options: Options) -> tuple[Self, Floats]:
+        pairs = pairs.compact()
+        cohort = Cohort.of(pairs, unit_length(pairs.images.embeddings), **options.settings)
         scores = _normalised(cohort, pairs)
-        return cls(cohort, options.maps.within(maps.range_of(scores)).fit(scores, labels))
+        return cls(cohort, options.maps.within(maps.range_of(scores)).fit(scores, labels)), scores
 
     def predict(self, pairs: Pairs) -> Prediction:
-        scores = _normalised(self.cohort, pairs)
+        scores = _normalised(self.cohort, pairs.compact())
         return Prediction(scores, self.map(scores))
 
 
 def _normalised(cohort: Cohort, pairs: Pairs) -> Floats:
-    cosine = arrays.cosines(pairs.images.embeddings, pairs.first, pairs.second)
-    sides = cohort.statistics(pairs, [AS_NORM_TOP], AS_NORM_TOP)
+    points = unit_length(pairs.images.embeddings)
+    cosine = arrays.dot_products(points, pairs.first, pairs.second)
+    sides = cohort.statistics(pairs, points, [AS_NORM_TOP], AS_NORM_TOP)
     first, second = ((cosine - mean) / deviation for mean, deviation in sides)
     return (first + second) / 2
 
 
 @dataclass(frozen=True)
-class WhitenedCohortCal(Method):
+class WhitenedCohortCal(ScoresAsItFits):
     """CohortCal, this project's own method. It uses identities, and no group label.
 
     One logistic regression sees the cosine of whitened embeddings, how crowded each image's
@@ -234,12 +232,15 @@ class WhitenedCohortCal(Method):
     map: CalibrationMap
 
     @classmethod
-    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        whitening = Whitening.fit(*_calibration_people(pairs))
-        cohort = Cohort.of(pairs, whitening, MOST_PEOPLE, options.seed, **options.settings)
+    def fit_and_score(cls, pairs: Pairs, labels: Bools, options: Options) -> tuple[Self, Floats]:
+        pairs = pairs.compact()
+        whitening = Whitening.fit(pairs)
+        whitened, remoteness = whitening(pairs.images.embeddings)
+        cohort = Cohort.of(pairs, whitened, MOST_PEOPLE, options.seed, **options.settings)
+        cohort = replace(cohort, whitening=whitening)
         cosine = arrays.cosines(pairs.images.embeddings, pairs.first, pairs.second)
         bounds = None if np.allclose(pairs.score, cosine, atol=1e-3) else options.maps.bounds
-        whitened, score, context = _describe(cohort, bounds, pairs)
+        score, context = _describe(cohort, bounds, pairs, whitened, remoteness)
         centres = cohort.centres.astype(np.float64)
         directions = np.linalg.eigh(centres.T @ centres)[1][:, -DIRECTIONS:]
 
@@ -260,10 +261,13 @@ class WhitenedCohortCal(Method):
         offset = directions @ slopes
         scores = _logits(weights, features[:, : len(labels)], whitened @ offset, pairs)
         fitted = options.maps.within(maps.range_of(scores)).fit(scores, labels)
-        return cls(cohort, bounds, weights, offset, fitted)
+        return cls(cohort, bounds, weights, offset, fitted), scores
 
     def predict(self, pairs: Pairs) -> Prediction:
-        whitened, score, context = _describe(self.cohort, self.given_bounds, pairs)
+        assert self.cohort.whitening
+        pairs = pairs.compact()
+        whitened, remoteness = self.cohort.whitening(pairs.images.embeddings)
+        score, context = _describe(self.cohort, self.given_bounds, pairs, whitened, remoteness)
         scores = _logits(self.weights, _features(score, context), whitened @ self.offset, pairs)
         return Prediction(scores, self.map(scores))
 
@@ -282,20 +286,17 @@ def _as_cosine(scores: Floats, bounds: Bounds) -> Floats:
     return 2 * (scores - bounds[0]) / (bounds[1] - bounds[0]) - 1
 
 
-def _describe(cohort: Cohort, bounds: Bounds | None, pairs: Pairs) -> tuple[Floats, Floats, Floats]:
-    """The whitened embeddings, each pair's score on the scale of a cosine, and its context."""
-    assert cohort.whitening
-    vectors = pairs.images.embeddings
-    whitened = cohort.whitening(vectors)
+def _describe(
+    cohort: Cohort, bounds: Bounds | None, pairs: Pairs, whitened: Floats, remoteness: Floats
+) -> tuple[Floats, Floats]:
+    """Each pair's score on the scale of a cosine, and its context."""
     if bounds:
         score = _as_cosine(pairs.score.astype(np.float64), bounds)
     else:
         score = arrays.dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
-    remoteness = np.log(np.linalg.norm(cohort.whitening.centred(vectors), axis=1).clip(SHORTEST))
     first, second = remoteness[pairs.first], remoteness[pairs.second]
-    # A member's own entry lies far outside what was fitted on, and could make any pair match.
-    crowding = np.add(*cohort.statistics(pairs, *depths(cohort), recognise=True))
-    return whitened, score, np.vstack([crowding, first + second, np.abs(first - second)])
+    crowding = np.add(*cohort.statistics(pairs, whitened, *depths(cohort)))
+    return score, np.vstack([crowding, first + second, np.abs(first - second)])
 
 
 def _features(score: Floats, context: Floats) -> Floats:
@@ -374,9 +375,9 @@ class CohortCal(Method):
 
     def predict(self, pairs: Pairs) -> Prediction:
         score, bounds = pairs.score, self.features.bounds
-        crowding = np.add(*self.cohort.statistics(pairs, TOPS, SPREAD))
-        nearness = unit_length(pairs.images.embeddings) @ self.features.regions.T
-        shares = scipy.special.softmax(nearness, axis=1).T
+        points = unit_length(pairs.images.embeddings)
+        crowding = np.add(*self.cohort.statistics(pairs, points, TOPS, SPREAD))
+        shares = scipy.special.softmax(points @ self.features.regions.T, axis=1).T
         places = shares[:, pairs.first] + shares[:, pairs.second]
         context = [crowding, crowding * _as_cosine(score, bounds), places]
         features = np.vstack([maps.beta_features(score, bounds), *context])

@@ -9,7 +9,7 @@ import scipy  # its parts load on first use
 
 from faceparity.arrays import Bools, Floats, Ints, dot_products, unit_length
 from faceparity.calibration.maps import COSINE, CalibrationMap
-from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+from faceparity.calibration.method import NotApplicable, Options, Pairs, ScoresAsItFits
 from faceparity.metrics.predictions import Prediction
 
 SMALLEST_EIGENVALUE = 1e-3
@@ -20,19 +20,19 @@ INDEPENDENT = 1e-6
 
 
 @dataclass(frozen=True)
-class Erase(Method):
+class Erase(ScoresAsItFits):
     """The plain cosine, of embeddings from which the groups have been erased."""
 
     erasure: "Erasure"
     map: CalibrationMap
 
     @classmethod
-    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        images, rows = pairs.images, pairs.distinct_images()
-        groups = [codes[rows] for codes in images.attributes.values()]
-        people = None if images.identity is None else images.identity[rows]
-        erasure = Erasure.fit(images.embeddings[rows], groups, people, **options.settings)
-        return cls(erasure, options.maps.within(COSINE).fit(erasure.scores(pairs), labels))
+    def fit_and_score(cls, pairs: Pairs, labels: Bools, options: Options) -> tuple[Self, Floats]:
+        images = pairs.compact().images
+        groups = list(images.attributes.values())
+        erasure = Erasure.fit(images.embeddings, groups, images.identity, **options.settings)
+        scores = erasure.scores(pairs)
+        return cls(erasure, options.maps.within(COSINE).fit(scores, labels)), scores
 
     def predict(self, pairs: Pairs) -> Prediction:
         scores = self.erasure.scores(pairs)
@@ -99,6 +99,7 @@ class Erasure:
         return unit_length((points - self.centre) @ self.eraser)
 
     def scores(self, pairs: Pairs) -> Floats:
+        pairs = pairs.compact()
         return dot_products(self.transform(pairs.images.embeddings), pairs.first, pairs.second)
 
 

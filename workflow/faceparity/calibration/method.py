@@ -73,6 +73,10 @@ class Pairs:
         is_used[self.first] = is_used[self.second] = True
         return np.flatnonzero(is_used)
 
+    def compact(self) -> "Pairs":
+        """The same pairs, with only the images that they use."""
+        return _keeping_images(self, self.distinct_images())
+
     def people(self) -> tuple[Ints, Ints]:
         """The two people of each pair, or its images where the people are not known."""
         identity = self.images.identity
@@ -115,6 +119,8 @@ class Options:
     target_fpr: float = predictions.TARGETS[0]
     seed: int = 0
     device: str = "auto"
+    fold: int = 0
+    """The test fold. Fits for several may run side by side, and share the `notes`."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Where a method records facts for the report, such as the device it ran on."""
     cancelled: Event = field(default_factory=Event)
@@ -149,6 +155,20 @@ class Method:
     def predict(self, pairs: Pairs) -> Prediction:
         """A score and a probability for each of `pairs`."""
         raise NotImplementedError
+
+    @classmethod
+    def fit_and_score(cls, pairs: Pairs, labels: Bools, options: Options) -> tuple[Self, Floats]:
+        """The fitted method, and its scores for the pairs that it was fitted on."""
+        fitted = cls.fit(pairs, labels, options)
+        return fitted, fitted.predict(pairs).score
+
+
+class ScoresAsItFits(Method):
+    """A method that defines `fit_and_score`, as scoring the pairs again would be costly."""
+
+    @classmethod
+    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
+        return cls.fit_and_score(pairs, labels, options)[0]
 
 
 def without_labels(scored: ScoredPairs, vectors: Floats | None = None) -> Pairs:
@@ -231,11 +251,10 @@ def cross_validate(
         bounds = options.maps.bounds if scored.cosines else range_of(seen.score)
         maps = replace(options.maps, bounds=bounds, counts=Counter())
         target = variant.target_fpr or options.target_fpr
-        fitted = method.fit(
-            seen, known, replace(options, maps=maps, target_fpr=target, cancelled=cancelled)
-        )
+        own = replace(options, maps=maps, target_fpr=target, fold=split.fold, cancelled=cancelled)
+        fitted, scores = method.fit_and_score(seen, known, own)
+        thresholds = predictions.operating_thresholds(scores, known)
         prediction = Prediction(*fitted.predict(in_fold.take(split.test)))
-        thresholds = predictions.operating_thresholds(fitted.predict(seen).score, known)
         fold = _Fold(prediction, thresholds, maps.counts)
         if file:
             fold.save(file)
@@ -282,15 +301,19 @@ def _without_lost_images(
     known = pairs.images
     if known.load_embeddings is None or (is_kept := known.embeddings.any(axis=1)).all():
         return pairs, clusters
-    images = Images(
-        cache(lambda: known.embeddings[is_kept]),
-        identity=None if known.identity is None else known.identity[is_kept],
-        group=None if known.group is None else known.group[is_kept],
-        attributes={name: codes[is_kept] for name, codes in known.attributes.items()},
-    )
-    rows = np.cumsum(is_kept, dtype=pairs.first.dtype) - 1
-    pairs = replace(pairs, images=images, first=rows[pairs.first], second=rows[pairs.second])
+    pairs = _keeping_images(pairs, np.flatnonzero(is_kept))
     return pairs, clusters and {fold: labels[is_kept] for fold, labels in clusters.items()}
+
+
+def _keeping_images(pairs: Pairs, rows: Ints) -> Pairs:
+    known = pairs.images
+    columns = {"identity": known.identity, "group": known.group, "cluster": known.cluster}
+    kept: dict[str, Any] = {name: c[rows] for name, c in columns.items() if c is not None}
+    kept["attributes"] = {name: codes[rows] for name, codes in known.attributes.items()}
+    images = replace(known, load_embeddings=cache(lambda: known.embeddings[rows]), **kept)
+    place = np.zeros(len(known.embeddings), pairs.first.dtype)
+    place[rows] = np.arange(len(rows))
+    return replace(pairs, images=images, first=place[pairs.first], second=place[pairs.second])
 
 
 def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:

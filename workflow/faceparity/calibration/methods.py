@@ -1,9 +1,10 @@
 """The methods of FairCal's tables that train no network, and `auto`, which chooses a method."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from threading import Lock
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from faceparity.calibration.clustering import Component, assign, fit_centres
 from faceparity.calibration.cohort import WhitenedCohortCal
 from faceparity.calibration.erasure import Erase
 from faceparity.calibration.maps import CalibrationMap, apply_each
-from faceparity.calibration.method import Method, NotApplicable, Options, Pairs
+from faceparity.calibration.method import Method, NotApplicable, Options, Pairs, ScoresAsItFits
 from faceparity.config.registry import METHODS
 from faceparity.data.splits import inner_splits
 from faceparity.metrics.bootstrap import Bootstrap
@@ -36,6 +37,7 @@ FALSE_MATCHES = 20
 AAD_FMR = 0.01
 IMPOSTORS_IN_GROUP = 200
 """A smaller group's FMR would add only noise to the AAD."""
+NOTING = Lock()
 
 
 def with_clusters(pairs: Pairs, centres: Floats | None, mixture: Sequence[Component] = ()) -> Pairs:
@@ -222,14 +224,13 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Auto(Method):
+class Auto(ScoresAsItFits):
     """The method that a model needs, or none, chosen on the calibration people alone.
 
     It ranks as that method does, but on the scale of the raw scores, so that folds which chose
     differently can be measured at one threshold.
     """
 
-    name: str
     method: Method
     centres: Floats | None
     """FairCal's clusters."""
@@ -237,22 +238,17 @@ class Auto(Method):
     """Scores of the method, and under them the raw scores that have the same FMR."""
 
     @classmethod
-    def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
-        options = replace(options, protocol={"baseline_score": "raw"})
+    def fit_and_score(cls, pairs: Pairs, labels: Bools, options: Options) -> tuple[Self, Floats]:
         choice = cls.trial(pairs, labels, options)
-        trials = options.notes.setdefault("trials", [])
-        trials.append(choice)
-        options.notes["chosen"] = [trial.method for trial in trials]
-        options.notes["choice"] = explain(trials)
+        with NOTING:
+            options.notes.setdefault("trials", {})[options.fold] = choice
+            trials = [trial for _, trial in sorted(options.notes["trials"].items())]
+            options.notes.update(chosen=[trial.method for trial in trials], choice=explain(trials))
         return cls._fit_one(choice.method, pairs, labels, options)
 
     def predict(self, pairs: Pairs) -> Prediction:
         score, probability = self.method.predict(with_clusters(pairs, self.centres))
-        if self.knots is not None:
-            adjusted, raw = self.knots
-            beyond = score - score.clip(adjusted[0], adjusted[-1])
-            score = np.interp(score, adjusted, raw) + beyond * (np.ptp(raw) / np.ptp(adjusted))
-        return Prediction(score, probability)
+        return Prediction(_on_raw_scale(score, self.knots), probability)
 
     @classmethod
     def trial(cls, pairs: Pairs, labels: Bools, options: Options) -> Choice:
@@ -276,23 +272,24 @@ class Auto(Method):
             held_out = np.empty(len(labels))
             with suppress(NotApplicable):
                 for seen, test in halves:
-                    fitted = cls._fit_one(name, pairs.take(seen), labels[seen], options)
+                    fitted, _ = cls._fit_one(name, pairs.take(seen), labels[seen], options)
                     held_out[test] = fitted.predict(pairs.take(test)).score
                 scores[name] = held_out[tested]
         return choose(scores, pairs.take(tested), labels[tested], options.target_fpr, options.seed)
 
     @classmethod
-    def _fit_one(cls, name: str, pairs: Pairs, labels: Bools, options: Options) -> Self:
+    def _fit_one(
+        cls, name: str, pairs: Pairs, labels: Bools, options: Options
+    ) -> tuple[Self, Floats]:
         centres = None
         if name == "faircal":
             points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
             centres = fit_centres(points, "auto", options.seed)
         pairs = with_clusters(pairs, centres)
-        method = CANDIDATES[name].fit(pairs, labels, options)
-        if name == BASELINE:
-            return cls(name, method, None, None)
-        impostors = pairs.take(~labels)
-        return cls(name, method, centres, _knots(method.predict(impostors).score, impostors.score))
+        options = replace(options, protocol={"baseline_score": "raw"})
+        method, scores = CANDIDATES[name].fit_and_score(pairs, labels, options)
+        knots = None if name == BASELINE else _knots(scores[~labels], pairs.score[~labels])
+        return cls(method, centres, knots), _on_raw_scale(scores, knots)
 
 
 def _knots(adjusted: Floats, raw: Floats) -> Floats | None:
@@ -304,23 +301,21 @@ def _knots(adjusted: Floats, raw: Floats) -> Floats | None:
     return knots if knots.shape[1] > 1 else None
 
 
-class _Change:
-    """Of an error measure from the baseline to a method, each by replicate of a bootstrap."""
+def _on_raw_scale(scores: Floats, knots: Floats | None) -> Floats:
+    if knots is None:
+        return scores
+    adjusted, raw = knots
+    beyond = scores - scores.clip(adjusted[0], adjusted[-1])
+    return np.interp(scores, adjusted, raw) + beyond * (np.ptp(raw) / np.ptp(adjusted))
 
-    def __init__(self, before: Floats, after: Floats) -> None:
-        self.before, self.after = float(before[0]), float(after[0])
-        differences = (after - before)[1:]
-        differences = differences[np.isfinite(differences)]
-        self.chance = STANDARD_ERRORS * differences.std() if len(differences) > 1 else np.inf
 
-    def is_better(self, least: float) -> bool:
-        return self.before - self.after > self.chance + least
+class _Measure(NamedTuple):
+    """An error that `auto` judges by: each method's, by replicate of a bootstrap."""
 
-    def is_worse(self) -> bool:
-        return self.after - self.before > self.chance
-
-    def __str__(self) -> str:
-        return f"from {100 * self.before:.2f}% to {100 * self.after:.2f}%"
+    title: str
+    if_worse: str
+    least_gain: float
+    by_method: dict[str, Floats]
 
 
 def choose(
@@ -332,60 +327,54 @@ def choose(
     attribute's AAD, and clearly worse in none of them.
     """
     fmr = min(max(target_fmr, FALSE_MATCHES / int((~labels).sum())), 0.1)
-    fnmrs, aads = _replicates(scores, pairs, labels, fmr, seed)
+    measures = list(_measures(scores, pairs, labels, fmr, seed))
+    price = "and made no attribute clearly worse" if measures[1:] else "with no groups to check"
     passed, vetoes = [], []
     for method in (name for name in scores if name != BASELINE):
-        fnmr = _Change(fnmrs[BASELINE], fnmrs[method])
         gains, harms = [], []
-        if fnmr.is_better(LEAST_FNMR_GAIN):
-            gains.append(f"the FNMR at an FMR of {100 * fmr:.2g}% {fnmr}")
-        for attribute, before in aads[BASELINE].items():
-            aad = _Change(before, aads[method][attribute])
-            if aad.is_better(LEAST_AAD_GAIN):
-                gains.append(f"the AAD of the FMR by {attribute} {aad}")
-            if aad.is_worse():
-                harms.append(f"less even by {attribute}")
-        if fnmr.is_worse():
-            harms.append("less accurate")
+        for title, if_worse, least_gain, by_method in measures:
+            before, after = by_method[BASELINE], by_method[method]
+            falls = before - after
+            resampled = falls[1:][np.isfinite(falls[1:])]
+            chance = STANDARD_ERRORS * resampled.std() if len(resampled) > 1 else np.inf
+            if falls[0] > chance + least_gain:
+                gains.append(f"{title} from {before[0]:.2%} to {after[0]:.2%}")
+            if falls[0] < -chance:
+                harms.append(if_worse)
         if gains and harms:
             vetoes.append(f"{METHODS[method].title} was clearly {' and '.join(harms)}")
         elif gains:
-            price = "and made no attribute clearly worse"
-            if not aads[method]:
-                price = "with no groups to check"
             reason = f"on held-out calibration people it lowered {' and '.join(gains)}, {price}"
-            passed.append((fnmr.after, Choice(method, reason)))
+            passed.append(Choice(method, reason))
     if passed:
-        return min(passed, key=lambda entry: entry[0])[1]
+        return min(passed, key=lambda choice: measures[0].by_method[choice.method][0])
     if vetoes:
         return Choice(BASELINE, f"every clear gain had a price ({'; '.join(vetoes)})")
     return Choice(BASELINE, "no other method was clearly better on held-out calibration people")
 
 
-def _replicates(
+def _measures(
     scores: Mapping[str, Floats], pairs: Pairs, labels: Bools, fmr: float, seed: int
-) -> tuple[dict[str, Floats], dict[str, dict[str, Floats]]]:
-    """Each method's FNMR, and its AAD by attribute, over one bootstrap of the people."""
+) -> Iterator[_Measure]:
+    """The FNMR, and then each attribute's AAD, over one bootstrap of the people."""
     bootstrap = Bootstrap(*pairs.people(), labels, seed)
     everybody = {"": bootstrap.grouping(np.zeros(len(labels), np.int16), 1)}
-    groupings = {}
+    fnmrs = {m: bootstrap.rates(scores[m], fmr, everybody)[""].fnmr[:, -1] for m in scores}
+    title = f"the FNMR at an FMR of {100 * fmr:.2g}%"
+    yield _Measure(title, "less accurate", LEAST_FNMR_GAIN, fnmrs)
     for attribute, codes in pairs.images.attributes.items():
         group = shared_group(codes[pairs.first], codes[pairs.second])
         large = np.flatnonzero(np.bincount(group[~labels & (group >= 0)]) >= IMPOSTORS_IN_GROUP)
-        if len(large) > 1:
-            place = np.where(np.isin(group, large), np.searchsorted(large, group), -1)
-            groupings[attribute] = bootstrap.grouping(place, len(large))
-    fnmrs, aads = {}, {}
-    for method, held_out in scores.items():
-        fnmrs[method] = bootstrap.rates(held_out, fmr, everybody)[""].fnmr[:, -1]
-        rates = bootstrap.rates(held_out, max(fmr, AAD_FMR), groupings) if groupings else {}
-        by_attribute = {}
-        for attribute in rates:
-            fmrs = rates[attribute].fmr[:, :-1]
+        if len(large) < 2:
+            continue
+        place = np.where(np.isin(group, large), np.searchsorted(large, group), -1)
+        groups, aads = {"": bootstrap.grouping(place, len(large))}, {}
+        for method, held_out in scores.items():
+            fmrs = bootstrap.rates(held_out, max(fmr, AAD_FMR), groups)[""].fmr[:, :-1]
             lacks_a_group = np.isnan(fmrs).any(axis=1)
-            by_attribute[attribute] = np.where(lacks_a_group, np.nan, mean_absolute_deviation(fmrs))
-        aads[method] = by_attribute
-    return fnmrs, aads
+            aads[method] = np.where(lacks_a_group, np.nan, mean_absolute_deviation(fmrs))
+        title = f"the AAD of the FMR by {attribute}"
+        yield _Measure(title, f"less even by {attribute}", LEAST_AAD_GAIN, aads)
 
 
 def explain(choices: Sequence[Choice]) -> str:

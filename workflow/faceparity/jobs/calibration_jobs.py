@@ -154,7 +154,7 @@ def calibrate(
             return Predictions.load(learned_predictions[place], learned_thresholds[place])
         if not fit.clustering:
             by_fold = given_clusters(scored) if fit.given_clusters else {}
-            return predict(scored, embedded, fit.fitting, by_fold)
+            return predict(scored, embedded, fit.fitting, by_fold, threads=threads)
         file = clusters[clustered_fits.index(fit)]
         by_fold = {int(fold): labels.to_numpy() for fold, labels in read_table(file).items()}
         predictions = predict(scored, embedded, fit.fitting, by_fold)
