@@ -7,14 +7,16 @@ import struct
 import unicodedata
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, Ints
+from faceparity.arrays import Bools
 from faceparity.data.dataset import Dataset, Source, only_pair_file, outermost
 from faceparity.data.table_files import reading
 from faceparity.data.tables import from_bfw_datatable, from_sides, with_quality
@@ -46,6 +48,17 @@ SPELLINGS = {
 }
 GENDERS = {"0": "male", "1": "female", "m": "male", "f": "female"}
 UTKFACE_RACES = {"0": "White", "1": "Black", "2": "East Asian", "3": "Indian"}
+UTKFACE_NAME = r"(?P<age>[0-9]{1,3})_(?P<gender>[0-9]?)_(?:(?P<race>[0-9]?)_)?[0-9]{2}[^/]*"
+AGEDB_NAME = r"[0-9]+_(?P<identity>[^/]+)_(?P<age>[0-9]{1,3})_(?P<gender>[mf])\.\w+"
+NAMES = {
+    "folders": ("(?P<identity>[^/]+)/[^/]+", "<person>/<image>"),
+    "bupt": ("(?P<race>[^/]+)/(?P<identity>[^/]+)/[^/]+", "<Race>/<person>/<image>"),
+    "fgnet": (r"(?P<identity>[0-9]{3})A(?P<age>[0-9]{2})[a-z]?\.\w+", "001A02.JPG"),
+    "agedb": (AGEDB_NAME, "0_SomeName_35_f.jpg"),
+    "utkface": (UTKFACE_NAME, "25_0_1_20170116174525125.jpg.chip.jpg"),
+    "cacd-vs": (r"(?P<stem>(?P<pair>[0-9]{4})_[01])\.(?P<ending>\w+)", "0000_0.jpg"),
+}
+"""By format, how an image's path ends, and an example."""
 FOLDS = 10
 """Of CACD-VS, and of a verification pack."""
 
@@ -65,10 +78,8 @@ def read_bfw(source: Source) -> Dataset:
     packed = list_files(source.folder, ARCHIVES) if source.folder and not source.images else []
     # The release has other images of the same names, which would be taken in their place.
     if any(PurePosixPath(name).name == BFW_CROPS for name in packed):
-        raise FaceparityError(
-            f"{BFW_CROPS}, inside BFW's archive, could not be unpacked. Fetch BFW again, or "
-            f"unpack it yourself into {source.root}."
-        )
+        remedy = f"Fetch BFW again, or unpack it yourself into {source.root}."
+        raise FaceparityError(f"{BFW_CROPS}, inside BFW's archive, could not be unpacked. {remedy}")
     path = source.pair_file("bfw.csv", "bfw*datatable*.csv", "datatable*.csv")
     table = open_table(path, PAIRS, source)
     dataset = with_quality(read_from(from_bfw_datatable(table, source), table), None, table, source)
@@ -81,14 +92,11 @@ def read_rfw(source: Source) -> Dataset:
     files = _rfw_lists(source)
     lists = [_rfw_pairs(files[group]).assign(group=group) for group in sorted(files)]
     pairs = pd.concat(lists, ignore_index=True)
-    dataset = from_sides(
-        next(iter(files.values())),
-        pairs[["label", "block"]].assign(fold=pairs.block // 2 + 1),
-        # File names repeat between groups with different content.
-        (pairs.group + "/" + pairs.image1, pairs.group + "/" + pairs.image2),
-        (pairs.id1, pairs.id2),
-        {"ethnicity": (pairs.group, pairs.group)},
-    )
+    table = pairs[["label", "block"]].assign(fold=pairs.block // 2 + 1)
+    # File names repeat between groups with different content.
+    names = pairs.group + "/" + pairs.image1, pairs.group + "/" + pairs.image2
+    groups = {"ethnicity": (pairs.group, pairs.group)}
+    dataset = from_sides(source.root, table, names, (pairs.id1, pairs.id2), groups)
     return replace(dataset, files=list(files.values()))
 
 
@@ -123,55 +131,43 @@ def read_lfw(source: Source) -> Dataset:
     path = source.pair_file("pairs.txt") if source.pairs else _lfw_list(source)
     lines = _split_lines(path)
     counts = lines[0][1] if lines else []
-    if len(counts) in (1, 2) and all(map(DIGITS.fullmatch, counts)):
-        pairs = _parse_pairs(path, lines[1:])
-        has_folds = len(counts) == 2  # the development lists have none
-        per_class = int(counts[-1])
-        announced = 2 * per_class * (int(counts[0]) if has_folds else 1)
-        if len(pairs) != announced:
-            raise FaceparityError(
-                f"{path} announces {announced:,} pairs but holds {len(pairs):,}. Restore the "
-                "file, or correct its first line."
-            )
-    else:
-        pairs = _parse_pairs(path, lines)
-        per_class = _pairs_per_class(path, pairs)
-        has_folds = len(pairs) > 2 * per_class
+    has_counts = len(counts) in (1, 2) and all(map(DIGITS.fullmatch, counts))
+    pairs = _parse_pairs(path, lines[1:] if has_counts else lines)
+    per_fold = 2 * int(counts[-1]) if has_counts else _pairs_per_fold(path, pairs)
+    announced = per_fold * int(counts[0]) if len(counts) == 2 else per_fold
+    if has_counts and len(pairs) != announced:
+        problem = f"{path} announces {announced:,} pairs but holds {len(pairs):,}"
+        raise FaceparityError(f"{problem}. Restore the file, or correct its first line.")
     table = pairs[["label"]]
-    if has_folds:
-        table = table.assign(fold=pairs.index // (2 * per_class) + 1)
+    if len(counts) == 2 or len(pairs) > per_fold:  # the development lists have no folds
+        table = table.assign(fold=pairs.index // per_fold + 1)
     dataset = from_sides(path, table, (pairs.image1, pairs.image2), (pairs.id1, pairs.id2), {})
     return replace(dataset, files=[path])
 
 
-def _pairs_per_class(path: Path, pairs: pd.DataFrame) -> int:
+def _pairs_per_fold(path: Path, pairs: pd.DataFrame) -> int:
     """Without the line of counts, only a regular order shows that no line is lost or moved."""
     runs = pairs.groupby(["block", "label"], sort=False).size()
     if runs.nunique() != 1 or len(runs) != 2 * pairs.block.nunique():
         raise FaceparityError(
-            f"{path} has no line of counts, so each fold must be a run of genuine pairs and then "
-            f"as many impostors. Its runs have {', '.join(map(str, runs.iloc[:20]))} lines. "
-            "Restore the file, or start it with the number of folds and of pairs per class, such "
-            "as `10 300`."
+            f"{path} has no line of counts, such as `10 300`, so each fold must be a run of genuine"
+            f" pairs and as many impostors. Its runs have {runs.tolist()[:20]} lines. Restore it."
         )
-    return int(runs.iloc[0])
+    return 2 * int(runs.iloc[0])
 
 
 def _lfw_list(source: Source) -> Path:
     """The user's list, or else the downloaded one, the archive's own, or a development list."""
+    for top, name in product(source.table_folders, ("pairs.txt", "pairs.csv")):
+        if lists := [path for path in Source(top).find(name) if not _came_with_lfw(path)]:
+            return only_pair_file(lists)
+    others = () if source.find("pairs.txt") else ("pairsdev*.txt", "pairsdev*.csv")
+    return source.pair_file("pairs.txt", *others)
 
-    def came_with_images(path: Path) -> bool:
-        is_funneled = path.parent.name == "lfw_funneled" or path.with_name("pairs_01.txt").exists()
-        return path.name == "pairs.txt" and is_funneled
 
-    for top in source.table_folders:
-        for name in ("pairs.txt", "pairs.csv"):
-            lists = [path for path in Source(top).find(name) if not came_with_images(path)]
-            if lists:
-                return only_pair_file(lists)
-    if source.find("pairs.txt"):
-        return source.pair_file("pairs.txt")
-    return source.pair_file("pairs.txt", "pairsdev*.txt", "pairsdev*.csv")
+def _came_with_lfw(path: Path) -> bool:
+    is_funneled = path.parent.name == "lfw_funneled" or path.with_name("pairs_01.txt").exists()
+    return path.name == "pairs.txt" and is_funneled
 
 
 def _split_lines(path: Path) -> list[Line]:
@@ -238,13 +234,10 @@ def read_ijbc(source: Source) -> Dataset:
     # A face's box reaches about half as far again beyond its landmarks.
     box = np.c_[low - (high - low) * 0.65, high + (high - low) * 0.6]
     faces = np.c_[box, np.ones(len(box)), points.reshape(-1, 10)].astype(np.float32)
-    return Dataset(
-        images.assign(identity=pd.Series(dtype="str")),
-        pairs.assign(label=compared[2] == 1, fold=np.int32(1)),
-        files=files,
-        image_folder="loose_crop",
-        places=pd.DataFrame({"image": marks.index, "faces": list(faces)}),
-    )
+    places = pd.DataFrame({"image": marks.index, "faces": list(faces)})
+    images = images.assign(identity=pd.Series(dtype="str"))
+    pairs = pairs.assign(label=compared[2] == 1, fold=np.int32(1))
+    return Dataset(images, pairs, files=files, image_folder="loose_crop", places=places)
 
 
 def read_ijba(source: Source) -> Dataset:
@@ -256,27 +249,23 @@ def read_ijba(source: Source) -> Dataset:
     warnings: list[str] = []
     for place, path in enumerate(splits, 1):
         source.one_file(path.name.lower())  # a second copy would count its split twice
+        listed = source.one_file(path.name.lower().replace("metadata", "comparisons"))
         table = open_table(path, Kind(()), Source())
         template, templates = pd.factorize(pd.Series(table.whole_numbers("TEMPLATE_ID")))
-        faces = _ijba_faces(table).assign(template=template + count)
-        listed = source.one_file(path.name.lower().replace("metadata", "comparisons"))
+        uses.append(_ijba_faces(table).assign(template=template + count))
         sides = _template_pairs(templates, _read_plain(listed, ",", [np.int64] * 2), listed)
-        person = faces.identity.groupby(template).first().to_numpy()
+        person = uses[-1].identity.groupby(template).first().to_numpy()
         label = person[sides["first"]] == person[sides["second"]]
         fold = int(re.sub(r"\D", "", path.stem) or place)
         pairs.append((sides + count).assign(label=label, fold=fold))
-        uses.append(faces)
         files += [path, listed]
         warnings += table.warnings
         count += len(templates)
-    images = pd.concat(uses, ignore_index=True)
-    return Dataset(
-        images[["image", "identity", "template", "medium"]],
-        pd.concat(pairs, ignore_index=True),
-        warnings=warnings,
-        files=files,
-        places=images[["image", "name", "region"]].drop_duplicates("image"),
-    )
+    faces = pd.concat(uses, ignore_index=True)
+    places = faces[["image", "name", "region"]].drop_duplicates("image")
+    images = faces[["image", "identity", "template", "medium"]]
+    compared = pd.concat(pairs, ignore_index=True)
+    return Dataset(images, compared, warnings=warnings, files=files, places=places)
 
 
 def _ijba_faces(table: UserTable) -> pd.DataFrame:
@@ -333,40 +322,26 @@ def given_labels(images: pd.DataFrame, attribute: str) -> pd.Series:
     return labels
 
 
-def read_folders(source: Source) -> Dataset:
-    return _dataset(_parse(source, "(?P<identity>[^/]+)/[^/]+", "<person>/<image>"))
+def _read_names(layout: str, source: Source) -> Dataset:
+    """A data set whose people and labels are all in its images' paths."""
+    return _dataset(_parse(source, layout))
 
 
-def read_bupt(source: Source) -> Dataset:
-    fields = _parse(source, "(?P<race>[^/]+)/(?P<identity>[^/]+)/[^/]+", "<Race>/<person>/<image>")
-    return _dataset(fields, race=fields.race)
-
-
-def read_fgnet(source: Source) -> Dataset:
-    fields = _parse(source, r"(?P<identity>[0-9]{3})A(?P<age>[0-9]{2})[a-z]?\.\w+", "001A02.JPG")
-    return _dataset(fields, age=age_groups(fields.age))
-
-
-def read_agedb(source: Source) -> Dataset:
-    pattern = r"[0-9]+_(?P<identity>[^/]+)_(?P<age>[0-9]{1,3})_(?P<gender>[mf])\.\w+"
-    fields = _parse(source, pattern, "0_SomeName_35_f.jpg")
-    gender = fields.gender.str.lower().map(GENDERS)
-    return _dataset(fields, gender=gender, age=age_groups(fields.age))
+read_folders, read_bupt = partial(_read_names, "folders"), partial(_read_names, "bupt")
+read_fgnet, read_agedb = partial(_read_names, "fgnet"), partial(_read_names, "agedb")
 
 
 def read_utkface(source: Source) -> Dataset:
     """A few names lack a field, and one race is "other". Those labels are unknown."""
-    pattern = r"(?P<age>[0-9]{1,3})_(?P<gender>[0-9]?)_(?:(?P<race>[0-9]?)_)?[0-9]{2}[^/]*"
-    fields = _parse(source, pattern, "25_0_1_20170116174525125.jpg.chip.jpg", one_folder=False)
+    fields = _parse(source, "utkface")
     # A well-known archive holds every image twice, in different folders.
-    fields = fields[~fields.image.str.rpartition("/")[2].duplicated()].reset_index(drop=True)
-    gender, race = fields.gender.map(GENDERS), fields.race.map(UTKFACE_RACES)
-    return _dataset(fields, gender=gender, age=age_groups(fields.age), race=race)
+    fields = fields[~fields.image.str.rpartition("/")[2].duplicated()]
+    return _dataset(fields.assign(race=fields.race.map(UTKFACE_RACES)))
 
 
 def read_cacd_vs(source: Source) -> Dataset:
     """Ten consecutive folds, each with its genuine pairs and then as many impostors."""
-    fields = _parse(source, r"(?P<stem>(?P<pair>[0-9]{4})_[01])\.(?P<ending>\w+)", "0000_0.jpg")
+    fields = _parse(source, "cacd-vs")
     # The original .jpg of each image, or else its one copy in another format.
     is_original = fields.ending.str.lower() == "jpg"
     fields = fields[is_original | ~fields.stem.isin(fields.stem[is_original])]
@@ -382,34 +357,32 @@ def read_cacd_vs(source: Source) -> Dataset:
             "the missing files."
         )
     labels = np.tile(np.repeat([True, False], count // (2 * FOLDS)), FOLDS)
-    return Dataset(_dataset(fields.reset_index(drop=True)).images, _consecutive_pairs(labels))
+    return Dataset(_dataset(fields).images, _consecutive_pairs(labels))
 
 
-def _parse(source: Source, pattern: str, example: str, *, one_folder: bool = True) -> pd.DataFrame:
-    """Each image's path, and the pattern's named groups in the end of that path."""
-    top = source.image_root
+def _parse(source: Source, layout: str) -> pd.DataFrame:
+    """Each image's path, and the layout's named groups in the end of that path."""
+    top, (pattern, example) = source.image_root, NAMES[layout]
     names = pd.Series(outermost(list_files(top, IMAGE_ENDINGS)), dtype="str")
     if names.empty:
         raise FaceparityError(f"{top} holds no images. Unpack them there.")
     fields = names.str.extract(f"^(?P<prefix>|.*/){pattern}$", flags=re.IGNORECASE)
     if (odd := names[fields.prefix.isna()]).size:
-        raise FaceparityError(
-            f"{top / odd.iloc[0]} is not named like {example} ({len(odd):,} files in all). "
-            "Move such files out of the data set."
-        )
-    folders = fields.prefix.unique()
-    if one_folder and len(folders) > 1:
-        raise FaceparityError(
-            f"Both {top / folders[0]} and {top / folders[1]} hold this format's images. Make one "
-            "of them the root."
-        )
+        problem = f"{top / odd.iloc[0]} is not named like {example} ({len(odd):,} files in all)"
+        raise FaceparityError(f"{problem}. Move such files out of the data set.")
+    if layout != "utkface" and fields.prefix.nunique() > 1:
+        one, other = (top / folder for folder in fields.prefix.unique()[:2])
+        raise FaceparityError(f"Both {one} and {other} hold such images. Make one the root.")
     return fields.assign(image=names)
 
 
-def _dataset(fields: pd.DataFrame, **attributes: pd.Series) -> Dataset:
+def _dataset(fields: pd.DataFrame) -> Dataset:
+    """From `image`, and any of `identity`, `gender`, `age` and `race`."""
     images = fields[["image"]].assign(identity=fields.get("identity", pd.Series(dtype="str")))
-    groups = {GROUP + name: values.astype("category") for name, values in attributes.items()}
-    return Dataset(images.assign(**groups))
+    read = {"gender": lambda codes: codes.str.lower().map(GENDERS), "age": age_groups}
+    for name in fields.filter(["gender", "age", "race"]):
+        images[GROUP + name] = read.get(name, pd.Series)(fields[name]).astype("category")
+    return Dataset(images.reset_index(drop=True))
 
 
 def _consecutive_pairs(labels: Bools) -> pd.DataFrame:
@@ -447,33 +420,16 @@ def read_recordio(source: Source) -> Dataset:
         index = index.sort_values("key", ignore_index=True)
         with records.open("rb") as stream:
             labels, image = read_record(stream, int(index.offset[0]))
-        if index.key[0] == 0 and len(labels) == 2 and not image:
-            # Record 0 gives the end of the images. Those after it list each person's.
-            index = index[(index.key > 0) & (index.key < labels[0])].reset_index(drop=True)
-        people = _first_labels(records, index.offset.to_numpy())
-    except (ValueError, KeyError, struct.error) as error:
-        raise FaceparityError(
-            f"{records} or its index is damaged or cut short ({error}). Fetch both again."
-        ) from error
-    images = pd.DataFrame({"image": index.key, "identity": people.astype(np.int64)}).astype("str")
+            if index.key[0] == 0 and len(labels) == 2 and not image:
+                # Record 0 gives the end of the images. Those after it list each person's.
+                index = index[(index.key > 0) & (index.key < labels[0])].reset_index(drop=True)
+            people = [int(read_record(stream, offset)[0][0]) for offset in index.offset]
+    except (ValueError, KeyError, OverflowError, struct.error) as error:
+        problem = f"{records} or its index is damaged or cut short ({error})"
+        raise FaceparityError(f"{problem}. Fetch both again.") from error
+    images = pd.DataFrame({"image": index.key, "identity": people}).astype("str")
     places = images[["image"]].assign(file=str(records), offset=index.offset, length=0)
     return Dataset(images, files=[index_file], places=places)
-
-
-def _first_labels(records: Path, offsets: Ints) -> Floats:
-    """Reads only the start of each record, so a pack of any size takes little memory."""
-    labels = np.empty(len(offsets))
-    start = struct.Struct(f"<II{RECORD_HEADER.format[1:]}f")
-    with records.open("rb", buffering=0) as stream:
-        read_record(stream, int(offsets.max()))
-        for row, offset in enumerate(offsets):
-            stream.seek(offset)
-            _, word, count, label, _, _, listed = start.unpack(stream.read(start.size))
-            if word >> LENGTH_BITS == WHOLE:
-                labels[row] = listed if count else label
-            else:
-                labels[row] = read_record(stream, offset)[0][0]
-    return labels
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -13,30 +13,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from faceparity import storage
 from faceparity.arrays import Bools, Floats
 from faceparity.data.names import as_listed
 from faceparity.errors import FaceparityError
 from faceparity.files import ARCHIVES, TABLES, list_files, sha256
-from faceparity.storage import (
-    column_vectors,
-    read_arrow,
-    read_notes,
-    read_table,
-    vector_column,
-    write_table,
-)
+from faceparity.storage import read_notes, read_table, write_table
 
 INTERSECTION = "+"
-NOTED = (
-    "warnings",
-    "drawn",
-    "lists_genuine",
-    "has_images",
-    "sha256",
-    "attacks",
-    "doubts",
-    "reviews",
-)
+NOTED = ("warnings", "doubts", "reviews", "attacks", "sha256")
+NOTED_FLAGS = ("drawn", "lists_genuine", "has_images")
 DROPPED, SIDE = "dropped", "side"
 NO_EMBEDDING = "not in the embeddings table"
 NO_PAIRS = pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
@@ -88,13 +74,13 @@ class Dataset:
 
     def save(self, images_path: Path, pairs_path: Path) -> None:
         write_table(images_path, self.images)
-        notes = {key: getattr(self, key) for key in NOTED}
+        notes = {key: getattr(self, key) for key in NOTED + NOTED_FLAGS}
         write_table(pairs_path, self.pairs, pairs=len(self.pairs), **notes)
 
     @classmethod
     def load(cls, images_path: Path, pairs_path: Path) -> Self:
         notes = read_notes(pairs_path)
-        noted = {key: notes[key] for key in NOTED if key in notes}
+        noted = {key: notes[key] for key in NOTED + NOTED_FLAGS if key in notes}
         return cls(read_table(images_path), read_table(pairs_path), **noted)
 
 
@@ -137,13 +123,9 @@ class Embeddings:
         images = self.images[["image", "problem", "width", "height"]]
         images = images.astype({"image": str, "problem": str})
         table = pa.Table.from_pandas(images, preserve_index=False)
-        vectors = vector_column(self.vectors.astype(np.float32, copy=False))
-        notes |= {
-            "sha256": self.sha256,
-            "device": self.devices.embedding,
-            "detection_device": self.devices.detection,
-            "warnings": list(self.warnings),
-        }
+        vectors = storage.vector_column(self.vectors.astype(np.float32, copy=False))
+        notes |= {"sha256": self.sha256, "warnings": list(self.warnings)}
+        notes |= {"device": self.devices.embedding, "detection_device": self.devices.detection}
         write_table(path, table.append_column("embedding", vectors), **notes)
 
     @classmethod
@@ -162,8 +144,8 @@ class Embeddings:
 
 
 def _read_shard(path: Path) -> tuple[pd.DataFrame, Floats]:
-    table = read_arrow(path)
-    return table.drop_columns("embedding").to_pandas(), column_vectors(table["embedding"])
+    table = storage.read_arrow(path)
+    return table.drop_columns("embedding").to_pandas(), storage.column_vectors(table["embedding"])
 
 
 def _in_order(

@@ -30,6 +30,8 @@ TIMEOUT = 60
 CHUNK_BYTES = 2**16
 MEGABYTE = 10**6
 RESUME = ".resume-"
+BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+RANGE_ANSWERS = (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
 
 MAX_UNPACKED_BYTES = 500 * 2**30
 MAX_MEMBERS = 20_000_000
@@ -52,10 +54,6 @@ class _Failure(Exception):
 
 class _Interruption(_Failure):
     """Another try may succeed."""
-
-    def __init__(self, reason: object, wait: int = 0) -> None:
-        super().__init__(reason)
-        self.wait = wait
 
 
 def download(addresses: Sequence[str], expected: str | None, by_hand: Path, target: Path) -> str:
@@ -85,11 +83,8 @@ def download(addresses: Sequence[str], expected: str | None, by_hand: Path, targ
             other.discard()
         return digest
     wanted = f"the file with sha256 {expected}" if expected else "the file"
-    raise FaceparityError(
-        "The download failed:",
-        *failures,
-        f"Run again later. Or fetch {wanted} another way, save it as {by_hand}, and run again.",
-    )
+    remedy = f"Run again later. Or fetch {wanted} another way, save it as {by_hand}, and run again."
+    raise FaceparityError("The download failed:", *failures, remedy)
 
 
 def _fault(file: Path, digest: str, expected: str | None, name: str) -> str:
@@ -109,12 +104,6 @@ def _fault(file: Path, digest: str, expected: str | None, name: str) -> str:
     return ""
 
 
-def _version_of(response: requests.Response) -> str:
-    """What If-Range accepts as proof that the file has not changed: never a weak ETag."""
-    tag = response.headers.get("ETag", "")
-    return tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified", "")
-
-
 class _Transfer:
     """The download from one address, into a hidden file that a later run can continue."""
 
@@ -124,6 +113,7 @@ class _Transfer:
         self.file = target.with_name(f"{RESUME}{key}.part")
         self.version_file = self.file.with_suffix(".version")  # only if `file` can be continued
         self.was_answered = self.was_resumed = False
+        self.asked_wait = 0
 
     @property
     def resumable_bytes(self) -> int:
@@ -138,14 +128,7 @@ class _Transfer:
         retries, furthest = 0, self.resumable_bytes
         while True:
             try:
-                self._request()
-                digest = sha256(self.file)
-                if fault := _fault(self.file, digest, self.expected, self.name):
-                    self.discard()
-                    # Parts may not have fitted together, so a download in one piece is worth a try.
-                    kind = _Interruption if self.was_resumed else _Failure
-                    raise kind(f"what arrived {fault}")
-                return digest
+                return self._try()
             except _Interruption as error:
                 if self.resumable_bytes > furthest:
                     retries, furthest = 0, self.resumable_bytes
@@ -153,24 +136,18 @@ class _Transfer:
                     if not self.resumable_bytes:
                         self.discard()
                     raise
-                wait = max(WAITS[retries], min(error.wait, LONGEST_WAIT))
+                wait = max(WAITS[retries], min(self.asked_wait, LONGEST_WAIT))
                 log.log(NOTICE, "Trying again in %d s: %s", wait, error)
                 time.sleep(wait)
                 retries += 1
 
-    def _request(self) -> None:
-        start = self.resumable_bytes
-        version = self.version_file.read_text("utf-8") if start else ""
-        headers = {"Accept-Encoding": "identity"}  # ranges count the bytes as they are sent
-        if start:
-            headers["Range"] = f"bytes={start}-"
-        if version:
-            headers["If-Range"] = version
+    def _try(self) -> str:
+        start, self.asked_wait = self.resumable_bytes, 0
+        # Ranges count the bytes as they are sent.
+        headers = {"Accept-Encoding": "identity", "Range": f"bytes={start}-" if start else None}
         try:
             with requests.get(self.address, headers=headers, stream=True, timeout=TIMEOUT) as reply:
-                self.was_answered = True
-                self._check_status(reply, start, version)
-                self.was_resumed = reply.status_code == HTTPStatus.PARTIAL_CONTENT
+                self._check_status(reply)
                 self._receive(reply, start if self.was_resumed else 0)
         except requests.exceptions.ChunkedEncodingError as error:
             raise _Interruption("the connection broke before the end of the file") from error
@@ -178,32 +155,35 @@ class _Transfer:
             raise _Interruption(error) from error
         except requests.RequestException as error:
             raise _Failure(error) from error
-
-    def _check_status(self, reply: requests.Response, start: int, version: str) -> None:
-        status = reply.status_code
-        answer = f"the server answered {status} {reply.reason}"
-        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
-            asked = reply.headers.get("Retry-After", "")
-            raise _Interruption(answer, int(asked) if asked.isdecimal() else 0)
-        if status == HTTPStatus.OK:
-            return
-        if status not in (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
-            raise _Failure(answer)
-        # Some servers honour Range but not If-Range, so the version is compared here too.
-        follows_on = reply.headers.get("Content-Range", "").startswith(f"bytes {start}-")
-        if not follows_on or (start and _version_of(reply) != version):
+        digest = sha256(self.file)
+        if fault := _fault(self.file, digest, self.expected, self.name):
             self.discard()
-            raise _Interruption("the server cannot continue where the download stopped")
+            # Parts may not have fitted together, so a download in one piece is worth a try.
+            raise (_Interruption if self.was_resumed else _Failure)(f"what arrived {fault}")
+        return digest
+
+    def _check_status(self, reply: requests.Response) -> None:
+        status, asked = reply.status_code, reply.headers.get("Retry-After", "")
+        self.was_answered, self.was_resumed = True, status in RANGE_ANSWERS
+        self.asked_wait = int(asked) if asked.isdecimal() else 0
+        if status != HTTPStatus.OK and not self.was_resumed:
+            kind = _Interruption if status >= 500 or status in BUSY else _Failure
+            raise kind(f"the server answered {status} {reply.reason}")
 
     def _receive(self, reply: requests.Response, start: int) -> None:
-        is_plain = reply.headers.get("Content-Encoding", "identity") == "identity"
-        length = reply.headers.get("Content-Length", "")
-        if self.was_resumed:
-            length = reply.headers["Content-Range"].rpartition("/")[2]
+        header = reply.headers.get
+        tag, span = header("ETag", ""), header("Content-Range", "")
+        # A weak tag is no proof that the file has not changed.
+        version = tag if tag and not tag.startswith("W/") else header("Last-Modified", "")
+        has_changed = start and version != self.version_file.read_text("utf-8")
+        if self.was_resumed and (has_changed or not span.startswith(f"bytes {start}-")):
+            self.discard()
+            raise _Interruption("the server cannot continue where the download stopped")
+        is_plain = header("Content-Encoding", "identity") == "identity"
+        length = span.rpartition("/")[2] if self.was_resumed else header("Content-Length", "")
         size = int(length) if is_plain and length.isdecimal() else 0
         if not start:
             self.discard()
-            version = _version_of(reply)
             # Without a version or a checksum, parts of two different files could be joined unseen.
             if is_plain and (version or self.expected):
                 self.version_file.write_text(version, "utf-8")
@@ -231,11 +211,8 @@ def unpack_all(files: Mapping[str, Path], folder: Path) -> None:
     unpacker = _Unpacker()
     archives = {name: path for name, path in files.items() if name.lower().endswith(ARCHIVES)}
     for name, path in archives.items():
-        neighbours = _files_beside(path)
-        for other, other_path in files.items():
-            if Path(other).parent == Path(name).parent:
-                neighbours[Path(other).name] = other_path
-        check_md5(path, Path(name).name, neighbours)
+        beside = {Path(n).name: files[n] for n in files if Path(n).parent == Path(name).parent}
+        _check_md5(path, Path(name).name, beside)
         unpacker.unpack(path, name, folder)
     unpacker.unpack_inner(folder, depth=2)
     for name, path in files.items():
@@ -257,10 +234,6 @@ def is_whole(archive: Path, name: str) -> bool:
             return tar.fileobj.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
     except DAMAGE:
         return False
-
-
-def _files_beside(path: Path) -> dict[str, Path]:
-    return {file.name: file for file in sorted(path.parent.iterdir()) if file.is_file()}
 
 
 class _Unpacker:
@@ -302,7 +275,7 @@ class _Unpacker:
                 log.warning("%s is left packed, inside %d archives", archive.name, MAX_DEPTH)
             return
         for archive in archives:
-            check_md5(archive, archive.name, _files_beside(archive))
+            _check_md5(archive, archive.name, {})
         for archive in archives:
             try:
                 with atomic_folder(archive) as scratch:
@@ -313,42 +286,35 @@ class _Unpacker:
                 self.unpack_inner(archive, depth + 1)
 
 
-def check_md5(archive: Path, name: str, neighbours: Mapping[str, Path]) -> None:
-    """Check an archive against the `.md5` files among its `neighbours`, which are by name."""
-    lower = name.lower()
+def _check_md5(archive: Path, name: str, beside: Mapping[str, Path]) -> None:
+    """Check an archive against the `.md5` files in its folder, and those `beside` it by name."""
+    neighbours = {file.name: file for file in sorted(archive.parent.iterdir())} | dict(beside)
+    lower, present = name.lower(), set(map(str.lower, neighbours))
     stem = next(lower.removesuffix(ending) for ending in ARCHIVES if lower.endswith(ending))
-    present = {neighbour.lower() for neighbour in neighbours}
     for neighbour, file in neighbours.items():
-        if not neighbour.lower().endswith(".md5") or neighbour.startswith("."):
+        if not re.fullmatch(r"[^.].*\.md5", neighbour, re.I) or not file.is_file():
             continue
         digests = _read_digests(file)
-        expected = digests.get(lower)
         is_its_own = neighbour.lower() in (f"{lower}.md5", f"{stem}.md5")
-        if expected is None and is_its_own and len(digests) == 1:
+        if is_its_own and len(digests) == 1:
             ((listed, digest),) = digests.items()
-            was_renamed = listed.endswith(ARCHIVES) and listed not in present
-            if listed in ("", "-") or was_renamed:
-                expected = digest
-        if not expected:
-            if is_its_own:
-                log.warning("%s holds no md5 of %s, so that is not checked", neighbour, name)
-            continue
-        with archive.open("rb") as content:
-            md5 = hashlib.file_digest(content, partial(hashlib.md5, usedforsecurity=False))
-        if md5.hexdigest() != expected:
-            raise FaceparityError(
-                f"{name} has the md5 {md5.hexdigest()}, but {neighbour} says {expected}. It is "
-                "damaged, or is another version. Fetch it again."
-            )
-        log.info("%s has the md5 that %s gives", name, neighbour)
+            if listed in ("", "-") or (listed.endswith(ARCHIVES) and listed not in present):
+                digests[lower] = digest  # the sum is bare, or the archive was renamed
+        if lower in digests:
+            with archive.open("rb") as content:
+                md5 = hashlib.file_digest(content, partial(hashlib.md5, usedforsecurity=False))
+            if md5.hexdigest() != digests[lower]:
+                raise FaceparityError(
+                    f"{name} has the md5 {md5.hexdigest()}, but {neighbour} says {digests[lower]}. "
+                    "It is damaged, or is another version. Fetch it again."
+                )
+            log.info("%s has the md5 that %s gives", name, neighbour)
+        elif is_its_own:
+            log.warning("%s holds no md5 of %s, so that is not checked", neighbour, name)
 
 
 def _read_digests(file: Path) -> dict[str, str]:
     """By lower-case file name, which is "" for a bare one."""
-    digests = {}
     with file.open(encoding="utf-8-sig", errors="replace") as lines:
-        for line in lines:
-            for form in MD5_LINES:
-                if match := form.fullmatch(line.strip().lower()):
-                    digests[PureWindowsPath(match["name"] or "").name] = match["digest"]
-    return digests
+        matches = (form.fullmatch(line.strip().lower()) for line in lines for form in MD5_LINES)
+        return {PureWindowsPath(m["name"] or "").name: m["digest"] for m in matches if m}

@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,19 +13,13 @@ from numpy.typing import NDArray
 
 from faceparity.arrays import Floats
 from faceparity.data import table_files, user_tables
-from faceparity.data.dataset import (
-    InMemory,
-    Input,
-    Source,
-)
-from faceparity.data.table_files import Arrays, shapes_of
+from faceparity.data.dataset import Input, Source
+from faceparity.data.table_files import Arrays, Content, shapes_of
 from faceparity.data.user_tables import EMBEDDINGS, IMAGES, UserTable, open_table
 from faceparity.errors import FaceparityError
 
-USUAL_KEYS = {
-    "image": ("image", "images", "paths", "filenames", "files"),
-    "embedding": ("embedding", "embeddings", "features"),
-}
+NAME_KEYS = ("image", "images", "paths", "filenames", "files")
+MATRIX_KEYS = ("embedding", "embeddings", "features")
 DIMENSION = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,9})\]?")
 
 NamedVectors = tuple[UserTable, Floats]
@@ -34,34 +27,30 @@ NamedVectors = tuple[UserTable, Floats]
 
 
 def read_vectors(path: Input, source: Source) -> NamedVectors:
-    if isinstance(path, InMemory) and isinstance(path.content, np.ndarray):
-        return _from_arrays(path, {"array": path.content}, source)
     with table_files.opened(path) as content:
-        if not isinstance(content, Path):
-            return _from_arrow(path, content, source)
-        if isinstance(path, Path) and content.suffix.lower() in table_files.NUMPY_ENDINGS:
-            return _from_arrays(path, table_files.load_arrays(path, content), source)
+        if isinstance(content, dict):
+            return _from_arrays(path, content, source)
+        headers = {name.strip().casefold(): name for name in getattr(content, "column_names", ())}
+        if header := headers.get(source.header_of("embedding"), headers.get("embedding")):
+            return _from_arrow(path, content, header, source)
         table = _table_with_names(path, content, source)
     return _from_text_lists(table) if table.has("embedding") else _from_columns(table)
 
 
-def _table_with_names(path: Input, content: pa.Table | Path, source: Source) -> UserTable:
+def _table_with_names(path: Input, content: Content, source: Source) -> UserTable:
     """The names may be the index that pandas saved, or the first column under no header."""
     table = user_tables.table_of(path, content, EMBEDDINGS, source)
     if table.has("image"):
         return table
     if not table.has_header and table.frame.iloc[:, 0].str.fullmatch(r"[-+\d.eE]+").mean() < 0.5:
-        return replace(table, frame=table.frame.rename(columns={"1": "image"}))
-    if table.unnamed is not None and not table.unnamed.astype("str").str.isdigit().all():
-        return replace(table, frame=table.frame.assign(image=table.unnamed))
+        table.frame = table.frame.rename(columns={"1": "image"})
+    elif table.unnamed is not None and not table.unnamed.astype("str").str.isdigit().all():
+        table.frame = table.frame.assign(image=table.unnamed)
+    table.column("image")  # raises if it is not there
     return table
 
 
-def _from_arrow(path: Input, content: pa.Table, source: Source) -> NamedVectors:
-    headers = {name.strip().casefold(): name for name in content.column_names}
-    header = headers.get(source.header_of("embedding"), headers.get("embedding"))
-    if header is None:
-        return _from_columns(_table_with_names(path, content, source))
+def _from_arrow(path: Input, content: pa.Table, header: str, source: Source) -> NamedVectors:
     element = getattr(content[header].type, "value_type", pa.null())
     if not (pa.types.is_floating(element) or pa.types.is_integer(element)):
         raise FaceparityError(f"{path} needs a column `embedding` that holds lists of numbers.")
@@ -95,7 +84,6 @@ def _from_lists(table: UserTable, lists: pa.Array | pa.ChunkedArray) -> NamedVec
 
 
 def _from_columns(table: UserTable) -> NamedVectors:
-    table.column("image")  # raises if it is not there
     dimensions = _dimensions(table)
     vectors = np.empty((len(table), len(dimensions)), np.float32)
     for place, name in enumerate(dimensions):
@@ -114,8 +102,7 @@ def _dimensions(table: UserTable) -> list[str]:
     for name in table.frame:
         if match := DIMENSION.fullmatch(name):
             series[match["prefix"].casefold()].append((int(match["number"]), name))
-    ranked = sorted((sorted(columns) for columns in series.values()), key=len, reverse=True)
-    longest, rival = (*ranked, [], [])[:2]
+    longest, rival, *_ = sorted([*map(sorted, series.values()), [], []], key=len, reverse=True)
     if len(longest) < 2:
         table.column("embedding")  # raises
     if 2 * len(rival) > len(longest):
@@ -126,10 +113,7 @@ def _dimensions(table: UserTable) -> list[str]:
     start = min(longest[0][0], 2)  # the names may take up column 1
     for expected, (number, name) in enumerate(longest, start):
         if number != expected:
-            raise FaceparityError(
-                f"{table.path}: the dimensions' numbers skip or repeat at the column {name!r}. "
-                "Give each dimension one column."
-            )
+            raise FaceparityError(f"{table.path}: the dimensions skip or repeat at {name!r}.")
     return [name for _, name in longest]
 
 
@@ -145,16 +129,15 @@ def _from_arrays(path: Input, arrays: Arrays, source: Source) -> NamedVectors:
     # A model that is run on one image at a time leaves a batch of one in the shape.
     squeezed = {k: a[:, 0] if a.ndim == 3 and a.shape[1] == 1 else a for k, a in numeric.items()}
     matrices = {key: array for key, array in squeezed.items() if array.ndim == 2 and array.size}
-    matrix = _chosen(path, matrices, matrices, "embedding", source)
+    matrix = _chosen(path, matrices, matrices, MATRIX_KEYS, source)
     if matrix is None:
-        raise FaceparityError(
-            f"{path} holds no matrix of numbers with a row for each image, but {shapes_of(arrays)}."
-        )
+        raise FaceparityError(f"{path} holds no matrix of numbers, but {shapes_of(arrays)}.")
     table_files.limit_rows(path, len(matrix))
     lists = {key: array for key, array in arrays.items() if array.ndim == 1}
-    # A list of whole numbers is more likely to be labels, unless its key says otherwise.
+    # Unless its key says otherwise, a list of numbers, or of names that repeat, is of people.
     texts = {key: array for key, array in lists.items() if array.dtype.kind in "US"}
-    names = _chosen(path, lists, texts, "image", source)
+    distinct = {key: array for key, array in texts.items() if 2 * len(set(array)) > len(array)}
+    names = _chosen(path, lists, distinct, NAME_KEYS, source)
     lister = source.images if names is None else "its list of names"
     table = _names(path, _listed_images(path, source) if names is None else names)
     if len(table) != len(matrix):
@@ -165,20 +148,16 @@ def _from_arrays(path: Input, arrays: Arrays, source: Source) -> NamedVectors:
     return table, np.array(matrix, np.float32, order="C")
 
 
-def _chosen(path: Input, allowed: Arrays, fitting: Arrays, ours: str, source: Source) -> Any:
-    """The `allowed` array that its key names, or else the only `fitting` one, or None."""
-    by_key = {key.casefold(): array for key, array in allowed.items()}
-    for key in (source.header_of(ours), *USUAL_KEYS[ours]):
+def _chosen(path: Input, among: Arrays, fits: Arrays, keys: Sequence[str], source: Source) -> Any:
+    """The array under the user's key or a usual one, or else the only one that `fits`, or None."""
+    by_key = {key.casefold(): array for key, array in among.items()}
+    for key in (source.header_of(keys[0]), *keys):
         if key in by_key:
             return by_key[key]
-    if ours == "image":  # names of people repeat
-        fitting = {key: a for key, a in fitting.items() if len(np.unique(a)) > len(a) / 2}
-    if len(fitting) > 1:
-        raise FaceparityError(
-            f"{path} holds {shapes_of(fitting)}. Choose one with --columns {ours}=KEY "
-            "(`columns` in a config)."
-        )
-    return next(iter(fitting.values()), None)
+    if len(fits) > 1:
+        remedy = f"Choose one with --columns {keys[0]}=KEY (`columns` in a config)."
+        raise FaceparityError(f"{path} holds {shapes_of(fits)}. {remedy}")
+    return next(iter(fits.values()), None)
 
 
 def _names(path: Input, names: NDArray[Any]) -> UserTable:

@@ -63,24 +63,18 @@ def locate(names: Sequence[str], root: Path, preferred: str = "") -> list[str]:
     relative = _relative(names, root)
     folders = _likely_folders(relative, files, preferred)
     if not folders:
-        raise FaceparityError(
-            f"None of the images, such as {names[0]!r}, is under {root}. Correct the data set's "
-            "`root`; image names are paths below it."
-        )
+        problem = f"None of the images, such as {names[0]!r}, is under {root}"
+        raise FaceparityError(f"{problem}. Correct `root`; image names are paths below it.")
     if len(folders) > 1:
-        raise FaceparityError(
-            f"Both {root / folders[0]} and {root / folders[1]} hold the images. Keep one under "
-            "the root, or make it the root."
-        )
+        both = f"Both {root / folders[0]} and {root / folders[1]} hold the images"
+        raise FaceparityError(f"{both}. Keep one under the root, or make it the root.")
     wanted = [[_composed(folders[0] + name)] for name in relative]
     paths = [""] * len(names)
     for row, fitting in _matches(wanted, files, [_lower_ending, _stem], whole=True):
         fitting = [file for file in fitting if [_composed(file)] == wanted[row]][-1:] or fitting
         if len(fitting) > 1:
-            raise FaceparityError(
-                f"There is no {root / wanted[row][0]}, and both {root / fitting[0]} and "
-                f"{root / fitting[1]} could be that image. Remove one."
-            )
+            both = f"both {root / fitting[0]} and {root / fitting[1]} could be that image"
+            raise FaceparityError(f"There is no {root / wanted[row][0]}, and {both}. Remove one.")
         paths[row] = str(root / fitting[0])
     return paths
 
@@ -96,27 +90,20 @@ def _relative(names: Sequence[str], root: Path) -> list[str]:
 
 
 def _likely_folders(names: Sequence[str], files: Sequence[str], preferred: str) -> list[str]:
-    counts = _count_by_folder(map(_stem, names), map(_stem, files))
-    folders = _rivals(sorted(counts), counts)
+    folders = _fullest(map(_stem, names), map(_stem, files))
     folders = [f for f in folders if preferred in PurePosixPath(f).parts] or folders
     if len(folders) > 1:  # the originals come before a converted copy
-        counts = _count_by_folder(map(_lower_ending, names), map(_lower_ending, files))
-        folders = _rivals(folders, counts) or folders
+        folders = _fullest(map(_lower_ending, names), map(_lower_ending, files), folders) or folders
     return [""] if "" in folders else outermost(folders)
 
 
-def _count_by_folder(names: Iterable[str], files: Iterable[str]) -> Counter[str]:
-    """How many of the names lie below each folder."""
+def _fullest(names: Iterable[str], files: Iterable[str], among: Sequence[str] = ()) -> list[str]:
+    """The folder with the most names below it, and any with half as many: a guess between those
+    could pick the wrong crops."""
     wanted = set(names)
-    return Counter(
-        file.removesuffix(tail) for file in set(files) for tail in _tails(file) if tail in wanted
-    )
-
-
-def _rivals(folders: Sequence[str], counts: Counter[str]) -> list[str]:
-    """Any folder with half as many as the fullest is one: a guess could pick the wrong crops."""
-    most = max((counts[folder] for folder in folders), default=0)
-    return [folder for folder in folders if 2 * counts[folder] > most]
+    counts = Counter(f.removesuffix(tail) for f in set(files) for tail in {*_tails(f)} & wanted)
+    most = max((counts[folder] for folder in among or counts), default=0)
+    return [folder for folder in among or sorted(counts) if 2 * counts[folder] > most]
 
 
 def _matches(
@@ -202,24 +189,17 @@ def image_table(
                 values = listed.without_missing(listed.text(name, required=False))
                 images[name] = values.array.take(rows, allow_fill=True)
 
-    nobody = images.identity.isna()
-    if nobody.all():
-        raise FaceparityError(
-            f"The photographs in {folder}, such as {names[0]!r}, have no identity. Put each "
-            "person's in a subfolder, or give a table with `image` and `identity` as --images."
-        )
-    if nobody.any() and not (listed and listed.has("image", "identity")):
-        raise FaceparityError(
-            f"{nobody.sum():,} photographs in {folder} are in no person's subfolder: "
-            f"{some(images.image[nobody])}. Move them, or give a table with `image` and "
-            "`identity` as --images."
-        )
-    if nobody.any():
-        warnings.append(
-            f"{nobody.sum():,} photographs are left out, as nothing tells who they show: "
-            f"{some(images.image[nobody])}."
-        )
-    return images[~nobody].reset_index(drop=True), warnings
+    nobody = images.image[images.identity.isna()]
+    remedy = "Put each person's in a subfolder, or list `image` and `identity` in --images."
+    if len(nobody) == len(images):
+        raise FaceparityError(f"The photographs in {folder} have no identity. {remedy}")
+    if len(nobody) and not (listed and listed.has("image", "identity")):
+        problem = f"{len(nobody):,} photographs in {folder} are in no person's subfolder"
+        raise FaceparityError(f"{problem}: {some(nobody)}. {remedy}")
+    if len(nobody):
+        problem = f"{len(nobody):,} photographs are left out, as nothing tells who they show"
+        warnings.append(f"{problem}: {some(nobody)}.")
+    return images.drop(nobody.index).reset_index(drop=True), warnings
 
 
 def _photographs(folder: Path, table: Input | None) -> tuple[list[str], list[str]]:
@@ -257,11 +237,9 @@ def _subfolders(names: Sequence[str], people: UserTable | None = None) -> pd.Ser
         # Sessions below people repeat their names; people below groups do not.
         inner = folders[[depth, depth + 1]].drop_duplicates()
         if inner[depth + 1].is_unique and len(inner) > 2 * inner[depth].nunique():
-            raise FaceparityError(
-                f"In {names[0]!r}, the person could be {folders.at[0, depth]!r} or "
-                f"{folders.at[0, depth + 1]!r}. List the people under `identity` in a table, and "
-                "give it as --images."
-            )
+            either = f"{folders.at[0, depth]!r} or {folders.at[0, depth + 1]!r}"
+            remedy = "List the people under `identity` in a table, and give it as --images."
+            raise FaceparityError(f"In {names[0]!r}, the person could be {either}. {remedy}")
     return folders[depth]
 
 

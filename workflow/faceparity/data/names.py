@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ INVISIBLE = re.compile(r"[\x00\xad\u200b\u200e\u200f\u2060\ufeff]")
 RETYPABLE = r"-?(0[0-9]+|[0-9]+\.0+)"
 """The whole numbers that a spreadsheet or pandas writes in another way than it read them."""
 
-Respelt = Mapping[str, str]
+Respelt = dict[str, str]
 
 
 def spelling(name: str) -> str:
@@ -73,13 +73,8 @@ def renamed(names: pd.Series, respelt: Respelt) -> pd.Series:
 
 
 def matched(respelt: Respelt, place: object) -> list[str]:
-    if not respelt:
-        return []
-    name, other = next(iter(respelt.items()))
-    return [
-        f"{place}: {len(respelt):,} names are matched one to one with another spelling, such as "
-        f"{name!r} with {other!r}."
-    ]
+    found = f"{place}: {len(respelt):,} names are matched one to one with another spelling"
+    return [f"{found}, such as {name!r} with {respelt[name]!r}." for name in list(respelt)[:1]]
 
 
 def some(names: Iterable[str]) -> str:

@@ -1,21 +1,16 @@
 """Who is who: a user's reviews, tables of people, and what the identities contradict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from faceparity.arrays import Bools, Ints
+from faceparity.data import user_tables
 from faceparity.data.dataset import DROPPED, Dataset, Source
-from faceparity.data.names import as_listed, clashes, renamed, some
-from faceparity.data.user_tables import (
-    REVIEWS,
-    UserTable,
-    attribute_columns,
-    open_table,
-    plain_spaces,
-    read_from,
-)
+from faceparity.data.names import clashes, renamed, some
+from faceparity.data.user_tables import REVIEWS, UserTable, open_table, plain_spaces, read_from
 from faceparity.errors import FaceparityError, suggest
 from faceparity.metrics.pairs import GROUP, SIDES
 
@@ -34,10 +29,8 @@ def with_reviews(dataset: Dataset, source: Source) -> Dataset:
         return dataset
     before, pairs = dataset.images.identity, dataset.pairs
     if before.isna().any():
-        raise FaceparityError(
-            f"{source.reviewed} reviews people, but the data names none. Give `id1` and `id2`, or "
-            "a table of images with `identity`."
-        )
+        remedy = "Give `id1` and `id2`, or a table of images with `identity`."
+        raise FaceparityError(f"{source.reviewed} reviews people; the data names none. {remedy}")
     table = open_table(source.reviewed, REVIEWS, Source())
     reviews = _reviews(table, before.drop_duplicates())
     after = renamed(before, _merges(table, reviews))
@@ -56,15 +49,12 @@ def _reviews(table: UserTable, people: pd.Series) -> pd.DataFrame:
     table.refuse("action", ~action.isin(ACTIONS), "is not keep, merge or drop. Correct it.")
     reviews = pd.DataFrame({"identity": "", "action": action, "into": pd.Series(dtype="str")})
     is_merge = action == "merge"
+    problem = f"is none of the data's people, such as {some(people[:2])}."
     for column, needed in (("identity", action.notna()), ("into", is_merge)):
         if needed.any() or table.has(column):
-            names = table.people(column, required=False).astype("str")
-            reviews[column], warnings = as_listed(names, people, table.path)
-            table.warnings.extend(warnings)
-            unknown = needed & (pd.Index(people).get_indexer(reviews[column]) < 0)
-            table.refuse(
-                column, unknown, f"is none of the data's people, such as {some(people[:2])}."
-            )
+            names = table.as_listed(table.people(column, required=False).astype("str"), people)
+            table.refuse(column, needed & (pd.Index(people).get_indexer(names) < 0), problem)
+            reviews[column] = names
     decisions = reviews.assign(into=reviews.into.where(is_merge))
     conflicts = decisions.duplicated("identity") & ~decisions.duplicated()
     table.refuse("identity", conflicts, "is reviewed in another way above. Keep one row for it.")
@@ -95,6 +85,18 @@ def _same_person(identity: pd.Series, pairs: pd.DataFrame) -> pd.Series:
     return pd.Series(person[pairs["first"]] == person[pairs["second"]], pairs.index)
 
 
+def agreed(count: int, rows: Ints | Sequence[Ints], codes: Iterable[Ints]) -> tuple[Ints, Bools]:
+    """A code that the pairs give each image or person, and whether they also give it another.
+    `rows` and `codes` have an array for each side of the pairs, and the code -1 gives nothing."""
+    one, disputed = np.full(count, -1, np.int32), np.zeros(count, bool)
+    sides = [(side, given, given >= 0) for side, given in zip(rows, codes, strict=True)]
+    for side, given, known in sides:
+        one[side[known]] = given[known]
+    for side, given, known in sides:
+        disputed[side[known & (one[side] != given)]] = True
+    return one, disputed
+
+
 def refuse_two_spellings(names: Iterable[str], dataset: Dataset, place: object) -> None:
     """Names that differ only in their spelling are different people only if a review says so."""
     reviewed = {identity for identity, _, _ in dataset.reviews}
@@ -118,7 +120,7 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
                 f"{people.path} has no column {name!r}. {suggest(name, people.frame)} Another "
                 f"header can stand for it: --columns {name}=HEADER (`columns` in a config)."
             )
-    columns = attribute_columns(people, source, optional=True)
+    columns = user_tables.attribute_columns(people, source, optional=True)
     if columns:  # where the table has both 007 and 7, the data's 7 could be either
         listed = people.people("identity").astype("str")
         used = set(listed.take(np.unique(rows[rows >= 0])))
@@ -144,14 +146,9 @@ def with_labels(dataset: Dataset, source: Source, *, checked: bool) -> Dataset:
         wrong = wrong[~images[DROPPED].to_numpy()[sides].any(axis=1)]
     if not len(wrong):
         return dataset
-    found = (
-        f"{len(wrong):,} of {len(pairs):,} labels contradict the identities, first in data row "
-        f"{wrong[0] + 1} of the pairs"
-    )
+    found = f"{len(wrong):,} of {len(pairs):,} labels contradict the identities"
+    found += f", first in data row {wrong[0] + 1} of the pairs"
     if len(wrong) > len(pairs) / 2:
         raise FaceparityError(f"{source.pairs or source.root}: {found}. A genuine pair has 1.")
-    return doubted(
-        dataset,
-        f"{found}: correct them, remove the column `label` so that the identities decide, or "
-        "merge or drop those people with --reviewed",
-    )
+    remedy = "correct them, remove the column `label` so that the identities decide"
+    return doubted(dataset, f"{found}: {remedy}, or merge or drop those people with --reviewed")

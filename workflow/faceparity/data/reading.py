@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Ints
 from faceparity.config.registry import FORMATS
-from faceparity.data import user_tables
+from faceparity.data import people, user_tables
 from faceparity.data.dataset import (
     INTERSECTION,
     SIDE,
@@ -23,16 +22,8 @@ from faceparity.data.dataset import (
 )
 from faceparity.data.embedding_files import read_vectors
 from faceparity.data.names import clashes
-from faceparity.data.people import refuse_two_spellings, with_labels, with_people, with_reviews
 from faceparity.data.splits import make_folds, with_drawn_pairs
-from faceparity.data.user_tables import (
-    EMBEDDINGS,
-    IMAGES,
-    MAX_GROUPS,
-    UserTable,
-    bins_advice,
-    open_table,
-)
+from faceparity.data.user_tables import EMBEDDINGS, IMAGES, MAX_GROUPS, bins_advice, open_table
 from faceparity.errors import FaceparityError, suggest
 from faceparity.metrics.pairs import GROUP, NO_FOLD, QUALITY, SIDES, attributes_of, units_of
 from faceparity.runtime import load_plugin
@@ -53,20 +44,18 @@ def read_dataset(
     """
     dataset: Dataset = load_plugin(FORMATS[format_name].reader)(source)
     if source.between and SIDE not in dataset.images:
-        raise FaceparityError(
-            "--between (`between` in a config) names a column of a table of images. Give one."
-        )
+        raise FaceparityError("--between (`between` in a config) needs a table of images.")
     if FORMATS[format_name].has_templates:
         if source.reviewed:
             raise FaceparityError(f"The format {format_name} takes no `reviewed`. Remove it.")
         return replace(dataset, sha256=_hashes(dataset))
-    dataset = with_reviews(dataset, source)
+    dataset = people.with_reviews(dataset, source)
     if labels and format_name in NAMED_BY_USERS:
         names = dataset.images.identity.dropna().unique().tolist()
-        refuse_two_spellings(names, dataset, _place(dataset, source))
+        people.refuse_two_spellings(names, dataset, _place(dataset, source))
     if source.people:
-        dataset = with_people(dataset, open_table(source.people, IMAGES, source), source)
-    dataset = with_labels(dataset, source, checked=labels)
+        dataset = people.with_people(dataset, open_table(source.people, IMAGES, source), source)
+    dataset = people.with_labels(dataset, source, checked=labels)
     dataset = replace(dataset, drawn=dataset.pairs.empty, sha256=_hashes(dataset))
     only_genuine = labels and "label" in dataset.pairs and dataset.pairs.label.all()
     if source.draw_pairs if dataset.drawn else only_genuine and not source.scores:
@@ -83,15 +72,29 @@ def read_dataset(
         )
     pairs = _pairs_with_quality(dataset, source)
     pairs = pairs.astype({c: np.int32 for c in ("first", "second", "fold", "block") if c in pairs})
-    warnings = list(dataset.warnings)
     if pairs.empty:
-        pairs["fold"] = np.int32(0)
-    elif labels and folds:
-        first, second, unit = units_of(pairs, dataset.images)
-        is_made = "fold" not in pairs
-        if is_made:
-            pairs["fold"] = make_folds(first, second, pairs.label.to_numpy(), source.seed)
-        warnings += _fold_warnings(pairs.fold.to_numpy(), first, second, unit, is_made=is_made)
+        return replace(dataset, pairs=pairs.assign(fold=np.int32(0)))
+    dataset = replace(dataset, pairs=pairs)
+    return _with_folds(dataset, source.seed) if labels and folds else dataset
+
+
+def _with_folds(dataset: Dataset, seed: int) -> Dataset:
+    """Folds are made, or else checked."""
+    pairs, warnings = dataset.pairs, list(dataset.warnings)
+    first, second, unit = units_of(pairs, dataset.images)
+    if "fold" in pairs:
+        count = max(first.max(), second.max()) + 1
+        if shared := people.agreed(count, (first, second), [pairs.fold.to_numpy()] * 2)[1].sum():
+            harm = "which can flatter a calibration method"
+            warnings.append(f"{shared:,} {unit} are in more than one fold, {harm}.")
+    else:
+        pairs = pairs.assign(fold=make_folds(first, second, pairs.label.to_numpy(), seed))
+        if unit != "people":
+            warnings.append("The data names no people, so the folds made here may share some.")
+    if lost := (pairs.fold == NO_FOLD).sum():
+        folds = "the folds" if "fold" in dataset.pairs else "the folds made here"
+        spanning = f"{lost:,} of {len(pairs):,} pairs span two of {folds}"
+        warnings.append(f"{spanning}, and are left out of cross-validation.")
     return replace(dataset, pairs=pairs, warnings=warnings)
 
 
@@ -112,54 +115,61 @@ def _with_attributes(dataset: Dataset, source: Source) -> Dataset:
     """With just the attributes to report on: renamed, intersected, and on both tables."""
     present = attributes_of(dataset.images)
     plain = present if source.plain_attributes is None else source.plain_attributes
-    groups = {name: _groups_of(dataset, name, source) for name in plain}
-    _refuse_unused_bins(groups, source)
+    for name in source.bins:
+        if name.lower() not in map(str.lower, plain):
+            hint = suggest(name, plain)
+            raise FaceparityError(f"There are bins for {name!r}, which is no attribute. {hint}")
+    warnings = [warning for name in plain for warning in _check_groups(dataset, name, source)]
     images, pairs = (
         table.drop(columns=[name for name in table if name.startswith((GROUP, *SIDES))])
         for table in (dataset.images, dataset.pairs)
     )
     for name in present if source.attributes is None else source.attributes:
         parts = [name] if name in present else name.split(INTERSECTION)
-        images[GROUP + name] = _intersection([dataset.images[GROUP + p] for p in parts], source)
-        for prefix, side in zip(SIDES, ("first", "second"), strict=True):
-            columns = [_side_groups(dataset, part, prefix, side) for part in parts]
-            pairs[prefix + name] = _intersection(columns, source)
-        for column in (images[GROUP + name], *(pairs[prefix + name] for prefix in SIDES)):
+        for table, prefix in ((images, GROUP), (pairs, SIDES[0]), (pairs, SIDES[1])):
+            columns = [_given_groups(dataset, prefix, part) for part in parts]
+            table[prefix + name] = column = _intersection(columns, source)
             if len(column.cat.categories) > MAX_GROUPS:
-                raise FaceparityError(
-                    f"The attribute {name} has over {MAX_GROUPS:,} groups. Merge some, or choose "
-                    "another." + bins_advice(name, column.cat.categories)
-                )
-    warnings = list(dataset.warnings)
-    for name, names in groups.items():
-        for one, other, *_ in clashes(source.rename.get(group, group) for group in names):
-            raise FaceparityError(
-                f"{_place(dataset, source)}: {name} is spelt as both {one!r} and {other!r}. Use "
-                "one spelling."
-            )
-        warnings += _group_warnings(name, names.difference(list(source.rename)))
-    return replace(dataset, images=images, pairs=pairs, warnings=warnings)
+                remedy = "Merge some, or choose another." + bins_advice(name, column.cat.categories)
+                raise FaceparityError(f"{name} has over {MAX_GROUPS:,} groups. {remedy}")
+    return replace(dataset, images=images, pairs=pairs, warnings=[*dataset.warnings, *warnings])
 
 
-def _groups_of(dataset: Dataset, attribute: str, source: Source) -> pd.Index:
-    present = attributes_of(dataset.images)
-    if attribute not in present:
-        raise FaceparityError(
-            f"{source.pairs or source.root} has no attribute {attribute!r}. "
-            + suggest(attribute, present)
-        )
-    columns = [dataset.images[GROUP + attribute]]
-    columns += [dataset.pairs[s + attribute] for s in SIDES if s + attribute in dataset.pairs]
-    names = {name for column in columns for name in column.astype("category").cat.categories}
-    return pd.Index(sorted(names), dtype="str")
-
-
-def _side_groups(dataset: Dataset, attribute: str, prefix: str, side: str) -> pd.Series:
-    """The pairs' own groups on one side, or else those of their images."""
+def _given_groups(dataset: Dataset, prefix: str, attribute: str) -> pd.Series:
+    """Of the images, or of one side of the pairs: their own, or else those of their images."""
     if prefix + attribute in dataset.pairs:
-        return dataset.pairs[prefix + attribute]
+        return dataset.pairs[prefix + attribute].astype("category")
     groups = dataset.images[GROUP + attribute].astype("category")
-    return pd.Series(groups.array[dataset.pairs[side]])
+    side = "first" if prefix == SIDES[0] else "second"
+    return groups if prefix == GROUP else pd.Series(groups.array[dataset.pairs[side]])
+
+
+def _check_groups(dataset: Dataset, attribute: str, source: Source) -> list[str]:
+    """Refuse an attribute that is absent, misspelt or not in its bands. Returns its warnings."""
+    place = _place(dataset, source)
+    if attribute not in (present := attributes_of(dataset.images)):
+        hint = suggest(attribute, present)
+        raise FaceparityError(f"{place} has no attribute {attribute!r}. {hint}")
+    columns = [_given_groups(dataset, prefix, attribute) for prefix in (GROUP, *SIDES)]
+    groups = pd.Index(sorted({name for c in columns for name in c.cat.categories}), dtype="str")
+    for name, edges in source.bins.items():
+        if name.lower() == attribute.lower() and set(groups) - set(user_tables.band_names(edges)):
+            raise FaceparityError(
+                f"There are bins for {name!r}, which this format gives as groups, not as numbers. "
+                "Merge them with `rename`, or give the numbers in a table of `people`."
+            )
+    for one, other, *_ in clashes(source.rename.get(group, group) for group in groups):
+        spellings = f"{one!r} and {other!r}. Use one spelling."
+        raise FaceparityError(f"{place}: {attribute} is spelt as both {spellings}")
+    groups = groups.difference(list(source.rename))
+    warnings = [
+        f"{attribute} has a group {name!r}, which is kept as a group. If it means unknown, add "
+        f"--missing {shlex.quote(name)} (`missing` in a config)."
+        for name in filter(user_tables.means_unknown, groups)
+    ]
+    if len(groups) > MANY_NUMBERS and (advice := bins_advice(attribute, groups)):
+        warnings.append(f"{attribute} has {len(groups):,} groups, one for each value.{advice}")
+    return warnings
 
 
 def _intersection(columns: list[pd.Series], source: Source) -> pd.Series:
@@ -167,7 +177,7 @@ def _intersection(columns: list[pd.Series], source: Source) -> pd.Series:
     codes = np.zeros(len(columns[0]), np.int64)
     cells: list[tuple[str, ...]] = [()]
     for column in columns:
-        groups = column.astype("category").cat
+        groups = column.cat
         names = [source.rename.get(name, name) for name in groups.categories]
         combined = np.where((codes < 0) | (groups.codes < 0), -1, codes * len(names) + groups.codes)
         used = np.unique(pd.unique(combined[combined >= 0]))
@@ -176,33 +186,6 @@ def _intersection(columns: list[pd.Series], source: Source) -> pd.Series:
     joined = pd.array([INTERSECTION.join(cell) for cell in cells], "str")
     merged, categories = pd.factorize(joined, sort=True)
     return pd.Series(pd.Categorical.from_codes(np.r_[merged, -1][codes], categories))
-
-
-def _group_warnings(attribute: str, groups: pd.Index) -> list[str]:
-    warnings = [
-        f"{attribute} has a group {name!r}, which is kept as a group. If it means unknown, add "
-        f"--missing {shlex.quote(name)} (`missing` in a config)."
-        for name in groups
-        if user_tables.means_unknown(name)
-    ]
-    if len(groups) > MANY_NUMBERS and (advice := bins_advice(attribute, groups)):
-        warnings.append(f"{attribute} has {len(groups):,} groups, one for each value.{advice}")
-    return warnings
-
-
-def _refuse_unused_bins(groups: dict[str, pd.Index], source: Source) -> None:
-    by_lower_name = {attribute.lower(): names for attribute, names in groups.items()}
-    for name, edges in source.bins.items():
-        if name.lower() not in by_lower_name:
-            raise FaceparityError(
-                f"There are bins for {name!r}, which is not among the attributes. "
-                + suggest(name, groups)
-            )
-        if not by_lower_name[name.lower()].isin(user_tables.band_names(edges)).all():
-            raise FaceparityError(
-                f"There are bins for {name!r}, which this format gives as groups, not as numbers. "
-                "Merge them with `rename`, or give the numbers in a table of `people`."
-            )
 
 
 def _refuse_unused_columns(dataset: Dataset, source: Source) -> None:
@@ -239,41 +222,16 @@ def _pairs_with_quality(dataset: Dataset, source: Source) -> pd.DataFrame:
     return pairs
 
 
-def _fold_warnings(fold: Ints, first: Ints, second: Ints, unit: str, *, is_made: bool) -> list[str]:
-    warnings = []
-    if is_made and unit != "people":
-        warnings.append("The data names no people, so the folds made here may share some.")
-    if not is_made and (shared := _in_several_folds(fold, first, second)):
-        warnings.append(
-            f"{shared:,} {unit} are in more than one fold, which can flatter a calibration method."
-        )
-    if lost := (fold == NO_FOLD).sum():
-        folds = "the folds made here" if is_made else "the folds"
-        warnings.append(
-            f"{lost:,} of {len(fold):,} pairs span two of {folds}, and are left out of "
-            "cross-validation."
-        )
-    return warnings
-
-
-def _in_several_folds(fold: Ints, first: Ints, second: Ints) -> int:
-    has_fold = fold != NO_FOLD
-    if not has_fold.all():
-        fold, first, second = fold[has_fold], first[has_fold], second[has_fold]
-    some_fold = np.zeros(max(first.max(), second.max()) + 1, fold.dtype)
-    some_fold[first] = fold
-    some_fold[second] = fold
-    strays = [side[some_fold[side] != fold] for side in (first, second)]
-    return len(pd.unique(np.concatenate(strays)))
-
-
 def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings:
     """A user's embeddings, from a path, a data frame or an array. An empty one is a failure to
     acquire. The source gives `columns`, and the `images` whose order a bare matrix follows."""
     path = embeddings_input(embeddings)
     with np.errstate(over="ignore"):
         table, vectors = read_vectors(path, source or Source())
-    table = _without_totals(table)
+    # A row of sums under the table has a number in every column, as an image has.
+    while len(table) > 1 and TOTAL.fullmatch(name := str(table.column("image").iloc[-1]).strip()):
+        table.warn(f"left out as a total: {table.unit} {table.frame.index[-1]}, {name!r}.")
+        table.frame = table.frame.iloc[:-1]
     vectors = vectors[: len(table)]
     names = table.image_names("image").astype("str")
     table.refuse_repeats("image", names)
@@ -287,12 +245,3 @@ def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings
     problems = np.where(present, "", "empty embedding")
     images = pd.DataFrame({"image": names, "problem": problems, "width": 0, "height": 0})
     return Embeddings(images, vectors, sha256_of(path), warnings=table.warnings)
-
-
-def _without_totals(table: UserTable) -> UserTable:
-    """A row of sums under the table has a number in every column, as an image has."""
-    while len(table) > 1 and TOTAL.fullmatch(name := str(table.column("image").iloc[-1]).strip()):
-        place = f"{table.unit} {table.frame.index[-1]}"
-        warning = f"{table.path}: left out as a total, not an image: {place}, {name!r}."
-        table = replace(table, frame=table.frame.iloc[:-1], warnings=[*table.warnings, warning])
-    return table

@@ -1,4 +1,4 @@
-"""From a user's file to a frame of cells: limits, compression, and each format but text.
+"""From a user's file to its cells or arrays: limits, compression, and each format but text.
 
 Throughout, `path` is what messages name, and `file` is what is read, which may be a copy.
 """
@@ -14,8 +14,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -41,21 +41,21 @@ CHUNK_BYTES = 2**24
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-NUMPY_ENDINGS = (".npy", ".npz")
-JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 UNREAD = {".mat": "a MATLAB", ".h5": "an HDF5", ".hdf5": "an HDF5", ".rds": "an R"}
 UNREAD |= {".pkl": "a pickle", ".pickle": "a pickle", ".pt": "a torch", ".feather": "a Feather"}
 FILLED_CELL = re.compile(rb' r="([A-Z]+)([0-9]+)"[^>/]*>')
+AS_CSV = "Save it as CSV, with a row for each pair or image."
 
 Arrays = dict[str, NDArray[Any]]
+Content: TypeAlias = pa.Table | Arrays | Path
+"""The cells of a data frame, Parquet or JSON; NumPy's arrays; or a file of text or sheets."""
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Refuse a huge file, and turn a failure to read one into a message."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise FaceparityError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB. Split it.")
+        _limit(path, path.stat().st_size, MAX_BYTES, f"{MAX_BYTES >> 30} GiB. Split it.")
         yield
     except (*DAMAGED, UnicodeError, pa.ArrowException) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
@@ -63,19 +63,20 @@ def reading(path: Path) -> Iterator[None]:
         raise FaceparityError(f"{path} cannot be read: {error}") from error
 
 
+def _limit(path: Input, amount: int, most: int, explanation: str) -> None:
+    if amount > most:
+        raise FaceparityError(f"{path} is over the limit of {explanation}")
+
+
 def limit_rows(path: Input, rows: int) -> None:
-    if rows > MAX_ROWS:
-        raise FaceparityError(f"{path} is over the limit of {MAX_ROWS:,} rows. Use a sample.")
+    _limit(path, rows, MAX_ROWS, f"{MAX_ROWS:,} rows. Use a sample.")
 
 
-def limit_unpacked(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise FaceparityError(f"{path} unpacks to over the limit of {MAX_BYTES >> 30} GiB.")
-    if size > max(ANY_FILE_UNPACKS_TO, MAX_EXPANSION * path.stat().st_size):
-        raise FaceparityError(
-            f"{path} unpacks to over the limit of {MAX_EXPANSION} times its size. If you trust "
-            "it, unpack it yourself."
-        )
+def _limit_unpacked(path: Path, size: int) -> None:
+    _limit(path, size, MAX_BYTES, f"{MAX_BYTES >> 30} GiB when unpacked.")
+    most = max(ANY_FILE_UNPACKS_TO, MAX_EXPANSION * path.stat().st_size)
+    remedy = "If you trust it, unpack it yourself."
+    _limit(path, size, most, f"{MAX_EXPANSION} times its size when unpacked. {remedy}")
 
 
 def is_parquet(path: Path) -> bool:
@@ -83,62 +84,53 @@ def is_parquet(path: Path) -> bool:
 
 
 @contextmanager
-def opened(path: Input) -> Iterator[pa.Table | Path]:
-    """The content of a data frame, or of Parquet or JSON; or else the file, unpacked."""
+def opened(path: Input) -> Iterator[Content]:
     if isinstance(path, InMemory):
         yield _from_memory(path)
         return
-    with unpacked(path) as file:
+    with reading(path), tempfile.TemporaryDirectory() as folder:
+        is_packed = path.suffix.lower() in (*COMPRESSED, ".zip")
+        file = _unpack(path, Path(folder)) if is_packed else path
         ending = file.suffix.lower()
         if ending in UNREAD:
-            raise FaceparityError(
-                f"{path} is {UNREAD[ending]} file, which is not read. Save it as CSV, with a row "
-                "for each pair or image."
-            )
-        if ending in JSON_ENDINGS:
+            raise FaceparityError(f"{path} is {UNREAD[ending]} file, which is not read. {AS_CSV}")
+        if ending in (".json", ".jsonl", ".ndjson"):
             yield _from_memory(InMemory(_read_json(path, file), path.name, str(path)))
+        elif ending in (".npy", ".npz"):
+            yield _read_arrays(path, file)
         else:
             yield _read_parquet(path, file) if is_parquet(file) else file
 
 
-def _from_memory(table: InMemory) -> pa.Table:
+def _from_memory(table: InMemory) -> Content:
+    if isinstance(table.content, np.ndarray):
+        return {"array": table.content}
     limit_rows(table, len(table.content))
     return pa.Table.from_pandas(table.content, preserve_index=False).replace_schema_metadata()
 
 
-@contextmanager
-def unpacked(path: Path) -> Iterator[Path]:
-    """The file itself, or a temporary copy of what is compressed in it."""
-    with reading(path):
-        if path.suffix.lower() not in (*COMPRESSED, ".zip"):
-            yield path
-            return
-        name, packed = _open_compressed(path)
-        with packed, tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, "table" + PurePosixPath(name).suffix[:9])
-            with file.open("wb") as copy:
-                while block := packed.read(CHUNK_BYTES):
-                    limit_unpacked(path, copy.tell() + len(block))
-                    copy.write(block)
-            yield file
-
-
-def _open_compressed(path: Path) -> tuple[str, IO[bytes]]:
-    """The name and the content of the one file in it."""
+def _unpack(path: Path, folder: Path) -> Path:
+    """A copy of the one file that is compressed in it."""
     if path.stem.lower().endswith(".tar"):
         raise FaceparityError(f"{path} is a tar archive. Unpack it, and name the table in it.")
-    if path.suffix.lower() in COMPRESSED:
-        return path.stem, COMPRESSED[path.suffix.lower()](path)
+    opener = COMPRESSED.get(path.suffix.lower())
+    name, packed = (path.stem, opener(path)) if opener else _only_member(path)
+    file = folder / ("table" + Path(name).suffix[:9])
+    with packed, file.open("wb") as copy:
+        while block := packed.read(CHUNK_BYTES):
+            _limit_unpacked(path, copy.tell() + len(block))
+            copy.write(block)
+    return file
+
+
+def _only_member(path: Path) -> tuple[str, IO[bytes]]:
     with zipfile.ZipFile(path) as archive:
-        members = [m for m in archive.infolist() if not m.is_dir()]
-        members = [m for m in members if not PurePosixPath(m.filename).name.startswith(".")]
-        if len(members) != 1:
-            raise FaceparityError(
-                f"{path} holds {len(members)} files, not one. Unpack it, and name the table in it."
-            )
-        limit_unpacked(path, members[0].file_size)
+        names = [n for n in archive.namelist() if not re.search(r"(^|/)(\.[^/]*)?$", n)]
+        if len(names) != 1:
+            raise FaceparityError(f"{path} holds {len(names)} files, not one. Unpack the table.")
+        _limit_unpacked(path, archive.getinfo(names[0]).file_size)
         try:
-            return members[0].filename, archive.open(members[0])
+            return names[0], archive.open(names[0])
         except RuntimeError as error:  # a password, or a method that Python lacks
             raise FaceparityError(f"{path} cannot be opened. Unpack it yourself.") from error
 
@@ -153,10 +145,8 @@ def _read_parquet(path: Path, file: Path) -> pa.Table:
 def _read_json(path: Path, file: Path) -> pd.DataFrame:
     """A list of records or of scores, a record on each line, or a list under each column's name;
     or a vector under each image's."""
-    if file.stat().st_size > MAX_JSON_BYTES:
-        raise FaceparityError(
-            f"{path} is over the limit of {MAX_JSON_BYTES >> 20} MiB for JSON. Save it as CSV."
-        )
+    size = file.stat().st_size
+    _limit(path, size, MAX_JSON_BYTES, f"{MAX_JSON_BYTES >> 20} MiB for JSON. Save it as CSV.")
     text = file.read_text(encoding="utf-8-sig").strip()
     try:
         content, end = json.JSONDecoder().raw_decode(text)
@@ -171,27 +161,20 @@ def _read_json(path: Path, file: Path) -> pd.DataFrame:
     # As objects, since a gap would turn a column of long ids into rounded floats.
     with suppress(ValueError, TypeError):
         frame = pd.DataFrame(content, dtype=object)
-        if not isinstance(frame.columns, pd.RangeIndex):
-            return frame
-        if frame.shape[1] == 1:
-            return frame.set_axis(["score"], axis=1)
-    raise FaceparityError(
-        f'{path} is JSON, but no table. Give a list of records, such as {{"id1": "a", "id2": "b", '
-        '"score": 0.5}, or one record on each line.'
-    )
+        is_named = not isinstance(frame.columns, pd.RangeIndex)
+        return frame if is_named else frame.set_axis(["score"], axis=1)
+    example = '{"id1": "a", "id2": "b", "score": 0.5}'
+    raise FaceparityError(f"{path} is JSON, but no table. Give a list of records like {example}.")
 
 
-def load_arrays(path: Path, file: Path) -> Arrays:
+def _read_arrays(path: Path, file: Path) -> Arrays:
     """Nothing in the file is unpickled."""
     try:
-        if file.suffix.lower() == ".npy":
-            loaded = np.load(file, mmap_mode="r", allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return {"array": loaded}
-            loaded.close()
-        with zipfile.ZipFile(file) as archive:
-            limit_unpacked(path, sum(member.file_size for member in archive.infolist()))
-        with np.load(file, allow_pickle=False) as loaded:
+        loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"array": loaded}
+        with loaded:
+            _limit_unpacked(path, sum(member.file_size for member in loaded.zip.infolist()))
             return {key: np.asarray(loaded[key]) for key in loaded}
     except (ValueError, MemoryError) as error:
         if not re.search("Object arrays|Python objects", str(error)):
@@ -208,11 +191,9 @@ def array_table(path: Input, arrays: Arrays) -> pa.Table:
     if len(arrays) == 1:
         fields = first.dtype.names
         arrays = {name: first[name] for name in fields} if fields else {"score": first}
-    if any(
-        array.size != first.size or array.squeeze().ndim > 1 or array.dtype.kind not in "biufUS"
-        for array in arrays.values()
-    ):
-        raise no_list_of_pairs(path, shapes_of(arrays))
+    for array in arrays.values():
+        if array.size != first.size or array.squeeze().ndim > 1 or array.dtype.kind not in "biufUS":
+            raise no_list_of_pairs(path, shapes_of(arrays))
     limit_rows(path, first.size)
     # Arrow takes only the machine's own byte order.
     return pa.table({k: a.ravel().astype(a.dtype.newbyteorder("=")) for k, a in arrays.items()})
@@ -233,17 +214,17 @@ def shapes_of(arrays: Arrays) -> str:
 def sheets_as_text(path: Input, file: Path) -> dict[str, str]:
     """Each sheet that is not empty, with a line for each row and tabs between the cells."""
     if zipfile.is_zipfile(file):
-        _limit_workbook(path, file)
+        with zipfile.ZipFile(file) as archive:
+            _limit_workbook(path, archive)
     try:
-        sheets = pd.read_excel(
+        book = pd.read_excel(
             file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
     except CalamineError as error:
-        raise FaceparityError(
-            f"{path} cannot be read as a workbook: {error}. Save it again, with no password."
-        ) from error
+        remedy = "Save it again, with no password."
+        raise FaceparityError(f"{path} cannot be read as a workbook: {error}. {remedy}") from error
     texts = {}
-    for name, sheet in sheets.items():
+    for name, sheet in book.items():
         cells = sheet.astype("str").replace(r"[\r\n]+", " ", regex=True)
         text = cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
         if text.strip('\t\n "'):
@@ -253,28 +234,21 @@ def sheets_as_text(path: Input, file: Path) -> dict[str, str]:
     return texts
 
 
-def _limit_workbook(path: Input, file: Path) -> None:
+def _limit_workbook(path: Input, archive: zipfile.ZipFile) -> None:
     """The reader makes room for every cell up to the furthest one that is filled."""
-    with zipfile.ZipFile(file) as archive:
-        if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
-            raise FaceparityError(
-                f"{path} unpacks to over the limit of {MAX_WORKBOOK_BYTES >> 30} GiB for a "
-                "workbook. Save it as CSV."
-            )
-        cells = 0
-        for name in (name for name in archive.namelist() if "worksheets/" in name):
-            height = width = 0
-            with archive.open(name) as part:
-                while block := part.read(2**22):
-                    if filled := FILLED_CELL.findall(block):
-                        height = max(height, int(filled[-1][1]))
-                        width = max(width, *map(_column_number, {column for column, _ in filled}))
-                    if cells + height * width > MAX_CELLS:
-                        raise FaceparityError(
-                            f"{path} is over the limit of {MAX_CELLS:,} cells. Remove stray cells "
-                            "far from the table, or save it as CSV."
-                        )
-            cells += height * width
+    size, most = sum(part.file_size for part in archive.infolist()), MAX_WORKBOOK_BYTES
+    _limit(path, size, most, f"{most >> 30} GiB for a workbook when unpacked. Save it as CSV.")
+    explanation = f"{MAX_CELLS:,} cells. Remove stray cells far from the table, or save it as CSV."
+    cells = 0
+    for name in (name for name in archive.namelist() if "worksheets/" in name):
+        height = width = 0
+        with archive.open(name) as part:
+            while block := part.read(2**22):
+                if filled := FILLED_CELL.findall(block):
+                    height = max(height, int(filled[-1][1]))
+                    width = max(width, *map(_column_number, {column for column, _ in filled}))
+                _limit(path, cells + height * width, MAX_CELLS, explanation)
+        cells += height * width
 
 
 def _column_number(letters: bytes) -> int:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,14 @@ from faceparity.data import user_tables
 from faceparity.data.dataset import SIDE, Dataset, Input, Source
 from faceparity.data.names import as_listed, some, spelling
 from faceparity.data.pair_files import FRACTION, is_bookkeeping, open_pairs
-from faceparity.data.people import doubted, with_people, with_reviews
+from faceparity.data.people import agreed, doubted, with_people, with_reviews
 from faceparity.data.user_tables import IMAGES, PAIRS, Sides, UserTable, open_table, read_from
 from faceparity.errors import FaceparityError, suggest
 from faceparity.metrics.pairs import GROUP, NO_FOLD, QUALITY, SCORE, SIDES
 
 BFW_SCORES = ("vgg16", "resnet50", "senet50", "sphereface")
 BFW_ATTRIBUTES = {"intersection": "att", "ethnicity": "e", "gender": "g"}
+BETWEEN = "--between (`between` in a config)"
 
 Groups = dict[str, Sides]
 
@@ -45,10 +45,7 @@ def read_scores(source: Source) -> Dataset:
 
 def _read(source: Source, *, needs_images: bool) -> Dataset:
     if source.pairs and source.between:
-        raise FaceparityError(
-            f"--between (`between` in a config) chooses the pairs, and so does {source.pairs}. "
-            "Leave out one of them."
-        )
+        raise FaceparityError(f"{BETWEEN} and {source.pairs} both choose the pairs. Leave out one.")
     pairs, attacks = open_pairs(source.pairs, source) if source.pairs else (None, 0)
     described = open_table(source.images, IMAGES, source) if source.images else None
     # An attribute that a table of people may supply is checked once that has been read.
@@ -62,16 +59,14 @@ def _read(source: Source, *, needs_images: bool) -> Dataset:
         images = described
         dataset = _from_images(images, pairs, source)
     elif pairs:
-        dataset = _from_pairs(pairs, _side_attributes(pairs, source, optional=optional))
+        dataset = _from_pairs(pairs, "image", _side_attributes(pairs, source, optional=optional))
     else:
         raise FaceparityError(f"{source.root}: name the data set's `images` or `pairs` table.")
     dataset = with_quality(read_from(dataset, pairs, images), images, pairs, source)
     if described and not images:  # a merged person has the groups of the name that stays
         dataset = with_people(with_reviews(dataset, source), described, source)
     if source.clusters and "cluster" not in dataset.images:
-        raise FaceparityError(
-            f"The clusters {source.clusters!r} must be a column of a table of images. Give one."
-        )
+        raise FaceparityError(f"The clusters {source.clusters!r} need a table of images. Give one.")
     scores = {SCORE + name: pairs.scores(name) for name in source.scores} if pairs else {}
     return replace(dataset, pairs=dataset.pairs.assign(**scores), attacks=attacks)
 
@@ -116,50 +111,39 @@ def _from_images(table: UserTable, pairs: UserTable | None, source: Source) -> D
     if people and not table.has("identity"):
         images["identity"] = _identities(pairs.path, names, rows, people).fillna(names)
     dataset = _with_pairs(images, _labels_and_folds(pairs), rows, further)
-    if people and table.has("identity") and (unclear := _disagreeing(images, rows, people)):
-        return doubted(
-            dataset,
-            f"the pairs' id1 and id2 disagree with the table of images on who is in "
-            f"{some(unclear)}: correct one of the files, or remove those two columns",
-        )
-    return dataset
-
-
-def _disagreeing(images: pd.DataFrame, rows: Ints, people: Sides) -> list[str]:
-    """The images whose ids in the pairs do not go one to one with their identities."""
+    if not (people and table.has("identity")):
+        return dataset
+    # The ids in the pairs must go one to one with the identities.
     ids, disputed = _per_image(len(images), rows, people)
     both = pd.DataFrame({"id": ids, "identity": images.identity}).dropna().drop_duplicates()
     shared = both.duplicated("id", keep=False) | both.duplicated("identity", keep=False)
-    return images.image[disputed | shared.reindex(images.index, fill_value=False)].tolist()
+    unclear = some(names[disputed | shared.reindex(images.index, fill_value=False)])
+    doubt = f"the pairs' id1 and id2 disagree with the table of images on who is in {unclear}"
+    remedy = "correct one of the files, or remove those two columns"
+    return doubted(dataset, f"{doubt}: {remedy}") if unclear else dataset
 
 
 def _side_of_images(table: UserTable, between: Mapping[str, Sequence[str]]) -> Ints:
     """1 for an image of the first kind, 2 for one of the second, and 0 for any other."""
     (column, kinds), *others = between.items()
     if others or len(kinds) != 2 or spelling(kinds[0]) == spelling(kinds[1]):
-        raise FaceparityError(
-            "--between (`between` in a config) takes one column and two of its values, as in "
-            "kind=document,selfie."
-        )
+        raise FaceparityError(f"{BETWEEN} takes a column and two of its values: kind=photo,selfie.")
     values = table.coded(column, lambda cells: cells.map(spelling), required=False)
     side = np.zeros(len(table), np.int8)
     for number, kind in enumerate(kinds, 1):
         side[values == spelling(kind)] = number
         if number not in side:
-            raise FaceparityError(
-                f"{table.path}: no image has the {column} {kind!r}. "
-                + suggest(kind, values.cat.categories[:20])
-            )
-    if not side.all():
-        table.warnings.append(
-            f"{table.path}: {(side == 0).sum():,} images are in no pair, as their {column} is "
-            f"another: {some(values[side == 0].astype('str').fillna('').unique())}."
-        )
+            hint = suggest(kind, values.cat.categories[:20])
+            raise FaceparityError(f"{table.path}: no image has the {column} {kind!r}. {hint}")
+    if spare := (side == 0).sum():
+        unused = some(values[side == 0].astype("str").fillna("").unique())
+        table.warn(f"{spare:,} images are in no pair, as their {column} is another: {unused}.")
     return side
 
 
-def _from_pairs(pairs: UserTable, groups: Groups) -> Dataset:
-    names = pairs.sides(pairs.image_names, "image")
+def _from_pairs(pairs: UserTable, stem: str, groups: Groups) -> Dataset:
+    """With the images that the columns `stem1` and `stem2` name."""
+    names = pairs.sides(pairs.image_names, stem)
     people = pairs.sides(pairs.people, "id") if pairs.has_a_side("id") else None
     return from_sides(pairs.path, _labels_and_folds(pairs), names, people, groups)
 
@@ -183,12 +167,10 @@ def _without_images(pairs: UserTable, source: Source, *, optional: bool) -> Data
 def from_bfw_datatable(table: UserTable, source: Source) -> Dataset:
     """An attribute may also be asked for by its columns' own name, such as `e`."""
     named = {name: name for name in source.plain_attributes or () if table.has(name + "1")}
-    pairs = pd.DataFrame({"label": table.labels()})
-    if table.has("fold"):
-        pairs["fold"] = table.folds()
-    names, people = table.sides(table.image_names, "p"), table.sides(table.people, "id")
+    for required in ("label", "id1"):
+        table.column(required)  # raises if it is not there
     groups = {a: table.sides(table.groups, stem, a) for a, stem in (BFW_ATTRIBUTES | named).items()}
-    return from_sides(table.path, pairs, names, people, groups)
+    return _from_pairs(table, "p", groups)
 
 
 def from_sides(
@@ -207,10 +189,8 @@ def _identities(path: Input, names: pd.Series, rows: Ints, people: Sides) -> pd.
     if disputed.any():
         image = np.flatnonzero(disputed)[0]
         given = pd.concat(side[of == image] for side, of in zip(people, rows, strict=True))
-        raise FaceparityError(
-            f"{path}: the image {names[image]!r} is given two identities, {some(given.unique())}. "
-            "Correct its rows."
-        )
+        problem = f"the image {names[image]!r} is given two identities, {some(given.unique())}"
+        raise FaceparityError(f"{path}: {problem}. Correct its rows.")
     return identity.astype("str")
 
 
@@ -228,22 +208,15 @@ def _with_pairs(images: pd.DataFrame, pairs: pd.DataFrame, rows: Ints, groups: G
 def _per_image(count: int, rows: Ints, sides: Sides) -> tuple[pd.Series, pd.Series]:
     """A value that the pairs give each image, and whether they also give it another."""
     codes, values = _joint_codes(sides)
-    one = np.full(count, -1, np.int32)
-    known = codes >= 0
-    one[rows[known]] = codes[known]
-    disputed = np.zeros(count, bool)
-    disputed[rows[known & (one[rows] != codes)]] = True
+    one, disputed = agreed(count, rows, codes)
     return pd.Series(pd.Categorical.from_codes(one, values)), pd.Series(disputed)
 
 
 def _joint_codes(sides: Sides) -> tuple[Ints, pd.Index]:
     """A row for each side, of places among both sides' sorted values; -1 where one is missing."""
-    first, second = (side.astype("category").cat for side in sides)
-    values = first.categories.astype("str").union(second.categories.astype("str")).sort_values()
-    codes = [
-        np.r_[values.get_indexer(side.categories), -1].astype(np.int32)[side.codes]
-        for side in (first, second)
-    ]
+    both = [side.astype("category").cat for side in sides]
+    values = both[0].categories.astype("str").union(both[1].categories.astype("str")).sort_values()
+    codes = [np.r_[values.get_indexer(c.categories), -1].astype(np.int32)[c.codes] for c in both]
     return np.stack(codes), values
 
 
@@ -253,7 +226,10 @@ def _labels_and_folds(pairs: UserTable) -> pd.DataFrame:
     if pairs.has("label"):
         frame["label"] = pairs.labels()
     if pairs.has("fold"):
-        frame["fold"] = pairs.folds(may_be_empty=partial(_span_folds, pairs))
+        frame["fold"] = folds = pairs.whole_numbers("fold", NO_FOLD)
+        if (folds == NO_FOLD).any() and not _span_folds(pairs, folds):
+            problem = "is empty. Fill it in, or remove the column to have folds made."
+            pairs.refuse("fold", folds == NO_FOLD, problem)
     return frame
 
 
@@ -265,10 +241,8 @@ def _span_folds(pairs: UserTable, folds: Ints) -> bool:
         units, names = _joint_codes(pairs.sides(pairs.image_names, "image"))
     else:
         return False
-    has_fold = folds != NO_FOLD
-    fold_of = np.full(len(names), NO_FOLD)
-    fold_of[units[:, has_fold]] = folds[has_fold]
-    left, right = fold_of[units[:, ~has_fold]]
+    fold_of, _ = agreed(len(names), units, (folds, folds))
+    left, right = fold_of[units[:, folds == NO_FOLD]]
     known = (left != NO_FOLD) & (right != NO_FOLD)
     return bool(known.any() and (left != right)[known].all())
 
@@ -302,10 +276,8 @@ def _unasked_attributes(pairs: UserTable, source: Source, images: UserTable | No
     attributes += [name for name in pairs.bins if pairs.has(name)]
     used = {name + side for name in attributes for side in ("", "1", "2")}
     if unused := [name for name in spare if name not in used]:
-        pairs.warnings.append(
-            f"{pairs.path}: these columns are not used: {', '.join(map(repr, unused))}. To report "
-            "by one, name it with --attributes (`attributes` in a config)."
-        )
+        remedy = "To report by one, name it with --attributes (`attributes` in a config)."
+        pairs.warn(f"these columns are not used: {', '.join(map(repr, unused))}. {remedy}")
     return attributes
 
 
@@ -315,12 +287,9 @@ def _holds_groups(pairs: UserTable, column: str) -> bool:
     values = (cells.astype("str") if cells.dtype == object else cells).drop_duplicates()
     if len(values) <= user_tables.MAX_UNNAMED_GROUPS:
         return True
-    if len(values) > user_tables.MAX_GROUPS:
-        return False
-    if values.astype("str").str.fullmatch(FRACTION).mean() > 0.5:
-        return False
-    named = [name for name in ("id1", "image1") if pairs.has(name)]
-    return all(len(values) < pairs.column(name).nunique() for name in named)
+    units = [pairs.column(name).nunique() for name in ("id1", "image1") if pairs.has(name)]
+    is_few = len(values) < min([*units, user_tables.MAX_GROUPS + 1])
+    return is_few and values.astype("str").str.fullmatch(FRACTION).mean() <= 0.5
 
 
 def with_quality(
@@ -328,15 +297,11 @@ def with_quality(
 ) -> Dataset:
     """A pair's quality is the lower of its two images' values, and unknown if either is. An
     image's value stays with the images, since the pairs may be yet to be drawn."""
-    of_images, of_pairs = {}, {}
+    of_images, of_pairs = dataset.images.copy(deep=False), dataset.pairs.copy(deep=False)
     for name in source.quality:
         if images and images.has(name):
             of_images[QUALITY + name] = images.measurements(name)
-        elif pairs and pairs.has_a_side(name):
-            sides = pairs.measurements(name + "1"), pairs.measurements(name + "2")
-            of_pairs[QUALITY + name] = np.minimum(*sides)
-        elif pairs and pairs.has(name):
-            of_pairs[QUALITY + name] = pairs.measurements(name)
-    return replace(
-        dataset, images=dataset.images.assign(**of_images), pairs=dataset.pairs.assign(**of_pairs)
-    )
+        elif pairs and (pairs.has_a_side(name) or pairs.has(name)):
+            columns = (name + "1", name + "2") if pairs.has_a_side(name) else (name,)
+            of_pairs[QUALITY + name] = np.min([*map(pairs.measurements, columns)], axis=0)
+    return replace(dataset, images=of_images, pairs=of_pairs)

@@ -1,6 +1,5 @@
 """A user's table under our names for its columns, with errors that name the line and the value."""
 
-import zipfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -16,9 +15,10 @@ from faceparity.arrays import Bools, Floats, Ints
 from faceparity.data import table_files
 from faceparity.data.dataset import INTERSECTION, Dataset, InMemory, Input, Source
 from faceparity.data.names import as_listed, matched, renamed, retyped_numbers, some, spelling
+from faceparity.data.table_files import Content, array_table
 from faceparity.data.text_tables import GENUINE, IMPOSTOR, MINUS_ONE, NUMBER, TextTable, find_table
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import GROUP, NO_FOLD
+from faceparity.metrics.pairs import GROUP
 
 NOT_A_NUMBER = ("", "nan", "-nan", "na", "n/a", "#n/a", "null")
 USUALLY_MISSING = {"<na>", "n.a", "none", "nil", "unknown", "unk", "missing", "\\n"}
@@ -60,16 +60,15 @@ class Kind:
 
 
 BOB_PEOPLE = ("bio_ref_subject_id", "probe_subject_id")
-PAIRS = Kind(
-    ("image1", "image2", "id1", "id2", "label", "fold", "p1", "p2", *BOB_PEOPLE), ("score",)
-)
+PAIR_COLUMNS = ("image1", "image2", "id1", "id2", "label", "fold", "p1", "p2", *BOB_PEOPLE)
+PAIRS = Kind(PAIR_COLUMNS, ("score",))
 IMAGES = Kind(("image", "identity"))
 EMBEDDINGS = Kind(("image",), ("embedding",))
 KINDS = (PAIRS, IMAGES, EMBEDDINGS)
 REVIEWS = Kind(("identity", "action"), ("into",))
 
 
-@dataclass(frozen=True)
+@dataclass
 class UserTable:
     """A user's table. Its columns match in any case, and its index is the line, or row."""
 
@@ -98,19 +97,19 @@ class UserTable:
     def has_a_side(self, stem: str) -> bool:
         return self.has(stem + "1") or self.has(stem + "2")
 
+    def warn(self, warning: str) -> None:
+        self.warnings.append(f"{self.path}: {warning}")
+
     def column(self, name: str) -> pd.Series:
         for header in self.frame:
             if header.casefold() == name.casefold():
                 return self.frame[header]
         headers = ", ".join([*self.frame][:SHOWN_COLUMNS])
-        if not self.has_header:
-            raise FaceparityError(
-                f"{self.path} has no header, and no column {name!r} among {headers}. Add a header, "
-                f"or give each column's place, as in --columns {name}=3 (`columns` in a config)."
-            )
+        found = "its header reads" if self.has_header else "it has no header, only the places"
+        theirs = "HEADER" if self.has_header else "3"
         raise FaceparityError(
-            f"{self.path} has no column {name!r}; its header reads: {headers}. Add it, or say "
-            f"which it is with --columns ours=theirs, as in {name}=HEADER (`columns` in a config)."
+            f"{self.path} has no column {name!r}; {found}: {headers}. Add it, or say which it is "
+            f"with --columns ours=theirs, as in {name}={theirs} (`columns` in a config)."
         )
 
     def fail(self, row: int, problem: str) -> NoReturn:
@@ -119,8 +118,7 @@ class UserTable:
 
     def refuse(self, name: str, wrong: Bools | pd.Series, problem: str) -> None:
         """Raise for the first wrong value in a column, if there is one."""
-        rows = np.flatnonzero(wrong)
-        if len(rows):
+        if len(rows := np.flatnonzero(wrong)):
             more = f" ({len(rows):,} {self.unit}s in all)" if len(rows) > 1 else ""
             value = self.column(name).iloc[rows[0]]
             self.fail(rows[0], f"{name} {str(value)[:200]!r} {problem}{more}")
@@ -131,11 +129,9 @@ class UserTable:
     def coded(self, name: str, tidy: Tidy = pd.Series.copy, *, required: bool = True) -> pd.Series:
         """A column as categories of text, missing where it is empty. Each is tidied once."""
         column = self.column(name)
-        if column.dtype == np.float16:  # pandas has no categories of that type
-            column = column.astype(np.float32)
-        elif column.dtype == object:  # nor of lists
-            column = column.astype("str")
-        cells = column.astype("category").cat
+        # pandas has no categories of half precision, nor of lists.
+        stand_in = {"float16": "float32", "object": "str"}.get(column.dtype.name, column.dtype)
+        cells = column.astype(stand_in).astype("category").cat
         values = pd.Series(cells.categories)
         if pd.api.types.is_float_dtype(values) and (values % 1 == 0).all():
             values = values.astype(np.int64)
@@ -156,7 +152,8 @@ class UserTable:
         return self._unrounded(name, self.coded(name, plain_spaces, required=required))
 
     def image_names(self, name: str) -> pd.Series:
-        return self._unrounded(name, self.coded(name, _plain_paths))
+        paths = self.coded(name, lambda names: names.str.replace("\\", "/").str.removeprefix("./"))
+        return self._unrounded(name, paths)
 
     def _unrounded(self, name: str, ids: pd.Series) -> pd.Series:
         """Long numbers that lost their last digits can make one person of several."""
@@ -191,12 +188,17 @@ class UserTable:
             return pd.Series(pd.Categorical.from_codes(codes, band_names(edges)))
         return self.coded(name, self.without_missing, required=False)
 
+    def as_listed(self, names: pd.Series, listed: pd.Series) -> pd.Series:
+        """Names from this table as another one spells them."""
+        names, warnings = as_listed(names, listed, self.path)
+        self.warnings += warnings
+        return names
+
     def rows_of_people(self, identity: pd.Series, place: object) -> Ints:
         """The row for each of these identities, or -1."""
         listed = self.people("identity").astype("str")
         self.refuse_repeats("identity", listed)
-        listed, warnings = as_listed(listed, identity.dropna().drop_duplicates(), self.path)
-        self.warnings.extend(warnings)
+        listed = self.as_listed(listed, identity.dropna().drop_duplicates())
         rows = pd.Index(listed).get_indexer(identity)
         self.account_for("people", listed, identity, rows, place)
         return rows
@@ -211,15 +213,10 @@ class UserTable:
                 f"{self.path} names none of the {what} in {place}: it has {some(spare)}, and the "
                 f"other has {some(lacking) or 'none'}. Use the same names."
             )
-        if len(lacking):
-            self.warnings.append(
-                f"{len(lacking):,} {what} in {place} have no row in {self.path}, so their groups "
-                f"are unknown: {some(lacking)}."
-            )
-        if len(spare):
-            self.warnings.append(
-                f"{len(spare):,} {what} in {self.path} are not in {place}: {some(spare)}."
-            )
+        absent = f"in {place} have no row in {self.path}, so their groups are unknown"
+        for lone, problem in ((lacking, absent), (spare, f"in {self.path} are not in {place}")):
+            if len(lone):
+                self.warnings.append(f"{len(lone):,} {what} {problem}: {some(lone)}.")
 
     def labels(self) -> Bools:
         values = self.coded("label", label_words)
@@ -280,13 +277,6 @@ class UserTable:
         self.refuse(name, ~is_whole, "is not a whole number of 0 or more. Correct it.")
         return np.nan_to_num(numbers, nan=empty or 0).astype(np.int32)
 
-    def folds(self, may_be_empty: Callable[[Ints], bool] = lambda _: False) -> Ints:
-        folds = self.whole_numbers("fold", NO_FOLD)
-        if (folds == NO_FOLD).any() and not may_be_empty(folds):
-            problem = "is empty. Fill it in, or remove the column to have folds made."
-            self.refuse("fold", folds == NO_FOLD, problem)
-        return folds
-
 
 def open_table(path: Input, kind: Kind, source: Source) -> UserTable:
     with table_files.opened(path) as content:
@@ -302,21 +292,12 @@ def column_names(path: Input, kind: Kind, source: Source) -> list[str] | None:
         with table_files.reading(path):
             return [name.strip() for name in pq.read_schema(path).names]
     with table_files.opened(path) as content:
-        if isinstance(content, Path) and content.suffix.lower() in table_files.NUMPY_ENDINGS:
-            if kind is EMBEDDINGS:
-                return _array_names(content)
-            content = table_files.array_table(path, table_files.load_arrays(path, content))
-        if not isinstance(content, Path):
-            return [name.strip() for name in content.column_names]
-        text = _find_text(path, content, kind, source)
-    return text.names if text.has_header else None
-
-
-def _array_names(file: Path) -> list[str]:
-    if not zipfile.is_zipfile(file):
-        return []
-    with zipfile.ZipFile(file) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist()]
+        if isinstance(content, Path):
+            text = _find_text(path, content, kind, source)
+            return text.names if text.has_header else None
+    if isinstance(content, dict):
+        return [*content] if kind is EMBEDDINGS else array_table(path, content).column_names
+    return [name.strip() for name in content.column_names]
 
 
 def _find_text(path: Input, file: Path, kind: Kind, source: Source) -> TextTable:
@@ -328,58 +309,51 @@ def _find_text(path: Input, file: Path, kind: Kind, source: Source) -> TextTable
     return text
 
 
-def table_of(path: Input, content: pa.Table | Path, kind: Kind, source: Source) -> UserTable:
+def table_of(path: Input, content: Content, kind: Kind, source: Source) -> UserTable:
     """The table in what `opened` gives."""
-    if isinstance(content, Path) and content.suffix.lower() in table_files.NUMPY_ENDINGS:
-        assert isinstance(path, Path)
-        content = table_files.array_table(path, table_files.load_arrays(path, content))
     if isinstance(content, Path):
         text = _find_text(path, content, kind, source)
-        frame = text.read(content, {source.header_of(name) for name in kind.required})
+        frame = text.read({source.header_of(name) for name in kind.required})
         table = UserTable(path, frame, "line", text.warnings, text.has_header)
     else:
-        table = UserTable(path, content.to_pandas().set_axis(pd.RangeIndex(1, len(content) + 1)))
+        cells = array_table(path, content) if isinstance(content, dict) else content
+        table = UserTable(path, cells.to_pandas().set_axis(pd.RangeIndex(1, len(cells) + 1)))
+    if not len(table):
+        raise FaceparityError(f"{path} has no rows under its header.")
     headers = table.frame.columns.astype("str").str.strip()
     is_index = headers.str.fullmatch(SAVED_INDEX)
-    frame = table.frame.set_axis(headers, axis=1).loc[:, ~is_index]
-    repeated = frame.columns[frame.columns.str.casefold().duplicated()]
-    if len(repeated):
+    table.unnamed = table.frame.iloc[:, is_index.argmax()] if is_index.any() else None
+    table.frame = table.frame.set_axis(headers, axis=1).loc[:, ~is_index]
+    if len(repeated := headers[headers.str.casefold().duplicated() & ~is_index]):
         raise FaceparityError(f"{path} has two columns {repeated[0]!r}. Rename one.")
-    if not len(frame):
-        raise FaceparityError(f"{path} has no rows under its header.")
-    unnamed = table.frame.iloc[:, is_index.argmax()] if is_index.any() else None
-    bins = {name.lower(): edges for name, edges in source.bins.items()}
-    table = replace(table, frame=frame, unnamed=unnamed, missing=source.missing, bins=bins)
-    return _in_our_names(table, kind.mapped(source))
+    table.missing = source.missing
+    table.bins = {name.lower(): edges for name, edges in source.bins.items()}
+    found = {ours: theirs for ours, theirs in kind.mapped(source).items() if table.has(theirs)}
+    if found:
+        table.frame, table.renamed = _in_our_names(table.frame, found), found
+    return table
 
 
-def _in_our_names(table: UserTable, columns: Mapping[str, str]) -> UserTable:
+def _in_our_names(frame: pd.DataFrame, headers: Mapping[str, str]) -> pd.DataFrame:
     """A column that already had one of the new names gives way."""
-    found = {ours: theirs for ours, theirs in columns.items() if table.has(theirs)}
-    if not found:
-        return table
-    replaced = {name.casefold() for name in (*found, *found.values())}
-    if found.get("identity", "").casefold() == "image" and "image" not in found:
+    replaced = {name.casefold() for name in (*headers, *headers.values())}
+    if headers.get("identity", "").casefold() == "image" and "image" not in headers:
         replaced.remove("image")  # each image shows another person
     named: dict[str, pd.Series] = {}
-    for header, column in table.frame.items():
-        for ours, theirs in found.items():
-            if theirs.casefold() == header.casefold():
-                named[ours] = column
+    for header, column in frame.items():
+        named |= {ours: column for ours in headers if headers[ours].casefold() == header.casefold()}
         if header.casefold() not in replaced:
             named[header] = column
-    return replace(table, frame=pd.DataFrame(named, copy=False), renamed=found)
+    return pd.DataFrame(named, copy=False)
 
 
 def read_from(dataset: Dataset, *tables: UserTable | None) -> Dataset:
     """The data set, with these tables' files and what was noticed in opening them."""
     for table in filter(None, tables):
-        dataset = replace(
-            dataset,
-            files=[*dataset.files, table.path, *(table.continued or ())[1:]],
-            warnings=[*dataset.warnings, *dict.fromkeys(table.warnings)],
-            renamed={*dataset.renamed, *table.renamed},
-        )
+        files = [*dataset.files, table.path, *(table.continued or ())[1:]]
+        warnings = [*dataset.warnings, *dict.fromkeys(table.warnings)]
+        names = {*dataset.renamed, *table.renamed}
+        dataset = replace(dataset, files=files, warnings=warnings, renamed=names)
     return dataset
 
 
@@ -421,10 +395,6 @@ def means_unknown(group: str) -> bool:
 def label_words(cells: pd.Series) -> pd.Series:
     """In lower case, and with a short number for NumPy's 1.000000000000000000e+00."""
     return cells.str.lower().str.replace(r"^(-?[01])(\.0+)?(e\+?0+)?$", r"\1", regex=True)
-
-
-def _plain_paths(names: pd.Series) -> pd.Series:
-    return names.str.replace("\\", "/").str.removeprefix("./")
 
 
 def plain_spaces(names: pd.Series) -> pd.Series:
