@@ -242,7 +242,7 @@ def test_cohort_statistics_leave_both_people_out(most_people, monkeypatch):
     unit = pairs.images.embeddings / np.linalg.norm(pairs.images.embeddings, axis=1, keepdims=True)
     cohort = Cohort.of(pairs, unit, most_people=most_people)
     assert most_people in (None, len(cohort.people))
-    found, person = cohort.statistics(pairs, unit, [5, 500], 30)[1], pairs.images.identity
+    found, person = cohort.statistics(pairs, unit, [5, 500, 30])[1], pairs.images.identity
     for row, (other, own) in enumerate(zip(pairs.first, pairs.second, strict=True)):
         others = cohort.centres[~np.isin(cohort.people, person[[own, other]])]
         scores = np.sort(others @ unit[own])[::-1]

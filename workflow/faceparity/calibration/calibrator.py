@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
@@ -23,7 +24,8 @@ from faceparity.config.studies import Clustering, fitting_of
 from faceparity.data.splits import inner_splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import has_both_classes
-from faceparity.metrics.predictions import Prediction, threshold_for_fmr
+from faceparity.metrics.predictions import Prediction
+from faceparity.metrics.roc import threshold_for_fmr
 from faceparity.runtime import load_plugin
 
 STRICT = PRESETS["strict"]
@@ -127,27 +129,24 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         new.__dict__.update(dict.fromkeys(Calibrator.__annotations__), components_=[], people_=[])
         new.from_embeddings_ = embeddings is not None and scores is None
         if self.distance and new.from_embeddings_:
-            raise FaceparityError(
-                "`distance` is for given scores, but these are cosines of embeddings."
-            )
+            raise FaceparityError("`distance` is for given scores, not for cosines of embeddings.")
         people = [] if identities is None else inputs.distinct_names(identities)
         new.groups_ = inputs.main_groups(groups)
         pairs = inputs.as_pairs(X, embeddings, scores, distance=self.distance)
         pairs = inputs.with_people(pairs, identities, people)
         pairs = inputs.with_groups(pairs, groups, new.groups_)
-        if pairs.images.identity is not None and (pairs.images.identity < 0).any():
-            raise FaceparityError("Some identities are missing. Give them all, or none.")
+        if pairs.images.identity is not None:
+            if (pairs.images.identity < 0).any():
+                raise FaceparityError("Some identities are missing. Give them all, or none.")
+            people = [people[code] for code in np.unique(pairs.people())]
         labels = np.asarray(y)
-        are_labels = labels.shape == pairs.score.shape and np.isin(labels, (0, 1)).all()
-        if not (are_labels and has_both_classes(labels == 1)):
+        if labels.shape != pairs.score.shape or set(pd.unique(labels)) != {0, 1}:
             raise FaceparityError(
                 "The labels must be one 1 (genuine) or 0 (impostor) per pair, with some of each."
             )
-        if pairs.images.identity is not None:
-            people = [people[code] for code in np.unique(pairs.people())]
         known = [*people, *map(str, names)]
         if not known and embeddings is not None:
-            known = inputs.vector_names(pairs.images.embeddings[pairs.distinct_images()])
+            known = inputs.vector_names(pairs.compact().images.embeddings)
         new.roster_ = Roster.of(known, self.random_state)
         new._fit(pairs, labels == 1)
         if self.method in APPLIED_WITH_GROUPS:
@@ -297,16 +296,26 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             options = replace(self._options(methods.BASELINE, pairs), seed=self.random_state)
             choice = methods.Auto.trial(pairs, labels, options)
             self.chosen_, self.choice_ = choice.method, methods.explain([choice])
-        self._fit_method(pairs, labels)
+        scores = self.held_out_scores_ = self._fit_method(pairs, labels, pairs)
         splits = []
         if self.dimensions_ or not self.method_.works_unfitted:
             splits = inner_splits(*pairs.people(), labels, PARTS, self.random_state)
         self.score_profile_ = ScoreProfile.fit(pairs.score, labels, distance=self.distance)
         if self.dimensions_ and self.needs_embeddings:
-            vectors = pairs.images.embeddings
-            some, others = (vectors[pairs.take(rows).distinct_images()] for rows in splits[0])
+            some, others = (pairs.take(rows).compact().images.embeddings for rows in splits[0])
             self.embedding_profile_ = EmbeddingProfile.fit(some, others)
-        self._fit_threshold(pairs, labels, splits)
+        if not self.method_.works_unfitted:
+            self.held_out_scores_ = self._held_out(pairs, labels, scores, splits)
+
+        tested, target = ~np.isnan(self.held_out_scores_), self.target_fmr
+        on_held_out = threshold_for_fmr(self.held_out_scores_[tested], labels[tested], target)
+        # The fitted pairs flatter a method, so it is only by chance that they ask for more.
+        self.threshold_ = float(np.fmax(on_held_out, threshold_for_fmr(scores, labels, target)))
+        self.fitted_fmr_ = float(np.mean(scores[~labels] >= self.threshold_))
+        impostors = np.count_nonzero(tested & ~labels)
+        if impostors * target < ENOUGH_FALSE_MATCHES:
+            too_few = f"{impostors:,} impostor pairs of held-out people are too few"
+            warnings.warn(f"{too_few} to set a threshold for {target:g} reliably.", stacklevel=3)
 
     def _options(self, method: str, pairs: Pairs) -> Options:
         are_cosines = maps.are_cosines(pairs.score) and not self.distance
@@ -314,61 +323,33 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         fitting = fitting_of(method, STRICT, dict(self.settings or {}), self.random_state)
         return Options(fitter, fitting.protocol, fitting.settings, self.target_fmr, fitting.seed)
 
-    def _fit_method(self, pairs: Pairs, labels: Bools, fewest: int = cohort.MIN_PEOPLE) -> None:
-        """`fewest` is how many people a cohort needs."""
+    def _fit_method(self, pairs: Pairs, labels: Bools, scored: Pairs) -> Floats:
+        """Fit on `pairs`, and give the decision scores of all that are `scored`."""
         entry, options = method_entry(self.chosen_), self._options(self.chosen_, pairs)
         if self.chosen_ in WITH_COHORT:
+            fewest = cohort.MIN_PEOPLE // (1 if pairs is scored else PARTS)
             options = replace(options, settings={"by_face": True, "fewest_people": fewest})
         if pairs.images.load_embeddings:
             self.dimensions_ = pairs.images.embeddings.shape[1]
         if self.dimensions_ and entry.clustering:
-            points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
+            points = unit_length(pairs.compact().images.embeddings)
             count = None if self.method == "auto" else self.clusters  # as it was tried
             if count and not 0 < count <= len(points):
                 raise FaceparityError(
                     f"{count} clusters cannot be made of {len(points)} images. Ask for fewer."
                 )
-            ridge = STRICT.gmm_regularisation
-            clustering = Clustering(
-                entry.clustering, count or "auto", self.random_state, True, ridge
-            )
+            seed, ridge = self.random_state, STRICT.gmm_regularisation
+            clustering = Clustering(entry.clustering, count or "auto", seed, True, ridge)
             self.centres_, self.components_, _ = fit_clusters(points, clustering)
-        pairs = methods.with_clusters(pairs, self.centres_, self.components_)
+        images = methods.with_clusters(pairs, self.centres_, self.components_).images
         try:
-            self.method_ = load_plugin(entry.plugin).fit(pairs, labels, options)
+            method = load_plugin(entry.plugin)
+            self.method_ = method.fit(replace(pairs, images=images), labels, options)
         except NotApplicable as reason:
             raise FaceparityError(f"{self.chosen_} cannot be fitted, as {reason}.") from None
-
-    def _scores(self, pairs: Pairs) -> Floats:
-        """As in use, where nobody is known by name."""
-        if pairs.images.identity is not None:
-            nobody = np.full_like(pairs.images.identity, -1)
-            pairs = replace(pairs, images=replace(pairs.images, identity=nobody))
-        pairs = methods.with_clusters(pairs, self.centres_, self.components_)
-        return self.method_.predict(pairs).score.astype(np.float64)
-
-    def _fit_threshold(
-        self, pairs: Pairs, labels: Bools, splits: list[tuple[Bools, Bools]]
-    ) -> None:
-        scores = self._scores(pairs)
-        self.held_out_scores_ = scores
-        if not self.method_.works_unfitted:
-            self.held_out_scores_ = self._held_out(pairs, labels, scores, splits)
-        tested = ~np.isnan(self.held_out_scores_)
-        # The fitted pairs flatter a method, so it is only by chance that they ask for more.
-        on_held_out = threshold_for_fmr(
-            self.held_out_scores_[tested], labels[tested], self.target_fmr
-        )
-        on_fitted = threshold_for_fmr(scores, labels, self.target_fmr)
-        self.threshold_ = float(np.fmax(on_held_out, on_fitted))
-        self.fitted_fmr_ = float(np.mean(scores[~labels] >= self.threshold_))
-        impostors = np.count_nonzero(tested & ~labels)
-        if impostors * self.target_fmr < ENOUGH_FALSE_MATCHES:
-            warnings.warn(
-                f"{impostors:,} impostor pairs of held-out people are too few to set a threshold "
-                f"for {self.target_fmr:g} reliably.",
-                stacklevel=4,
-            )
+        if images.identity is not None:  # as in use, where nobody is known by name
+            images = replace(images, identity=np.full_like(images.identity, -1))
+        return self.method_.predict(replace(scored, images=images)).score.astype(np.float64)
 
     def _held_out(
         self, pairs: Pairs, labels: Bools, scores: Floats, splits: list[tuple[Bools, Bools]]
@@ -384,13 +365,11 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             (seen, test) for seen, test in splits if has_both_classes(labels[seen]) and test.any()
         ]
         for seen, test in usable[: 1 if method_entry(self.chosen_).learned else PARTS]:
-            inner = copy(self)
             try:
-                inner._fit_method(pairs.take(seen), labels[seen], cohort.MIN_PEOPLE // PARTS)
+                own = copy(self)._fit_method(pairs.take(seen), labels[seen], pairs)
             except FaceparityError as why:
-                warnings.warn(f"A third of the people could not be held out: {why}", stacklevel=5)
+                warnings.warn(f"A third of the people could not be held out: {why}", stacklevel=4)
                 continue
-            own = inner._scores(pairs)
             held_out[test] = own[test]
             if self.chosen_ not in RANKED_BY_PROBABILITY:
                 held_out[test] = np.interp(own[test], np.sort(own[seen]), np.sort(scores[seen]))
@@ -419,7 +398,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "The calibrator was fitted on given scores, not on cosines. Give the same scores."
             )
         uses_scores = not from_embeddings and self.chosen_ not in APPLIED_WITHOUT_SCORES
-        vectors = None if embeddings is None else pairs.images.embeddings[pairs.distinct_images()]
+        vectors = None if embeddings is None else pairs.compact().images.embeddings
         self._check_model(vectors, pairs.score if uses_scores else None, allow_mismatch)
         if embeddings is not None:
             pairs = methods.with_clusters(pairs, self.centres_, self.components_)
@@ -428,16 +407,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         except NotApplicable as reason:
             raise FaceparityError(f"{self.chosen_} cannot be applied, as {reason}.") from None
         if self.needs_identities:
-            images = len(pairs.distinct_images())
-            matches = self.method_.cohort.count_unnamed_members(pairs.compact())
-            expected = cohort.STRANGER_SHARE * images
-            if matches > expected + 3 * expected**0.5:
-                warnings.warn(
-                    f"{matches:,} of {images:,} images match a person whom the calibrator was "
-                    "fitted on, which lowers their scores. Give their identities, spelt as in "
-                    "fitting, or fit it again with this version, which needs none.",
-                    stacklevel=3,
-                )
+            self.method_.cohort.warn_of_unnamed_members(pairs.compact())
         if self.chosen_ in APPLIED_WITH_GROUPS:
             new = ", ".join(name for name in inputs.main_groups(groups) if name not in self.groups_)
             if new:

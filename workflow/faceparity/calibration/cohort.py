@@ -1,8 +1,9 @@
 """The methods that measure an image against a cohort of people: AS-norm and CohortCal."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy  # its parts load on first use
@@ -23,7 +24,8 @@ IMAGES_AT_ONCE = 1024
 AS_NORM_TOP = 100
 
 # CohortCal
-TOPS, SPREAD = (5, 30, 200), 100
+DEPTHS = (5, 30, 200, 100)
+"""How many of the highest cohort scores go into each of three means, and into a deviation."""
 MOST_PEOPLE = 2500
 DIRECTIONS = 128
 RIDGE, DIRECTION_RIDGE = 1e-4, 10.0
@@ -120,15 +122,28 @@ class Cohort:
         """The embeddings in the space of the centres."""
         return self.whitening(vectors)[0] if self.whitening else unit_length(vectors)
 
-    def count_unnamed_members(self, pairs: Pairs) -> int:
-        """How many of the pairs' images match a member other than the one whom they name."""
-        batches = self._scores(self.place(pairs.images.embeddings), self._members(pairs))
-        return sum(int((scores.max(axis=1) > self.match_level).sum()) for _, scores in batches)
+    def depths(self) -> list[int]:
+        """`DEPTHS`, but since version 2 no more than a third of the cohort. A mean over nearly all
+        of it would show whether one person or two were left out, which is a pair's label."""
+        most = len(self.people) // 3 if self.whitening else len(self.people) - 2
+        return [min(depth, most) for depth in DEPTHS]
 
-    def statistics(
-        self, pairs: Pairs, points: Floats, tops: Sequence[int], spread: int
-    ) -> list[Floats]:
-        """For each side, the means of its `tops` highest scores, and the deviation of `spread`.
+    def warn_of_unnamed_members(self, pairs: Pairs) -> None:
+        """If more images than by chance match a member other than the one whom they name."""
+        points = self.place(pairs.images.embeddings)
+        batches = self._scores(points, self._members(pairs))
+        matches = sum((scores.max(axis=1) > self.match_level).sum() for _, scores in batches)
+        expected = STRANGER_SHARE * len(points)
+        if matches > expected + 3 * expected**0.5:
+            warnings.warn(
+                f"{matches:,} of {len(points):,} images match a person whom the calibrator was "
+                "fitted on, which lowers their scores. Give their identities, spelt as in "
+                "fitting, or fit it again with this version, which needs none.",
+                stacklevel=4,
+            )
+
+    def statistics(self, pairs: Pairs, points: Floats, depths: Sequence[int]) -> list[Floats]:
+        """For each side, the means of so many highest scores; for the last depth, their deviation.
 
         Both people of a pair are left out. Otherwise a calibration impostor would find the other
         person in the cohort, which no new pair can, and the threshold would come out too low.
@@ -141,7 +156,7 @@ class Cohort:
             for part, scores in self._scores(points[unnamed], member[unnamed]):
                 is_match = scores.max(axis=1) >= self.match_level
                 member[unnamed[part]] = np.where(is_match, scores.argmax(axis=1), -1)
-        counts = np.minimum([*tops, spread], len(self.people) - 2)
+        counts = np.minimum(depths, len(self.people) - 2)
         batch, image = np.divmod(np.r_[pairs.first, pairs.second], IMAGES_AT_ONCE)
         partner = member[np.r_[pairs.second, pairs.first]]
         statistics = np.empty((len(counts), len(image)))
@@ -210,7 +225,7 @@ class AsNorm(ScoresAsItFits):
 def _normalised(cohort: Cohort, pairs: Pairs) -> Floats:
     points = unit_length(pairs.images.embeddings)
     cosine = arrays.dot_products(points, pairs.first, pairs.second)
-    sides = cohort.statistics(pairs, points, [AS_NORM_TOP], AS_NORM_TOP)
+    sides = cohort.statistics(pairs, points, [AS_NORM_TOP, AS_NORM_TOP])
     first, second = ((cosine - mean) / deviation for mean, deviation in sides)
     return (first + second) / 2
 
@@ -272,18 +287,9 @@ class WhitenedCohortCal(ScoresAsItFits):
         return Prediction(scores, self.map(scores))
 
 
-def depths(cohort: Cohort) -> tuple[list[int], int]:
-    """`TOPS` and `SPREAD`, but no more than a third of the cohort.
-
-    A mean over nearly all of it would show whether one person or two were left out, which is a
-    calibration pair's label.
-    """
-    most = len(cohort.people) // 3
-    return [min(top, most) for top in TOPS], min(SPREAD, most)
-
-
-def _as_cosine(scores: Floats, bounds: Bounds) -> Floats:
-    return 2 * (scores - bounds[0]) / (bounds[1] - bounds[0]) - 1
+def as_cosine(scores: Any, bounds: Bounds) -> Any:
+    """An array, or a node of an exported graph, on the scale from -1 to 1."""
+    return (scores - bounds[0]) * 2 / (bounds[1] - bounds[0]) - 1
 
 
 def _describe(
@@ -291,11 +297,11 @@ def _describe(
 ) -> tuple[Floats, Floats]:
     """Each pair's score on the scale of a cosine, and its context."""
     if bounds:
-        score = _as_cosine(pairs.score.astype(np.float64), bounds)
+        score = as_cosine(pairs.score.astype(np.float64), bounds)
     else:
         score = arrays.dot_products(whitened, pairs.first, pairs.second).astype(np.float64)
     first, second = remoteness[pairs.first], remoteness[pairs.second]
-    crowding = np.add(*cohort.statistics(pairs, whitened, *depths(cohort)))
+    crowding = np.add(*cohort.statistics(pairs, whitened, cohort.depths()))
     return score, np.vstack([crowding, first + second, np.abs(first - second)])
 
 
@@ -376,10 +382,10 @@ class CohortCal(Method):
     def predict(self, pairs: Pairs) -> Prediction:
         score, bounds = pairs.score, self.features.bounds
         points = unit_length(pairs.images.embeddings)
-        crowding = np.add(*self.cohort.statistics(pairs, points, TOPS, SPREAD))
+        crowding = np.add(*self.cohort.statistics(pairs, points, self.cohort.depths()))
         shares = scipy.special.softmax(points @ self.features.regions.T, axis=1).T
         places = shares[:, pairs.first] + shares[:, pairs.second]
-        context = [crowding, crowding * _as_cosine(score, bounds), places]
+        context = [crowding, crowding * as_cosine(score, bounds), places]
         features = np.vstack([maps.beta_features(score, bounds), *context])
         logits = self.weights[:-1] @ features + self.weights[-1]
         return Prediction(logits, maps.sigmoid(logits))

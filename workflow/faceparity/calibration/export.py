@@ -13,13 +13,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from faceparity.arrays import Floats, unit_length
 from faceparity.calibration.calibrator import Calibrator
-from faceparity.calibration.cohort import SHORTEST, SPREAD, TOPS, Cohort, CohortCal, depths
+from faceparity.calibration.cohort import SHORTEST, Cohort, CohortCal, as_cosine
 from faceparity.calibration.maps import COSINE, BetaMap, Bounds
 from faceparity.errors import FaceparityError
 from faceparity.faces.embedders import open_session
 from faceparity.files import atomic
 
-OPSET, IR_VERSION = 18, 8
+OPSET, IR_VERSION = helper.make_opsetid("", 18), 8
 """Old enough for ONNX Runtime 1.14."""
 SIDES = ("embedding1", "embedding2")
 EPSILON = float(np.finfo(np.float64).eps)
@@ -28,8 +28,6 @@ TOLERANCE = 1e-3
 """The library works partly in float32, and the graph does not."""
 EDGE_PAIRS = 2
 """An embedding on the border of two clusters can fall on either side, by rounding."""
-
-Shape = list[int | str]
 
 
 class Exported(NamedTuple):
@@ -47,99 +45,74 @@ def export(calibrator: Calibrator, path: Path) -> Exported:
         raise FaceparityError(
             f"{calibrator.chosen_} cannot be exported. These can: {', '.join(EXPORTERS)}."
         )
-    model = _model(calibrator)
-    content = model.SerializeToString()
-    difference = _check(calibrator, content)
+    feed = _trial_inputs(calibrator)
+    model = _model(calibrator, feed)
+    content, outputs = model.SerializeToString(), [output.name for output in model.graph.output]
+    answers = open_session(content, "cpu").run(outputs, feed)
+    difference = _check(calibrator, feed, dict(zip(outputs, answers, strict=True)))
     with atomic(path) as scratch:
         scratch.write_bytes(content)
-    inputs, outputs = ([v.name for v in ends] for ends in (model.graph.input, model.graph.output))
-    return Exported(inputs, outputs, difference)
+    return Exported(list(feed), outputs, difference)
 
 
-def _score_input(calibrator: Calibrator) -> str:
-    """ONNX lets an input share the name of the output `score` only if the two are equal."""
-    if calibrator.distance:
-        return "distance"
-    return "score" if calibrator.chosen_ == "baseline" else "raw_score"
-
-
-def _model(calibrator: Calibrator) -> onnx.ModelProto:
-    graph = Graph()
-    method, threshold = calibrator.chosen_, calibrator.threshold_
-    sides = []
-    pairs: Shape = ["pairs"]
-    vectors: Shape = ["pairs", calibrator.dimensions_ or 0]
+def _trial_inputs(calibrator: Calibrator) -> dict[str, Floats]:
+    """Made-up values for each of the graph's inputs, from unrelated pairs to nearly the same."""
+    feed, random = {}, np.random.default_rng(0)
     if calibrator.needs_embeddings:
-        sides = [_unit(graph.input(name, vectors)) for name in SIDES]
+        profile = calibrator.embedding_profile_
+        drawn = random.normal(size=(2 * TRIAL_PAIRS, calibrator.dimensions_ or 0))
+        first, other = np.split(unit_length(profile.coloured(drawn) if profile else drawn), 2)
+        share = np.linspace(0, 0.8, TRIAL_PAIRS)[:, None]
+        feed = {SIDES[0]: first, SIDES[1]: share * first + (1 - share) * other}
     if calibrator.needs_scores:
-        score = graph.input(_score_input(calibrator), pairs).op("Unsqueeze", np.array([1]))
-        score = score.op("Neg") if calibrator.distance else score
-        if method == "baseline":
-            # A score equal to the threshold must still match once it is rounded to float32.
-            threshold = float(np.float32(threshold))
-    else:
-        score = _dot(sides)
+        # ONNX lets an input share the name of the output `score` only if the two are equal.
+        name = "score" if calibrator.chosen_ == "baseline" else "raw_score"
+        bounds = calibrator.score_profile_.range if calibrator.score_profile_ else COSINE
+        feed["distance" if calibrator.distance else name] = np.linspace(*bounds, TRIAL_PAIRS)
+    return {name: values.astype(np.float32) for name, values in feed.items()}
+
+
+def _model(calibrator: Calibrator, feed: dict[str, Floats]) -> onnx.ModelProto:
+    graph, method, threshold = Graph(), calibrator.chosen_, calibrator.threshold_
+    inputs = [graph.input(name, *values.shape[1:]) for name, values in feed.items()]
+    sides = [_unit(side) for side in inputs[:2]] if calibrator.needs_embeddings else []
+    score = inputs[-1].op("Unsqueeze", np.array([1])) if calibrator.needs_scores else _dot(sides)
+    if calibrator.needs_scores and calibrator.distance:
+        score = score.op("Neg")
+    if calibrator.needs_scores and method == "baseline":
+        # A score equal to the threshold must still match once it is rounded to float32.
+        threshold = float(np.float32(threshold))
     result = EXPORTERS[method](calibrator, score, sides)
     # This is NaN for a NaN or an embedding of zeros, which must not come out as a match.
     blank = (score + _dot(sides) if sides else score) * 0
-    decided, probability = (
-        (value + blank).op("Squeeze", np.array([1])) for value in (result.score, result.probability)
-    )
-    graph.output("score", decided, pairs)
-    graph.output("probability", probability, pairs)
-    graph.output("match", decided.op("GreaterOrEqual", threshold), pairs, TensorProto.BOOL)
+    decided = (result.score + blank).op("Squeeze", np.array([1]))
+    graph.output("score", decided)
+    graph.output("probability", (result.probability + blank).op("Squeeze", np.array([1])))
+    graph.output("match", decided.op("GreaterOrEqual", threshold), kind=TensorProto.BOOL)
     for name, erased in zip(SIDES, result.embeddings, strict=False):
-        graph.output(f"new_{name}", erased, vectors)
+        graph.output(f"new_{name}", erased, feed[name].shape[1])
     constants = list(graph.constants.values())
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "calibrator", graph.inputs, graph.outputs, constants),
-        producer_name="faceparity",
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-    )
+    body = helper.make_graph(graph.nodes, "calibrator", graph.inputs, graph.outputs, constants)
+    model = helper.make_model(body, ir_version=IR_VERSION, opset_imports=[OPSET])
+    model.producer_name = "faceparity"
     facts = {"method": method, "threshold": threshold, "target_fmr": calibrator.target_fmr}
     helper.set_model_props(model, {name: str(value) for name, value in facts.items()})
     onnx.checker.check_model(model, full_check=True)
     return model
 
 
-def _trial_embeddings(calibrator: Calibrator) -> Floats:
-    """The first sides and then the second, which run from unrelated to nearly the same."""
-    random = np.random.default_rng(0)
-    if calibrator.embedding_profile_:
-        drawn = calibrator.embedding_profile_.draw(2 * TRIAL_PAIRS, random)
-    else:
-        drawn = random.normal(size=(2 * TRIAL_PAIRS, calibrator.dimensions_ or 0))
-    first, other = np.split(unit_length(drawn), 2)
-    share = np.linspace(0, 0.8, TRIAL_PAIRS)[:, None]
-    return np.r_[first, share * first + (1 - share) * other].astype(np.float32)
-
-
-def _check(calibrator: Calibrator, content: bytes) -> float:
-    """The largest difference in probability on made-up pairs. Raises if the two disagree."""
-    feed = {}
-    embeddings = scores = None
+def _check(calibrator: Calibrator, feed: dict[str, Floats], outputs: dict[str, Floats]) -> float:
+    """The largest difference in probability. Raises if the graph's `outputs` are wrong."""
+    scores = next((values for name, values in feed.items() if name not in SIDES), None)
+    given: dict[str, Any] = {"X": scores}
     if calibrator.needs_embeddings:
-        embeddings = _trial_embeddings(calibrator)
-        feed = dict(zip(SIDES, np.split(embeddings, 2), strict=True))
-    if calibrator.needs_scores:
-        low, high = calibrator.score_profile_.range if calibrator.score_profile_ else (-1.0, 1.0)
-        scores = np.linspace(low, high, TRIAL_PAIRS, dtype=np.float32)
-        feed[_score_input(calibrator)] = scores
-    rows = np.arange(2 * TRIAL_PAIRS).reshape(2, -1).T
-    X, scores = (scores, None) if embeddings is None else (rows, scores)
+        rows = np.arange(2 * TRIAL_PAIRS).reshape(2, -1).T
+        given = {"X": rows, "embeddings": np.vstack([feed[s] for s in SIDES]), "scores": scores}
     with warnings.catch_warnings(action="ignore"):
-        score, probability = calibrator.score_and_probability(
-            np.asarray(X), embeddings=embeddings, scores=scores, allow_mismatch=True
-        )
+        score, probability = calibrator.score_and_probability(**given, allow_mismatch=True)
         expected = {"score": score, "probability": probability}
-        if embeddings is not None and calibrator.chosen_ == "erase":
-            erased = calibrator.transform(embeddings, allow_mismatch=True)
-            expected["new_embedding1"], expected["new_embedding2"] = np.split(erased, 2)
-
-    session = open_session(content, "cpu")
-    names = [output.name for output in session.get_outputs()]
-    outputs = dict(zip(names, session.run(names, feed), strict=True))
+        for side in SIDES if calibrator.chosen_ == "erase" else ():
+            expected[f"new_{side}"] = calibrator.transform(feed[side], allow_mismatch=True)
     is_close_call = np.isclose(score, calibrator.threshold_, 1e-5, 1e-5)
     differs = (outputs["match"] != (score >= calibrator.threshold_)) & ~is_close_call
     for name, values in expected.items():
@@ -200,15 +173,16 @@ class Graph:
             self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
         return Node(self, self.constants[key].name)
 
-    def input(self, name: str, shape: Shape) -> Node:
+    def input(self, name: str, *width: int) -> Node:
+        shape: list[str | int] = ["pairs", *width]
         self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         return Node(self, name).op("Cast", to=TensorProto.DOUBLE)
 
-    def output(self, name: str, value: Node, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
+    def output(self, name: str, value: Node, *width: int, kind: int = TensorProto.FLOAT) -> None:
         """An output that has the name of an input is that input."""
         if name not in (declared.name for declared in self.inputs):
             self.nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
-        self.outputs.append(helper.make_tensor_value_info(name, kind, shape))
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["pairs", *width]))
 
 
 @dataclass(frozen=True)
@@ -287,18 +261,14 @@ def _highest(scores: Node, count: int) -> Node:
     return scores.op("TopK", np.array([count]), results=2)
 
 
-def _crowding(cohort: Cohort, scores: Node, tops: Sequence[int], spread: int) -> Node:
-    *counts, wide = np.minimum([*tops, spread], len(cohort.people) - 2).tolist()
+def _crowding(cohort: Cohort, scores: Node) -> Node:
+    *counts, wide = cohort.depths()
     highest = _highest(scores, max(*counts, wide))
     means = [highest.columns(*range(count)).sum() / count for count in counts]
     spread_out = highest.columns(*range(wide))
     deviations = spread_out - spread_out.sum() / wide
     variance = (deviations * deviations).sum() / wide
     return _joined([*means, variance.op("Max", 1e-12).op("Sqrt")])
-
-
-def _as_cosine(score: Node, bounds: Bounds) -> Node:
-    return (score - bounds[0]) * (2 / (bounds[1] - bounds[0])) - 1
 
 
 def _linear(features: Sequence[Node], weights: Floats) -> Node:
@@ -311,13 +281,13 @@ def _cohortcal(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Re
         return _cohortcal_v1(method, score, sides)
     centred = [side - cohort.whitening.mean for side in sides]
     whitened = [_unit(side @ cohort.whitening.matrix) for side in centred]
-    score = _as_cosine(score, method.given_bounds) if method.given_bounds else _dot(whitened)
+    score = as_cosine(score, method.given_bounds) if method.given_bounds else _dot(whitened)
     first, second = (_dot([c, c]).op("Sqrt").op("Max", SHORTEST).op("Log") for c in centred)
     # A member whom either side matches best ranks last for both.
     scores = [side @ cohort.centres.T for side in whitened]
     kept = [s.op("Less", _highest(s, 1).op("Max", cohort.match_level)) for s in scores]
     scores = [kept[0].op("And", kept[1]).op("Where", s, -2.0) for s in scores]
-    near, far = (_crowding(cohort, s, *depths(cohort)) for s in scores)
+    near, far = (_crowding(cohort, s) for s in scores)
     context = _joined([near + far, first + second, (first - second).op("Abs")])
     score = _linear([*_beta_features(score, COSINE), context, context * score], method.weights)
     score += (whitened[0] + whitened[1]) @ method.offset[:, None]
@@ -326,10 +296,10 @@ def _cohortcal(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Re
 
 def _cohortcal_v1(method: CohortCal, score: Node, sides: Sequence[Node]) -> Result:
     cohort, bounds, regions = method.cohort, method.features.bounds, method.features.regions
-    near, far = (_crowding(cohort, side @ cohort.centres.T, TOPS, SPREAD) for side in sides)
+    near, far = (_crowding(cohort, side @ cohort.centres.T) for side in sides)
     here, there = ((side @ regions.T).op("Softmax", axis=1) for side in sides)
     crowding = near + far
-    features = [*_beta_features(score, bounds), crowding, crowding * _as_cosine(score, bounds)]
+    features = [*_beta_features(score, bounds), crowding, crowding * as_cosine(score, bounds)]
     logits = _linear([*features, here + there], method.weights)
     return Result(logits, _sigmoid(logits))
 

@@ -228,10 +228,9 @@ class EmbeddingProfile:
             return None
         return f"{share:.0%} of the embeddings lie in directions that its model does not use"
 
-    def draw(self, count: int, random: np.random.Generator) -> Floats:
-        """Made-up embeddings with the same mean and covariance."""
-        deviations = self.axes / np.square(self.axes).sum(axis=0)
-        return self.mean + random.normal(size=(count, len(self.mean))) @ deviations.T
+    def coloured(self, noise: Floats) -> Floats:
+        """Standard normal noise, made into embeddings with the same mean and covariance."""
+        return self.mean + noise @ (self.axes / np.square(self.axes).sum(axis=0)).T
 
 
 def _sample(vectors: Floats) -> Floats:

@@ -116,12 +116,10 @@ class Oracle(Method):
 
     def predict(self, pairs: Pairs) -> Prediction:
         groups = pairs.groups()
-        outside = (groups < 0) | (groups >= len(self.maps))
-        rest = np.flatnonzero(outside & (groups != MIXED) if self.rejects_mixed_pairs else outside)
-        probability = np.zeros(len(pairs.score))
-        probability[rest] = self.overall(pairs.score[rest])
-        for local, rows in zip(self.maps, members_of(groups, len(self.maps)), strict=True):
-            probability[rows] = local(pairs.score[rows])
+        choice = np.where((groups < 0) | (groups >= len(self.maps)), len(self.maps), groups)
+        (probability,) = apply_each([*self.maps, self.overall], pairs.score, choice)
+        if self.rejects_mixed_pairs:
+            probability[groups == MIXED] = 0
         return Prediction(probability, probability)
 
 
@@ -283,7 +281,7 @@ class Auto(ScoresAsItFits):
     ) -> tuple[Self, Floats]:
         centres = None
         if name == "faircal":
-            points = unit_length(pairs.images.embeddings[pairs.distinct_images()])
+            points = unit_length(pairs.compact().images.embeddings)
             centres = fit_centres(points, "auto", options.seed)
         pairs = with_clusters(pairs, centres)
         options = replace(options, protocol={"baseline_score": "raw"})
@@ -381,17 +379,13 @@ def explain(choices: Sequence[Choice]) -> str:
     """One sentence for the choices of all the folds, with the reason of the commonest."""
     (method, count), *others = Counter(choice.method for choice in choices).most_common()
     reason = next(choice.reason for choice in choices if choice.method == method)
-    if len(choices) == 1:
-        return f"Auto {_deed(method)}, as {reason}."
-    if len({choice.reason for choice in choices}) == 1:
-        return f"Auto {_deed(method)} in all {count} folds, as {reason}."
-    if not others:
-        return f"Auto {_deed(method)} in all {count} folds; in the first, {reason}."
-    rest = " and ".join(f"{_deed(other)} in {folds}" for other, folds in others)
-    return (
-        f"Auto {_deed(method)} in {count} of {len(choices)} folds (in the first of them, "
-        f"{reason}), and {rest}."
-    )
+    if others:
+        rest = " and ".join(f"{_deed(other)} in {times}" for other, times in others)
+        folds = f"in {count} of {len(choices)} folds"
+        return f"Auto {_deed(method)} {folds} (in the first of them, {reason}), and {rest}."
+    folds = f" in all {count} folds" if count > 1 else ""
+    why = ", as" if len(set(choices)) == 1 else "; in the first,"
+    return f"Auto {_deed(method)}{folds}{why} {reason}."
 
 
 def _deed(method: str) -> str:

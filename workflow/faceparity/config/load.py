@@ -11,16 +11,8 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from faceparity.config import schema
-from faceparity.config.registry import (
-    EMBEDDERS,
-    FORMATS,
-    METHODS,
-    PRESETS,
-    Protocol,
-    is_plugin,
-    method_entry,
-)
+from faceparity.config import registry, schema
+from faceparity.config.registry import FORMATS, METHODS, PRESETS, is_plugin, method_entry
 from faceparity.config.schema import Config, DebFaceStudy, Decoders, Training
 from faceparity.errors import FaceparityError, suggest
 
@@ -126,9 +118,8 @@ def load_config(user: Mapping[str, Any], *, alone: bool = False) -> Loaded:
     for name, entry in (user.get("datasets") or {}).items():
         root = (entry or {}).get("root")
         if root is not None and not Path(str(root)).expanduser().is_dir():
-            raise config_error(
-                f"datasets.{name}.root", f"there is no folder {root}. Correct the path."
-            )
+            problem = f"there is no folder {root}. Correct the path."
+            raise config_error(f"datasets.{name}.root", problem)
     own = tuple(name for name in config.studies if name not in defaults()["studies"])
     return Loaded(config, own)
 
@@ -214,9 +205,8 @@ def _check_names(config: Config) -> None:
     """Check what the schema cannot. References between entries are checked when a study is
     wanted, so that removing an entry breaks only the studies that use it."""
     if re.search("[{}]", config.results):
-        raise config_error(
-            "results", "Snakemake takes braces for wildcards. Choose another folder."
-        )
+        problem = "Snakemake takes braces for wildcards. Choose another folder."
+        raise config_error("results", problem)
     for name, dataset in config.datasets.items():
         require_names(f"datasets.{name}.format", [dataset.format], FORMATS)
         if dataset.same_as and name not in defaults()["datasets"]:
@@ -226,18 +216,14 @@ def _check_names(config: Config) -> None:
                 problem = f"the format {dataset.format} finds its own. Remove it, or use `table`."
                 raise config_error(f"datasets.{name}.{key}", problem)
     for name, model in config.models.items():
-        require_names(
-            f"models.{name}.kind",
-            [model.kind],
-            [*EMBEDDERS, "precomputed", "scores", *filter(is_plugin, [model.kind])],
-        )
+        kinds = [*registry.EMBEDDERS, "precomputed", "scores", *filter(is_plugin, [model.kind])]
+        require_names(f"models.{name}.kind", [model.kind], kinds)
     for name, study in config.studies.items():
         if isinstance(study, DebFaceStudy):
             continue
         require_names(f"studies.{name}.protocol", study.protocol, PRESETS)
-        require_names(
-            f"studies.{name}.methods", study.methods, [*METHODS, *filter(is_plugin, study.methods)]
-        )
+        methods = [*METHODS, *filter(is_plugin, study.methods)]
+        require_names(f"studies.{name}.methods", study.methods, methods)
         for method, settings in study.method_settings.items():
             check_method(method, settings, f"studies.{name}.method_settings.")
         for listed in study.runs.values():
@@ -245,7 +231,7 @@ def _check_names(config: Config) -> None:
         try:
             study.settings_of("strict")
         except ValidationError as error:
-            raise _explained(error, Protocol, f"studies.{name}.overrides.") from error
+            raise _explained(error, registry.Protocol, f"studies.{name}.overrides.") from error
 
 
 def names_from(texts: str | Iterable[str]) -> list[str]:
@@ -257,9 +243,8 @@ def numbers_from(text: str, option: str) -> list[float]:
     try:
         return [float(number) for number in text.split(",")]
     except ValueError:
-        raise FaceparityError(
-            f"{option} takes numbers with commas between them, not {text!r}."
-        ) from None
+        message = f"{option} takes numbers with commas between them, not {text!r}."
+        raise FaceparityError(message) from None
 
 
 def _assignments(texts: Iterable[str], option: str, example: str) -> dict[str, str]:
@@ -308,9 +293,6 @@ def by_name(paths: Sequence[Path]) -> dict[str, Path]:
     raise FaceparityError(f"{', '.join(map(str, paths))} need more distinct names.")
 
 
-ENTRIES = ("DatasetEntry", "Model", "Training", "Study", "DebFaceStudy")
-
-
 def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
     schema.pop("title", None)
     if "type" in schema:
@@ -329,10 +311,11 @@ def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
 def user_schema() -> dict[str, Any]:
     """A user's file is laid over the defaults: an entry may be partial, and anything null."""
     schema = Config.model_json_schema(union_format="primitive_type_array")
-    for entry in [schema, *(schema["$defs"][name] for name in ENTRIES)]:
+    entries = ("DatasetEntry", "Model", "Training", "Study", "DebFaceStudy")
+    for entry in [schema, *(schema["$defs"][name] for name in entries)]:
         entry.pop("required", None)
         entry["properties"] = {key: _or_null(value) for key, value in entry["properties"].items()}
-    for section in ("datasets", "models", "trainings", "studies"):
+    for section in SECTIONS:
         names = schema["properties"][section]["patternProperties"]
         names |= {pattern: _or_null(entry) for pattern, entry in names.items()}
     return schema

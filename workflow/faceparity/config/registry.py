@@ -6,6 +6,7 @@ Their code is named, not imported, so that the Snakefile loads quickly.
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, StringConstraints
@@ -169,7 +170,8 @@ class Format:
 class MethodEntry:
     """All that is known of a calibration method, without its code."""
 
-    plugin: str
+    code: str
+    """`module:Class`. The module of a built-in method is in `faceparity.calibration`."""
     known_as: str
     """Empty for a user's own method."""
     clustering: Literal["kmeans", "gmm"] | None = None
@@ -178,6 +180,10 @@ class MethodEntry:
     learned: bool = False
     """Whether it trains a network, which takes a seed and can use a GPU."""
     seeded: bool = False
+
+    @property
+    def plugin(self) -> str:
+        return f"faceparity.calibration.{self.code}" if self.known_as else self.code
 
     @property
     def title(self) -> str:
@@ -189,10 +195,11 @@ class MethodEntry:
 
 
 NUMBERED = r"_\d{4}\.\w+$"
-_NAMED = "faceparity.data.benchmarks:read_"
+_READ = "faceparity.data.benchmarks:read_"
+_unpaired = partial(Format, from_names=True, has_pairs=False)
 FORMATS = {
     "bfw": Format(
-        "faceparity.data.benchmarks:read_bfw",
+        _READ + "bfw",
         terms="It is for non-commercial research only, on the terms at "
         "https://github.com/visionjo/facerec-bias-bfw.",
         tables=(("bfw.csv", "bfw*datatable*.csv", "datatable*.csv"),),
@@ -205,7 +212,7 @@ FORMATS = {
         labels=("gender", "race"),
     ),
     "rfw": Format(
-        "faceparity.data.benchmarks:read_rfw",
+        _READ + "rfw",
         "ask for it at http://www.whdeng.cn/RFW/",
         tables=(("*_pairs.txt", "*_pairs.csv"),),
         image_names=NUMBERED,
@@ -214,7 +221,7 @@ FORMATS = {
         labels=("race",),
     ),
     "lfw": Format(
-        "faceparity.data.benchmarks:read_lfw",
+        _READ + "lfw",
         tables=(("pairs.txt", "pairs.csv"), ("pairsdev*.txt", "pairsdev*.csv")),
         image_names=NUMBERED,
         images=7_701,
@@ -227,83 +234,53 @@ FORMATS = {
         files=("images", "pairs"),
     ),
     "scores": Format("faceparity.data.tables:read_scores", files=("images", "pairs")),
-    "folders": Format(_NAMED + "folders", from_names=True, has_pairs=False),
-    "bupt": Format(_NAMED + "bupt", labels=("race",), from_names=True, has_pairs=False),
-    "fgnet": Format(_NAMED + "fgnet", labels=("age",), from_names=True, has_pairs=False),
-    "agedb": Format(_NAMED + "agedb", labels=("gender", "age"), from_names=True, has_pairs=False),
-    "utkface": Format(
-        _NAMED + "utkface", labels=("gender", "age", "race"), from_names=True, has_pairs=False
-    ),
-    "cacd-vs": Format(_NAMED + "cacd_vs", from_names=True),
+    "folders": _unpaired(_READ + "folders"),
+    "bupt": _unpaired(_READ + "bupt", labels=("race",)),
+    "fgnet": _unpaired(_READ + "fgnet", labels=("age",)),
+    "agedb": _unpaired(_READ + "agedb", labels=("gender", "age")),
+    "utkface": _unpaired(_READ + "utkface", labels=("gender", "age", "race")),
+    "cacd-vs": Format(_READ + "cacd_vs", from_names=True),
     "recordio": Format(
-        "faceparity.data.benchmarks:read_recordio",
-        tables=(("train.rec", "train.idx"),),
-        packed=True,
-        has_pairs=False,
+        _READ + "recordio", tables=(("train.rec", "train.idx"),), packed=True, has_pairs=False
     ),
-    "bin": Format(
-        "faceparity.data.benchmarks:read_bin",
-        tables=(("*.bin",),),
-        files=("pairs",),
-        packed=True,
-    ),
+    "bin": Format(_READ + "bin", tables=(("*.bin",),), files=("pairs",), packed=True),
     "ijba": Format(
-        "faceparity.data.benchmarks:read_ijba",
+        _READ + "ijba",
         tables=(("verify_metadata_*.csv", "verify_comparisons_*.csv"),),
         has_templates=True,
     ),
     "ijbc": Format(
-        "faceparity.data.benchmarks:read_ijbc",
+        _READ + "ijbc",
         tables=(("*_face_tid_mid.txt", "*_template_pair_label.txt", "*_name_5pts_score.txt"),),
         has_landmarks=True,
         has_templates=True,
     ),
 }
 
-TORCH_EMBEDDER = "faceparity.faces.torch_models:TorchModel"
 EMBEDDERS = {
     "facenet": "faceparity.faces.torch_models:FaceNet",
     "onnx": "faceparity.faces.embedders:OnnxModel",
     "debface": "faceparity.debface.networks:DebFace",
 }
 
-_METHODS = "faceparity.calibration."
+_SHIFTING = ("fsn_target", "fsn_unreachable")
+_PROJECTING = ("normalise_embeddings", "agenda_bfw_identity")
+_COMPARING = ("normalise_embeddings", "ftc_scores_with_dropout")
+_learned = partial(MethodEntry, learned=True)
 METHODS = {
-    "baseline": MethodEntry(
-        _METHODS + "methods:Baseline", "Baseline", protocol=("baseline_score",)
-    ),
-    "fsn": MethodEntry(
-        _METHODS + "methods:Fsn", "FSN", "kmeans", ("fsn_target", "fsn_unreachable")
-    ),
-    "faircal": MethodEntry(_METHODS + "methods:FairCal", "FairCal", "kmeans"),
-    "faircal-gmm": MethodEntry(_METHODS + "methods:FairCal", "FairCal-GMM", "gmm"),
-    "oracle": MethodEntry(_METHODS + "methods:Oracle", "Oracle", protocol=("oracle_mixed_pairs",)),
-    "agenda": MethodEntry(
-        _METHODS + "learned:Agenda",
-        "AGENDA",
-        protocol=("normalise_embeddings", "agenda_bfw_identity"),
-        settings=AgendaSettings,
-        learned=True,
-    ),
-    "gst": MethodEntry(_METHODS + "methods:Gst", "GST", protocol=("fsn_target", "fsn_unreachable")),
-    "ftc": MethodEntry(
-        _METHODS + "learned:Ftc",
-        "FTC",
-        protocol=("normalise_embeddings", "ftc_scores_with_dropout"),
-        settings=FtcSettings,
-        learned=True,
-    ),
-    "pass": MethodEntry(
-        _METHODS + "learned:Pass",
-        "PASS",
-        protocol=("normalise_embeddings", "agenda_bfw_identity"),
-        settings=PassSettings,
-        learned=True,
-    ),
-    "asnorm": MethodEntry(_METHODS + "cohort:AsNorm", "AS-norm"),
-    "cohortcal": MethodEntry(_METHODS + "cohort:WhitenedCohortCal", "CohortCal", seeded=True),
-    "erase": MethodEntry(_METHODS + "erasure:Erase", "Erasure", settings=EraseSettings),
-    "auto": MethodEntry(_METHODS + "methods:Auto", "Auto", seeded=True),
+    "baseline": MethodEntry("methods:Baseline", "Baseline", protocol=("baseline_score",)),
+    "fsn": MethodEntry("methods:Fsn", "FSN", "kmeans", protocol=_SHIFTING),
+    "faircal": MethodEntry("methods:FairCal", "FairCal", "kmeans"),
+    "faircal-gmm": MethodEntry("methods:FairCal", "FairCal-GMM", "gmm"),
+    "oracle": MethodEntry("methods:Oracle", "Oracle", protocol=("oracle_mixed_pairs",)),
+    "agenda": _learned("learned:Agenda", "AGENDA", protocol=_PROJECTING, settings=AgendaSettings),
+    "gst": MethodEntry("methods:Gst", "GST", protocol=_SHIFTING),
+    "ftc": _learned("learned:Ftc", "FTC", protocol=_COMPARING, settings=FtcSettings),
+    "pass": _learned("learned:Pass", "PASS", protocol=_PROJECTING, settings=PassSettings),
+    "asnorm": MethodEntry("cohort:AsNorm", "AS-norm"),
+    "cohortcal": MethodEntry("cohort:WhitenedCohortCal", "CohortCal", seeded=True),
+    "erase": MethodEntry("erasure:Erase", "Erasure", settings=EraseSettings),
+    "auto": MethodEntry("methods:Auto", "Auto", seeded=True),
 }
 
 
@@ -331,4 +308,4 @@ def method_titles(names: Iterable[str]) -> dict[str, str]:
 
 def embedder_of(kind: str) -> str:
     """The class that runs a kind of model, as `module:attribute`."""
-    return EMBEDDERS.get(kind, TORCH_EMBEDDER)
+    return EMBEDDERS.get(kind, "faceparity.faces.torch_models:TorchModel")

@@ -162,17 +162,9 @@ class Plan:
     def measuring(self) -> Measuring:
         study = self.settings
         limit = study.limits.get("max_fmr")
+        asked = study.model_dump(include={"compare_with", "threshold", "fmr", "weight", "gallery"})
         holds_groups = limit == study.max_fmr
-        return Measuring(
-            study.compare_with,
-            study.threshold,
-            study.fmr,
-            limit,
-            holds_groups,
-            study.weight,
-            study.gallery,
-            self.seed,
-        )
+        return Measuring(**asked, max_fmr=limit, holds_groups=holds_groups, seed=self.seed)
 
 
 @dataclass(frozen=True)
@@ -224,13 +216,9 @@ def fitting_of(
 ) -> Fitting:
     """With only what the method uses, so that nothing else makes it run again."""
     entry = method_entry(method)
-    return Fitting(
-        method,
-        calibrator,
-        protocol.pick(*entry.protocol),
-        entry.settings(**settings).model_dump(),
-        seed if entry.learned or entry.seeded else 0,
-    )
+    checked = entry.settings(**settings).model_dump()
+    seed = seed if entry.learned or entry.seeded else 0
+    return Fitting(method, calibrator, protocol.pick(*entry.protocol), checked, seed)
 
 
 class _RunPlanner:
@@ -306,19 +294,15 @@ class _RunPlanner:
         return fits
 
     def _scoring(self) -> Scoring:
-        choices: dict[str, Any] = {
-            "drop_placeholders": self.protocol_name == "strict",
-            "distance": self.model.distance,
-        }
-        if self.model.kind == "scores":
-            keys = {"column", "failed_score", "empty_is_rejection"}
-            choices |= self.model.model_dump(include=keys)
+        keys = {"column", "failed_score", "empty_is_rejection"}
+        choices = self.model.model_dump(include=keys) if self.model.kind == "scores" else {}
+        choices["drop_placeholders"] = self.protocol_name == "strict"
         is_real_facenet = self.model.kind == "facenet" and not self.dataset.drawn
         if self.protocol.drop_unusual_sizes and is_real_facenet:
             choices["usual_size"] = self.format.usual_size
         if self.dataset.format == "rfw":
             choices |= self.protocol.pick("drop_rfw_identities", "rfw_folds")
-        return Scoring(self.config.max_lost_share, **choices)
+        return Scoring(self.config.max_lost_share, distance=self.model.distance, **choices)
 
     def _departures(self) -> list[str]:
         study, model = self.study, self.model

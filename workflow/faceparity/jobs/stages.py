@@ -49,7 +49,7 @@ SCORING = (*DATA, *FOLDS, "calibration/maps.py", "auditing/scoring.py", "auditin
 LEARNING = (
     *FOLDS,
     *("faces/devices.py", "auditing/scoring.py"),
-    *("metrics/predictions.py", "calibration/method.py"),
+    *("metrics/predictions.py", "metrics/roc.py", "calibration/method.py"),
     *("calibration/maps.py", "calibration/learned.py"),
 )
 PROBING = ("debface/pools.py", "data/splits.py", "calibration/erasure.py")

@@ -1,14 +1,13 @@
 """A bootstrap over people, with the threshold set afresh in each replicate."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from faceparity.arrays import Bools, Floats, Ints, Pixels, slices
-from faceparity.metrics.predictions import allowed_errors
+from faceparity.metrics.roc import allowed_errors
 
 REPLICATES = 256
 """Replicate 0 holds everybody, and so gives the estimate itself."""
@@ -23,8 +22,7 @@ class Replicates(NamedTuple):
     fnmr: Floats
 
 
-@dataclass(frozen=True)
-class Grouping:
+class Grouping(NamedTuple):
     slot: Ints
     """Each pair's group, or one past the last group if it has none."""
     totals: Floats
@@ -48,9 +46,8 @@ class Bootstrap:
         self.first, self.second, self.weights = first, second, weights
         self.impostors, self.genuine = ~labels & counted, labels & counted
         people = people or int(max(first.max(), second.max())) + 1
-        self.people = np.random.default_rng(seed).integers(
-            0, 256, (people, REPLICATES // 8), np.uint8
-        )
+        random = np.random.default_rng(seed)
+        self.people = random.integers(0, 256, (people, REPLICATES // 8), np.uint8)
         self.people[:, 0] |= 1
 
     def _members(self, rows: Ints) -> Iterator[tuple[Ints, Pixels | Floats]]:
@@ -95,9 +92,7 @@ class Bootstrap:
                     slots, shape = groupings[name].slot[part], (counts.shape[2], len(part))
                     is_in_slot = scipy.sparse.csc_array((ones, slots, columns), shape)
                     counts[:, kind] += (is_in_slot @ wrong).T
-        return {
-            name: _as_rates(errors[name], grouping.totals) for name, grouping in groupings.items()
-        }
+        return {name: _as_rates(errors[name], groupings[name].totals) for name in groupings}
 
     def _cuts(
         self, scores: Floats, impostors: Ints, target: float, present: Floats
@@ -114,9 +109,8 @@ class Bootstrap:
             # How far down the tail each replicate can accept, and how many it holds so far.
             accepted, held = np.zeros((2, REPLICATES), np.int32)
             for _, members in self._members(tail):
-                so_far = held + members.cumsum(
-                    axis=0, dtype=np.promote_types(members.dtype, np.int32)
-                )
+                wide = np.promote_types(members.dtype, np.int32)
+                so_far = held + members.cumsum(axis=0, dtype=wide)
                 accepted += np.count_nonzero(so_far <= allowed, axis=0)
                 held = so_far[-1]
                 if (held > allowed).all():
@@ -128,10 +122,7 @@ class Bootstrap:
 
 
 def _as_rates(errors: Floats, totals: Floats) -> Replicates:
-    errors, totals = (
-        np.concatenate([c[..., :-1], c.sum(axis=2, keepdims=True)], axis=2)
-        for c in (errors, totals)
-    )
+    errors[..., -1], everybody = errors.sum(axis=2), totals.sum(axis=2, keepdims=True)
     with np.errstate(invalid="ignore"):
-        rates = errors / totals
+        rates = errors / np.concatenate([totals[..., :-1], everybody], axis=2)
     return Replicates(rates[:, 0], rates[:, 1])

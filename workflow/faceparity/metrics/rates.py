@@ -11,8 +11,7 @@ import scipy
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.metrics.pairs import COUPLE, Couples, RateName, ScoredPairs, couple_keys
-from faceparity.metrics.predictions import allowed_errors, highest_rejected
-from faceparity.metrics.roc import NAN
+from faceparity.metrics.roc import NAN, allowed_errors, highest_rejected
 
 Interval = tuple[float, float]
 Outcome = Literal["pass", "fail", "undecided"]

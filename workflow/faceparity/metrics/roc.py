@@ -7,9 +7,26 @@ from typing import Self
 import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints
-from faceparity.metrics.predictions import allowed_errors, highest_rejected
 
 NAN = float("nan")
+
+
+def allowed_errors(pairs: int, rate: float) -> int:
+    """The most errors that keep to a rate. It divides, as `rate * pairs` can round either way."""
+    nearest = round(rate * pairs)
+    return nearest - 1 if nearest and nearest / pairs > rate else nearest
+
+
+def highest_rejected(impostors: Floats, errors: int) -> float:
+    """The highest of these scores that must be rejected, if only so many may be accepted."""
+    if errors >= len(impostors):
+        return -np.inf
+    return float(np.partition(impostors, -1 - errors)[-1 - errors])
+
+
+def threshold_for_fmr(scores: Floats, labels: Bools, target: float) -> float:
+    """The lowest score at which the FMR is at most the target; NaN without impostors."""
+    return Roc.up_to(target, scores, labels).threshold_for_fpr(target)
 
 
 @dataclass(frozen=True)
