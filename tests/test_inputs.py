@@ -178,6 +178,7 @@ WRONG = {
     "images-or-people.txt": ("0 1 1 .7\n0 3 0 .5\n3 3 1 1\n3 4 1 .8\n", "or people.*--columns"),
     "label-last.txt": ("p p .7 1\np q .8 1\np r .1 0\n", "or people.*--columns"),
     "two-labels.txt": ("a b 1 1 .7\na c 0 1 .8\na d 0 0 .1\n", "label could be column 3 or 4"),
+    "bobs-models.txt": ("p 0 p x .7\np 1 p y .8\np 1 q z .1\n", "or people.*--columns"),
     "two-scores.txt": ("p p .7 3\np q .1 4\n", "score could be column 3 or 4"),
     "false.xz": (text(), "cannot be read"),
 }

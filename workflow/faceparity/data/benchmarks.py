@@ -1,6 +1,5 @@
 """The papers' data sets as they are published, and one spelling for gender, age and race."""
 
-import csv
 import pickle
 import re
 import struct
@@ -20,6 +19,7 @@ from faceparity.arrays import Bools
 from faceparity.data.dataset import Dataset, Source, only_pair_file, outermost
 from faceparity.data.table_files import reading
 from faceparity.data.tables import from_bfw_datatable, from_sides, with_quality
+from faceparity.data.text_tables import split_line
 from faceparity.data.user_tables import PAIRS, Kind, UserTable, open_table, read_from
 from faceparity.errors import FaceparityError
 from faceparity.files import ARCHIVES, IMAGE_ENDINGS, list_files
@@ -176,7 +176,7 @@ def _split_lines(path: Path) -> list[Line]:
     with reading(path):
         text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
         for number, line in enumerate(text.splitlines(), 1):
-            fields = _fields(line)
+            fields = _fields(line.strip())
             # Every pair holds a number. The line of counts may come before the header.
             is_header = len(fields) >= 3 and not any(map(DIGITS.fullmatch, fields))
             if fields and not (is_header and len(lines) < 2):
@@ -185,11 +185,9 @@ def _split_lines(path: Path) -> list[Line]:
 
 
 def _fields(line: str) -> list[str]:
-    line = line.strip()
-    separator = next((mark for mark in "\t;,|" if mark in line), " ")
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = split_line(line, next((mark for mark in "\t;,|" if mark in line), " "))
     # pandas saves a column of whole numbers that has gaps as decimals.
-    fields = [re.sub(r"^([0-9]+)\.0$", r"\1", cell.strip()) for cell in cells]
+    fields = [re.sub(r"^([0-9]+)\.0$", r"\1", cell) for cell in cells]
     while fields and not fields[-1]:  # a spreadsheet pads each row to the longest
         fields.pop()
     return fields
@@ -414,19 +412,20 @@ def read_recordio(source: Source) -> Dataset:
     """A training pack: train.rec and train.idx, in MXNet's RecordIO format."""
     records = source.one_file("train.rec")
     index_file = records.with_suffix(".idx")
+    index = _read_plain(index_file, r"\s+", [np.int64] * 2).set_axis(["key", "offset"], axis=1)
+    index = index.sort_values("key", ignore_index=True)
     try:
-        with reading(index_file):
-            index = pd.read_csv(index_file, sep=r"\s+", names=["key", "offset"], dtype=np.int64)
-        index = index.sort_values("key", ignore_index=True)
         with records.open("rb") as stream:
             labels, image = read_record(stream, int(index.offset[0]))
             if index.key[0] == 0 and len(labels) == 2 and not image:
                 # Record 0 gives the end of the images. Those after it list each person's.
                 index = index[(index.key > 0) & (index.key < labels[0])].reset_index(drop=True)
             people = [int(read_record(stream, offset)[0][0]) for offset in index.offset]
-    except (ValueError, KeyError, OverflowError, struct.error) as error:
+    except (ValueError, OverflowError, OSError, struct.error) as error:
         problem = f"{records} or its index is damaged or cut short ({error})"
         raise FaceparityError(f"{problem}. Fetch both again.") from error
+    if not people:
+        raise FaceparityError(f"{records} holds no images. Fetch it again.")
     images = pd.DataFrame({"image": index.key, "identity": people}).astype("str")
     places = images[["image"]].assign(file=str(records), offset=index.offset, length=0)
     return Dataset(images, files=[index_file], places=places)

@@ -58,10 +58,8 @@ def pairs_within_budget(images: pd.DataFrame, budget: int, seed: int) -> pd.Data
 
 def _people(images: pd.DataFrame) -> list[Person]:
     people: dict[int, Person] = {}
-    sides = images[SIDE].tolist() if SIDE in images else [None] * len(images)
-    for row, number, fold, side in zip(
-        images.index, images.person, images.fold, sides, strict=True
-    ):
+    listed = images[["person", "fold"]].assign(side=images.get(SIDE))
+    for row, number, fold, side in listed.itertuples():
         person = people.setdefault(number, Person(number, fold, [], []))
         if side in (1, None):
             person.firsts.append(row)

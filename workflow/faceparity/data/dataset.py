@@ -24,7 +24,8 @@ INTERSECTION = "+"
 NOTED = ("warnings", "doubts", "reviews", "attacks", "sha256")
 NOTED_FLAGS = ("drawn", "lists_genuine", "has_images")
 DROPPED, SIDE = "dropped", "side"
-NO_EMBEDDING = "not in the embeddings table"
+ABSENT = {"problem": "not in the embeddings table", "width": 0, "height": 0}
+"""What is said of an image that the embeddings lack."""
 NO_PAIRS = pd.DataFrame(columns=["first", "second", "label"], dtype=int).astype({"label": bool})
 
 
@@ -116,12 +117,25 @@ class Embeddings:
 
     def of(self, image_names: pd.Series) -> Self:
         """The embeddings of these images, in their order."""
-        images, vectors, matches = _in_order([(self.images, self.vectors)], self.names, image_names)
-        return replace(self, images=images, vectors=vectors, warnings=[*self.warnings, *matches])
+        return self._in_order([self.vectors], image_names)
+
+    def _in_order(self, shards: Iterable[Floats], names: pd.Series) -> Self:
+        """With the vectors of its rows taken shard by shard, so that they are never held twice."""
+        respelt, warnings = as_listed(names, self.names, "The embeddings")
+        rows, start = pd.Index(respelt).get_indexer(self.names), 0
+        for shard in shards:
+            if not start:
+                vectors = np.zeros((len(names), shard.shape[1]), np.float32)
+            places = rows[start : start + len(shard)]
+            vectors[places[places >= 0]] = shard[places >= 0]
+            start += len(shard)
+        images = pd.DataFrame({"image": names.array, **ABSENT})
+        for column in ABSENT:
+            images.loc[rows[rows >= 0], column] = self.images[column].to_numpy()[rows >= 0]
+        return replace(self, images=images, vectors=vectors, warnings=[*self.warnings, *warnings])
 
     def save(self, path: Path, **notes: Any) -> None:
-        images = self.images[["image", "problem", "width", "height"]]
-        images = images.astype({"image": str, "problem": str})
+        images = self.images[["image", *ABSENT]].astype({"image": str, "problem": str})
         table = pa.Table.from_pandas(images, preserve_index=False)
         vectors = storage.vector_column(self.vectors.astype(np.float32, copy=False))
         notes |= {"sha256": self.sha256, "warnings": list(self.warnings)}
@@ -131,42 +145,14 @@ class Embeddings:
     @classmethod
     def load(cls, shard_paths: Sequence[Path], image_names: pd.Series | None = None) -> Self:
         """The shards' rows in the order of `image_names`, or else in their own."""
-        listed = pd.concat(read_table(path, ["image"]).image for path in shard_paths)
-        names = listed if image_names is None else image_names
-        images, vectors, warnings = _in_order(map(_read_shard, shard_paths), listed, names)
+        images = pd.concat(read_table(path, ["image", *ABSENT]) for path in shard_paths)
         notes = [read_notes(path) for path in shard_paths]
-        detection, embedding = (
-            ", ".join(sorted({shard.get(key) or "" for shard in notes}))
-            for key in ("detection_device", "device")
-        )
-        warnings += [warning for shard in notes for warning in shard.get("warnings", ())]
-        return cls(images, vectors, notes[0].get("sha256"), Devices(detection, embedding), warnings)
-
-
-def _read_shard(path: Path) -> tuple[pd.DataFrame, Floats]:
-    table = storage.read_arrow(path)
-    return table.drop_columns("embedding").to_pandas(), storage.column_vectors(table["embedding"])
-
-
-def _in_order(
-    shards: Iterable[tuple[pd.DataFrame, Floats]], listed: pd.Series, names: pd.Series
-) -> tuple[pd.DataFrame, Floats, list[str]]:
-    """Shard by shard, so that the vectors are never held twice. With a warning, if the shards have
-    `listed` some names in another spelling."""
-    respelt, warnings = as_listed(names, listed, "The embeddings")
-    index = pd.Index(respelt)
-    images = pd.DataFrame({"image": names.array, "problem": NO_EMBEDDING, "width": 0, "height": 0})
-    vectors: Floats | None = None
-    for shard_images, shard_vectors in shards:
-        if vectors is None:
-            vectors = np.zeros((len(index), shard_vectors.shape[1]), np.float32)
-        rows = index.get_indexer(shard_images.image)
-        wanted = rows >= 0
-        vectors[rows[wanted]] = shard_vectors[wanted]
-        for column in ("problem", "width", "height"):
-            images.loc[rows[wanted], column] = shard_images[column].to_numpy()[wanted]
-    assert vectors is not None
-    return images, vectors, warnings
+        keys = ("detection_device", "device")
+        devices = Devices(*(", ".join(sorted({n.get(key) or "" for n in notes})) for key in keys))
+        warnings = [warning for shard in notes for warning in shard.get("warnings", ())]
+        listed = cls(images, np.empty(0), notes[0].get("sha256"), devices, warnings)
+        shards = (storage.column_vectors(storage.read_arrow(p)["embedding"]) for p in shard_paths)
+        return listed._in_order(shards, images.image if image_names is None else image_names)
 
 
 class InMemory:

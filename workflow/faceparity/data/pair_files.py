@@ -95,11 +95,14 @@ def _usual_names(path: Input, columns: list[pd.Series], only_genuine: bool) -> S
             names[places[0]] = name
 
     are_files = columns[0].str.lower().str.endswith(IMAGE_ENDINGS).any()
+    sides = [place for place in others if place not in scores]
     if width in COLUMN_FILES and names[-1] == "score" and not are_files:
         same = columns[0] == columns[COLUMN_FILES[width].index("id2")]
         if same.all() if only_genuine else not labels:
             return COLUMN_FILES[width]
-    if len(sides := [place for place in others if place not in scores]) == 2:
+        if same.any() and not only_genuine:  # what looks like a label may be bob's model or probe
+            sides = [0, COLUMN_FILES[width].index("id2")]
+    if len(sides) == 2:
         one, other = sides
         same = columns[one] == columns[other]
         genuine = words[labels[0]].isin(GENUINE) if labels else only_genuine

@@ -59,7 +59,7 @@ class TextTable:
     def find_start(self, texts: Lines, known: Collection[str]) -> tuple[int, int]:
         """Start at the line with the most known names, or else at the first full one. Returns how
         well the separator fits: the number of those names, and of lines that are alike."""
-        cells = {n: _split(text.lstrip("# "), self.separator) for n, text in texts.items()}
+        cells = {n: split_line(text.lstrip("# "), self.separator) for n, text in texts.items()}
         filled = {n: [*filter(None, cells[n])] for n in texts}
         rows = [n for n in texts if not _is_comment(texts[n])] or list(texts)
         width = max(multimode(len(cells[n]) for n in rows))
@@ -174,7 +174,8 @@ class TextTable:
             return {}
         last = whole[whole].index[-1]
         lines = {n: list(cells) for n, cells in tail.loc[last + 1 :].iterrows()}
-        lines |= {n: _split(odd[n], self.separator) for n in odd if n > last and "\n" not in odd[n]}
+        below = [number for number, text in odd.items() if number > last and "\n" not in text]
+        lines |= {number: split_line(odd[number], self.separator) for number in below}
         notes = {}
         for expected, (number, cells) in enumerate(sorted(lines.items()), last + 1):
             filled = [cell for cell in cells if cell]
@@ -193,7 +194,7 @@ class TextTable:
             self.warnings.append(f"{self.path}: left out {how}: line {min(lines)}, {text!r}{more}.")
 
     def _ragged(self, number: int, text: str) -> FaceparityError:
-        fields = len(_split(text.partition("\n")[0], self.separator))
+        fields = len(split_line(text.partition("\n")[0], self.separator))
         model = f"the header on line {self.lines_above}" if self.has_header else "the first row"
         remedy = "Complete or remove it"
         if self.has_header and (number, fields) == (self.lines_above + 1, len(self.names) + 1):
@@ -252,7 +253,7 @@ def _is_comment(line: str) -> bool:
     return line.lstrip(' "').startswith("#")
 
 
-def _split(line: str, separator: str) -> list[str]:
+def split_line(line: str, separator: str) -> list[str]:
     if separator == " ":
         line = line.strip().replace("\t", " ")
     if separator not in line:
