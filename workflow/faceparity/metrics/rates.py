@@ -326,7 +326,7 @@ class Trials:
         )
         order = between[np.argsort(-scores[between])]
         accepted = np.searchsorted(np.cumsum(weights[order]), allowed, "right")
-        return float(scores[order[min(accepted, len(order) - 1)]]) if len(order) else -np.inf
+        return float(scores[order[min(int(accepted), len(order) - 1)]]) if len(order) else -np.inf
 
 
 def each_group(scored: ScoredPairs) -> Iterator[tuple[str, str, Trials, Trials]]:
