@@ -13,4 +13,5 @@ set-threads:
   embed: 4
   pack: 4
   cluster: 1
+  learn: 5
   calibrate: 1
