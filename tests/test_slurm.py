@@ -39,7 +39,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MpiDefault=none
 MinJobAge=7200
 GresTypes=gpu
-NodeName=DEFAULT CPUs=4 RealMemory=64000 Gres=gpu:2
+NodeName=DEFAULT CPUs=6 RealMemory=64000 Gres=gpu:2
 NodeName=one NodeHostname={host} NodeAddr=127.0.0.1 Port=6821
 NodeName=two NodeHostname={host} NodeAddr=127.0.0.1 Port=6822
 PartitionName=main Nodes=ALL Default=YES LLN=YES
