@@ -4,14 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from faceparity.runtime import THREAD_VARIABLES
+from faceparity.runtime import prepare_process
 from helpers import REPOSITORY, build
 
 
 def pytest_configure():
     """The workers and the jobs inherit these."""
-    # With a thread for every core in each, they wait for each other.
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    prepare_process()  # as for a job: one thread, and less time spent on memory
     # A GPU would give other last bits, and may be busy with somebody's training.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

@@ -49,6 +49,21 @@ def faceparity(folder, *arguments, home=REPOSITORY, status=0):
     return done.stdout
 
 
+_translations = {}
+
+
+def _translate_once(file, workflow, linemap, rulecount):
+    """Snakemake's translation of a file of rules into Python, a quarter of a dry run's time."""
+    from snakemake.parser import parse
+
+    key = Path(file.get_path_or_uri(secret_free=True)).read_bytes(), rulecount
+    if key not in _translations:
+        _translations[key] = parse(file, workflow, lines := {}, rulecount=rulecount), lines
+    translation, lines = _translations[key]
+    linemap.update(lines)
+    return translation
+
+
 @contextlib.contextmanager
 def _here(folder, home):
     """Work in a folder, take the code's digests from `home`, and collect what is said."""
@@ -62,6 +77,7 @@ def _here(folder, home):
         contextlib.redirect_stderr(said),
         mock.patch.object(stages, "LIBRARY", home / "workflow/faceparity"),
         mock.patch("faceparity.runtime.collect_garbage_seldom"),
+        mock.patch("snakemake.workflow.parse", _translate_once),
     ):
         yield said
 
@@ -80,6 +96,20 @@ def run_here(folder, *arguments, status=0):
     """What `faceparity run` says, less its jobs, with Snakemake in this process."""
     with _here(folder, REPOSITORY), mock.patch.dict("faceparity.jobs.session._locks"):
         return command_here(folder, "run", *arguments, status=status)
+
+
+def prune_here(folder, *arguments):
+    """What `faceparity prune` says, with it and its Snakemake in this process."""
+
+    def summarise(command, **_):
+        status, said = snakemake_here(".", *command[command.index("snakemake") + 1 :])
+        return subprocess.CompletedProcess(command, status, said, said)
+
+    with (
+        mock.patch("faceparity.cli.prune.subprocess", mock.Mock(run=summarise)),
+        mock.patch.dict("faceparity.jobs.session._locks"),
+    ):
+        return command_here(folder, "prune", *arguments)
 
 
 def build(folder, *arguments, home=REPOSITORY):

@@ -8,12 +8,15 @@ import signal
 import subprocess
 import sys
 import time
+from functools import lru_cache
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-
 from helpers import environment
+
+LONGEST_WAIT = 3
+"""Seconds. It is about what a job with torch takes on tiny data."""
 
 
 class LoggedJob(NamedTuple):
@@ -25,7 +28,11 @@ class LoggedJob(NamedTuple):
 
 def _jobs(folder):
     """The jobs that Snakemake says it has started."""
-    said = (folder / "output.txt").read_text()
+    return _jobs_in((folder / "output.txt").read_text(), folder)
+
+
+@lru_cache(1)
+def _jobs_in(said, folder):
     finished = re.findall(r"Finished jobid: (\d+)", said)
     started = re.findall(r"output: (.*)\n    log: (.*)\n    jobid: (\d+)\n", said)
     return [
@@ -39,40 +46,34 @@ def _jobs(folder):
     ]
 
 
-def _deadline(stage, reference, seed):
-    """A random time within the stage's usual length, or None for its first write."""
+def _deadline(stage, seed):
+    """A random time or, for half of the stages, never."""
     chance = random.Random(f"{seed} {stage}")
-    records = list((reference / "benchmarks" / stage).rglob("*.tsv"))
-    if not records or chance.random() < 0.5:
-        return None
-    return time.monotonic() + pd.read_csv(records[0], sep="\t").s[0] * chance.random()
+    return inf if chance.random() < 0.5 else time.monotonic() + LONGEST_WAIT * chance.random()
 
 
-def _await_moment(running, folder, reference, spared, seed):
+def _await_moment(running, folder, spared, seed):
     """Wait until a job of a stage not yet killed is due, and return it. None if the run ends first.
 
-    All running jobs are watched, and one is due at its first output at the latest: the reference
-    may have been slower, and a stage must not slip by during the wait."""
+    All running jobs are watched, and one is due at its first write at the latest, so that no
+    stage slips by during the wait."""
     deadlines = {}
     while running.poll() is None:
         for job in _jobs(folder):
             if job.stage in spared or job.finished or not job.log.exists():
                 continue
             if job.stage not in deadlines:
-                deadlines[job.stage] = _deadline(job.stage, reference, seed)
-            if (deadline := deadlines[job.stage]) is None:
-                due = any(job.outputs[0].parent.glob(".partial-*"))
-            else:
-                due = time.monotonic() >= deadline
-            if due or any(path.exists() for path in job.outputs):
+                deadlines[job.stage] = _deadline(job.stage, seed)
+            is_writing = any(job.outputs[0].parent.glob(".partial-*"))
+            has_written = any(path.exists() for path in job.outputs)
+            if is_writing or has_written or time.monotonic() >= deadlines[job.stage]:
                 return job
         time.sleep(0.001)
     return None
 
 
-def kill_in_every_stage(folder, reference, seed):
-    """Restart until a run succeeds, and return the stages in which an unfinished job was killed.
-    `reference` holds the same study's results, which tell how long its jobs take."""
+def kill_in_every_stage(folder, seed):
+    """Restart until a run succeeds, and return the stages in which an unfinished job was killed."""
     killed, finished = set(), {}
     while True:
         shutil.rmtree(folder / "results/logs", ignore_errors=True)
@@ -85,7 +86,7 @@ def kill_in_every_stage(folder, reference, seed):
                 stderr=output,
                 start_new_session=True,
             )
-        target = _await_moment(running, folder, reference, killed, seed)
+        target = _await_moment(running, folder, killed, seed)
         if running.poll() is None:
             os.killpg(running.pid, signal.SIGKILL)
         status, jobs = running.wait(), _jobs(folder)

@@ -28,6 +28,8 @@ from helpers import (
     edit_code,
     faceparity,
     pending,
+    prune_here,
+    run_here,
     write_config,
     write_synthetic,
 )
@@ -109,7 +111,7 @@ def test_changing_k_reruns_clustering_onwards_and_prune_spares_what_either_confi
     assert pending(folder).keys() == CHEAP
 
     clusters = folder / "results/cache/studies/mine/mine/net/strict/clusters"
-    faceparity(folder, "prune", "--configfile", "other.yaml")
+    prune_here(folder, "--configfile", "other.yaml")
     assert len(list(clusters.glob("kmeans-*"))) == 2
     faceparity(folder, "prune")
     assert {path.name.strip(".")[:8] for path in clusters.iterdir()} == {"kmeans-3"}
@@ -198,7 +200,7 @@ def test_a_copied_folder_gives_no_stale_pass(tmp_path):
     shutil.rmtree(tmp_path / ".snakemake")
     for path in (tmp_path / "results").rglob("*"):
         os.utime(path, (1e9, 1e9))
-    faceparity(tmp_path, "run", status=1)
+    run_here(tmp_path, status=1)
     assert json.loads(outcome.read_text())["outcome"] == "fail"
 
 

@@ -17,7 +17,7 @@ from faceparity.debface.networks import load_tensors, save_tensors
 from faceparity.errors import FaceparityError, exit_on_error
 from faceparity.files import remove
 from faceparity.storage import read_table, write_csv, write_table
-from helpers import build, command_here, faceparity, write_config, write_synthetic
+from helpers import build, command_here, faceparity, run_here, write_config, write_synthetic
 from killing import differing_tables, kill_in_every_stage
 
 
@@ -33,10 +33,10 @@ def test_a_run_killed_in_every_stage_ends_the_same_and_repeats_no_finished_job(t
         "studies": {"mine": {"runs": {"mine": ["net"]}, "methods": ["faircal"], "clusters": 3}},
     }
     write_config(tmp_path, config | {"results": "whole"})
-    faceparity(tmp_path, "run")
+    build(tmp_path)
     write_config(tmp_path, config)
 
-    killed = kill_in_every_stage(tmp_path, tmp_path / "whole", seed=0)
+    killed = kill_in_every_stage(tmp_path, seed=0)
     assert killed == {path.name for path in (tmp_path / "whole/logs").iterdir()} - {"conclude"}
     assert killed >= {
         "unpack",
@@ -98,7 +98,7 @@ def test_a_damaged_table_in_the_cache_is_not_published(tmp_path):
     table = tmp_path / "results/cache/studies/mine/report.files/summary.csv"
     table.write_bytes(expected[:200])
     public.unlink()
-    said = faceparity(tmp_path, "run", status=2)
+    said = run_here(tmp_path, status=2)
     assert "report.files is damaged" in said
     assert not public.exists()
     remove(table.parent)

@@ -21,9 +21,9 @@ from helpers import (
     change_config,
     command_here,
     dry_run,
-    faceparity,
     needs_shared,
     pending,
+    run_here,
     write_config,
     write_synthetic,
 )
@@ -86,7 +86,7 @@ def test_bfw_is_downloaded_only_with_its_terms_and_gives_half_of_every_table(ser
 
     (downloaded,) = tmp_path.glob("results/cache/downloads/*/net.onnx")
     downloaded.write_bytes(network(1))
-    said = faceparity(tmp_path, "run", "embeddings", "--forcerun", "embed", status=2)
+    said = run_here(tmp_path, "embeddings", "--forcerun", "embed", status=2)
     assert "net.onnx is damaged" in said
 
 

@@ -1,6 +1,5 @@
 """The wheel, outside the checkout. Its dependencies are borrowed from this environment."""
 
-import os
 import subprocess
 import sys
 import sysconfig
@@ -13,13 +12,13 @@ import pandas as pd
 import pytest
 from packaging.requirements import Requirement
 
-from helpers import REPOSITORY, write_config, write_synthetic
+from helpers import REPOSITORY, environment, write_config, write_synthetic
 
 LIGHT = REPOSITORY / "envs/light"
 
 
 def run(folder, *command, status=0):
-    plain = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    plain = {name: value for name, value in environment().items() if name != "PYTHONPATH"}
     done = subprocess.run(
         command, cwd=folder, env=plain, capture_output=True, text=True, check=False
     )

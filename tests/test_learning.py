@@ -23,6 +23,7 @@ from helpers import (
     command_here,
     comparisons,
     edit_code,
+    prune_here,
     synthetic_people,
     write_config,
     write_synthetic,
@@ -157,10 +158,9 @@ def test_folds_from_before_a_change_are_not_reused(folder, checkout, monkeypatch
     assert not unfinished_path(folder / LEARNED).exists()
 
 
-def test_prune_removes_the_finished_folds_once_no_study_wants_them(folder, monkeypatch):
-    monkeypatch.setattr("faceparity.cli.prune.lock", lambda results: None)  # one process holds it
-    command_here(folder, "prune")
+def test_prune_removes_the_finished_folds_once_no_study_wants_them(folder):
+    prune_here(folder)
     assert len(list(unfinished_path(folder / LEARNED).rglob("*.parquet"))) == 2
     change_config(folder, studies={"mine": {"methods": ["baseline"]}})
-    command_here(folder, "prune")
+    prune_here(folder)
     assert not unfinished_path(folder / LEARNED).exists()

@@ -13,7 +13,7 @@ from faceparity.faces import memory
 from faceparity.faces.embedders import OnnxModel, trial_crops
 from faceparity.faces.mtcnn import Detector
 from faceparity.jobs import runner
-from helpers import build, change_config, command_here, dry_run, edit_code, write_config
+from helpers import build, change_config, dry_run, edit_code, prune_here, write_config
 from test_faces import face
 from test_own_models import exported
 
@@ -214,7 +214,7 @@ def test_files_swapped_during_a_job_are_not_remembered_as_each_other(folder, mon
 
 def test_prune_forgets_an_unused_model_and_nothing_else(folder, work):
     change_config(folder, models={"net": {"channels": "bgr"}})
-    command_here(folder, "prune")
+    prune_here(folder)
     assert not rows_anywhere(folder, VECTORS, "embedding")
     add(folder, "a/0.png", 100)
     run(folder)

@@ -16,6 +16,8 @@ from helpers import (
     edit_code,
     faceparity,
     pending,
+    prune_here,
+    run_here,
     snakemake_here,
     write_config,
 )
@@ -94,16 +96,16 @@ def test_earlier_settings_give_their_weights_back_until_they_are_pruned_by_name(
     assert (folder / WEIGHTS).read_bytes() == first
 
     versions = (folder / WEIGHTS).with_name("versions")
-    assert "until you name them with --weights: net" in faceparity(folder, "prune")
+    assert "until you name them with --weights: net" in prune_here(folder)
     assert len(list(versions.iterdir())) == 2
-    faceparity(folder, "prune", "--weights", "net")
+    prune_here(folder, "--weights", "net")
     assert [path.read_bytes() for path in versions.glob("*/weights.safetensors")] == [first]
 
 
 def test_forcing_the_rule_really_trains(folder):
     history = (folder / WEIGHTS).with_name("history.parquet")
     before = pd.read_parquet(history)
-    faceparity(folder, "run", "--until", "train", "-R", "train")
+    run_here(folder, "--until", "train", "-R", "train")
     after = pd.read_parquet(history)
     assert after.loss.equals(before.loss)
     assert not after.images_per_second.equals(before.images_per_second)

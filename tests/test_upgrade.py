@@ -6,7 +6,7 @@ import tarfile
 import pandas as pd
 import pytest
 
-from helpers import REPOSITORY, build, change_config, faceparity, pending
+from helpers import REPOSITORY, build, change_config, pending, prune_here
 
 COSTLY = ["detect", "pack", "train", "embed"]
 FOR_BOTH_VERSIONS = pytest.mark.parametrize("version", [1, 2])
@@ -42,7 +42,7 @@ def test_costly_results_are_adopted_give_the_same_tables_and_serve_new_work(fold
     assert "`keep` setting: detect, embed" in (folder / "results/mine/report.html").read_text()
     assert not pending(folder)
 
-    faceparity(folder, "prune")
+    prune_here(folder)
     assert not list((folder / "results/cache").glob("detect/*"))
     change_config(
         folder,
