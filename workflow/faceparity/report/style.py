@@ -157,6 +157,10 @@ def figure_block(figure: Figure, title: str, caption: str, *, name: str = "") ->
 def publish_figure(figure: Figure, folder: Path, paper: str, name: str) -> Markup:
     """Writes a paper's figure as `figures/NAME.pdf` and `.png`, and gives its block for a page."""
     (folder / "figures").mkdir(parents=True, exist_ok=True)
+    # Each of the three saves would otherwise lay it out again, which doubles their time.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     for ending, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
         with atomic(folder / f"figures/{name}.{ending}") as scratch:
             figure.savefig(scratch, dpi=300, metadata=metadata)
