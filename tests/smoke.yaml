@@ -16,7 +16,7 @@ trainings:
   demo-b: {epochs: 3, batch_size: 32}
   demo-debface: {epochs: 3, batch_size: 32, attributes: [gender, race]}
   demo-gender: {steps: 20}
-  demo-race: {steps: 20, dataset: demo-rfw}
+  demo-race: {steps: 20}
 studies:
   demo-faircal:
     runs: {demo-rfw: [demo-b], demo-bfw: [demo-c]}
@@ -27,5 +27,6 @@ studies:
     attributes: [gender, race]
     models: {baseface: demo-b, debface: demo-debface, demoid: demo-demoid, debface_race: demo-debface, base_gender: demo-gender}
     test: [demo-agedb]
+    benchmarks: {rfw: demo-rfw, lfw: demo-lfw, ijba: demo-ijba, ijbc: demo-ijbc, cacd_vs: demo-cacd-vs, fgnet: demo-fgnet}
     probes: [demo-agedb]
     decoders: {width: 8, steps: 2, batch_size: 4}

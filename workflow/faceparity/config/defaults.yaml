@@ -37,24 +37,27 @@ datasets:
   deepglint: {format: table, root: data/deepglint, attributes: [race]}
   pcso: {format: table, root: data/pcso, attributes: [gender, age, race]}
 
-  demo-bfw: {format: bfw, drawn: {people: 240, images: 7}, shards: 1}
-  demo-rfw: {format: rfw, drawn: {people: 480, images: 3}, shards: 1}
+  demo-bfw: {format: bfw, drawn: {people: 120, images: 6}, shards: 1}
+  demo-rfw: {format: rfw, drawn: {people: 200, images: 3}, shards: 1}
   # Skewed, so that the models trained on it have a bias to measure.
-  demo-ms1mv2: {format: recordio, drawn: {people: 500, images: 5, shares: [14, 4, 1, 1]}, shards: 1}
-  demo-bupt: {format: bupt, drawn: {people: 240, images: 4}, shards: 1}
+  demo-ms1mv2: {format: recordio, drawn: {people: 240, images: 5, shares: [14, 4, 1, 1]}, shards: 1}
   demo-utkface:
     format: utkface
-    drawn: {people: 900, images: 1}
+    drawn: {people: 360, images: 1}
     shards: 1
     # The layout forces real names on the drawn groups.
     rename: &neutral {White: A, Black: B, East Asian: C, Indian: D, male: X, female: Y}
+  # It has every label, so no labeller is tested against its own answers.
+  demo-test: {format: table, drawn: {people: 120, images: 8}, shards: 1, attributes: [gender, age, race]}
+  demo-lfw: {format: bin, drawn: {people: 60, images: 3}, shards: 1}
+  demo-ijba: {format: ijba, drawn: {people: 72, images: 2}, shards: 1}
+  demo-ijbc: {format: ijbc, drawn: {people: 230, images: 2}, shards: 1}
+  demo-fgnet: {format: fgnet, drawn: {people: 20, images: 4}, shards: 1}
+  # For your own studies.
+  demo-bupt: {format: bupt, drawn: {people: 240, images: 4}, shards: 1}
   demo-agedb: {format: agedb, drawn: {people: 160, images: 6}, shards: 1, rename: *neutral}
   demo-cacd: {format: table, drawn: {people: 120, images: 6}, shards: 1, attributes: [age]}
-  demo-lfw: {format: bin, drawn: {people: 100, images: 3}, shards: 1}
-  demo-ijba: {format: ijba, drawn: {people: 72, images: 3}, shards: 1}
-  demo-ijbc: {format: ijbc, drawn: {people: 230, images: 3}, shards: 1}
   demo-cacd-vs: {format: cacd-vs, drawn: {people: 60, images: 2}, shards: 1}
-  demo-fgnet: {format: fgnet, drawn: {people: 40, images: 4}, shards: 1}
 
 models:
   vggface2:
@@ -76,9 +79,11 @@ models:
     sha256: f3a6bc281e72f88862f5748b53be3d76b3b48f8f1ab1f4a537941bdc4e1b01da
 
   demo-a: {kind: debface, training: demo-a, title: Demo A}
+  demo-a-onnx: {kind: onnx, training: demo-a, title: Demo A (ONNX)}
+  demo-debface: {kind: debface, training: demo-debface, title: Demo A with DebFace}
+  # For your own studies.
   demo-b: {kind: debface, training: demo-b, title: Demo B}
   demo-c: {kind: onnx, training: demo-c, title: Demo C (ONNX)}
-  demo-debface: {kind: debface, training: demo-debface, title: Demo A with DebFace}
 
 trainings:
   gender-labeller: &labeller
@@ -141,14 +146,11 @@ trainings:
     weight_decay: 0.01
     scale: 16
     margin: 0.2
-  demo-b: {<<: *small, dimensions: 24, epochs: 8, rate_drops: [6, 7]}
-  demo-c: {<<: *small, dimensions: 48, epochs: 12, rate_drops: [9, 11]}
   demo-debface:
     <<: *small
     objective: debface
     labellers: &demo-labellers {gender: demo-gender, age: demo-age, race: demo-race}
   demo-demoid: {objective: demoid, base: demo-debface, dataset: demo-ms1mv2, batch_size: 128}
-  demo-debface-race: {<<: *small, objective: debface, dataset: demo-bupt, attributes: race, batch_size: 64}
   demo-gender: &demo-labeller
     objective: classifier
     attributes: gender
@@ -158,11 +160,15 @@ trainings:
     balanced: true
     holdout: 0.1
     batch_size: 48
-    steps: 120
+    steps: 60
     learning_rate: 0.02
     rate_drops: cosine
   demo-age: {<<: *demo-labeller, attributes: age}
-  demo-race: {<<: *demo-labeller, attributes: race, dataset: demo-bupt, holdout: 0, test_dataset: demo-utkface}
+  demo-race: {<<: *demo-labeller, attributes: race, dataset: demo-rfw, holdout: 0, test_dataset: demo-utkface}
+  # For your own studies.
+  demo-b: {<<: *small, dimensions: 24, epochs: 8, rate_drops: [6, 7]}
+  demo-c: {<<: *small, dimensions: 48, epochs: 12, rate_drops: [9, 11]}
+  demo-debface-race: {<<: *small, objective: debface, dataset: demo-bupt, attributes: race, batch_size: 64}
   demo-base-gender: &demo-base
     <<: *small
     objective: classifier
@@ -191,12 +197,12 @@ studies:
   demo-faircal:
     kind: faircal
     protocol: reproduction
-    runs: {demo-rfw: [demo-a, demo-b, demo-debface], demo-bfw: [demo-b, demo-c, demo-debface]}
-    stands_for: {demo-a: vggface2, demo-b: webface, demo-c: arcface}
+    runs: {demo-rfw: [demo-debface], demo-bfw: [demo-a-onnx]}
+    stands_for: {demo-a: vggface2, demo-b: webface, demo-debface: webface, demo-c: arcface, demo-a-onnx: arcface}
     methods: *paper
     clusters: 10
-    sweep: [1, 5, 10, 30]
-    method_settings: {agenda: {episodes: 10, identity_epochs: 20, discriminator_epochs: 10, episode_epochs: 2}}
+    sweep: [1, 10, 30]
+    method_settings: {agenda: {episodes: 4, identity_epochs: 15, discriminator_epochs: 5, episode_epochs: 2}}
   debface:
     kind: debface
     models:
@@ -226,18 +232,18 @@ studies:
       baseface: demo-a
       debface: demo-debface
       demoid: demo-demoid
-      debface_race: demo-debface-race
-      base_gender: demo-base-gender
-      base_age: demo-base-age
-      base_race: demo-base-race
+      # Stand-ins, where the paper trains four more networks.
+      debface_race: demo-debface
+      base_gender: demo-gender
+      base_age: demo-age
+      base_race: demo-race
     labellers: *demo-labellers
-    test: [demo-cacd, demo-agedb]
-    probes: [demo-cacd, demo-agedb, demo-utkface]
+    test: [demo-test]
     benchmarks:
       rfw: demo-rfw
       lfw: demo-lfw
       ijba: demo-ijba
       ijbc: demo-ijbc
-      cacd_vs: demo-cacd-vs
+      cacd_vs: demo-lfw
       fgnet: demo-fgnet
-    decoders: {width: 32, steps: 30, batch_size: 16, learning_rate: 0.003}
+    decoders: {width: 32, steps: 15, batch_size: 16, learning_rate: 0.003}
