@@ -88,6 +88,7 @@ REAL_RUNS = 400
 VERDICT_RUNS = 500
 TIE: dict[str, float] = {}
 AHEAD = {"faircal": 3.0, "faircal-gmm": 3.0, "fsn": 3.0, "agenda": 3.0}
+BEST = {"faircal": 3.0, "faircal-gmm": 3.0}
 BEHIND = {"faircal": 3.0, "faircal-gmm": 0.0, "fsn": 6.0, "agenda": 3.0}
 
 
@@ -190,11 +191,13 @@ def _verdicts(random: Random) -> Iterator[Finding]:
         ("The same, with folds correlated by 0.1", TIE, 0.1),
         ("The same, with folds correlated by 0.2", TIE, 0.2),
         ("All gain equally on the baseline", AHEAD, 0),
+        ("Only the two FairCals gain", BEST, 0),
         ("FairCal gains, FSN gains more, and the GMM does not", BEHIND, 0),
     ):
         shares = verdict_shares(merits, correlation, VERDICT_RUNS, random)
         against = shares.contradicted + shares.mixed
-        rows.append([truth, _percents(shares.supported), _percents(against)])
+        columns = shares.supported, shares["partly supported"], against
+        rows.append([truth, *map(_percents, columns)])
         if merits is BEHIND:
             false = shares.supported.drop("equal_fpr")
             yield within("A false claim is supported", false, VERDICT_RUNS, 0.05)
@@ -204,7 +207,8 @@ def _verdicts(random: Random) -> Iterator[Finding]:
             false = shares.supported.drop("gmm")
             yield within(f"{truth}, yet a gain is supported", false, VERDICT_RUNS, 0.05)
     claims = " / ".join(shares.index)
-    yield _table([f"Truth ({claims})", "Supported, %", "Contradicted or mixed, %"], rows)
+    headings = ["Supported, %", "Partly supported, %", "Contradicted or mixed, %"]
+    yield _table([f"Truth ({claims})", *headings], rows)
 
 
 def _searches(random: Random) -> Iterator[Finding]:

@@ -20,6 +20,7 @@ from faceparity.metrics.predictions import FitNotes
 from faceparity.report.audit import words
 from faceparity.report.audit.outputs import as_json
 from faceparity.report.audit.page import audit_page
+from faceparity.report.audit.steps import next_steps
 from helpers import command_here, synthetic_people
 
 IMAGES, VECTORS, BARE = synthetic_people()
@@ -117,7 +118,7 @@ def test_a_group_is_not_blamed_for_one_couple():
     assert (gap.worst, gap.singles_out_worst, gap.hangs_on.who) == ("a", False, "p0 and p15")
     assert gap.hangs_on.groups["a"] == 0
     assert not re.search("fares worst|✗|p15", first_screen(result))
-    assert "p0 and p15" in " ".join(words.next_steps(result))
+    assert "p0 and p15" in " ".join(next_steps(result))
 
 
 @pytest.fixture(scope="module")
@@ -212,8 +213,9 @@ def test_the_page_grows_no_faster_than_the_attributes_and_judges_nothing(picture
 
 def test_three_models_open_with_their_options_and_fit_on_a_short_page():
     noise = np.random.default_rng(0).normal(size=VECTORS.shape)
-    models = {name: VECTORS + n * noise for n, name in zip((4, 0, 0.5), "abc", strict=True)}
-    limits = {"max_fmr": 0.3, "max_fnmr": 0.6, "title": "<Which>", "name": ["A", "B", "C"]}
+    faces = pd.DataFrame(VECTORS).groupby(IMAGES.identity).transform("mean").to_numpy()
+    models = {name: faces + n * noise for n, name in zip((20, 0.1, 1), "abc", strict=True)}
+    limits = {"max_fmr": 0.2, "max_fnmr": 0.3, "title": "<Which>", "name": ["A", "B", "C"]}
     result = audit(BARE, embeddings=models, methods=None, **limits)
     page, record = audit_page(result), json.loads(as_json(result))
     assert page.count("<h2") <= 8
@@ -227,11 +229,13 @@ def test_three_models_open_with_their_options_and_fit_on_a_short_page():
     best = {"model": "b", "method": "baseline", "threshold": options.threshold["b", "baseline"]}
     assert record["recommendation"] == best | {"outcome": "pass"}
     assert record["outcome"] == "fail"
-    wrong = (PAIRS.score >= best["threshold"]) != PAIRS.label
+    unit = pd.DataFrame(models["b"] / np.linalg.norm(models["b"], axis=1)[:, None], IMAGES.image)
+    cosines = (unit.loc[BARE.image1].to_numpy() * unit.loc[BARE.image2].to_numpy()).sum(axis=1)
+    wrong = (cosines >= best["threshold"]) != PAIRS.label
     worst = wrong.groupby([PAIRS.label, SITE]).mean().groupby("label").max()
     assert list(options.loc["b", "baseline"][["fmr", "fnmr"]]) == pytest.approx(list(worst))
-    lines = repr(result).splitlines()[1 : len(options) + 1]
-    assert [line[0] for line in lines] == [model.upper() for model, _ in options.index]
+    rows = re.findall(r"^(\w)  ", repr(result), re.MULTILINE)
+    assert rows == [model.upper() for model, _ in options.index]
 
 
 def test_the_next_steps_command_fits_the_fix(tmp_path):

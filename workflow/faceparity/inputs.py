@@ -13,6 +13,7 @@ import pyarrow as pa
 from faceparity.auditing.accounting import used_images
 from faceparity.auditing.images import Photographs, read_detections
 from faceparity.config import load
+from faceparity.config.schema import Config
 from faceparity.data.budget import pairs_within_budget
 from faceparity.data.dataset import (
     Dataset,
@@ -36,26 +37,10 @@ from faceparity.runtime import Progress
 Options = Mapping[str, Any]
 """The keywords of `faceparity.audit`, or those of them that a command has."""
 USUAL_BUDGET = 10_000
-FILE_OPTIONS = ("images", "impostors", "reviewed", "embeddings", "model")
-FIT_OPTIONS: tuple[str, ...] = (
-    "score",
-    "distance",
-    "failed_score",
-    "empty_is_rejection",
-    "attributes",
-    "columns",
-)
-FIT_OPTIONS += (
-    "missing",
-    "bins",
-    "between",
-    "weight",
-    "mean",
-    "std",
-    "channels",
-    "seed",
-    "max_lost_share",
-)
+FILE_OPTIONS = ("pairs", "images", "impostors", "reviewed", "embeddings", "model")
+JOINED_OPTIONS = ("attributes", "mean", "std")
+FIT_OPTIONS = [*FILE_OPTIONS, *JOINED_OPTIONS, "score", "distance", "failed_score", "weight"]
+FIT_OPTIONS += ["seed", "empty_is_rejection", "columns", "missing", "bins", "between", "channels"]
 
 
 @dataclass(frozen=True)
@@ -83,56 +68,37 @@ class Inputs:
         source = _source_of(options)
         scale = {key: given(key, False) for key in ("distance", "empty_is_rejection")}
         scale["failed_score"] = numbers_of(options, "failed_score")
-        pixels: dict[str, Any] = {
-            key: n[0] if len(n) == 1 else n
-            for key in ("mean", "std")
-            if (n := numbers_of(options, key))
-        }
-        pixels |= {"channels": given("channels")} if given("channels") else {}
-        inputs = cls("", source, {})
+        pixels = {"channels": given("channels")} if given("channels") else {}
+        for key in ("mean", "std"):
+            if numbers := numbers_of(options, key):
+                pixels[key] = numbers[0] if len(numbers) == 1 else numbers
+        inputs, images = cls("", source, {}), given("images")
         if isinstance(source.pairs, Path) and source.pairs.is_dir():
-            inputs = inputs._in_folder(source.pairs, as_input(given("images"), "images"))
+            inputs = inputs._in_folder(source.pairs, as_input(images, "images"))
         else:
-            images = (
-                given("images")
-                if "image" in source.columns
-                else _numbered(given("images"), given("embeddings"))
-            )
+            images = images if "image" in source.columns else _numbered(images, given("embeddings"))
             inputs = inputs._in_tables(as_input(images, "images"))
 
         models, embeddings = each(given("model")), _by_model(given("embeddings"))
-        embedders, scorers = (
-            _functions(given("model"), "model"),
-            _functions(given("score"), "score"),
-        )
+        embedders, scorers = (_functions(given(key), key) for key in ("model", "score"))
         if (models or scorers) and (embeddings or source.scores or (models and scorers)):
-            raise FaceparityError(
-                "Give one of --model, --embeddings and --score, or else embeddings beside a "
-                "column of scores."
-            )
+            raise FaceparityError("Give one of --model, --embeddings and --score.")
         if scorers:
             return inputs._with_scorers(scorers, scale, given("budget") or USUAL_BUDGET)
-        if not embedders and (inputs.folder or models or pixels):
-            inputs = inputs._with_networks(
-                [str(model) for model in models], pixels, given("protocol", "strict")
-            )
-        elif embedders or (embeddings and not source.scores):
-            entries = {
-                m: {"kind": "precomputed", "embeddings": str(embeddings.get(m, m))}
-                for m in embedders or embeddings
-            }
-            inputs = replace(inputs, models=entries, functions=embedders)._with_embeddings(
-                embeddings
-            )
-        else:
+        if not (models or pixels or inputs.folder) and (source.scores or not embeddings):
             return inputs._with_columns(embeddings, scale)
         if scale["failed_score"] or scale["empty_is_rejection"]:
-            raise FaceparityError(
-                "--failed-score and --empty-is-rejection describe a column of scores. Name it "
-                "with --score."
+            raise FaceparityError("--failed-score and --empty-is-rejection are about a --score.")
+        if embedders or (embeddings and not (pixels or inputs.folder)):
+            files = {model: str(embeddings.get(model, model)) for model in embedders or embeddings}
+            entries = {m: {"kind": "precomputed", "embeddings": file} for m, file in files.items()}
+            inputs = replace(
+                inputs._with_embeddings(embeddings), models=entries, functions=embedders
             )
-        for entry in inputs.models.values():
-            entry |= {"distance": True} if scale["distance"] else {}
+        else:
+            inputs = inputs._with_networks([*map(str, models)], pixels, given("protocol", "strict"))
+        for entry in inputs.models.values() if scale["distance"] else ():
+            entry["distance"] = True
         return inputs
 
     def _in_folder(self, folder: Path, table: Input | None) -> Self:
@@ -181,9 +147,8 @@ class Inputs:
         if "score" in entries:  # that says nothing of the model, and the file's name may
             entries["score"]["title"] = Path(pairs.name).stem
         for shared in embeddings.values():
-            entries = {
-                model: entry | {"embeddings": str(shared)} for model, entry in entries.items()
-            }
+            for entry in entries.values():
+                entry["embeddings"] = str(shared)
             embeddings = dict.fromkeys(entries, shared)
         source = replace(self.source, scores=sorted(columns))
         return replace(self, source=source, models=entries)._with_embeddings(embeddings)
@@ -242,9 +207,8 @@ class Inputs:
                         "`score` needs impostor pairs too. List them, or list no pairs."
                     )
                 sides = (self._paths(dataset)[dataset.pairs[side]] for side in ("first", "second"))
-                scores = _called(
-                    function, list(zip(*sides, strict=True)), f"pairs scored by {model}"
-                )
+                calls = list(zip(*sides, strict=True))
+                scores = _called(function, calls, f"pairs scored by {model}")
                 dataset.pairs[SCORE + model] = _as_scores(scores, model)
         warnings, hashes = [*self.warnings, *dataset.warnings], {**dataset.sha256, **self.sha256}
         return replace(dataset, warnings=warnings, sha256=hashes)
@@ -252,10 +216,9 @@ class Inputs:
     def _paths(self, dataset: Dataset) -> np.ndarray[Any, Any]:
         if not dataset.has_images:
             raise FaceparityError("A function needs the images' paths, as `image1` and `image2`.")
-        return np.array(
-            [str(self.folder / name) if self.folder else name for name in dataset.images.image],
-            object,
-        )
+        names = dataset.images.image
+        paths = [str(self.folder / name) for name in names] if self.folder else names
+        return np.array(paths, object)
 
     def embeddings_of(self, model: str, dataset: Dataset) -> Embeddings | None:
         names = dataset.images.image
@@ -295,38 +258,28 @@ class Inputs:
             given["model"] = each(options["model"])[list(self.models).index(model)]
         elif model in self.functions:
             given |= {"pairs": "PAIRS", "embeddings": None if given["score"] else "EMBEDDINGS"}
-        arguments = []
-        for key in ("pairs", *FILE_OPTIONS, *FIT_OPTIONS):
-            flag, value = f"--{key.replace('_', '-')}", given[key]
-            if (
-                value is None
-                or value is False
-                or (key, str(value))
-                in (
-                    ("seed", "0"),
-                    ("max_lost_share", "0.2"),
-                    ("score", "score" * (not self.embeddings)),
-                )
-            ):
-                continue
-            if key in ("pairs", *FILE_OPTIONS):
-                values = [str(value) if isinstance(value, str | PathLike) else key.upper()]
-            elif isinstance(value, Mapping):
-                values = [
-                    f"{name}={','.join(map(str, each(parts)))}" for name, parts in value.items()
-                ]
-            else:
-                values = list(map(str, each(value)))
-                values = [",".join(values)] if key in ("attributes", "mean", "std") else values
-            if key == "pairs" or value is True:
-                arguments += values if key == "pairs" else [flag]
-            else:
-                arguments += [
-                    part
-                    for v in values
-                    for part in ([f"{flag}={v}"] if v[:1] == "-" else [flag, v])
-                ]
+        if given["score"] == "score" and not self.embeddings:
+            given["score"] = None
+        given["seed"] = given["seed"] or None
+        arguments = [word for key in FIT_OPTIONS for word in _as_arguments(key, given[key])]
+        if given["max_lost_share"] != Config().max_lost_share:
+            arguments += _as_arguments("max_lost_share", given["max_lost_share"])
         return arguments
+
+
+def _as_arguments(key: str, value: Any) -> list[str]:
+    """An option as the command takes it."""
+    flag = f"--{key.replace('_', '-')}"
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    if key in FILE_OPTIONS:
+        texts = [str(value) if isinstance(value, str | PathLike) else key.upper()]
+    elif isinstance(value, Mapping):
+        texts = [f"{name}={','.join(map(str, each(parts)))}" for name, parts in value.items()]
+    else:
+        texts = list(map(str, each(value)))
+        texts = [",".join(texts)] if key in JOINED_OPTIONS else texts
+    return texts if key == "pairs" else [f"{flag}={text}" for text in texts]
 
 
 def _nothing_to_audit() -> FaceparityError:
@@ -394,9 +347,8 @@ def _functions(given: Any, key: str) -> dict[str, Callable[..., Any]]:
     functions = each(given)
     if not any(map(callable, functions)):
         return {}
-    names = (
-        given if isinstance(given, Mapping) else (getattr(f, "__name__", key) for f in functions)
-    )
+    own_names = [getattr(function, "__name__", key) for function in functions]
+    names = given if isinstance(given, Mapping) else own_names
     named = dict(zip((load.name_from(str(name)) for name in names), functions, strict=True))
     if len(named) < len(functions) or not all(map(callable, functions)):
         raise FaceparityError(f"For several functions, give `{key}` a dict of them alone, by name.")

@@ -127,9 +127,8 @@ class Ledger:
         first, second = (self.dataset.pairs[side].to_numpy() for side in ("first", "second"))
         states = np.where(self.reasons == "", State.COUNTED, State.FAILED).astype(np.int8)
         later, is_copy = self._repeats[0], self.is_copy
-        states[later] = np.where(
-            is_copy[first[later]] | is_copy[second[later]], State.COPY, State.REPEAT
-        )
+        has_copy = is_copy[first[later]] | is_copy[second[later]]
+        states[later] = np.where(has_copy, State.COPY, State.REPEAT)
         if self.dataset.has_images:
             states[self.original[first] == self.original[second]] = State.COPY
         states[self.reasons.isin(NO_FAILURES[1:])] = State.EXCLUDED
@@ -165,26 +164,18 @@ class Ledger:
         """Images and pairs by group and reason. The reason "" counts those that were kept, and the
         attribute "" the whole data set."""
         is_used = used_images(self.dataset) & ~self.is_copy & (not self.scoring.column)
-        images, pairs, problems = (
-            self.dataset.images[is_used],
-            self.dataset.pairs,
-            self.problems[is_used],
-        )
+        images, problems = self.dataset.images[is_used], self.problems[is_used]
         parts = [("", "", problems, self.reasons)]
-        for attribute in attributes_of(pairs):
-            codes, names = pair_groups(pairs, attribute)
+        for attribute in attributes_of(self.dataset.pairs):
+            codes, names = pair_groups(self.dataset.pairs, attribute)
             for code, group in enumerate(names):
-                of_pairs = self.reasons.take(np.flatnonzero(codes == code))
-                parts.append(
-                    (attribute, group, problems[images[GROUP + attribute] == group], of_pairs)
-                )
+                of_images = problems[images[GROUP + attribute] == group]
+                parts.append((attribute, group, of_images, self.reasons[codes == code]))
         rows = []
         for attribute, group, of_images, of_pairs in parts:
             counts = {"images": of_images.value_counts(), "pairs": of_pairs.value_counts()}
             table = pd.DataFrame(counts).fillna(0).astype(int).sort_index()
-            rows += [
-                (attribute, group, *row) for row in table.itertuples() if row.images or row.pairs
-            ]
+            rows += [(attribute, group, *row) for row in table[table.any(axis=1)].itertuples()]
         losses = pd.DataFrame(rows, columns=["attribute", "group", "reason", "images", "pairs"])
         return losses.assign(failure=~losses.reason.isin(NO_FAILURES))
 
@@ -194,28 +185,22 @@ class Ledger:
         later, earliest = (rows[is_repeat] for rows in self._repeats)
         if len(later):
             text = f"{len(later):,} rows repeat a pair of images, which counts once."
-            for what, values in {
-                "scores": self.given_scores,
-                "labels": pairs.label.to_numpy(),
-            }.items():
+            for what, values in ("scores", self.given_scores), ("labels", pairs.label.to_numpy()):
                 if values is not None and (count := _differing(values[later], values[earliest])):
                     text += f" The {what} differ in {count:,} of them, and the first stands."
             yield text
         if self.dataset.has_images and (count := (pairs["first"] == pairs["second"]).sum()):
             yield f"{count:,} self-pairs, of an image against itself, are left out of the rates."
         if len(copies := np.flatnonzero(self.is_copy)):
+            copy, original = names[copies[0]], names[self.original[copies[0]]]
             yield (
                 f"{len(copies):,} images are copies: they have the embedding of another of the "
-                "same "
-                f"person, as {names[copies[0]]} has that of {names[self.original[copies[0]]]}. "
-                "Each "
-                "counts once."
+                f"same person, as {copy} has that of {original}. Each counts once."
             )
         if len(shared := names[self.problems == PLACEHOLDER]):
             yield (
-                f"{len(shared):,} images, such as {shared.iloc[0]}, share an embedding with "
-                "another "
-                "person's, as when a model finds no face. They count as failures to acquire."
+                f"{len(shared):,} images, such as {shared.iloc[0]}, share an embedding with another"
+                " person's, as when a model finds no face. They count as failures to acquire."
             )
 
 
@@ -259,12 +244,8 @@ def same_vectors(vectors: Floats, among: Bools | pd.Series) -> Ints:
     if not len(one):
         return first
     is_same = exact_cosines(vectors, one, other) >= 1 - near**2 / 2 - 1e-15
-    return (
-        pd.Series(first)
-        .groupby(components(one, other, is_same, len(first)))
-        .transform("min")
-        .to_numpy()
-    )
+    same = components(one, other, is_same, len(first))
+    return pd.Series(first).groupby(same).transform("min").to_numpy()
 
 
 def likely_markers(scores: Floats, labels: Bools) -> list[float]:

@@ -22,14 +22,8 @@ if TYPE_CHECKING:
 
 RUN_KEYS = ["dataset", "model"]
 MEASURED_TABLES = ["fairness", "gains", "suspects", "losses", "cross_groups", "one_threshold"]
-MEASURED_TABLES += [
-    "equal_error",
-    "identification",
-    "quality",
-    "lookalikes",
-    "worst_pairs",
-    "image_problems",
-]
+MEASURED_TABLES += ["equal_error", "identification", "quality", "lookalikes"]
+MEASURED_TABLES += ["worst_pairs", "image_problems"]
 """Those that are published as they were measured."""
 EER_COLUMNS = ["eer", "eer_low", "eer_high"]
 BEST_FIRST = ("pass", "not judged", "undecided", "fail")
@@ -46,9 +40,8 @@ class ModelAudit:
         self.checks = [release.ReleaseCheck(option, measures, study) for option in measures.options]
         """Of the model as it is, or its saved calibrator; and then of the recommended method."""
         self.release, self.fix = self.checks[0], next(iter(self.checks[1:]), None)
-        self.searched = measures.searched and release.ReleaseCheck(
-            measures.searched, measures, study
-        )
+        searched = measures.searched
+        self.searched = searched and release.ReleaseCheck(searched, measures, study)
         self.rates, self.point = self.release.option.rates, self.release.option.point
         self.groups = _with_census(measures)
         self.raw_point = self.point
@@ -65,10 +58,23 @@ class ModelAudit:
         notes = (r.notes for r in measures.methods if r.fit.main and r.fit.method == AUTO)
         self.auto = next(notes, None)
         """None if the study does not run it."""
-        self.differences = findings.judged_differences(self.account, comparison)
+        rows = comparison[comparison.operating_point == release.USUAL_POINT]
+        rows = rows[rows.against.isin(rows.against[:1])]
+        self.differences = findings.judged_differences(self.account, rows)
+        """From the first model alone, as all of them grow with the square of the models."""
         self.gaps_within_bands = list(findings.gaps_within_bands(measures, self.raw_point))
         self.confused = findings.confused_groups(measures, self.raw_point)
         self.harmed_clusters = findings.harmed_clusters(measures, self.raw_point)
+
+    def at_raw_point(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[rows.operating_point == self.raw_point]
+
+    @property
+    def at_targets(self) -> pd.DataFrame:
+        """The raw scores' overall rates at each `target` FMR."""
+        rows = self.groups[(self.groups.method == RAW) & (self.groups.attribute == "")]
+        rows = rows.assign(target=rows.operating_point.map(release.target_of))
+        return rows.dropna(subset="target")
 
     def groups_at(self, point: str) -> pd.DataFrame:
         """The raw scores' rows, or a saved calibrator's at its threshold. Everyone is first."""
@@ -323,6 +329,5 @@ def _with_census(measures: Measures) -> pd.DataFrame:
         census["people"] = None
     joined = groups.drop(columns=PEOPLE_COLUMNS).join(images, on=keys).join(census, on=keys)
     joined[PEOPLE_COLUMNS] = groups[PEOPLE_COLUMNS]
-    return joined.astype(
-        dict.fromkeys(["people", *PEOPLE_COLUMNS], "Int64") | {"failed_comparisons": int}
-    )
+    types = dict.fromkeys(["people", *PEOPLE_COLUMNS], "Int64")
+    return joined.astype(types | {"failed_comparisons": int})

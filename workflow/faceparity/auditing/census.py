@@ -25,8 +25,7 @@ from faceparity.metrics.pairs import (
 from faceparity.metrics.rates import Rate, SharedPeople
 
 Failures = dict[str, float]
-"""The shares that failed: of the images (""), the impostor pairs (`fmr`) and the genuine
-(`fnmr`)."""
+"""The shares that failed: of the images (""), the impostors (`fmr`) and the genuine (`fnmr`)."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,7 @@ class Account:
     folds: int
     impostor_share: float
     states: dict[str, dict[str, int]]
-    """Of the `rows`, and of any `images` and `people`: the `total`, and the number in each
-    state."""
+    """Of the `rows`, and any `images` and `people`: the `total`, and the number in each state."""
     census: list[GroupCensus]
     """First that of all pairs, whose attribute is "" and whose group is `all`."""
     unknown: dict[str, float]
@@ -201,18 +199,17 @@ class Census:
         is_lost = (self.ledger.problems != "").to_numpy()
         genuine, impostors = rows & self.asked.labels, rows & ~self.asked.labels
         unlisted = self._impostors(images, State.COUNTED, State.FAILED)
-        failed: dict[str, int] = {
-            "": int((images & is_lost).sum()),
-            "fmr": self._count(impostors & self.failed)
-            + unlisted
-            - self._impostors(images, State.COUNTED),
-            "fnmr": self._count(genuine & self.failed),
+        unlisted_failures = unlisted - self._impostors(images, State.COUNTED)
+        failed = {
+            "": (int((images & is_lost).sum()), int(images.sum())),
+            "fmr": (
+                self._count(impostors & self.failed) + unlisted_failures,
+                self._count(impostors) + unlisted,
+            ),
+            "fnmr": (self._count(genuine & self.failed), self._count(genuine)),
         }
-        totals = int(images.sum()), self._count(impostors) + unlisted, self._count(genuine)
-        shares = {
-            kind: float(failed[kind] / n) for kind, n in zip(failed, totals, strict=True) if n
-        }
-        return int(failed["fmr"] + failed["fnmr"]), shares
+        shares = {kind: count / total for kind, (count, total) in failed.items() if total}
+        return failed["fmr"][0] + failed["fnmr"][0], shares
 
 
 def with_failures(scored: ScoredPairs, scores: Floats, failed: pd.DataFrame) -> ScoredPairs:

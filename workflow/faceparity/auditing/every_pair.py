@@ -18,9 +18,11 @@ from faceparity.auditing.scoring import by_second_image
 from faceparity.data.dataset import SIDE, Dataset
 from faceparity.data.splits import meeting
 from faceparity.metrics.pairs import (
+    FIRST,
     GROUP,
     MEETS,
     QUALITY,
+    SECOND,
     SIDES,
     ScoredPairs,
     couple_keys,
@@ -58,18 +60,16 @@ def genuine_pairs(dataset: Dataset, seed: int) -> pd.DataFrame:
     person = images.identity.factorize()[0][rows]
     counts = np.bincount(person)
     counts = counts * (counts - 1) // 2
-    most = (
-        counts.max() if counts.sum() <= MOST_GENUINE else MOST_GENUINE // np.count_nonzero(counts)
-    )
+    most = int(counts.max())
+    if counts.sum() > MOST_GENUINE:
+        most = MOST_GENUINE // int(np.count_nonzero(counts))
     samples = [(counts[person] <= most, MOST_GENUINE, 1.0)]
-    samples += [
-        (person == one, int(most), counts[one] / int(most)) for one in np.flatnonzero(counts > most)
-    ]
+    samples += [(person == one, most, counts[one] / most) for one in np.flatnonzero(counts > most)]
     parts = []
     for theirs, limit, stands_for in samples:
         first, second = rows[theirs][np.stack(draw_pairs(person[theirs], limit, 0, random))]
         parts.append(meeting(first, second, side).assign(label=True, stands_for=stands_for))
-    return by_second_image(_described(pd.concat(parts, ignore_index=True), images), images)
+    return by_second_image(with_groups(pd.concat(parts, ignore_index=True), images), images)
 
 
 def every_pair(
@@ -89,17 +89,16 @@ def every_pair(
     rows = rows[np.lexsort((person[rows], side[rows]))]
     if threshold is not None and drawn.distance:
         threshold = -(threshold**2)
-    first, second, steps = _Scan(
-        *_factors(vectors[rows], drawn.distance), person[rows], side[rows], seed
-    ).impostors(couples.pairs, threshold, threads)
+    scan = _Scan(*_factors(vectors[rows], drawn.distance), person[rows], side[rows], seed)
+    first, second, steps = scan.impostors(couples.pairs, threshold, threads)
+    del scan
     first, second = rows.astype(np.int32)[first], rows.astype(np.int32)[second]
     # In order of couple, which makes every count by couple quick.
     order = np.argsort(couple_keys(person[first], person[second]), kind="stable")
-    impostors = meeting(first[order], second[order], side).assign(
-        label=False, stands_for=1.0 * steps[order]
-    )
+    impostors = meeting(first[order], second[order], side)
+    impostors = impostors.assign(label=False, stands_for=1.0 * steps[order])
     del first, second, steps, order
-    pairs = pd.concat([genuine, _described(impostors, drawn.images)], ignore_index=True)
+    pairs = pd.concat([genuine, with_groups(impostors, drawn.images)], ignore_index=True)
     del impostors
 
     def scores_of(part: slice) -> Floats:
@@ -107,9 +106,8 @@ def every_pair(
         first, second = (pairs[side].to_numpy()[part] for side in ("first", "second"))
         return similarities(vectors, first, second, distance=drawn.distance)
 
-    pairs["score"] = np.concatenate(
-        list(in_order(scores_of, slices(len(pairs), FEWEST_KEPT), threads))
-    )
+    parts = in_order(scores_of, slices(len(pairs), FEWEST_KEPT), threads)
+    pairs["score"] = np.concatenate(list(parts))
     return replace(drawn, pairs=pairs.assign(counted=True), is_every=True)
 
 
@@ -123,7 +121,7 @@ def _factors(vectors: Floats, distance: bool) -> tuple[Floats, Floats]:
     return np.c_[2 * centred, -squares, -ones], np.c_[centred, ones, squares]
 
 
-def _described(pairs: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+def with_groups(pairs: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
     """With their images' groups, and the lower of their qualities."""
     first, second, columns = pairs["first"].to_numpy(), pairs["second"].to_numpy(), {}
     for name, column in images.items():
@@ -160,9 +158,8 @@ class _Scan(NamedTuple):
         if pairs <= FEWEST_KEPT:
             return [Band(-np.inf, np.inf, 1)]
         random = np.random.default_rng(self.seed)
-        first, second = (
-            random.permutation(np.flatnonzero(self.side & end))[:PILOT_IMAGES] for end in (1, 2)
-        )
+        first = random.permutation(np.flatnonzero(self.side & FIRST))[:PILOT_IMAGES]
+        second = random.permutation(np.flatnonzero(self.side & SECOND))[:PILOT_IMAGES]
         scores = self.left[first] @ self.right[second].T
         scores = np.sort(scores[self.person[first, None] != self.person[second]])[::-1]
         accepted = 0 if threshold is None else 1.5 * (scores >= threshold).mean()
@@ -172,11 +169,8 @@ class _Scan(NamedTuple):
             shares.append(min(BAND_GROWTH * shares[-1], 1))
         cuts = [float(scores[int(s * len(scores))]) if s < 1 else -np.inf for s in shares]
         # An odd step meets every column of a block.
-        steps = [
-            1,
-            *(int((more - fewer) * pairs / SAMPLED) | 1 for fewer, more in pairwise(shares)),
-        ]
-        return list(map(Band, cuts, [np.inf, *cuts], steps))
+        steps = [int((more - fewer) * pairs / SAMPLED) | 1 for fewer, more in pairwise(shares)]
+        return list(map(Band, cuts, [np.inf, *cuts], [1, *steps]))
 
     def _stripe(self, bands: list[Band], rows: slice) -> Ints:
         """Between these images and all later ones."""
@@ -195,7 +189,6 @@ class _Scan(NamedTuple):
                 first, second = first + rows.start, second + start
                 is_pair = (first < second) & (self.person[first] != self.person[second])
                 is_pair &= MEETS[self.side[first], self.side[second]]
-                kept.append(
-                    np.array([first, second, np.full(len(first), step)], np.int32)[:, is_pair]
-                )
+                steps = np.full(len(first), step)
+                kept.append(np.array([first, second, steps], np.int32)[:, is_pair])
         return np.concatenate(kept, axis=1)

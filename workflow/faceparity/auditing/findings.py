@@ -18,6 +18,7 @@ from faceparity.metrics.rates import RATES, TAIL, Rate, ratio, ratio_interval, r
 
 NO_GAP = 1.25
 """Up to this ratio of two measured rates, a gap is gone. NIST allows a group as much."""
+MOST_CONFUSED = 10
 FEW_ERRORS = 10
 """A rate with fewer errors says little, and so does a threshold that is set on fewer."""
 HUGE_RATIO = 1000
@@ -212,7 +213,7 @@ def tied_short_of_target(measures: Measures) -> pd.DataFrame:
     rows = measures.groups[measures.groups.attribute == ""]
     is_unreachable = (rows.method == RAW) & rows.operating_point.isin(measures.unreachable)
     targets = rows.operating_point.map(target_of).astype(float)
-    return rows[(rows.fmr_high < targets) & ~is_unreachable]
+    return rows.assign(target=targets)[(rows.fmr_high < targets) & ~is_unreachable]
 
 
 @dataclass(frozen=True)
@@ -266,22 +267,18 @@ def confused_groups(measures: Measures, point: str) -> pd.DataFrame:
     """The rows of `cross_groups` in which two large groups are mistaken for each other clearly more
     often than everyone is. The highest rates come first."""
     rows, account = measures.cross_groups, measures.account
-    raw = measures.groups[
-        (measures.groups.method == RAW) & (measures.groups.operating_point == point)
-    ]
+    raw = measures.groups[measures.groups.operating_point == point]
     rows = rows[(rows.operating_point == point) & (rows.group1 != rows.group2)]
-    rows = rows[rows.fmr_low > raw.fmr_high.iloc[0]]
-    large = [
-        all(account.is_large(r.attribute, g) for g in (r.group1, r.group2))
-        for r in rows.itertuples()
-    ]
-    return rows[pd.Series(large, rows.index, bool)].sort_values("fmr", ascending=False)
+    rows = rows[rows.fmr_low > raw.fmr_high[raw.method == RAW].iloc[0]]
+    for side in ("group1", "group2"):
+        large = list(map(account.is_large, rows.attribute, rows[side]))
+        rows = rows[pd.Series(large, rows.index, bool)]
+    return rows.nlargest(MOST_CONFUSED, "fmr")
 
 
 def harmed_clusters(measures: Measures, point: str) -> pd.DataFrame:
     """The rows of `groups` for the clusters of look-alikes that are findings, the worst first."""
     rows, members = measures.groups, measures.lookalikes
     rows = rows[(rows.attribute == LOOKALIKES) & (rows.operating_point == point)]
-    return rows[rows.group.isin(members.cluster[members.finding])].sort_values(
-        "fmr", ascending=False
-    )
+    rows = rows[rows.group.isin(members.cluster[members.finding])]
+    return rows.sort_values("fmr", ascending=False)

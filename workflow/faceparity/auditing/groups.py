@@ -1,7 +1,7 @@
 """Each group's error rates, the tables that follow from them, and two models' differences."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from typing import Any, NamedTuple
@@ -103,10 +103,8 @@ def group_rates(
 
     # Who shares which pairs is costly to find and to keep, so all the scores take it in turn.
     for attribute, name in product(scored.groups, RATES):
-        is_known = (attribute, name) == ("", "fmr")
-        for _, trials in (
-            [("", impostors)] if is_known else Trials.of_groups(scored, name, attribute)
-        ):
+        groups: Iterable[tuple[str, Trials]] = Trials.of_groups(scored, name, attribute)
+        for _, trials in [("", impostors)] if (attribute, name) == ("", "fmr") else groups:
             for scores, counted in to_count[attribute]:
                 getattr(counted, name).append(trials.rate(scores, counted.threshold))
     return rates
@@ -221,13 +219,9 @@ def _on_common_pairs(
         yield ScoredPairs(pairs, dataset.images, weight=weight or "pairs"), listed
     for name, model in models.items():
         if isinstance(model, ScoredPairs):
-            pairs = model.pairs.assign(
-                counted=both[model.pairs["first"]] & both[model.pairs["second"]]
-            )
-            yield (
-                replace(model, pairs=pairs, side=np.asarray(model.side) * both),
-                {name: model.scores},
-            )
+            counted = both[model.pairs["first"]] & both[model.pairs["second"]]
+            pairs, side = model.pairs.assign(counted=counted), np.asarray(model.side) * both
+            yield replace(model, pairs=pairs, side=side), {name: model.scores}
 
 
 def _differences(

@@ -1,7 +1,8 @@
 """The images behind an audit's errors: the worst pairs, the odd images, and their faces."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 
@@ -11,30 +12,18 @@ from PIL import ImageDraw
 
 from faceparity.arrays import Bools, Floats
 from faceparity.auditing.accounting import NO_FAILURES, Ledger, used_images
-from faceparity.auditing.measures import PAIR_COLUMNS, typed_table
-from faceparity.faces.images import (
-    FIELDS,
-    BoxCrop,
-    Choice,
-    LandmarkWarp,
-    Unreadable,
-    choose_face,
-    load_row,
-)
+from faceparity.auditing.measures import PAIR_COLUMNS, Measures, typed_table
+from faceparity.faces import images as faces
 from faceparity.metrics.pairs import ScoredPairs
-from faceparity.metrics.rates import RATES, Trials, errs
+from faceparity.metrics.rates import ERROR_NAMES, RATES, Trials, errs
 from faceparity.storage import read_table
 
-ERROR_NAMES = {"fmr": "false match", "fnmr": "false non-match"}
 LISTED = 50
 """Of each kind of error."""
 SHOWN = 12
 """With their faces: of each kind of error and of problem, and of a cluster."""
-SEVERAL_FACES, UNLIKE, COPY = (
-    "several faces",
-    "unlike its owner's other images",
-    "copy of another image",
-)
+SEVERAL_FACES, COPY = "several faces", "copy of another image"
+UNLIKE = "unlike its owner's other images"
 QUALITIES = ["face size", "detector confidence"]
 THUMBNAIL = 160
 
@@ -54,16 +43,16 @@ class Photographs:
         return {name: self.detections[name].reindex(names).to_numpy() for name in QUALITIES}
 
 
-def read_detections(shards: Sequence[Path], face: Choice, aligned: bool) -> pd.DataFrame:
+def read_detections(shards: Sequence[Path], face: faces.Choice, aligned: bool) -> pd.DataFrame:
     """From the detector's tables, for each image with a face: how many `faces` it has, and the
     `box` and the QUALITIES of the one that was embedded."""
-    faces = pd.concat(read_table(shard, ["image", "width", "height", "faces"]) for shard in shards)
-    min_confidence, rows = (LandmarkWarp if aligned else BoxCrop).min_confidence, []
-    for row in faces.itertuples():
-        detected = np.reshape(row.faces, (-1, FIELDS))
+    table = pd.concat(read_table(shard, ["image", "width", "height", "faces"]) for shard in shards)
+    min_confidence, rows = (faces.LandmarkWarp if aligned else faces.BoxCrop).min_confidence, []
+    for row in table.itertuples():
+        detected = np.reshape(row.faces, (-1, faces.FIELDS))
         detected = detected[detected[:, 4] > min_confidence]
         if len(detected):
-            chosen = choose_face(detected, (row.width, row.height), face)
+            chosen = faces.choose_face(detected, (row.width, row.height), face)
             size = float(np.sqrt(np.prod(chosen[2:4] - chosen[:2])))
             rows.append((row.image, len(detected), chosen[:4].tolist(), size, float(chosen[4])))
     return pd.DataFrame(rows, columns=["image", "faces", "box", *QUALITIES]).set_index("image")
@@ -74,27 +63,20 @@ def worst_pairs(scored: ScoredPairs, scores: Floats, threshold: float, sign: int
     rows = []
     for name in RATES:
         wrong = np.flatnonzero(scored.behind(name) & errs(name, scores, threshold))
-        worst = (
-            pd.Series(scores[wrong] * (1 if name == "fmr" else -1), wrong).nlargest(LISTED).index
-        )
-        for row in worst:
-            one, other = (
-                scored.images.iloc[scored.pairs[side].iat[row]] for side in ("first", "second")
-            )
+        severity = pd.Series(scores[wrong] * (1 if name == "fmr" else -1), wrong)
+        for row in severity.nlargest(LISTED).index:
+            two = scored.images.iloc[[scored.pairs[side].iat[row] for side in ("first", "second")]]
             is_given = scored.lowest is None or scored.scores[row] >= scored.lowest
             score = sign * scores[row] if is_given else np.nan
-            rows.append(
-                (ERROR_NAMES[name], one.image, other.image, one.identity, other.identity, score)
-            )
+            rows.append((ERROR_NAMES[name], *two.image, *two.identity, score))
     return typed_table(rows, PAIR_COLUMNS)
 
 
 def image_problems(ledger: Ledger, scored: ScoredPairs, photographs: Photographs) -> pd.DataFrame:
     """A row for each problem of each image."""
     names = scored.images.image
-    problems = [
-        ledger.problems.where(used_images(ledger.dataset) & ~ledger.problems.isin(NO_FAILURES))
-    ]
+    is_failure = used_images(ledger.dataset) & ~ledger.problems.isin(NO_FAILURES)
+    problems = [ledger.problems.where(is_failure)]
     flags = {UNLIKE: _unlike_their_owners(scored), COPY: ledger.is_copy}
     if photographs.detections is not None:
         flags[SEVERAL_FACES] = photographs.detections.faces.reindex(names).to_numpy() > 1
@@ -110,8 +92,7 @@ def _unlike_their_owners(scored: ScoredPairs) -> Bools:
     Of two images, either may be the odd one, so their score must be lower still.
     """
     is_odd, genuine = np.zeros(len(scored.images), bool), scored.behind("fnmr")
-    plain = ScoredPairs(scored.pairs, scored.images, side=scored.side, is_every=scored.is_every)
-    impostors = Trials.of(plain, "fmr")
+    impostors = Trials.of(replace(scored, weight="pairs"), "fmr")
     images = scored.pairs[["first", "second"]].to_numpy()[genuine].ravel()
     pairs = np.bincount(images, minlength=len(is_odd))
     if not genuine.any():
@@ -125,13 +106,14 @@ def _unlike_their_owners(scored: ScoredPairs) -> Bools:
     return is_odd
 
 
-def thumbnails(names: Iterable[str], photographs: Photographs) -> pd.DataFrame:
-    """Those of these images that can be read, small, with the box of the face that was embedded."""
+def thumbnails(measures: Measures, photographs: Photographs) -> pd.DataFrame:
+    """The images to show that can be read, small, with the box of the face that was embedded."""
     locations, detections, rows = photographs.locations, photographs.detections, []
     assert locations is not None
+    names = (name for cards in to_show(measures).values() for shown, _ in cards for name in shown)
     for row in locations.loc[list(dict.fromkeys(names))].itertuples():
-        image = load_row(row)
-        if isinstance(image, Unreadable):
+        image = faces.load_row(row)
+        if isinstance(image, faces.Unreadable):
             continue
         width = image.width
         image.thumbnail((THUMBNAIL, THUMBNAIL))
@@ -145,18 +127,19 @@ def thumbnails(names: Iterable[str], photographs: Photographs) -> pd.DataFrame:
 
 def shown_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
     """The worst of each couple or person, as their other pairs look much the same."""
-    return (
-        pairs.drop_duplicates(["id1", "id2"] if pairs.id1.notna().all() else None)
-        .groupby("error")
-        .head(SHOWN)
-    )
+    people = ["id1", "id2"] if pairs.id1.notna().all() else None
+    return pairs.drop_duplicates(people).groupby("error").head(SHOWN)
 
 
-def shown_problems(problems: pd.DataFrame) -> pd.DataFrame:
-    return problems.groupby("problem").head(SHOWN)
-
-
-def shown_members(lookalikes: pd.DataFrame) -> pd.DataFrame:
-    """Some people of the worst cluster, if that is a finding. They are in order of name."""
-    worst = lookalikes[lookalikes.finding & lookalikes.cluster.isin(lookalikes.cluster[:1])]
-    return worst[:: max(len(worst) // SHOWN, 1)][:SHOWN]
+def to_show(measures: Measures) -> dict[str, list[tuple[list[str], str]]]:
+    """Under each heading, the images to show together, each time with a note."""
+    cards = defaultdict(list)
+    for row in shown_pairs(measures.worst_pairs).itertuples():
+        cards[row.error].append(([row.image1, row.image2], f"Score {row.score:.4g}"))
+    for row in measures.image_problems.groupby("problem").head(SHOWN).itertuples():
+        cards[row.problem].append(([row.image], ""))
+    members = measures.lookalikes
+    worst = members[members.finding & members.cluster.isin(members.cluster[:1])]
+    for row in worst.sample(min(len(worst), SHOWN), random_state=0).itertuples():
+        cards[f"look-alikes of {row.cluster}"].append(([row.image], ""))
+    return cards

@@ -13,13 +13,8 @@ from faceparity.calibration.clustering import fit_centres, nearest_centre
 from faceparity.metrics.pairs import FEWEST_PEOPLE
 
 LOOKALIKES = "lookalikes"
-COLUMNS = {
-    "identity": "str",
-    "cluster": "str",
-    "finding": bool,
-    "image": "str",
-    "cluster_fmr": float,
-}
+COLUMNS = {"identity": "str", "cluster": "str", "finding": bool, "image": "str"}
+COLUMNS |= {"cluster_fmr": float}
 CLUSTERS, PEOPLE_PER_CLUSTER = 8, 20
 MOST_PEOPLE = 3000
 """Those that the clusters are fitted and tested on. Everyone is then put in the nearest."""
@@ -64,11 +59,8 @@ def find_lookalikes(images: pd.DataFrame, vectors: Floats, seed: int) -> pd.Data
         "cluster": [f"cluster {rank}" for rank in ranks],
         "finding": fmrs[cluster] > by_chance,
     }
-    return (
-        pd.DataFrame(members)
-        .astype(COLUMNS)
-        .sort_values(["cluster", "identity"], ignore_index=True)
-    )
+    table = pd.DataFrame(members).astype(COLUMNS)
+    return table.sort_values(["cluster", "identity"], ignore_index=True)
 
 
 def _clusters(points: Floats, count: int, seed: int) -> tuple[Floats, Floats, Floats]:
@@ -83,8 +75,5 @@ def _clusters(points: Floats, count: int, seed: int) -> tuple[Floats, Floats, Fl
     errors = np.bincount(cluster[first][cluster[first] == cluster[second]], minlength=count) / 2
     people = np.bincount(cluster, minlength=count)
     couples = np.maximum(people * (people - 1) / 2, 1)
-    return (
-        centres,
-        (errors - np.sqrt(errors)) / couples * (people >= FEWEST_PEOPLE),
-        errors / couples,
-    )
+    at_least = (errors - np.sqrt(errors)) / couples * (people >= FEWEST_PEOPLE)
+    return centres, at_least, errors / couples

@@ -113,14 +113,6 @@ class Pooled:
 
 
 @dataclass(frozen=True)
-class ImpostorMix:
-    """Under one attribute, the shares of the impostor pairs that are in no group."""
-
-    across: float
-    unknown: float
-
-
-@dataclass(frozen=True)
 class NearestPoint:
     """The next threshold that exists, where none reaches a target FMR."""
 
@@ -196,16 +188,12 @@ class Measures:
     """Beside a given threshold: the one that keeps to the limit on the FMR."""
     notes: list[str] = field(default_factory=list)
     """On how the rates were measured."""
-    impostor_mix: dict[str, ImpostorMix] = field(default_factory=dict)
-    """By attribute."""
+    within_groups: dict[str, float] = field(default_factory=dict)
+    """By attribute, the share of the impostor pairs that lie within a group."""
     unreachable: dict[str, NearestPoint] = field(default_factory=dict)
     """By operating point."""
     missed_targets: list[MissedTarget] = field(default_factory=list)
     calibrator: SavedCalibrator | None = None
-    not_crossed: list[str] = field(default_factory=list)
-    """A sentence for each attribute that `cross_groups` leaves out."""
-    not_searched: str = ""
-    """Why there is no `identification`, or ""."""
 
     def save(self, folder: Path) -> None:
         numbers = count()

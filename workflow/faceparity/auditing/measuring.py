@@ -3,24 +3,23 @@
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
-from scipy.special import bdtr, bdtrc
 
-from faceparity.arrays import Bools, Floats, unit_length
-from faceparity.auditing import groups, images, measures, questions
+from faceparity.arrays import Bools, Floats
+from faceparity.auditing import alarms, groups, images, measures, questions
 from faceparity.auditing.accounting import Ledger, State
-from faceparity.auditing.census import Account, Census
-from faceparity.auditing.every_pair import every_pair, genuine_pairs
+from faceparity.auditing.census import Census
+from faceparity.auditing.every_pair import every_pair, genuine_pairs, with_groups
 from faceparity.auditing.folds import evaluate
+from faceparity.auditing.groups import OperatingPoint
 from faceparity.auditing.images import Photographs
 from faceparity.auditing.lookalikes import LOOKALIKES, find_lookalikes
 from faceparity.auditing.measures import AUTO, RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
@@ -34,32 +33,16 @@ from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.errors import FaceparityError
 from faceparity.files import sha256
 from faceparity.metrics.pairs import (
-    FEWEST_PEOPLE,
     GROUP,
-    MIXED,
     SIDES,
-    UNKNOWN,
     ScoredPairs,
 )
-from faceparity.metrics.predictions import TARGETS, FitNotes, Predictions
-from faceparity.metrics.rates import RATES, TAIL, Trials, row_weights
+from faceparity.metrics.predictions import FitNotes, Predictions
+from faceparity.metrics.rates import Trials, row_weights
 from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin
 
-LOWEST_AUROC = 0.75
-HIGHEST_MEAN_COSINE = 0.97
-"""Sound models can share a large common direction: dlib's has a mean cosine of about 0.85."""
-CAUSES = {
-    "scores": "Check that this is the column of scores, and that each row has its own label",
-    "precomputed": "Check that each embedding is its image's, and how the faces were prepared",
-    "network": "The model may have been given pixels on the wrong scale or in the wrong order. "
-    "Check its `mean`, `std` and `channels`",
-}
-WITHHELD = 0.3
-"""So much more of the impostors than of the genuine pairs fail if low scores are withheld."""
 USUAL_FMR = 0.001
-FEW_PEOPLE = 0.1
-MOST_IMPOSTORS = 0.5
 
 
 def measure(
@@ -84,34 +67,24 @@ def measure(
         predict_fit: Makes a fit's predictions, or loads those that a job of its own made.
         writer: It takes the main fits' predictions, while they are measured.
         calibrator: A saved one, whose decisions are judged in place of the raw scores.
-        threads: How many methods may be fitted side by side.
     """
-    ledger, judged = Ledger.of(dataset, embeddings, run.scoring), scored
-    if measuring and measuring.weight:
-        if measuring.weight == "people" and scored.unit != "people":
-            raise FaceparityError("--weight people needs identities, and the data names none.")
-        judged = scored = replace(scored, weight=measuring.weight)
-    if dataset.drawn:
-        ledger = ledger.with_pairs(genuine_pairs(dataset, measuring.seed if measuring else 0))
-    if dataset.drawn and measuring:
-        assert embeddings
-        genuine = ledger.dataset.pairs[ledger.rows == State.COUNTED]
-        judged = every_pair(
-            scored, genuine, embeddings.vectors, measuring.threshold, measuring.seed, threads
-        )
-    census = Census(ledger, is_every=dataset.drawn)
-    account = census.account(scored, embeddings, len(dataset.pairs))
-    pooled = _pooled(judged)
+    ledger, seed = Ledger.of(dataset, embeddings, run.scoring), measuring.seed if measuring else 0
     vectors = embeddings.vectors if embeddings and not run.scoring.column else None
-    alarm = separation_alarm(pooled.auroc, vectors, run.kind) or _withheld_alarm(account, run)
+    judged = scored = scored.weighted(measuring.weight if measuring else None)
+    if dataset.drawn:
+        ledger = ledger.with_pairs(genuine_pairs(dataset, seed))
+    if dataset.drawn and measuring and vectors is not None:
+        genuine = ledger.dataset.pairs[ledger.rows == State.COUNTED]
+        judged = every_pair(scored, genuine, vectors, measuring.threshold, seed, threads)
+    census, pooled = Census(ledger, is_every=dataset.drawn), _pooled(judged)
+    account = census.account(scored, embeddings, len(dataset.pairs))
+    alarm = alarms.separation_alarm(pooled.auroc, vectors, run.kind)
     origin = measures.Origin(dict(dataset.sha256))
     if embeddings:
         origin = measures.Origin(origin.sha256, embeddings.sha256, asdict(embeddings.devices))
-    saved, decisions = None, judged.scores
+    saved, decisions, is_used = None, judged.scores, ledger.images == State.COUNTED
     if calibrator and measuring:
-        saved, decisions = _apply_calibrator(
-            calibrator, judged, embeddings, ledger.images <= State.COPY
-        )
+        saved, decisions = _apply_calibrator(calibrator, judged, embeddings, is_used)
 
     methods, predictions = _evaluate_fits(run, scored, predict_fit, threads)
     result = Measures(run, account, origin, methods, scored.losses, pooled, alarm, calibrator=saved)
@@ -119,56 +92,39 @@ def measure(
         writing = beside.submit(measures.write_predictions, writer, run, scored.pairs, predictions)
         if measuring:
             evidence = Evidence(judged, decisions, account, census.failed_genuine)
-            thresholds = _add_rates(result, measuring, evidence, scored, predictions)
+            fitted = {method: made for method, made in predictions.items() if made.variants}
+            points = _add_options(result, measuring, evidence, scored.only_tested(), fitted)
+            cuts = _add_rates(result, measuring, evidence, scored, fitted, points)
+            del fitted
         writing.result()
     del predictions  # they are the largest thing in memory
     if not measuring:
         return result, judged
-    is_used = ledger.images == State.COUNTED
-    result.cross_groups, result.not_crossed = questions.cross_groups(judged, thresholds)
-    result.identification, result.not_searched = questions.identification(
-        scored, embeddings, is_used, thresholds, measuring.gallery, measuring.seed, threads
-    )
+
+    result.cross_groups, result.notes = questions.cross_groups(judged, cuts)
+    result.notes += alarms.sampling_notes(judged, cuts)
+    result.alarm = alarm or alarms.option_alarm(result)
     result.equal_error = questions.equal_error(judged)
-    result.quality = questions.rates_by_quality(
-        judged, thresholds, photographs.qualities(judged.images.image)
-    )
-    result.alarm = result.alarm or _threshold_alarm(
-        result, vectors is not None and not judged.distance
-    )
-    result.notes = list(_sampling_notes(judged, thresholds))
+    qualities = photographs.qualities(judged.images.image)
+    result.quality = questions.rates_by_quality(judged, cuts, qualities)
+    searched = scored, embeddings, is_used
+    result.identification = questions.identification(*searched, cuts, measuring, threads)
     if vectors is not None and judged.unit == "people" and not judged.attributes:
-        result.lookalikes = find_lookalikes(
-            judged.images[is_used], vectors[is_used], measuring.seed
-        )
-        result.groups = pd.concat(
-            [result.groups, _by_lookalikes(judged, result.lookalikes, thresholds)],
-            ignore_index=True,
-        )
-    raw = result.groups.method == RAW
-    result.groups.loc[raw, "threshold"] *= judged.sign
-    if measuring.threshold is not None:  # as it was given, and not in the scores' precision
-        result.groups.loc[result.groups.operating_point == "threshold", "threshold"] = (
-            measuring.threshold
-        )
+        result.lookalikes = find_lookalikes(judged.images[is_used], vectors[is_used], seed)
+        _add_clusters(result, judged, cuts)
+    table, option = result.groups, result.options[0]
+    table.loc[table.method == RAW, "threshold"] *= judged.sign
+    # As it was given, and not in the scores' precision.
+    table.loc[table.operating_point == "threshold", "threshold"] = measuring.threshold
+
+    cut = cuts.get(option.point, option.threshold)
+    result.suspects = suspects_table(judged, decisions, cut, account.confirmed)
     if dataset.has_images:
-        option, sign = result.options[0], 1 if saved else judged.sign
-        cut = thresholds.get(option.point, option.threshold)
-        result.worst_pairs = images.worst_pairs(judged, decisions, cut, sign)
+        result.worst_pairs = images.worst_pairs(judged, decisions, cut, 1 if saved else judged.sign)
         result.image_problems = images.image_problems(ledger, judged, photographs)
     if photographs.locations is not None:
-        result.thumbnails = images.thumbnails(_faces_to_show(result), photographs)
+        result.thumbnails = images.thumbnails(result, photographs)
     return result, judged
-
-
-def _faces_to_show(result: Measures) -> list[str]:
-    pairs, members = images.shown_pairs(result.worst_pairs), images.shown_members(result.lookalikes)
-    return [
-        *pairs.image1,
-        *pairs.image2,
-        *images.shown_problems(result.image_problems).image,
-        *members.image,
-    ]
 
 
 def _pooled(scored: ScoredPairs) -> measures.Pooled:
@@ -182,48 +138,17 @@ def _pooled(scored: ScoredPairs) -> measures.Pooled:
     return measures.Pooled(genuine, couples.pairs, roc.auroc())
 
 
-def _sampling_notes(judged: ScoredPairs, thresholds: Mapping[str, float]) -> Iterator[str]:
-    if judged.weight == "pairs" and judged.unit == "people":
-        pairs = np.sort(np.bincount(judged.people[0][judged.behind("fnmr")]))[::-1]
-        few = max(round(FEW_PEOPLE * np.count_nonzero(pairs)), 1)
-        if np.count_nonzero(pairs) >= FEWEST_PEOPLE and pairs[:few].sum() > pairs.sum() / 2:
-            yield (
-                f"{few:,} of the people hold {pairs[:few].sum() / pairs.sum():.0%} of the genuine "
-                "pairs. To let each person count the same, add --weight people."
-            )
-    if not judged.is_every:
+def _add_clusters(result: Measures, judged: ScoredPairs, cuts: Mapping[str, float]) -> None:
+    """To `groups`. No method and no check sees them."""
+    if result.lookalikes.empty:
         return
-    is_sampled = judged.pairs.stands_for.to_numpy() > 1
-    highest = judged.scores[is_sampled & ~judged.labels].max(initial=-np.inf)
-    if points := [point for point, threshold in thresholds.items() if threshold <= highest]:
-        yield (
-            f"The false matches are too many to keep at {' and '.join(points)}, so those that "
-            "score "
-            f"under {highest:.4g} are estimated from a sample, which the intervals allow for."
-        )
-    if (is_sampled & judged.labels).any():
-        yield "The people with most images have their false non-matches estimated from a sample."
-
-
-def _by_lookalikes(
-    judged: ScoredPairs, members: pd.DataFrame, thresholds: Mapping[str, float]
-) -> pd.DataFrame:
-    """The rows of `groups` for the clusters. No method and no check sees them."""
-    if members.empty:
-        return pd.DataFrame()
-    cluster = pd.Categorical(judged.images.identity.map(members.set_index("identity").cluster))
-    sides = (cluster[judged.pairs[side].to_numpy()] for side in ("first", "second"))
-    pairs = judged.pairs.assign(
-        **{prefix + LOOKALIKES: side for prefix, side in zip(SIDES, sides, strict=True)}
-    )
-    clustered = replace(
-        judged, pairs=pairs, images=judged.images.assign(**{GROUP + LOOKALIKES: cluster})
-    )
-    points = [groups.OperatingPoint(name, threshold=cut) for name, cut in thresholds.items()]
-    table = groups.groups_table(
-        clustered, groups.group_rates(clustered, {RAW: judged.scores}, points)
-    )
-    return table[table.attribute == LOOKALIKES]
+    by_person = result.lookalikes.set_index("identity").cluster
+    cluster = pd.Categorical(judged.images.identity.map(by_person))
+    clustered = judged.images.assign(**{GROUP + LOOKALIKES: cluster})
+    judged = replace(judged, pairs=with_groups(judged.pairs, clustered), images=clustered)
+    points = [OperatingPoint(name, threshold=cut) for name, cut in cuts.items()]
+    table = groups.groups_table(judged, groups.group_rates(judged, {RAW: judged.scores}, points))
+    result.groups = pd.concat([result.groups, table[table.attribute != ""]], ignore_index=True)
 
 
 def _evaluate_fits(
@@ -259,82 +184,85 @@ def _evaluate_fits(
     return results, {fit.method: main[fit.method] for fit in run.fits if fit.main}
 
 
+def _add_options(
+    result: Measures,
+    measuring: Measuring,
+    evidence: Evidence,
+    tested: ScoredPairs,
+    fitted: Mapping[str, Predictions],
+) -> list[OperatingPoint]:
+    """Returns the operating point of the raw scores that is for no target FMR, if there is one.
+
+    The `evidence` has the scores that are judged: the raw ones, or a saved calibrator's.
+    """
+    judged, saved = evidence.scored, result.calibrator
+    search, points = _search(judged, judged.scores, measuring), []
+    result.one_threshold = questions.one_threshold(judged, search, measuring.max_fmr or USUAL_FMR)
+    if measuring.threshold is not None:
+        points.append(OperatingPoint("threshold", threshold=judged.cut(measuring.threshold)))
+    elif measuring.max_fmr:
+        points.append(OperatingPoint(SEARCH, threshold=search.threshold))
+    if saved:
+        result.options = [Option(SHIPPED, SHIPPED, saved.threshold, evidence.at(saved.threshold))]
+        return points
+
+    is_fixed = measuring.threshold is not None
+    result.options = [_option(RAW, evidence, measuring, None if is_fixed else search)]
+    if is_fixed and measuring.max_fmr:
+        result.searched = _option(RAW, evidence, measuring, search)
+    if AUTO in fitted and (method := recommended_method(fitted[AUTO].notes)):
+        evidence = replace(evidence, scored=tested, scores=fitted[AUTO].of().score)
+        search = _search(tested, evidence.scores, measuring)
+        result.options.append(_option(method, evidence, measuring, search))
+    return points
+
+
 def _add_rates(
     result: Measures,
     measuring: Measuring,
     evidence: Evidence,
     scored: ScoredPairs,
-    predictions: Mapping[str, Predictions],
+    fitted: Mapping[str, Predictions],
+    points: Sequence[OperatingPoint],
 ) -> dict[str, float]:
-    """Returns the thresholds on the raw scores, by operating point.
+    """At the targets and these points. Returns the thresholds on the raw scores, by point.
 
-    The `evidence` has the scores that are judged: the raw ones, or a saved calibrator's. The
-    methods' `predictions` are for the `scored` pairs.
+    The methods' predictions are for the `scored` pairs.
     """
-    judged, saved = evidence.scored, result.calibrator
+    judged, saved, tested = evidence.scored, result.calibrator, scored.only_tested()
     targets = groups.target_points([*measuring.fmr, saved.target_fmr] if saved else measuring.fmr)
-    search = _search(judged, judged.scores, measuring)
-    result.one_threshold = questions.one_threshold(judged, search, measuring.max_fmr or USUAL_FMR)
-    points = list(targets)
-    if measuring.threshold is not None:
-        points.append(groups.OperatingPoint("threshold", threshold=judged.cut(measuring.threshold)))
-    elif measuring.max_fmr:
-        points.append(groups.OperatingPoint(SEARCH, threshold=search.threshold))
-    fitted = {method: made for method, made in predictions.items() if made.variants}
     methods = {method: made for method, made in fitted.items() if method != RAW}
-
-    tested = scored.only_tested()
+    points, seed = [*targets, *points], measuring.seed if methods else None
     if tested is judged or not methods:
-        seed = measuring.seed if methods else None
         rates = paired = groups.group_rates(judged, {RAW: judged.scores, **methods}, points, seed)
         tables = [groups.groups_table(judged, rates)]
     else:
         # Methods have only the tested pairs, so their gains need the raw scores on those too.
         rates = groups.group_rates(judged, {RAW: judged.scores}, points)
-        paired = groups.group_rates(
-            tested, {RAW: tested.scores, **methods}, targets, measuring.seed
-        )
+        paired = groups.group_rates(tested, {RAW: tested.scores, **methods}, targets, seed)
         on_tested = groups.groups_table(tested, paired)
         if not judged.is_every:  # drawn pairs are weighed to stand for every pair
             result.raw_on_tested = on_tested[on_tested.method == RAW].reset_index(drop=True)
         tables = [groups.groups_table(judged, rates), on_tested[on_tested.method != RAW]]
         rates |= {key: counted for key, counted in paired.items() if key[0] != RAW}
-    thresholds = {point.name: rates[RAW, point.name, ""].threshold for point in points}
-
     if saved:
-        point = groups.OperatingPoint(SHIPPED, threshold=saved.threshold)
+        point = OperatingPoint(SHIPPED, threshold=saved.threshold)
         at_saved = groups.group_rates(judged, {SHIPPED: evidence.scores}, [point])
         tables.append(groups.groups_table(judged, at_saved))
-        rates, cut = rates | at_saved, saved.threshold
-        result.options = [Option(SHIPPED, SHIPPED, cut, evidence.at(cut))]
-    else:
-        option = _option(RAW, evidence, measuring, search if measuring.threshold is None else None)
-        result.options, cut = [option], thresholds[option.point]
-        if measuring.max_fmr and measuring.threshold is not None:
-            result.searched = _option(RAW, evidence, measuring, search)
-    del search
-    if not saved and AUTO in methods and (method := recommended_method(methods[AUTO].notes)):
-        fixed = replace(evidence, scored=tested, scores=methods[AUTO].of().score)
-        result.options.append(
-            _option(method, fixed, measuring, _search(tested, fixed.scores, measuring))
-        )
+        rates = rates | at_saved
 
     result.groups = pd.concat(tables, ignore_index=True)
     result.fairness = groups.fairness_table(rates)
     result.gains = groups.gains_table(paired, measuring.compare_with)
     result.curves = groups.curves_table(judged, scored, fitted)
-    result.suspects = suspects_table(judged, evidence.scores, cut, evidence.account.confirmed)
-    result.missed_targets = list(missed_targets(tested, fitted))
-    impostors = judged.behind("fmr")
-    weights = judged.pairs.stands_for[impostors] if judged.is_every else None
+    result.missed_targets = list(alarms.missed_targets(tested, fitted))
     for attribute in judged.attributes:
-        codes = judged.groups[attribute][0][impostors]
-        shares = (float(np.average(codes == code, weights=weights)) for code in (MIXED, UNKNOWN))
-        result.impostor_mix[attribute] = measures.ImpostorMix(*shares)
-    for point in targets if not judged.is_every else ():
-        if nearest := _nearest_if_unreachable(judged, point):
+        within, everyone = (rates[RAW, targets[0].name, a].fmr for a in (attribute, ""))
+        result.within_groups[attribute] = sum(rate.pairs for rate in within) / everyone[0].pairs
+    for point in () if judged.is_every else targets:
+        if point.target and (nearest := alarms.nearest_if_unreachable(judged, point.target)):
             result.unreachable[point.name] = nearest
-    return thresholds
+    return {point.name: rates[RAW, point.name, ""].threshold for point in points}
 
 
 def _search(scored: ScoredPairs, scores: Floats, measuring: Measuring) -> Search:
@@ -362,89 +290,6 @@ def recommended_method(auto: FitNotes) -> str | None:
     did best on those would flatter it."""
     chosen = Counter(method for method in auto.chosen if method != RAW)
     return chosen.most_common(1)[0][0] if 2 * chosen.total() > len(auto.chosen) else None
-
-
-def separation_alarm(auroc: float, vectors: Floats | None, kind: str = "network") -> str:
-    """Why a model of this kind seems unable to tell people apart; else empty."""
-    signs = []
-    if auroc < LOWEST_AUROC:
-        signs.append(
-            f"genuine and impostor scores barely separate (the AUROC is {auroc:.2f}, and chance "
-            "is 0.50)"
-        )
-    if vectors is not None:
-        centre = unit_length(vectors).sum(axis=0, dtype=np.float64) / vectors.any(axis=1).sum()
-        cosine = centre @ centre  # the mean over all pairs of the images that have an embedding
-        if cosine > HIGHEST_MEAN_COSINE:
-            signs.append(f"all the embeddings point one way (their mean cosine is {cosine:.3f})")
-    cause = CAUSES.get(kind, CAUSES["network"])
-    return f"{' and '.join(signs)}. {cause}, before you use these results." if signs else ""
-
-
-def _threshold_alarm(result: Measures, has_cosines: bool) -> str:
-    option = result.options[0]
-    fmr = option.rates["fmr", ""].whole.value
-    if not (has_cosines and option.point == "threshold" and fmr > MOST_IMPOSTORS):
-        return ""
-    return (
-        f"the threshold accepts {fmr:.0%} of the impostors. Embeddings are compared by their "
-        "cosine: if it is a Euclidean distance, as dlib's is, add --distance."
-    )
-
-
-def _withheld_alarm(account: Account, run: Run) -> str:
-    failed = account.census[0].failed
-    if not run.scoring.column or failed.get("fmr", 0) < failed.get("fnmr", 0) + WITHHELD:
-        return ""
-    return (
-        f"{failed['fmr']:.0%} of the impostor pairs have no score, and far fewer genuine ones. If "
-        "the service withholds low scores, these rates are wrong: add --empty-is-rejection "
-        "(`empty_is_rejection` in a config)."
-    )
-
-
-def _nearest_if_unreachable(
-    scored: ScoredPairs, point: groups.OperatingPoint
-) -> measures.NearestPoint | None:
-    """The next threshold that exists, if the one for a target FMR rejects everybody, or if tied
-    scores make the FMR jump from under half the target to far over it."""
-    target = point.target
-    assert target is not None
-    roc = Roc.up_to(target, scored.scores[scored.counted], scored.labels[scored.counted])
-    false_matches, rejected = roc.errors_at(roc.threshold_for_fpr(target))
-    place = int(np.searchsorted(roc.false_accepts, false_matches, side="right"))
-    following = int(roc.false_accepts[place])
-    is_low = bdtr(false_matches, roc.impostors, target) < TAIL
-    is_high = bdtrc(following - 1, roc.impostors, target) < TAIL
-    jumps = following > false_matches + 1 and (is_low or is_high)
-    if rejected < roc.genuine and not (jumps and false_matches < target * roc.impostors / 2):
-        return None
-    fnmr = 1 - int(roc.true_accepts[place]) / roc.genuine
-    return measures.NearestPoint(
-        scored.sign * float(roc.thresholds[place]), following / roc.impostors, fnmr
-    )
-
-
-def missed_targets(
-    tested: ScoredPairs, methods: Mapping[str, Predictions]
-) -> Iterator[measures.MissedTarget]:
-    """The methods whose thresholds, set on each fold's calibration pairs, give the held-out pairs
-    a rate whose interval does not hold the target."""
-    fold, folds = pd.factorize(tested.pairs.fold.to_numpy())
-    for name, point in zip(RATES, ("fpr", "fnr"), strict=True):
-        trials = Trials(name, np.flatnonzero(tested.behind(name)), *tested.people)
-        for (method, predictions), target in product(methods.items(), TARGETS):
-            variant = predictions.variant(None, target if name == "fmr" else None)
-            cuts = np.array(
-                [predictions.thresholds[variant, f][f"{point}@{target}"] for f in folds]
-            )
-            if not len(trials.rows) or np.isnan(cuts).any():  # one fold is not calibrated
-                continue
-            rate = trials.rate(predictions.variants[variant].score - cuts[fold], 0)
-            low, high = rate.interval()
-            # A threshold that is set on N pairs is itself only good to about 1 / N.
-            if abs(target - np.clip(target, low, high)) > 1 / rate.pairs:
-                yield measures.MissedTarget(method, name, target, rate.value, low, high)
 
 
 def _apply_calibrator(
@@ -493,8 +338,7 @@ def _apply_calibrator(
     if not len(calibrator.roster_.hashes):
         notes.append(
             f"{path.name} has no record of the people that it was fitted on. Any of them here "
-            "would "
-            "flatter it: fit it again, with their identities."
+            "would flatter it: fit it again, with their identities."
         )
     if known:
         notes.append(

@@ -102,9 +102,7 @@ class Evidence:
                 rates = self._of_groups(name, attribute, groups, threshold, *whole)
                 rates.alternatives.extend(self._at_refitted(rates, refitted))
                 if name == "fnmr" and at_best is not None:
-                    rates.at_best.update(
-                        {g: t.rate(self.scores, at_best) for g, t in groups.items()}
-                    )
+                    rates.at_best.update(self._rates(groups, at_best))
                 every.append(rates)
         if len(self.failed_genuine):
             asked = with_failures(self.scored, self.scores, self.failed_genuine)
@@ -112,6 +110,9 @@ class Evidence:
                 for group, trials in Trials.of_groups(asked, "fnmr", rates.attribute):
                     rates.with_failures[group] = trials.rate(asked.scores, threshold)
         return every
+
+    def _rates(self, groups: dict[str, Trials], threshold: float) -> dict[str, Rate]:
+        return {group: trials.rate(self.scores, threshold) for group, trials in groups.items()}
 
     def _errors(self, trials: Trials, threshold: float) -> Errors:
         return Errors(trials.shared, errs(trials.name, self.scores[trials.rows], threshold))
@@ -127,43 +128,38 @@ class Evidence:
     ) -> GroupRates:
         rates, errors, ungrouped = {EVERYBODY: whole}, {EVERYBODY: whole_errors}, {}
         if attribute:
-            rates = {group: trials.rate(self.scores, threshold) for group, trials in groups.items()}
+            rates = self._rates(groups, threshold)
             errors = {group: self._errors(trials, threshold) for group, trials in groups.items()}
-            ungrouped = {
-                kind: trials.rate(self.scores, threshold)
-                for kind, trials in self._ungrouped(name, attribute)
-                if trials.shared.pairs
-            }
+            ungrouped = self._rates(dict(self._ungrouped(name, attribute)), threshold)
         if self.scored.weight == "people" and attribute and self._has_people_in_two(attribute):
             # Such a person weighs as one in each group, so no group is a part of the whole.
-            rates, ungrouped = (
-                {group: replace(rate, weight=0) for group, rate in each.items()}
-                for each in (rates, ungrouped)
-            )
-        small = [
-            g for g, r in rates.items() if not (r.pairs and self.account.is_large(attribute, g, r))
-        ]
-
-        large = {group: errors[group] for group in rates if group not in small}
-        weighing = (
-            who for each in (*large.values(), whole_errors) for who in each.most_influential()
-        )
-        alternatives = []
-        # Couples come first: where a couple explains as much as one of them, it says more.
-        for who in sorted(dict.fromkeys(weighing), key=len, reverse=True):
-            if who_is := self._name(who):
-                after = {g: v for g in large if (v := large[g].rate_without(who)) is not None}
-                dominates = [
-                    g
-                    for g in after
-                    if rates[g].errors >= FEWEST_ERRORS and after[g] < rates[g].value / 2
-                ]
-                rest = whole_errors.rate_without(who)
-                alternatives.append(
-                    Alternative(who_is, after, whole.value if rest is None else rest, dominates)
-                )
+            for each in rates, ungrouped:
+                each |= {group: replace(rate, weight=0) for group, rate in each.items()}
+        large = {
+            group: errors[group]
+            for group, rate in rates.items()
+            if rate.pairs and self.account.is_large(attribute, group, rate)
+        }
+        small = [group for group in rates if group not in large]
+        alternatives = list(self._alternatives(rates, large, whole, whole_errors))
         alternatives.sort(key=lambda alternative: not alternative.dominates)
         return GroupRates(name, attribute, rates, small, whole, alternatives, ungrouped)
+
+    def _alternatives(
+        self, rates: dict[str, Rate], large: dict[str, Errors], whole: Rate, whole_errors: Errors
+    ) -> Iterator[Alternative]:
+        """Couples come first: where a couple explains as much as one of them, it says more."""
+        weighing = [who for e in (*large.values(), whole_errors) for who in e.most_influential()]
+        for who in filter(self._name, sorted(dict.fromkeys(weighing), key=len, reverse=True)):
+            after, dominates = {}, []
+            for group, errors in large.items():
+                if (value := errors.rate_without(who)) is not None:
+                    after[group] = value
+                    if rates[group].errors >= FEWEST_ERRORS and value < rates[group].value / 2:
+                        dominates.append(group)
+            rest = whole_errors.rate_without(who)
+            rest = whole.value if rest is None else rest
+            yield Alternative(self._name(who), after, rest, dominates)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -177,14 +173,11 @@ class Evidence:
         return "" if set(names) & set(self.account.confirmed) else " and ".join(names)
 
     def _has_people_in_two(self, attribute: str) -> bool:
-        sides = side_groups(self.scored.pairs, attribute)[:2]
-        group = np.zeros(max(people.max() for people in self.scored.people) + 1, sides[0].dtype)
-        for people, side in zip(self.scored.people, sides, strict=True):
-            group[people] = side
-        return any(
-            (group[people] != side).any()
-            for people, side in zip(self.scored.people, sides, strict=True)
-        )
+        people = np.concatenate(self.scored.people)
+        groups = np.concatenate(side_groups(self.scored.pairs, attribute)[:2])
+        last_seen = np.zeros(people.max() + 1, groups.dtype)
+        last_seen[people] = groups
+        return bool((last_seen[people] != groups).any())
 
     def _ungrouped(self, name: RateName, attribute: str) -> Iterator[tuple[str, Trials]]:
         scored, codes = self.scored, self.scored.groups[attribute][0]
@@ -194,7 +187,9 @@ class Evidence:
         unknown = None if scored.side is None else scored.in_group(attribute, UNKNOWN)
         for kind, rows in zip(UNGROUPED, (both, half), strict=True):
             between = None if unknown is None else (unknown, ~unknown if rows is half else unknown)
-            yield kind, Trials.of(scored, name, rows, between)
+            trials = Trials.of(scored, name, rows, between)
+            if trials.shared.pairs:
+                yield kind, trials
 
     def _refitted(self, threshold: float, target: float) -> dict[Who, tuple[ScoredPairs, float]]:
         """One person under two names raises a fitted threshold, and with it everybody's FNMR. For
@@ -202,31 +197,19 @@ class Evidence:
         scored, scores, impostors = self.scored, self.scores, self.scored.behind("fmr")
         top = impostors & (scores >= scores[impostors & (scores < threshold)].max(initial=-np.inf))
         first, second = (side[top] for side in scored.people)
-        refitted = {}
-        for who in Errors(
-            SharedPeople(first, second), np.ones(len(first), bool)
-        ).most_influential()[:2]:
-            if pairs_of(who, first, second).mean() >= SETS_THRESHOLD and self._name(who):
-                others = scored.counted & ~pairs_of(who, *scored.people)
+        at_top, refitted = Errors(SharedPeople(first, second), np.ones(len(first), bool)), {}
+        for who in filter(self._name, at_top.most_influential()[:2]):
+            others = scored.counted & ~pairs_of(who, *scored.people)
+            if pairs_of(who, first, second).mean() >= SETS_THRESHOLD and (others & impostors).any():
                 rest = replace(scored, pairs=scored.pairs.assign(counted=others))
-                if (others & impostors).any():
-                    refitted[who] = (
-                        rest,
-                        threshold_for(target, Trials.of(rest, "fmr"), rest, scores),
-                    )
+                refitted[who] = rest, threshold_for(target, Trials.of(rest, "fmr"), rest, scores)
         return refitted
 
     def _at_refitted(
         self, rates: GroupRates, refitted: dict[Who, tuple[ScoredPairs, float]]
     ) -> Iterator[Alternative]:
         for who, (rest, threshold) in refitted.items():
-            trials = [
-                ("", Trials.of(rest, rates.name)),
-                *Trials.of_groups(rest, rates.name, rates.attribute),
-            ]
-            values = {
-                g: t.shared.value(errs(rates.name, self.scores[t.rows], threshold))
-                for g, t in trials
-            }
-            whole = values.pop("")
-            yield Alternative(self._name(who), values, whole, [])
+            wrong, whole = errs(rates.name, self.scores, threshold), Trials.of(rest, rates.name)
+            groups = Trials.of_groups(rest, rates.name, rates.attribute)
+            values = {group: trials.shared.value(wrong[trials.rows]) for group, trials in groups}
+            yield Alternative(self._name(who), values, whole.shared.value(wrong[whole.rows]), [])

@@ -9,6 +9,7 @@ from faceparity.arrays import Bools, Floats, Ints, exact_cosines, members_of, sl
 from faceparity.auditing import measures
 from faceparity.auditing.measures import Record, rate_record, rates_record, typed_table
 from faceparity.auditing.thresholds import Search
+from faceparity.config.studies import Measuring
 from faceparity.data.dataset import Embeddings
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import (
@@ -43,13 +44,11 @@ RATES_COLUMNS = {
     for column, value in rates_record(Rate(0, 1, 1.0), Rate(0, 1, 1.0)).items()
     if column not in measures.PEOPLE_COLUMNS
 } | dict.fromkeys(measures.PEOPLE_COLUMNS, "Int64")
-CROSS_COLUMNS = dict.fromkeys(["attribute", "operating_point", "group1", "group2"], "str") | {
-    "impostors": int,
-    "false_matches": int,
-    "fmr": float,
-    "fmr_low": float,
-    "fmr_high": float,
-}
+CROSS_COLUMNS = (
+    dict.fromkeys(["attribute", "operating_point", "group1", "group2"], "str")
+    | dict.fromkeys(["impostors", "false_matches"], int)
+    | dict.fromkeys(["fmr", "fmr_low", "fmr_high"], float)
+)
 BASIS_COLUMNS = {"basis": "str", "limit": float, "threshold": float}
 EER_COLUMNS = dict.fromkeys(["threshold", "eer", "eer_low", "eer_high"], float)
 BAND_COLUMNS = {"quality": "str", "band": "str", "band_from": float, "band_to": float}
@@ -69,7 +68,7 @@ def cross_groups(scored: ScoredPairs, thresholds: Thresholds) -> tuple[pd.DataFr
     for attribute in scored.attributes:
         one, other, names = side_groups(scored.pairs, attribute)
         if len(names) > MOST_GROUPS:
-            left_out.append(f"{attribute} is left out, as it has over {MOST_GROUPS} groups.")
+            left_out.append(f"cross_groups.csv lacks {attribute}, with its {len(names)} groups.")
             continue
         low, high = np.minimum(one, other).astype(np.int16), np.maximum(one, other)
         cells = np.where(scored.behind("fmr") & (low >= 0), low * len(names) + high, -1)
@@ -112,9 +111,8 @@ def equal_error(scored: ScoredPairs) -> pd.DataFrame:
             rows, weights = np.concatenate([trials.rows for trials in both]), None
             if both[0].shared.weights is not None:
                 weights = np.concatenate([np.asarray(trials.shared.weights) for trials in both])
-            threshold, eer = _crossing(
-                Roc.weighted(scored.scores[rows], scored.labels[rows], weights)
-            )
+            roc = Roc.weighted(scored.scores[rows], scored.labels[rows], weights)
+            threshold, eer = _crossing(roc)
             ends = [end for t in both for end in t.rate(scored.scores, threshold).interval()]
             records.append((attribute, group, scored.sign * threshold, eer, min(ends), max(ends)))
     return typed_table(records, GROUP_COLUMNS | EER_COLUMNS)
@@ -138,11 +136,8 @@ def rates_by_quality(
     """
     pairs, records = scored.pairs, []
     listed = {c.removeprefix(QUALITY): pairs[c].to_numpy() for c in pairs if c.startswith(QUALITY)}
-    if not listed:
-        listed = {
-            name: np.minimum(of[pairs["first"]], of[pairs["second"]])
-            for name, of in detected.items()
-        }
+    for name, values in () if listed else detected.items():
+        listed[name] = np.minimum(values[pairs["first"]], values[pairs["second"]])
     groups = [(a, *group) for a, (_, names) in scored.groups.items() for group in enumerate(names)]
     for quality, values in listed.items():
         for band, in_band in _bands(values, scored.counted, pairs.get("stands_for")):
@@ -181,20 +176,16 @@ def identification(
     embeddings: Embeddings | None,
     used: Bools,
     thresholds: Thresholds,
-    gallery: int | None,
-    seed: int,
+    measuring: Measuring,
     threads: int,
-) -> tuple[pd.DataFrame, str]:
-    """The error rates of searches in a gallery, by the searcher's group; or why there are none.
-    Only the images that are `used` take part."""
-    nothing, obstacle = (
-        typed_table([], POINT_COLUMNS | SEARCH_COLUMNS),
-        _why_no_search(scored, embeddings),
-    )
+) -> pd.DataFrame:
+    """The error rates of searches among the `used` images, by the searcher's group."""
+    gallery, seed, obstacle = measuring.gallery, measuring.seed, _why_no_search(scored, embeddings)
+    nothing = typed_table([], POINT_COLUMNS | SEARCH_COLUMNS)
     if obstacle and gallery:
         raise FaceparityError(f"A gallery cannot be searched, as {obstacle}.")
     if obstacle or not embeddings:
-        return nothing, obstacle
+        return nothing
     used = used & embeddings.present
     images = scored.images[used]
     people = images.identity.nunique()
@@ -204,10 +195,10 @@ def identification(
             "stranger. Choose a smaller one."
         )
     if people < 2:
-        return nothing, ""
+        return nothing
     vectors = embeddings.vectors if used.all() else embeddings.vectors[used]
     enrolled = enrol(images, gallery or min(people // 2, USUAL_LARGEST_GALLERY), seed)
-    return _search(images, vectors, enrolled, thresholds, seed, threads), ""
+    return _search(images, vectors, enrolled, thresholds, seed, threads)
 
 
 def _why_no_search(scored: ScoredPairs, embeddings: Embeddings | None) -> str:
@@ -265,10 +256,8 @@ def _search(
     groups = [("", EVERYBODY, np.ones(len(images), bool))]
     for attribute in attributes_of(images):
         column = images[GROUP + attribute]
-        groups += [
-            (attribute, g, (column == g).to_numpy())
-            for g in sorted(set(column.dropna()), key=in_reading_order)
-        ]
+        for group in sorted(set(column.dropna()), key=in_reading_order):
+            groups.append((attribute, group, (column == group).to_numpy()))
     records = []
     for attribute, group, in_group in groups:
         alarms = Trials("fmr", strangers[in_group[strangers]], person, person)

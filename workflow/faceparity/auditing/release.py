@@ -9,7 +9,7 @@ from faceparity.auditing.census import Failures
 from faceparity.auditing.measures import RAW, SHIPPED, Measures
 from faceparity.auditing.options import SEARCH, UNGROUPED, Alternative, GroupRates, Option
 from faceparity.config.schema import Study
-from faceparity.metrics.pairs import has_enough_people
+from faceparity.metrics.pairs import EVERYBODY, has_enough_people
 from faceparity.metrics.rates import (
     RATES,
     TAIL,
@@ -94,14 +94,11 @@ class ReleaseCheck:
         """By attribute and group: how many more people would decide it, were its rates to stay."""
 
     def _worst(self, name: str) -> GroupRate:
-        rates = self.option.rates
-        everyone = GroupRate("", "all", rates[name, ""].whole)
-        groups = [
-            GroupRate(a, *group)
-            for a in self._account.attributes
-            for group in rates[name, a].large.items()
-        ]
-        return max([*groups, everyone], key=lambda group: group.rate.value)
+        rates, groups = self.option.rates, []
+        for attribute in self._account.attributes:
+            groups += [GroupRate(attribute, *row) for row in rates[name, attribute].large.items()]
+        groups.append(GroupRate("", EVERYBODY, rates[name, ""].whole))
+        return max(groups, key=lambda group: group.rate.value)
 
     def groups_behind(self, judgement: Judgement) -> list[GroupRate]:
         """For a limit on a rate: the groups that fail it, or else those that may be over it."""
@@ -114,11 +111,8 @@ class ReleaseCheck:
     def _people_needed(self) -> Iterator[tuple[tuple[str, str], int]]:
         factors: dict[tuple[str, str], float] = {}
         for j in self.judgements:
-            if (
-                j.outcome != "undecided"
-                or (j.reason and not j.hangs_on)
-                or j.kind not in LIMITED_RATES
-            ):
+            needs_people = j.outcome == "undecided" and (j.hangs_on or not j.reason)
+            if not (needs_people and j.kind in LIMITED_RATES):
                 continue
             rates = self.option.rates[j.rate, j.attribute]
             for group, rate in rates.large.items():
@@ -150,10 +144,8 @@ class ReleaseCheck:
         for kind, names in LIMITED_RATES.items():
             for attribute in attributes if kind in GAP_LIMITS and attributes else ["", *attributes]:
                 if (limit := self.limit_on(kind, attribute)) is not None:
-                    judgements += [
-                        self._judge_rate(kind, limit, self.option.rates[n, attribute])
-                        for n in names
-                    ]
+                    limited = (self.option.rates[name, attribute] for name in names)
+                    judgements += [self._judge_rate(kind, limit, rates) for rates in limited]
         for attribute in ["", *attributes]:
             judgements += self._judge_failures(attribute)
         for doubt in self._account.doubts[:1]:
@@ -191,20 +183,17 @@ class ReleaseCheck:
             return f"the calibrator was fitted on {calibrator.fitted_people:,} of these people"
         for kind, rate in rates.ungrouped.items():
             if _is_clearly_over(judgement, rate, rates):
-                return (
-                    f"the {UNGROUPED[kind]} are over the limit, with {rate.errors:,} errors in "
-                    f"{rate.pairs:,}"
-                )
+                errors = f"{rate.errors:,} errors in {rate.pairs:,}"
+                return f"the {UNGROUPED[kind]} are over the limit, with {errors}"
         if judgement.outcome != "pass":
             return ""
         if judgement.kind == "max_fnmr" and "max_failed" not in self.limits:
             for group, rate in rates.with_failures.items():
                 if rate.interval()[1] > limit:
+                    where = f" in {group}" if rates.attribute else ""
                     return (
                         f"with the genuine pairs that failed, {rate.errors:,} of {rate.pairs:,} "
-                        "are "
-                        f"not accepted{f' in {group}' if rates.attribute else ''}. To judge "
-                        "failures apart, set --max-failed"
+                        f"are not accepted{where}. To judge failures apart, set --max-failed"
                     )
         if (judgement.kind, point) == ("max_fmr", SEARCH) and "max_fnmr" not in self.limits:
             return "any system meets it at some threshold. Give --threshold or --max-fnmr"
@@ -221,9 +210,8 @@ class ReleaseCheck:
         census = {c.group: c for c in self._account.census if c.attribute == attribute and c.failed}
         limit = self.limits.get("max_failed")
         if limit is None:
-            judgement = _failure_limit(
-                attribute, [c.failed for c in census.values()], USUAL_MAX_FAILED
-            )
+            shares = [counts.failed for counts in census.values()]
+            judgement = _failure_limit(attribute, shares, USUAL_MAX_FAILED)
             if judgement.outcome == "fail":
                 over = [g for g, c in census.items() if max(c.failed.values()) > USUAL_MAX_FAILED]
                 where = f" in {', '.join(over)}" if attribute else ""
@@ -237,13 +225,10 @@ class ReleaseCheck:
                 judgement = judgement.hanging_on(who)
                 break
         judged = {counts.group for counts in large}
-        unmeasured = ", ".join(
-            g for g in self.option.rates["fmr", attribute].groups if g not in judged
-        )
-        is_open = unmeasured and judgement.outcome == "pass"
-        yield replace(
-            judgement, unmeasured=unmeasured, outcome="undecided" if is_open else judgement.outcome
-        )
+        small = [g for g in self.option.rates["fmr", attribute].groups if g not in judged]
+        if small and judgement.outcome == "pass":
+            judgement = replace(judgement, outcome="undecided")
+        yield replace(judgement, unmeasured=", ".join(small))
 
     def _judge_unknown(self) -> Iterator[Judgement]:
         is_set = "max_unknown" in self.limits
@@ -279,9 +264,8 @@ def _is_clearly_over(judgement: Judgement, rate: Rate, rates: GroupRates) -> boo
 
 def _clearly_over(rates: GroupRates, limit: float) -> list[str]:
     """The groups that fail a limit on their rate, which allows for how many they are."""
-    return [
-        g for g, rate in rates.large.items() if rate.interval(TAIL / len(rates.large))[0] > limit
-    ]
+    tail = TAIL / max(len(rates.large), 1)
+    return [group for group, rate in rates.large.items() if rate.interval(tail)[0] > limit]
 
 
 def _hangs_on(judgement: Judgement, rates: GroupRates, *, is_at_limit: bool) -> str:
@@ -332,11 +316,8 @@ def _standings(judgement: Judgement, rates: GroupRates, loses_pairs: bool) -> di
     if judgement.reason:
         return standings
     for group, rate in rates.large.items():
-        versions = [rate, rates.with_failures.get(group, rate)]
-        if (
-            all(version.interval()[1] <= judgement.limit for version in versions)
-            or judgement.outcome == "pass"
-        ):
+        highest = max(rate.interval()[1], rates.with_failures.get(group, rate).interval()[1])
+        if highest <= judgement.limit or judgement.outcome == "pass":
             standings[group] = "undecided" if loses_pairs else "pass"
     for group in _clearly_over(rates, judgement.limit) if judgement.outcome == "fail" else ():
         if all(other.groups.get(group, 1) > judgement.limit for other in rates.alternatives):

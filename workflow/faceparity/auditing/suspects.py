@@ -1,13 +1,14 @@
 """The people who weigh most on a rate, and those whose labels may be wrong."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.metrics.pairs import COUPLE, ScoredPairs, couple_keys
-from faceparity.metrics.rates import RATES, ROUNDING, SharedPeople, Trials, errs
+from faceparity.metrics.rates import ERROR_NAMES, ROUNDING, SharedPeople, Trials, errs
 from faceparity.metrics.roc import NAN
 
 Who = tuple[int, ...]
@@ -24,7 +25,8 @@ HEAVY = 2
 TWO_NAMES = "one person under two names"
 ONE_NAME = "two people under one name"
 FEWEST_ODD_PAIRS = 4
-HIGH_IMPOSTORS = 0.02
+IMPOSTOR_LEVELS = 0.5, 0.1, 0.02
+"""The FMRs at a usual, a high and a higher impostor's score."""
 LEAST_LIKENESS, SHARE_OF_OWN, LEAST_LEAD, LEAD_OF_ONE_PAIR = 0.55, 0.7, 0.3, 0.45
 """See `_are_one_person`. They were chosen on LFW."""
 
@@ -83,64 +85,51 @@ def suspects_table(
 
     Without identities images are listed, and without images nobody is.
     """
-    parts = [pd.DataFrame(columns=[*COLUMNS, "suspicious"])]
     if scored.unit == "pairs":
-        return parts[0][list(COLUMNS)].astype(COLUMNS)
+        return pd.DataFrame(columns=list(COLUMNS)).astype(COLUMNS)
     names, has_people = np.array(scored.names, object), scored.unit == "people"
     is_open = ~np.isin(names, list(confirmed)) & has_people
     genuine, owners = scores[scored.behind("fnmr")], scored.people[0][scored.behind("fnmr")]
     # A suspicion goes by what the two kinds of pair usually score, whatever the threshold.
-    plain = ScoredPairs(scored.pairs, scored.images, side=scored.side, is_every=scored.is_every)
+    plain, parts = replace(scored, weight="pairs"), []
     impostors = Trials.of(plain, "fmr")
-    usual, high, higher = (
-        impostors.highest_rejected(scores, s) for s in (0.5, 0.1, HIGH_IMPOSTORS)
-    )
+    usual, high, higher = (impostors.highest_rejected(scores, fmr) for fmr in IMPOSTOR_LEVELS)
 
-    for name in RATES if len(genuine) else RATES[:1]:
-        trials = impostors if name == "fmr" else Trials.of(plain, name)
+    for trials in [impostors, Trials.of(plain, "fnmr")] if len(genuine) else [impostors]:
         shared, own = trials.shared, scores[trials.rows]
-        by_person, by_couple = shared.sums(
-            np.flatnonzero(errs(name, own, threshold)), shared.counts
-        )
-        error = {"error": "false match" if name == "fmr" else "false non-match"}
-        error |= {"all_errors": by_couple.sum()}
-        people = pd.DataFrame(
-            {"name": names[: shared.size], "errors": by_person, "pairs": shared.by_person}
-        )
-        people = people.assign(
-            kind="person" if has_people else "image", other_name="", suspicious=False, **error
-        )
-        if name == "fnmr":
-            low = min(high, float(np.quantile(genuine, 0.1)))
-            odd, very_odd = (
-                shared.sums(np.flatnonzero(rows), shared.counts)[0]
-                for rows in (own <= low, own < min(low, usual))
-            )
-            has_several = odd >= np.maximum(people.pairs / 4, FEWEST_ODD_PAIRS)
-            people["suspicious"] = (has_several | (very_odd == people.pairs)) & is_open[
-                : shared.size
-            ]
+        wrong = np.flatnonzero(errs(trials.name, own, threshold))
+        by_person, by_couple = shared.sums(wrong, shared.counts)
+        error = {"error": ERROR_NAMES[trials.name], "all_errors": by_couple.sum()}
+        people = pd.DataFrame({"errors": by_person, "pairs": shared.by_person, "suspicious": False})
+        if trials.name == "fnmr":
+            people["suspicious"] = _are_two_people(shared, own, high, usual) & is_open[people.index]
         elif has_people:
             erring = np.flatnonzero(by_couple)
+            couples = pd.DataFrame({"errors": by_couple[erring], "pairs": shared.by_couple[erring]})
             one, other = np.divmod(shared.keys[erring], COUPLE)
-            couples = pd.DataFrame({"one": one, "other": other, "errors": by_couple[erring]})
-            couples["pairs"] = shared.by_couple[erring]
             are_one = _are_one_person(shared, own, higher, genuine, owners)[erring]
-            couples = _listed(
-                couples.assign(suspicious=are_one & is_open[one] & is_open[other]), TWO_NAMES
-            )
-            parts.append(
-                couples.assign(
-                    kind="couple", name=names[couples.one], other_name=names[couples.other], **error
-                )
-            )
-        parts.append(_listed(people[people.errors > 0], ONE_NAME))
+            couples["suspicious"] = are_one & is_open[one] & is_open[other]
+            top = _listed(couples, TWO_NAMES)
+            both = {"name": names[one[top.index]], "other_name": names[other[top.index]]}
+            parts.append(top.assign(kind="couple", **both, **error))
+        top = _listed(people[people.errors > 0], ONE_NAME)
+        top = top.assign(kind="person" if has_people else "image", name=names[top.index])
+        parts.append(top.assign(other_name="", **error))
 
-    table = pd.concat(parts[1:]).sort_values(["suspicious", "errors"], ascending=False)
+    table = pd.concat(parts).sort_values(["suspicious", "errors"], ascending=False)
     table["share_of_errors"] = table.errors / table.all_errors
-    return (
-        table[list(COLUMNS)].round({"errors": 0, "pairs": 0}).astype(COLUMNS).reset_index(drop=True)
-    )
+    table = table.round({"errors": 0, "pairs": 0}).reset_index(drop=True)
+    return table[list(COLUMNS)].astype(COLUMNS)
+
+
+def _are_two_people(genuine: SharedPeople, scores: Floats, high: float, usual: float) -> Bools:
+    """Those with several genuine pairs that score like a `high` impostor's, or with only such as
+    are under a `usual` one's."""
+    low = min(high, float(np.quantile(scores, 0.1)))
+    odd = genuine.sums(np.flatnonzero(scores <= low), genuine.counts)[0]
+    very_odd = genuine.sums(np.flatnonzero(scores < min(low, usual)), genuine.counts)[0]
+    pairs = genuine.by_person
+    return (odd >= np.maximum(pairs / 4, FEWEST_ODD_PAIRS)) | (very_odd == pairs)
 
 
 def _listed(rows: pd.DataFrame, suspicion: str) -> pd.DataFrame:
@@ -175,7 +164,6 @@ def _are_one_person(
     lead = likeness - np.maximum(second_best[sides[0]], second_best[sides[1]])
     needed = LEAST_LEAD + LEAD_OF_ONE_PAIR / np.sqrt(impostors.by_couple)
     own = pd.Series((genuine - high) / scale).groupby(owners).mean()
-    least = SHARE_OF_OWN * np.minimum(
-        *(own.reindex(people).fillna(0).to_numpy() for people in sides)
-    )
+    own_one, own_other = (own.reindex(people).fillna(0).to_numpy() for people in sides)
+    least = SHARE_OF_OWN * np.minimum(own_one, own_other)
     return is_best & (likeness > np.maximum(least, LEAST_LIKENESS)) & (lead > needed)

@@ -72,9 +72,8 @@ class Search:
         """The lowest at which no FMR is clearly over the limit. Under it, none could be within."""
         tail = TAIL / len(self._groups)
         start = float(self._scores[self._scored.counted].min())
-        return self._short(
-            self._lowest(self._groups, start, lambda r: r.interval(tail)[0] > self._limit)
-        )
+        lowest = self._lowest(self._groups, start, lambda r: r.interval(tail)[0] > self._limit)
+        return self._short(lowest)
 
     def _may_exceed(self, rate: Rate) -> bool:
         return rate.interval()[1] > self._limit
@@ -98,18 +97,15 @@ class Search:
         return threshold
 
     def _short(self, threshold: float) -> float:
-        """A number of few digits that decides every pair alike, also in the scores' own
-        precision."""
+        """A number of few digits that decides every pair alike, also in the scores' precision."""
         scored, scores = self._scored, self._scores
         threshold = _over_rejections(threshold, scored, scores)
         above = scores[scores >= threshold]
         following = float(above.min() if len(above) else threshold + 1e-3 * (np.ptp(scores) or 1))
         for digits in range(2, 16):
             short = math.ceil(threshold * 10**digits) / 10**digits
-            if (
-                threshold <= min(short, float(np.array(short, scored.precision)))
-                and short <= following
-            ):
+            rounded = float(np.array(short, scored.precision))
+            if threshold <= min(short, rounded) and short <= following:
                 return short
         return following
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
+from faceparity.errors import FaceparityError
 from faceparity.storage import read_notes, read_table, write_table
 
 GROUP = "group:"
@@ -197,6 +198,12 @@ class ScoredPairs:
         """The pairs that this rate is a share of."""
         return self.counted & (self.labels == (rate == "fnmr"))
 
+    def weighted(self, weight: Weight | None) -> Self:
+        """With the user's weight, if they chose one."""
+        if weight == "people" and self.unit != "people":
+            raise FaceparityError("--weight people needs identities, and the data names none.")
+        return replace(self, weight=weight) if weight else self
+
     def only_tested(self) -> Self:
         """The pairs that a method's `Predictions` are for."""
         tested = self.pairs.tested
@@ -290,13 +297,11 @@ def components(first: Ints, second: Ints, links: Bools, count: int = 0) -> Ints:
 def _sample(
     starts: Ints, counts: Ints, limit: int, random: np.random.Generator
 ) -> tuple[Ints, Ints]:
-    """Position i pairs with the `counts[i]` positions from `starts[i]`: all, or a uniform
-    sample."""
-    ends = np.cumsum(counts, dtype=np.int64)
-    total = int(counts.sum())
-    chosen = (
-        np.sort(random.choice(total, limit, replace=False)) if total > limit else np.arange(total)
-    )
+    """Position i pairs with the `counts[i]` positions from `starts[i]`: all, or a sample."""
+    ends, total = np.cumsum(counts, dtype=np.int64), int(counts.sum())
+    chosen = np.arange(min(total, limit))
+    if total > limit:
+        chosen = np.sort(random.choice(total, limit, replace=False))
     first = np.searchsorted(ends, chosen, "right")
     return first, starts[first] + chosen - (ends[first] - counts[first])
 

@@ -16,6 +16,7 @@ from faceparity.metrics.roc import NAN, allowed_errors, highest_rejected
 Interval = tuple[float, float]
 Outcome = Literal["pass", "fail", "undecided"]
 RATES: tuple[RateName, ...] = ("fmr", "fnmr")
+ERROR_NAMES = {"fmr": "false match", "fnmr": "false non-match"}
 TAIL = 0.025
 """How often each end of a 95% interval may miss."""
 ENOUGH_CLUMPS = 30
@@ -109,9 +110,8 @@ class SharedPeople:
             self.couple_pairs = couples.sizes[couples.kind[one], couples.kind[other]]
         self.weights = stands_for
         if by_people:
-            self.weights = (1 if stands_for is None else stands_for) / self.couple_pairs[
-                self.couple
-            ]
+            share = 1 / self.couple_pairs[self.couple]
+            self.weights = share if stands_for is None else stands_for * share
         if couples and is_every and is_whole:
             self._take_totals(couples, by_people)
         else:
@@ -143,9 +143,8 @@ class SharedPeople:
         present = np.flatnonzero(by_couple)
         one, other = np.divmod(self.keys[present], COUPLE)
         by_person = np.bincount(one, by_couple[present], self.size).astype(float)
-        return by_person + np.bincount(
-            other, by_couple[present] * (one != other), self.size
-        ), by_couple
+        by_person += np.bincount(other, by_couple[present] * (one != other), self.size)
+        return by_person, by_couple
 
     def value(self, wrong: Bools) -> float:
         errors = np.count_nonzero(wrong) if self.weights is None else _dot(self.weights, wrong)
@@ -158,21 +157,15 @@ class SharedPeople:
         A pair's `difficulty` is its score, signed so that the errors are the highest.
         """
         errors = np.count_nonzero(wrong) if self.counts is None else round(_dot(self.counts, wrong))
-        rate = Rate(
-            min(int(errors), self.pairs), self.pairs, 0.0, self.people if self.named else None
-        )
+        errors, people = min(int(errors), self.pairs), self.people if self.named else None
         if not self.pairs:
-            return rate
+            return Rate(0, 0, 0.0, people)
         few_people = (float(scipy.special.ndtri(1 - TAIL)) / t_quantile(self.people)) ** 2
         worth = self.total * (self.total / self.pair_squares)
-        rate = replace(
-            rate, effective_pairs=worth / self._design_effect(wrong, difficulty) * few_people
-        )
-        return (
-            rate
-            if self.weights is None
-            else replace(rate, share=self.value(wrong), weight=self.total)
-        )
+        effective = worth / self._design_effect(wrong, difficulty) * few_people
+        if self.weights is None:
+            return Rate(errors, self.pairs, effective, people)
+        return Rate(errors, self.pairs, effective, people, self.value(wrong), self.total)
 
     def _design_effect(self, wrong: Bools, difficulty: Floats) -> float:
         """How many times the variance of independent pairs to allow for."""
@@ -211,13 +204,11 @@ class SharedPeople:
         without = 1 - self.by_person / self.total
         people = _squares((by_person - rate * self.by_person) / without)
         apart = by_couple * self.apart
-        couples = (
-            _squares(apart) - 2 * rate * _dot(apart, self.by_couple) + rate**2 * self.couple_squares
-        )
+        couples = _squares(apart) - 2 * rate * _dot(apart, self.by_couple)
+        couples += rate**2 * self.couple_squares
         independent = self.pair_squares * rate * (1 - rate)
-        return max(people - couples, couples, independent) / independent, int(
-            np.count_nonzero(by_couple)
-        )
+        effect = max(people - couples, couples, independent) / independent
+        return effect, int(np.count_nonzero(by_couple))
 
     def _effect_with_more_errors(self, difficulty: Floats, wanted: int) -> float:
         """The effect at the threshold at which `wanted` couples err. A sample with no look-alikes
@@ -321,9 +312,8 @@ class Trials:
         edges = np.r_[np.unique(scores[:: len(scores) // SAMPLED_SCORES + 1]), np.inf]
         edge = bisect_left(edges, True, key=lambda low: _dot(weights, scores >= low) <= allowed)
         allowed -= _dot(weights, scores >= edges[edge])
-        between = np.flatnonzero(
-            (scores < edges[edge]) & (scores >= (edges[edge - 1] if edge else -np.inf))
-        )
+        lower = edges[edge - 1] if edge else -np.inf
+        between = np.flatnonzero((scores >= lower) & (scores < edges[edge]))
         order = between[np.argsort(-scores[between])]
         accepted = np.searchsorted(np.cumsum(weights[order]), allowed, "right")
         return float(scores[order[min(int(accepted), len(order) - 1)]]) if len(order) else -np.inf

@@ -4,13 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from markupsafe import Markup
 
 from faceparity.auditing.audit import Audit, ModelAudit
 from faceparity.metrics.rates import RATES, Rate
 from faceparity.report.audit import words
-from faceparity.report.audit.questions import group_label
 from faceparity.report.rendering import TEMPLATES, percent
 
 if TYPE_CHECKING:
@@ -21,12 +19,17 @@ FEW_GROUPS = 8
 """With more, the chart has those that matter most first."""
 CONCERN = ("small", "", "pass", "undecided", "fail")
 MOST_ATTRIBUTES, MOST_CURVES = 4, 16
+CAPTIONS = {
+    "det": "DET curves, and the distributions of impostor and genuine scores with the threshold.",
+    "reliability": "Reliability on held-out pairs. A calibrated group follows the diagonal.",
+}
 
 
 class Bar(NamedTuple):
     rate: Rate
     standing: str
     """One of `CONCERN`."""
+    limit: float | None
     gap_limit: float
 
 
@@ -41,10 +44,11 @@ class Panel:
         for attribute in ("", *model.account.attributes):
             rates = model.rates[name, attribute]
             standings = model.release.standings.get((name, attribute), {})
+            limit = model.release.limit_on(f"max_{name}", attribute)
             gap_limit = model.release.gap_limit(rates)
             for group, rate in rates.groups.items():
                 standing = standings.get(group, "") if group in rates.large else "small"
-                self.cells[attribute, group] = Bar(rate, standing, gap_limit)
+                self.cells[attribute, group] = Bar(rate, standing, limit, gap_limit)
                 ends += [rate.value, rate.interval()[1], gap_limit]
         powers = [math.log10(min(end, 1)) for end in ends if end > 0] or [0]
         self.first = math.floor(min(powers) - 0.15)
@@ -62,8 +66,7 @@ class Panel:
 
 
 def chart(model: ModelAudit) -> Markup:
-    """It is HTML, not a picture, so that its text can be read at any width and by a screen
-    reader."""
+    """HTML and no picture, so that it can be read at any width and by a screen reader."""
     panels = [Panel(model, name) for name in RATES]
 
     def concern(row: tuple[str, str]) -> tuple[int, float]:
@@ -74,12 +77,9 @@ def chart(model: ModelAudit) -> Markup:
     rows = []
     for attribute in ("", *model.account.attributes):
         groups = [(attribute, group) for group in model.rates["fmr", attribute].groups]
-        is_failing = "fail" in (CONCERN[concern(group)[0]] for group in groups)
-        rows += (
-            sorted(groups, key=concern, reverse=True)
-            if len(groups) > FEW_GROUPS and is_failing
-            else groups
-        )
+        if len(groups) > FEW_GROUPS and any(CONCERN[concern(g)[0]] == "fail" for g in groups):
+            groups.sort(key=concern, reverse=True)
+        rows += groups
     template = TEMPLATES.get_template("chart.html")
     return Markup(template.render(model=model, panels=panels, rows=rows, words=words))
 
@@ -92,35 +92,22 @@ def plot(audit: Audit) -> "Figure":
     rows = list(dict.fromkeys(row for panel in panels[0] for row in panel.cells))
     count = len(audit.models)
     figure, both = style.panels(2, 2, 0.9 + len(rows) * (0.14 + 0.08 * count), sharey=True)
-    for axes, of_rate in zip(both, panels, strict=True):
+    for axes, name, of_rate in zip(both, RATES, panels, strict=True):
         for number, (panel, line) in enumerate(zip(of_rate, style.line_styles(), strict=False)):
-            rates = {
-                rows.index(row): bar.rate for row, bar in panel.cells.items() if bar.rate.pairs
-            }
-            places = np.array(list(rates)) + 0.7 * ((number + 0.5) / count - 0.5)
-            ends = np.reshape([rate.interval() for rate in rates.values()], (-1, 2))
-            title = words.model_title(audit, audit.models[number])
-            axes.hlines(places, *ends.T, color=line["color"], alpha=0.5, linewidth=2)
-            axes.plot(
-                [rate.value for rate in rates.values()],
-                places,
-                "o",
-                color=line["color"],
-                markersize=4,
-                label=title,
-            )
-        name, limit, lowest = (
-            of_rate[0].name,
-            of_rate[0].limit,
-            10.0 ** min(panel.first for panel in of_rate),
-        )
-        if limit:
+            rates = [bar.rate for bar in panel.cells.values()]
+            places = [rows.index(row) + 0.7 * ((number + 0.5) / count - 0.5) for row in panel.cells]
+            lows, highs = zip(*(rate.interval() for rate in rates), strict=True)
+            look = {"color": line["color"], "label": words.model_title(audit, audit.models[number])}
+            axes.hlines(places, lows, highs, color=line["color"], alpha=0.5, linewidth=2)
+            axes.plot([rate.value for rate in rates], places, "o", markersize=4, **look)
+        if limit := of_rate[0].limit:
             axes.axvline(limit, color="black", linestyle="--", linewidth=1, label="Limit")
-        axes.set_xscale("symlog", linthresh=lowest, linscale=0.3)
+        axes.set_xscale("symlog", linthresh=10.0 ** min(p.first for p in of_rate), linscale=0.3)
         axes.set_xlim(0, 10.0 ** max(panel.last for panel in of_rate))
         axes.xaxis.set_major_formatter(lambda value, _: percent(value))
         axes.set_xlabel(f"{words.WRONGLY[name].capitalize()} ({name.upper()}), with 95% intervals")
-    both[0].set_yticks(range(len(rows)), style.tick_labels((group_label(*row) for row in rows), 30))
+    labels = style.tick_labels((words.group_label(*row) for row in rows), 30)
+    both[0].set_yticks(range(len(rows)), labels)
     both[0].set_ylim(len(rows) - 0.5, -0.5)
     style.legend_below(figure, 4)
     # A notebook shows it by this, whether or not pyplot has been imported.
@@ -133,60 +120,38 @@ def curves(model: ModelAudit, kind: str) -> Iterator[Markup]:
     long as measuring an attribute does, so only the first attributes get one."""
     from faceparity.report import style
 
-    rates, all_curves = model.groups_at(model.point), model.measures.curves
     for attribute in model.account.attributes[:MOST_ATTRIBUTES] or [""]:
-        groups = (
-            rates[rates.attribute == attribute]
-            .nlargest(MOST_CURVES, "impostors")
-            .sort_index()
-            .group
-        )
-        own = all_curves[all_curves.attribute == attribute]
+        own = model.measures.curves.query("attribute == @attribute")
         if not (own.curve == kind).any():
             continue
         if kind == "det":
-            figure, axes = style.panels(2, 2, 2.3)
+            figure, (det, scores) = style.panels(2, 2, 2.3)
             errors = own[(own.curve == kind) & (own.x > 0) & (own.y > 0)]
             own = own.assign(x=-own.x) if model.run.scoring.distance else own
             parts = [
-                (axes[0], errors),
-                *((axes[1], own[own.curve == c]) for c in ("impostor", "genuine")),
+                (det, errors),
+                *((scores, own[own.curve == c]) for c in ("impostor", "genuine")),
             ]
             scale = "log" if len(errors) else "linear"
-            axes[0].set(xlabel="FMR", ylabel="FNMR", xscale=scale, yscale=scale)
-            axes[1].set(
+            det.set(xlabel="FMR", ylabel="FNMR", xscale=scale, yscale=scale)
+            scores.set(
                 xlabel="Distance" if model.run.scoring.distance else "Score", ylabel="Density"
             )
-            axes[1].axvline(
-                model.groups_at(model.raw_point).threshold.iloc[0], color="black", linewidth=0.8
-            )
-            caption = (
-                "DET curves, and the distributions of impostor and genuine scores with the "
-                "threshold."
-            )
+            scores.axvline(model.groups_at(model.raw_point).threshold.iloc[0], color="0", lw=0.8)
         else:
             methods = dict(list(own[own.curve == kind].groupby("method", sort=False)))
-            figure, axes = style.panels(
-                len(methods), 4 if len(methods) > 3 else 3, 1.9, sharey=True
-            )
-            parts = list(zip(axes, methods.values(), strict=True))
-            for each, method in zip(axes, methods, strict=True):
-                each.plot([0, 1], [0, 1], color="0.7", linewidth=0.8)
-                each.set(
-                    title=words.method_title(method), xlabel="Stated probability", box_aspect=1
-                )
-            axes[0].set_ylabel("Share of genuine pairs")
-            caption = (
-                "Reliability on held-out pairs, in bins of ten or more. A calibrated group "
-                "follows the diagonal."
-            )
-        for each, points in parts:
+            figure, panels = style.panels(len(methods), 4, 1.9, sharey=True)
+            parts = list(zip(panels, methods.values(), strict=True))
+            for axes, title in zip(panels, map(words.method_title, methods), strict=True):
+                axes.plot([0, 1], [0, 1], color="0.7", linewidth=0.8)
+                axes.set(title=title, xlabel="Stated probability", box_aspect=1)
+            panels[0].set_ylabel("Share of genuine pairs")
+        rates = model.groups_at(model.point).query("attribute == @attribute")
+        groups = rates.nlargest(MOST_CURVES, "impostors").sort_index().group
+        for axes, points in parts:
             for group, line in zip(groups, style.line_styles(), strict=False):
-                each.plot(
-                    *points[points.group == group][["x", "y"]].to_numpy().T, label=group, **line
-                )
+                theirs = points[points.group == group]
+                axes.plot(theirs.x, theirs.y, label=group, **line)
         style.legend_below(figure, 4)
         title = f"{model.run.model_title}, {f'by {attribute}' if attribute else 'over everyone'}."
-        yield style.figure_block(
-            figure, title, f"{caption} At most {MOST_CURVES} groups are drawn."
-        )
+        yield style.figure_block(figure, title, f"{CAPTIONS[kind]} At most {MOST_CURVES} groups.")

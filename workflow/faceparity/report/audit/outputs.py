@@ -15,15 +15,16 @@ from faceparity.auditing.audit import Audit, ModelAudit
 from faceparity.config.registry import is_plugin
 from faceparity.errors import printable, refusals_explained
 from faceparity.privacy import as_private_as
-from faceparity.report.audit import page, questions, words
+from faceparity.report.audit import page, questions, tables, words
+from faceparity.report.audit.steps import next_steps
 from faceparity.report.out_folder import ANSWERS, OutFolder, claimed, table_names
-from faceparity.report.rendering import Table
 from faceparity.storage import write_csv
 
 REASONS_SHOWN, STEPS_SHOWN, METHOD_WARNINGS_SHOWN = 2, 4, 2
 MOSTLY_IMPOSTORS = 0.6
 """With a larger share of impostor pairs, an accuracy looks better than it is."""
 RATES_AND_INTERVALS = ["fmr", "fmr_low", "fmr_high", "fnmr", "fnmr_low", "fnmr_high"]
+REVIEW_COLUMNS = ["identity", "action", "into"]
 COPIED_AT_ONCE = 2**24
 
 
@@ -38,8 +39,8 @@ def publish(audit: Audit, out: OutFolder) -> None:
     predictions = audit.predictions_file
     assert predictions
     lacking = [name for name in ANSWERS if getattr(audit, name).empty]
-    tables = [f"{name}.csv" for name in table_names(audit.plan.settings) if name not in lacking]
-    with out.writing([*tables, "predictions.parquet", "audit.json", "report.html"]) as scratch:
+    files = [f"{name}.csv" for name in table_names(audit.plan.settings) if name not in lacking]
+    with out.writing([*files, "predictions.parquet", "audit.json", "report.html"]) as scratch:
         write_tables(audit, scratch)
         predictions.seek(0)
         with (scratch / "predictions.parquet").open("wb") as copy, ThreadPoolExecutor(1) as beside:
@@ -98,12 +99,10 @@ def _findings(model: ModelAudit) -> dict[str, Any]:
         "outcome": model.release.outcome,
         "operating_point": model.point,
         **_records(everyone)[0],
-        "headlines": [words.joined(*finding) for finding in words.findings(model)],
+        "headlines": _headlines(model),
         "weight": model.account.weight,
         "account": model.account.states,
-        "reviews": [
-            dict(zip(("identity", "action", "into"), r, strict=True)) for r in model.account.reviews
-        ],
+        "reviews": _records(pd.DataFrame(model.account.reviews, columns=REVIEW_COLUMNS)),
         "warnings": [*filter(None, [model.measures.alarm]), *words.model_warnings(model)],
     }
 
@@ -130,19 +129,12 @@ def _warnings(audit: Audit) -> list[str]:
 
 def terminal_summary(audit: Audit) -> list[str]:
     """The page's top, in its order. No warning on the data is dropped."""
-    lines = [
-        *words.alarms(audit),
-        *_aligned(page.options_table(audit)),
-        words.recommendation(audit),
-    ]
+    lines = [*words.alarms(audit), *_options(audit)]
     for model in audit.models:
         name = f"{words.model_title(audit, model)}: " if len(audit.models) > 1 else ""
         lines.append(name + words.verdict_line(model))
-        details = [
-            *words.reasons(model.release)[1:REASONS_SHOWN],
-            *(words.joined(*f) for f in words.findings(model)),
-        ]
-        lines += [f"  {line}" for line in details]
+        lines += [f"  {line}" for line in words.reasons(model.release)[1:REASONS_SHOWN]]
+        lines += [f"  {line}" for line in _headlines(model)]
     lines += words.joint_verdict(audit)
     lines += [line for _, sentences, _ in questions.answers(audit) for line in sentences]
     lines += words.once_if_common(audit, lambda model: [words.tested(model)])
@@ -150,7 +142,7 @@ def terminal_summary(audit: Audit) -> list[str]:
         from faceparity.report.faircal_page import terminal_lines  # matplotlib is slow to import
 
         lines += terminal_lines(audit.metrics)
-    lines += [f"Next: {step}" for step in words.next_steps(audit)[:-1][:STEPS_SHOWN]]
+    lines += [f"Next: {step}" for step in [*next_steps(audit)][:-1][:STEPS_SHOWN]]
     lines += [f"Warning: {warning}" for warning in _warnings(audit)]
     notes = words.method_warnings(audit)
     if hidden := len(notes[METHOD_WARNINGS_SHOWN:]):
@@ -158,31 +150,34 @@ def terminal_summary(audit: Audit) -> list[str]:
     return [printable(line) for line in [*lines, *notes] if line]
 
 
-def _aligned(table: Table) -> list[str]:
+def _headlines(model: ModelAudit) -> list[str]:
+    return [words.joined(*finding) for finding in words.findings(model)]
+
+
+def _options(audit: Audit) -> list[str]:
+    """Their table, and any recommendation."""
+    table = tables.options(audit)
     rows = [[table.stub, *(column.label for column in table.columns)]]
-    rows += [
-        [printable(text) for text in (row.label, *(cell.text for cell in row.cells))]
-        for row in table.rows
-    ]
+    for row in table.rows:
+        rows.append([printable(text) for text in (row.label, *(cell.text for cell in row.cells))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [*lines, *filter(None, [words.recommendation(audit)])]
 
 
 def study_summary(audit: Audit) -> list[str]:
     """What a run of the workflow says of a study, before its verdict."""
     lines = words.alarms(audit)
     for model in audit.models:
-        accuracy, auroc = (
-            audit.metrics.value(model.run, "baseline", "accuracy"),
-            model.measures.pooled.auroc,
-        )
+        accuracy = audit.metrics.value(model.run, "baseline", "accuracy")
+        auroc = model.measures.pooled.auroc
         line = f"{model.run.title}: the AUROC is {auroc:.4f}"
         line += f", and the baseline is {accuracy.mean:.2f}% accurate." if accuracy.folds else "."
         if accuracy.folds and model.account.impostor_share > MOSTLY_IMPOSTORS:
             line += f" Rejecting every pair would be {model.account.impostor_share:.2%} accurate."
         lines += [] if math.isnan(auroc) else [line]
         if audit.plan.settings.kind == "calibration" and (model.gaps or len(model.harmed_clusters)):
-            lines += [words.joined(*finding) for finding in words.findings(model)]
+            lines += _headlines(model)
     return lines
 
 
@@ -191,12 +186,7 @@ def study_verdict(audit: Audit) -> list[str]:
     if not audit.plan.settings.limits:
         return []
     lines = [f"{model.run.title}: {words.verdict_line(model)}" for model in audit.models]
-    return [
-        *_aligned(page.options_table(audit)),
-        *filter(None, [words.recommendation(audit)]),
-        *lines,
-        *words.joint_verdict(audit),
-    ]
+    return [*_options(audit), *lines, *words.joint_verdict(audit)]
 
 
 def notebook_view(audit: Audit) -> Markup:
@@ -206,8 +196,5 @@ def notebook_view(audit: Audit) -> Markup:
     rows = pd.concat(m.groups_at(m.point).assign(model=m.run.model) for m in audit.models)
     rows = rows[["model", "attribute", "group", "people", *RATES_AND_INTERVALS]]
     table = rows.to_html(index=False, float_format="{:.3%}".format, na_rep="")
-    return (
-        Markup('<pre style="white-space: pre-wrap">{}</pre>').format(audit)
-        + figure_block(audit.plot(), "Each group's error rates.", "")
-        + Markup(table)
-    )
+    summary = Markup('<pre style="white-space: pre-wrap">{}</pre>').format(audit)
+    return summary + figure_block(audit.plot(), "Each group's error rates.", "") + Markup(table)

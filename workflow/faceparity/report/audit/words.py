@@ -1,7 +1,6 @@
-"""An audit in words: its verdict, findings and next steps, each worded once."""
+"""An audit in words: its verdict, findings and warnings, each worded once."""
 
 import math
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,14 +11,13 @@ from faceparity.auditing.options import SEARCH
 from faceparity.auditing.release import (
     GAP_LIMITS,
     RATE_LIMITS,
-    GroupRate,
     Judgement,
     ReleaseCheck,
     target_of,
 )
 from faceparity.config.registry import method_entry
 from faceparity.metrics.pairs import FEWEST_PEOPLE
-from faceparity.metrics.rates import RATES, Rate
+from faceparity.metrics.rates import Rate
 from faceparity.report.rendering import distinct, in_percent
 
 WRONGLY = {"fmr": "wrongly accepted", "fnmr": "wrongly rejected"}
@@ -89,6 +87,10 @@ def who(attribute: str, group: str) -> str:
     return f"{group} ({attribute})" if attribute else "everyone together"
 
 
+def group_label(attribute: str, group: str) -> str:
+    return f"{attribute}: {group}" if attribute else "Everyone"
+
+
 def with_interval(rate: Rate) -> str:
     return ranged(rate.value, *rate.interval()) if rate.pairs else "not measured"
 
@@ -99,16 +101,11 @@ def headline(check: ReleaseCheck) -> str:
         return "NO VERDICT. No limit was set, so nothing is judged."
     if check.outcome != "pass":
         return joined(f"{check.outcome.upper()}.", *reasons(check)[:1])
-    text, everyone = (
-        f"PASS at the threshold {number(check.option.threshold)}",
-        check.option.rates["fnmr", ""].whole,
-    )
-    for attribute, group, rate in (GroupRate("", "", everyone), check.worst["fnmr"]):
-        if rate.value > MOST:
-            return (
-                f"{text}, but it rejects {share(rate.value)} of the {PAIRS['fnmr']} for "
-                f"{who(attribute, group)}."
-            )
+    text = f"PASS at the threshold {number(check.option.threshold)}"
+    attribute, group, rate = check.worst["fnmr"]
+    if rate.value > MOST:
+        text += f", but it rejects {share(rate.value)} of the {PAIRS['fnmr']}"
+        text += f" for {who(attribute, group)}" if attribute else ""
     return f"{text}."
 
 
@@ -197,10 +194,10 @@ def subject(judgement: Judgement) -> str:
 
 def value_and_limit(judgement: Judgement) -> tuple[str, str]:
     show = times if judgement.kind == "max_ratio" else share
-    ends = (
-        "" if math.isnan(judgement.low) else f" ({show(judgement.low)} to {show(judgement.high)})"
+    ends = f" ({show(judgement.low)} to {show(judgement.high)})"
+    return show(judgement.value) + ("" if math.isnan(judgement.low) else ends), show(
+        judgement.limit
     )
-    return show(judgement.value) + ends, show(judgement.limit)
 
 
 def obstacle(judgement: Judgement) -> str:
@@ -216,25 +213,20 @@ def reasons(check: ReleaseCheck) -> list[str]:
     deciding = [j for j in check.judgements if j.outcome == check.outcome != "pass"]
     is_fail, over = check.outcome == "fail", list[tuple[float, str]]()
     for j in deciding:
-        against = (
-            f"{'over' if is_fail else 'which may be over'} the limit of {value_and_limit(j)[1]}."
-        )
-        if (j.reason and not j.hangs_on) or (j.high <= j.limit and j.outcome == "undecided"):
+        value, limit = value_and_limit(j)
+        against = f"{'over' if is_fail else 'which may be over'} the limit of {limit}."
+        if (j.reason and not j.hangs_on) or (j.high <= j.limit and not is_fail):
             continue
         if j.kind in RATE_LIMITS:
             for attribute, group, rate in check.groups_behind(j):
-                text = (
-                    f"The {j.rate.upper()} for {who(attribute, group)} is {with_interval(rate)}, "
-                    f"{against}"
-                )
-                over.append((rate.value / j.limit, text))
-        elif not math.isnan(j.value) or j.kind in GAP_LIMITS:
-            text = f"{subject(j)} is {value_and_limit(j)[0]}, {against}"
-            rates = check.option.rates.get((j.rate, j.attribute))
-            if j.kind in GAP_LIMITS and rates and rates.large:
-                worst = max(rates.large, key=lambda group: rates.large[group].value)
-                text += f" The highest is {share(rates.large[worst].value)}, for {worst}."
-            over.append((0, text))
+                text = f"The {j.rate.upper()} for {who(attribute, group)} is {with_interval(rate)}"
+                over.append((rate.value / j.limit, f"{text}, {against}"))
+        elif j.kind in GAP_LIMITS and (large := check.option.rates[j.rate, j.attribute].large):
+            worst = max(large, key=lambda group: large[group].value)
+            highest = f"The highest is {share(large[worst].value)}, for {worst}."
+            over.append((0, f"{subject(j)} is {value}, {against} {highest}"))
+        elif is_fail:
+            over.append((0, f"{subject(j)} is {value}, {against}"))
     sentences = [text for _, text in sorted(over, key=lambda reason: -reason[0])]
     if is_fail and check.option.point == SEARCH and any(j.kind == "max_fnmr" for j in deciding):
         sentences[0] = f"No threshold meets both limits. {sentences[0]}"
@@ -255,26 +247,7 @@ def findings(model: ModelAudit) -> list[Finding]:
     if model.gaps:
         return [_finding(*gaps) for gaps in model.gaps.values()]
     if len(model.harmed_clusters):
-        worst = model.harmed_clusters.iloc[0]
-        figures = (
-            f"Among the {worst.people:,} people of {worst.group}, the FMR is "
-            f"{ranged(worst.fmr, worst.fmr_low, worst.fmr_high)}, against "
-            f"{share(model.groups_at(model.raw_point).fmr.iloc[0])} over everyone."
-        )
-        if not model.account.is_every:  # a list may have next to no pairs within a cluster
-            fmr = model.measures.lookalikes.cluster_fmr.iloc[0]
-            figures = (
-                f"With one image of each person compared with all the others, the FMR within "
-                f"{model.measures.lookalikes.cluster.iloc[0]} is {share(fmr)}, at a threshold that "
-                "accepts few pairs overall."
-            )
-        certainty = (
-            "That is worse than any cluster of a crowd with no groups. The model drew the "
-            "cluster, so it is no race or gender, and it decides no outcome."
-        )
-        return [
-            Finding("Wrongly accepted: a cluster of look-alikes fares worse.", figures, certainty)
-        ]
+        return [_cluster_finding(model)]
     why = f"No attribute has two groups of {FEWEST_PEOPLE} or more people to tell by."
     if not model.account.attributes:
         why = "No attribute was found. Name a column of groups with --attributes."
@@ -285,26 +258,33 @@ def findings(model: ModelAudit) -> list[Finding]:
     return [Finding("No groups are compared.", why)]
 
 
+def _cluster_finding(model: ModelAudit) -> Finding:
+    worst, tested = model.harmed_clusters.iloc[0], model.measures.lookalikes.iloc[0]
+    figures = f"Among the {worst.people:,} people of {worst.group}, the FMR is "
+    figures += f"{ranged(worst.fmr, worst.fmr_low, worst.fmr_high)}, against "
+    figures += f"{share(model.groups_at(model.raw_point).fmr.iloc[0])} over everyone."
+    if not model.account.is_every:  # a list may have next to no pairs within a cluster
+        figures = f"Over one image of each person, the FMR within {tested.cluster} is "
+        figures += f"{share(tested.cluster_fmr)}, at a threshold that accepts few pairs overall."
+    certainty = (
+        "That is worse than any cluster of a crowd with no groups. The model drew the cluster, so "
+        "it is no race or gender, and it decides no outcome."
+    )
+    return Finding("Wrongly accepted: a cluster of look-alikes fares worse.", figures, certainty)
+
+
 def _finding(gap: Gap, *others: Gap) -> Finding:
     rates, name = gap.rates, gap.rates.name
-    worst, best = rates.large[gap.worst], rates.large[gap.best]
+    worst, best = (f"{share(rates.large[g].value)} for {g}" for g in (gap.worst, gap.best))
     title = f"{gap.worst} fares worse than {gap.best}" if gap.is_clear else "no clear gap"
     title = f"{gap.worst} fares worst" if gap.singles_out_worst else title
-    figures = (
-        f"The {name.upper()} is {share(worst.value)} for {gap.worst}, against {share(best.value)} "
-        f"for {gap.best}."
-    )
-    if not worst.errors:
+    figures = f"The {name.upper()} is {worst}, against {best}."
+    if not rates.large[gap.worst].errors:
         figures = f"None are {WRONGLY[name]} in the groups that are large enough to compare."
 
-    certainty = (
-        "The data is not enough to tell: there may be no gap, or one of up to "
-        f"{times(gap.high)}-fold."
-    )
+    certainty = f"There may be no gap, or one of up to {times(gap.high)}-fold."
     if gap.is_clear:
-        certainty = (
-            f"The data is enough to tell: the gap between groups is at least {times(gap.low)}-fold."
-        )
+        certainty = f"The data is enough to tell: the gap is at least {times(gap.low)}-fold."
         certainty += f" But {listing(gap.as_bad)} may fare as badly." if gap.as_bad else ""
     elif gap.hangs_on and (gap.low > 1 or gap.worst in gap.hangs_on.dominates):
         certainty = "No gap is claimed, as it is gone without one person or couple."
@@ -312,9 +292,8 @@ def _finding(gap: Gap, *others: Gap) -> Finding:
         certainty = "There are too few errors to tell whether the groups really differ."
     if also := [other.rates.attribute for other in others if other.is_clear]:
         certainty += f" There is a clear gap by {listing(also)} too."
-    return Finding(
-        f"{WRONGLY[name].capitalize()}, by {rates.attribute}: {title}.", figures, certainty
-    )
+    title = f"{WRONGLY[name].capitalize()}, by {rates.attribute}: {title}."
+    return Finding(title, figures, certainty)
 
 
 def advice(model: ModelAudit) -> str:
@@ -354,92 +333,14 @@ def tested(model: ModelAudit) -> str:
     return f"Tested: {extent}{every}. Each {weight} weighs the same."
 
 
-def next_steps(audit: Audit) -> list[str]:
-    """The most pressing comes first. Those on the data are for the best option's model."""
-    model, check = audit.best or (audit.models[0], audit.models[0].release)
-    blocked = [j for c in (model.release, check) for j in c.judgements if j.outcome != "pass"]
-    steps = ["Mend what the warning at the top says, and audit again."] if alarms(audit) else []
-    if names := distinct(judgement.hangs_on for judgement in blocked):
-        steps.append(
-            f"Look at the images of {'; '.join(names)}, and record what you find with --reviewed."
-        )
-    if any(judgement.kind == "max_failed" for judgement in blocked):
-        steps.append(
-            "Find out why so many images or comparisons fail: see losses.csv and "
-            "image_problems.csv."
-        )
-    if any(j.kind == "max_unknown" or "no group" in j.reason for j in blocked):
-        steps.append("Give more of the people a group.")
-    steps += _threshold_steps(model, check)
-    if model.fix and (check is model.fix or check.outcome != "pass"):
-        inputs = audit.provenance.fit_inputs.get(model.run.model, ["PAIRS", "--embeddings", "FILE"])
-        command = ["faceparity", "fit", *inputs, "--method", model.fix.option.method]
-        if limit := check.limits.get("max_fmr"):
-            is_provable = all(j.high <= limit for j in model.fix.judgements if j.kind == "max_fmr")
-            command += ["--max-fmr" if is_provable else "--target-fmr", f"{limit:g}"]
-        command += ["--out", "calibrator.safetensors"]
-        steps.append(
-            f"Fit the fix, and then audit it on new people with --calibrator: {shlex.join(command)}"
-        )
-    needed = [f"{count:,} more for {who(*group)}" for group, count in check.people_needed.items()]
-    if check.outcome == "undecided" and needed:
-        steps.append(f"Test more people. At these rates it would take about {listing(needed, 4)}.")
-    for rates in (rates for rates in model.rates.values() if rates.attribute and rates.whole.pairs):
-        if lacking := [
-            f"{FEWEST_PEOPLE - (rates.groups[g].people or 0)} more for {g}" for g in rates.small
-        ]:
-            steps.append(
-                f"Add people, so that each {rates.name.upper()} by {rates.attribute} can be "
-                f"judged: at least {listing(lacking)}."
-            )
-    return [
-        *distinct(steps),
-        "Audit again when the model, the cameras or the people who use it change.",
-    ]
-
-
-def _threshold_steps(model: ModelAudit, check: ReleaseCheck) -> Iterator[str]:
-    limits = check.limits
-    if not limits:
-        yield "To get a verdict, set limits, such as --max-fmr 0.002 --max-fnmr 0.05."
-    if not model.is_reachable:
-        yield "Choose a threshold that exists, and give it with --threshold."
-    is_blocked = any(
-        j.kind in RATE_LIMITS and j.outcome != "pass" and not j.reason
-        for j in model.release.judgements
+def mix(model: ModelAudit) -> str:
+    shares = [f"{within:.0%} by {name}" for name, within in model.measures.within_groups.items()]
+    text = (
+        "A group's own rates use only pairs within it. Of the impostor pairs those are "
+        f"{listing(shares, 6)}. People of one group tend to look more alike, so the overall FMR, "
+        "and any threshold set from it, depends on this mix."
     )
-    if (
-        searched := model.release
-        if model.point == SEARCH
-        else model.searched
-        if is_blocked
-        else None
-    ):
-        threshold, rejected = number(searched.option.threshold), searched.worst["fnmr"]
-        on_fmr, on_fnmr = (
-            [j for j in searched.judgements if j.kind == kind] for kind in RATE_LIMITS
-        )
-        if any(j.outcome == "fail" for j in on_fnmr):
-            yield (
-                f"No threshold meets both limits for {model.run.model_title} as it is. Change the "
-                "model, or a limit."
-            )
-        elif searched is check and check.outcome == "pass":
-            yield f"Set the threshold to {threshold}."
-        elif all(j.high <= j.limit for j in on_fmr) and searched in (check, model.searched):
-            cost = (
-                f" The FNMR is then {share(rejected.rate.value)} for {who(*rejected[:2])}."
-                if rejected.rate.pairs
-                else ""
-            )
-            yield (
-                f"Try --threshold {threshold}, the lowest that keeps to the limit on the FMR.{cost}"
-            )
-    unset = [
-        f"--max-{name}" for name in RATES if f"max_{name}" not in limits and model.whole[name].pairs
-    ]
-    if limits and unset:
-        yield f"Set {listing(unset)} too: one kind of error can always be traded for the other."
+    return text if shares else ""
 
 
 def alarms(audit: Audit) -> list[str]:
@@ -469,14 +370,9 @@ def model_warnings(model: ModelAudit) -> Iterator[str]:
             f"{share(nearest.fmr)} and an FNMR of {share(nearest.fnmr)}."
         )
     if failed := account.census[0].failed_comparisons:
-        remedy = (
-            " If no score means a rejection, add --empty-is-rejection."
-            if model.run.scoring.column
-            else ""
-        )
-        yield (
-            f"{failed:,} comparisons failed. They are counted by group, and are in no rate.{remedy}"
-        )
+        text = f"{failed:,} comparisons failed. They are counted by group, and are in no rate."
+        remedy = "If no score means a rejection, add --empty-is-rejection."
+        yield joined(text, remedy if model.run.scoring.column else "")
     yield from measures.calibrator.warnings if measures.calibrator else []
     yield from (text for text in account.warnings if text.removesuffix(".") not in account.doubts)
     yield from measures.notes
@@ -502,9 +398,7 @@ def method_warnings(audit: Audit) -> list[str]:
         if notes.left_out:
             absent.setdefault(f"{run.dataset}: left out, as {notes.left_out}", []).append(title)
         setting = f"{run.protocol}, K = {fit.clusters}, seed {fit.seed}"
-        warnings += [
-            f"{run.dataset}, {run.model}, {title} ({setting}): {w}" for w in notes.warnings
-        ]
+        warnings += [f"{run.title}, {title} ({setting}): {text}" for text in notes.warnings]
     warnings += [f"{reason}: {', '.join(distinct(titles))}." for reason, titles in absent.items()]
     return distinct(warnings)
 
@@ -516,9 +410,7 @@ def _missed_targets(model: ModelAudit) -> Iterator[str]:
         rate = f"an {miss.rate.upper()} of {ranged(miss.value, miss.low, miss.high)}"
         misses.setdefault(miss.method, []).append(f"{rate} for {share(miss.target)} when held out")
     for row in tied_short_of_target(model.measures).itertuples():
-        text = (
-            f"tied scores that leave {share(row.fmr)} for {point_title(model, row.operating_point)}"
-        )
+        text = f"tied scores that leave {share(row.fmr)} for {share(row.target)}"
         misses.setdefault(row.method, []).append(text)
     for method, rates in misses.items():
         title = method_entry(method).title
