@@ -41,7 +41,7 @@ class ModelAudit:
         """Of the model as it is, or its saved calibrator; and then of the recommended method."""
         self.release, self.fix = self.checks[0], next(iter(self.checks[1:]), None)
         searched = measures.searched
-        self.searched = searched and release.ReleaseCheck(searched, measures, study)
+        self.searched = release.ReleaseCheck(searched, measures, study) if searched else None
         self.rates, self.point = self.release.option.rates, self.release.option.point
         self.groups = _with_census(measures)
         self.raw_point = self.point

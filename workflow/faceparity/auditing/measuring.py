@@ -170,8 +170,7 @@ def _evaluate_fits(
         return len(load_plugin(method_entry(run.fits[place].method).plugin).varies_by)
 
     def runs_alone(fit: Fit) -> bool:
-        """`auto` has its folds side by side. torch has one random generator for the whole process,
-        and a user's method may have too."""
+        """These have their folds side by side, and a user's method may not be safe in a thread."""
         return fit.method == AUTO or is_plugin(fit.method) or method_entry(fit.method).learned
 
     threads, fits = fits_at_once(scored, threads), dict(enumerate(run.fits))

@@ -120,7 +120,8 @@ def _fixes(audit: Audit) -> Blocks:
 
 def _answers(audit: Audit) -> Blocks:
     for question, sentences, table in questions.answers(audit):
-        yield from (page.subheading(question), *sentences, table)
+        yield from (page.subheading(question), *sentences)
+        yield table
     for model in audit.models if audit.plan.settings.fmr else ():
         yield from curves(model, "det")
 
