@@ -11,6 +11,8 @@ from helpers import REPOSITORY, build
 def pytest_configure():
     """The workers and the jobs inherit these."""
     prepare_process()  # as for a job: one thread, and less time spent on memory
+    # Without bytecode, every process would compile the library again.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = ""
     # A GPU would give other last bits, and may be busy with somebody's training.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

@@ -30,8 +30,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared materi
 
 def environment(home=REPOSITORY):
     users = {name: value for name, value in os.environ.items() if name not in THREAD_VARIABLES}
-    # Without bytecode, every job would compile the library again.
-    return users | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(home / "workflow")}
+    return users | {"PYTHONPATH": str(home / "workflow")}
 
 
 def faceparity(folder, *arguments, home=REPOSITORY, status=0):
