@@ -171,5 +171,5 @@ def test_every_kind_of_job_runs_and_a_training_outlives_its_session(folder):
     assert set(queue("%N", *finished)) == {"one", "two"}
     assert not queue("%k", "--states", "FAILED")
     assert "Nothing to be done" in faceparity(folder, "run", *arguments)
-    build(folder, "mine", "--config", "results=here")
+    faceparity(folder, "run", "mine", "--config", "results=here")
     assert differing_tables(folder / "results/mine", folder / "here/mine") == []
