@@ -117,7 +117,8 @@ def build(folder, *arguments, home=REPOSITORY):
     Starting a process for each job takes several times as long as the jobs of a test do.
     """
     from faceparity.files import remove
-    from faceparity.jobs.runner import note_forced, read_job, run_job
+    from faceparity.jobs.records import FORCED, write_json
+    from faceparity.jobs.runner import read_job, run_job
 
     planned = dry_run(folder, *arguments, "--printshellcmds", home=home)
     commands = re.findall(r"^Shell command: (.* <<< .*)", planned, re.M)
@@ -125,7 +126,7 @@ def build(folder, *arguments, home=REPOSITORY):
     with _here(folder, home) as said:
         for command in commands:
             job = read_job(shlex.split(command)[-1])
-            note_forced(job.results, forced)
+            write_json(job.results / FORCED, forced)
             for file in job.output_files:
                 remove(file)
                 file.parent.mkdir(parents=True, exist_ok=True)

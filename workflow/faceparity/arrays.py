@@ -54,8 +54,7 @@ def exact_cosines(vectors: Floats, first: Ints, second: Ints) -> Floats:
 
 
 def similarities(vectors: Floats, first: Ints, second: Ints, *, distance: bool) -> Floats:
-    """The cosine of each pair of rows in double precision, or else minus their Euclidean
-    distance."""
+    """The `exact_cosines` of pairs of rows, or else minus their Euclidean distances."""
     if not distance:
         return exact_cosines(vectors, first, second)
     squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
@@ -73,7 +72,6 @@ def dot_products(
     order = np.argsort(tile, kind="stable")
     for part in slices(len(first), PAIRS_AT_ONCE):
         rows = order[part]
-        scores[rows] = np.vecdot(
-            vectors.take(first[rows], 0), vectors.take(second[rows], 0), dtype=dtype
-        )
+        one, other = vectors.take(first[rows], 0), vectors.take(second[rows], 0)
+        scores[rows] = np.vecdot(one, other, dtype=dtype)
     return scores

@@ -130,15 +130,13 @@ class Progress:
         if due or self.done == self.total:
             from tqdm import tqdm
 
-            line = tqdm.format_meter(
-                self.done,
-                self.total,
-                now - self.started,
-                ncols=0,
-                unit=f" {self.unit}",
-                rate=self.rate,
-            )
+            shape: dict[str, Any] = {"ncols": 0, "unit": f" {self.unit}", "rate": self.rate}
+            line = tqdm.format_meter(self.done, self.total, now - self.started, **shape)
             log.log(NOTICE if due else logging.INFO, "%s %s", line.strip(), detail)
+
+
+def no_module(name: str) -> FaceparityError:
+    return FaceparityError(f"There is no module {name}. Install it, or put it in this folder.")
 
 
 def load_plugin(name: str) -> Any:
@@ -151,9 +149,7 @@ def load_plugin(name: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):  # it is there, and lacks an import
             raise
-        raise FaceparityError(
-            f"There is no module {module}. Install it, or put it in this folder."
-        ) from error
+        raise no_module(module) from error
     if plugin is None:
         raise FaceparityError(f"The module {module} has no {attribute}. Correct the name.")
     return plugin

@@ -2,7 +2,7 @@ rule train:
     """One network. A killed job resumes from its last checkpoint."""
     input:
         images=until_trained(lambda name: image_tables(models.training_sets(name))),
-        logits=until_trained(logits_of_training),
+        logits=until_trained(lambda name: shards_of(models.training_logits(name))),
         samples=until_trained(samples_of_training),
         # A cluster's node forces every job of the rule that it is sent, and must not redo the base.
         base=until_trained(base_of_training) if IS_MAIN_PROCESS else [],
@@ -28,7 +28,7 @@ rule train:
         seed=untracked(lambda w: project.config.seed),
         labels=untracked(lambda w: models.training_labels(w.training)),
         base_weights=untracked(lambda w: str(base_of_training(w.training) or "") or None),
-        roots=untracked(lambda w: {d: image_root(d) for d in models.training_sets(w.training)}),
+        roots=untracked(lambda w: image_roots(models.training_sets(w.training))),
         gpus=untracked(lambda w: project.config.training(w.training).processes),
         device=DEVICE,
     shell:
@@ -59,10 +59,10 @@ rule compare:
         rule_name_for("compare")
     input:
         images=lambda w: image_tables(study_of(w).datasets),
-        pairs=pairs_of_benchmarks,
+        pairs=lambda w: pair_tables(study_of(w).benchmarks.values()),
         logits=lambda w: shards_of(study_of(w).logits),
-        embeddings=embeddings_compared,
-        histories=histories_of_split,
+        embeddings=lambda w: embeddings_of_parts(w, *study_of(w).compared_parts),
+        histories=lambda w: histories_of(study_of(w).splitting_trainings),
         changed=when_changed("compare"),
     output:
         comparison=directory(STUDIES / "{study}/comparison.files"),
@@ -135,9 +135,7 @@ rule decode:
         part=lambda w: study_of(w).parts["decoders"],
         decoders=lambda w: study_of(w).settings.decoders,
         seed=project.config.seed,
-        roots=untracked(
-            lambda w: {d: image_root(d) for d in study_of(w).parts["decoders"].datasets}
-        ),
+        roots=untracked(lambda w: image_roots(study_of(w).parts["decoders"].datasets)),
         device=DEVICE,
     shell:
         "{params.job}"

@@ -5,27 +5,33 @@ from faceparity.config.registry import METHODS
 from faceparity.config.studies import Fit, Run
 from faceparity.jobs.models import EmbeddingTable
 from faceparity.jobs.project import PAGE, model_files, outdated_files, study_files
-from faceparity.jobs.studies import (
-    CalibrationStudy,
-    clustering_names,
-    fit_names,
-    is_learned,
-    main_fit,
-)
+from faceparity.jobs.studies import CalibrationStudy, clustering_names, fit_names, is_learned
 
 # Data sets
 
 
-def generated_folder(dataset: str) -> list[str]:
+def image_tables(datasets: Iterable[str]) -> list[str]:
+    return expand(rules.read_dataset.output.image_table, dataset=list(dict.fromkeys(datasets)))
+
+
+def pair_tables(datasets: Iterable[str]) -> list[str]:
+    return expand(rules.read_dataset.output.pair_table, dataset=list(datasets))
+
+
+def locations_of(datasets: Iterable[str]) -> list[str]:
+    return expand(rules.list_pictures.output.locations, dataset=list(datasets))
+
+
+def generated_folder(dataset: str) -> Files:
     """Empty if the images are in the data set's own root."""
     if data.origin(dataset) in ("root", None):
         return []
     maker = rules.draw if data.origin(dataset) == "drawn" else rules.unpack
-    return expand(maker.output.folder, dataset=dataset)
+    return file_of(maker.output.folder, dataset=dataset)
 
 
 def folder_of_images(wildcards: Wildcards) -> Files:
-    return next(iter(generated_folder(wildcards.dataset)), [])
+    return generated_folder(wildcards.dataset)
 
 
 def folder_of_tables(wildcards: Wildcards) -> Files:
@@ -33,7 +39,11 @@ def folder_of_tables(wildcards: Wildcards) -> Files:
 
 
 def image_root(dataset: str) -> Path:
-    return Path(next(iter(generated_folder(dataset)), data.root(dataset)))
+    return Path(generated_folder(dataset) or data.root(dataset))
+
+
+def image_roots(datasets: Iterable[str]) -> dict[str, Path]:
+    return {dataset: image_root(dataset) for dataset in datasets}
 
 
 def named_table(key: str) -> Callable[[Wildcards], Files]:
@@ -105,8 +115,6 @@ def image_threads(wildcards: Wildcards) -> int:
 # Calibration
 
 RUN = "{study}/{dataset}/{model}/{protocol}"
-
-
 CLUSTERS = "{algorithm}-{clusters}-seed{seed}"
 
 
@@ -165,11 +173,12 @@ def faces_of_run(wildcards: Wildcards) -> list[str]:
     return faces_of(wildcards.dataset) if is_detected else []
 
 
+def locations_to_show(wildcards: Wildcards) -> Files:
+    is_shown = study_of(wildcards).settings.show_faces and data.origin(wildcards.dataset)
+    return locations_of([wildcards.dataset])[0] if is_shown else []
+
+
 # Training, and DebFace's study
-
-
-def image_tables(datasets: Iterable[str]) -> list[str]:
-    return expand(rules.read_dataset.output.image_table, dataset=list(dict.fromkeys(datasets)))
 
 
 def places_of_faces(datasets: Iterable[str]) -> list[str]:
@@ -177,7 +186,7 @@ def places_of_faces(datasets: Iterable[str]) -> list[str]:
     files = []
     for dataset in dict.fromkeys(datasets):
         if data.is_aligned(dataset):
-            files += expand(rules.list_pictures.output.locations, dataset=dataset)
+            files += locations_of([dataset])
         else:
             shards = range(data.shards(dataset))
             files += expand(list(rules.pack.output), dataset=dataset, shard=shards)
@@ -187,10 +196,6 @@ def places_of_faces(datasets: Iterable[str]) -> list[str]:
 def samples_of_training(name: str) -> list[str]:
     embeddings = shards_of(models.training_embeddings(name))
     return embeddings or places_of_faces(models.training_sets(name))
-
-
-def logits_of_training(name: str) -> list[str]:
-    return shards_of(t for labels in models.training_labels(name) for t in labels.logits.values())
 
 
 def base_of_training(name: str) -> Files:
@@ -221,21 +226,8 @@ def embeddings_of_parts(wildcards: Wildcards, *names: str) -> list[str]:
     return shards_of(table for name in names for table in parts[name].embeddings)
 
 
-def embeddings_compared(wildcards: Wildcards) -> list[str]:
-    names = [name for name in study_of(wildcards).parts if name not in ("probes", "decoders")]
-    return embeddings_of_parts(wildcards, *names)
-
-
-def pairs_of_benchmarks(wildcards: Wildcards) -> list[str]:
-    datasets = study_of(wildcards).benchmarks.values()
-    return expand(rules.read_dataset.output.pair_table, dataset=datasets)
-
-
-def histories_of_split(wildcards: Wildcards) -> list[str]:
-    """The trainings' histories, which say who was held out."""
-    study = study_of(wildcards)
-    trainings = study.compared_trainings.values() if study.split else []
-    return expand(rules.train.output.history, training=trainings)
+def histories_of(trainings: Iterable[str]) -> list[str]:
+    return expand(rules.train.output.history, training=list(trainings))
 
 
 # Reports and targets
@@ -267,21 +259,11 @@ def if_part(pattern: str, part: str) -> Callable:
     return of_debface(lambda s: file_of(pattern, study=s.name) if part in s.parts else [])
 
 
-def montages(study: CalibrationStudy) -> list[tuple[Run, Fit]]:
-    """The run and the fit of each figure that shows faces."""
-    shown = []
-    for figure in study.figures():
-        if figure.kind == "montage" and not figure.lacks:
-            run = study.run(figure.dataset, figure.model, study.settings.protocol[0])
-            shown.append((run, main_fit(run, figure.methods[0])))
-    return shown
-
-
 def timed_steps(study: CalibrationStudy) -> list[dict[str, Any]]:
     """The results whose records hold the seconds in FairCal's Table 1."""
     steps = []
     for run in study.plan.available_runs if study.settings.kind == "faircal" else []:
-        results = {"scores": of_runs(rules.score.output.scores, study, [run])}
+        results = {"scores": of_runs(SCORES, study, [run])}
         for table in study.embeddings_of(run):
             if table.stage != "import_embeddings":
                 faces = faces_of(run.dataset) if table.stage == "embed" else []
@@ -303,15 +285,15 @@ def public_files(study: str) -> list[str]:
     return [str(RESULTS / study / name) for name in study_files(project.config.studies[study])]
 
 
-def with_caption(study: str, path: str) -> str:
+def captioned_files(study: str) -> Iterator[str]:
     """For `snakemake --report`, which shows the page, each table as CSV and each figure as PNG."""
-    file = Path(path)
-    folders = (project.config.studies[study].kind, "outputs")
-    captions = [CAPTIONS / folder / f"{file.stem}.rst" for folder in folders]
-    captions = [str(caption) for caption in captions if caption.exists()]
-    if not (captions and file.suffix in (".csv", ".png", ".html")):
-        return path
-    return report(path, caption=captions[0], category=study, labels={"file": file.name})
+    folders = [CAPTIONS / project.config.studies[study].kind, CAPTIONS / "outputs"]
+    for path in public_files(study):
+        file = Path(path)
+        caption = next(filter(Path.exists, (f / f"{file.stem}.rst" for f in folders)), None)
+        if caption and file.suffix in (".csv", ".png", ".html"):
+            path = report(path, caption=str(caption), category=study, labels={"file": file.name})
+        yield path
 
 
 def default_studies() -> list[str]:
@@ -332,11 +314,11 @@ def files_until(target: str, names: Iterable[str]) -> list[str]:
         if target == "faces":
             bases = [models.base_of(t) if t.stage == "project" else t for t in study.embeddings]
             for dataset in dict.fromkeys(t.dataset for t in bases if t.stage == "embed"):
-                files += faces_of(dataset) or expand(rules.list_pictures.output, dataset=dataset)
+                files += faces_of(dataset) or locations_of([dataset])
         elif target == "scores" and is_calibration:
-            files += of_runs(rules.score.output.scores, study, study.runs)
+            files += of_runs(SCORES, study, study.runs)
         elif target == "predictions" and is_calibration:
-            files += of_runs(rules.calibrate.output.measures, study, study.runs)
+            files += of_runs(MEASURES, study, study.runs)
         elif target in ("tables", "figures"):
             datasets = study.datasets if is_calibration else []
             pairs = expand(rules.write_pairs.output.file, dataset=datasets)
@@ -352,9 +334,3 @@ def everything_of(names: list[str]) -> dict[str, Files]:
         "verdicts": [str(STUDIES / name / VERDICT) for name in names],
         "pages": [str(RESULTS / name / PAGE) for name in names],
     }
-
-
-def locations_to_show(wildcards: Wildcards) -> list[str] | str:
-    if not (study_of(wildcards).settings.show_faces and data.origin(wildcards.dataset)):
-        return []
-    return expand(rules.list_pictures.output.locations, dataset=wildcards.dataset)[0]

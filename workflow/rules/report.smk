@@ -1,29 +1,21 @@
+SCORES, MEASURES = rules.score.output.scores, rules.calibrate.output.measures
+
+
 rule report:
     """A study's files of numbers, its paper's tables and figures, its page and its verdict."""
     name:
         rule_name_for("report")
     input:
         images=lambda w: image_tables(study_of(w).datasets),
-        pairs=of_calibration(
-            lambda s: expand(rules.read_dataset.output.pair_table, dataset=s.datasets)
-        ),
-        scores=of_calibration(
-            lambda s: of_runs(rules.score.output.scores, s, s.plan.available_runs)
-        ),
-        measures=of_calibration(lambda s: of_runs(rules.calibrate.output.measures, s, s.runs)),
-        clusters=of_calibration(
-            lambda s: [clusters_of_fit(s.name, *shown) for shown in montages(s)]
-        ),
-        locations=of_calibration(
-            lambda s: expand(
-                rules.list_pictures.output.locations,
-                dataset=[run.dataset for run, _ in montages(s)],
-            )
-        ),
+        pairs=of_calibration(lambda s: pair_tables(s.datasets)),
+        scores=of_calibration(lambda s: of_runs(SCORES, s, s.plan.available_runs)),
+        measures=of_calibration(lambda s: of_runs(MEASURES, s, s.runs)),
+        clusters=of_calibration(lambda s: [clusters_of_fit(s.name, *m) for m in s.montages()]),
+        locations=of_calibration(lambda s: locations_of(run.dataset for run, _ in s.montages())),
         comparison=of_debface(lambda s: file_of(rule_of("compare").output.comparison, study=s.name)),
         probes=if_part(rules.probe.output.table, "probes"),
         decoded=if_part(rules.decode.output.table, "decoders"),
-        histories=of_debface(lambda s: expand(rules.train.output.history, training=s.trainings)),
+        histories=of_debface(lambda s: histories_of(s.trainings)),
         changed=when_changed("report"),
     output:
         folder=directory(STUDIES / "{study}/report.files"),
@@ -41,9 +33,7 @@ rule report:
         listings=lambda w: project.image_digests(study_of(w)),
         keep=sorted(project.keep),
         timed=untracked(of_calibration(timed_steps)),
-        roots=untracked(
-            of_calibration(lambda s: [image_root(run.dataset) for run, _ in montages(s)])
-        ),
+        roots=untracked(of_calibration(lambda s: [image_root(r.dataset) for r, _ in s.montages()])),
     shell:
         "{params.job}"
 
@@ -57,10 +47,7 @@ for name, settings in project.config.studies.items():
             sources=[file_of(rule_of("report").output.folder, study=name)],
             changed=when_changed("publish", f"tables.{name}"),
         output:
-            files=[
-                STUDIES / name / VERDICT,
-                *(with_caption(name, f) for f in public_files(name)),
-            ],
+            files=[STUDIES / name / VERDICT, *captioned_files(name)],
         log:
             LOGS / f"publish/tables.{name}.log",
         localrule: True

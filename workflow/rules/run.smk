@@ -2,6 +2,7 @@
 
 from faceparity.jobs.forecast import Forecast, PlannedJob
 from faceparity.jobs.public import PublicFiles, holds_any, refuse_to_replace
+from faceparity.jobs.records import FORCED, write_json
 from faceparity.jobs.runner import VERDICT
 
 
@@ -44,7 +45,7 @@ def begin() -> None:
             session.lock(project.results)
         if not workflow.local_exec:
             (project.results / session.ON_SLURM).touch()
-        runner.note_forced(project.results, forced())
+        write_json(project.results / FORCED, forced())  # so that no job reuses their earlier work
         public = PublicFiles(project.results)
         public.withdraw_verdicts(verdict.parent.name for verdict in verdicts_of(jobs))
         public.make_room(outputs)

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from faceparity.cli.audit import audit
+from faceparity.cli.audit import Texts, audit
 from faceparity.cli.pairs import pairs
-from faceparity.cli.shipping import COMMANDS
+from faceparity.cli.shipping import apply, export, fit, transform
 from faceparity.config.load import CONFIG, HOME
 from faceparity.errors import FaceparityError
 
-ConfigFile = Annotated[Path, typer.Option("--configfile", help="The settings to use.")]
+PHOTOGRAPHS = "Remove what audits of photographs keep, too."
 app = typer.Typer(
     help="Measure and reduce the differences in face verification errors between groups.",
     no_args_is_help=True,
@@ -30,9 +31,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def before_any_command(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, Option("--version", callback=_print_version)] = False,
 ) -> None:
     pass
 
@@ -60,16 +59,10 @@ def init() -> None:
 
 @app.command()
 def prune(
-    configfile: Annotated[
-        list[Path] | None, typer.Option(help="Further settings whose results to keep.")
-    ] = None,
-    weights: Annotated[
-        list[str] | None, typer.Option(help="A training whose unused weights to remove too.")
-    ] = None,
-    photographs: Annotated[
-        bool, typer.Option("--photographs", help="Remove what audits of photographs keep, too.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    configfile: Annotated[list[Path] | None, Option(help="Further settings to keep to.")] = None,
+    weights: Annotated[Texts, Option(help="A training whose unused weights go too.")] = None,
+    photographs: Annotated[bool, Option("--photographs", help=PHOTOGRAPHS)] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
 ) -> None:
     """Remove the cache files that no study uses, in config.yaml or in a --configfile."""
     from faceparity.cli.prune import prune_cache
@@ -79,10 +72,8 @@ def prune(
 
 @app.command()
 def doctor(
-    studies: Annotated[
-        list[str] | None, typer.Argument(help="By default, those that `run` would build.")
-    ] = None,
-    configfile: ConfigFile = CONFIG,
+    studies: Annotated[Texts, Argument(help="By default, those that `run` would build.")] = None,
+    configfile: Annotated[Path, Option(help="The settings to use.")] = CONFIG,
 ) -> None:
     """Check the data, weights, GPU and disk before a long run."""
     from faceparity.cli.doctor import examine
@@ -90,5 +81,5 @@ def doctor(
     examine(configfile, studies or [])
 
 
-for command in (audit, pairs, *COMMANDS):
+for command in (audit, pairs, fit, apply, transform, export):
     app.command()(command)

@@ -37,9 +37,8 @@ def examine(configfile: Path, named: Sequence[str]) -> None:
     project = Project(load_config(read_configs(configfile)))
     for name in named:
         if name not in project.config.studies:
-            raise FaceparityError(
-                f"There is no study {name!r}. {suggest(name, project.config.studies)}"
-            )
+            hint = suggest(name, project.config.studies)
+            raise FaceparityError(f"There is no study {name!r}. {hint}")
     wanted = named or project.default_studies()
     papers = [] if named else [name for name in PAPERS if name in project.config.studies]
     studies = [project.study(name) for name in wanted if not project.obstacle(name)]
@@ -97,9 +96,8 @@ def _inputs(
     trainings = models.trainings_behind(list(dict.fromkeys(e.model for e in embeddings)))
     embeddings += [table for name in trainings for table in models.training_embeddings(name)]
     embeddings += [models.base_of(table) for table in embeddings if table.stage == "project"]
-    trained_on = [
-        d for t in trainings if not project.config.training(t).base for d in models.training_sets(t)
-    ]
+    on_images = [name for name in trainings if not project.config.training(name).base]
+    trained_on = [dataset for name in on_images for dataset in models.training_sets(name)]
     with_images = [*(table.dataset for table in embeddings if table.stage == "embed"), *trained_on]
     for name in dict.fromkeys([*(d for study in studies for d in study.datasets), *trained_on]):
         try:

@@ -12,17 +12,11 @@ from faceparity.cli.run import FLAGS
 from faceparity.config.load import CONFIG, load_config, read_configs
 from faceparity.errors import FaceparityError, printable, suggest
 from faceparity.files import REMEMBERED, remove
+from faceparity.jobs import records
 from faceparity.jobs.photographs import audit_caches
 from faceparity.jobs.project import Project
 from faceparity.jobs.public import holds_any
-from faceparity.jobs.records import (
-    VERSIONS,
-    record_path,
-    recorded_results,
-    records_behind,
-    spare_path,
-    unfinished_path,
-)
+from faceparity.jobs.records import VERSIONS, recorded_results, records_behind, unfinished_path
 from faceparity.jobs.session import lock
 from faceparity.jobs.upgrade import leftovers
 
@@ -62,8 +56,8 @@ def prune_cache(
         print(printable(str(path)))
         if not dry_run:
             remove(path)
-            remove(record_path(path))
-            remove(spare_path(path))
+            remove(records.record_path(path))
+            remove(records.spare_path(path))
             remove(unfinished_path(path))
     print(f"{len(unused)} unused cache files{'' if dry_run else ' removed'}.")
     if spared := sorted(set(trained.values()) - {"", *weights}):
@@ -76,8 +70,8 @@ def _behind(folder: Path, cache: Path) -> list[Path]:
     """The results in a folder, and those that they were made from, such as downloaded weights."""
     results = cache.parent
     names = [path.relative_to(results).as_posix() for path in recorded_results(folder)]
-    records = records_behind(names, results).values()
-    return [results / name for name in (*names, *(n for r in records for n in r.outputs))]
+    behind = records_behind(names, results).values()
+    return [results / name for name in (*names, *(n for r in behind for n in r.outputs))]
 
 
 def _results(cache: Path) -> Iterator[tuple[Path, str]]:
@@ -126,7 +120,6 @@ def _summary(config: dict[str, Any], targets: list[str]) -> list[Path]:
         flags = ["--summary", "--cores", "1", "--configfile", file.name]
         done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
     if done.returncode:
-        raise FaceparityError(
-            "Nothing was removed, since Snakemake failed:", *done.stderr[-2000:].splitlines()
-        )
+        reason = done.stderr[-2000:].splitlines()
+        raise FaceparityError("Nothing was removed, since Snakemake failed:", *reason)
     return [Path(line.partition("\t")[0]) for line in done.stdout.splitlines() if "\t" in line]

@@ -8,14 +8,11 @@ from typer import Argument, Option
 
 from faceparity.cli import audit
 
-PAIRS = "A pair file, a score file or a folder of photographs. By default, drawn from --images."
 SCORE = "The column of scores. By default the embeddings' cosine, or `score`."
 MODEL = "For photographs: a name, such as webface, or weights."
 ATTRIBUTES = "Such as race,gender. By default all there are."
 TARGET_FMR = "The FMR over everybody. By default 0.001, or --max-fmr."
-MAX_FMR = "The limit on any group's FMR, such as 0.002."
 COVARIANCE = "For erase: hide more, at a cost in accuracy."
-LOST_SHARE = "The share of images that may lack an embedding."
 DISTANCE = "The scores are the embeddings' Euclidean distances."
 MISMATCH = "Go on even if the input looks like another model's."
 
@@ -28,7 +25,7 @@ AllowMismatch = Annotated[bool, Option("--allow-mismatch", help=MISMATCH)]
 
 def fit(
     out: Annotated[Path, Option(help="The calibrator file to write.")],
-    pairs: Annotated[Path | None, Argument(metavar="[PAIRS]", help=PAIRS)] = None,
+    pairs: audit.Pairs = None,
     images: audit.Images = None,
     embeddings: Embeddings = None,
     score: Annotated[str | None, Option(help=SCORE)] = None,
@@ -46,14 +43,14 @@ def fit(
     attributes: Annotated[str | None, Option(help=ATTRIBUTES)] = None,
     method: Annotated[str, Option(help="auto chooses one, or none.")] = "auto",
     target_fmr: Annotated[float | None, Option(help=TARGET_FMR)] = None,
-    max_fmr: Annotated[float | None, Option(help=MAX_FMR)] = None,
+    max_fmr: audit.MaxFmr = None,
     clusters: audit.Clusters = None,
     match_covariance: Annotated[bool, Option("--match-covariance", help=COVARIANCE)] = False,
     impostors: audit.Impostors = None,
     columns: audit.Columns = None,
     missing: audit.Missing = None,
     bins: audit.Bins = None,
-    max_lost_share: Annotated[float, Option(min=0, max=1, help=LOST_SHARE)] = 0.2,
+    max_lost_share: audit.LostShare = 0.2,
     seed: audit.Seed = 0,
 ) -> None:
     """Fit a calibrator, set its threshold on held-out people, and give their rates by group."""
@@ -62,9 +59,7 @@ def fit(
 
 def apply(
     calibrator: Saved,
-    pairs: Annotated[
-        Path, Argument(metavar="PAIRS", dir_okay=False, help="A pair file or score file.")
-    ],
+    pairs: Annotated[Path, Argument(metavar="PAIRS", dir_okay=False, help="Pairs or scores.")],
     out: TableOut,
     images: audit.Images = None,
     embeddings: Embeddings = None,
@@ -99,6 +94,3 @@ def export(calibrator: Saved, out: Annotated[Path, Option(help="The ONNX file to
 
 def _deploy() -> Any:
     return import_module("faceparity.cli.deploy")
-
-
-COMMANDS = (fit, apply, transform, export)

@@ -193,9 +193,7 @@ def own_gpus(count: int) -> Iterator[None]:
         yield
         return
     if count > len(usable):
-        raise FaceparityError(
-            f"`processes` is {count}, but there are {len(usable)} GPUs. Lower it."
-        )
+        raise FaceparityError(f"`processes` is {count}, but there are only {len(usable)} GPUs.")
     # Numbers will not do: a cluster shows each job its own GPU as number 0.
     gpus = [str(torch.cuda.get_device_properties(number).uuid) for number in usable]
     with take_gpus(gpus, count, Path(tempfile.gettempdir())) as places:

@@ -33,28 +33,15 @@ NO_FACE = "no face found"
 
 Choice = Literal["largest", "centre", "confident"]
 # Where ArcFace wants the eyes, the nose and the corners of the mouth, in 112 x 112 pixels.
-TEMPLATE = np.array(
-    [
-        [38.2946, 51.6963],
-        [73.5318, 51.5014],
-        [56.0252, 71.7366],
-        [41.5493, 92.3655],
-        [70.7299, 92.2041],
-    ]
-)
+EYES, NOSE = [[38.2946, 51.6963], [73.5318, 51.5014]], [56.0252, 71.7366]
+TEMPLATE = np.array([*EYES, NOSE, [41.5493, 92.3655], [70.7299, 92.2041]])
 TEMPLATE_SIZE = 112
 NARROW_WIDTH = 96
 """SphereFace's crop is the middle 96 columns of ArcFace's."""
 FIELDS = 15
 """A face is a row of numbers: its box (4), its confidence, and x and y of five landmarks."""
-DETECTED = pa.schema(
-    {
-        "problem": pa.string(),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "faces": pa.list_(pa.float32()),
-    }
-)
+SIZE_FIELDS = {"width": pa.int32(), "height": pa.int32()}
+DETECTED = pa.schema({"problem": pa.string(), **SIZE_FIELDS, "faces": pa.list_(pa.float32())})
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 

@@ -48,9 +48,8 @@ class Detector:
         done, at_once = 0, threads if self.device.type == "cpu" else IN_FLIGHT_ON_GPU
         while done < len(images):
             try:
-                for table in in_order(
-                    self._table, load_ahead(images.iloc[done:], threads), at_once
-                ):
+                batches = load_ahead(images.iloc[done:], threads)
+                for table in in_order(self._table, batches, at_once):
                     done += len(table)
                     yield table
             except torch.OutOfMemoryError:  # on one image, which may fit without the other batches

@@ -21,13 +21,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from faceparity.arrays import Floats, Pixels, slices
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import Inference, Precision, choose_device
-from faceparity.faces.embedders import (
-    PerChannel,
-    can_batch,
-    open_session,
-    per_channel,
-    trial_crops,
-)
+from faceparity.faces.embedders import PerChannel, can_batch, open_session, per_channel, trial_crops
 from faceparity.faces.images import BoxCrop, Choice, Crop, LandmarkWarp
 from faceparity.runtime import load_plugin
 

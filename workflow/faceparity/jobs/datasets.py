@@ -16,18 +16,8 @@ from typing import Any, Literal
 from faceparity.config.registry import FORMATS, Format
 from faceparity.config.schema import Config, DatasetEntry, Download, Study
 from faceparity.errors import CONTROLS, FaceparityError
-from faceparity.files import (
-    PACKS,
-    Listing,
-    Stamps,
-    atomic,
-    list_folder,
-    remove_partial,
-    sha256,
-    stamp,
-    stamps_digest,
-)
-from faceparity.jobs.records import digest
+from faceparity.files import PACKS, Listing, Stamps, list_folder, sha256, stamp, stamps_digest
+from faceparity.jobs.records import digest, write_json
 
 Origin = Literal["drawn", "root", "archives", "downloads"]
 IMAGES_PER_SHARD = 2_500
@@ -149,11 +139,8 @@ class DataSets:
         if self.entry(name).drawn or self.names_its_tables(name):
             return {}
         for patterns in self.format(name).tables[: 1 if only_usual else None]:
-            found = [
-                file
-                for file in self.listing(name).tables
-                if any(map(PurePosixPath("/", file.lower()).match, patterns))
-            ]
+            names = {file: PurePosixPath("/", file.lower()) for file in self.listing(name).tables}
+            found = [file for file, path in names.items() if any(map(path.match, patterns))]
             if found:
                 return {file: self.content_of(self.root(name) / file) for file in sorted(found)}
         return {}
@@ -257,15 +244,12 @@ class DataSets:
         studies = [s for s in config.studies.values() if isinstance(s, Study) and name in s.runs]
         models = [config.models[m] for s in studies for m in s.runs[name] if m in config.models]
         scores = sorted({model.column for model in models if model.kind == "scores"})
+        is_table = entry.format in ("table", "scores")
         if scores and entry.format != "scores":
-            raise FaceparityError(
-                f"A model of kind `scores` runs on {name}, so its format must be `scores`."
-            )
-        if entry.clusters and not (entry.format in ("table", "scores") and entry.images):
-            raise FaceparityError(
-                f"Given clusters are a column of a table of images, but {name} has no such table."
-            )
-        if entry.impostors and not (entry.format in ("table", "scores") and entry.pairs):
+            raise FaceparityError(f"A model of kind `scores` needs {name}'s format to be `scores`.")
+        if entry.clusters and not (is_table and entry.images):
+            raise FaceparityError(f"Given clusters need a table of images, which {name} lacks.")
+        if entry.impostors and not (is_table and entry.pairs):
             raise FaceparityError(
                 f"{name} has `impostors`, so it needs the genuine pairs as `pairs`, and the format "
                 "`scores` or `table`."
@@ -361,9 +345,7 @@ def note_used_images(
 ) -> None:
     stems = {stem for name in names for stem in (_stem(name), _stem(f"{name}.ending"))}
     used = _digest_of_used(list_folder(root).images, stems)
-    remove_partial(folder / USED_IMAGES)
-    with atomic(folder / USED_IMAGES) as scratch:
-        scratch.write_text(json.dumps([listing, sorted(stems), used]), encoding="utf-8")
+    write_json(folder / USED_IMAGES, [listing, sorted(stems), used])
 
 
 def lasting_listing(folder: Path, images: Stamps, listing: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ START = {"report": 10, "compare": 3, "probe": 3, "calibrate": 2, "export_onnx": 
 START |= dict.fromkeys(["detect", "embed", "project", "pack", "train", "learn", "decode"], 3)
 """What a job takes whatever its size, where that is over a second."""
 PER_IMAGE = {"draw": 2e-3, "unpack": 3e-4, "pack": 2e-3, "detect": 0.025, "compare": 1e-3}
-PER_IMAGE |= {"probe": 5e-3, "kmeans": 3e-4, "gmm": 1e-3, "cluster_pycave": 1e-2}
+PER_IMAGE |= {"probe": 5e-3, "kmeans": 3e-4, "gmm": 2.5e-3, "cluster_pycave": 1e-2}
 DRAWN_DETECTION, STRICT_MIXTURE = 0.2, 7
 """Factors: drawn images are small, and a wider ridge lets the mixture skip less."""
 PER_PAIR = {"read_dataset": 4e-6, "score": 2e-6, "write_pairs": 3e-6, "calibrate": 3e-6}
@@ -37,6 +37,7 @@ GFLOP_PER_MB, ARCFACE_MB = 0.09, 261
 """A user's network is taken to do as much with each weight as ArcFace's."""
 PER_PASS, PER_PASS_AND_CLASS = 1.8e-5, 2.4e-8
 """Of one embedding through the network of a learned method."""
+TRAINED_SHARE = 0.8
 BYTES = {"pair": 50, "embedding": 2048, "packed image": 3000}
 ASSUMED_IMAGES, PAIRS_PER_IMAGE, MOST_DRAWN_PAIRS = 10_000, 30, 625_000
 UNITS = (("years", 365 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60))
@@ -135,7 +136,7 @@ class Forecast:
         classes = images = share * self.images(run.dataset)
         if fit.fitting.protocol.get("agenda_bfw_identity") != "image":
             classes /= self.data.format(run.dataset).images_per_person
-        return FOLDS * passes * images * (PER_PASS + PER_PASS_AND_CLASS * classes)
+        return FOLDS * passes * TRAINED_SHARE * images * (PER_PASS + PER_PASS_AND_CLASS * classes)
 
     def _gflop(self, name: str) -> float:
         model = self.config.model(name)

@@ -214,6 +214,9 @@ class Models:
         training, datasets = self.config.training(name), dict.fromkeys(self.training_sets(name))
         return [self.labelling(d, training.attributes, training.labellers) for d in datasets]
 
+    def training_logits(self, name: str) -> list[EmbeddingTable]:
+        return [table for labels in self.training_labels(name) for table in labels.logits.values()]
+
     def training_embeddings(self, name: str) -> list[EmbeddingTable]:
         """Empty for a training on images."""
         training = self.config.training(name)
@@ -248,9 +251,7 @@ class Models:
             needed = list(filter(None, [self.frozen_base(name)]))
             if training := self.config.model(name).training:
                 found.add(training)
-                logits = [
-                    e for labels in self.training_labels(training) for e in labels.logits.values()
-                ]
+                logits = self.training_logits(training)
                 needed += [e.model for e in logits + self.training_embeddings(training)]
             found.update(self.trainings_behind(needed))
         return sorted(found)
@@ -258,9 +259,7 @@ class Models:
     @contextmanager
     def _not_circular(self, name: str) -> Iterator[None]:
         if name in self._underway:
-            raise FaceparityError(
-                f"In the config, {name} depends on itself. Correct `base` or `labellers`."
-            )
+            raise FaceparityError(f"{name} depends on itself. Correct its `base` or `labellers`.")
         self._underway.append(name)
         try:
             yield

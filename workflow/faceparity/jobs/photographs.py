@@ -4,23 +4,16 @@ import hashlib
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 from typing import Any
 
-from faceparity.config.load import (
-    CONFIG,
-    by_name,
-    defaults,
-    load_config,
-    name_from,
-    read_yaml,
-    updated,
-)
+from faceparity.config import load
+from faceparity.config.load import CONFIG, load_config
 from faceparity.config.schema import Model
 from faceparity.errors import BAD_INPUT, FaceparityError, suggest
 from faceparity.files import atomic
@@ -62,10 +55,10 @@ def embed_photographs(
     from faceparity.storage import write_csv
 
     settings = users_settings(models)
-    known = [*defaults()["models"], *_described_models(settings)]
+    known = [*load.defaults()["models"], *_described_models(settings)]
     entries = _entries(models, known, pixels)
     place = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:6]
-    name = f"photos-{name_from(folder.resolve().name)[:30]}-{place}"
+    name = f"photos-{load.name_from(folder.resolve().name)[:30]}-{place}"
 
     # The workflow sees only the names, so a corrected group or identity detects nothing again.
     listed = Project(load_config(settings)).cache / name / LISTED
@@ -80,7 +73,7 @@ def embed_photographs(
         "models": {model: entry for model, entry in entries.items() if entry},
         "studies": {name: {"runs": {name: list(entries)}, "protocol": protocol}},
     }
-    settings = updated(settings, added)
+    settings = load.updated(settings, added)
     project = Project(load_config(settings))
     study = project.study(name)
     assert isinstance(study, CalibrationStudy)
@@ -120,7 +113,7 @@ def users_settings(models: Sequence[str]) -> dict[str, Any]:
         return {}
     settings: dict[str, Any] = {}
     try:
-        settings = read_yaml(CONFIG)
+        settings = load.read_yaml(CONFIG)
         settings.pop("studies", None)
         Project(load_config(settings))
     except FaceparityError as error:
@@ -142,7 +135,7 @@ def _entries(
     models: Sequence[str], known: Sequence[str], pixels: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
     """A known name needs no entry of its own."""
-    names = {path: name for name, path in by_name([Path(model) for model in models]).items()}
+    names = {path: name for name, path in load.by_name(list(map(Path, models))).items()}
     entries: dict[str, dict[str, Any]] = {}
     for model in models:
         file = Path(model).expanduser()
@@ -170,14 +163,9 @@ def _run_workflow(targets: Sequence[Path], settings: dict[str, Any]) -> None:
         json.dump(settings | {STANDS_ALONE: True}, file, default=str)
         file.flush()
         command = [sys.executable, "-m", "faceparity", "run", *map(str, targets)]
+        command += ["--configfile", file.name]
         # Through this process's own stream, which is the one that a notebook shows.
-        with subprocess.Popen(
-            [*command, "--configfile", file.name],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="backslashreplace",
-        ) as workflow:
+        with Popen(command, stdout=PIPE, stderr=STDOUT, errors="backslashreplace") as workflow:
             for line in workflow.stdout or []:
                 sys.stderr.write(line)
     if workflow.returncode:

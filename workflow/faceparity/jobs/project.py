@@ -1,9 +1,10 @@
 """A checked config, with its data sets, models and studies, and the files that they give."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -144,14 +145,9 @@ class Project:
         datasets = [*study.datasets, *(d for t in trainings for d in self.models.training_sets(t))]
         if isinstance(study, CalibrationStudy):
             models += [run.model for run in study.plan.runs]
-        used: Mapping[str, list[str]] = {
-            "datasets": datasets,
-            "models": models,
-            "trainings": trainings,
-            "studies": [study.name],
-        }
+        used = {"datasets": datasets, "models": models, "trainings": trainings}
         shown = self.config.model_dump(include={"seed", "max_lost_share"})
-        for section, names in used.items():
+        for section, names in (used | {"studies": [study.name]}).items():
             shown[section] = {
                 name: entry.model_dump(mode="json", exclude_defaults=True)
                 for name, entry in getattr(self.config, section).items()
@@ -206,9 +202,7 @@ def outdated_files(study: Study | DebFaceStudy) -> list[str]:
 
 
 def _papers_files(kind: str) -> list[str]:
-    tables = [
-        f"tables/table_{n}.{end}" for n in TABLES.get(kind, ()) for end in ("csv", "md", "tex")
-    ]
-    return tables + [
-        f"figures/figure_{n}.{end}" for n in FIGURES.get(kind, ()) for end in ("pdf", "png")
-    ]
+    tables = product(TABLES.get(kind, ()), ("csv", "md", "tex"))
+    figures = product(FIGURES.get(kind, ()), ("pdf", "png"))
+    names = [f"tables/table_{number}.{ending}" for number, ending in tables]
+    return names + [f"figures/figure_{number}.{ending}" for number, ending in figures]

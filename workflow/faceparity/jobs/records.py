@@ -66,10 +66,14 @@ def read_record(result: Path) -> Record:
         return Record()
 
 
+def write_json(path: Path, value: Any) -> None:
+    remove_partial(path)
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(value), encoding="utf-8")
+
+
 def write_record(result: Path, record: Record) -> None:
-    remove_partial(record_path(result))
-    with atomic(record_path(result)) as scratch:
-        scratch.write_text(json.dumps(asdict(record)), encoding="utf-8")
+    write_json(record_path(result), asdict(record))
 
 
 def digest(value: Any) -> str:
@@ -136,9 +140,8 @@ class TrainingVersion:
         """Holds the `code` of the job that finished the training."""
 
     def finish(self, code: dict[str, str]) -> None:
-        with atomic(self.finished) as scratch:
-            scratch.write_text(json.dumps(code), encoding="utf-8")
-        for file in (self.finished, self.weights, self.history, self.checkpoint, self.scratch):
+        write_json(self.finished, code)
+        for file in (self.weights, self.history, self.checkpoint, self.scratch):
             remove_partial(file)
         self.checkpoint.unlink(missing_ok=True)
         self.scratch.unlink(missing_ok=True)

@@ -9,16 +9,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from faceparity.auditing import measures as stored
 from faceparity.auditing.audit import Audit, Provenance
 from faceparity.auditing.groups import compare_models, to_compare
-from faceparity.auditing.measures import (
-    EVERY_PAIR_FILE,
-    PREDICTIONS,
-    PREDICTIONS_FILE,
-    Measures,
-    main_predictions,
-    open_predictions,
-)
+from faceparity.auditing.measures import PREDICTIONS, PREDICTIONS_FILE, Measures, main_predictions
 from faceparity.config.studies import DebFacePlan, Plan, Run
 from faceparity.data.dataset import Dataset
 from faceparity.data.image_files import read_locations
@@ -143,7 +137,7 @@ def _embedders(job: Job) -> Iterator[Fact]:
 
 
 def _join_predictions(measures: Sequence[Path], folder: Path) -> None:
-    with open_predictions(folder / PREDICTIONS_FILE) as writer:
+    with stored.open_predictions(folder / PREDICTIONS_FILE) as writer:
         for path in measures:
             for batch in read_batches(path / PREDICTIONS_FILE):
                 writer.write_batch(batch.cast(PREDICTIONS))
@@ -156,8 +150,8 @@ def _comparisons(plan: Plan, files: Sequence[_RunFiles]) -> Iterator[tuple[str, 
         if len(runs) > 1:
             dataset, scores = Dataset.load(runs[0].images, runs[0].pairs), {}
             for of_run in runs:
-                judged = of_run.measures / EVERY_PAIR_FILE if dataset.drawn else of_run.scores
-                scored = ScoredPairs.load(judged, dataset.images)
+                every = of_run.measures / stored.EVERY_PAIR_FILE
+                scored = ScoredPairs.load(every if dataset.drawn else of_run.scores, dataset.images)
                 scores[of_run.run.model] = to_compare(scored, dataset)
             yield name, compare_models(dataset, scores, plan.measuring)
 

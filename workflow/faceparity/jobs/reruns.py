@@ -12,15 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from faceparity.files import RESULTS_MARKER
-from faceparity.jobs.records import (
-    CACHE,
-    TIMESTAMP,
-    Record,
-    contents,
-    read_record,
-    recorded_results,
-    records_behind,
-)
+from faceparity.jobs import records
+from faceparity.jobs.records import CACHE, TIMESTAMP, Record, contents, records_behind
 from faceparity.jobs.runner import Job
 from faceparity.jobs.stages import code_of, stage_entry
 
@@ -37,8 +30,8 @@ class Reruns:
 
     def __init__(self, results: Path, keep: Collection[str], say: Callable[[str], None]) -> None:
         self.results, self.say = results, say
-        paths = [path for folder in RECORDED for path in recorded_results(results / folder)]
-        self.records = {self._name(path): read_record(path) for path in paths}
+        paths = [path for name in RECORDED for path in records.recorded_results(results / name)]
+        self.records = {self._name(path): records.read_record(path) for path in paths}
         kept = [name for name, record in self.records.items() if record.stage in keep]
         self.kept = set(records_behind(kept, results))
         """The results of the stages in `keep`, and those that they were made from."""

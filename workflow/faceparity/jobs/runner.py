@@ -18,19 +18,10 @@ from pydantic import TypeAdapter, ValidationError, validate_call
 from pydantic_core import to_json
 
 from faceparity.errors import EXIT_STATUS, FaceparityError, printable, refusals_explained
-from faceparity.files import atomic, copy, link, remove_partial
+from faceparity.files import copy, link, remove_partial
 from faceparity.jobs import records
 from faceparity.jobs.public import PublicFiles
-from faceparity.jobs.records import (
-    ERROR,
-    FORCED,
-    Record,
-    checksum,
-    contents,
-    read_record,
-    record_path,
-    spare_path,
-)
+from faceparity.jobs.records import ERROR, FORCED, Record, contents, record_path, spare_path
 from faceparity.jobs.stages import stage_entry
 from faceparity.privacy import as_private_as
 from faceparity.runtime import NOTICE, has_gpu_driver, wipe_bar
@@ -86,15 +77,13 @@ class Job:
     def record_results(self, code: dict[str, str], seconds: float | None) -> None:
         """Write the record of each finished output, that of the `result` last."""
         inputs = contents(self.input_files, self.results)
-        written = [
-            f for f in (*self.output_files, self.benchmark) if f.is_relative_to(self.results)
-        ]
+        written = [f for f in (*self.output_files, self.benchmark) if self.results in f.parents]
         outputs = [file.relative_to(self.results).as_posix() for file in written]
         for file in reversed(_recorded_outputs(self)):
             if _keeps_spares(self):
                 remove_partial(spare_path(file))
                 link(file, spare_path(file))
-            content = checksum(file)
+            content = records.checksum(file)
             record = Record(self.stage, self.settings, code, inputs, outputs, content, seconds)
             records.write_record(file, record)
 
@@ -168,13 +157,13 @@ def _bring_back(job: Job) -> bool:
     """Restore the outputs from their spares, if the job has done this very work before."""
     if not _keeps_spares(job) or job.is_forced():
         return False
-    record = read_record(job.result)
+    record = records.read_record(job.result)
     is_same = record.settings == job.settings and (job.kept or record.code == job.code)
     if not is_same or record.inputs != contents(job.input_files, job.results):
         return False
     for file in job.output_files:
         spare = spare_path(file)
-        if not spare.exists() or checksum(spare) != read_record(file).content:
+        if not spare.exists() or records.checksum(spare) != records.read_record(file).content:
             return False
     for file in job.output_files:
         link(spare_path(file), file)
@@ -295,9 +284,3 @@ def enforce(verdicts: Sequence[Path]) -> None:
         lines = [printable(line) for ending in refused for line in ending.verdict]
         print("`enforce` is set, and the outcome is no pass.", *lines, sep="\n", file=sys.stderr)
         sys.exit(min(EXIT_STATUS[ending.outcome] for ending in refused))
-
-
-def note_forced(results: Path, names: Sequence[str]) -> None:
-    """Tell the jobs, on any machine, which stages and files must not reuse their earlier work."""
-    with atomic(results / FORCED) as scratch:
-        scratch.write_text(json.dumps(names), encoding="utf-8")

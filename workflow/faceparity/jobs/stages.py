@@ -15,6 +15,7 @@ from pathlib import Path
 
 from faceparity.errors import FaceparityError
 from faceparity.jobs.records import digest
+from faceparity.runtime import no_module
 
 LIBRARY = Path(__file__).parents[1]
 
@@ -37,21 +38,12 @@ IMAGE_LIBRARIES = ("numpy", "pillow", "torch", "facenet-pytorch")
 ONNX_LIBRARIES = ("onnxruntime", "onnxruntime-gpu")
 NETWORKS = "debface/networks.py"
 TRAINING = (NETWORKS, "debface/losses.py", "debface/training.py")
-FOLDS = (
-    "arrays.py",
-    "data/names.py",
-    "data/splits.py",
-    "metrics/pairs.py",
-    "jobs/calibration_jobs.py",
-)
+SPLITS = ("arrays.py", "data/names.py", "data/splits.py", "metrics/pairs.py")
+FOLDS = (*SPLITS, "jobs/calibration_jobs.py")
 CLUSTERING = (*FOLDS, "calibration/clustering.py")
 SCORING = (*DATA, *FOLDS, "calibration/maps.py", "auditing/scoring.py", "auditing/accounting.py")
-LEARNING = (
-    *FOLDS,
-    *("faces/devices.py", "auditing/scoring.py"),
-    *("metrics/predictions.py", "metrics/roc.py", "calibration/method.py"),
-    *("calibration/maps.py", "calibration/learned.py"),
-)
+MAPS = ("metrics/predictions.py", "metrics/roc.py", "calibration/method.py", "calibration/maps.py")
+LEARNING = (*FOLDS, *MAPS, "faces/devices.py", "auditing/scoring.py", "calibration/learned.py")
 PROBING = ("debface/pools.py", "data/splits.py", "calibration/erasure.py")
 MEASURING = (*DATA, "config", "metrics", "faces", "debface", "calibration", "auditing", "jobs")
 NUMERICAL = ("numpy", "scipy", "pandas", "scikit-learn", "faiss-cpu", "betacal")
@@ -159,9 +151,7 @@ def _users_code(plugins: Iterable[str]) -> dict[str, str]:
     for plugin in plugins:
         package = plugin.partition(".")[0]
         if not _users_file(plugin, package):
-            raise FaceparityError(
-                f"There is no module {plugin}. Install it, or put it in this folder."
-            )
+            raise no_module(plugin)
         pending = [plugin]
         while pending:
             module = pending.pop()

@@ -1,6 +1,6 @@
 """The two kinds of study in the workflow: what the data on disk allows, and the files they need."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -85,9 +85,7 @@ class CalibrationStudy:
     def _check(self, dataset: str) -> None:
         entry = self.data.entry(dataset)
         if self.data.format(dataset).has_templates:
-            raise FaceparityError(
-                f"{dataset} compares templates, which only a `debface` study can do."
-            )
+            raise FaceparityError(f"Only a `debface` study can compare {dataset}'s templates.")
         if entry.same_as and self.settings.kind == "faircal" and not entry.people:
             raise FaceparityError(
                 f"{entry.same_as} has no labels. Name a table with the column identity and one or "
@@ -147,6 +145,13 @@ class CalibrationStudy:
     def figures(self) -> list[FigurePlan]:
         """Empty unless it is the paper's study."""
         return [self._figure(name) for name in FIGURES if self.settings.kind == "faircal"]
+
+    def montages(self) -> Iterator[tuple[Run, Fit]]:
+        """The run and the fit of each figure that shows faces."""
+        for figure in self.figures():
+            if figure.kind == "montage" and not figure.lacks:
+                run = self.run(figure.dataset, figure.model, self.settings.protocol[0])
+                yield run, main_fit(run, figure.methods[0])
 
     def _figure(self, name: str) -> FigurePlan:
         kind, paper_model, shown, fold = FIGURES[name]
@@ -223,6 +228,8 @@ class DebFaceParts:
         self.compared_trainings = self._trainings_of(compared)
         self.trained_on = self._training_sets(self.compared_trainings.values())
         self.split = self._split_datasets()
+        self.splitting_trainings = list(self.compared_trainings.values()) if self.split else []
+        """Those whose histories say who was held out."""
         if compared:
             probed = settings.test if settings.probes is None else settings.probes
             self._add("test", compared, settings.test)
@@ -241,19 +248,17 @@ class DebFaceParts:
 
         lacks = dict.fromkeys(message for part in self.lacking.values() for message in part)
         self.skipped = [message for message in lacks if not message.startswith(UNNAMED)]
-        self.labels = [
-            models.labelling(dataset, settings.attributes, labellers)
-            for dataset in self._datasets_of(LABELLED_PARTS)
-        ]
+        self.compared_parts = [part for part in self.parts if part not in ("probes", "decoders")]
+        labelled = self._datasets_of(LABELLED_PARTS)
+        self.labels = [models.labelling(d, settings.attributes, labellers) for d in labelled]
         self.logits = [table for labelling in self.labels for table in labelling.logits.values()]
         self.embeddings = [t for part in self.parts.values() for t in part.embeddings] + self.logits
         for table in self.embeddings:
             models.key(table)  # finds a circle before anything follows it
         used = [table.model for table in self.embeddings] + list(labellers.values())
         self.trainings = models.trainings_behind(list(dict.fromkeys(used)))
-        self.datasets = sorted(
-            {*self._datasets_of(self.parts), *self._training_sets(self.trainings)}
-        )
+        datasets = self._datasets_of(self.parts) + self._training_sets(self.trainings)
+        self.datasets = sorted(set(datasets))
         self.plan = DebFacePlan(
             name,
             settings.attributes,
@@ -345,9 +350,7 @@ class DebFaceParts:
         named = [dataset for key, dataset in self.settings.benchmarks.items() if key == name]
         self._add(name, self._usable(name, roles if named else (), self.settings.models), named)
         if name in self.parts and self.data.entry(named[0]).format not in formats:
-            raise FaceparityError(
-                f"The benchmark {name} needs a data set of the format {' or '.join(formats)}."
-            )
+            raise FaceparityError(f"The benchmark {name} needs the format {' or '.join(formats)}.")
 
     def _add_decoders(self, compared: dict[str, str]) -> None:
         models = {r: m for r, m in compared.items() if self.config.model(m).kind == "debface"}

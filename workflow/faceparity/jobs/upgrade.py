@@ -16,31 +16,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from faceparity import files as disk
 from faceparity.config.registry import is_plugin
 from faceparity.errors import FaceparityError
-from faceparity.files import (
-    PARTIAL,
-    RESULTS_MARKER,
-    TABLES,
-    atomic,
-    files_of,
-    link,
-    stamp,
-    stamps_digest,
-)
+from faceparity.files import PARTIAL, RESULTS_MARKER, TABLES, files_of, link, stamp, stamps_digest
+from faceparity.jobs import records
 from faceparity.jobs.datasets import FIXED_SHARDS
 from faceparity.jobs.models import EmbeddingTable, Labelling, Models
 from faceparity.jobs.project import Project, model_files, outdated_files, study_files
 from faceparity.jobs.public import PublicFiles
-from faceparity.jobs.records import (
-    TIMESTAMP,
-    VERSIONS,
-    TrainingVersion,
-    digest,
-    read_record,
-    record_path,
-    recorded_results,
-)
+from faceparity.jobs.records import TIMESTAMP, VERSIONS, TrainingVersion, digest, record_path
 from faceparity.jobs.runner import Job
 
 Describe = Callable[[str, Mapping[str, str]], Job]
@@ -160,7 +145,7 @@ def _upgrade_version_2(project: Project, describe: Describe) -> None:
     models = _Version2Models(project.data)
     _upgrade_trainings(project, models)
     old_records = {}
-    for result in recorded_results(project.cache):
+    for result in records.recorded_results(project.cache):
         with suppress(OSError, ValueError):
             record = json.loads(record_path(result).read_bytes())
             if "checksums" in record and record["stage"] in VERSION_2_RESULTS:
@@ -223,7 +208,8 @@ def _has_version_2_settings(
             return old["version"] == models.version(wildcards["training"])
         case "export_onnx":
             (network,) = job.input_files
-            return read_record(network).code == OLD_CODE and _is_export_of(job.result, network)
+            is_old = records.read_record(network).code == OLD_CODE
+            return is_old and _is_export_of(job.result, network)
     table = EmbeddingTable(wildcards["dataset"], wildcards["model"], wildcards["crop"])
     expected = json.loads(json.dumps(models.made_from(table)))
     expected["fingerprints"]["number of shards"] = today["shard"]["shards"]
@@ -298,11 +284,8 @@ class _Version1:
             tables = self.data.listing(name).tables.items()
             stamps["found"] = _digest([table for table in tables if root / table[0] not in named])
         source = {"root": str(root)} | {key: str(path) for key, path in files.items()}
-        return {
-            "plugin": _reader_path(self.data.entry(name).format),
-            "source": source,
-            "stamps": stamps,
-        }
+        plugin = _reader_path(self.data.entry(name).format)
+        return {"plugin": plugin, "source": source, "stamps": stamps}
 
     def _tables(self, name: str) -> _OldJob:
         entry, settings = self.data.entry(name), self._source(name, self.data.named_files(name))
@@ -360,10 +343,8 @@ class _Version1:
         label, found = "-".join(filter(None, [dataset, name, embeddings.output])), []
         for shard, old in enumerate(shards):
             wildcards = embeddings._asdict() | {"shard": shard}
-            inputs = {kind: [old], "weights": weights}
-            found.append(
-                _old_job(embeddings.stage, f"{label}-{shard}", wildcards, settings, **inputs)
-            )
+            inputs, name = {kind: [old], "weights": weights}, f"{label}-{shard}"
+            found.append(_old_job(embeddings.stage, name, wildcards, settings, **inputs))
         return found
 
     def _labels(self, labels: Labelling) -> _OldJob:
@@ -455,15 +436,15 @@ class _Version1Upgrade:
             self._adopt(source)
         dataset = old.wildcards.get("dataset", "")
         if old.stage in ("detect", "take_faces"):
-            with atomic(self.project.cache / dataset / FIXED_SHARDS) as scratch:
-                scratch.write_text(str(len(self.old.faces(dataset))))
+            shards = len(self.old.faces(dataset))
+            records.write_json(self.project.cache / dataset / FIXED_SHARDS, shards)
         if not has_rule or not (files := self._files(old)):
             return
 
         job = self.describe(old.stage, old.wildcards)
         for file, target in zip(files, job.output_files, strict=True):
             if file.is_dir():
-                with atomic(target) as scratch:
+                with disk.atomic(target) as scratch:
                     shutil.copytree(file, scratch, copy_function=link)
                 (target / TIMESTAMP).touch()
             else:
