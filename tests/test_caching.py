@@ -361,12 +361,11 @@ def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):
 def test_bad_input_ends_on_one_message_and_status_2(tmp_path, study, target, message):
     write_config(tmp_path, write_synthetic(tmp_path))
     change(tmp_path, study)
-    is_in_a_job = study.get("clusters")
-    output = (
-        faceparity(tmp_path, "run", target, status=2)
-        if is_in_a_job
-        else dry_run(tmp_path, target, status=2)
-    )
+    if "clusters" in study:  # which only a job can find
+        build(tmp_path, "--until", "score", "write_pairs")
+        output = faceparity(tmp_path, "run", target, status=2)
+    else:
+        output = dry_run(tmp_path, target, status=2)
     assert message in output.strip().splitlines()[-1]
     assert "Traceback" not in output
     assert '"settings"' not in output
