@@ -134,7 +134,7 @@ def test_a_model_that_cannot_work_is_said_first(tmp_path, spoil, sign):
     banner = re.search("<p.*?>(.*?)</p>", (tmp_path / "out/report.html").read_text())[1]
     for text in (first, banner):
         assert sign in text
-        assert "`mean`, `std` and `channels`" in text
+        assert "`mean`" not in text  # that is advice for a network, and these are embeddings
 
 
 @needs_shared

@@ -68,6 +68,9 @@ def test_every_estimate_is_the_same(tables):
         # Version 1 let a WERM fall under 1.
         rows = old.index[old.measure != "werm"] if "measure" in old else old.index
         assert len(new) == len(old), name
-        pd.testing.assert_frame_equal(
-            new.loc[rows, columns], old.loc[rows, columns], rtol=1e-12, atol=0, obj=name
-        )
+        # Version 1 projected a lost image too, which moved the others' rounding in float32.
+        is_agenda = old.astype(str).apply(lambda cells: cells.str.lower() == "agenda").any(axis=1)
+        for part, tolerance in ((rows[~is_agenda[rows]], 0), (rows[is_agenda[rows]], 1e-4)):
+            pd.testing.assert_frame_equal(
+                new.loc[part, columns], old.loc[part, columns], rtol=1e-12, atol=tolerance, obj=name
+            )

@@ -164,7 +164,6 @@ def publish_figure(figure: Figure, folder: Path, paper: str, name: str) -> Marku
     for ending, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
         with atomic(folder / f"figures/{name}.{ending}") as scratch:
             figure.savefig(scratch, dpi=300, metadata=metadata)
-    figure.set_label(figure.get_label() or " ".join(map(_read_out, figure.axes)))
     return figure_block(figure, *read_caption(paper, name), name=name)
 
 
@@ -181,9 +180,10 @@ def _read_out(axes: Axes) -> str:
 
 
 def text_alternative(figure: Figure) -> str:
-    """What a figure shows, in words: its title or notice, and then those of its `set_label`."""
+    """What a figure shows, in words: its title or notice, and then its label or its panels."""
     texts = [f"{text.get_text().rstrip('.')}." for text in figure.texts]
-    return " ".join(distinct([*texts, str(figure.get_label())]))
+    label = str(figure.get_label()) or " ".join(map(_read_out, figure.axes))
+    return " ".join(distinct([*texts, label]))
 
 
 def as_png(figure: Figure) -> bytes:
