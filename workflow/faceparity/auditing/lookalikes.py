@@ -2,7 +2,7 @@
 
 Any cluster has more false matches than everyone has, since it gathers similar faces. So one is a
 finding only if it is worse than the worst cluster of crowds that have no groups: Gaussian ones,
-with the people's mean and covariance.
+with the people's mean and covariance, less the spread between two heaps of them.
 """
 
 import numpy as np
@@ -16,6 +16,8 @@ LOOKALIKES = "lookalikes"
 COLUMNS = {"identity": "str", "cluster": "str", "finding": bool, "image": "str"}
 COLUMNS |= {"cluster_fmr": float}
 CLUSTERS, PEOPLE_PER_CLUSTER = 8, 20
+STARTS = 5
+"""Of k-means. With FaceNet on LFW, a single one often misses the worst cluster."""
 MOST_PEOPLE = 3000
 """Those that the clusters are fitted and tested on. Everyone is then put in the nearest."""
 FMR, FEWEST_ERRORS = 0.001, 200
@@ -23,6 +25,8 @@ CROWDS = 19
 """A cluster that beats them all does so by chance in at most one audit of twenty."""
 MARGIN = 1.2
 """No real model's faces are quite Gaussian, so a cluster must be this much worse still."""
+TWO_HEAPS = 0.75
+"""The best cut explains this share of an even spread's variance, and 0.64 of a Gaussian's."""
 
 
 def find_lookalikes(images: pd.DataFrame, vectors: Floats, seed: int) -> pd.DataFrame:
@@ -40,6 +44,7 @@ def find_lookalikes(images: pd.DataFrame, vectors: Floats, seed: int) -> pd.Data
 
     mean = points.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(points.T))
+    variances[-1] *= _share_within_groups(points @ axes[:, -1])
     spread = (axes * np.sqrt(variances.clip(0))).T.astype(np.float32)
     by_chance = 0.0
     for _ in range(CROWDS):
@@ -63,10 +68,19 @@ def find_lookalikes(images: pd.DataFrame, vectors: Floats, seed: int) -> pd.Data
     return table.sort_values(["cluster", "identity"], ignore_index=True)
 
 
+def _share_within_groups(values: Floats) -> float:
+    """Of the variance along the widest axis. If the people fall into two heaps there, a crowd that
+    spread as far would have tighter ends than either, and so would hide the strongest bias."""
+    sums, below = np.cumsum(np.sort(values - values.mean()))[:-1], np.arange(1, len(values))
+    between = (sums**2 / (below * below[::-1])).max() / values.var()
+    return 1 - between if between > TWO_HEAPS + 0.5 / len(values) ** 0.5 else 1
+
+
 def _clusters(points: Floats, count: int, seed: int) -> tuple[Floats, Floats, Floats]:
     """The centres, and each cluster's FMR less a standard error, so that no small one stands out;
     and its plain FMR."""
-    centres = fit_centres(points, count, seed)
+    fits = (fit_centres(points, count, seed + start) for start in range(STARTS))
+    centres = min(fits, key=lambda fit: np.square(points - fit[nearest_centre(points, fit)]).sum())
     cluster: Ints = nearest_centre(points, centres)
     scores = points @ points.T
     np.fill_diagonal(scores, -np.inf)
