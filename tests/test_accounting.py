@@ -107,6 +107,17 @@ def test_failed_genuine_pairs_count_as_rejections_unless_failures_have_a_limit()
     judge(pairs, "pass", max_fnmr=0.15, max_failed=0.3)
 
 
+def test_people_with_no_group_cannot_hide_their_failures():
+    pairs = scores_of({"a": 60, "c": 20})
+    lost = (pairs.site1 == "c") & (pairs.label == 1) & some(pairs, 0.65)
+    pairs = with_scores(pairs, lost, np.nan).replace({"c": ""})
+    assert lost.sum() / 240 < 0.2 < 0.5 < lost.sum() / 60
+    checks = judge(pairs, "fail", max_failed=0.2).checks.set_index("attribute")
+    assert checks.value["site"] == lost.sum() / 60
+    checks = judge(pairs, "undecided", max_fnmr=0.3).checks.query("check == 'max_fnmr'")
+    assert list(checks.outcome) == ["pass", "undecided"]
+
+
 def test_a_word_for_unknown_counts_as_unknown():
     pairs = scores_of({"a": 20, "Unknown": 30})
     row = judge(pairs, "undecided", max_fmr=0.1).checks.query("check == 'max_unknown'")
@@ -131,6 +142,34 @@ def test_a_marker_of_failure_prevents_a_pass_until_it_is_explained(marker, sign)
     result = judge(pairs, "pass", **options, failed_score=marker)
     assert account_of(result)["rows"]["failed"] == failed.sum()
     assert groups(result).false_matches["all"] == 0
+
+
+def test_minus_one_is_a_marker_beside_scores_from_0_to_100():
+    scores, labels = 100 * CLEAN.score.to_numpy(), GENUINE.to_numpy()
+    assert likely_markers(np.where(some(CLEAN, 0.1), -1, scores), labels) == [-1]
+    assert likely_markers(scores.round() - 1, labels) == []
+
+
+def test_the_distance_of_self_pairs_is_no_marker():
+    pairs = CLEAN.assign(score=1.6 - CLEAN.score)
+    own = pairs[GENUINE].assign(image2=pairs.image1, score=0.0)
+    judge(pd.concat([pairs, own]), "pass", distance=True, threshold=1.1, max_fmr=0.01)
+
+
+def test_ties_that_cost_no_genuine_pair_leave_a_threshold_reachable():
+    judge(CLEAN.assign(score=CLEAN.label), "pass", threshold=None, max_fnmr=0.5)
+
+
+def test_a_score_file_with_one_image_each_has_its_fmr_judged():
+    pairs = scores_of({"a": 30, "b": 30}, shots=1)
+    result = judge(pairs, "fail", threshold=0.3, max_fmr=0.05)
+    assert groups(result).false_matches["all"] == (pairs.score >= 0.3).sum()
+    judge(pairs, "undecided", max_fmr=0.05, max_fnmr=0.5)
+
+
+def test_a_model_that_accepts_everybody_is_not_the_best():
+    pairs = with_scores(CLEAN, GENUINE & some(CLEAN, 0.1), 0.2).assign(lax=CLEAN.score + 1)
+    assert judge(pairs, "not judged", score="lax,score").best.model.run.model == "score"
 
 
 def test_decisions_clipped_scores_and_a_perfect_system_have_no_marker():

@@ -7,6 +7,7 @@ import pytest
 import faceparity
 from faceparity.auditing import every_pair
 from faceparity.auditing.lookalikes import find_lookalikes
+from helpers import SHARED, needs_shared
 from test_release_check import few_draws
 
 __all__ = ["few_draws"]
@@ -245,6 +246,29 @@ def test_without_labels_a_crowded_group_is_found_and_decides_nothing():
     rows = result.groups.query("attribute == 'lookalikes' and operating_point == 'threshold'")
     assert_groups(rows.head(2), listed(clustered, vectors.astype(np.float32)), "people")
     assert rows.fmr_low.iloc[0] > 0.05
+
+
+def test_a_large_group_that_lies_far_apart_is_found():
+    vectors = np.random.default_rng(0).normal(size=(400, 64))
+    vectors[:100] += 2
+    members = find_lookalikes(pd.DataFrame({"identity": range(400), "image": ""}), vectors, 0)
+    assert members.identity[members.finding].astype(int).max() < 100
+
+
+@needs_shared
+def test_facenets_worst_cluster_is_the_mostly_asian_one(monkeypatch):
+    monkeypatch.setattr("faceparity.auditing.lookalikes.CROWDS", 1)
+    images = pd.read_csv(SHARED / "data/lfw/images.csv")
+    table = pd.read_parquet(SHARED / "data/lfw/embeddings.parquet").set_index("image")
+    members = find_lookalikes(images, np.stack(table.embedding[images.image]).astype("f4"), 0)
+    worst = members.query("cluster == 'cluster 1' and finding").merge(images)
+    assert (worst.race == "asian").mean() > 0.5
+
+
+def test_an_excess_may_be_unbounded_where_people_are_in_two_groups():
+    assert (
+        audit(threshold=0.99, max_excess=1).checks.query("attribute == 'age'").high.max() == np.inf
+    )
 
 
 def test_a_crowd_with_no_groups_seldom_has_a_finding():

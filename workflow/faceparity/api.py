@@ -25,10 +25,7 @@ from faceparity.config import load
 from faceparity.config.registry import METHODS, method_entry
 from faceparity.config.schema import LIMITS, Config
 from faceparity.config.studies import Clustering, Fit, Plan, Run, plan_study
-from faceparity.data.dataset import (
-    Dataset,
-    Embeddings,
-)
+from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.errors import FaceparityError, refusals_explained
 from faceparity.inputs import Inputs, as_input, each, names_of, numbers_of
 from faceparity.metrics.pairs import ScoredPairs
@@ -128,9 +125,8 @@ def audit(
         if not isinstance(out, str | PathLike | None):
             raise FaceparityError("`out` takes the path of a folder.")
         folder = None if out is None else held.enter_context(claimed(Path(out), paths))
-        _config(
-            {"given": {"kind": "scores"}}, {"format": "table"}, "given", options
-        )  # before any work
+        # Bad options are refused before any work.
+        _config({"given": {"kind": "scores"}}, {"format": "table"}, "given", options)
         inputs = Inputs.of(options)
         if show_faces and not (inputs.folder or inputs.functions):
             raise FaceparityError("--show-faces needs photographs. Give their folder as PAIRS.")

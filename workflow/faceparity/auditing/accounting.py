@@ -260,6 +260,8 @@ def likely_markers(scores: Floats, labels: Bools) -> list[float]:
             rest = ordered[ends:]
             gap, spread = abs(rest[0] - ordered[ends - 1]), abs(rest[-1] - rest[0])
             is_far = gap > spread * max(FAR_GAP, FAR_STEPS / len(rest))
+            # On a scale from 0 to 100, -1 is near, but no genuine pair would score under the scale.
+            is_far |= ordered[ends - 1] <= -1 and rest.min() >= 0 and labels[scores < 0].any()
             if is_far and shared[:ends].min() > 1:
                 others = labels[~np.isin(scores, ordered[:ends])]
                 markers += ordered[:ends].tolist() if others.any() and not others.all() else []

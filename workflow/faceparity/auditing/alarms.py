@@ -94,12 +94,14 @@ def nearest_if_unreachable(scored: ScoredPairs, target: float) -> measures.Neare
     is_low = bdtr(false_matches, roc.impostors, target) < TAIL
     is_high = bdtrc(following - 1, roc.impostors, target) < TAIL
     jumps = following > false_matches + 1 and (is_low or is_high)
-    if rejected < roc.genuine and not (jumps and false_matches < target * roc.impostors / 2):
+    nearest, still_rejected = float(roc.thresholds[place]), roc.genuine - roc.true_accepts[place]
+    # Ties cost nothing if no genuine pair has that score, or if it stands for a withheld one.
+    is_costly = still_rejected < rejected and (scored.lowest is None or nearest >= scored.lowest)
+    is_short = jumps and false_matches < target * roc.impostors / 2
+    if not (is_costly and is_short) and not 0 < rejected == roc.genuine:
         return None
-    fnmr = 1 - int(roc.true_accepts[place]) / roc.genuine
-    return measures.NearestPoint(
-        scored.sign * float(roc.thresholds[place]), following / roc.impostors, fnmr
-    )
+    fnmr = float(still_rejected / roc.genuine)
+    return measures.NearestPoint(scored.sign * nearest, following / roc.impostors, fnmr)
 
 
 def missed_targets(

@@ -231,7 +231,7 @@ def _outcome(plan: Plan, models: Sequence[ModelAudit]) -> release.Verdict:
 
 def _best(models: Sequence[ModelAudit]) -> Choice:
     """By outcome. A model that passes needs no fix. Then by how far the worst groups are over the
-    limits, and last by the overall FNMR."""
+    limits, and last by the overall rates: one threshold can give two models very different FMRs."""
 
     def rank(choice: Choice) -> tuple[float, ...]:
         check = choice.check
@@ -240,13 +240,13 @@ def _best(models: Sequence[ModelAudit]) -> Choice:
             for name, worst in check.worst.items()
             if worst.rate.pairs
         ]
-        rejected = check.option.rates["fnmr", ""].whole
+        accepted, rejected = (check.option.rates[name, ""].whole for name in RATES)
         is_needless = check.outcome == "pass" and check is choice.model.fix
         return (
             BEST_FIRST.index(check.outcome),
             is_needless,
             max(1, *over),
-            rejected.value if rejected.pairs else max(over),
+            accepted.value + rejected.value if rejected.pairs else max(over),
         )
 
     return min((Choice(model, check) for model in models for check in model.checks), key=rank)

@@ -26,6 +26,7 @@ from faceparity.metrics.rates import Rate, SharedPeople
 
 Failures = dict[str, float]
 """The shares that failed: of the images (""), the impostors (`fmr`) and the genuine (`fnmr`)."""
+NO_GROUP = "the people with no group"
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,10 @@ class Census:
     def _groups(self) -> Iterator[GroupCensus]:
         asked = self.asked
         for attribute, (codes, names) in asked.groups.items():
-            for code, group in enumerate(names):
+            groups = dict(enumerate(names))
+            if attribute and has_enough_people(asked.count_people(attribute, [UNKNOWN])):
+                groups[UNKNOWN] = NO_GROUP
+            for code, group in groups.items():
                 rows, images = asked.counted & (codes == code), asked.in_group(attribute, code)
                 count, shares = self._failures(rows, images)
                 without = {}

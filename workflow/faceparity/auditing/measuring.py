@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ from faceparity.auditing.images import Photographs
 from faceparity.auditing.lookalikes import LOOKALIKES, find_lookalikes
 from faceparity.auditing.measures import AUTO, RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
 from faceparity.auditing.options import SEARCH, Evidence, Option
-from faceparity.auditing.scoring import fits_at_once
+from faceparity.auditing.scoring import are_embedded, calibrator_arguments, fits_at_once
 from faceparity.auditing.suspects import suspects_table
 from faceparity.auditing.thresholds import Search, threshold_for
 from faceparity.config.registry import is_plugin, method_entry
@@ -32,11 +31,7 @@ from faceparity.config.studies import Fit, Measuring, Run
 from faceparity.data.dataset import Dataset, Embeddings
 from faceparity.errors import FaceparityError
 from faceparity.files import sha256
-from faceparity.metrics.pairs import (
-    GROUP,
-    SIDES,
-    ScoredPairs,
-)
+from faceparity.metrics.pairs import GROUP, SIDES, ScoredPairs
 from faceparity.metrics.predictions import FitNotes, Predictions
 from faceparity.metrics.rates import Trials, row_weights
 from faceparity.metrics.roc import Roc
@@ -300,27 +295,21 @@ def _apply_calibrator(
 
     calibrator, pairs, identities = Calibrator.load(path), scored.pairs, scored.images.identity
     scores = scored.sign * scored.scores if calibrator.needs_scores else None
-    arguments: dict[str, Any] = {"X": scores}
-    if calibrator.needs_embeddings:
-        if embeddings is None:
-            raise FaceparityError(f"{path} was fitted on embeddings. Give them with --embeddings.")
-        sides = pairs[["first", "second"]].to_numpy()
-        if lacking := np.count_nonzero(~embeddings.present[sides].all(axis=1)):
-            raise FaceparityError(
-                f"{path} needs embeddings, which {lacking:,} scored pairs lack. Add them, "
-                "or leave those scores empty to count failed comparisons."
-            )
-        arguments = {"X": sides, "embeddings": embeddings.vectors, "scores": scores}
-        arguments["identities"] = identities if scored.unit == "people" else None
+    needed = embeddings if calibrator.needs_embeddings else None
+    if calibrator.needs_embeddings and not embeddings:
+        raise FaceparityError(f"{path} was fitted on embeddings. Give them with --embeddings.")
+    if lacking := np.count_nonzero(~are_embedded(pairs, needed)):
+        raise FaceparityError(
+            f"{path} needs embeddings, which {lacking:,} scored pairs lack. Add them, or leave "
+            "those scores empty to count failed comparisons."
+        )
     # The attribute that it was fitted with: by name or, if it kept none, by its groups.
     fitted = set(calibrator.groups_)
     alike = (name for name in scored.attributes if fitted & set(pairs[SIDES[0] + name].unique()))
-    if attribute := calibrator.attribute_ or next(alike, None):
-        if attribute not in scored.attributes:
-            raise FaceparityError(
-                f"{path} needs the attribute {attribute}. Add it to --attributes."
-            )
-        arguments["groups"] = pairs[[side + attribute for side in SIDES]].to_numpy(object)
+    attribute = calibrator.attribute_ or next(alike, None)
+    if attribute and attribute not in scored.attributes:
+        raise FaceparityError(f"{path} needs the attribute {attribute}. Add it to --attributes.")
+    arguments = calibrator_arguments(scored, needed, scores, [attribute] if attribute else [])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         decisions = calibrator.decision_function(**arguments)

@@ -50,6 +50,7 @@ class GroupRates:
     ungrouped: dict[str, Rate] = field(default_factory=dict)
     with_failures: dict[str, Rate] = field(default_factory=dict)
     """The FNMRs with the genuine pairs that failed as rejections, if any did."""
+    ungrouped_with_failures: dict[str, Rate] = field(default_factory=dict)
     at_best: dict[str, Rate] = field(default_factory=dict)
     """After a search, the FNMRs at the lowest threshold that could keep to the FMR's limit."""
 
@@ -109,6 +110,8 @@ class Evidence:
             for rates in every[len(self.scored.groups) :]:
                 for group, trials in Trials.of_groups(asked, "fnmr", rates.attribute):
                     rates.with_failures[group] = trials.rate(asked.scores, threshold)
+                for kind, trials in _ungrouped(asked, "fnmr", rates.attribute):
+                    rates.ungrouped_with_failures[kind] = trials.rate(asked.scores, threshold)
         return every
 
     def _rates(self, groups: dict[str, Trials], threshold: float) -> dict[str, Rate]:
@@ -126,11 +129,11 @@ class Evidence:
         whole: Rate,
         whole_errors: Errors,
     ) -> GroupRates:
-        rates, errors, ungrouped = {EVERYBODY: whole}, {EVERYBODY: whole_errors}, {}
+        rates, errors = {EVERYBODY: whole}, {EVERYBODY: whole_errors}
         if attribute:
             rates = self._rates(groups, threshold)
             errors = {group: self._errors(trials, threshold) for group, trials in groups.items()}
-            ungrouped = self._rates(dict(self._ungrouped(name, attribute)), threshold)
+        ungrouped = self._rates(dict(_ungrouped(self.scored, name, attribute)), threshold)
         if self.scored.weight == "people" and attribute and self._has_people_in_two(attribute):
             # Such a person weighs as one in each group, so no group is a part of the whole.
             for each in rates, ungrouped:
@@ -179,18 +182,6 @@ class Evidence:
         last_seen[people] = groups
         return bool((last_seen[people] != groups).any())
 
-    def _ungrouped(self, name: RateName, attribute: str) -> Iterator[tuple[str, Trials]]:
-        scored, codes = self.scored, self.scored.groups[attribute][0]
-        one, other, _ = side_groups(scored.pairs, attribute)
-        both = np.maximum(one, other) == UNKNOWN
-        half = ((codes == UNKNOWN) & ~both) | ((codes == MIXED) & scored.labels)
-        unknown = None if scored.side is None else scored.in_group(attribute, UNKNOWN)
-        for kind, rows in zip(UNGROUPED, (both, half), strict=True):
-            between = None if unknown is None else (unknown, ~unknown if rows is half else unknown)
-            trials = Trials.of(scored, name, rows, between)
-            if trials.shared.pairs:
-                yield kind, trials
-
     def _refitted(self, threshold: float, target: float) -> dict[Who, tuple[ScoredPairs, float]]:
         """One person under two names raises a fitted threshold, and with it everybody's FNMR. For
         each who may: the pairs without them, and the threshold on those."""
@@ -213,3 +204,17 @@ class Evidence:
             groups = Trials.of_groups(rest, rates.name, rates.attribute)
             values = {group: trials.shared.value(wrong[trials.rows]) for group, trials in groups}
             yield Alternative(self._name(who), values, whole.shared.value(wrong[whole.rows]), [])
+
+
+def _ungrouped(scored: ScoredPairs, name: RateName, attribute: str) -> Iterator[tuple[str, Trials]]:
+    if not attribute:
+        return
+    one, other, _ = side_groups(scored.pairs, attribute)
+    codes, both = scored.groups[attribute][0], np.maximum(one, other) == UNKNOWN
+    half = ((codes == UNKNOWN) & ~both) | ((codes == MIXED) & scored.labels)
+    unknown = None if scored.side is None else scored.in_group(attribute, UNKNOWN)
+    for kind, rows in zip(UNGROUPED, (both, half), strict=True):
+        between = None if unknown is None else (unknown, ~unknown if rows is half else unknown)
+        trials = Trials.of(scored, name, rows, between)
+        if trials.shared.pairs:
+            yield kind, trials

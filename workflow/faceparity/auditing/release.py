@@ -181,20 +181,21 @@ class ReleaseCheck:
             return "the standard is about one fixed threshold, and none was given"
         if calibrator and calibrator.fitted_people:
             return f"the calibrator was fitted on {calibrator.fitted_people:,} of these people"
-        for kind, rate in rates.ungrouped.items():
+        counts_failures = judgement.kind == "max_fnmr" and "max_failed" not in self.limits
+        ungrouped = rates.ungrouped | (rates.ungrouped_with_failures if counts_failures else {})
+        for kind, rate in ungrouped.items():
             if _is_clearly_over(judgement, rate, rates):
                 errors = f"{rate.errors:,} errors in {rate.pairs:,}"
                 return f"the {UNGROUPED[kind]} are over the limit, with {errors}"
         if judgement.outcome != "pass":
             return ""
-        if judgement.kind == "max_fnmr" and "max_failed" not in self.limits:
-            for group, rate in rates.with_failures.items():
-                if rate.interval()[1] > limit:
-                    where = f" in {group}" if rates.attribute else ""
-                    return (
-                        f"with the genuine pairs that failed, {rate.errors:,} of {rate.pairs:,} "
-                        f"are not accepted{where}. To judge failures apart, set --max-failed"
-                    )
+        for group, rate in rates.with_failures.items():
+            if counts_failures and rate.interval()[1] > limit:
+                where = f" in {group}" if rates.attribute else ""
+                return (
+                    f"with the genuine pairs that failed, {rate.errors:,} of {rate.pairs:,} are "
+                    f"not accepted{where}. To judge failures apart, set --max-failed"
+                )
         if (judgement.kind, point) == ("max_fmr", SEARCH) and "max_fnmr" not in self.limits:
             return "any system meets it at some threshold. Give --threshold or --max-fnmr"
         if self._account.unit == "pairs" and not self._study.independent:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -64,7 +65,8 @@ def score_pairs(dataset: Dataset, embeddings: Embeddings | None, scoring: Scorin
     )
     is_kept = ledger.reasons.isin([""] if scoring.drop_placeholders else ["", PLACEHOLDER])
     kept = kept[is_kept].reset_index(drop=True)
-    _refuse_one_class(kept, needs_genuine=not dataset.drawn)
+    has_one_each = dataset.has_images and dataset.images.identity[is_used].is_unique
+    _refuse_one_class(kept, needs_genuine=not (dataset.drawn or has_one_each))
     scored = ScoredPairs(kept, dataset.images, scoring.distance, warnings=list(ledger.warnings()))
     if ledger.given_scores is not None:
         scored = _with_given_scores(scored, ledger.given_scores[is_kept])
@@ -104,19 +106,18 @@ def _with_given_scores(scored: ScoredPairs, given: Floats) -> ScoredPairs:
     scores, is_empty = scored.sign * given.astype(np.float64), np.isnan(given)
     if is_empty.all():
         raise FaceparityError("No pair has a score. Check the column.")
-    real, labels, lowest = scores[~is_empty], scored.labels[~is_empty], None
+    real, lowest, counts = scores[~is_empty], None, scored.counted & ~is_empty
     if is_empty.any():
         lowest = float(real.min())
         scores[is_empty] = lowest - (np.ptp(real) or 1) / 100
     # A service that writes float32 as text keeps its precision.
     is_single = given.dtype == np.float64 and (real.astype(np.float32) == real).all()
     precision = "float32" if is_single else given.dtype.name
-    markers = [scored.sign * marker for marker in likely_markers(real, labels)]
     doubts = []
-    if markers:
+    if markers := likely_markers(given[counts].astype(np.float64), scored.labels[counts]):
         options = " ".join(f"--failed-score={marker:.10g}" for marker in markers)
         doubts.append(
-            f"{np.isin(scored.sign * real, markers).sum():,} pairs have a score far from all the "
+            f"{np.isin(given[counts], markers).sum():,} pairs have a score far from all the "
             f"others, which may stand for a failure. If so, add {options} (`failed_score` in a "
             "config), and if it means a rejection, --empty-is-rejection too"
         )
@@ -142,6 +143,27 @@ def _as_sample(scored: ScoredPairs) -> ScoredPairs:
         across -= within.pairs
     stands_for[impostors & (codes < 0)] = across / max((impostors & (codes < 0)).sum(), 1)
     return replace(scored, pairs=scored.pairs.assign(stands_for=stands_for))
+
+
+def are_embedded(pairs: pd.DataFrame, embeddings: Embeddings | None) -> Bools:
+    if not embeddings:
+        return np.ones(len(pairs), bool)
+    return embeddings.present[pairs[["first", "second"]].to_numpy()].all(axis=1)
+
+
+def calibrator_arguments(
+    scored: ScoredPairs, embeddings: Embeddings | None, scores: Floats | None, attributes: list[str]
+) -> dict[str, Any]:
+    """What a `Calibrator`'s methods take for these pairs."""
+    pairs, people = scored.pairs, scored.images.identity
+    sides = pairs[["first", "second"]].to_numpy()
+    groups = {name: pairs[[side + name for side in SIDES]].to_numpy(object) for name in attributes}
+    arguments: dict[str, Any] = {"X": scores, "groups": groups or None}
+    if embeddings:
+        arguments.update(X=sides, embeddings=embeddings.vectors, scores=scores)
+    if people.notna().all():
+        arguments["identities"] = people if embeddings else people.to_numpy(object)[sides]
+    return arguments
 
 
 def given_clusters(scored: ScoredPairs) -> dict[int, Ints]:
@@ -214,10 +236,9 @@ def _with_test_folds(
         pairs = pairs.assign(tested=pairs.fold != NO_FOLD)
     warnings = []
     if embeddings and scoring.column:
-        sides = pairs[["first", "second"]].to_numpy()
         problems = embeddings.images.problem[images_in(pairs, len(embeddings.names))]
         _refuse_heavy_loss(problems, embeddings.names, scoring.max_lost_share)
-        lacking = ~embeddings.present[sides].all(axis=1)
+        lacking = ~are_embedded(pairs, embeddings)
         if lacking.any():
             pairs.loc[lacking, ["fold", "tested"]] = NO_FOLD, False
             warnings.append(
@@ -237,7 +258,7 @@ def _refuse_blank_attributes(pairs: pd.DataFrame) -> None:
 
 
 def _refuse_one_class(pairs: pd.DataFrame, *, needs_genuine: bool) -> None:
-    """Drawn pairs are all impostors where each person has one image."""
+    """All pairs are impostors where each person has one image."""
     labels = pairs.label[pairs.counted]
     if labels.all() or (needs_genuine and not labels.any()):
         raise FaceparityError(
@@ -251,7 +272,7 @@ def _refuse_one_class(pairs: pd.DataFrame, *, needs_genuine: bool) -> None:
 def _refuse_wrong_direction(scores: Floats, labels: Bools, distance: bool) -> None:
     """Refuse scores on which impostors clearly rank above genuine pairs."""
     roc = Roc.of(scores, labels)
-    chance = np.sqrt((len(scores) + 1) / (12 * roc.genuine * roc.impostors))
+    chance = np.sqrt((len(scores) + 1) / (12 * max(roc.genuine, 1) * roc.impostors))
     if roc.auroc() < max(0.5 - 2 * chance, 0.25):
         fix = "are similarities, leave out" if distance else "are distances, add"
         raise FaceparityError(

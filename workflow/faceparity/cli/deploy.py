@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, similarities
-from faceparity.auditing.scoring import score_pairs
+from faceparity.arrays import Floats, similarities
+from faceparity.auditing.scoring import are_embedded, calibrator_arguments, score_pairs
 from faceparity.auditing.thresholds import threshold_for, threshold_within
 from faceparity.calibration.calibrator import Calibrator
 from faceparity.config.load import columns_from, names_from
@@ -53,11 +53,9 @@ def fit(options: Options) -> None:
         embeddings, scale = _model(inputs, dataset)
         dataset = dataset if attributes else _without_blank_attributes(dataset)
         scored = _pairs_to_fit(dataset, embeddings, Scoring(options["max_lost_share"], **scale))
-        if options["weight"] == "people" and scored.unit != "people":
-            raise FaceparityError("--weight people needs identities, and the data names none.")
-        scored = replace(scored, weight=options["weight"] or scored.weight)
+        scored = scored.weighted(options["weight"])
         given = scored.sign * scored.scores if "column" in scale or scored.distance else None
-        arguments = _arguments(dataset, embeddings, scored.pairs, given)
+        arguments = calibrator_arguments(scored, embeddings, given, scored.attributes)
         calibrator.fit(y=scored.labels, names=_names(dataset, scored), **arguments)
         profile = calibrator.embedding_profile_
         if calibrator.needs_embeddings and not (profile and profile.is_distinctive):
@@ -100,27 +98,6 @@ def _model(inputs: Inputs, dataset: Dataset) -> tuple[Embeddings | None, dict[st
     return embeddings, {key: entry[key] for key in SCORING_KEYS if key in entry}
 
 
-def _are_embedded(pairs: pd.DataFrame, embeddings: Embeddings | None) -> Bools:
-    if not embeddings:
-        return np.ones(len(pairs), bool)
-    return embeddings.present[pairs[["first", "second"]].to_numpy()].all(axis=1)
-
-
-def _arguments(
-    dataset: Dataset, embeddings: Embeddings | None, pairs: pd.DataFrame, scores: Floats | None
-) -> dict[str, Any]:
-    """A `Calibrator`'s, for these pairs."""
-    sides, people = pairs[["first", "second"]].to_numpy(), dataset.images.identity
-    arguments: dict[str, Any] = {"X": scores, "groups": {}}
-    if embeddings:
-        arguments.update(X=sides, embeddings=embeddings.vectors, scores=scores)
-    if people.notna().all():
-        arguments["identities"] = people if embeddings else people.to_numpy(object)[sides]
-    for name in attributes_of(pairs):
-        arguments["groups"][name] = pairs[[side + name for side in SIDES]].to_numpy(object)
-    return arguments
-
-
 def _without_blank_attributes(dataset: Dataset) -> Dataset:
     images, pairs = dataset.images, dataset.pairs
     for name in attributes_of(pairs):
@@ -134,9 +111,11 @@ def _without_blank_attributes(dataset: Dataset) -> Dataset:
 def _pairs_to_fit(dataset: Dataset, embeddings: Embeddings | None, scoring: Scoring) -> ScoredPairs:
     """Those that would count in an audit."""
     scored = score_pairs(dataset, embeddings, scoring)
+    if not scored.behind("fnmr").any():
+        raise FaceparityError("Nobody has two images, and a calibrator needs genuine pairs.")
     doubts = [f"The rates are in doubt, as {doubt}." for doubt in (*dataset.doubts, *scored.doubts)]
     _warn(*scored.warnings, *doubts)
-    usable, listed = _are_embedded(scored.pairs, embeddings), len(dataset.pairs)
+    usable, listed = are_embedded(scored.pairs, embeddings), len(dataset.pairs)
     if lost := listed - usable.sum():
         _warn(f"{lost:,} of {listed:,} pairs failed or were dropped, and are in no rate.")
     return replace(scored, pairs=scored.pairs[scored.counted & usable])
@@ -223,11 +202,12 @@ def _in_words(rate: Rate) -> str:
 def apply(options: Options) -> None:
     with _running(options):
         calibrator, inputs = _load(options["calibrator"]), Inputs.of(options)
-        attribute = options["attribute"] or calibrator.attribute_
+        # The column may have another name here than in fitting.
+        attribute = calibrator.attribute_ = options["attribute"] or calibrator.attribute_
         source = replace(inputs.source, attributes=[attribute] if attribute else [])
         dataset = read_dataset("scores", source, labels=False, folds=False)
         embeddings, scale = _model(inputs, dataset)
-        usable, scores = _are_embedded(dataset.pairs, embeddings), None
+        usable, scores = are_embedded(dataset.pairs, embeddings), None
         if "column" in scale:
             scores = dataset.pairs[SCORE + scale["column"]].to_numpy()
             # In float32, which may be all the precision that the scores had.
@@ -245,9 +225,8 @@ def apply(options: Options) -> None:
             )
         if not usable.all():
             _warn(f"{failed} could not be compared.")
-        arguments = _arguments(dataset, embeddings, dataset.pairs[usable], scores)
-        # The column may have another name here than in fitting.
-        arguments["groups"] = next(iter(arguments["groups"].values()), None)
+        pairs = ScoredPairs(dataset.pairs[usable], dataset.images)
+        arguments = calibrator_arguments(pairs, embeddings, scores, pairs.attributes)
         arguments["allow_mismatch"] = options["allow_mismatch"]
         prediction = calibrator.score_and_probability(**arguments)
 

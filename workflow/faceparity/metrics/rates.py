@@ -402,7 +402,8 @@ def worst_excess(groups: Sequence[Rate], whole: Rate) -> tuple[float, float, flo
         least = ratio_lows([group], [rest], TAIL / len(groups)).item()
         inverse_of_most = ratio_lows([rest], [group], TAIL).item()
         lows.append(least / (share * least + 1 - share) - 1)
-        highs.append(1 / (share + (1 - share) * inverse_of_most) - 1)
+        divisor = share + (1 - share) * inverse_of_most
+        highs.append(1 / divisor - 1 if divisor else np.inf)
     if not whole.errors:
         return NAN, max(lows), max(highs)
     value = max(group.value for group in groups) / whole.value - 1
