@@ -14,7 +14,7 @@ from torch import nn
 from benchmarks import synthetic
 from benchmarks.findings import Check, Finding, cosine_gap
 from benchmarks.processes import timed
-from faceparity.calibration.learned import RECIPES, TRAINING_SHARE, learn_projection
+from faceparity.calibration.learned import TRAINING_SHARE, Agenda, learn_projection
 from faceparity.calibration.method import Options
 from faceparity.config.schema import Training
 from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
@@ -41,7 +41,7 @@ def agenda(count: int, device: str) -> Iterator[Finding]:
     person = np.arange(count) // 2
     vectors = synthetic.embeddings(person, person % 4, seed=0)
     once = {"episodes": 1, "identity_epochs": 1, "discriminator_epochs": 1, "episode_epochs": 1}
-    learn = partial(learn_projection, vectors, person, person % 4, RECIPES["agenda"])
+    learn = partial(learn_projection, vectors, person, person % 4, Agenda.recipe)
     expected, found = (learn(Options(settings=once, device=on))[0] for on in ("cpu", device))
     _, seconds = timed(partial(learn, Options(settings=once, device=device)))
     yield f"AGENDA: {4 * TRAINING_SHARE * count / seconds:.0f} embeddings/s"

@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import cross_val_predict
 from typer.testing import CliRunner
 
-from faceparity import Calibrator, FaceparityError, Method, Prediction
+from faceparity import Calibrator, FaceparityError, Method, Options, Prediction
 from faceparity.arrays import unit_length
 from faceparity.calibration.clustering import assign
 from faceparity.calibration.cohort import Cohort
@@ -240,7 +240,7 @@ def test_cohort_statistics_leave_both_people_out(most_people, monkeypatch):
     monkeypatch.setattr("faceparity.calibration.cohort.IMAGES_AT_ONCE", 100)
     pairs = DATA.pairs().take(np.arange(0, len(PAIRS), 37)).compact()
     unit = pairs.images.embeddings / np.linalg.norm(pairs.images.embeddings, axis=1, keepdims=True)
-    cohort = Cohort.of(pairs, unit, most_people=most_people)
+    cohort = Cohort.of(pairs, unit, Options(), most_people)
     assert most_people in (None, len(cohort.people))
     found, person = cohort.statistics(pairs, unit, [5, 500, 30])[1], pairs.images.identity
     for row, (other, own) in enumerate(zip(pairs.first, pairs.second, strict=True)):

@@ -57,13 +57,15 @@ def test_covariance_matching_hides_a_difference_in_spread():
     assert gap(match_covariance=True) < gap() / 3
 
 
-def test_offsets_by_image_are_a_logistic_regression_on_their_sums():
+def test_offsets_by_image_are_a_logistic_regression_on_their_sums(monkeypatch):
+    for ridge in ("RIDGE", "DIRECTION_RIDGE"):
+        monkeypatch.setattr(f"faceparity.calibration.cohort.{ridge}", 2)
     random = np.random.default_rng(0)
     features, places = random.normal(size=(3, 900)), random.normal(size=(40, 5))
     first, second = random.integers(40, size=(2, 900))
     design = np.c_[features.T, places[first] + places[second]]
     labels = design.sum(axis=1) + 3 * random.normal(size=900) > 1
-    weights, slopes = fit_with_offsets(features, labels, places, (first, second), 2, 2)
+    weights, slopes = fit_with_offsets(features, labels, places, (first, second))
     expected = LogisticRegression(C=1 / 2, tol=1e-10).fit(design, labels)
     np.testing.assert_allclose(np.r_[weights[:-1], slopes], expected.coef_[0], atol=1e-5)
     assert weights[-1] == pytest.approx(expected.intercept_[0], abs=1e-5)
@@ -93,7 +95,7 @@ def test_a_method_is_taken_only_for_a_clear_gain_at_no_price(genuine_gain, bias,
     raw = random.normal(3.0 * labels)
     pairs = Pairs(Images(attributes={"site": np.arange(3000) % 2}), first, second, raw)
     other = raw + genuine_gain * labels + bias * (first % 2)
-    choice = choose({"baseline": raw, "faircal": other}, pairs, labels, 0.001, seed=0)
+    choice = choose({"baseline": raw, "faircal": other}, pairs, labels, Options(target_fpr=0.001))
     assert choice.method == method
     assert reason in choice.reason
 

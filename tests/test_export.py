@@ -1,7 +1,5 @@
 """Calibrators as ONNX graphs."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnxruntime
 import pytest
@@ -56,8 +54,8 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     right = EXPORTERS["baseline"]
 
     def wrong(*arguments):
-        result = right(*arguments)
-        return replace(result, probability=result.probability * 0.99)
+        score, probability = right(*arguments)
+        return score, probability * 0.99
 
     monkeypatch.setitem(EXPORTERS, "baseline", wrong)
     with pytest.raises(FaceparityError, match="disagrees"):

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from faceparity.arrays import Bools, Floats, Ints, slices, unit_length
 from faceparity.calibration import cohort, erasure, inputs, maps, methods
-from faceparity.calibration.clustering import Component, fit_clusters
+from faceparity.calibration.clustering import Mixture, fit_clusters
 from faceparity.calibration.inputs import EmbeddingProfile, Groups, Roster, ScoreProfile
 from faceparity.calibration.method import NotApplicable, Options, Pairs
 from faceparity.calibration.saving import load_state, save_state
@@ -38,7 +38,28 @@ APPLIED_WITHOUT_EMBEDDINGS = ("baseline", *APPLIED_WITH_GROUPS)
 APPLIED_WITHOUT_SCORES = ("asnorm", "erase", "agenda", "pass", "ftc")
 
 
-class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class _Saved:
+    """All that a calibrator's file holds, beside the parameters."""
+
+    method_: Any
+    threshold_: float
+    fitted_fmr_: float
+    dimensions_: int | None
+    from_embeddings_: bool
+    people_: list[str]  # the names by which a cohort of version 1 or 2 knows its members
+    roster_: Roster
+    groups_: list[str]
+    centres_: Floats | None
+    components_: Mixture
+    chosen_: str
+    choice_: str | None
+    attribute_: str | None
+    embedding_profile_: EmbeddingProfile | None
+    score_profile_: ScoreProfile | None
+
+
+@dataclass(eq=False, repr=False)
+class Calibrator(_Saved, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A calibration method with a threshold, which turns comparisons into decisions.
 
     It works under the `strict` protocol, and refuses input that seems to come from another model.
@@ -62,39 +83,13 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         attribute_: The attribute whose groups it must be given, if `fit` knew that name.
     """
 
-    # All that a file holds, beside the parameters.
-    method_: Any
-    threshold_: float
-    fitted_fmr_: float
-    dimensions_: int | None
-    from_embeddings_: bool
-    people_: list[str]  # the names by which a cohort of version 1 or 2 knows its members
-    roster_: Roster
-    groups_: list[str]
-    centres_: Floats | None
-    components_: list[Component]
-    chosen_: str
-    choice_: str | None
-    attribute_: str | None
-    embedding_profile_: EmbeddingProfile | None
-    score_profile_: ScoreProfile | None
-
-    def __init__(
-        self,
-        method: str = "auto",
-        *,
-        target_fmr: float = 1e-3,
-        clusters: int | None = None,
-        distance: bool = False,
-        settings: Mapping[str, Any] | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.method = method
-        self.target_fmr = target_fmr
-        self.clusters = clusters
-        self.distance = distance
-        self.settings = settings
-        self.random_state = random_state
+    method: str = "auto"
+    _: KW_ONLY
+    target_fmr: float = 1e-3
+    clusters: int | None = None
+    distance: bool = False
+    settings: Mapping[str, Any] | None = None
+    random_state: int = 0
 
     def fit(
         self,
@@ -122,11 +117,10 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         check_method(self.method, self.settings or {}, "")
         if not 0 < self.target_fmr < 1:
-            raise FaceparityError(
-                f"The target FMR is {self.target_fmr}, but must be a share, such as 0.001."
-            )
+            problem = f"The target FMR is {self.target_fmr}"
+            raise FaceparityError(f"{problem}, but must be a share, such as 0.001.")
         new = clone(self)
-        new.__dict__.update(dict.fromkeys(Calibrator.__annotations__), components_=[], people_=[])
+        new.__dict__.update(dict.fromkeys(_Saved.__annotations__), components_=[], people_=[])
         new.from_embeddings_ = embeddings is not None and scores is None
         if self.distance and new.from_embeddings_:
             raise FaceparityError("`distance` is for given scores, not for cosines of embeddings.")
@@ -141,9 +135,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             people = [people[code] for code in np.unique(pairs.people())]
         labels = np.asarray(y)
         if labels.shape != pairs.score.shape or set(pd.unique(labels)) != {0, 1}:
-            raise FaceparityError(
-                "The labels must be one 1 (genuine) or 0 (impostor) per pair, with some of each."
-            )
+            rule = "one 1 (genuine) or 0 (impostor) per pair, with some of each"
+            raise FaceparityError(f"The labels must be {rule}.")
         known = [*people, *map(str, names)]
         if not known and embeddings is not None:
             known = inputs.vector_names(pairs.compact().images.embeddings)
@@ -226,10 +219,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         self._require_fit()
         if not isinstance(self.method_, erasure.Erase):
-            raise FaceparityError(
-                f"Only erase makes new embeddings. This calibrator uses {self.chosen_}, which "
-                "scores pairs. Fit one with the method erase."
-            )
+            problem = f"Only erase makes new embeddings, and this calibrator uses {self.chosen_}"
+            raise FaceparityError(f"{problem}. Fit one with the method erase.")
         vectors = inputs.checked_embeddings(embeddings)
         if not vectors.any(axis=1).all():
             raise FaceparityError(inputs.BAD_EMBEDDING)
@@ -254,7 +245,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         state = load_state(Path(path))
         calibrator = cls(**state["parameters"])
         state.setdefault("chosen_", calibrator.method)  # version 1 lacks this and the rest
-        calibrator.__dict__.update({name: state.get(name) for name in Calibrator.__annotations__})
+        calibrator.__dict__.update({name: state.get(name) for name in _Saved.__annotations__})
         if calibrator.roster_ is None:  # before version 3, only a cohort recorded its people
             members = calibrator.method_.cohort.people if calibrator.chosen_ in WITH_COHORT else []
             calibrator.roster_ = Roster.of([calibrator.people_[code] for code in members], 0)
@@ -284,7 +275,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.chosen_ in WITH_COHORT and not self.method_.cohort.by_face
 
     def _fitted(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Calibrator.__annotations__}
+        return {name: getattr(self, name) for name in _Saved.__annotations__}
 
     def _require_fit(self) -> None:
         if not hasattr(self, "threshold_"):
@@ -335,9 +326,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             points = unit_length(pairs.compact().images.embeddings)
             count = None if self.method == "auto" else self.clusters  # as it was tried
             if count and not 0 < count <= len(points):
-                raise FaceparityError(
-                    f"{count} clusters cannot be made of {len(points)} images. Ask for fewer."
-                )
+                problem = f"{count} clusters cannot be made of {len(points)} images"
+                raise FaceparityError(f"{problem}. Ask for fewer.")
             seed, ridge = self.random_state, STRICT.gmm_regularisation
             clustering = Clustering(entry.clustering, count or "auto", seed, True, ridge)
             self.centres_, self.components_, _ = fit_clusters(points, clustering)
@@ -394,9 +384,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pairs = inputs.with_groups(pairs, groups, self.groups_)
         from_embeddings = embeddings is not None and scores is None
         if from_embeddings and self.needs_scores:
-            raise FaceparityError(
-                "The calibrator was fitted on given scores, not on cosines. Give the same scores."
-            )
+            problem = "The calibrator was fitted on given scores, not on cosines"
+            raise FaceparityError(f"{problem}. Give the same scores.")
         uses_scores = not from_embeddings and self.chosen_ not in APPLIED_WITHOUT_SCORES
         vectors = None if embeddings is None else pairs.compact().images.embeddings
         self._check_model(vectors, pairs.score if uses_scores else None, allow_mismatch)
@@ -417,10 +406,8 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _check_model(self, vectors: Floats | None, scores: Floats | None, allow: bool) -> None:
         """Refuse, or with `allow` only warn of, input that seems to come from another model."""
         if vectors is not None and self.dimensions_ not in (None, vectors.shape[1]):
-            raise FaceparityError(
-                f"The calibrator was fitted on embeddings of size {self.dimensions_}, but these "
-                f"have size {vectors.shape[1]}. Use the model that it was fitted for."
-            )
+            sizes = f"embeddings of size {self.dimensions_}, but these have size {vectors.shape[1]}"
+            raise FaceparityError(f"The calibrator was fitted on {sizes}. Use the same model.")
         mismatch = None
         if vectors is not None and self.embedding_profile_:
             mismatch = self.embedding_profile_.mismatch(vectors)

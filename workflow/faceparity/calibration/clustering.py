@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -27,6 +26,8 @@ NEGLIGIBLE_GAP = 40
 """Between log densities: a share far under the negligible one, even after rounding."""
 EMPTY_MASS = 10 * np.finfo(np.float64).eps
 POINTS_AT_ONCE = 256  # so that they stay in the processor's cache
+
+Mixture = Sequence["Component"]
 
 
 def cluster_folds(
@@ -54,10 +55,8 @@ def calibration_images(
     for split in splits(scored):
         seen = images_in(scored, images, split.calibration)
         if clusters != "auto" and clusters > seen.sum():
-            raise FaceparityError(
-                f"{clusters} clusters are more than the {seen.sum()} calibration images of fold "
-                f"{split.fold}. Ask for fewer."
-            )
+            there = f"the {seen.sum()} calibration images of fold {split.fold}"
+            raise FaceparityError(f"{clusters} clusters are more than {there}. Ask for fewer.")
         yield split.fold, seen
 
 
@@ -92,7 +91,7 @@ def collapse_warnings(folds: Sequence[Occupancy]) -> list[str]:
     ]
 
 
-def fit_clusters(points: Floats, clustering: Clustering) -> tuple[Floats, list["Component"], Ints]:
+def fit_clusters(points: Floats, clustering: Clustering) -> tuple[Floats, Mixture, Ints]:
     """The k-means centres, any mixture that starts from them, and each point's cluster."""
     centres = fit_centres(points, clustering.clusters, clustering.seed)
     labels = nearest_centre(points, centres)
@@ -101,7 +100,7 @@ def fit_clusters(points: Floats, clustering: Clustering) -> tuple[Floats, list["
     return centres, *fit_mixture(points, labels, len(centres), clustering.gmm_regularisation)
 
 
-def assign(points: Floats, centres: Floats, mixture: Sequence["Component"] = ()) -> Ints:
+def assign(points: Floats, centres: Floats, mixture: Mixture = ()) -> Ints:
     """Each point's likeliest component, or without a mixture its nearest centre."""
     if mixture:
         return _log_densities(points, mixture).argmax(axis=0)
@@ -133,9 +132,7 @@ def nearest_centre(points: Floats, centres: Floats) -> Ints:
     return np.argmax(points @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
 
 
-def fit_mixture(
-    points: Floats, start: Ints, count: int, ridge: float
-) -> tuple[list["Component"], Ints]:
+def fit_mixture(points: Floats, start: Ints, count: int, ridge: float) -> tuple[Mixture, Ints]:
     """A full-covariance Gaussian mixture from the clusters `start`, and each point's component.
 
     It takes the same EM steps as scikit-learn's, but saves work in three exact ways. A component
@@ -218,42 +215,26 @@ class Component:
         constant = -(log_determinant + dimensions * np.log(2 * np.pi)) / 2
         return cls(mean, factor, ridge, constant + np.log(mass / len(points)))
 
-    def distances(self, points: "_Points") -> Floats:
-        """The squared Mahalanobis distances."""
+    def distances(self, points: Floats, double: Floats, squared_lengths: Floats) -> Floats:
+        """The squared Mahalanobis distances. All components share the points in `double`
+        precision and their `squared_lengths`, which those of low rank need."""
         if len(self.factor) == len(self.mean):
-            offsets = np.subtract(points.given, self.mean.astype(np.float32), dtype=np.float32).T
+            offsets = np.subtract(points, self.mean.astype(np.float32), dtype=np.float32).T
             white = scipy.linalg.blas.strmm(1.0, self.factor, offsets, lower=True, overwrite_b=True)
             return np.vecdot(white.T, white.T)
-        inside = points.double @ self.factor.T - self.factor @ self.mean
-        apart = points.squared_lengths - 2 * (points.double @ self.mean) + self.mean @ self.mean
+        inside = double @ self.factor.T - self.factor @ self.mean
+        apart = squared_lengths - 2 * (double @ self.mean) + self.mean @ self.mean
         return (apart - np.vecdot(inside, inside)) / self.ridge
 
 
-@dataclass
-class _Points:
-    """Points, with what the components of low rank share and the others do not need."""
-
-    given: Floats
-
-    @cached_property
-    def double(self) -> Floats:
-        return self.given.astype(np.float64)
-
-    @cached_property
-    def squared_lengths(self) -> Floats:
-        return np.vecdot(self.double, self.double)
-
-
-def _log_densities(
-    points: Floats, components: Sequence[Component], rows: Ints | None = None
-) -> Floats:
+def _log_densities(points: Floats, components: Mixture, rows: Ints | None = None) -> Floats:
     """By component, for these rows of the points or for all."""
     rows = np.arange(len(points)) if rows is None else rows
     densities = np.empty((len(components), len(rows)))
     for part in slices(len(rows), POINTS_AT_ONCE):
-        some = _Points(points.take(rows[part], axis=0))
+        some = points.take(rows[part], axis=0)
+        double = some.astype(np.float64)
+        squared_lengths = np.vecdot(double, double)
         for row, component in zip(densities, components, strict=True):
-            row[part] = component.distances(some)
-    densities /= -2
-    densities += np.array([component.log_scale for component in components])[:, None]
+            row[part] = component.log_scale - component.distances(some, double, squared_lengths) / 2
     return densities

@@ -90,25 +90,18 @@ class Cohort:
     """Whether it needs no names to know its members. The level is then for `MISTAKEN_SHARE`."""
 
     @classmethod
-    def of(
-        cls,
-        pairs: Pairs,
-        points: Floats,
-        most_people: int = 0,
-        seed: int = 0,
-        *,
-        by_face: bool = False,
-        fewest_people: int = MIN_PEOPLE,
-    ) -> Self:
-        """Of the people in all of the pairs' `images`."""
+    def of(cls, pairs: Pairs, points: Floats, options: Options, most_people: int = 0) -> Self:
+        """Of the people in all of the pairs' `images`. Only a `Calibrator` gives settings."""
+        by_face = options.settings.get("by_face", False)
+        fewest = options.settings.get("fewest_people", MIN_PEOPLE)
         identity = _identities(pairs)
         people = np.unique(identity)
-        if len(people) < fewest_people:
-            raise NotApplicable(
-                f"it needs {fewest_people} people to calibrate on, and there are {len(people)}"
-            )
+        if len(people) < fewest:
+            need = f"it needs {fewest} people to calibrate on"
+            raise NotApplicable(f"{need}, and there are {len(people)}")
         if most_people and len(people) > most_people:
-            people = np.sort(np.random.default_rng(seed).choice(people, most_people, replace=False))
+            random = np.random.default_rng(options.seed)
+            people = np.sort(random.choice(people, most_people, replace=False))
             inside = np.isin(identity, people)
             identity, points = identity[inside], points[inside]
         member = np.searchsorted(people, identity)
@@ -213,7 +206,7 @@ class AsNorm(ScoresAsItFits):
     @classmethod
     def fit_and_score(cls, pairs: Pairs, labels: Bools, options: Options) -> tuple[Self, Floats]:
         pairs = pairs.compact()
-        cohort = Cohort.of(pairs, unit_length(pairs.images.embeddings), **options.settings)
+        cohort = Cohort.of(pairs, unit_length(pairs.images.embeddings), options)
         scores = _normalised(cohort, pairs)
         return cls(cohort, options.maps.within(maps.range_of(scores)).fit(scores, labels)), scores
 
@@ -251,8 +244,7 @@ class WhitenedCohortCal(ScoresAsItFits):
         pairs = pairs.compact()
         whitening = Whitening.fit(pairs)
         whitened, remoteness = whitening(pairs.images.embeddings)
-        cohort = Cohort.of(pairs, whitened, MOST_PEOPLE, options.seed, **options.settings)
-        cohort = replace(cohort, whitening=whitening)
+        cohort = replace(Cohort.of(pairs, whitened, options, MOST_PEOPLE), whitening=whitening)
         cosine = arrays.cosines(pairs.images.embeddings, pairs.first, pairs.second)
         bounds = None if np.allclose(pairs.score, cosine, atol=1e-3) else options.maps.bounds
         score, context = _describe(cohort, bounds, pairs, whitened, remoteness)
@@ -270,9 +262,7 @@ class WhitenedCohortCal(ScoresAsItFits):
         features = _features(np.r_[score, decoy_scores], context[:, rows])
         targets = np.r_[labels, np.ones(len(decoys), bool)]
         sides = pairs.first[rows], pairs.second[rows]
-        weights, slopes = fit_with_offsets(
-            features, targets, whitened @ directions, sides, RIDGE, DIRECTION_RIDGE
-        )
+        weights, slopes = fit_with_offsets(features, targets, whitened @ directions, sides)
         offset = directions @ slopes
         scores = _logits(weights, features[:, : len(labels)], whitened @ offset, pairs)
         fitted = options.maps.within(maps.range_of(scores)).fit(scores, labels)
@@ -314,12 +304,7 @@ def _logits(weights: Floats, features: Floats, offsets: Floats, pairs: Pairs) ->
 
 
 def fit_with_offsets(
-    features: Floats,
-    labels: Bools,
-    places: Floats,
-    sides: tuple[Ints, Ints],
-    ridge: float,
-    place_ridge: float,
+    features: Floats, labels: Bools, places: Floats, sides: tuple[Ints, Ints]
 ) -> tuple[Floats, Floats]:
     """Logistic regression on pairs' `features`, and on the sum of their two rows of `places`.
 
@@ -330,11 +315,9 @@ def fit_with_offsets(
     targets = labels.astype(np.float64)
     mean = features.mean(axis=1)
     design = np.vstack([features - mean[:, None], np.ones(pairs)])
-    images_of = scipy.sparse.csr_array(
-        (np.ones(2 * pairs), np.stack(sides, axis=1).ravel(), 2 * np.arange(pairs + 1)),
-        shape=(pairs, len(places)),
-    )
-    penalty = np.r_[np.full(count, ridge), 0, np.full(places.shape[1], place_ridge)]
+    entries = np.ones(2 * pairs), np.stack(sides, axis=1).ravel(), 2 * np.arange(pairs + 1)
+    images_of = scipy.sparse.csr_array(entries, shape=(pairs, len(places)))
+    penalty = np.r_[np.full(count, RIDGE), 0, np.full(places.shape[1], DIRECTION_RIDGE)]
 
     def objective(weights: Floats) -> maps.Objective:
         logits = weights[: count + 1] @ design + images_of @ (places @ weights[count + 1 :])
@@ -351,7 +334,7 @@ def fit_with_offsets(
         hessian = np.block([[curved @ design.T, across], [across.T, half + half.T]])
         return loss, gradient + pull, hessian + np.diag(penalty)
 
-    start = maps.fit_logistic(features, targets, ridge)
+    start = maps.fit_logistic(features, targets, RIDGE)
     weights = np.r_[start[:-1], start[:-1] @ mean + start[-1], np.zeros(places.shape[1])]
     weights = maps.newton(objective, weights, objective(weights))
     slopes = weights[:count]

@@ -1,15 +1,19 @@
-"""A calibrator as an ONNX graph, which is checked against the calibrator before it is written."""
+"""A calibrator as an ONNX graph, which is checked against the calibrator before it is written.
 
+A graph takes and gives float32, but works in float64, as a FairCal threshold can be very near 1.
+"""
+
+import hashlib
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partialmethod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 from faceparity.arrays import Floats, unit_length
 from faceparity.calibration.calibrator import Calibrator
@@ -42,9 +46,8 @@ class Exported(NamedTuple):
 def export(calibrator: Calibrator, path: Path) -> Exported:
     """Write the calibrator as an ONNX file."""
     if calibrator.chosen_ not in EXPORTERS:
-        raise FaceparityError(
-            f"{calibrator.chosen_} cannot be exported. These can: {', '.join(EXPORTERS)}."
-        )
+        others = ", ".join(EXPORTERS)
+        raise FaceparityError(f"{calibrator.chosen_} cannot be exported. These can: {others}.")
     feed = _trial_inputs(calibrator)
     model = _model(calibrator, feed)
     content, outputs = model.SerializeToString(), [output.name for output in model.graph.output]
@@ -73,8 +76,9 @@ def _trial_inputs(calibrator: Calibrator) -> dict[str, Floats]:
 
 
 def _model(calibrator: Calibrator, feed: dict[str, Floats]) -> onnx.ModelProto:
-    graph, method, threshold = Graph(), calibrator.chosen_, calibrator.threshold_
-    inputs = [graph.input(name, *values.shape[1:]) for name, values in feed.items()]
+    graph = GraphProto(name="calibrator")
+    method, threshold = calibrator.chosen_, calibrator.threshold_
+    inputs = [_input(graph, name, *values.shape[1:]) for name, values in feed.items()]
     sides = [_unit(side) for side in inputs[:2]] if calibrator.needs_embeddings else []
     score = inputs[-1].op("Unsqueeze", np.array([1])) if calibrator.needs_scores else _dot(sides)
     if calibrator.needs_scores and calibrator.distance:
@@ -82,18 +86,16 @@ def _model(calibrator: Calibrator, feed: dict[str, Floats]) -> onnx.ModelProto:
     if calibrator.needs_scores and method == "baseline":
         # A score equal to the threshold must still match once it is rounded to float32.
         threshold = float(np.float32(threshold))
-    result = EXPORTERS[method](calibrator, score, sides)
+    adjusted, probability, *erased = EXPORTERS[method](calibrator, score, sides)
     # This is NaN for a NaN or an embedding of zeros, which must not come out as a match.
     blank = (score + _dot(sides) if sides else score) * 0
-    decided = (result.score + blank).op("Squeeze", np.array([1]))
-    graph.output("score", decided)
-    graph.output("probability", (result.probability + blank).op("Squeeze", np.array([1])))
-    graph.output("match", decided.op("GreaterOrEqual", threshold), kind=TensorProto.BOOL)
-    for name, erased in zip(SIDES, result.embeddings, strict=False):
-        graph.output(f"new_{name}", erased, feed[name].shape[1])
-    constants = list(graph.constants.values())
-    body = helper.make_graph(graph.nodes, "calibrator", graph.inputs, graph.outputs, constants)
-    model = helper.make_model(body, ir_version=IR_VERSION, opset_imports=[OPSET])
+    decided = (adjusted + blank).op("Squeeze", np.array([1]))
+    decided.output("score")
+    (probability + blank).op("Squeeze", np.array([1])).output("probability")
+    decided.op("GreaterOrEqual", threshold).output("match", kind=TensorProto.BOOL)
+    for name, embedding in zip(SIDES, erased, strict=False):
+        embedding.output(f"new_{name}", feed[name].shape[1])
+    model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[OPSET])
     model.producer_name = "faceparity"
     facts = {"method": method, "threshold": threshold, "target_fmr": calibrator.target_fmr}
     helper.set_model_props(model, {name: str(value) for name, value in facts.items()})
@@ -119,10 +121,8 @@ def _check(calibrator: Calibrator, feed: dict[str, Floats], outputs: dict[str, F
         agrees = np.isclose(outputs[name], values, TOLERANCE, TOLERANCE)
         differs |= ~agrees.reshape(TRIAL_PAIRS, -1).all(axis=1)
     if differs.sum() > (EDGE_PAIRS if calibrator.chosen_ == "faircal" else 0):
-        raise FaceparityError(
-            f"The graph disagrees with the calibrator on {differs.sum():,} of {TRIAL_PAIRS:,} "
-            "trial pairs, so it was not written. Please report this as a fault."
-        )
+        problem = f"The graph disagrees with the calibrator on {differs.sum():,} trial pairs"
+        raise FaceparityError(f"{problem}, so it was not written. Please report this as a fault.")
     return float(np.abs(outputs["probability"] - probability).max())
 
 
@@ -130,16 +130,30 @@ def _check(calibrator: Calibrator, feed: dict[str, Floats], outputs: dict[str, F
 class Node:
     """A tensor with one row per pair. Arithmetic on it adds nodes to its graph."""
 
-    graph: "Graph"
+    graph: GraphProto
     name: str
 
     def op(self, kind: str, *others: Any, results: int = 1, **attributes: Any) -> "Node":
         """The first result of an ONNX operator that has this as its first input."""
-        graph = self.graph
-        names = [(v if isinstance(v, Node) else graph.constant(v)).name for v in (self, *others)]
-        outputs = [f"{kind}{len(graph.nodes)}_{n}" for n in range(results)]
-        graph.nodes.append(helper.make_node(kind, names, outputs, **attributes))
-        return Node(graph, outputs[0])
+        names = [(v if isinstance(v, Node) else self.constant(v)).name for v in (self, *others)]
+        outputs = [f"{kind}{len(self.graph.node)}_{n}" for n in range(results)]
+        self.graph.node.append(helper.make_node(kind, names, outputs, **attributes))
+        return Node(self.graph, outputs[0])
+
+    def constant(self, values: Any) -> "Node":
+        """One in the same graph, stored once. Only an array of integers stays integer."""
+        is_index = isinstance(values, np.ndarray) and values.dtype.kind == "i"
+        tensor = numpy_helper.from_array(np.asarray(values, np.int64 if is_index else np.float64))
+        tensor.name = "c" + hashlib.sha256(tensor.SerializeToString()).hexdigest()[:16]
+        if tensor not in self.graph.initializer:
+            self.graph.initializer.append(tensor)
+        return Node(self.graph, tensor.name)
+
+    def output(self, name: str, *width: int, kind: int = TensorProto.FLOAT) -> None:
+        """Make this an output. One that has the name of an input is that input."""
+        if name not in (declared.name for declared in self.graph.input):
+            self.graph.node.append(helper.make_node("Cast", [self.name], [name], to=kind))
+        self.graph.output.append(helper.make_tensor_value_info(name, kind, ["pairs", *width]))
 
     def sum(self) -> "Node":
         """Of each row, as a column."""
@@ -155,43 +169,13 @@ class Node:
     __matmul__ = partialmethod(op, "MatMul")
 
 
-@dataclass
-class Graph:
-    """Takes and gives float32, but works in float64, as a FairCal threshold can be very near 1."""
-
-    nodes: list[onnx.NodeProto] = field(default_factory=list)
-    constants: dict[tuple[Any, ...], TensorProto] = field(default_factory=dict)
-    inputs: list[onnx.ValueInfoProto] = field(default_factory=list)
-    outputs: list[onnx.ValueInfoProto] = field(default_factory=list)
-
-    def constant(self, values: Any) -> Node:
-        """Only an array of integers stays integer. Equal constants are stored once."""
-        is_index = isinstance(values, np.ndarray) and values.dtype.kind == "i"
-        array = np.asarray(values, np.int64 if is_index else np.float64)
-        key = is_index, array.shape, array.tobytes()
-        if key not in self.constants:
-            self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
-        return Node(self, self.constants[key].name)
-
-    def input(self, name: str, *width: int) -> Node:
-        shape: list[str | int] = ["pairs", *width]
-        self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
-        return Node(self, name).op("Cast", to=TensorProto.DOUBLE)
-
-    def output(self, name: str, value: Node, *width: int, kind: int = TensorProto.FLOAT) -> None:
-        """An output that has the name of an input is that input."""
-        if name not in (declared.name for declared in self.inputs):
-            self.nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
-        self.outputs.append(helper.make_tensor_value_info(name, kind, ["pairs", *width]))
+Result = tuple[Node, ...]
+"""A method's score and probability, and then any new embeddings."""
 
 
-@dataclass(frozen=True)
-class Result:
-    """A method's outputs."""
-
-    score: Node
-    probability: Node
-    embeddings: Sequence[Node] = ()
+def _input(graph: GraphProto, name: str, *width: int) -> Node:
+    graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["pairs", *width]))
+    return Node(graph, name).op("Cast", to=TensorProto.DOUBLE)
 
 
 def _unit(vectors: Node) -> Node:
@@ -223,7 +207,7 @@ def _joined(columns: Sequence[Node]) -> Node:
 
 
 def _baseline(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result:
-    return Result(score, _beta(score, calibrator.method_.map))
+    return score, _beta(score, calibrator.method_.map)
 
 
 def _faircal(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result:
@@ -233,13 +217,13 @@ def _faircal(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Resu
     sizes, weighted = [], []
     for side in sides:
         nearness = side @ centres.T - (centres**2).sum(axis=1) / 2
-        row = side.graph.constant(table).op("Gather", nearness.op("ArgMax", axis=1, keepdims=0))
+        row = side.constant(table).op("Gather", nearness.op("ArgMax", axis=1, keepdims=0))
         sizes.append(row.columns(3))
         weighted.append(_beta(score, method.overall, [*map(row.columns, range(3))]) * sizes[-1])
     total = sizes[0] + sizes[1]
     mean = (weighted[0] + weighted[1]) / total.op("Max", 1)
     probability = total.op("Less", 1).op("Where", _beta(score, method.overall), mean)
-    return Result(probability, probability)
+    return probability, probability
 
 
 def _erase(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result:
@@ -254,7 +238,7 @@ def _erase(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Result
             points = matched
         erased.append(_unit((points - erasure.centre) @ erasure.eraser))
     cosine = _dot(erased)
-    return Result(cosine, _beta(cosine, calibrator.method_.map), erased)
+    return cosine, _beta(cosine, calibrator.method_.map), *erased
 
 
 def _highest(scores: Node, count: int) -> Node:
@@ -291,7 +275,7 @@ def _cohortcal(calibrator: Calibrator, score: Node, sides: Sequence[Node]) -> Re
     context = _joined([near + far, first + second, (first - second).op("Abs")])
     score = _linear([*_beta_features(score, COSINE), context, context * score], method.weights)
     score += (whitened[0] + whitened[1]) @ method.offset[:, None]
-    return Result(score, _beta(score, method.map))
+    return score, _beta(score, method.map)
 
 
 def _cohortcal_v1(method: CohortCal, score: Node, sides: Sequence[Node]) -> Result:
@@ -301,7 +285,7 @@ def _cohortcal_v1(method: CohortCal, score: Node, sides: Sequence[Node]) -> Resu
     crowding = near + far
     features = [*_beta_features(score, bounds), crowding, crowding * as_cosine(score, bounds)]
     logits = _linear([*features, here + there], method.weights)
-    return Result(logits, _sigmoid(logits))
+    return logits, _sigmoid(logits)
 
 
 EXPORTERS: dict[str, Callable[[Calibrator, Any, Sequence[Node]], Result]] = {

@@ -52,9 +52,7 @@ def as_pairs(
         vectors = checked_embeddings(embeddings)
         are_rows = rows.shape[1:] == (2,) and rows.dtype.kind in "iu"
         if not (are_rows and 0 <= rows.min() <= rows.max() < len(vectors)):
-            raise FaceparityError(
-                "With `embeddings`, X must have shape (pairs, 2) and hold rows of them."
-            )
+            raise FaceparityError("With `embeddings`, X must hold rows of them, two per pair.")
         if not np.take(vectors.any(axis=1), rows).all():
             raise FaceparityError(BAD_EMBEDDING)
         images = Images(lambda: vectors)
@@ -91,14 +89,11 @@ def with_people(pairs: Pairs, identities: ArrayLike | None, people: Sequence[str
 def with_groups(pairs: Pairs, groups: Groups | None, main: Sequence[str]) -> Pairs:
     """The pairs with their groups. Those of the main attribute are places in `main`."""
     images = len(pairs.images.embeddings) if pairs.images.load_embeddings else 2 * len(pairs.score)
-    of_pairs = None
-    of_images = {}
+    of_pairs, of_images = None, {}
     for attribute, names in by_attribute(groups).items():
         if np.shape(names) not in (pairs.first.shape, (len(pairs.first), 2)):
-            raise FaceparityError(
-                "Give one group per pair, or one for each side. With one group per embedding, "
-                "that is `groups[X]`."
-            )
+            hint = "With one group per embedding, that is `groups[X]`."
+            raise FaceparityError(f"Give one group per pair, or one for each side. {hint}")
         known = main if of_pairs is None else sorted(distinct_names(names))
         sides = _codes(names, known).reshape(len(pairs.first), -1)
         first, second = sides[:, 0], sides[:, -1]
@@ -108,9 +103,7 @@ def with_groups(pairs: Pairs, groups: Groups | None, main: Sequence[str]) -> Pai
         # A pair that is in no group must not undo what another pair says of an image.
         for rows, side in ((pairs.first, first), (pairs.second, second)):
             codes[rows[side >= 0]] = side[side >= 0]
-    group = next(iter(of_images.values()), None)
-    described = replace(pairs.images, group=group, attributes=of_images)
-    return replace(pairs, images=described, group=of_pairs)
+    return replace(pairs, images=replace(pairs.images, attributes=of_images), group=of_pairs)
 
 
 def by_attribute(groups: Groups | None) -> Mapping[str, ArrayLike]:
@@ -307,9 +300,7 @@ class ScoreProfile:
 
     def _misfit(self, points: Floats) -> float:
         """The Kolmogorov distance from these quantiles to the nearest mix of the two classes."""
-        observed, impostor, genuine = (
-            np.searchsorted(known, points, "right") / len(known)
-            for known in (np.sort(points), self.impostor, self.genuine)
-        )
+        knowns = np.sort(points), self.impostor, self.genuine
+        observed, impostor, genuine = (k.searchsorted(points, "right") / len(k) for k in knowns)
         share = np.linspace(0, 1, 101)[:, None]
         return float(np.abs(share * genuine + (1 - share) * impostor - observed).max(axis=1).min())

@@ -1,12 +1,12 @@
 """The methods that train a network: AGENDA, PASS and FTC. Only their fitting imports torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from threading import current_thread, main_thread
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -35,6 +35,9 @@ FAIRNESS_WEIGHT = 0.5
 DROPOUT = 0.3
 PAIRS_AT_ONCE = 2048
 
+Loss = Callable[["Tensor"], "Tensor"]
+Parameters = list["nn.Parameter"]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -46,12 +49,6 @@ class Recipe:
     debiasing_rate: float
     accuracy_limit: float
     """A discriminator that is right this often trains no further in that episode."""
-
-
-RECIPES = {
-    "agenda": Recipe(1, (128,), identity_rate=1e-3, debiasing_rate=1e-3, accuracy_limit=0.90),
-    "pass": Recipe(2, (128, 64), identity_rate=1e-2, debiasing_rate=1e-4, accuracy_limit=0.95),
-}
 
 
 def _inputs(embeddings: Floats, normalises: bool) -> Floats:
@@ -80,14 +77,15 @@ class Agenda(Method):
     projection: Projection
     map: CalibrationMap
 
-    recipe: ClassVar[str] = "agenda"
+    recipe = Recipe(1, (128,), identity_rate=1e-3, debiasing_rate=1e-3, accuracy_limit=0.90)
 
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         images, rows = pairs.images, pairs.distinct_images()
         normalises = options.protocol["normalise_embeddings"]
         vectors = _inputs(images.embeddings[rows], normalises)
-        if images.group is None or len(set(images.group[rows].tolist()) - {-1}) < 2:
+        groups = next(iter(images.attributes.values()), None)
+        if groups is None or len(set(groups[rows].tolist()) - {-1}) < 2:
             raise NotApplicable("it needs an attribute with two or more groups")
         if options.protocol["agenda_bfw_identity"] == "image":
             identity = np.arange(len(rows))
@@ -95,8 +93,7 @@ class Agenda(Method):
             identity = np.unique(images.identity[rows], return_inverse=True)[1]
         else:
             raise NotApplicable("it needs identities")
-        recipe = RECIPES[cls.recipe]
-        layer = learn_projection(vectors, identity, images.group[rows], recipe, options)
+        layer = learn_projection(vectors, identity, groups[rows], cls.recipe, options)
         projection = Projection(*layer, normalises)
         return cls(projection, options.maps.within(COSINE).fit(projection.scores(pairs), labels))
 
@@ -108,7 +105,7 @@ class Agenda(Method):
 class Pass(Agenda):
     """PASS (Dhar et al., 2021): AGENDA with an ensemble of deeper discriminators."""
 
-    recipe = "pass"
+    recipe = Recipe(2, (128, 64), identity_rate=1e-2, debiasing_rate=1e-4, accuracy_limit=0.95)
 
 
 @dataclass(frozen=True)
@@ -146,8 +143,7 @@ class Ftc(Method):
     @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         normalises = options.protocol["normalise_embeddings"]
-        vectors = _inputs(pairs.images.embeddings, normalises)
-        parameters = learn_comparator(vectors, pairs, pairs.groups(), labels, options)
+        parameters = learn_comparator(pairs, labels, options)
         dropout = DROPOUT if options.protocol["ftc_scores_with_dropout"] else 0.0
         comparator = Comparator(parameters, normalises, dropout)
         return cls(comparator, options.maps.within(COSINE).fit(comparator.scores(pairs), labels))
@@ -187,24 +183,16 @@ class _Training:
         return torch.randperm(count, generator=self.random).to(self.device)
 
     def descend(
-        self,
-        loss: Callable[["Tensor"], "Tensor"],
-        trained: list["nn.Parameter"],
-        rows: "Tensor",
-        epochs: int,
-        rate: float,
-        is_good_enough: Callable[[], bool] = lambda: False,
+        self, loss: Loss, trained: Parameters, rows: "Tensor", epochs: Iterable[int], rate: float
     ) -> None:
         import torch
 
         optimiser = torch.optim.Adam(trained, rate, fused=True)
-        for _ in range(epochs):
-            if is_good_enough():
-                return
+        for _ in epochs:
             for batch in rows[self.shuffled(len(rows))].split(BATCH):
                 self.step(optimiser, loss(batch), trained)
 
-    def step(self, optimiser: "Optimizer", loss: "Tensor", trained: list["nn.Parameter"]) -> None:
+    def step(self, optimiser: "Optimizer", loss: "Tensor", trained: Parameters) -> None:
         if self.options.cancelled.is_set():
             raise CancelledError
         loss.backward(inputs=trained)
@@ -255,21 +243,22 @@ def learn_projection(
             return nn.functional.cross_entropy(network(features[batch]), groups[batch])
 
         @torch.no_grad()
-        def over_limit() -> bool:
+        def is_within_limit(epoch: int) -> bool:
             right = network(features[held_out]).argmax(dim=1) == groups[held_out]
-            return bool(right.float().mean() > limit)
+            return not right.float().mean() > limit
 
-        fit.descend(loss, [*network.parameters()], labelled, epochs, DISCRIMINATOR_RATE, over_limit)
+        needed = takewhile(is_within_limit, range(epochs))
+        fit.descend(loss, [*network.parameters()], labelled, needed, DISCRIMINATOR_RATE)
 
     train_projection = partial(fit.descend, projection_loss, trained, training)
-    train_projection(settings.identity_epochs, recipe.identity_rate)
+    train_projection(range(settings.identity_epochs), recipe.identity_rate)
     progress = Progress(settings.episodes, "episodes")
     for episode in range(settings.episodes):
         if episode % EPISODES_PER_DISCRIMINATOR == 0:
             discriminators = [new_discriminator() for _ in range(recipe.discriminators)]
             for discriminator in discriminators:
                 train_discriminator(discriminator, settings.discriminator_epochs)
-        train_projection(settings.episode_epochs, recipe.debiasing_rate)
+        train_projection(range(settings.episode_epochs), recipe.debiasing_rate)
         discriminator = discriminators[episode % recipe.discriminators]
         train_discriminator(discriminator, settings.episode_epochs, recipe.accuracy_limit)
         progress.advance()
@@ -277,23 +266,21 @@ def learn_projection(
     return weights, bias, float(slope[0])
 
 
-def learn_comparator(
-    vectors: Floats, pairs: Pairs, groups: Ints, labels: Bools, options: Options
-) -> list[Floats]:
+def learn_comparator(pairs: Pairs, labels: Bools, options: Options) -> list[Floats]:
     """Each layer's weights and then its bias, of FTC's network."""
     import torch
     from torch import nn
 
+    vectors = _inputs(pairs.images.embeddings, options.protocol["normalise_embeddings"])
+    columns = pairs.first, pairs.second, pairs.groups(), labels
     fit = _Training(options)
-    device = fit.device
-    epochs, size = options.settings["epochs"], vectors.shape[1]
+    device, epochs, size = fit.device, options.settings["epochs"], vectors.shape[1]
     layers = [fit.linear(a, b) for a, b in pairwise((size, 2 * size, 4 * size, 4 * size, 2))]
     trained = [parameter for layer in layers for parameter in layer.parameters()]
     optimiser = torch.optim.Adam(trained, 1e-3, weight_decay=1e-3, fused=True)
-    # The CPU would draw dropout's masks too slowly for a GPU.
-    masks = (
-        fit.random if device.type == "cpu" else torch.Generator(device).manual_seed(options.seed)
-    )
+    masks = fit.random
+    if device.type != "cpu":  # the CPU would draw dropout's masks too slowly for a GPU
+        masks = torch.Generator(device).manual_seed(options.seed)
 
     def network(x: "Tensor") -> "Tensor":
         for layer in layers[:-1]:
@@ -302,9 +289,7 @@ def learn_comparator(
         return layers[-1](x)
 
     embeddings = torch.tensor(vectors, dtype=torch.float32, device=device)
-    first, second, group, target = (
-        torch.tensor(v, device=device).long() for v in (pairs.first, pairs.second, groups, labels)
-    )
+    first, second, group, target = (torch.tensor(codes, device=device).long() for codes in columns)
     progress = Progress(epochs * len(labels), "pairs")
     for _ in range(epochs):
         for batch in fit.shuffled(len(labels)).split(COMPARATOR_BATCH):

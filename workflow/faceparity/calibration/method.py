@@ -1,15 +1,14 @@
 """What a calibration method must do, and the loop that cross-validates one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 from pathlib import Path
 from threading import Event
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -36,12 +35,11 @@ class Images:
     load_embeddings: Callable[[], Floats] | None = None
     identity: Ints | None = None
     """Only the calibration people's images share a code."""
-    group: Ints | None = None
     cluster: Ints | None = None
     clusters: int = 0
     """How many clusters there are, if more than `cluster` shows."""
     attributes: Mapping[str, Ints] = field(default_factory=dict)
-    """The groups under every attribute, where `group` has those of one."""
+    """The groups under every attribute, the main one first."""
 
     @property
     def embeddings(self) -> Floats:
@@ -73,9 +71,16 @@ class Pairs:
         is_used[self.first] = is_used[self.second] = True
         return np.flatnonzero(is_used)
 
-    def compact(self) -> "Pairs":
-        """The same pairs, with only the images that they use."""
-        return _keeping_images(self, self.distinct_images())
+    def compact(self, rows: Ints | None = None) -> Self:
+        """The same pairs, with only these `rows` of the images or, by default, those in use."""
+        known, kept = self.images, self.distinct_images() if rows is None else rows
+        columns = {"identity": known.identity, "cluster": known.cluster}
+        fewer: dict[str, Any] = {name: c[kept] for name, c in columns.items() if c is not None}
+        fewer["attributes"] = {name: codes[kept] for name, codes in known.attributes.items()}
+        images = replace(known, load_embeddings=cache(lambda: known.embeddings[kept]), **fewer)
+        place = np.zeros(len(known.embeddings), self.first.dtype)
+        place[kept] = np.arange(len(kept))
+        return replace(self, images=images, first=place[self.first], second=place[self.second])
 
     def people(self) -> tuple[Ints, Ints]:
         """The two people of each pair, or its images where the people are not known."""
@@ -137,11 +142,6 @@ class Method:
     """Whether its score is the raw one, which can be measured with nothing to fit on."""
 
     @classmethod
-    def targets(cls, options: Options) -> tuple[float, ...]:
-        """The target FPRs to fit for, given `options`, if the method varies by target."""
-        return predictions.TARGETS
-
-    @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         """A fitted method. Raise `NotApplicable` if the data lacks what it needs.
 
@@ -181,33 +181,17 @@ def without_labels(scored: ScoredPairs, vectors: Floats | None = None) -> Pairs:
     people = identity.factorize()[0] if identity.notna().all() else None
     images = Images(None if vectors is None else lambda: vectors, people, attributes=attributes)
     first, second = (scored.pairs[side].to_numpy() for side in ("first", "second"))
-    pairs = Pairs(images, first, second, scored.scores)
-    return _grouped_by(next(iter(attributes)), pairs, scored) if attributes else pairs
+    group = scored.groups[scored.attributes[0]][0] if attributes else None
+    return Pairs(images, first, second, scored.scores, group)
 
 
-def _grouped_by(attribute: str, pairs: Pairs, scored: ScoredPairs) -> Pairs:
-    images = replace(pairs.images, group=pairs.images.attributes[attribute])
-    return replace(pairs, images=images, group=scored.groups[attribute][0])
-
-
-@dataclass(frozen=True)
-class _Fold:
+class _Fold(NamedTuple):
     """What one fit leaves: its test pairs' predictions, its thresholds and its counts of maps."""
 
-    prediction: Prediction
+    score: Floats
+    probability: Floats
     thresholds: dict[str, float]
     maps: dict[str, int]
-
-    def save(self, file: Path) -> None:
-        table = pd.DataFrame(self.prediction._asdict())
-        write_table(file, table, thresholds=self.thresholds, maps=self.maps)
-
-    @classmethod
-    def load(cls, file: Path) -> Self:
-        table = read_table(file)
-        return cls(
-            Prediction(table.score.to_numpy(), table.probability.to_numpy()), **read_notes(file)
-        )
 
 
 def cross_validate(
@@ -233,87 +217,67 @@ def cross_validate(
         return _uncalibrated(method, scored)
     labels, tested = scored.labels, scored.pairs.tested.to_numpy()
     variants, folds = _variants(method, scored, options), list(splits(scored.pairs))
-    pairs, clusters = _without_lost_images(without_labels(scored, vectors), clusters)
-    cancelled = Event()
-    identities: dict[int, Ints | None] = {}
+    pairs, cancelled = without_labels(scored, vectors), Event()
+    if vectors is not None and not (is_kept := vectors.any(axis=1)).all():
+        # A lost image is stored as zeros, which a method would take for a face. No fold has one.
+        pairs = pairs.compact(np.flatnonzero(is_kept))
+        clusters = clusters and {fold: cluster[is_kept] for fold, cluster in clusters.items()}
 
     def fit_fold(variant: Variant, split: Split) -> _Fold:
         file = finished / f"{variants.index(variant)}-{split.fold}.parquet" if finished else None
         if file and file.exists():
-            return _Fold.load(file)
-        grouped = _grouped_by(variant.attribute, pairs, scored) if variant.attribute else pairs
-        cluster = clusters[split.fold] if clusters else None
-        seen, known = grouped.take(split.calibration), labels.compress(split.calibration)
-        if split.fold not in identities:
-            identities[split.fold] = _known_identities(seen)
-        images = replace(grouped.images, cluster=cluster, identity=identities[split.fold])
-        in_fold, seen = replace(grouped, images=images), replace(seen, images=images)
+            table = read_table(file)
+            return _Fold(table.score.to_numpy(), table.probability.to_numpy(), **read_notes(file))
+        group = scored.groups[variant.attribute][0] if variant.attribute else pairs.group
+        seen, test = _divided(replace(pairs, group=group), split, clusters)
+        known = labels.compress(split.calibration)
         bounds = options.maps.bounds if scored.cosines else range_of(seen.score)
         maps = replace(options.maps, bounds=bounds, counts=Counter())
         target = variant.target_fpr or options.target_fpr
         own = replace(options, maps=maps, target_fpr=target, fold=split.fold, cancelled=cancelled)
         fitted, scores = method.fit_and_score(seen, known, own)
         thresholds = predictions.operating_thresholds(scores, known)
-        prediction = Prediction(*fitted.predict(in_fold.take(split.test)))
-        fold = _Fold(prediction, thresholds, maps.counts)
+        score, probability = fitted.predict(test)
         if file:
-            fold.save(file)
-        return fold
+            table = pd.DataFrame({"score": score, "probability": probability})
+            write_table(file, table, thresholds=thresholds, maps=maps.counts)
+        return _Fold(score, probability, thresholds, maps.counts)
 
-    results = Predictions({}, {})
+    results, pool = Predictions({}, {}), ThreadPoolExecutor(threads)
     progress = Progress(len(variants) * len(folds), f"folds of {method.__name__}")
-    with _side_by_side(threads, cancelled) as each:
+    each: Any = pool.map if threads > 1 else map
+    try:
         fits = each(lambda task: fit_fold(*task), product(variants, folds))
         for variant in variants:
             score, probability = np.full(len(labels), np.nan), np.full(len(labels), np.nan)
             for split, fold in zip(folds, fits, strict=False):
-                score[split.test], probability[split.test] = fold.prediction
+                score[split.test], probability[split.test] = fold.score, fold.probability
                 results.thresholds[variant, split.fold] = fold.thresholds
                 options.maps.counts.update(fold.maps)
                 progress.advance()
             if not tested.all():
                 score, probability = score[tested], probability[tested]
             if not (((probability >= 0) & (probability <= 1)).all() and np.isfinite(score).all()):
-                raise FaceparityError(
-                    f"{method.__name__} gave a score that is not finite or a probability outside "
-                    "[0, 1]."
-                )
+                wrong = "a score that is not finite or a probability outside [0, 1]"
+                raise FaceparityError(f"{method.__name__} gave {wrong}.")
             score = _held_once(score, probability, pairs)
             results.variants[variant] = Prediction(score, probability)
+    finally:
+        cancelled.set()  # after an error or Ctrl-C, the fits in progress must stop
+        pool.shutdown(cancel_futures=True)
     return results
 
 
-@contextmanager
-def _side_by_side(threads: int, cancelled: Event) -> Iterator[Callable[..., Iterator[_Fold]]]:
-    """A `map` on threads. After an error or Ctrl-C, the fits in progress are told to stop."""
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            yield pool.map if threads > 1 else map
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            cancelled.set()
-
-
-def _without_lost_images(
-    pairs: Pairs, clusters: Mapping[int, Ints] | None
-) -> tuple[Pairs, Mapping[int, Ints] | None]:
-    """A lost image is stored as zeros, which a method would take for a face. No fold has one."""
-    known = pairs.images
-    if known.load_embeddings is None or (is_kept := known.embeddings.any(axis=1)).all():
-        return pairs, clusters
-    pairs = _keeping_images(pairs, np.flatnonzero(is_kept))
-    return pairs, clusters and {fold: labels[is_kept] for fold, labels in clusters.items()}
-
-
-def _keeping_images(pairs: Pairs, rows: Ints) -> Pairs:
-    known = pairs.images
-    columns = {"identity": known.identity, "group": known.group, "cluster": known.cluster}
-    kept: dict[str, Any] = {name: c[rows] for name, c in columns.items() if c is not None}
-    kept["attributes"] = {name: codes[rows] for name, codes in known.attributes.items()}
-    images = replace(known, load_embeddings=cache(lambda: known.embeddings[rows]), **kept)
-    place = np.zeros(len(known.embeddings), pairs.first.dtype)
-    place[rows] = np.arange(len(rows))
-    return replace(pairs, images=images, first=place[pairs.first], second=place[pairs.second])
+def _divided(pairs: Pairs, split: Split, clusters: Mapping[int, Ints] | None) -> list[Pairs]:
+    """The calibration pairs and the test pairs. Each image of someone outside the first gets an
+    identity of its own, since two equal ones would give away a test pair's label."""
+    seen, identity = pairs.take(split.calibration), pairs.images.identity
+    if identity is not None:
+        is_known = np.isin(identity, identity[seen.distinct_images()])
+        identity = np.where(is_known, identity, identity.max() + 1 + np.arange(len(identity)))
+    cluster = clusters[split.fold] if clusters else None
+    images = replace(pairs.images, cluster=cluster, identity=identity)
+    return [replace(part, images=images) for part in (seen, pairs.take(split.test))]
 
 
 def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:
@@ -324,19 +288,11 @@ def _held_once(score: Floats, probability: Floats, pairs: Pairs) -> Floats:
     return score
 
 
-def _known_identities(seen: Pairs) -> Ints | None:
-    """Each image of someone outside these pairs gets a code of its own, since two equal codes
-    would give away a test pair's label."""
-    identity = seen.images.identity
-    if identity is None:
-        return None
-    is_known = np.isin(identity, identity[seen.distinct_images()])
-    return np.where(is_known, identity, identity.max() + 1 + np.arange(len(identity)))
-
-
 def _variants(method: type[Method], scored: ScoredPairs, options: Options) -> list[Variant]:
     attributes = scored.attributes if "attribute" in method.varies_by else [None]
-    targets = method.targets(options) if "target_fpr" in method.varies_by else [None]
+    # The papers' FSN is fitted for the first target alone.
+    count = 1 if options.protocol.get("fsn_target") == "fixed" else None
+    targets = predictions.TARGETS[:count] if "target_fpr" in method.varies_by else [None]
     if not attributes:
         raise NotApplicable("it needs an attribute")
     return [Variant(attribute, target) for attribute in attributes for target in targets]

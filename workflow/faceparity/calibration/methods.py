@@ -11,8 +11,6 @@ import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints, members_of, unit_length
 from faceparity.calibration.clustering import Component, assign, fit_centres
-from faceparity.calibration.cohort import WhitenedCohortCal
-from faceparity.calibration.erasure import Erase
 from faceparity.calibration.maps import CalibrationMap, apply_each
 from faceparity.calibration.method import Method, NotApplicable, Options, Pairs, ScoresAsItFits
 from faceparity.config.registry import METHODS
@@ -20,11 +18,13 @@ from faceparity.data.splits import inner_splits
 from faceparity.metrics.bootstrap import Bootstrap
 from faceparity.metrics.fairness import mean_absolute_deviation
 from faceparity.metrics.pairs import MIXED, has_both_classes, shared_group
-from faceparity.metrics.predictions import TARGETS, Prediction
+from faceparity.metrics.predictions import Prediction
 from faceparity.metrics.roc import Roc
+from faceparity.runtime import load_plugin
 
 # How `auto` chooses
 BASELINE = "baseline"
+CANDIDATES = (BASELINE, "erase", "faircal", "cohortcal")
 MOST_PAIRS = 500_000
 """The trial draws this many, if there are more. The chosen method is fitted on all."""
 KNOTS, IMPOSTORS_PAST_LAST_KNOT = 40, 5
@@ -137,10 +137,6 @@ class Fsn(Method):
     subsets: ClassVar[Callable[[Pairs], Iterable[Ints]]] = Pairs.by_cluster
 
     @classmethod
-    def targets(cls, options: Options) -> tuple[float, ...]:
-        return TARGETS if options.protocol["fsn_target"] == "column" else TARGETS[:1]
-
-    @classmethod
     def fit(cls, pairs: Pairs, labels: Bools, options: Options) -> Self:
         shifts = _threshold_shifts(pairs.score, labels, cls.subsets(pairs), options)
         # With true groups, a pair in none is not shifted.
@@ -208,14 +204,6 @@ def nearest_threshold(scores: Floats, labels: Bools, target: float) -> float | N
     return float(roc.thresholds[corner][chosen]) if chosen else None
 
 
-CANDIDATES: dict[str, type[Method]] = {
-    BASELINE: Baseline,
-    "erase": Erase,
-    "faircal": FairCal,
-    "cohortcal": WhitenedCohortCal,
-}
-
-
 class Choice(NamedTuple):
     method: str
     reason: str
@@ -273,7 +261,7 @@ class Auto(ScoresAsItFits):
                     fitted, _ = cls._fit_one(name, pairs.take(seen), labels[seen], options)
                     held_out[test] = fitted.predict(pairs.take(test)).score
                 scores[name] = held_out[tested]
-        return choose(scores, pairs.take(tested), labels[tested], options.target_fpr, options.seed)
+        return choose(scores, pairs.take(tested), labels[tested], options)
 
     @classmethod
     def _fit_one(
@@ -285,7 +273,7 @@ class Auto(ScoresAsItFits):
             centres = fit_centres(points, "auto", options.seed)
         pairs = with_clusters(pairs, centres)
         options = replace(options, protocol={"baseline_score": "raw"})
-        method, scores = CANDIDATES[name].fit_and_score(pairs, labels, options)
+        method, scores = load_plugin(METHODS[name].plugin).fit_and_score(pairs, labels, options)
         knots = None if name == BASELINE else _knots(scores[~labels], pairs.score[~labels])
         return cls(method, centres, knots), _on_raw_scale(scores, knots)
 
@@ -316,16 +304,14 @@ class _Measure(NamedTuple):
     by_method: dict[str, Floats]
 
 
-def choose(
-    scores: Mapping[str, Floats], pairs: Pairs, labels: Bools, target_fmr: float, seed: int
-) -> Choice:
+def choose(scores: Mapping[str, Floats], pairs: Pairs, labels: Bools, options: Options) -> Choice:
     """The method to take, from each one's held-out scores.
 
     It is the most accurate of those that are clearly better than the baseline in FNMR or in some
     attribute's AAD, and clearly worse in none of them.
     """
-    fmr = min(max(target_fmr, FALSE_MATCHES / int((~labels).sum())), 0.1)
-    measures = list(_measures(scores, pairs, labels, fmr, seed))
+    fmr = min(max(options.target_fpr, FALSE_MATCHES / int((~labels).sum())), 0.1)
+    measures = list(_measures(scores, pairs, labels, fmr, options.seed))
     price = "and made no attribute clearly worse" if measures[1:] else "with no groups to check"
     passed, vetoes = [], []
     for method in (name for name in scores if name != BASELINE):
