@@ -16,7 +16,6 @@ from faceparity.debface.measures import biasness_errors, cohort_measures
 from faceparity.debface.networks import load_model
 from faceparity.debface.pools import Pool, TrainingRecord
 from faceparity.debface.study import (
-    SCORE_COLUMNS,
     ErasureSummary,
     PaperClaim,
     StudyData,
@@ -247,8 +246,7 @@ def test_a_claim_follows_the_better_probe_and_is_void_for_synthetic_or_collapsed
         columns=["model", "attribute", "probe", "balanced", "balanced_se"],
     )
     plan = DebFacePlan("mine", ["gender", "race"])
-    nothing = pd.DataFrame(columns=[*SCORE_COLUMNS, "target", "accuracy"])
-    measures = StudyMeasures(nothing, nothing, ErasureSummary(), nothing)
+    measures = StudyMeasures(pd.DataFrame(), ErasureSummary())
 
     def outcomes(plan, **changes):
         result = StudyResult(plan, replace(measures, **changes), {}, probes)

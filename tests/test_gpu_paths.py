@@ -16,7 +16,7 @@ from faceparity.config.schema import Decoders, Training
 from faceparity.debface import training
 from faceparity.debface.networks import Architecture, DebFace, FaceModel, save_model
 from faceparity.debface.pools import BY_MODEL, Pool
-from faceparity.debface.training import PackedFaces, TrainingSet, Vectors, fit, reconstruct
+from faceparity.debface.training import PackedFaces, Vectors, fit, reconstruct
 from faceparity.faces import mtcnn
 from faceparity.faces.devices import choose_device
 from faceparity.faces.embedders import trial_crops
@@ -142,7 +142,7 @@ def training_set(files, takes_faces):
     images[[attribute + BY_MODEL for attribute in CLASSES]] = False
     whole = np.zeros(len(images), int)
     faces = PackedFaces(pd.Index(files.file), np.arange(len(images)) % len(files), whole, whole)
-    return TrainingSet.of(images, faces if takes_faces else Vectors(vectors), 0)
+    return images, faces if takes_faces else Vectors(vectors)
 
 
 @pytest.mark.parametrize(
@@ -164,23 +164,23 @@ def test_trainings_with_a_resumption(files, tmp_path, monkeypatch, changes):
     def weights(device):
         for steps in (1, 2):
             schedule = Training(**settings, steps=steps, precision="float32")
-            model, _ = fit(data, schedule, 0, choose_device(device), base, tmp_path / device)
+            model, _ = fit(*data, schedule, 0, choose_device(device), base, tmp_path / device)
         save_model(tmp_path / "trained", model)
         return torch.nn.utils.parameters_to_vector(model.parameters()).numpy(force=True)
 
     assert_same_on_both(weights, "backward")
     with stand_in_gpu():
-        _, mixed = fit(data, Training(**settings, steps=1), 0, choose_device("cuda"), base)
+        _, mixed = fit(*data, Training(**settings, steps=1), 0, choose_device("cuda"), base)
     assert mixed.device == "cuda (stand-in)"
 
 
 def test_decoders(files, monkeypatch):
-    data = training_set(files, takes_faces=True)
+    images, faces = training_set(files, takes_faces=True)
     monkeypatch.setattr(Pool, "blocks", lambda *_: [("identity", people(12, 0)[0])])
-    pool, settings = Pool(data.images, {"debface": {}}), Decoders(width=8, steps=2, batch_size=4)
+    pool, settings = Pool(images, {"debface": {}}), Decoders(width=8, steps=2, batch_size=4)
 
     def drawn(device):
-        table = reconstruct(pool, data.inputs, settings, 0, choose_device(device), workers=0)
+        table = reconstruct(pool, faces, settings, 0, device, workers=0)
         return np.frombuffer(table.pixels[1], np.uint8).astype(int)
 
     assert_same_on_both(drawn, "backward", atol=4)  # a GPU trains them in bfloat16

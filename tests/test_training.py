@@ -19,7 +19,7 @@ from faceparity.debface import training as loop
 from faceparity.debface.losses import DebFaceObjective, Decoder, hard_triplet_loss
 from faceparity.debface.networks import Architecture, FaceModel, load_model, save_model
 from faceparity.debface.pools import BY_MODEL, TrainingRecord, probe
-from faceparity.debface.training import Samples, TrainingSet, Vectors, fit
+from faceparity.debface.training import Samples, Vectors, fit, usable_inputs
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import joined
 from faceparity.faces.torch_models import to_onnx
@@ -53,8 +53,8 @@ def trained(seed=0, checkpoint=None, **changes):
     vectors, table = people(300, 0)
     images = table.assign(image=table.index, dataset="x", person=table.identity)
     images[[attribute + BY_MODEL for attribute in CLASSES]] = False
-    data = TrainingSet.of(images, Vectors(vectors), 0)
-    return fit(data, Training(**settings | changes), seed, CPU, checkpoint=checkpoint)
+    training = Training(**settings | changes)
+    return fit(images, Vectors(vectors), training, seed, CPU, checkpoint=checkpoint)
 
 
 def batch(model, count=12, identities=7):
@@ -220,9 +220,9 @@ def test_a_history_of_the_first_release_loads(tmp_path):
 
 def test_a_training_set_that_lost_too_many_faces_is_refused():
     inputs = Vectors(np.array([[1], [1], [1], [0]], np.float32))
-    assert TrainingSet.of(pd.DataFrame(), inputs, 0.25).usable.tolist() == [True] * 3 + [False]
+    assert usable_inputs(inputs, 0.25).tolist() == [True] * 3 + [False]
     with pytest.raises(FaceparityError, match="1 of 4 training images"):
-        TrainingSet.of(pd.DataFrame(), inputs, 0.2)
+        usable_inputs(inputs, 0.2)
 
 
 def train_as_rank(rank, folder):

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from faceparity.arrays import Ints
+from faceparity.arrays import Ints, slices
 from faceparity.config.schema import Training
 from faceparity.debface.networks import IDENTITY, FaceModel, ResidualUnit
 from faceparity.faces.images import TEMPLATE_SIZE
@@ -183,13 +182,13 @@ class Decoder(nn.Module):
 
 def _ridge(features: Tensor, faces: LoadFaces, rows: Ints) -> nn.Linear:
     mean = features[rows].mean(dim=0)
-    layer = nn.Linear(len(mean), int(np.prod(FACE))).requires_grad_(False)
-    products, total = torch.zeros_like(layer.weight.T), torch.zeros_like(layer.bias)
-    for part in np.split(rows, range(AT_ONCE, len(rows), AT_ONCE)):
-        pixels = faces(part).flatten(1) / 127.5 - 1
-        products += (features[part] - mean).T @ pixels
-        total += pixels.sum(dim=0)
     centred = features[rows] - mean
+    layer = nn.Linear(len(mean), math.prod(FACE)).requires_grad_(False)
+    products, total = torch.zeros_like(layer.weight.T), torch.zeros_like(layer.bias)
+    for part in slices(len(rows), AT_ONCE):
+        pixels = faces(rows[part]).flatten(1) / 127.5 - 1
+        products += centred[part].T @ pixels
+        total += pixels.sum(dim=0)
     # The penalty weighs as much as one image for each dimension.
     penalty = centred.square().sum(dim=1).mean().clamp(min=1e-12) * torch.eye(len(mean))
     slopes = torch.linalg.solve(centred.T @ centred + penalty, products)

@@ -27,14 +27,20 @@ WEIGHTS = ArrayFormat(
 )
 
 
+def _convolution(inputs: int, width: int, size: int, stride: int, padding: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, width, size, stride, padding, bias=False), nn.BatchNorm2d(width)]
+
+
+def _dense(inputs: int, width: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, width), nn.BatchNorm1d(width)]
+
+
 def small(outputs: int) -> nn.Module:
     """Three strided convolutions: enough for drawn faces, on one core."""
-    layers: list[nn.Module] = [nn.Conv2d(3, 16, 4, 4, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
+    layers = [*_convolution(3, 16, 4, 4, 0), nn.ReLU()]
     for inputs, width in pairwise((16, 32, 48)):
-        layers += [nn.Conv2d(inputs, width, 3, 2, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()]
-    return nn.Sequential(
-        *layers, nn.Flatten(), nn.Linear(48 * 7 * 7, outputs), nn.BatchNorm1d(outputs)
-    )
+        layers += [*_convolution(inputs, width, 3, 2, 1), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Flatten(), *_dense(48 * 7 * 7, outputs))
 
 
 class _Unit(nn.Module):
@@ -42,17 +48,13 @@ class _Unit(nn.Module):
         super().__init__()
         self.body = nn.Sequential(
             nn.BatchNorm2d(inputs),
-            nn.Conv2d(inputs, width, 3, 1, 1, bias=False),
-            nn.BatchNorm2d(width),
+            *_convolution(inputs, width, 3, 1, 1),
             nn.PReLU(width),
-            nn.Conv2d(width, width, 3, stride, 1, bias=False),
-            nn.BatchNorm2d(width),
+            *_convolution(width, width, 3, stride, 1),
         )
         self.shortcut: nn.Module = nn.Identity()
         if inputs != width or stride > 1:
-            self.shortcut = nn.Sequential(
-                nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)
-            )
+            self.shortcut = nn.Sequential(*_convolution(inputs, width, 1, stride, 0))
         self.activation = nn.PReLU(width) if activated else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -61,7 +63,7 @@ class _Unit(nn.Module):
 
 def fifty_layers(outputs: int, *, standard: bool) -> nn.Module:
     """ArcFace's IR-50, or DebFace's variant: it pools in the stem and activates after each sum."""
-    layers = [nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.BatchNorm2d(64), nn.PReLU(64)]
+    layers = [*_convolution(3, 64, 3, 1, 1), nn.PReLU(64)]
     layers += [] if standard else [nn.MaxPool2d(2)]
     inputs = 64
     for stage, (width, units) in enumerate(STAGES):
@@ -70,7 +72,7 @@ def fifty_layers(outputs: int, *, standard: bool) -> nn.Module:
             layers.append(_Unit(inputs, width, stride, activated=not standard))
             inputs = width
     layers += [nn.BatchNorm2d(inputs), nn.Dropout(0.4), nn.Flatten()]
-    network = nn.Sequential(*layers, nn.Linear(inputs * 7 * 7, outputs), nn.BatchNorm1d(outputs))
+    network = nn.Sequential(*layers, *_dense(inputs * 7 * 7, outputs))
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.xavier_normal_(layer.weight)
@@ -96,13 +98,7 @@ BACKBONES: dict[str, Callable[[int], nn.Module]] = {
 class ResidualUnit(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(
-            nn.Linear(width, width),
-            nn.BatchNorm1d(width),
-            nn.PReLU(width),
-            nn.Linear(width, width),
-            nn.BatchNorm1d(width),
-        )
+        self.body = nn.Sequential(*_dense(width, width), nn.PReLU(width), *_dense(width, width))
         self.activation = nn.PReLU(width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -132,12 +128,10 @@ class Architecture:
     @property
     def outputs(self) -> list[str]:
         """What the model can give, the usual one first."""
-        offered = {
-            "demoid": self.aggregated,
-            IDENTITY: IDENTITY in self.blocks,
-            "logits": bool(self.classes),
-        }
-        return [name for name, is_offered in offered.items() if is_offered] + ["features"]
+        offered = ["demoid"] if self.aggregated else []
+        offered += [IDENTITY] if IDENTITY in self.blocks else []
+        offered += ["logits"] if self.classes else []
+        return [*offered, "features"]
 
 
 class FaceModel(nn.Module):
@@ -153,27 +147,17 @@ class FaceModel(nn.Module):
         size = architecture.dimensions
         width = size * len(architecture.blocks)
         if architecture.inputs:
-            self.encoder: nn.Module = nn.Sequential(
-                nn.Linear(architecture.inputs, width), nn.BatchNorm1d(width)
-            )
+            self.encoder: nn.Module = nn.Sequential(*_dense(architecture.inputs, width))
         else:
             self.encoder = BACKBONES[architecture.backbone](width)
         # A list, since an attribute's name could clash with a method of ModuleDict.
-        self.classifiers = nn.ModuleList(
-            nn.Linear(size, len(c)) for c in architecture.classes.values()
-        )
+        heads = [nn.Linear(size, len(classes)) for classes in architecture.classes.values()]
+        self.classifiers = nn.ModuleList(heads)
         if architecture.aggregated:
             fused = size * len(architecture.fused_blocks)
             units = ResidualUnit(fused), ResidualUnit(fused)
-            self.aggregator = nn.Sequential(*units, nn.Linear(fused, size), nn.BatchNorm1d(size))
+            self.aggregator = nn.Sequential(*units, *_dense(fused, size))
         self.output = architecture.outputs[0]
-
-    def choose_output(self, output: str | None) -> None:
-        if output and output not in self.architecture.outputs:
-            raise FaceparityError(
-                f"This model has no output {output!r}. {suggest(output, self.architecture.outputs)}"
-            )
-        self.output = output or self.output
 
     def encode(self, inputs: Tensor) -> Tensor:
         """All the blocks, side by side."""
@@ -221,9 +205,7 @@ def save_model(path: Path, model: FaceModel, **notes: Any) -> None:
 def load_model(path: Path) -> FaceModel:
     tensors, header = load_tensors(path)
     if "architecture" not in header:
-        raise FaceparityError(
-            f"{path} holds no face model. Use the weights of a finished training."
-        )
+        raise FaceparityError(f"{path} holds no face model. Use a finished training's weights.")
     model = FaceModel(Architecture(**header["architecture"]))
     model.load_state_dict(tensors)
     return model.eval()
@@ -243,25 +225,26 @@ class DebFace:
     ) -> None:
         self._weights, self._inference = weights, Inference(choose_device(device), precision)
         self._model = load_model(weights).to(self._inference.device)
-        self._model.choose_output(output)
+        self._architecture = self._model.architecture
+        if output and output not in self._architecture.outputs:
+            others = suggest(output, self._architecture.outputs)
+            raise FaceparityError(f"This model has no output {output!r}. {others}")
+        self._model.output = output or self._model.output
         self.crop: Crop = LandmarkWarp(face)
         self.device = str(self._inference)
-        self.notes = {"architecture": asdict(self._model.architecture)}
+        self.notes = {"architecture": asdict(self._architecture)}
 
     def embed(self, crops: Pixels) -> Floats:
-        if self._model.architecture.inputs:
-            raise FaceparityError(
-                f"{self._weights} was trained on a frozen embedder. Name that model as its `base`."
-            )
+        if self._architecture.inputs:
+            problem = f"{self._weights} was trained on a frozen embedder"
+            raise FaceparityError(f"{problem}. Name that model as its `base`.")
         return self._inference.run(self._model, torch.from_numpy(crops).permute(0, 3, 1, 2), 64)
 
     def project(self, embeddings: Floats) -> Floats:
         """The outputs of a `frozen` backbone, from its base's embeddings."""
-        expected = self._model.architecture.inputs
-        if embeddings.shape[1] != expected:
+        expected, found = self._architecture.inputs, embeddings.shape[1]
+        if found != expected:
             takes = f"embeddings of size {expected}" if expected else "images"
-            raise FaceparityError(
-                f"{self._weights} takes {takes}, but its `base` gives size {embeddings.shape[1]}. "
-                "Name the model that it was trained on, if any."
-            )
+            problem = f"{self._weights} takes {takes}, but its `base` gives size {found}"
+            raise FaceparityError(f"{problem}. Name the model that it was trained on, if any.")
         return self._inference.run(self._model, torch.tensor(embeddings), 4096)

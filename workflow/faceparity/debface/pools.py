@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from faceparity.arrays import Bools, Floats, Ints
+from faceparity.arrays import Bools, Floats, Ints, slices
 from faceparity.calibration.erasure import Erasure
 from faceparity.config.schema import Training
 from faceparity.data.benchmarks import given_labels
@@ -63,9 +63,8 @@ def _predict(shards: Sequence[Path], names: pd.Series, attribute: str) -> pd.Ser
             codes = logits[:, start : start + len(classes)].argmax(axis=1)
             return pd.Series(np.array(classes)[codes], names.index, "str").where(logits.any(axis=1))
         start += len(classes)
-    raise FaceparityError(
-        f"The model behind {shards[0]} does not classify {attribute}. Name one that does."
-    )
+    problem = f"The model behind {shards[0]} does not classify {attribute}"
+    raise FaceparityError(f"{problem}. Name one that does.")
 
 
 @dataclass(frozen=True)
@@ -121,8 +120,8 @@ class Pool:
         if erasure and "baseface" in self.shards:
             vectors = self.vectors("baseface")
             usable = np.flatnonzero(vectors.any(axis=1))  # a lost image keeps its zeros
-            for rows in np.split(usable, range(ERASURE_IMAGES, len(usable), ERASURE_IMAGES)):
-                vectors[rows] = erasure.transform(vectors[rows])
+            for part in slices(len(usable), ERASURE_IMAGES):
+                vectors[usable[part]] = erasure.transform(vectors[usable[part]])
             yield ERASED, vectors
 
     def blocks(self, role: str) -> Iterator[tuple[str, Floats]]:

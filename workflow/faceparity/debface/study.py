@@ -1,7 +1,7 @@
 """The DebFace study: its measurements, its result, and what that says of the paper's claims."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property
@@ -31,15 +31,11 @@ from faceparity.metrics.roc import NAN
 from faceparity.storage import read_notes, read_table, write_table
 
 COLLAPSED_RANK_SHARE = 0.5
+IF_LOST = "Check the data, or raise `max_lost_share`."
 SCORE_COLUMNS = [*measures.BenchmarkScore._fields, "model", "images", "lost_images", "benchmark"]
-EMPTY_HEADERS = {
-    "cohorts": "model,scope,auc",
-    "false_accepts": "model,attribute,group1,group2,share",
-    "estimation": "model,target,accuracy",
-    "probes": "model,attribute,probe,accuracy,balanced,majority,chance,balanced_se",
-    "benchmarks": "benchmark,model,metric,group,value,sd,images,lost_images",
-}
-"""Those of the CSV files whose part the study lacks."""
+NO_SCORES = "benchmark,model,metric,group,value,sd,images,lost_images"
+NO_PROBES = "model,attribute,probe,accuracy,balanced,majority,chance,balanced_se"
+NO_ACCEPTS = "model,attribute,group1,group2,share"
 BENCHMARK_COLUMNS = {
     "lfw": ("lfw", "accuracy"),
     "ijba": ("ijba", "tar@0.001"),
@@ -50,8 +46,9 @@ BENCHMARK_COLUMNS = {
 """The benchmark and the metric behind each column of Tables 4 and S5."""
 
 
-def _empty(table: str) -> pd.DataFrame:
-    return pd.DataFrame(columns=EMPTY_HEADERS[table].split(","))
+def _empty(header: str) -> Callable[[], pd.DataFrame]:
+    """What makes the table of a part that the study lacks, so that its CSV file has a header."""
+    return lambda: pd.DataFrame(columns=header.split(","))
 
 
 @dataclass(frozen=True)
@@ -102,10 +99,8 @@ class StudyData:
             each = [set(record.held_out) for record in records if dataset in record.datasets]
             unseen = {p for p in set.intersection(*each or [set()]) if p.startswith(f"{dataset}/")}
             if len(unseen) < 2:
-                raise FaceparityError(
-                    f"Fewer than two people of {dataset} are held out of every training. Raise "
-                    "`holdout`."
-                )
+                problem = f"Fewer than two people of {dataset} are held out of every training"
+                raise FaceparityError(f"{problem}. Raise `holdout`.")
             people |= unseen
         return people
 
@@ -144,9 +139,16 @@ class StudyData:
         """BaseFace's erasure. Where none can be fitted, the study goes on without it."""
         if "erasure" not in self.parts:
             return None, ErasureSummary()
+        try:
+            return self._fit_erasure()
+        except NotApplicable as reason:
+            logging.warning("BaseFace with erasure is left out: %s.", reason)
+            return None, ErasureSummary(str(reason))
+
+    def _fit_erasure(self) -> tuple[Erasure, ErasureSummary]:
         images = self._untested()
         if images.empty:
-            return _left_out("all the people of its data sets are tested")
+            raise NotApplicable("all the people of its data sets are tested")
         images = images.sample(min(len(images), pools.ERASURE_IMAGES), random_state=self.seed)
         images = images.sort_index()
         vectors = Pool(images, self.parts["erasure"]).vectors("baseface")
@@ -155,22 +157,13 @@ class StudyData:
         attributes = [name for name in self.attributes if images[name].nunique() > 1]
         person, people = _people(images).factorize()
         groups = [images[name].factorize()[0] for name in attributes]
-        try:
-            erasure = Erasure.fit(vectors[usable], groups, person)
-        except NotApplicable as reason:
-            return _left_out(str(reason))
-        datasets = self.datasets("erasure")
-        return erasure, ErasureSummary("", attributes, datasets, len(images), len(people))
+        summary = ErasureSummary("", attributes, self.datasets("erasure"), len(images), len(people))
+        return Erasure.fit(vectors[usable], groups, person), summary
 
 
 def _people(images: pd.DataFrame) -> pd.Series:
     """Each image's person. An image of nobody known is its own."""
     return images.person.fillna(images.dataset + "/" + images.image)
-
-
-def _left_out(problem: str) -> tuple[None, ErasureSummary]:
-    logging.warning("BaseFace with erasure is left out: %s.", problem)
-    return None, ErasureSummary(problem)
 
 
 @dataclass(frozen=True)
@@ -195,11 +188,11 @@ class StudyMeasures:
     """What a study's embeddings show. A table is empty if the study lacks its part."""
 
     datasets: pd.DataFrame
-    benchmarks: pd.DataFrame
     erasure: ErasureSummary
-    estimation: pd.DataFrame
-    cohorts: pd.DataFrame = field(default_factory=lambda: _empty("cohorts"))
-    false_accepts: pd.DataFrame = field(default_factory=lambda: _empty("false_accepts"))
+    benchmarks: pd.DataFrame = field(default_factory=_empty(NO_SCORES))
+    estimation: pd.DataFrame = field(default_factory=_empty("model,target,accuracy"))
+    cohorts: pd.DataFrame = field(default_factory=_empty("model,scope,auc"))
+    false_accepts: pd.DataFrame = field(default_factory=_empty(NO_ACCEPTS))
     impostors: pd.DataFrame = field(default_factory=pd.DataFrame)
     projection: pd.DataFrame = field(default_factory=pd.DataFrame)
     test_set: PoolSummary | None = None
@@ -225,25 +218,23 @@ class StudyMeasures:
 def measure_study(data: StudyData) -> StudyMeasures:
     """Everything of a study but its probes and decoders."""
     erasure, erasure_summary = data.erasure
-    scores = _run_benchmarks(data, erasure)
-    comparison = StudyMeasures(
-        pd.DataFrame(_count_datasets(data), columns=["dataset", "images", "people", "labels"]),
-        pd.DataFrame(scores, columns=SCORE_COLUMNS) if data.benchmarks else _empty("benchmarks"),
-        erasure_summary,
-        _estimate(data) if "estimation" in data.parts else _empty("estimation"),
-    )
+    counts = pd.DataFrame(_count_datasets(data), columns=["dataset", "images", "people", "labels"])
+    comparison = StudyMeasures(counts, erasure_summary)
+    if data.benchmarks:
+        scores = pd.DataFrame(_run_benchmarks(data, erasure), columns=SCORE_COLUMNS)
+        comparison = replace(comparison, benchmarks=scores)
+    if "estimation" in data.parts:
+        comparison = replace(comparison, estimation=_estimate(data))
     if "test" not in data.parts:
         return comparison
 
     pool, attributes = data.pooled["test"], data.attributes
     models = {role: unit_length(vectors) for role, vectors in pool.features(erasure)}
     usable = np.all([vectors.any(axis=1) for vectors in models.values()], axis=0)
-    if 1 - usable.mean() > data.max_lost_share or pool.images.person.isna().any():
-        raise FaceparityError(
-            f"Of the {len(usable):,} test images, {(~usable).sum():,} have no embedding and "
-            f"{pool.images.person.isna().sum():,} no identity. Check the data, or raise "
-            "`max_lost_share`."
-        )
+    lost, nameless = int((~usable).sum()), pool.images.person.isna().sum()
+    if 1 - usable.mean() > data.max_lost_share or nameless:
+        problem = f"{lost:,} have no embedding and {nameless:,} no identity"
+        raise FaceparityError(f"Of the {len(usable):,} test images, {problem}. {IF_LOST}")
     images = pool.images[usable].reset_index(drop=True)
     models = {role: vectors[usable] for role, vectors in models.items()}
     cohorts, replicates = measures.cohort_measures(images, attributes, models, data.seed)
@@ -257,7 +248,7 @@ def measure_study(data: StudyData) -> StudyMeasures:
         false_accepts=false_accepts,
         impostors=impostors,
         projection=measures.projection(images, attributes, of_the_paper, data.seed),
-        test_set=_summarise(data, int((~usable).sum())),
+        test_set=_summarise(data, lost),
         ranks={role: measures.effective_rank(vectors) for role, vectors in models.items()},
         alarms={role: message for role, message in alarms.items() if message},
         biasness_errors=measures.biasness_errors(cohorts, replicates),
@@ -321,10 +312,8 @@ def _run_benchmarks(data: StudyData, erasure: Erasure | None) -> Iterator[tuple[
         for role, vectors in pool.features(erasure):
             lost = int((~vectors.any(axis=1)).sum())
             if lost > data.max_lost_share * len(names):
-                raise FaceparityError(
-                    f"{lost:,} of {dataset}'s {len(names):,} images have no embedding. Check the "
-                    "data, or raise `max_lost_share`."
-                )
+                problem = f"{lost:,} of {dataset}'s {len(names):,} images have no embedding"
+                raise FaceparityError(f"{problem}. {IF_LOST}")
             unit = unit_length(vectors)[uses]
             for score in measures.benchmark_scores(tables.images, pairs, unit, by_medium=by_medium):
                 yield *score, role, len(names), lost, name
@@ -401,7 +390,7 @@ class StudyResult:
     comparison: StudyMeasures
     records: Mapping[str, TrainingRecord]
     """By training."""
-    probes: pd.DataFrame = field(default_factory=lambda: _empty("probes"))
+    probes: pd.DataFrame = field(default_factory=_empty(NO_PROBES))
     decoded: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property

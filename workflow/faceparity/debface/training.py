@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from torch import Tensor, distributed, nn
 from torch.optim import SGD, Adam, Optimizer
 from torch.utils.data import DataLoader, Dataset
 
-from faceparity.arrays import Bools, Floats, Ints, Pixels
+from faceparity.arrays import Bools, Floats, Ints, Pixels, slices
 from faceparity.config.schema import Decoders, Training
 from faceparity.data.splits import held_out_people
 from faceparity.debface import networks
@@ -27,7 +27,7 @@ from faceparity.debface.losses import DebFaceObjective, Decoder, DemoIdObjective
 from faceparity.debface.networks import IDENTITY, Architecture, FaceModel
 from faceparity.debface.pools import Pool, Shards, TrainingRecord, model_labelled
 from faceparity.errors import FaceparityError
-from faceparity.faces.devices import Inference, describe, send
+from faceparity.faces.devices import Inference, choose_device, describe, send
 from faceparity.faces.images import TEMPLATE_SIZE, Unreadable, load_image, resized
 from faceparity.files import atomic
 from faceparity.runtime import NOTICE, Progress
@@ -42,6 +42,7 @@ MOMENTUM = 0.9
 AT_ONCE = 256
 UNSEEN_SHARE = 0.2
 SHOWN_PEOPLE = 8
+Inputs: TypeAlias = "PackedFaces | Vectors"
 Batch = tuple[Tensor, dict[str, Tensor]]
 """Inputs, and their labels by name."""
 History = list[dict[str, float]]
@@ -89,9 +90,8 @@ class PackedFaces:
         path = self.files[self.file[row]]
         face = load_image(path, int(self.offset[row]), int(self.length[row]))
         if isinstance(face, Unreadable):
-            raise FaceparityError(
-                f"{path} has no readable image at byte {self.offset[row]}. Replace or remove it."
-            )
+            problem = f"{path} has no readable image at byte {self.offset[row]}"
+            raise FaceparityError(f"{problem}. Replace or remove it.")
         pixels = resized(face, TEMPLATE_SIZE)
         if len(self.file) <= KEPT_DECODED:
             self._decoded[row] = pixels
@@ -140,7 +140,7 @@ def _gather(images: pd.DataFrame, shards: Shards, path: Path) -> None:
 class Samples:
     """Inputs with their labels, and how the `rows` to train on are put into batches."""
 
-    inputs: PackedFaces | Vectors
+    inputs: Inputs
     labels: Mapping[str, Ints]
     rows: Ints
     balanced_by: str = ""
@@ -202,10 +202,10 @@ def train(
     settings: Training,
     seed: int,
     device: torch.device,
-    *,
-    adam: bool = False,
     checkpoint: Path | None = None,
     workers: int = 0,
+    *,
+    adam: bool = False,
 ) -> History:
     """Minimise `objective(inputs, labels, share_done)["loss"]`, from the checkpoint if it exists.
 
@@ -216,9 +216,9 @@ def train(
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.backends.cudnn.benchmark = True
-    mixed = settings.precision == "bfloat16" or (
-        settings.precision == "auto" and on_gpu and torch.cuda.is_bf16_supported(False)
-    )
+    mixed = settings.precision == "bfloat16"
+    if settings.precision == "auto":
+        mixed = on_gpu and torch.cuda.is_bf16_supported(False)
     trainable = [p for p in objective.to(device).train().parameters() if p.requires_grad]
     optimiser: Optimizer = Adam(trainable)
     if not adam:
@@ -296,28 +296,21 @@ def _restore_checkpoint(
     return notes["step"], notes["history"]
 
 
-@dataclass(frozen=True)
-class TrainingSet:
-    """Labelled images, with the faces or embeddings that a network is given for them."""
-
-    images: pd.DataFrame
-    inputs: PackedFaces | Vectors
-    usable: Bools
-
-    @classmethod
-    def of(cls, images: pd.DataFrame, inputs: PackedFaces | Vectors, max_lost_share: float) -> Self:
-        usable = inputs.usable()
-        if 1 - usable.mean() > max_lost_share:
-            raise FaceparityError(
-                f"{(~usable).sum():,} of {len(usable):,} training images have no face or cannot be "
-                "read. If they are aligned already, set the data set's `aligned`; or raise the "
-                "training's `max_lost_share`."
-            )
-        return cls(images, inputs, usable)
+def usable_inputs(inputs: Inputs, max_lost_share: float) -> Bools:
+    """Which images have a face or an embedding. Raises if too many have none."""
+    usable = inputs.usable()
+    if 1 - usable.mean() > max_lost_share:
+        raise FaceparityError(
+            f"{(~usable).sum():,} of {len(usable):,} training images have no face or cannot be "
+            "read. If they are aligned already, set the data set's `aligned`; or raise the "
+            "training's `max_lost_share`."
+        )
+    return usable
 
 
 def fit(
-    data: TrainingSet,
+    images: pd.DataFrame,
+    inputs: Inputs,
     settings: Training,
     seed: int,
     device: torch.device,
@@ -325,22 +318,19 @@ def fit(
     checkpoint: Path | None = None,
     workers: int = 0,
 ) -> tuple[FaceModel, TrainingRecord]:
-    """Train one network. `base` holds the weights that DemoID builds on, and `workers` decode
-    faces for a GPU."""
-    images = data.images
+    """Train one network on labelled `images`. `base` holds the weights that DemoID builds on, and
+    `workers` decode faces for a GPU."""
+    usable = usable_inputs(inputs, settings.max_lost_share)
     held_out = held_out_people(images.person, settings.holdout, seed)
-    tested = data.usable & ((images.dataset == settings.test_dataset).to_numpy() | held_out)
-    trained = data.usable & ~tested
+    tested = usable & ((images.dataset == settings.test_dataset).to_numpy() | held_out)
+    trained = usable & ~tested
     log.info("Device: %s", describe(device))
     # Sums in the backward pass depend on the number of threads, so it is a setting.
     torch.set_num_threads(settings.threads)
     torch.manual_seed(seed)
-    objective, samples = _recipe(data, trained, settings, base)
-    if device.type != "cuda" or settings.takes_embeddings:
-        workers = 0
-    losses = train(
-        objective, samples, settings, seed, device, checkpoint=checkpoint, workers=workers
-    )
+    objective, samples = _recipe(images, inputs, trained, settings, base)
+    workers = workers if device.type == "cuda" and not settings.takes_embeddings else 0
+    losses = train(objective, samples, settings, seed, device, checkpoint, workers)
     classes = pd.DataFrame()
     if settings.objective == "classifier":
         classes = _class_counts(objective.model, samples, trained, tested, device)
@@ -349,7 +339,7 @@ def fit(
         classes,
         describe(device),
         images=int(trained.sum()),
-        lost_images=int((~data.usable).sum()),
+        lost_images=int((~usable).sum()),
         model_labelled=model_labelled(images, settings.attributes),
         datasets=images.dataset.unique().tolist(),
         held_out=images.person[held_out].dropna().unique().tolist(),
@@ -357,30 +347,27 @@ def fit(
 
 
 def _recipe(
-    data: TrainingSet, trained: Bools, settings: Training, base: Path | None
+    images: pd.DataFrame, inputs: Inputs, trained: Bools, settings: Training, base: Path | None
 ) -> tuple[DebFaceObjective | DemoIdObjective, Samples]:
     labels, classes = {}, {}
     for attribute in settings.attributes:
-        labels[attribute], names = data.images[attribute].factorize(sort=True)
+        labels[attribute], names = images[attribute].factorize(sort=True)
         classes[attribute] = names.tolist()
-        if data.images[attribute][trained].nunique() < 2:
-            raise FaceparityError(
-                f"The training set has fewer than two classes of {attribute}. Label it, name a "
-                "labeller for it, or remove it from `attributes`."
-            )
+        if images[attribute][trained].nunique() < 2:
+            problem = f"The training set has fewer than two classes of {attribute}"
+            fix = "Label it, name a labeller for it, or remove it from `attributes`."
+            raise FaceparityError(f"{problem}. {fix}")
     if settings.objective == "classifier":
         (attribute,) = settings.attributes
         rows = np.flatnonzero(trained & (labels[attribute] >= 0))
-        samples = Samples(data.inputs, labels, rows, attribute if settings.balanced else "")
+        samples = Samples(inputs, labels, rows, attribute if settings.balanced else "")
         people = 0
     else:
-        labels[IDENTITY], names = data.images.person.where(trained).factorize()
+        labels[IDENTITY], names = images.person.where(trained).factorize()
         people = len(names)
         if (labels[IDENTITY][trained] < 0).any() or people < 2:
-            raise FaceparityError(
-                "The training set needs an identity for every image, and two or more people."
-            )
-        samples = Samples(data.inputs, labels, np.flatnonzero(trained))
+            raise FaceparityError("Training needs every image's identity, and two or more people.")
+        samples = Samples(inputs, labels, np.flatnonzero(trained))
     if settings.objective == "demoid":
         assert base
         debface = networks.load_model(base)
@@ -389,7 +376,7 @@ def _recipe(
         model = FaceModel(replace(debface.architecture, aggregated=True))
         model.encoder, model.classifiers = debface.encoder, debface.classifiers
         return DemoIdObjective(model), replace(samples, grouped_by=IDENTITY)
-    size = data.inputs.vectors.shape[1] if isinstance(data.inputs, Vectors) else 0
+    size = inputs.vectors.shape[1] if isinstance(inputs, Vectors) else 0
     architecture = Architecture(settings.backbone, settings.dimensions, list(labels), classes, size)
     return DebFaceObjective(FaceModel(architecture), people, settings), samples
 
@@ -402,10 +389,9 @@ def _class_counts(
     labels = samples.labels[attribute]
     right = np.zeros(len(labels), bool)
     scored = np.flatnonzero(tested & (labels >= 0))
-    for start in range(0, len(scored), AT_ONCE):
-        rows = scored[start : start + AT_ONCE]
-        logits = Inference(device).run(model, samples.inputs.load(rows), AT_ONCE)
-        right[rows] = logits.argmax(axis=1) == labels[rows]
+    for part in slices(len(scored), AT_ONCE):
+        logits = Inference(device).run(model, samples.inputs.load(scored[part]), AT_ONCE)
+        right[scored[part]] = logits.argmax(axis=1) == labels[scored[part]]
     counts = pd.DataFrame({"class": classes})
     for name, members in {"training": trained, "testing": tested, "right": right}.items():
         counts[name] = np.bincount(labels[members & (labels >= 0)], minlength=len(classes))
@@ -413,19 +399,14 @@ def _class_counts(
 
 
 def reconstruct(
-    pool: Pool,
-    faces: PackedFaces,
-    settings: Decoders,
-    seed: int,
-    device: torch.device,
-    workers: int,
+    pool: Pool, faces: PackedFaces, settings: Decoders, seed: int, wanted_device: str, workers: int
 ) -> pd.DataFrame:
     """Train a decoder for each block of each model, and draw some people that they never saw.
 
     A row has the RGB bytes of one decoder's faces, side by side. The first has the originals.
     """
+    images, device = pool.images, choose_device(wanted_device)
     log.info("Device: %s", describe(device))
-    images = pool.images
     blocks = {(role, name): block for role in pool.shards for name, block in pool.blocks(role)}
     usable = faces.usable() & np.all([block.any(axis=1) for block in blocks.values()], axis=0)
     unseen = held_out_people(images.person, UNSEEN_SHARE, seed)

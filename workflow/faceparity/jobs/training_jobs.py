@@ -11,8 +11,8 @@ from faceparity.config.schema import Decoders, Training
 from faceparity.data.image_files import aligned_faces
 from faceparity.debface.networks import load_model, save_model
 from faceparity.debface.pools import Pool, label_images
-from faceparity.debface.training import PackedFaces, TrainingSet, Vectors, fit, reconstruct
-from faceparity.faces.devices import choose_device, joined
+from faceparity.debface.training import PackedFaces, Vectors, fit, reconstruct, usable_inputs
+from faceparity.faces.devices import joined
 from faceparity.faces.images import TEMPLATE_SIZE
 from faceparity.files import atomic, link
 from faceparity.jobs.models import Labelling
@@ -56,14 +56,15 @@ def train(
             inputs = Vectors.mapped(table, _by_dataset(samples, roots, job), kept.scratch)
         else:
             inputs = _faces(table, samples, roots, job)
-        data = TrainingSet.of(table, inputs, training.max_lost_share)
         if training.processes > 1 and not job.is_worker:
-            del table, inputs, data  # each process loads its own
+            usable_inputs(inputs, training.max_lost_share)  # fail once, not in every process
+            del table, inputs  # each process loads its own
             job.start_workers(training.processes)
         else:
+            workers = job.threads - 1
             with joined(device) as (where, is_first):
                 model, record = fit(
-                    data, training, seed, where, base_weights, kept.checkpoint, job.threads - 1
+                    table, inputs, training, seed, where, base_weights, kept.checkpoint, workers
                 )
             if is_first:
                 save_model(kept.weights, model, model_labelled=record.model_labelled)
@@ -111,8 +112,7 @@ def decode(
 ) -> None:
     tested = Pool(read_table(pool), part.among(features))
     faces = _faces(tested.images, samples, roots, job)
-    drawn = reconstruct(tested, faces, decoders, seed, choose_device(device), job.threads - 1)
-    write_table(table, drawn)
+    write_table(table, reconstruct(tested, faces, decoders, seed, device, job.threads - 1))
 
 
 def export_onnx(*, network: Path, weights: Path) -> None:
