@@ -46,7 +46,7 @@ def test_entries_merge_by_field_and_null_removes():
             },
             "studies": {"faircal": {"runs": {"bfw": ["webface"]}}, "lfw": None},
         }
-    ).config
+    )
     assert (config.models["webface"].kind, config.models["webface"].sha256) == ("facenet", None)
     assert config.models["arcface"].weights is None
     assert config.studies["faircal"].runs == {"bfw": ["webface"]}

@@ -342,7 +342,7 @@ def measured(run, values, pairs=None, weights=None, shift=lambda fit: 0):
 def plan_of(values, runs, **settings):
     study = {"kind": "faircal", "protocol": "reproduction", "libraries": [], "runs": runs}
     study["methods"] = list(dict.fromkeys(method for method, _ in values))
-    return plan_study("s", load_config({"studies": {"s": study | settings}}).config)
+    return plan_study("s", load_config({"studies": {"s": study | settings}}))
 
 
 def metrics_of(*runs, **settings):

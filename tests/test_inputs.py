@@ -539,7 +539,7 @@ def test_each_new_key_reruns_the_reading_and_only_names_rerun_the_images(tmp_pat
 
     def keys(**given):
         entry = {"format": "scores", "pairs": "p.csv"} | given
-        data = DataSets(load_config({"datasets": {"d": entry}}).config, tmp_path / "cache")
+        data = DataSets(load_config({"datasets": {"d": entry}}), tmp_path / "cache")
         return str([data.tables_key("d"), data.reader_options("d")]), data.images_key("d")
 
     changes = [{}, {"missing": "NA"}, {"bins": {"age": [30]}}, {"quality": "q"}]

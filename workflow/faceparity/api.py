@@ -186,7 +186,7 @@ def _config(
     }
     settings = {key: options[key] for key in ("seed", "max_lost_share")}
     settings |= {"datasets": {name: dataset}, "models": models, "studies": {STUDY: study}}
-    return load.load_config(settings, alone=True).config
+    return load.load_config(settings, alone=True)
 
 
 def _saved(calibrator: Any) -> str | None:

@@ -92,12 +92,12 @@ with stopping():
     loaded = load_config(config)
 
 
-RESULTS = Path(loaded.config.results)
+RESULTS = Path(loaded.results)
 CACHE = RESULTS / "cache"
 LOGS = RESULTS / "logs"
 BENCHMARKS = RESULTS / "benchmarks"
 STUDIES = CACHE / "studies"
-GPUS = int(loaded.config.device == "cuda")
+GPUS = int(loaded.device == "cuda")
 
 
 rule:

@@ -21,15 +21,12 @@ POINTS_AT_ONCE = 8192
 
 def cluster(points: torch.Tensor, seen: torch.Tensor, settings: dict[str, Any]) -> torch.Tensor:
     seed_everything(settings["seed"])
+    count, trainer = settings["clusters"], dict(TRAINER)
     if settings["algorithm"] == "kmeans":
-        model = KMeans(settings["clusters"], trainer_params=dict(TRAINER))
+        model = KMeans(count, trainer_params=trainer)
     else:
-        model = GaussianMixture(
-            settings["clusters"],
-            covariance_type="full",
-            covariance_regularization=settings["gmm_regularisation"],
-            trainer_params=dict(TRAINER),
-        )
+        ridge = {"covariance_regularization": settings["gmm_regularisation"]}
+        model = GaussianMixture(count, covariance_type="full", trainer_params=trainer, **ridge)
     model.fit(points[seen])
     if not all(torch.isfinite(state).all() for state in model.model_.state_dict().values()):
         raise RuntimeError("the fitted parameters are not finite")
@@ -39,11 +36,8 @@ def cluster(points: torch.Tensor, seen: torch.Tensor, settings: dict[str, Any]) 
 def scikit_learn_mixture(points: torch.Tensor, seen: torch.Tensor, settings: dict[str, Any]) -> Any:
     from sklearn import mixture
 
-    model = mixture.GaussianMixture(
-        settings["clusters"],
-        reg_covar=settings["gmm_regularisation"],
-        random_state=settings["seed"],
-    )
+    ridge, seed = settings["gmm_regularisation"], settings["seed"]
+    model = mixture.GaussianMixture(settings["clusters"], reg_covar=ridge, random_state=seed)
     return model.fit(points[seen].double().numpy()).predict(points.double().numpy())
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from faceparity.config import registry, schema
 from faceparity.config.registry import FORMATS, METHODS, PRESETS, is_plugin, method_entry
-from faceparity.config.schema import Config, DebFaceStudy, Decoders, Training
+from faceparity.config.schema import Config, DebFaceStudy, Decoders, Download, Drawn, Training
 from faceparity.errors import FaceparityError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
@@ -31,11 +30,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "trainings": Training,
     "studies": schema.Study,
 }
-NESTED: dict[str, type[BaseModel]] = {
-    "drawn": schema.Drawn,
-    "downloads": schema.Download,
-    "decoders": Decoders,
-}
+NESTED: dict[str, type[BaseModel]] = {"drawn": Drawn, "downloads": Download, "decoders": Decoders}
 UNION_TAG = re.compile(r"\[|^constrained-|^str$")  # pydantic puts a union's branch in the path
 # Setting the first field discards what the default entry said in the others.
 SUPERSEDES = {
@@ -45,13 +40,6 @@ SUPERSEDES = {
 }
 OWN_TO_A_FORMAT = ("format", "images", "pairs", "impostors", "clusters", "same_as")
 """The keys that `same_as` does not take over."""
-
-
-@dataclass(frozen=True)
-class Loaded:
-    config: Config
-    own_studies: tuple[str, ...]
-    """The studies that the user added."""
 
 
 def refuse_repeated_keys(path: Path) -> None:
@@ -72,10 +60,8 @@ def refuse_repeated_keys(path: Path) -> None:
             for key, value in node.value:
                 name, line = str(key.value), key.start_mark.line + 1
                 if name in lines and name != "<<":
-                    raise FaceparityError(
-                        f"{path}, line {line}: the key {name!r} is given on line {lines[name]} "
-                        "already. Keep one, or join them."
-                    )
+                    problem = f"line {line}: the key {name!r} is given on line {lines[name]}"
+                    raise FaceparityError(f"{path}, {problem} already. Keep one, or join them.")
                 lines[name] = line
                 waiting.append(value)
 
@@ -108,7 +94,7 @@ def defaults() -> dict[str, Any]:
     return read_yaml(Path(__file__).with_name("defaults.yaml"))
 
 
-def load_config(user: Mapping[str, Any], *, alone: bool = False) -> Loaded:
+def load_config(user: Mapping[str, Any], *, alone: bool = False) -> Config:
     """With `alone`, the packaged data sets, models and studies are left out."""
     try:
         config = Config.model_validate(user if alone else _overlay(user))
@@ -120,8 +106,7 @@ def load_config(user: Mapping[str, Any], *, alone: bool = False) -> Loaded:
         if root is not None and not Path(str(root)).expanduser().is_dir():
             problem = f"there is no folder {root}. Correct the path."
             raise config_error(f"datasets.{name}.root", problem)
-    own = tuple(name for name in config.studies if name not in defaults()["studies"])
-    return Loaded(config, own)
+    return config
 
 
 def _overlay(user: Mapping[str, Any]) -> dict[str, Any]:
@@ -282,12 +267,10 @@ def name_from(text: str) -> str:
 
 def by_name(paths: Sequence[Path]) -> dict[str, Path]:
     """By their stems or, where those are alike, with their folders or endings."""
-    for spell in (
-        lambda path: path.stem,
-        lambda path: f"{path.absolute().parent.name[-15:]}-{path.stem}",
-        lambda path: path.name,
-    ):
-        named = {name_from(spell(path)): path for path in paths}
+    stems = [path.stem for path in paths]
+    with_folders = [f"{path.absolute().parent.name[-15:]}-{path.stem}" for path in paths]
+    for names in (stems, with_folders, [path.name for path in paths]):
+        named = dict(zip(map(name_from, names), paths, strict=True))
         if len(named) == len(paths):
             return named
     raise FaceparityError(f"{', '.join(map(str, paths))} need more distinct names.")
@@ -296,8 +279,7 @@ def by_name(paths: Sequence[Path]) -> dict[str, Path]:
 def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
     schema.pop("title", None)
     if "type" in schema:
-        types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-        schema["type"] = list(dict.fromkeys([*types, "null"]))
+        schema["type"] = list(dict.fromkeys([*registry.as_list(schema["type"]), "null"]))
         if "const" in schema:
             schema["enum"] = [schema.pop("const")]
         schema.get("enum", []).append(None)

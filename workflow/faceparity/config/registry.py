@@ -31,13 +31,11 @@ class Section(BaseModel):
 Face = Literal["largest", "centre", "confident"]
 
 
-class Protocol(BaseModel):
+class Protocol(Section):
     """The choices on which the two FairCal papers and sound practice differ.
 
     The defaults are the `strict` preset. docs/protocols.md explains each setting.
     """
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     rfw_folds: Literal["blocks", "five"] = "five"
     drop_unusual_sizes: bool = False
@@ -197,6 +195,7 @@ class MethodEntry:
 NUMBERED = r"_\d{4}\.\w+$"
 _READ = "faceparity.data.benchmarks:read_"
 _unpaired = partial(Format, from_names=True, has_pairs=False)
+_packed = partial(Format, packed=True)
 FORMATS = {
     "bfw": Format(
         _READ + "bfw",
@@ -240,10 +239,8 @@ FORMATS = {
     "agedb": _unpaired(_READ + "agedb", labels=("gender", "age")),
     "utkface": _unpaired(_READ + "utkface", labels=("gender", "age", "race")),
     "cacd-vs": Format(_READ + "cacd_vs", from_names=True),
-    "recordio": Format(
-        _READ + "recordio", tables=(("train.rec", "train.idx"),), packed=True, has_pairs=False
-    ),
-    "bin": Format(_READ + "bin", tables=(("*.bin",),), files=("pairs",), packed=True),
+    "recordio": _packed(_READ + "recordio", tables=(("train.rec", "train.idx"),), has_pairs=False),
+    "bin": _packed(_READ + "bin", tables=(("*.bin",),), files=("pairs",)),
     "ijba": Format(
         _READ + "ijba",
         tables=(("verify_metadata_*.csv", "verify_comparisons_*.csv"),),

@@ -2,25 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    BeforeValidator,
-    Discriminator,
-    Field,
-    FiniteFloat,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    StringConstraints,
-    Tag,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic.types import FiniteFloat, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from faceparity.config.registry import PRESETS, Names, Protocol, Section, Sha256, as_list
 from faceparity.errors import FaceparityError, suggest
 
 Entry = TypeVar("Entry")
+TWO = Field(min_length=2, max_length=2)
 
 
 class Download(Section):
@@ -57,9 +46,7 @@ class DatasetEntry(Section):
     reviewed: str | None = None
     """A table of `identity`, `action` (`keep`, `merge` or `drop`) and `into`: what you found by
     looking at the suspects."""
-    between: dict[str, Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(
-        default={}, max_length=1
-    )
+    between: dict[str, Annotated[list[str], TWO]] = Field(default={}, max_length=1)
     """A column of the image table and two of its values, such as `kind: [document, selfie]`. Only
     images of the first are compared with images of the second."""
     attributes: Names | None = None
@@ -181,13 +168,10 @@ class Training(Section):
     def _is_consistent(self) -> Self:
         counts = {"debface": range(1, 99), "classifier": [1]}.get(self.objective, [0])
         if len(self.attributes) not in counts:
-            raise ValueError(
-                "`debface` takes one or more `attributes`, `classifier` one, and the others none"
-            )
+            rule = "`debface` takes one or more `attributes`, `classifier` one, and the others none"
+            raise ValueError(rule)
         if self.takes_embeddings != (self.base is not None):
-            raise ValueError(
-                "`base` is needed for a `frozen` backbone and for `demoid`, and only there"
-            )
+            raise ValueError("`base` is needed for a `frozen` backbone or `demoid`, and only there")
         if self.objective != "classifier" and (self.balanced or self.test_dataset):
             raise ValueError("`balanced` and `test_dataset` are for a `classifier`")
         if self.batch_size < 2 * self.processes:
@@ -230,15 +214,17 @@ class DebFaceStudy(Section):
     decoders: Decoders = Decoders()
 
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
 PER_CHANNEL = Field(min_length=3, max_length=3)
 ProtocolName = Literal["strict", "reproduction", "original"]
-ProtocolNames = Annotated[
-    list[ProtocolName],
-    BeforeValidator(as_list, json_schema_input_type=ProtocolName | list[ProtocolName]),
-]
+_OR_ONE_NAME = BeforeValidator(as_list, json_schema_input_type=ProtocolName | list[ProtocolName])
+ProtocolNames = Annotated[list[ProtocolName], _OR_ONE_NAME]
+_OR_ONE_NUMBER = BeforeValidator(
+    lambda given: [given] if isinstance(given, int | float) else given,
+    json_schema_input_type=float | list[float],
+)
 
-
+USUAL_METHODS = ["baseline", "fsn", "faircal", "faircal-gmm", "oracle"]
 STANDARDS = {"nist-800-63a": {"max_fmr": 1e-4, "max_fnmr": 0.01, "max_excess": 0.25}}
 LIMITS = ("max_fmr", "max_fnmr", "max_ratio", "max_excess", "max_failed", "max_unknown")
 
@@ -266,7 +252,7 @@ class Model(Section):
     """For `onnx` and torch: the network is given (pixel - mean) / std, with pixels from 0 to
     255. Each is one number, or one for each channel in the order of `channels`."""
     std: PositiveFloat | Annotated[list[PositiveFloat], PER_CHANNEL] = 1
-    size: PositiveInt | Annotated[list[PositiveInt], Field(min_length=2, max_length=2)] = 112
+    size: PositiveInt | Annotated[list[PositiveInt], TWO] = 112
     """For a torch network: the side of the aligned face, or its height and width."""
     arguments: dict[str, Any] = {}
     """For a torch network: the keyword arguments of its class."""
@@ -278,13 +264,7 @@ class Model(Section):
     distance: bool = False
     """For `scores`: a lower one means more alike. Embeddings are then compared by their Euclidean
     distance, and not by their cosine."""
-    failed_score: Annotated[
-        list[FiniteFloat],
-        BeforeValidator(
-            lambda given: [given] if isinstance(given, int | float) else given,
-            json_schema_input_type=float | list[float],
-        ),
-    ] = []
+    failed_score: Annotated[list[FiniteFloat], _OR_ONE_NUMBER] = []
     """For `scores`: the values that stand for a failed comparison, such as -1."""
     empty_is_rejection: bool = False
     """For `scores`: a pair with no score, or with a `failed_score`, was compared and rejected."""
@@ -325,9 +305,7 @@ class Study(Section):
     """Single settings of the protocol to change."""
     runs: dict[str, Names] = Field(min_length=1)
     """The models to run on each data set."""
-    methods: Names = Field(
-        default=["baseline", "fsn", "faircal", "faircal-gmm", "oracle"], min_length=1
-    )
+    methods: Names = Field(default=USUAL_METHODS, min_length=1)
     clusters: PositiveInt | Literal["auto"] = 100
     """K, the number of clusters. `auto` is 100, or fewer for a small data set."""
     ece_bins: PositiveInt | None = None
@@ -391,9 +369,7 @@ class Study(Section):
         if self.clusters == "auto" and (self.kind == "faircal" or self.clustering == "pycave"):
             raise ValueError("`clusters` must be a number for the paper's study and for PyCave")
         if absent := set(self.compare_with) - {"baseline", *self.methods}:
-            raise ValueError(
-                f"`compare_with` names {min(absent)}, which is not among the `methods`"
-            )
+            raise ValueError(f"`compare_with` names {min(absent)}, which is not among `methods`")
         if self.enforce and not self.limits:
             raise ValueError("`enforce` needs a limit to enforce, such as `max_fmr`")
         return self
@@ -416,10 +392,8 @@ def _study_class(study: Any) -> str:
     return "[debface]" if kind == "debface" else "[calibration]"
 
 
-AnyStudy = Annotated[
-    Annotated[Study, Tag("[calibration]")] | Annotated[DebFaceStudy, Tag("[debface]")],
-    Discriminator(_study_class),
-]
+_Tagged = Annotated[Study, Tag("[calibration]")] | Annotated[DebFaceStudy, Tag("[debface]")]
+AnyStudy = Annotated[_Tagged, Discriminator(_study_class)]
 
 
 class Config(Section):

@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from faceparity.config.load import Loaded, config_error, require_names
-from faceparity.config.schema import DebFaceStudy, Study
+from faceparity.config.load import config_error, defaults, require_names
+from faceparity.config.schema import Config, DebFaceStudy, Study
 from faceparity.errors import FaceparityError
 from faceparity.jobs.datasets import DataSets, NoData
 from faceparity.jobs.models import Models
@@ -44,10 +44,10 @@ class WantedFile:
 
 
 class Project:
-    def __init__(self, loaded: Loaded, results: Path | None = None, *, has_conda: bool = False):
+    def __init__(self, config: Config, results: Path | None = None, *, has_conda: bool = False):
         """`results` is the real folder, where a module's prefix has moved the config's."""
-        self.config = loaded.config
-        self.own_studies = loaded.own_studies
+        self.config = config
+        self.own_studies = [name for name in config.studies if name not in defaults()["studies"]]
         self.has_conda = has_conda
         self.results = results or Path(self.config.results)
         self.cache = self.results / CACHE
