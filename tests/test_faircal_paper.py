@@ -277,7 +277,7 @@ def test_a_method_never_meets_a_lost_image():
 
         def predict(self, pairs):
             known = pairs.images
-            assert (known.embeddings[:, 0] == 1 + known.group).all()
+            assert (known.embeddings[:, 0] == 1 + known.attributes["site"]).all()
             assert (known.cluster == np.delete(data.clusters[1], lost.index)).all()
             score = known.embeddings[pairs.first, 1] - known.embeddings[pairs.second, 2]
             return Prediction(score, np.zeros(len(score)))
