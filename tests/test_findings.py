@@ -257,6 +257,14 @@ def test_the_next_steps_command_fits_the_fix(tmp_path):
     assert digest in (tmp_path / "b/report.html").read_text("utf-8")
 
 
+def test_a_fix_is_fitted_for_the_fmr_that_it_was_judged_at():
+    images, vectors, pairs = synthetic_people(people=240, shots=3)
+    vectors[images.site == "c"] += 1.5
+    result = audit(pairs, images, None, embeddings=vectors, threshold=0.5, max_fnmr=0.1)
+    (target,) = re.findall(r"--target-fmr (\S+)", " ".join(next_steps(result)))
+    assert float(target) == pytest.approx(result.options.overall_fmr[1], rel=0.01)
+
+
 def test_the_worst_pairs_and_a_misfiled_image_are_named():
     random = np.random.default_rng(0)
     vectors = random.normal(size=(120, 64)).repeat(5, axis=0) + random.normal(size=(600, 64)) / 2

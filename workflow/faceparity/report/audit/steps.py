@@ -44,6 +44,8 @@ def _fit_command(audit: Audit, model: ModelAudit, fix: ReleaseCheck) -> str:
     command = ["faceparity", "fit", *inputs, "--method", fix.option.method]
     if limit := fix.limits.get("max_fmr"):
         command += ["--max-fmr" if _holds_fmr(fix) else "--target-fmr", f"{limit:g}"]
+    elif fix.option.point == "threshold" and (fmr := fix.option.rates["fmr", ""].whole.value):
+        command += ["--target-fmr", f"{fmr:.3g}"]  # where it was judged
     return shlex.join([*command, "--out", "calibrator.safetensors"])
 
 

@@ -33,8 +33,8 @@ NARROW = {
 
 
 def share(value: float) -> str:
-    if math.isnan(value):
-        return "unknown"
+    if not math.isfinite(value):
+        return times(value)
     return f"{in_percent(value)}%" if value < 1 else f"{value:,.0%}"
 
 
