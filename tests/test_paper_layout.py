@@ -59,8 +59,9 @@ def judged(tmp_path_factory):
     plan = plan_of([(method, "") for method in methods], RUNS)
     metrics = FoldMetrics.of(plan, [measured(run, values_for(run)) for run in plan.runs])
     audit, tested = SimpleNamespace(plan=plan, metrics=metrics), dict.fromkeys(metrics.measures, 1)
-    of_the_audit = dict.fromkeys(["banners", "warnings", "provenance"], lambda _: [])
-    with mock.patch.multiple(faircal_page.audit_page, **of_the_audit):
+    of_the_audit = dict.fromkeys(["banners", "provenance"], lambda _: [])
+    no_warnings = mock.patch.object(faircal_page.words, "warnings", lambda _: [])
+    with mock.patch.multiple(faircal_page.audit_page, **of_the_audit), no_warnings:
         page = faircal_page.write_paper(audit, {}, {}, tested, folder)
     (folder / "report.html").write_text(page, encoding="utf-8")
     return folder

@@ -21,10 +21,10 @@ from faceparity.data.dataset import (
     InMemory,
     Input,
     Source,
-    embeddings_input,
     sha256_of,
     table_input,
 )
+from faceparity.data.embedding_files import embeddings_input
 from faceparity.data.image_files import image_table
 from faceparity.data.reading import read_dataset, read_embeddings
 from faceparity.data.tables import score_columns

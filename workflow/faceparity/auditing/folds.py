@@ -58,11 +58,9 @@ def calibration_errors(
         outcomes = (np.bincount(tie, outcomes) / np.bincount(tie))[tie]
     cumulative = np.r_[0, np.cumsum(ordered - outcomes)] / count
     edges = np.r_[0, np.arange(1, bins + 1) * (count - 1) // bins + 1]
-    return {
-        "ks": float(np.abs(cumulative).max()),
-        "ece": float(np.abs(np.diff(cumulative[edges])).sum()),
-        "brier": float(np.mean((probabilities - labels) ** 2)),
-    }
+    ks, ece = np.abs(cumulative).max(), np.abs(np.diff(cumulative[edges])).sum()
+    brier = np.mean((probabilities - labels) ** 2)
+    return {"ks": float(ks), "ece": float(ece), "brier": float(brier)}
 
 
 def deviations(values: Sequence[float], ddof: int) -> dict[str, float]:
@@ -109,18 +107,15 @@ def _fold_metrics(
     for rate, target, variant, threshold in points(None):
         yield None, f"achieved_{rate}@{target}", curves[variant].rates_at(threshold)[rate]
 
+    bins, average_ties = conventions.ece_bins, conventions.ties == "averaged"
     for attribute in tested.attributes:
         codes, names = tested.groups[attribute]
         measured_at = list(points(attribute))
         variants = {variant for _, _, variant, _ in measured_at}
         for members in members_of(codes[in_fold], len(names)):
             rows = in_fold[members]
-            errors = calibration_errors(
-                predictions.of(attribute).probability[rows],
-                tested.labels[rows],
-                bins=conventions.ece_bins,
-                average_ties=conventions.ties == "averaged",
-            )
+            stated, labels = predictions.of(attribute).probability[rows], tested.labels[rows]
+            errors = calibration_errors(stated, labels, bins=bins, average_ties=average_ties)
             yield from ((attribute, *error) for error in errors.items())
             of_group = {variant: reading(roc(variant, rows)) for variant in variants}
             for rate, target, variant, threshold in measured_at:
@@ -220,8 +215,7 @@ class FoldMetrics:
         """FairCal's, and then that each of the user's own methods beats it on the same measures."""
         own = [
             replace(claim, name=f"own_{claim.name}", method=method, opponents=("faircal",))
-            for method in self.own_methods
-            for claim in CLAIMS
+            for method, claim in product(self.own_methods, CLAIMS)
             if claim.needs_gain
         ]
         return [*CLAIMS, *own]
@@ -236,13 +230,9 @@ class FoldMetrics:
 
     def varying(self, *free: Setting) -> pd.DataFrame:
         """The folds of the main fits, and of those that differ only in the `free` settings."""
-        main = {
-            "protocol": self.protocol,
-            "seed": self.plan.seed,
-            "clusters": self.plan.settings.clusters,
-            "library": "",
-        }
-        folds = self.all_folds
+        plan, folds = self.plan, self.all_folds
+        main = {"protocol": self.protocol, "seed": plan.seed, "clusters": plan.settings.clusters}
+        main["library"] = ""
         for setting in main.keys() - set(free):
             folds = folds[folds[setting] == main[setting]]
         return folds
@@ -316,14 +306,11 @@ class FoldMetrics:
         return pd.DataFrame(rows, columns=VERDICT_COLUMNS)
 
 
-def stacked(
-    keys: Sequence[str], parts: Iterable[tuple[Sequence[Any], pd.DataFrame]]
-) -> pd.DataFrame:
+def stacked(keys: list[str], parts: Iterable[tuple[Sequence[Any], pd.DataFrame]]) -> pd.DataFrame:
     """One table, whose first columns are the `keys` and say which part each row is from."""
-    tables = [
-        table.assign(**dict(zip(keys, values, strict=True)))[[*keys, *table]]
-        for values, table in parts
-    ]
+    tables = []
+    for values, table in parts:
+        tables.append(table.assign(**dict(zip(keys, values, strict=True)))[[*keys, *table]])
     return pd.concat(tables, ignore_index=True)
 
 

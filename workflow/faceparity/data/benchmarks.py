@@ -38,14 +38,11 @@ CONTEXT = 0.4
 AGE_GROUPS = ("0-12", "13-18", "19-34", "35-44", "45-54", "55-100")
 AGE_STARTS = (0, 13, 19, 35, 45, 55, float("inf"))
 OTHER_COLUMNS = {"race": "ethnicity", "gender": "sex"}
-SPELLINGS = {
-    "gender": dict.fromkeys(("m", "male", "man"), "male")
-    | dict.fromkeys(("f", "female", "woman"), "female"),
-    "race": dict.fromkeys(("white", "caucasian"), "White")
-    | dict.fromkeys(("black", "african"), "Black")
-    | dict.fromkeys(("asian", "east asian"), "East Asian")
-    | {"indian": "Indian"},
-}
+SEXES = {"m": "male", "male": "male", "man": "male"}
+SEXES |= {"f": "female", "female": "female", "woman": "female"}
+RACES = {"white": "White", "caucasian": "White", "black": "Black", "african": "Black"}
+RACES |= {"asian": "East Asian", "east asian": "East Asian", "indian": "Indian"}
+SPELLINGS = {"gender": SEXES, "race": RACES}
 GENDERS = {"0": "male", "1": "female", "m": "male", "f": "female"}
 UTKFACE_RACES = {"0": "White", "1": "Black", "2": "East Asian", "3": "Indian"}
 UTKFACE_NAME = r"(?P<age>[0-9]{1,3})_(?P<gender>[0-9]?)_(?:(?P<race>[0-9]?)_)?[0-9]{2}[^/]*"
@@ -119,10 +116,9 @@ def _rfw_pairs(path: Path) -> pd.DataFrame:
     pairs = _parse_pairs(path, _split_lines(path))
     sizes = pairs.groupby("block").size()
     if len(sizes) != RFW_BLOCKS or sizes.nunique() != 1:
-        raise FaceparityError(
-            f"{path} should hold {RFW_BLOCKS} equal blocks of genuine and then impostor pairs, but "
-            f"its blocks have {', '.join(map(str, sizes[:12]))} lines. Restore the original file."
-        )
+        wanted = f"{RFW_BLOCKS} equal blocks of genuine and then impostor pairs"
+        found = f"its blocks have {', '.join(map(str, sizes[:12]))} lines"
+        raise FaceparityError(f"{path} should hold {wanted}, but {found}. Restore the original.")
     return pairs
 
 
@@ -200,10 +196,9 @@ def _parse_pairs(path: Path, lines: list[Line]) -> pd.DataFrame:
         genuine = len(fields) == 3
         both = [*fields[:2], fields[0], fields[2]] if genuine else fields
         if len(both) != 4 or not all(both) or not all(map(DIGITS.fullmatch, both[1::2])):
-            raise FaceparityError(
-                f"{path}, line {number}: {' '.join(fields)[:200]!r} is not a pair. Write "
-                "`person n1 n2` or `person1 n1 person2 n2`, separated by tabs or commas."
-            )
+            problem = f"{path}, line {number}: {' '.join(fields)[:200]!r} is not a pair"
+            forms = "`person n1 n2` or `person1 n1 person2 n2`"
+            raise FaceparityError(f"{problem}. Write {forms}, separated by tabs or commas.")
         names = [f"{person}/{person}_{int(n):04d}.jpg" for person, n in (both[:2], both[2:])]
         rows.append((*names, both[0], both[2], genuine))
     if not rows:
@@ -313,10 +308,8 @@ def given_labels(images: pd.DataFrame, attribute: str) -> pd.Series:
     years = pd.to_numeric(values, errors="coerce")
     labels = values.where(values.isin(AGE_GROUPS), age_groups(years))
     if (odd := values[values.notna() & labels.isna()]).size:
-        raise FaceparityError(
-            f"The age {odd.iloc[0]!r} is neither in years nor one of {', '.join(AGE_GROUPS)}. "
-            "Correct it, or map it with the data set's `rename`."
-        )
+        problem = f"The age {odd.iloc[0]!r} is neither in years nor one of {', '.join(AGE_GROUPS)}"
+        raise FaceparityError(f"{problem}. Correct it, or map it with the data set's `rename`.")
     return labels
 
 
@@ -350,9 +343,8 @@ def read_cacd_vs(source: Source) -> Dataset:
     count = int(fields.pair.astype(int).max()) + 1
     if count % (2 * FOLDS) or len(fields) != 2 * count:
         raise FaceparityError(
-            f"{source.image_root} holds {len(fields):,} images, not two for each pair of ten "
-            "equal folds (8,000 in the real set). Labels follow from the numbering, so restore "
-            "the missing files."
+            f"{source.image_root} holds {len(fields):,} images, not two for each pair of ten equal "
+            "folds (8,000 in the real set). Restore the missing files: labels follow their numbers."
         )
     labels = np.tile(np.repeat([True, False], count // (2 * FOLDS)), FOLDS)
     return Dataset(_dataset(fields).images, _consecutive_pairs(labels))

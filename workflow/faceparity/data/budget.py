@@ -43,10 +43,8 @@ def pairs_within_budget(images: pd.DataFrame, budget: int, seed: int) -> pd.Data
 
     drawing = _Drawing(random, is_between=SIDE in images)
     everybody = _people(images)
-    by_attribute = [
-        [_people(group) for _, group in images.groupby(GROUP + name, dropna=False)]
-        for name in attributes
-    ]
+    groupings = (images.groupby(GROUP + name, dropna=False) for name in attributes)
+    by_attribute = [[_people(group) for _, group in grouping] for grouping in groupings]
     genuine = _in_turn(_in_turn(map(drawing.genuine, groups)) for groups in by_attribute)
     within = _in_turn(_in_turn(map(drawing.impostors, groups)) for groups in by_attribute)
     anybody = drawing.impostors(everybody)
@@ -70,14 +68,12 @@ def _people(images: pd.DataFrame) -> list[Person]:
 
 def _in_turn(sources: Iterable[Pairs]) -> Pairs:
     """A pair from each source, again and again, until all are spent."""
-    while True:
+    while sources:
         unspent = []
         for source in sources:
             if pair := next(source, None):
                 yield pair
                 unspent.append(source)
-        if not unspent:
-            return
         sources = unspent
 
 

@@ -69,9 +69,8 @@ class Dataset:
     image_folder: str = ""
     """The end of the folder's path to prefer, where several folders hold these images."""
     places: pd.DataFrame | None = None
-    """By `image`, what the format knows of where a face is: the `file`, `offset` and `length` in a
-    pack; the `name` of an image and a `region` in it; or its `faces`, as the detector gives
-    them."""
+    """By `image`, where the format says that a face is: the `file`, `offset` and `length` in a
+    pack; the `name` of an image and a `region` in it; or its `faces`, in the detector's form."""
 
     def save(self, images_path: Path, pairs_path: Path) -> None:
         write_table(images_path, self.images)
@@ -156,10 +155,7 @@ class Embeddings:
 
 
 class InMemory:
-    """A data frame, or a matrix of embeddings, in place of a file.
-
-    Messages call it by its `title`, which is by default its name in backticks.
-    """
+    """A data frame, or a matrix of embeddings, in place of a file. Messages use its `title`."""
 
     def __init__(self, content: pd.DataFrame | Floats, name: str, title: str = "") -> None:
         self.content = _as_table(content, name) if isinstance(content, pd.DataFrame) else content
@@ -198,16 +194,6 @@ def table_input(table: Any, name: str) -> Input:
     return InMemory(frame, name)
 
 
-def embeddings_input(embeddings: Any, name: str = "embeddings") -> Input:
-    """A caller's path, data frame, or rows of numbers."""
-    if isinstance(embeddings, str | PathLike | pd.DataFrame | InMemory):
-        return table_input(embeddings, name)
-    try:
-        return InMemory(np.asarray(embeddings, np.float32), name)
-    except (TypeError, ValueError, RuntimeError) as error:  # the last from a tensor with gradients
-        raise FaceparityError(f"`{name}` needs a row of numbers for each image.") from error
-
-
 def _as_table(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """With a named index among the columns, text for headers, and one type in each column."""
     is_data = all(level is not None and level not in frame for level in frame.index.names)
@@ -235,10 +221,7 @@ def sha256_of(file: Input) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a data set's files are, and how to read them.
-
-    Most fields are the keys of a data set in the config, and the options of an audit.
-    """
+    """Where a data set's files are, and how to read them. Most fields are keys of the config."""
 
     __pydantic_config__ = {"arbitrary_types_allowed": True}  # so that it can be read from JSON
 

@@ -245,10 +245,9 @@ class _Unpacker:
         self.members += members
         self.size += size
         if self.members > MAX_MEMBERS or self.size > MAX_UNPACKED_BYTES:
-            raise FaceparityError(
-                f"With {name}, the data set is over the limit of {MAX_MEMBERS:,} files or "
-                f"{MAX_UNPACKED_BYTES >> 30} GiB. If you trust it, unpack it yourself."
-            )
+            limit = f"the limit of {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES >> 30} GiB"
+            remedy = "If you trust it, unpack it yourself."
+            raise FaceparityError(f"With {name}, the data set is over {limit}. {remedy}")
 
     def unpack(self, archive: Path, name: str, folder: Path) -> None:
         try:

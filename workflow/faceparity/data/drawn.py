@@ -3,7 +3,6 @@
 import pickle
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from itertools import combinations
@@ -32,8 +31,7 @@ SQUARE = (128, 128)
 BFW_FOLDS = 5
 
 
-@dataclass(frozen=True)
-class Person:
+class Person(NamedTuple):
     group: int
     style: int
     age: int
@@ -90,9 +88,8 @@ class _Canvas:
     ) -> None:
         point = self.origin + complex(*centre) * self.axis
         reach = 1.2 * max(radii) * self.unit + blur * max(radii) / min(radii) / 2 + 1
-        window = tuple(
-            slice(max(int(c - reach), 0), int(c + reach) + 1) for c in (point.imag, point.real)
-        )
+        middle = point.imag, point.real
+        window = tuple(slice(max(int(c - reach), 0), int(c + reach) + 1) for c in middle)
         dx = self.x[window] - np.float32(centre[0])
         dy = self.y[window] - np.float32(centre[1])
         dy -= dx * (np.float32(slant) + np.float32(bend) * dx)
@@ -128,13 +125,8 @@ def draw_face(
         canvas.ellipse((x, y), (eye * 1.1, eye * 0.52), np.array([225.0, 220, 215]))
         canvas.ellipse((x, y), (eye * 0.5, eye * 0.52), 55 + 16 * np.array([t[14], 0, -t[14]]))
         canvas.ellipse((x, y), (eye * 0.22, eye * 0.22), np.full(3, 15.0))
-        canvas.ellipse(
-            (x, y - 0.23 - 0.025 * t[15]),
-            (0.22 + 0.02 * t[16], 0.045 + 0.011 * t[17]),
-            hair * 0.7,
-            slant=side * 0.1 * t[18],
-            bend=1.0,
-        )
+        brow_y, brow = y - 0.23 - 0.025 * t[15], (0.22 + 0.02 * t[16], 0.045 + 0.011 * t[17])
+        canvas.ellipse((x, brow_y), brow, hair * 0.7, slant=side * 0.1 * t[18], bend=1.0)
     nose_y, nose = 0.26 + 0.03 * t[19], 0.16 + 0.022 * t[20]
     canvas.ellipse((1.5 * turn, nose_y), (nose * 1.2, 0.1), skin * 0.68, blur=3)
     canvas.ellipse((1.5 * turn, nose_y - 0.2), (0.075, 0.24), skin * 1.08, blur=3)
@@ -161,11 +153,8 @@ class Crowd:
         self.random = np.random.default_rng(seed)
         self.images = images
         edges = np.round(np.cumsum([0, *shares]) / sum(shares) * people).astype(int)
-        self.people = [
-            new_person(group, index % len(STYLES), self.random)
-            for group in range(len(GROUPS))
-            for index in range(edges[group], edges[group + 1])
-        ]
+        groups = np.repeat(range(len(GROUPS)), np.diff(edges)).tolist()
+        self.people = [new_person(g, n % len(STYLES), self.random) for n, g in enumerate(groups)]
 
     def shots(self, members: Iterable[int] | None = None) -> Iterator[Shot]:
         for number in range(len(self.people)) if members is None else members:
@@ -195,9 +184,8 @@ class Crowd:
         """Equal parts that share no person."""
         size = len(members) // parts
         if size < 2:
-            raise FaceparityError(
-                f"{len(self.people)} drawn people are too few for this format's folds. Draw more."
-            )
+            problem = f"{len(self.people)} drawn people are too few for this format's folds"
+            raise FaceparityError(f"{problem}. Draw more.")
         return [list(members[part * size : (part + 1) * size]) for part in range(parts)]
 
     def genuine(self, members: Sequence[int]) -> list[Pair]:
@@ -366,18 +354,10 @@ def write_table(crowd: Crowd, root: Path) -> None:
         crowd.save(shot, root / name)
         rows.append((name, Path(name).parent, GROUPS[shot.group], STYLES[shot.style], shot.age))
     images = pd.DataFrame(rows, columns=["image", "identity", "race", "gender", "age"])
-    images["age"] = age_groups(images.age)
-    images.to_csv(root / "images.csv", index=False)
+    images.assign(age=age_groups(images.age)).to_csv(root / "images.csv", index=False)
 
 
-LAYOUTS: dict[str, Callable[[Crowd, Path], None]] = {
-    "bfw": write_bfw,
-    "rfw": write_rfw,
-    "lfw": write_lfw,
-    "table": write_table,
-    "cacd-vs": write_cacd_vs,
-    "recordio": write_recordio,
-    "bin": write_bin,
-    "ijba": write_ijba,
-    "ijbc": write_ijbc,
-} | {name: partial(_write_named, name_of) for name, name_of in FILE_NAMES.items()}
+LAYOUTS: dict[str, Callable[[Crowd, Path], None]] = {"table": write_table}
+LAYOUTS |= {"bfw": write_bfw, "rfw": write_rfw, "lfw": write_lfw, "cacd-vs": write_cacd_vs}
+LAYOUTS |= {"recordio": write_recordio, "bin": write_bin, "ijba": write_ijba, "ijbc": write_ijbc}
+LAYOUTS |= {name: partial(_write_named, name_of) for name, name_of in FILE_NAMES.items()}

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from faceparity.arrays import Floats
 from faceparity.data import table_files, user_tables
-from faceparity.data.dataset import Input, Source
+from faceparity.data.dataset import InMemory, Input, Source, table_input
 from faceparity.data.table_files import Arrays, Content, shapes_of
 from faceparity.data.user_tables import EMBEDDINGS, IMAGES, UserTable, open_table
 from faceparity.errors import FaceparityError
@@ -24,6 +25,16 @@ DIMENSION = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,9})\]?")
 
 NamedVectors = tuple[UserTable, Floats]
 """A table with `image`, and its vectors. One that is all NaN is a failure to acquire."""
+
+
+def embeddings_input(embeddings: Any, name: str = "embeddings") -> Input:
+    """A caller's path, data frame, or rows of numbers."""
+    if isinstance(embeddings, str | PathLike | pd.DataFrame | InMemory):
+        return table_input(embeddings, name)
+    try:
+        return InMemory(np.asarray(embeddings, np.float32), name)
+    except (TypeError, ValueError, RuntimeError) as error:  # the last from a tensor with gradients
+        raise FaceparityError(f"`{name}` needs a row of numbers for each image.") from error
 
 
 def read_vectors(path: Input, source: Source) -> NamedVectors:
@@ -106,10 +117,8 @@ def _dimensions(table: UserTable) -> list[str]:
     if len(longest) < 2:
         table.column("embedding")  # raises
     if 2 * len(rival) > len(longest):
-        raise FaceparityError(
-            f"{table.path}: the dimensions could be the columns from {longest[0][1]!r} on, or "
-            f"those from {rival[0][1]!r} on. Remove the ones that are not."
-        )
+        either = f"the columns from {longest[0][1]!r} on, or those from {rival[0][1]!r} on"
+        raise FaceparityError(f"{table.path}: the dimensions could be {either}. Remove the others.")
     start = min(longest[0][0], 2)  # the names may take up column 1
     for expected, (number, name) in enumerate(longest, start):
         if number != expected:
@@ -141,10 +150,9 @@ def _from_arrays(path: Input, arrays: Arrays, source: Source) -> NamedVectors:
     lister = source.images if names is None else "its list of names"
     table = _names(path, _listed_images(path, source) if names is None else names)
     if len(table) != len(matrix):
-        raise FaceparityError(
-            f"{path} has {len(matrix):,} rows of {matrix.shape[1]:,} numbers, but {lister} has "
-            f"{len(table):,} images. It needs one row for each, in the same order."
-        )
+        sizes = f"{len(matrix):,} rows of {matrix.shape[1]:,} numbers"
+        problem = f"{path} has {sizes}, but {lister} has {len(table):,} images"
+        raise FaceparityError(f"{problem}. It needs one row for each, in the same order.")
     return table, np.array(matrix, np.float32, order="C")
 
 
@@ -167,10 +175,8 @@ def _names(path: Input, names: NDArray[Any]) -> UserTable:
 
 def _listed_images(path: Input, source: Source) -> NDArray[Any]:
     if source.images is None:
-        raise FaceparityError(
-            f"{path} has no names of images, so its rows must follow a table of images. Give that "
-            "with --images (`images` in a config)."
-        )
+        remedy = "Give the table that its rows follow with --images (`images` in a config)."
+        raise FaceparityError(f"{path} has no names of images. {remedy}")
     images = open_table(source.images, IMAGES, source)
     images.refuse_repeats("image", images.image_names("image"))
     return images.text("image").to_numpy(str)

@@ -23,10 +23,8 @@ BOB_NAMES = ("path", "key", "template_id", "reference_id", "id")
 """Any of these may name a bob file's images, the likeliest first."""
 SIDE_OF_A_PAIR = re.compile(".*[12]|(bio_ref|probe)_.*", re.I)
 FRACTION = r"\S?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?"
-COLUMN_FILES = {
-    4: ("id1", "id2", "probe_key", "score"),
-    5: ("id1", "bio_ref_key", "id2", "probe_key", "score"),
-}
+COLUMN_FILES: dict[int, Sequence[str]] = {4: ("id1", "id2", "probe_key", "score")}
+COLUMN_FILES |= {5: ("id1", "bio_ref_key", "id2", "probe_key", "score")}
 SAMPLE_ROWS = 10_000
 BY_PLACES = "Name columns by their places: --columns id1=1,id2=2,score=3 (`columns` in a config)."
 ATTACK = re.compile(r"(probe_|bio_ref_)?(attack[_ ]type|is_attack|is_spoof)", re.I)
@@ -161,10 +159,9 @@ def _drop_attacks(pairs: UserTable) -> int:
         kinds = pairs.coded(name, lambda words: words.str.lower(), required=False)
         attacks = kinds[kinds.notna() & ~kinds.isin([*NO_ATTACK, *map(str.lower, pairs.missing)])]
         if len(attacks) == len(pairs):
-            raise FaceparityError(
-                f"{pairs.path}: by its column {name!r}, every row is a presentation attack. Give "
-                "ordinary genuine and impostor pairs, with that column empty."
-            )
+            problem = f"by its column {name!r}, every row is a presentation attack"
+            remedy = "Give ordinary genuine and impostor pairs, with that column empty."
+            raise FaceparityError(f"{pairs.path}: {problem}. {remedy}")
         if len(attacks):
             found = f"{len(attacks):,} rows are presentation attacks by their {name}"
             pairs.warn(f"{found}, such as {attacks.iloc[0]!r}, and are left out.")
@@ -197,10 +194,9 @@ def _as_sides(frame: pd.DataFrame, theirs: str, ours: str) -> pd.DataFrame:
 
 def _names_images(pairs: UserTable) -> bool:
     """Not so if references and probes are each numbered from 1, or are called as their person."""
-    sides = [
-        pd.DataFrame({"image": pairs.coded(f"image{n}", required=False), "id": person})
-        for n, person in enumerate(pairs.sides(pairs.people, "id"), 1)
-    ]
+    names = (pairs.coded(column, required=False) for column in ("image1", "image2"))
+    people = pairs.sides(pairs.people, "id")
+    sides = [pd.DataFrame({"image": n, "id": p}) for n, p in zip(names, people, strict=True)]
     owners = pd.concat(side.drop_duplicates().astype("str") for side in sides).drop_duplicates()
     if owners.image.isna().any() or not owners.image.is_unique or owners.id.is_unique:
         return False

@@ -11,16 +11,8 @@ import pandas as pd
 
 from faceparity.config.registry import FORMATS
 from faceparity.data import people, user_tables
-from faceparity.data.dataset import (
-    INTERSECTION,
-    SIDE,
-    Dataset,
-    Embeddings,
-    Source,
-    embeddings_input,
-    sha256_of,
-)
-from faceparity.data.embedding_files import read_vectors
+from faceparity.data.dataset import INTERSECTION, SIDE, Dataset, Embeddings, Source, sha256_of
+from faceparity.data.embedding_files import embeddings_input, read_vectors
 from faceparity.data.names import clashes
 from faceparity.data.splits import make_folds, with_drawn_pairs
 from faceparity.data.user_tables import EMBEDDINGS, IMAGES, MAX_GROUPS, bins_advice, open_table
@@ -120,10 +112,8 @@ def _with_attributes(dataset: Dataset, source: Source) -> Dataset:
             hint = suggest(name, plain)
             raise FaceparityError(f"There are bins for {name!r}, which is no attribute. {hint}")
     warnings = [warning for name in plain for warning in _check_groups(dataset, name, source)]
-    images, pairs = (
-        table.drop(columns=[name for name in table if name.startswith((GROUP, *SIDES))])
-        for table in (dataset.images, dataset.pairs)
-    )
+    images = dataset.images.drop(columns=[GROUP + name for name in present])
+    pairs = dataset.pairs.drop(columns=[name for name in dataset.pairs if name.startswith(SIDES)])
     for name in present if source.attributes is None else source.attributes:
         parts = [name] if name in present else name.split(INTERSECTION)
         for table, prefix in ((images, GROUP), (pairs, SIDES[0]), (pairs, SIDES[1])):
@@ -154,19 +144,17 @@ def _check_groups(dataset: Dataset, attribute: str, source: Source) -> list[str]
     groups = pd.Index(sorted({name for c in columns for name in c.cat.categories}), dtype="str")
     for name, edges in source.bins.items():
         if name.lower() == attribute.lower() and set(groups) - set(user_tables.band_names(edges)):
-            raise FaceparityError(
-                f"There are bins for {name!r}, which this format gives as groups, not as numbers. "
-                "Merge them with `rename`, or give the numbers in a table of `people`."
-            )
+            problem = f"There are bins for {name!r}, which this format gives as groups, not numbers"
+            remedy = "Merge them with `rename`, or give the numbers in a table of `people`."
+            raise FaceparityError(f"{problem}. {remedy}")
     for one, other, *_ in clashes(source.rename.get(group, group) for group in groups):
         spellings = f"{one!r} and {other!r}. Use one spelling."
         raise FaceparityError(f"{place}: {attribute} is spelt as both {spellings}")
     groups = groups.difference(list(source.rename))
-    warnings = [
-        f"{attribute} has a group {name!r}, which is kept as a group. If it means unknown, add "
-        f"--missing {shlex.quote(name)} (`missing` in a config)."
-        for name in filter(user_tables.means_unknown, groups)
-    ]
+    warnings = []
+    for name in filter(user_tables.means_unknown, groups):
+        remedy = f"If it means unknown, add --missing {shlex.quote(name)} (`missing` in a config)."
+        warnings.append(f"{attribute} has a group {name!r}, which is kept as a group. {remedy}")
     if len(groups) > MANY_NUMBERS and (advice := bins_advice(attribute, groups)):
         warnings.append(f"{attribute} has {len(groups):,} groups, one for each value.{advice}")
     return warnings

@@ -11,19 +11,8 @@ import pandas as pd
 from faceparity.arrays import Bools, Ints
 from faceparity.data.dataset import SIDE, Dataset
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import (
-    EITHER,
-    FIRST,
-    GROUP,
-    MEETS,
-    NO_FOLD,
-    SECOND,
-    SIDES,
-    attributes_of,
-    components,
-    draw_pairs,
-    has_both_classes,
-)
+from faceparity.metrics import pairs as pair_tables
+from faceparity.metrics.pairs import EITHER, FIRST, GROUP, MEETS, NO_FOLD, SECOND, SIDES, components
 
 FOLDS = 5
 SMALLEST_SHARE = 0.5 / FOLDS
@@ -65,10 +54,8 @@ def make_folds(first: Ints, second: Ints, label: Bools, seed: int) -> Ints:
         return fold[component] + 1
 
     whole = spread(np.ones_like(label))[first]
-    if all(
-        np.bincount(whole[members], minlength=FOLDS + 1)[1:].min() >= SMALLEST_SHARE * members.sum()
-        for members in (label, ~label)
-    ):
+    counts = [np.bincount(whole[members], minlength=FOLDS + 1)[1:] for members in (label, ~label)]
+    if all(by_fold.min() >= SMALLEST_SHARE * by_fold.sum() for by_fold in counts):
         return whole
     split = spread(label)
     return np.where(split[first] == split[second], split[first], NO_FOLD)
@@ -111,10 +98,8 @@ def with_drawn_pairs(dataset: Dataset, grouped: pd.DataFrame, seed: int) -> Data
         if images.identity.isna().any():
             joined = components(listed["first"], listed["second"], listed.label, len(images))
             images = images.assign(identity=images.image.groupby(joined).transform("first"))
-        warnings.append(
-            "Only genuine pairs are listed, so the impostors are every first image against every "
-            "other person's second."
-        )
+        impostors = "every first image against every other person's second"
+        warnings.append(f"Only genuine pairs are listed, so the impostors are {impostors}.")
     if images.identity.isna().any():
         raise FaceparityError(
             "The data set has no pairs, and no identities to draw them from. Give either. If each "
@@ -125,27 +110,18 @@ def with_drawn_pairs(dataset: Dataset, grouped: pd.DataFrame, seed: int) -> Data
         order = np.random.default_rng(seed).permutation(person.max() + 1)
         taken = order[np.cumsum(np.bincount(person, side > 0)[order]) <= MOST_IMAGES]
         side = side * np.isin(person, taken)
-        warnings.append(
-            f"There are over {MOST_IMAGES:,} images, so a random {len(taken):,} of the "
-            f"{len(order):,} people are measured."
-        )
+        sample = f"a random {len(taken):,} of the {len(order):,} people"
+        warnings.append(f"There are over {MOST_IMAGES:,} images, so {sample} are measured.")
+    dataset = replace(dataset, drawn=True, lists_genuine=not listed.empty, warnings=warnings)
     images = images.assign(**{SIDE: side.astype(np.int8)})
-    pairs = _draw(grouped, person, side, listed, seed)
-    return replace(
-        dataset,
-        images=images,
-        pairs=pairs,
-        drawn=True,
-        lists_genuine=bool(len(listed)),
-        warnings=warnings,
-    )
+    return replace(dataset, images=images, pairs=_draw(grouped, person, side, listed, seed))
 
 
 def _draw(
     images: pd.DataFrame, person: Ints, side: Ints, listed: pd.DataFrame, seed: int
 ) -> pd.DataFrame:
     """The `listed` pairs and then the drawn ones, each within a fold of people."""
-    random, attributes = np.random.default_rng(seed), attributes_of(images)
+    random, attributes = np.random.default_rng(seed), pair_tables.attributes_of(images)
     group = images[GROUP + attributes[0]].factorize()[0] if attributes else np.full(len(images), -1)
     groups = group.max() + 1
     # Dealing people out in order of group gives every fold its share of each group.
@@ -156,9 +132,8 @@ def _draw(
         folds[person[listed["first"]]] = listed.fold
     fold = folds[person]
     shares = np.bincount(side[side > 0], minlength=len(MEETS)) / max(int(np.count_nonzero(side)), 1)
-    more = 1 / max(
-        float(shares @ MEETS @ shares), LEAST_MEETING_SHARE
-    )  # for those that do not meet
+    # More are drawn, to make up for those whose sides do not meet.
+    more = 1 / max(float(shares @ MEETS @ shares), LEAST_MEETING_SHARE)
     drawn = [np.empty((2, 0), int)]
     for number in np.unique(fold):
         in_fold = (fold == number) & (side > 0)
@@ -166,26 +141,22 @@ def _draw(
         draws += [(in_fold & (group == g), 0, IMPOSTORS_PER_FOLD // groups) for g in range(groups)]
         for members, genuine, impostors in draws:
             rows, limits = np.flatnonzero(members), (round(more * genuine), round(more * impostors))
-            drawn.append(rows[np.stack(draw_pairs(person[rows], *limits, random))])
+            drawn.append(rows[np.stack(pair_tables.draw_pairs(person[rows], *limits, random))])
     first, second = np.concatenate(drawn, axis=1)
     pairs = meeting(first, second, side).drop_duplicates()
     pairs["label"] = person[pairs["first"]] == person[pairs["second"]]
     if len(listed):
-        pairs = pd.concat(
-            [listed.drop(columns=listed.filter(regex=f"^({'|'.join(SIDES)})")), pairs]
-        )
+        own_groups = [name for name in listed if name.startswith(SIDES)]
+        pairs = pd.concat([listed.drop(columns=own_groups), pairs])
     return pairs.assign(fold=fold[pairs["first"]]).reset_index(drop=True)
 
 
 def meeting(first: Ints, second: Ints, side: Ints) -> pd.DataFrame:
-    """Those of these pairs whose sides meet, with the first image first. The index is their
-    place."""
+    """The pairs whose sides meet, with the first image first, and indexed by their place."""
     is_turned = (side[first] & FIRST == 0) | (side[second] & SECOND == 0)
-    ends = {
-        "first": np.where(is_turned, second, first),
-        "second": np.where(is_turned, first, second),
-    }
-    return pd.DataFrame(ends, dtype=np.int32)[MEETS[side[first], side[second]]]
+    left, right = np.where(is_turned, second, first), np.where(is_turned, first, second)
+    pairs = pd.DataFrame({"first": left, "second": right}, dtype=np.int32)
+    return pairs[MEETS[side[first], side[second]]]
 
 
 def person_codes(person: pd.Series) -> Ints:
@@ -224,23 +195,16 @@ def splits(scored: pd.DataFrame) -> Iterator[Split]:
 
 
 def with_usable_folds(scored: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """If some fold has nothing to be calibrated on, all the pairs become one fold, with a
-    warning."""
-    labels = scored.label.to_numpy()
-    thin = [
-        split.fold for split in splits(scored) if not has_both_classes(labels[split.calibration])
-    ]
-    if not thin and not has_one_fold(scored):
-        return scored, []
-    cause = (
-        f"The pairs outside fold {thin[0]} lack genuine or impostor pairs"
-        if thin
-        else "There is one fold"
-    )
-    only = np.int32(max(scored.fold.max(), 0) if not thin else 1)
-    return scored.assign(fold=only, tested=True), [
-        f"{cause}, so the raw scores are measured but nothing is calibrated."
-    ]
+    """If some fold has nothing to be calibrated on, all become one fold, with a warning."""
+    effect = "so the raw scores are measured but nothing is calibrated."
+    if has_one_fold(scored):
+        only = np.int32(max(scored.fold.max(), 0))
+        return scored.assign(fold=only, tested=True), [f"There is one fold, {effect}"]
+    for fold, calibration, _ in splits(scored):
+        if not pair_tables.has_both_classes(scored.label.to_numpy()[calibration]):
+            cause = f"The pairs outside fold {fold} lack genuine or impostor pairs"
+            return scored.assign(fold=np.int32(1), tested=True), [f"{cause}, {effect}"]
+    return scored, []
 
 
 def images_in(pairs: pd.DataFrame, count: int, rows: Bools | None = None) -> Bools:

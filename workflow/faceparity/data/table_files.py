@@ -179,10 +179,9 @@ def _read_arrays(path: Path, file: Path) -> Arrays:
     except (ValueError, MemoryError) as error:
         if not re.search("Object arrays|Python objects", str(error)):
             raise FaceparityError(f"{path} is damaged, or is not NumPy's own format.") from error
-        raise FaceparityError(
-            f"{path} holds Python objects, which could run code. Save arrays of numbers, and any "
-            "names as np.array(names, dtype=str)."
-        ) from error
+        problem = f"{path} holds Python objects, which could run code"
+        remedy = "Save arrays of numbers, and any names as np.array(names, dtype=str)."
+        raise FaceparityError(f"{problem}. {remedy}") from error
 
 
 def array_table(path: Input, arrays: Arrays) -> pa.Table:

@@ -28,10 +28,8 @@ def read_tables(source: Source) -> Dataset:
     """Tables that name their images: by default images.csv and pairs.csv."""
     if not (source.images or source.pairs):
         tops = source.table_folders if source.has_own_root else [source.image_root]
-        images, pairs = (
-            next((top / name for top in tops if (top / name).exists()), None)
-            for name in ("images.csv", "pairs.csv")
-        )
+        images = next((file for top in tops if (file := top / "images.csv").exists()), None)
+        pairs = next((file for top in tops if (file := top / "pairs.csv").exists()), None)
         source = replace(source, images=images, pairs=pairs)
     return _read(source, needs_images=True)
 
@@ -78,10 +76,9 @@ def score_columns(path: Input, columns: Mapping[str, str] = {}) -> list[str]:
         return ["score"]
     scores = [name for name in header if name in BFW_SCORES]
     if not scores:
-        raise FaceparityError(
-            f"{path} has no column `score`; its header reads: {', '.join(filter(None, header))}. "
-            "Name yours with --score or --columns score=HEADER, or give --embeddings."
-        )
+        problem = f"has no column `score`; its header reads: {', '.join(filter(None, header))}"
+        remedy = "Name yours with --score or --columns score=HEADER, or give --embeddings."
+        raise FaceparityError(f"{path} {problem}. {remedy}")
     return scores
 
 

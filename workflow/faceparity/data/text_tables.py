@@ -94,7 +94,7 @@ class TextTable:
         alike = 0 if width == 1 or (self.separator == "," and only_decimals) else len(usual)
         return max(headers)[0] if headers else 0, alike
 
-    def read(self, required: Collection[str]) -> pd.DataFrame:
+    def read(self, required: set[str]) -> pd.DataFrame:
         """The rows by line. A row of data has a value in each `required` column that is there."""
         rows, needs_copy = -self.lines_above, self.separator == " " or isinstance(self.content, str)
         for block in _blocks(self.content, START_BYTES):  # counting is quicker than reading
@@ -138,9 +138,7 @@ class TextTable:
         frame.index = lines.drop(list(odd)) if odd else lines
         return frame.set_axis(self.names, axis=1), odd
 
-    def _without_strays(
-        self, frame: pd.DataFrame, odd: Lines, required: Collection[str]
-    ) -> pd.DataFrame:
+    def _without_strays(self, frame: pd.DataFrame, odd: Lines, required: set[str]) -> pd.DataFrame:
         """Less the lines among and below the rows that are not data. Only blank ones go unsaid."""
         empty = [""] * len(self.names)
         headers = _lines_that_read(frame, self.names) if self.has_header else frame.index[:0]
@@ -160,13 +158,12 @@ class TextTable:
         self._leave_out("below the table", notes)
         self._leave_out("as a repeat of the header", dict.fromkeys(headers, ", ".join(self.names)))
         if 0 < len(kept := marked.index.difference([*padded, *notes, *headers])) < len(frame) / 2:
-            self.warnings.append(
-                f"{self.path}: line {kept[0]} starts with # but is a whole row, so it counts as "
-                f"data ({len(kept):,} in all). Remove such lines if they are comments."
-            )
+            found = f"line {kept[0]} starts with # but is a whole row, so it counts as data"
+            remedy = "Remove such lines if they are comments."
+            self.warnings.append(f"{self.path}: {found} ({len(kept):,} in all). {remedy}")
         return frame
 
-    def _notes_below(self, frame: pd.DataFrame, odd: Lines, required: Collection[str]) -> Lines:
+    def _notes_below(self, frame: pd.DataFrame, odd: Lines, required: set[str]) -> Lines:
         """The remarks and totals after the last whole row. Any other line there is damaged."""
         tail = frame.tail(MAX_NOTES).astype(object).map(str.strip)
         whole = tail.loc[:, [name.casefold() in required for name in tail]].ne("").all(axis=1)
@@ -214,10 +211,9 @@ def find_table(path: Input, file: Path, known: Collection[str]) -> TextTable:
     named = {sheet: sum(n.casefold() in known for n in tables[sheet].names) for sheet in sheets}
     best, *others = sorted(sheets, key=lambda s: (named[s], len(sheets[s])), reverse=True)
     if others and 0 < named[best] == named[others[0]]:
-        raise FaceparityError(
-            f"{path}: the sheets {best!r} and {others[0]!r} could both be the table. Save the one "
-            "that you mean as a file of its own, or put their rows on one sheet."
-        )
+        problem = f"the sheets {best!r} and {others[0]!r} could both be the table"
+        remedy = "Save the one that you mean as a file of its own, or put their rows on one sheet."
+        raise FaceparityError(f"{path}: {problem}. {remedy}")
     if unread := ", ".join(map(repr, others)):
         tables[best].warnings.append(f"{path}: read the sheet {best!r}, and not {unread}.")
     return tables[best]

@@ -209,10 +209,9 @@ class UserTable:
         """Report the names that only this table lists, and those of a `place` that have no row."""
         lacking, spare = names[rows < 0].dropna().unique(), listed.drop(np.unique(rows[rows >= 0]))
         if (rows < 0).all():
-            raise FaceparityError(
-                f"{self.path} names none of the {what} in {place}: it has {some(spare)}, and the "
-                f"other has {some(lacking) or 'none'}. Use the same names."
-            )
+            both = f"it has {some(spare)}, and the other has {some(lacking) or 'none'}"
+            problem = f"{self.path} names none of the {what} in {place}: {both}"
+            raise FaceparityError(f"{problem}. Use the same names.")
         absent = f"in {place} have no row in {self.path}, so their groups are unknown"
         for lone, problem in ((lacking, absent), (spare, f"in {self.path} are not in {place}")):
             if len(lone):
@@ -370,12 +369,11 @@ def attribute_columns(table: UserTable, source: Source, *, optional: bool) -> di
     skipped = not_attributes(source)
     columns = {name: table.groups(name) for name in table.frame if name.casefold() not in skipped}
     for name, values in columns.items():
-        if values.nunique() > MAX_UNNAMED_GROUPS:
-            raise FaceparityError(
-                f"{table.path}: the column {name!r} has {values.nunique():,} values, too many for "
-                "an attribute. List the columns to report on as `attributes`."
-                + bins_advice(name.lower(), values.cat.categories)
-            )
+        if (count := values.nunique()) > MAX_UNNAMED_GROUPS:
+            problem = f"the column {name!r} has {count:,} values, too many for an attribute"
+            remedy = "List the columns to report on as `attributes`."
+            remedy += bins_advice(name.lower(), values.cat.categories)
+            raise FaceparityError(f"{table.path}: {problem}. {remedy}")
     return {GROUP + name.lower(): values for name, values in columns.items()}
 
 

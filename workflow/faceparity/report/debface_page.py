@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import cycle, product
+from itertools import chain, cycle, product
 from math import isnan
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from faceparity.report import debface_tables as tables
 from faceparity.report import rendering as page
 from faceparity.report import style
 from faceparity.report.debface_tables import TITLES
-from faceparity.report.rendering import Fact, bullets, distinct, listed, table_block
+from faceparity.report.rendering import Content, Fact, Table, bullets, distinct, listed
 from faceparity.report.style import MARKERS
 from faceparity.report.typesetting import save_table
 from faceparity.storage import write_csv
@@ -54,29 +54,28 @@ def write_report(
         data = result.probes if name == "probes" else getattr(comparison, name)
         notes = [tables.note(result, model) for model in data.model]
         write_csv(folder / f"{name}.csv", data.assign(note=notes))
-    lacks = distinct(message for messages in plan.lacking.values() for message in messages)
-    rates = [tables.rates_table(result)] if comparison.test_set else []
-    sections = {
-        "The paper's claims": [table_block(tables.claims_table(result))],
-        "What was run": [bullets([*_models(result), *_test_set(result), *tables.caveats(result)])],
-        "Error rates by group": page.table_blocks(*rates),
-        "Tables": [],
-        "Figures": list(_figures(result, folder)),
-        ONLY_PRINTED: [],
-        "Lacking": [bullets(lacks)] if lacks else [],
-        "Provenance": page.provenance_blocks(provenance, [*_trainings(result), *facts]),
-    }
+    filled: list[Table] = []
+    unfilled: list[Table] = []
     for data, shown in tables.paper_tables(result):
         save_table(folder, plan.name, data, *shown)
         values = select(data, source="this run").drop(columns=["source", "row", "note"])
-        sections["Tables" if values.count().any() else ONLY_PRINTED] += page.table_blocks(*shown)
-
+        (filled if values.count().any() else unfilled).extend(shown)
+    sections: dict[str, Content] = {
+        "The paper's claims": [tables.claims_table(result)],
+        "What was run": [bullets([*_models(result), *_test_set(result), *tables.caveats(result)])],
+        "Error rates by group": [tables.rates_table(result)] if comparison.test_set else [],
+        "Tables": filled,
+        "Figures": _figures(result, folder),
+        ONLY_PRINTED: unfilled,
+        "Lacking": [bullets(distinct(chain(*plan.lacking.values())))],
+        "Provenance": page.provenance_section(provenance, [*_trainings(result), *facts]),
+    }
     alarms = [f"Warning: for {TITLES[model]}, {alarm}" for model, alarm in result.alarms]
     banners = [*alarms, page.SYNTHETIC if plan.synthetic else "", page.kept_banner(provenance)]
     found, lead = list(findings(result)), f"from BaseFace to DebFace. {_tally(result)}"
-    opening = [page.paragraph(f"What was found, {lead}"), bullets(found), page.paragraph(PAPER)]
-    title, folded = f"DebFace: {plan.name}", (ONLY_PRINTED, "Lacking", "Provenance")
-    html = page.render_page(title, distinct(banners), sections, folded=folded, opening=opening)
+    opening = [f"What was found, {lead}", bullets(found), PAPER]
+    folded = (ONLY_PRINTED, "Lacking", "Provenance")
+    html = page.render_page(f"DebFace: {plan.name}", banners, sections, opening, folded)
     heading = f"{plan.name}{' (synthetic)' if plan.synthetic else ''}: what was found, {lead}"
     return html, [*alarms, heading, *(f"  {line}" for line in found)]
 
@@ -268,9 +267,8 @@ def _false_accepts(result: StudyResult) -> Figure:
     for (model, attribute), rows in shown.groupby(["model", "attribute"]):
         crossing = result.crossing(str(model), str(attribute))
         grid = _grid(rows, rows, ["group1", "group2"], "share")
-        grids[f"{_title(model)}\n{crossing:.0f}% cross {attribute}"] = grid.rename_axis(
-            index=f"One face's {attribute}", columns=f"The other face's {attribute}"
-        )
+        names = {"index": f"One face's {attribute}", "columns": f"The other face's {attribute}"}
+        grids[f"{_title(model)}\n{crossing:.0f}% cross {attribute}"] = grid.rename_axis(**names)
     return style.heat_maps(grids, "Share of false accepts (%)")
 
 

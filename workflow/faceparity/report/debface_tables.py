@@ -16,13 +16,8 @@ from faceparity.report import rendering as tables
 from faceparity.report.rendering import BLANK, COUNT, Column, Record, Table, distinct, make_table
 from faceparity.report.typesetting import PaperTable
 
-TITLES = {
-    "baseface": "BaseFace",
-    "debface": "DebFace",
-    "demoid": "DemoID",
-    "debface_race": "DebFace-Race",
-    ERASED: "BaseFace with erasure",
-}
+TITLES = {"baseface": "BaseFace", ERASED: "BaseFace with erasure"}
+TITLES |= {"debface": "DebFace", "debface_race": "DebFace-Race", "demoid": "DemoID"}
 SYNTHETIC = "The measured rows are from synthetic data, and cannot be compared with the paper's."
 LABELLER_TABLES = {"gender": "table_s2", "race": "table_s3", "age": "table_s4"}
 RATES_CAPTION = (
@@ -54,7 +49,7 @@ def paper_tables(result: StudyResult) -> Iterator[PaperTable]:
     yield _table(result, "table_4", columns, measured, _lost(result, "lfw", "ijba", "ijbc"))
     yield _datasets(result)
     yield from (_labeller(result, attribute) for attribute in LABELLER_TABLES)
-    columns = [Column("fgnet", "FG-NET"), Column("cacd_vs", "CACD-VS")]
+    columns = tables.numbers(fgnet="FG-NET", cacd_vs="CACD-VS")
     measured = result.measured(result.models)
     yield _table(result, "table_s5", columns, measured, _lost(result, "fgnet", "cacd_vs"))
 
@@ -187,10 +182,8 @@ def _rfw(result: StudyResult) -> PaperTable:
     flagged = rival | {"biasness_corrected": corrected, "biasness_mark": "flagged"}
     columns = [Column(group, group) for group in distinct([*rival, *groups]) if group != "biasness"]
     columns.append(Column("biasness", "Biasness", format=tables.as_printed))
-    flag = (
-        "† The printed biasness does not follow from its row, which gives the value in "
-        "brackets: less than DebFace's."
-    )
+    flag = "† The printed biasness does not follow from its row, which gives the value in "
+    flag += "brackets: less than DebFace's."
     printed = published("table_3") | {name: flagged}
     return _table(result, "table_3", columns, measured, [flag, *_lost(result, "rfw")], printed)
 
@@ -198,8 +191,8 @@ def _rfw(result: StudyResult) -> PaperTable:
 def _datasets(result: StudyResult) -> PaperTable:
     counts: Any = result.comparison.datasets.set_index("dataset").replace({"labels": {"": BLANK}})
     printed = {row["title"]: row for row in published("table_s1").values()}
-    columns = [Column(key, key.capitalize(), format=COUNT) for key in ("images", "people")]
-    columns.append(Column("labels", "Labels", numeric=False))
+    columns = tables.numbers(COUNT, images="Images", people="People")
+    columns += tables.texts(labels="Labels")
     notes = ["PCSO's printed number of people is also LFW's, and is probably a slip."]
     return _table(result, "table_s1", columns, counts.to_dict("index"), notes, printed, "Data set")
 
@@ -207,14 +200,12 @@ def _datasets(result: StudyResult) -> PaperTable:
 def _labeller(result: StudyResult, attribute: str) -> PaperTable:
     name = LABELLER_TABLES[attribute]
     measured: Any = {"training": {}, "testing": {}}
-    notes = []
+    note = _lacks(result, "labellers") or "Lacking: this study does not train that labeller."
     if attribute in result.labellers:
-        measured = result.labellers[attribute].set_index("class")[list(measured)].to_dict()
-    else:
-        notes = [_lacks(result, "labellers") or "Lacking: this study does not train that labeller."]
+        measured, note = result.labellers[attribute].set_index("class")[[*measured]].to_dict(), ""
     classes = distinct([*published(name)["training"], *measured["training"]])
     columns = [Column(key, key, format=COUNT) for key in classes]
-    return _table(result, name, columns, measured, notes, stub="Part")
+    return _table(result, name, columns, measured, [note], stub="Part")
 
 
 def claims_table(result: StudyResult) -> Table:
@@ -226,12 +217,9 @@ def claims_table(result: StudyResult) -> Table:
     rows["outcome"] = [result.outcome(claim) for claim in result.claims]
     rows = rows.assign(outcome_mark=rows.outcome.map(CLAIM_MARKS), outcome_link=rows.evidence)
     rows = rows.assign(change=[claim.change for claim in result.claims], change_sd=rows.margin)
-    columns = [
-        Column("outcome", "Outcome", numeric=False),
-        Column("printed", "Printed by Gong et al.", format=arrow),
-        Column("measured", _here(result), format=arrow),
-        Column("change", "Measured change", format=tables.decimals(2, "+")),
-    ]
+    columns = tables.texts(outcome="Outcome")
+    columns += tables.numbers(arrow, printed="Printed by Gong et al.", measured=_here(result))
+    columns += tables.numbers(tables.decimals(2, "+"), change="Measured change")
     rows = rows.assign(section=rows.text, label=rows.subject)
     title = "The paper's claims."
     return make_table(rows, title, CLAIMS_CAPTION, columns, stub="Claim", notes=[CLAIMS_RULE])
@@ -243,7 +231,6 @@ def rates_table(result: StudyResult) -> Table:
     rows["label"] = [f"{row[row.scope]} ({row.people:,})" for _, row in rows.iterrows()]
     rows["section"] = ("By " + rows.scope).replace("By everybody", "")
     rows["model"] = rows.model.map(TITLES)
-    shown = tables.interval("{:.1f}".format, "\N{EN DASH}")
-    columns = [Column(rate, rate.upper(), format=shown) for rate in ("fmr", "fnmr")]
+    columns = tables.numbers(tables.interval("{:.1f}".format, BLANK), fmr="FMR", fnmr="FNMR")
     title = f"Error rates, {_here(result).lower()}."
     return make_table(rows, title, RATES_CAPTION, columns, stub="Group (people)", across="model")

@@ -108,21 +108,18 @@ def _half_violin(axes: Axes, scores: Floats, place: int, width: float, **look: A
 def draw_violins(fold: FoldScores) -> Figure:
     """Figure 1: each group's genuine and impostor scores, and the thresholds for an FPR of 5%."""
     figure, panels = style.panels(len(fold.panels), 2 if len(fold.groups) > 5 else 3, 2.7)
-    sides = (
-        ("Impostor pairs (left half)", ~fold.labels, -1, style.ORANGE),
-        ("Genuine pairs (right half)", fold.labels, 1, style.SKY),
-    )
+    impostors = "Impostor pairs (left half)", ~fold.labels, -1, style.ORANGE
+    genuine = "Genuine pairs (right half)", fold.labels, 1, style.SKY
     names = [f"{name} ({rows.sum():,})" for name, rows in fold.groups.items()]
     xlabel = f"Group, by {fold.attribute} (pairs)" if fold.attribute else "Group (pairs)"
     look: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     for axes, (title, scores) in zip(panels, fold.panels.items(), strict=True):
-        scale: Callable[[Any], Any] = np.asarray
-        axes.set_ylabel("Similarity" if title == RAW else "Probability of a match")
-        if fold.labels.mean() < FEW_GENUINE and title != RAW:
-            scale = _log_odds
-            axes.set_ylabel("Log-odds of a match")
+        is_log = fold.labels.mean() < FEW_GENUINE and title != RAW
+        scale: Callable[[Any], Any] = _log_odds if is_log else np.asarray
+        measure = "Log-odds of a match" if is_log else "Probability of a match"
+        axes.set_ylabel("Similarity" if title == RAW else measure)
         for place, rows in enumerate(fold.groups.values()):
-            for label, kind, sign, colour in sides:
+            for label, kind, sign, colour in (impostors, genuine):
                 if (rows & kind).any():
                     half = scale(scores[rows & kind])
                     _half_violin(axes, half, place, sign * HALF_WIDTH, color=colour, label=label)
@@ -184,11 +181,8 @@ def draw_group_curves(fold: FoldScores) -> Figure:
 def draw_montage(
     fold: int, scored: ScoredPairs, clusters: pd.DataFrame, places: pd.DataFrame
 ) -> Figure:
-    """Figures 3 and 4: the images in the first five clusters, in the tested fold nearest to `fold`.
-
-    `clusters` has a column for each fold, by its number.
-    """
-    fold = _nearest([int(name) for name in clusters], fold)
+    """Figures 3 and 4: the first five clusters' images, in the tested fold nearest to `fold`."""
+    fold = _nearest([int(name) for name in clusters], fold)  # a column for each fold
     images = scored.images[["image"]].assign(cluster=clusters[str(fold)])
     used = images[images_in(scored.pairs, len(images))].merge(places).sort_values("image")
     first = list(used.groupby("cluster"))[:CLUSTERS]

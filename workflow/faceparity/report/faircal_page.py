@@ -13,9 +13,10 @@ from faceparity.report import faircal_tables as paper
 from faceparity.report import fold_tables, style
 from faceparity.report import rendering as page
 from faceparity.report.audit import page as audit_page
+from faceparity.report.audit import words
 from faceparity.report.faircal_figures import draw_sweep
 from faceparity.report.judging import PAPER_RUNS, paper_title
-from faceparity.report.rendering import bullets, distinct, link, listed, paragraph, table_block
+from faceparity.report.rendering import Content, bullets, distinct, link, listed, table_block
 from faceparity.report.typesetting import save_table
 
 ABOUT = (
@@ -41,23 +42,22 @@ def write_paper(
         if stand_in and figure.axes:
             figure.suptitle(f"{figure.get_suptitle()} (a stand-in for the paper's data)")
     claims, evidence = fold_tables.verdict_tables(metrics)
-    shown = {
-        "Verdicts": [table_block(claims)],
+    shown: dict[str, Content] = {
+        "Verdicts": [claims],
         "What was run": [bullets(_runs(metrics, tested))],
-        audit_page.WARNINGS: audit_page.warnings(audit),
+        audit_page.WARNINGS: [bullets(words.warnings(audit))],
         "Tables": [table_block(part) for table in tables for part in table.shown],
         "Figures": [style.publish_figure(f, folder, "faircal", n) for n, f in figures.items()],
     }
-    folded = {
-        "The evidence for each claim": page.table_blocks(evidence),
+    folded: dict[str, Content] = {
+        "The evidence for each claim": [evidence],
         "Audit": audit_page.in_brief(audit) if plan.settings.limits else [],
-        **fold_tables.closing_sections(metrics),
+        **{heading: [table] for heading, table in fold_tables.closing_tables(metrics).items()},
         "Provenance": audit_page.provenance(audit),
     }
     title = f"FairCal: {plan.name} ({metrics.protocol} protocol)"
-    banners = distinct([*audit_page.banners(audit), stand_in])
-    sections = shown | folded
-    return page.render_page(title, banners, sections, folded=folded, opening=_opening(metrics))
+    banners = [*audit_page.banners(audit), stand_in]
+    return page.render_page(title, banners, shown | folded, _opening(metrics), folded)
 
 
 def terminal_lines(metrics: FoldMetrics) -> list[str]:
@@ -72,15 +72,15 @@ def terminal_lines(metrics: FoldMetrics) -> list[str]:
     return [heading, *(f"  {line}" for line in lines)] if lines else []
 
 
-def _opening(metrics: FoldMetrics) -> list[Markup]:
+def _opening(metrics: FoldMetrics) -> Content:
     runs, findings = _counted_runs(metrics), []
     for claim in metrics.claims:
         text = fold_tables.finding(metrics, claim, runs)
         anchors = distinct(fold_tables.evidence_anchor(metrics, claim, run) for run in runs)
         title = link(claim.title, anchors[0]) if anchors else claim.title
         findings.append(Markup("<strong>{}:</strong> {}").format(title, text))
-    lead = Markup("<strong>What was found.</strong> {}").format(_scope(metrics))
-    return [paragraph(lead), bullets([*findings, *_ticks(metrics)]), paragraph(ABOUT)]
+    lead = Markup("<p><strong>What was found.</strong> {}</p>").format(_scope(metrics))
+    return [lead, bullets([*findings, *_ticks(metrics)]), ABOUT]
 
 
 def _counted_runs(metrics: FoldMetrics) -> list[Run]:

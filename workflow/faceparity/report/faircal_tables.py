@@ -45,12 +45,8 @@ METHOD_NOTES = {
     "oracle": "Oracle: one map for each group, so it needs the group labels.",
     "agenda": "AGENDA: learns embeddings from which an adversary cannot tell the group.",
 }
-FLAGS = {
-    "typo": "is a typo",
-    "ece-not-ks": "is ECE, printed as KS",
-    "repeats-ks": "repeats Table 3's KS",
-    "repeats-vggface2": "repeats the VGGFace2 block",
-}
+FLAGS = {"typo": "is a typo", "ece-not-ks": "is ECE, printed as KS"}
+FLAGS |= {"repeats-ks": "repeats Table 3's KS", "repeats-vggface2": "repeats the VGGFace2 block"}
 SUFFIXES = ("", "_sd", "_flag", "_corrected", "_corrected_sd", "_verdict")
 """Of the CSV file's columns behind one column of a table, in their order."""
 STEPS = {"embeddings": "Embeddings", "scores": "Cosine scores"}
@@ -58,17 +54,9 @@ GLOBAL_RATES = (0.01, 0.001)
 MAIN = ("baseline", "fsn", "faircal", "faircal-gmm")
 SHORT = ("baseline", "faircal", "faircal-gmm")
 FULL = ("agenda", "baseline", "faircal", "fsn", "oracle", "faircal-gmm")
-LAYOUTS: dict[int, tuple[Sequence[str], str]] = {
-    2: (MAIN, ""),
-    3: (MAIN, "ks"),
-    4: (MAIN, "fpr"),
-    5: (FULL, ""),
-    6: (FULL, "ks"),
-    7: (FULL, "fpr"),
-    8: (SHORT, "ece"),
-    9: (SHORT, "brier"),
-    10: (SHORT, "fnr"),
-}
+LAYOUTS: dict[int, tuple[Sequence[str], str]] = {2: (MAIN, ""), 3: (MAIN, "ks"), 4: (MAIN, "fpr")}
+LAYOUTS |= {5: (FULL, ""), 6: (FULL, "ks"), 7: (FULL, "fpr")}
+LAYOUTS |= {8: (SHORT, "ece"), 9: (SHORT, "brier"), 10: (SHORT, "fnr")}
 """Each table's methods, and what it compares between groups. Without that, it shows accuracy.
 Users' own methods follow, and after `FULL` so do any others that the study has."""
 
@@ -81,8 +69,7 @@ name of a method for its clustering."""
 def _printed_cells() -> dict[tuple[Any, ...], Record]:
     """Every value of the paper's tables. A `flag` marks one that is known to be wrong."""
     keys = ["dataset", "model", "source", "table", "method", "metric"]
-    cells: Any = pd.read_csv(PUBLISHED / "faircal.csv").set_index(keys).to_dict("index")
-    return dict(cells)
+    return pd.read_csv(PUBLISHED / "faircal.csv").set_index(keys).to_dict("index")
 
 
 def stand_in_note(plan: Plan) -> str:
@@ -90,10 +77,8 @@ def stand_in_note(plan: Plan) -> str:
     if any(run.format in OFFICIAL_PAIRS for run in plan.runs):
         return ""
     datasets = " and ".join(distinct(run.dataset for run in plan.runs))
-    return (
-        f"A stand-in: these results are from {datasets}, in place of the paper's RFW and BFW. "
-        "They cannot be compared with the values that the paper prints."
-    )
+    note = f"A stand-in: these results are from {datasets}, in place of the paper's RFW and BFW."
+    return f"{note} They cannot be compared with the values that the paper prints."
 
 
 def is_stand_in(metrics: FoldMetrics, run: Run) -> bool:
@@ -125,9 +110,8 @@ def agreement(metrics: FoldMetrics, run: Run) -> dict[tuple[int, str, str], str]
     for key, cell in _printed_cells().items():
         if key[:3] == printed_for and pd.isna(cell["flag"]):
             gap = abs(metrics.value(run, *key[4:]).mean - cell["value"])
-            tolerance = cell["sd"]
-            if pd.isna(tolerance):
-                tolerance = max(RELATIVE_TOLERANCE * cell["value"], ABSOLUTE_TOLERANCE)
+            usual = max(RELATIVE_TOLERANCE * cell["value"], ABSOLUTE_TOLERANCE)
+            tolerance = usual if pd.isna(cell["sd"]) else cell["sd"]
             if not pd.isna(gap):
                 verdicts[key[3:]] = "reproduced" if gap <= tolerance + 1e-9 else "differs"
     return verdicts
@@ -180,11 +164,9 @@ def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
             times[fit.method] = clustering + result.seconds
         for step, title in steps.items():
             row = _row(metrics, run, title, step=step) | {"seconds": times.get(step)}
-            rows.append(row | _printed(1, run, step, "seconds", "ours", "seconds_ours"))
-    columns = [
-        Column("seconds_ours", SOURCES["ours"], format=tables.COUNT),
-        Column("seconds", "This run", format=tables.decimals(1)),
-    ]
+            rows.append({**row, **_printed(1, run, step, "seconds", "ours", "seconds_ours")})
+    columns = tables.numbers(tables.COUNT, seconds_ours=SOURCES["ours"])
+    columns += tables.numbers(tables.decimals(1), seconds="This run")
     notes = [_method_key(metrics, steps)]
     return _paper_table(metrics, "table_1", pd.DataFrame(rows), columns, notes)
 
@@ -264,9 +246,7 @@ def _row(metrics: FoldMetrics, run: Run, label: str, **names: str) -> dict[str, 
     return keys | shown | {"stands_in": is_stand_in(metrics, run)}
 
 
-def _printed(
-    table: int, run: Run, method: str, metric: str, source: str, column: str
-) -> dict[str, Any]:
+def _printed(table: int, run: Run, method: str, metric: str, source: str, column: str) -> Record:
     """A printed value under the name `column`, with its deviation, flag and correction if any."""
     cell = _printed_cells().get((run.format, run.paper_model, source, table, method, metric), {})
     parts = {f"{column}_{part}": value for part, value in cell.items() if not pd.isna(value)}
@@ -304,10 +284,8 @@ def _paper_table(
     if apart.empty:
         return PaperTable(data, [table])
     stand_ins = ", ".join(distinct((rows.dataset + "/" + rows.model)[rows.stands_in]))
-    moved = (
-        f"The published values are for other data or models than {stand_ins}, so they follow in "
-        "a table of their own."
-    )
+    moved = f"The published values are for other data or models than {stand_ins}, "
+    moved += "so they follow in a table of their own."
     number, _, subject = title.partition(". ")
     title = f"{number}. Published values: {subject[0].lower()}{subject[1:]}"
     caption = "As printed by Don et al. None of these numbers comes from this run."
@@ -322,11 +300,9 @@ def _source_notes(name: str, rows: pd.DataFrame, columns: Sequence[Column]) -> l
     notes = [SOURCE_NOTES[source] for source, label in SOURCES.items() if label in labels]
     flags = {c.key: rows[f"{c.key}_flag"] for c in columns if f"{c.key}_flag" in rows}
     shown = pd.DataFrame(flags, rows.index).where(rows[list(flags)].notna()).stack().dropna()
-    if len(shown):
-        notes.append(
-            f"† Not judged, because the printed value {' or '.join(distinct(shown.map(FLAGS)))}. "
-            "The right one is in brackets where it is known."
-        )
+    if fault := " or ".join(distinct(shown.map(FLAGS))):
+        correction = "The right one is in brackets where it is known."
+        notes.append(f"† Not judged, because the printed value {fault}. {correction}")
     if notes and name == "table_9":
         notes.append("The bracketed Brier scores are means over BFW's four ethnicities only.")
     return notes

@@ -5,20 +5,17 @@ from itertools import product
 from typing import Any
 
 import pandas as pd
-from markupsafe import Markup
 
 from faceparity.auditing.folds import ACCURACY, CLAIMS, KEYS, RULE, Claim, FoldMetrics, stacked
 from faceparity.config.registry import method_entry
 from faceparity.config.studies import Run
 from faceparity.metrics.predictions import POOLED
 from faceparity.report import rendering as page
-from faceparity.report.rendering import COUNT, Column, Table, listed, make_table, percent
+from faceparity.report.rendering import COUNT, Table, listed, make_table, numbers, percent, texts
 
 GLOBAL = (*ACCURACY, "accuracy", "achieved_fpr@0.001", "achieved_fpr@0.01")
-BY_GROUP = (
-    *("ks_mean", "ks_aad", "ece_mean", "brier_mean"),
-    *("fpr@0.01_aad", "fpr@0.001_aad", "fnr@0.01_aad", "fnr@0.001_aad"),
-)
+BY_GROUP = ["ks_mean", "ks_aad", "ece_mean", "brier_mean"]
+BY_GROUP += ["fpr@0.01_aad", "fpr@0.001_aad", "fnr@0.01_aad", "fnr@0.001_aad"]
 HEADLINES = (*ACCURACY, "ks_mean", "fpr@0.01_aad", "fpr@0.001_aad")
 STATISTICS = {"mean": "Mean", "aad": "AAD", "mad": "MAD", "std": "STD"}
 MEASURES = {"auroc": "AUROC", "accuracy": "Accuracy", "ks": "KS", "ece": "ECE", "brier": "Brier"}
@@ -48,16 +45,15 @@ EVIDENCE_CAPTION = (
 FITS = {"fitted": "Ordinary", "separable": "Separable", "global": "Global", "sentinel": "Sentinel"}
 
 
-def closing_sections(metrics: FoldMetrics) -> dict[str, list[Markup]]:
-    """The sections that every calibration study's page has before its provenance."""
-    tables = {
-        "Libraries": libraries_table,
-        "Seeds": seeds_table,
-        "Protocols": protocols_table,
-        "Dropped images": losses_table,
-        "Fits": fits_table,
+def closing_tables(metrics: FoldMetrics) -> dict[str, Table]:
+    """By heading, those that every calibration study's page has before its provenance."""
+    return {
+        "Libraries": libraries_table(metrics),
+        "Seeds": seeds_table(metrics),
+        "Protocols": protocols_table(metrics),
+        "Dropped images": losses_table(metrics),
+        "Fits": fits_table(metrics),
     }
-    return {heading: page.table_blocks(table(metrics)) for heading, table in tables.items()}
 
 
 def metric_title(metric: str) -> str:
@@ -108,7 +104,7 @@ def summary_table(metrics: FoldMetrics, *, by_group: bool) -> Table:
     else:
         caption += "The last two columns are the rates that the thresholds gave on the test folds."
     title = "Fairness." if by_group else "Accuracy."
-    columns = [Column(name, metric_title(name)) for name in names]
+    columns = numbers(**{name: metric_title(name) for name in names})
     return make_table(pd.DataFrame(rows), title, caption, columns, notes=notes)
 
 
@@ -155,18 +151,15 @@ def verdict_tables(metrics: FoldMetrics) -> tuple[Table, Table]:
         row |= {key: verdict, f"{key}_mark": VERDICT_MARKS.get(verdict), f"{key}_link": anchor}
         section = f"{claim.title}, {method} on {run.title}: {verdict}"
         evidence.append(rows.assign(section=section, section_anchor=anchor))
-    columns = [Column(claim.title, claim.title, numeric=False) for claim in CLAIMS]
+    columns = texts(**{claim.title: claim.title for claim in CLAIMS})
     rows, title = pd.DataFrame(verdicts.values()), "FairCal's claims."
     overview = make_table(rows, title, CLAIMS_CAPTION, columns, stub="Run", notes=[RULE])
     gains = pd.concat(evidence).dropna(subset="gain")
     gains = gains.rename(columns={"low": "gain_low", "high": "gain_high"})
     gains = gains.assign(label=gains.metric.map(metric_title))
     gains = gains.assign(against=gains.against.map(metrics.method_titles))
-    columns = [
-        Column("against", "Against", numeric=False),
-        Column("gain", "Gain (interval)", format=page.interval("{:+.2f}".format)),
-        Column("shows", "What it shows", numeric=False),
-    ]
+    gain = numbers(page.interval("{:+.2f}".format), gain="Gain (interval)")
+    columns = texts(against="Against") + gain + texts(shows="What it shows")
     return overview, make_table(gains, "The evidence.", EVIDENCE_CAPTION, columns, stub="Measure")
 
 
@@ -182,8 +175,8 @@ def _by_metric(metrics: FoldMetrics, rows: pd.DataFrame) -> pd.DataFrame:
 def libraries_table(metrics: FoldMetrics) -> Table:
     """How far the libraries that FairCal's reproduction used move the results."""
     rows = _by_metric(metrics, metrics.libraries)
-    columns = [Column("library", "Library", numeric=False)]
-    columns += [Column(key, key.capitalize()) for key in ("default", "value", "difference")]
+    columns = texts(library="Library")
+    columns += numbers(default="Default", value="Value", difference="Difference")
     caption = "The largest difference from the defaults in any mean over folds, in points."
     if metrics.plan.lacks_pycave:
         caption += " PyCave was not run. It needs conda, and `--sdm conda` on the command line."
@@ -193,8 +186,7 @@ def libraries_table(metrics: FoldMetrics) -> Table:
 def seeds_table(metrics: FoldMetrics) -> Table:
     """How much the headline metrics vary between folds, and between the clustering's seeds."""
     rows = _by_metric(metrics, metrics.between_seeds[metrics.between_seeds.metric.isin(HEADLINES)])
-    labels = {"mean": "Mean", "sd_folds": "SD between folds", "sd_seeds": "SD between seeds"}
-    columns = [Column(key, label) for key, label in labels.items()]
+    columns = numbers(mean="Mean", sd_folds="SD between folds", sd_seeds="SD between seeds")
     caption = f"The clustering was repeated with {metrics.plan.settings.seeds} seeds. In percent."
     return make_table(rows, "Seeds.", caption, columns, stub="Metric")
 
@@ -203,7 +195,7 @@ def protocols_table(metrics: FoldMetrics) -> Table:
     """The headline metrics under each protocol. It has no rows if there is only one."""
     names = HEADLINES if metrics.plan.further_runs else ()
     rows = metrics.summary("protocol")
-    rows, columns = _by_metric(metrics, rows[rows.metric.isin(names)]), [Column("mean", "")]
+    rows, columns = _by_metric(metrics, rows[rows.metric.isin(names)]), numbers(mean="")
     caption = "Means over folds, in percent."
     return make_table(rows, "Protocols.", caption, columns, stub="Metric", across="protocol")
 
@@ -214,8 +206,8 @@ def losses_table(metrics: FoldMetrics) -> Table:
     losses["label"] = (losses.attribute + ": " + losses.group).where(losses.attribute != "", "All")
     totals = losses.groupby(["section", "label"])[["images", "pairs"]].transform("sum")
     rows = losses.join(totals.add_prefix("all_")).query("reason != ''")
-    columns = [Column(key, key.capitalize(), format=page.out_of(f"all_{key}")) for key in totals]
-    columns.append(Column("reason", "Reason", numeric=False))
+    columns = numbers(page.out_of("all_images"), images="Images")
+    columns += numbers(page.out_of("all_pairs"), pairs="Pairs") + texts(reason="Reason")
     caption = "A pair is dropped with either of its images, and is in a group if both are."
     return make_table(rows, "Dropped, by group.", caption, columns, stub="Group")
 
@@ -230,8 +222,7 @@ def fits_table(metrics: FoldMetrics) -> Table:
             fewest = {"occupied": min((fold.occupied for fold in folds), default=None)}
             if result.notes.maps:
                 rows.append(row | fewest | dict.fromkeys(FITS, 0) | result.notes.maps)
-    labels = FITS | {"occupied": "Clusters used"}
-    columns = [Column(key, label, format=COUNT) for key, label in labels.items()]
+    columns = numbers(COUNT, **FITS, occupied="Clusters used")
     caption = (
         "Fits over all folds. A separable cluster or group is fitted to smoothed targets; one "
         "that lacks a class falls back to the global fit. A sentinel is an FSN threshold set "

@@ -4,11 +4,8 @@ from faceparity.config.studies import Run
 
 SOURCE_OF_PROTOCOL = {"reproduction": "ours", "original": "authors"}
 MODELS = {"vggface2": "FaceNet (VGGFace2)", "webface": "FaceNet (Webface)", "arcface": "ArcFace"}
-PAPER_RUNS = {
-    (dataset, model): f"{dataset.upper()}, {MODELS[model]}"
-    for dataset, models in (("rfw", ("vggface2", "webface")), ("bfw", ("webface", "arcface")))
-    for model in models
-}
+RUNS = (("rfw", "vggface2"), ("rfw", "webface"), ("bfw", "webface"), ("bfw", "arcface"))
+PAPER_RUNS = {(dataset, model): f"{dataset.upper()}, {MODELS[model]}" for dataset, model in RUNS}
 OFFICIAL_PAIRS = {"rfw": 24_000, "bfw": 923_898}
 PAIR_COUNT_TOLERANCE = 0.001
 

@@ -4,10 +4,10 @@ It imports no numerical library, so that it still works where those are broken.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -17,21 +17,11 @@ from faceparity.files import PARTIAL, move_aside, remove
 if TYPE_CHECKING:
     from faceparity.config.schema import Study
 
-ANSWERS = [
-    "comparison",
-    "cross_groups",
-    "one_threshold",
-    "equal_error",
-    "identification",
-    "quality",
-    "ungrouped",
-    "lookalikes",
-]
-TABLES = [
-    *("options", "worst_pairs", "image_problems"),
-    *("groups", "checks", "fairness", "gains", "pooled", "suspects", "losses", *ANSWERS),
-    *("summary", "folds", "thresholds", "verdicts", "seeds", "protocols", "sweep", "libraries"),
-]
+ANSWERS = ["comparison", "cross_groups", "one_threshold", "equal_error", "identification"]
+ANSWERS += ["quality", "ungrouped", "lookalikes"]
+TABLES = ["options", "worst_pairs", "image_problems"]
+TABLES += ["groups", "checks", "fairness", "gains", "pooled", "suspects", "losses", *ANSWERS]
+TABLES += ["summary", "folds", "thresholds", "verdicts", "seeds", "protocols", "sweep", "libraries"]
 LOCK = ".faceparity-lock"
 VERDICTS = ("checks.csv", "audit.json", "report.html")
 RESULTS = (*VERDICTS, *(f"{name}.csv" for name in TABLES), "predictions.parquet")
@@ -51,8 +41,7 @@ def table_names(study: "Study") -> list[str]:
     return [name for name in TABLES if wanted.get(name, True)]
 
 
-@dataclass(frozen=True)
-class OutFolder:
+class OutFolder(NamedTuple):
     path: Path
     inputs: Sequence[Path]
 
@@ -71,10 +60,8 @@ class OutFolder:
     def writing(self, names: Sequence[str]) -> Iterator[Path]:
         """A scratch folder, from which these files are moved here if the block succeeds."""
         for name in names:
-            if self._is_input(self.path / name):
-                raise FaceparityError(
-                    f"The results would replace the input {self.path / name}. Choose another --out."
-                )
+            if self._is_input(file := self.path / name):
+                raise FaceparityError(f"The results would replace the input {file}. Change --out.")
         remove(scratch := self.path / f"{PARTIAL}audit")
         scratch.mkdir()
         try:
@@ -98,22 +85,17 @@ class OutFolder:
 def claimed(path: Path, inputs: Sequence[Path]) -> Iterator[OutFolder]:
     """Earlier results go at the start, since a killed process cannot tidy up."""
     path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / LOCK)
     try:
-        lock.acquire(timeout=0)
+        lock = FileLock(path / LOCK).acquire(timeout=0)
     except Timeout:
-        raise FaceparityError(
-            f"Another audit is using {path}. Wait for it, or choose another --out."
-        ) from None
+        remedy = "Wait for it, or choose another --out."
+        raise FaceparityError(f"Another audit is using {path}. {remedy}") from None
     folder = OutFolder(path, inputs)
-    try:
+    with lock, ExitStack() as on_failure:
+        on_failure.callback(folder.clear)
         folder.clear()
         yield folder
-    except BaseException:
-        folder.clear()
-        raise
-    finally:
-        lock.release()
+        on_failure.pop_all()
 
 
 def clear_before_parsing(arguments: Sequence[str]) -> None:
@@ -121,7 +103,7 @@ def clear_before_parsing(arguments: Sequence[str]) -> None:
     words: list[str] = []
     for argument in arguments:
         words += argument.split("=", 1) if argument.startswith("--") else [argument]
-    places = [words[place + 1] for place, word in enumerate(words[:-1]) if word == "--out"]
+    places = [value for option, value in pairwise(words) if option == "--out"]
     if places and Path(places[-1]).is_dir() and "--help" not in words:
         with claimed(Path(places[-1]), [Path(word) for word in words]):
             pass

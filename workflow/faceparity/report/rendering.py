@@ -1,24 +1,22 @@
-"""Tables from data frames, and the HTML page that holds them.
-
-Users' text stays text in each.
-"""
+"""Tables from data frames, and the HTML page that holds them. Users' text stays text in each."""
 
 import math
 import platform
 import re
 import subprocess
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from faceparity.auditing.audit import Provenance
@@ -31,13 +29,8 @@ LONGEST_WORD = 16
 """On a page, a longer word may be broken."""
 TABLE_WIDTHS = (40, 50, 70, 100, 130, 160, 1000)
 """In characters. The style sheet knows how much room a table of each width needs."""
-TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+TEMPLATES = Environment(loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined)
+TEMPLATES.trim_blocks = TEMPLATES.lstrip_blocks = True
 
 Record = Mapping[str, Any]
 """One row of a data frame."""
@@ -96,8 +89,7 @@ NUMBER = decimals(2)
 RATE = interval(in_percent)
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str
     mark: Mark = ""
     link: str = ""
@@ -137,6 +129,15 @@ class Column:
     @property
     def heading(self) -> str:
         return f"{self.group}: {self.label}" if self.group else self.label
+
+
+def texts(**labels: str) -> list[Column]:
+    """Columns of words, by their keys."""
+    return [Column(key, label, numeric=False) for key, label in labels.items()]
+
+
+def numbers(format: Format = NUMBER, /, **labels: str) -> list[Column]:
+    return [Column(key, label, format=format) for key, label in labels.items()]
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,6 @@ def make_table(
     title: str,
     caption: str,
     columns: Sequence[Column],
-    *,
     stub: str = "Method",
     across: str = "",
     notes: Iterable[str] = (),
@@ -192,8 +192,7 @@ def make_table(
     it has one, puts a heading over each run of rows. Empty and repeated notes are left out.
 
     A cell shows text as it is, a missing value or column as a dash, and a number in its column's
-    format: `NUMBER`, `COUNT`, `RATE`, `decimals(1)`, `interval(show)`, `out_of("pairs")` or any
-    `Format`. The frame's columns `KEY_mark` and `KEY_link` give a cell a `Mark`, and the name of a
+    format. The frame's columns `KEY_mark` and `KEY_link` give a cell a `Mark`, and the name of a
     table, figure or section to lead to. `section_anchor` names a section of this table.
 
     With `across`, the columns are repeated under each value of that column of the frame, and rows
@@ -216,25 +215,26 @@ def make_table(
     return Table(title, caption, shown, rows, distinct(notes), stub, name)
 
 
-def distinct(texts: Iterable[str]) -> list[str]:
+def distinct(items: Iterable[str]) -> list[str]:
     """In their order, without repeats and empty ones."""
-    return [text for text in dict.fromkeys(texts) if text]
+    return [item for item in dict.fromkeys(items) if item]
 
 
-def listed(names: Iterable[str]) -> str:
-    """Such as `a, b and c`."""
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+def listed(names: Sequence[str], most: int | None = None) -> str:
+    """Such as `a, b and c`; or `a, b and 4 more`, if there are over `most`."""
+    if most and len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _shown(cell: Cell) -> str:
     return re.sub("(?<=±) | (?=[✓✗†])", "\N{NO-BREAK SPACE}", cell.marked)
 
 
-def _least_width(heading: str, texts: Sequence[str]) -> int:
+def _least_width(heading: str, cells: Sequence[str]) -> int:
     """The characters that a column needs for its longest word, and more if it holds sentences."""
-    longest = max((len(word) for text in texts for word in text.split(" ")), default=1)
-    prose = max(map(len, texts), default=0) // 5
+    longest = max((len(word) for text in cells for word in text.split(" ")), default=1)
+    prose = max(map(len, cells), default=0) // 5
     bold = math.ceil(1.1 * max(map(len, heading.split(" "))))
     return max(min(max(longest, bold), LONGEST_WORD), min(prose, 2 * LONGEST_WORD))
 
@@ -245,13 +245,9 @@ def table_block(table: Table) -> Markup:
     for place, column in enumerate(table.columns):
         widths.append(_least_width(column.label, [_shown(row.cells[place]) for row in table.rows]))
     characters = sum(widths) + 1.5 * len(widths)  # with the cells' padding
-    html = TEMPLATES.get_template("table.html").render(
-        table=table,
-        shown=_shown,
-        widths=widths,
-        characters=characters,
-        width_class=next((w for w in TABLE_WIDTHS if characters <= w), TABLE_WIDTHS[-1]),
-    )
+    width_class = next((w for w in TABLE_WIDTHS if characters <= w), TABLE_WIDTHS[-1])
+    sizes = {"widths": widths, "characters": characters, "width_class": width_class}
+    html = TEMPLATES.get_template("table.html").render(sizes, table=table, shown=_shown)
     return Block.of(html, table.name, table.title)
 
 
@@ -271,6 +267,8 @@ PACKAGES = (
 )  # fmt: skip
 Fact = tuple[str, str, str]
 """A section, a name and a value."""
+Content = Iterable[str | Table]
+"""Markup, tables, and paragraphs of plain text. A page leaves out those that are empty."""
 
 
 class Block(Markup):
@@ -286,16 +284,13 @@ class Block(Markup):
         return block
 
 
-def subheading(text: str) -> Markup:
-    return Markup("<h3>{}</h3>").format(text)
-
-
-def paragraph(text: str) -> Markup:
-    return Markup("<p>{}</p>").format(text)
+subheading = Markup("<h3>{}</h3>").format
+preformatted = Markup("<pre>{}</pre>").format
 
 
 def bullets(items: Iterable[str]) -> Markup:
-    return Markup("<ul>{}</ul>").format(Markup().join(map(Markup("<li>{}</li>").format, items)))
+    rows = Markup().join(map(Markup("<li>{}</li>").format, items))
+    return rows and Markup("<ul>{}</ul>").format(rows)
 
 
 def link(text: str, name: str) -> Markup:
@@ -303,13 +298,12 @@ def link(text: str, name: str) -> Markup:
     return Markup('<a href="#{}">{}</a>').format(name, text)
 
 
-def preformatted(text: str) -> Markup:
-    return Markup("<pre>{}</pre>").format(text)
-
-
-def table_blocks(*tables: Table) -> list[Markup]:
-    """Of the tables that have rows."""
-    return [table_block(table) for table in tables if table.rows]
+def _blocks(content: Content) -> Iterator[Markup]:
+    for part in content:
+        if isinstance(part, Table):
+            yield from [table_block(part)] if part.rows else []
+        elif part:
+            yield part if isinstance(part, Markup) else Markup("<p>{}</p>").format(part)
 
 
 def section_anchor(heading: str) -> str:
@@ -319,39 +313,28 @@ def section_anchor(heading: str) -> str:
 
 def render_page(
     title: str,
-    banners: Sequence[str],
-    sections: Mapping[str, Sequence[Markup]],
-    *,
+    banners: Iterable[str],
+    sections: Mapping[str, Content],
+    opening: Content = (),
     folded: Collection[str] = ("Provenance",),
-    opening: Sequence[Markup] = (),
 ) -> str:
-    """The whole page, without the sections that have no blocks.
-
-    The `opening` comes before the list of contents, and the `folded` sections start closed.
-    """
-    return TEMPLATES.get_template("page.html").render(
-        title=title,
-        banners=banners,
-        opening=opening,
-        sections={heading: blocks for heading, blocks in sections.items() if blocks},
-        named=[b for b in chain(*sections.values()) if isinstance(b, Block) and b.name],
-        folded=folded,
-        anchor=section_anchor,
-        table_widths=TABLE_WIDTHS,
-    )
+    """The whole page, less its empty sections. The `opening` comes before the list of contents,
+    and the `folded` sections start closed."""
+    shown = {name: blocks for name, content in sections.items() if (blocks := [*_blocks(content)])}
+    named = [block for block in chain(*shown.values()) if isinstance(block, Block) and block.name]
+    top = {"title": title, "banners": distinct(banners), "opening": _blocks(opening)}
+    template = TEMPLATES.get_template("page.html", globals={"table_widths": TABLE_WIDTHS})
+    return template.render(top, sections=shown, named=named, folded=folded, anchor=section_anchor)
 
 
-def provenance_blocks(provenance: Provenance, facts: Iterable[Fact]) -> list[Markup]:
+def provenance_section(provenance: Provenance, facts: Iterable[Fact]) -> Content:
     """The inputs, devices and software behind a page, and its config."""
     digests = [("Digest of the data set's files", *item) for item in provenance.listings.items()]
     software = [("Software when this page was written", *item) for item in _software().items()]
     rows = pd.DataFrame([*facts, *digests, *software], columns=["section", "label", "value"])
-    columns = [Column("value", "Value", numeric=False)]
-    table = make_table(rows, "Inputs, devices and software.", "", columns, stub="Item")
-    config = yaml.safe_dump(
-        provenance.config, sort_keys=False, default_flow_style=None, allow_unicode=True
-    )
-    return [table_block(table), preformatted(config)]
+    yield make_table(rows, "Inputs, devices and software.", "", texts(value="Value"), "Item")
+    dump = partial(yaml.safe_dump, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    yield preformatted(dump(provenance.config))
 
 
 def kept_banner(provenance: Provenance) -> str:

@@ -17,12 +17,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from faceparity.files import atomic
-from faceparity.report.rendering import BLANK, Block, distinct, read_caption
+from faceparity.report.rendering import BLANK, Block, distinct, listed, read_caption
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
-RED, PINK, SKY = "#D55E00", "#CC79A7", "#56B4E9"
-COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#000000", "#999999")
+ORANGE, SKY = "#E69F00", "#56B4E9"
+COLOURS = ("#0072B2", ORANGE, "#009E73", "#CC79A7", SKY, "#D55E00", "#000000", "#999999")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 MARKERS = "os^vDPX*"
 WIDTH = 7.2
@@ -32,18 +31,13 @@ CHARACTERS_ACROSS = 100
 """Of ticks' labels, that fit side by side in a figure."""
 SHORT_TICK, LONGEST_TICK = 9, 24
 
-matplotlib.rcParams.update(
-    {
-        "font.size": 8,
-        "axes.titlesize": 8.5,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-        "lines.linewidth": 1.2,
-        "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-        "text.parse_math": False,  # a group's name is text, whatever it holds
-    }
-)
+matplotlib.rc("font", size=8)
+matplotlib.rc("axes", titlesize=8.5)
+matplotlib.rc("axes.spines", top=False, right=False)
+matplotlib.rc("legend", frameon=False)
+matplotlib.rc("lines", linewidth=1.2)
+matplotlib.rc("pdf", fonttype=42)  # publishers refuse Type 3 fonts
+matplotlib.rc("text", parse_math=False)  # a group's name is text, whatever it holds
 
 
 def line_styles() -> Iterator[dict[str, Any]]:
@@ -68,11 +62,9 @@ def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figur
 
 
 def legend_below(figure: Figure, across: int = 6) -> Figure:
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    entries: dict[str, Any] = {}
+    for handles, labels in (axes.get_legend_handles_labels() for axes in figure.axes):
+        entries.update(zip(labels, handles, strict=True))
     if entries:
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=across)
     return figure
@@ -92,10 +84,7 @@ def tick_labels(names: Iterable[str], width: int = SHORT_TICK) -> list[str]:
 
 
 def heat_maps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) -> Figure:
-    """A panel for each grid of cohorts, by its title, on one colour scale that is called `label`.
-
-    The figure's text alternative names each panel's extremes.
-    """
+    """A panel for each grid, by its title, on one colour scale that is called `label`."""
     values = pd.Series([x for grid in grids.values() for x in grid.to_numpy(float).ravel()])
     if not values.count():
         return notice("No cohort is large enough.")
@@ -115,8 +104,7 @@ def heat_maps(grids: Mapping[str, pd.DataFrame], label: str, digits: int = 1) ->
         axes.set_title(title.replace(" (", "\n(") if across == 3 else title)
     bar = figure.colorbar(image, ax=all_axes, label=label, location="bottom", shrink=0.5, aspect=40)
     bar.ax.ticklabel_format(useOffset=False)
-    extremes = (_extremes(title, grid) for title, grid in grids.items())
-    figure.set_label(" ".join([f"Heat maps of {label}.", *extremes]))
+    figure.set_label(" ".join([f"Heat maps of {label}.", *map(_extremes, grids, grids.values())]))
     return figure
 
 
@@ -135,11 +123,10 @@ def _label_grid(axes: Axes, grid: pd.DataFrame, room: int) -> None:
 
 
 def _extremes(title: str, grid: pd.DataFrame) -> str:
+    """For the text alternative."""
     cells = grid.unstack().dropna()
     ends = {"lowest": cells.idxmin(), "highest": cells.idxmax()} if len(cells) else {}
-    parts = [
-        f"{end} for {' and '.join(filter(None, at))} {cells[at]:.1f}" for end, at in ends.items()
-    ]
+    parts = [f"{end} for {listed(at)} {cells[at]:.1f}" for end, at in ends.items()]
     return f"{' '.join(title.split())}: {'; '.join(parts) or 'no values'}."
 
 
@@ -147,16 +134,13 @@ def figure_block(figure: Figure, title: str, caption: str, *, name: str = "") ->
     """A figure on a page, with its text alternative. `name` is its anchor."""
     anchor = Markup(' id="{}"').format(name) if name else ""
     alt, png = f"{title} {text_alternative(figure)}", base64.b64encode(as_png(figure)).decode()
-    html = Markup(
-        "<figure{}><figcaption><strong>{}</strong> {}</figcaption>"
-        '<img alt="{}" src="data:image/png;base64,{}"></figure>'
-    )
-    return Block.of(html.format(anchor, title, caption, alt, png), name, title)
+    heading = Markup("<figcaption><strong>{}</strong> {}</figcaption>").format(title, caption)
+    image = Markup('<img alt="{}" src="data:image/png;base64,{}">').format(alt, png)
+    return Block.of(Markup("<figure{}>{}{}</figure>").format(anchor, heading, image), name, title)
 
 
 def publish_figure(figure: Figure, folder: Path, paper: str, name: str) -> Markup:
     """Writes a paper's figure as `figures/NAME.pdf` and `.png`, and gives its block for a page."""
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
     # Each of the three saves would otherwise lay it out again, which doubles their time.
     if engine := figure.get_layout_engine():
         engine.execute(figure)

@@ -33,15 +33,12 @@ class Font(NamedTuple):
     """A size of LaTeX's type in points, and the characters at which a cell is wrapped in it."""
 
     size: int
+    line: int
     digit_width: float
     wrap: int
 
-    @property
-    def line(self) -> int:
-        return self.size + 1
 
-
-FONTS = (Font(8, 4.25, 36), Font(7, 3.99, 24), Font(6, 3.67, 14))
+FONTS = (Font(8, 9, 4.25, 36), Font(7, 8, 3.99, 24), Font(6, 7, 3.67, 14))
 
 
 class PaperTable(NamedTuple):
@@ -55,7 +52,6 @@ class PaperTable(NamedTuple):
 def save_table(folder: Path, study: str, data: pd.DataFrame, *shown: Table) -> None:
     """Writes `tables/NAME.csv` from the data, and `.md` and `.tex` from the tables that show it."""
     stem = folder / "tables" / shown[0].name
-    stem.parent.mkdir(parents=True, exist_ok=True)
     write_csv(stem.with_suffix(".csv"), data)
     label = f"tab:{study}:{stem.name.removeprefix('table_')}"
     latex = map(as_latex, shown, (label, f"{label}:published"))
@@ -83,21 +79,17 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table, label: str) -> str:
-    """Floats that need only booktabs, in the largest type that gives the fewest pieces.
-
-    What does not fit a page goes on below, or in a further float.
-    """
+    """Floats that need only booktabs, in the largest type that breaks the table up least."""
     return min((_floats(table, label, font) for font in FONTS), key=lambda t: t.count("centerline"))
 
 
 def _floats(table: Table, label: str, font: Font) -> str:
     caption = re.sub(r"^Table \w+\. ", "", f"{table.title} {table.caption}")
     room = PAGE_HEIGHT - 12 * (len(caption) / CAPTION + 2)
-    blocks = [
-        (height + HEADER, rf"\centerline{{{_tabular(part, font.wrap)}}}\medskip")
-        for narrow in _by_columns(table, font)
-        for height, part in _by_rows(narrow, font, room - HEADER)
-    ]
+    blocks = []  # what does not fit a page goes on below, or in a further float
+    for narrow in _by_columns(table, font):
+        for height, rows in _by_rows(narrow, font, room - HEADER):
+            blocks.append((height + HEADER, rf"\centerline{{{_tabular(rows, font.wrap)}}}\medskip"))
     for note in table.notes:
         blocks.append((font.line * (len(note) // NOTE + 1), note.translate(LATEX) + r"\par"))
     heights, texts = zip(*blocks, strict=True)

@@ -19,6 +19,7 @@ FEW_GROUPS = 8
 """With more, the chart has those that matter most first."""
 CONCERN = ("small", "", "pass", "undecided", "fail")
 MOST_ATTRIBUTES, MOST_CURVES = 4, 16
+CLASSES = ("impostor", "genuine")
 CAPTIONS = {
     "det": "DET curves, and the distributions of impostor and genuine scores with the threshold.",
     "reliability": "Reliability on held-out pairs. A calibrated group follows the diagonal.",
@@ -120,6 +121,7 @@ def curves(model: ModelAudit, kind: str) -> Iterator[Markup]:
     long as measuring an attribute does, so only the first attributes get one."""
     from faceparity.report import style
 
+    is_distance = model.run.scoring.distance
     for attribute in model.account.attributes[:MOST_ATTRIBUTES] or [""]:
         own = model.measures.curves.query("attribute == @attribute")
         if not (own.curve == kind).any():
@@ -127,16 +129,11 @@ def curves(model: ModelAudit, kind: str) -> Iterator[Markup]:
         if kind == "det":
             figure, (det, scores) = style.panels(2, 2, 2.3)
             errors = own[(own.curve == kind) & (own.x > 0) & (own.y > 0)]
-            own = own.assign(x=-own.x) if model.run.scoring.distance else own
-            parts = [
-                (det, errors),
-                *((scores, own[own.curve == c]) for c in ("impostor", "genuine")),
-            ]
+            own = own.assign(x=-own.x) if is_distance else own
+            parts = [(det, errors), *((scores, own[own.curve == c]) for c in CLASSES)]
             scale = "log" if len(errors) else "linear"
             det.set(xlabel="FMR", ylabel="FNMR", xscale=scale, yscale=scale)
-            scores.set(
-                xlabel="Distance" if model.run.scoring.distance else "Score", ylabel="Density"
-            )
+            scores.set(xlabel="Distance" if is_distance else "Score", ylabel="Density")
             scores.axvline(model.groups_at(model.raw_point).threshold.iloc[0], color="0", lw=0.8)
         else:
             methods = dict(list(own[own.curve == kind].groupby("method", sort=False)))

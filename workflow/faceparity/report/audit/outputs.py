@@ -12,6 +12,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from faceparity.auditing.audit import Audit, ModelAudit
+from faceparity.auditing.release import ReleaseCheck
 from faceparity.config.registry import is_plugin
 from faceparity.errors import printable, refusals_explained
 from faceparity.privacy import as_private_as
@@ -66,21 +67,18 @@ def as_json(audit: Audit) -> str:
         "title": page.title(audit),
         "date": audit.provenance.date,
         "outcome": audit.outcome,
-        "recommendation": _recommendation(audit),
+        "recommendation": audit.best and _recommendation(*audit.best),
         "limits": audit.plan.settings.limits,
         "checks": _records(audit.checks.drop(columns="note")),
         "findings": [_findings(model) for model in audit.models],
-        "warnings": _warnings(audit) + words.method_warnings(audit),
+        "warnings": words.warnings(audit),
         "inputs": _hashes(audit),
         "seed": audit.plan.seed,
     }
     return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
 
-def _recommendation(audit: Audit) -> dict[str, Any] | None:
-    if not audit.best:
-        return None
-    model, check = audit.best
+def _recommendation(model: ModelAudit, check: ReleaseCheck) -> dict[str, Any]:
     chosen = {"model": model.run.model, "method": check.option.method}
     return chosen | {"threshold": check.option.threshold, "outcome": check.outcome}
 
@@ -123,10 +121,6 @@ def _hashes(audit: Audit) -> dict[str, str]:
     return hashes
 
 
-def _warnings(audit: Audit) -> list[str]:
-    return words.once_if_common(audit, words.model_warnings)
-
-
 def terminal_summary(audit: Audit) -> list[str]:
     """The page's top, in its order. No warning on the data is dropped."""
     lines = [*words.alarms(audit), *_options(audit)]
@@ -143,7 +137,7 @@ def terminal_summary(audit: Audit) -> list[str]:
 
         lines += terminal_lines(audit.metrics)
     lines += [f"Next: {step}" for step in [*next_steps(audit)][:-1][:STEPS_SHOWN]]
-    lines += [f"Warning: {warning}" for warning in _warnings(audit)]
+    lines += [f"Warning: {text}" for text in words.once_if_common(audit, words.model_warnings)]
     notes = words.method_warnings(audit)
     if hidden := len(notes[METHOD_WARNINGS_SHOWN:]):
         notes[-hidden:] = [f"The report has more warnings ({hidden}) on methods and thresholds."]

@@ -1,11 +1,7 @@
 """A calibration study's report.html: the options and the answer, and then what they rest on."""
 
 import base64
-from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any
-
-from markupsafe import Markup
 
 from faceparity.auditing import images
 from faceparity.auditing.audit import Audit
@@ -15,16 +11,12 @@ from faceparity.report import rendering as page
 from faceparity.report.audit import questions, tables, words
 from faceparity.report.audit.chart import chart, curves
 from faceparity.report.audit.steps import next_steps
-from faceparity.report.rendering import Table, distinct
+from faceparity.report.audit.tables import combined
+from faceparity.report.rendering import Content, distinct
 
-WARNINGS = "Warnings"
-TESTED = "What was tested"
-MACROS: Any = page.TEMPLATES.get_template("audit.html").make_module(
-    {"words": words, "tested": page.section_anchor(TESTED)}
-)
-
-Blocks = Iterator[str | Table]
-"""Markup, tables, and paragraphs of plain text."""
+WARNINGS, TESTED = "Warnings", "What was tested"
+TEMPLATE = page.TEMPLATES.get_template("audit.html")
+MACROS: Any = TEMPLATE.make_module({"words": words, "tested": page.section_anchor(TESTED)})
 
 
 def audit_page(audit: Audit) -> str:
@@ -38,9 +30,8 @@ def audit_page(audit: Audit) -> str:
         TESTED: _tested(audit),
         "Provenance": provenance(audit),
     }
-    opening = _blocks([MACROS.verdict(audit), tables.options(audit)])
-    shown = {heading: _blocks(content) for heading, content in sections.items()}
-    return page.render_page(title(audit), banners(audit), shown, opening=opening)
+    opening = [MACROS.verdict(audit), tables.options(audit)]
+    return page.render_page(title(audit), banners(audit), sections, opening)
 
 
 def title(audit: Audit) -> str:
@@ -50,15 +41,10 @@ def title(audit: Audit) -> str:
 
 def banners(audit: Audit) -> list[str]:
     synthetic = page.SYNTHETIC if audit.metrics.is_synthetic else ""
-    return distinct([*words.alarms(audit), synthetic, page.kept_banner(audit.provenance)])
+    return [*words.alarms(audit), synthetic, page.kept_banner(audit.provenance)]
 
 
-def warnings(audit: Audit) -> list[Markup]:
-    sentences = words.once_if_common(audit, words.model_warnings) + words.method_warnings(audit)
-    return [page.bullets(sentences)] if sentences else []
-
-
-def provenance(audit: Audit) -> list[Markup]:
+def provenance(audit: Audit) -> Content:
     facts = []
     for model in audit.models:
         section, origin = model.run.title, model.measures.origin
@@ -68,57 +54,47 @@ def provenance(audit: Audit) -> list[Markup]:
         trained = {r.fit.method: r.notes.device for r in audit.metrics.main_results(model.run)}
         devices = origin.devices | trained
         facts += [(section, f"{step} ran on", device) for step, device in devices.items() if device]
-    return page.provenance_blocks(audit.provenance, facts)
+    return page.provenance_section(audit.provenance, facts)
 
 
-def in_brief(audit: Audit) -> list[Markup]:
+def in_brief(audit: Audit) -> Content:
     """For a paper's page: the verdicts, and the checks."""
     lines = words.once_if_common(audit, lambda model: [words.verdict_line(model)])
-    return _blocks([tables.options(audit), *lines, *words.joint_verdict(audit), *_checks(audit)])
+    return [tables.options(audit), *lines, *words.joint_verdict(audit), *_checks(audit)]
 
 
-def _blocks(content: Iterable[str | Table]) -> list[Markup]:
-    blocks = []
-    for part in content:
-        if isinstance(part, Table):
-            blocks += page.table_blocks(part)
-        elif part:
-            blocks.append(part if isinstance(part, Markup) else page.paragraph(part))
-    return blocks
-
-
-def _groups(audit: Audit) -> Blocks:
+def _groups(audit: Audit) -> Content:
     for model in audit.models:
         if len(audit.models) > 1:
             yield page.subheading(words.model_title(audit, model))
             yield words.verdict_line(model)
         yield from (MACROS.findings(model), chart(model))
     yield MACROS.key()
-    yield from (layout.of(audit) for layout in (tables.FAILURES, tables.CLUSTERS, tables.FAIRNESS))
+    yield from (combined(audit, of) for of in (tables.failures, tables.clusters, tables.fairness))
 
 
-def _checks(audit: Audit) -> Blocks:
+def _checks(audit: Audit) -> Content:
     if audit.plan.settings.limits:
-        yield from (tables.CHECKS.of(audit), tables.NO_GROUP.of(audit))
+        yield from (combined(audit, tables.checks), combined(audit, tables.ungrouped))
     if audit.plan.settings.standard:
         yield MACROS.standard()
 
 
-def _fixes(audit: Audit) -> Blocks:
+def _fixes(audit: Audit) -> Content:
     """`auto`'s fix, and all about the methods that the user named."""
     metrics, is_asked = audit.metrics, bool(set(audit.plan.settings.methods) - {RAW, AUTO})
     if is_asked or any(model.fix for model in audit.models):
         yield from words.once_if_common(audit, lambda model: [words.advice(model)])
-        yield tables.CHANGES.of(audit)
+        yield combined(audit, tables.changes)
     if is_asked:
         yield from (fold_tables.summary_table(metrics, by_group=by) for by in (False, True))
         claims, evidence = fold_tables.verdict_tables(metrics)
         yield from (claims, evidence) if evidence.rows else ()
-        yield from chain.from_iterable(fold_tables.closing_sections(metrics).values())
+        yield from fold_tables.closing_tables(metrics).values()
         yield from (picture for model in audit.models for picture in curves(model, "reliability"))
 
 
-def _answers(audit: Audit) -> Blocks:
+def _answers(audit: Audit) -> Content:
     for question, sentences, table in questions.answers(audit):
         yield from (page.subheading(question), *sentences)
         yield table
@@ -126,8 +102,9 @@ def _answers(audit: Audit) -> Blocks:
         yield from curves(model, "det")
 
 
-def _evidence(audit: Audit) -> Blocks:
-    yield from (layout.of(audit) for layout in tables.EVIDENCE)
+def _evidence(audit: Audit) -> Content:
+    for part_of in (tables.suspects, tables.worst_pairs, tables.image_problems):
+        yield combined(audit, part_of)
     for model in (model for model in audit.models if len(model.measures.thumbnails)):
         thumbnails = model.measures.thumbnails.set_index("image").jpeg
         jpegs = {name: base64.b64encode(jpeg).decode() for name, jpeg in thumbnails.items()}
@@ -136,9 +113,9 @@ def _evidence(audit: Audit) -> Blocks:
             yield MACROS.faces(cards, jpegs)
 
 
-def _tested(audit: Audit) -> Blocks:
+def _tested(audit: Audit) -> Content:
     yield from words.once_if_common(audit, lambda model: [words.tested(model), words.mix(model)])
-    yield from (tables.ACCOUNT.of(audit), tables.REVIEWS.of(audit))
-    if bullets := warnings(audit):
-        yield from (page.subheading(WARNINGS), *bullets)
+    yield from (combined(audit, tables.account), combined(audit, tables.reviews))
+    if warnings := words.warnings(audit):
+        yield from (page.subheading(WARNINGS), page.bullets(warnings))
     yield MACROS.scope(distinct(a for model in audit.models for a in model.account.attributes))

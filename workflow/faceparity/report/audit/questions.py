@@ -1,7 +1,6 @@
 """An audit's further questions. Each is answered if it was asked, or if there is a finding."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from faceparity.auditing import findings
 from faceparity.auditing.audit import Audit, ModelAudit
@@ -9,19 +8,16 @@ from faceparity.auditing.images import QUALITIES
 from faceparity.auditing.measures import SHIPPED, recorded_rate
 from faceparity.auditing.questions import UNKNOWN_BAND
 from faceparity.report.audit import tables, words
-from faceparity.report.audit.words import joined, listing, point_title, ranged, share, times
-from faceparity.report.rendering import Table
+from faceparity.report.audit.words import joined, point_title, ranged_in, share, times
+from faceparity.report.rendering import Table, listed
 
 
 def answers(audit: Audit) -> Iterator[tuple[str, list[str], Table]]:
     """Each question that has an answer, with its sentences and its table."""
-    for question, (answer, layout) in QUESTIONS.items():
-        if models := [model for model in audit.models if any(answer(model))]:
-            yield question, words.once_if_common(audit, answer), layout.of(audit, models)
-
-
-def _ranged(row: Any, name: str) -> str:
-    return ranged(row[name], row[f"{name}_low"], row[f"{name}_high"])
+    for question, (answer, part_of) in QUESTIONS.items():
+        if asked := [model for model in audit.models if any(answer(model))]:
+            table = tables.combined(audit, part_of, asked)
+            yield question, words.once_if_common(audit, answer), table
 
 
 def _calibrator(model: ModelAudit) -> Iterator[str]:
@@ -29,7 +25,7 @@ def _calibrator(model: ModelAudit) -> Iterator[str]:
         everyone, raw = (model.groups_at(point).iloc[0] for point in (SHIPPED, model.raw_point))
         side = findings.against_target(recorded_rate("fmr", everyone), saved.target_fmr)
         yield (
-            f"At its saved threshold, the calibrator's FMR of {_ranged(everyone, 'fmr')} is "
+            f"At its saved threshold, the calibrator's FMR of {ranged_in(everyone, 'fmr')} is "
             f"{f'clearly {side}' if side else 'in line with'} the {share(saved.target_fmr)} that "
             f"it was set for. Its FNMR is {share(everyone.fnmr)}, against {share(raw.fnmr)} for "
             f"the raw scores at {point_title(model, model.raw_point)}."
@@ -47,12 +43,11 @@ def _comparison(model: ModelAudit) -> Iterator[str]:
     text = f"At an overall FMR of 0.1%, it {verb} {rival}: an FNMR of {share(fnmr.model_rate)} "
     text += f"against {share(fnmr.against_rate)}."
     if fmr.are_apart:
-        text += (
-            f" But ties keep their FMRs at {share(fmr.model_rate)} and {share(fmr.against_rate)}."
-        )
+        ours, theirs = share(fmr.model_rate), share(fmr.against_rate)
+        text += f" But ties keep their FMRs at {ours} and {theirs}."
     for word in verbs:
         clear = rows[(rows.attribute != "") & (rows.clearly == word)].groupby("metric").group
-        if parts := [f"the {name.upper()} of {listing(list(groups), 6)}" for name, groups in clear]:
+        if parts := [f"the {name.upper()} of {listed(list(groups), 6)}" for name, groups in clear]:
             text += f" It is clearly {word} on {', and '.join(parts)}."
     yield text
 
@@ -88,21 +83,19 @@ def _searches(model: ModelAudit) -> Iterator[str]:
     if rows.empty or not model.plan.settings.gallery:
         return
     everyone = rows.iloc[0]
-    text = f"In a gallery of {everyone.gallery:,} people, {_ranged(everyone, 'fpir')} of searches "
-    text += "by strangers raise a false alarm."
+    text = f"In a gallery of {everyone.gallery:,} people, {ranged_in(everyone, 'fpir')} of "
+    text += "searches by strangers raise a false alarm."
     for _, worst in findings.ranked_groups(model.account, rows, "fpir").tail(1).iterrows():
-        text += f" For {words.who(worst.attribute, worst.group)}, {_ranged(worst, 'fpir')} do."
+        text += f" For {words.who(worst.attribute, worst.group)}, {ranged_in(worst, 'fpir')} do."
     if everyone.enrolled_searches:
-        text += f" {_ranged(everyone, 'fnir')} of enrolled people's searches miss them."
+        text += f" {ranged_in(everyone, 'fnir')} of enrolled people's searches miss them."
     yield text
 
 
 def _mistaken(model: ModelAudit) -> Iterator[str]:
     for _, top in model.confused.head(1).iterrows():
-        yield (
-            f"By {top.attribute}, {top.group1} and {top.group2} are mistaken for each other more "
-            f"often than everyone is: {_ranged(top, 'fmr')} of their pairs."
-        )
+        who = f"By {top.attribute}, {top.group1} and {top.group2} are mistaken for each other"
+        yield f"{who} more often than everyone is: {ranged_in(top, 'fmr')} of their pairs."
 
 
 def _points(model: ModelAudit) -> Iterator[str]:
@@ -110,17 +103,17 @@ def _points(model: ModelAudit) -> Iterator[str]:
         return
     rows, equal = list(model.at_targets.itertuples()), model.measures.equal_error.iloc[0]
     rates = ", ".join(f"{share(row.fnmr)} at an FMR of {share(row.target)}" for row in rows)
-    yield f"The FNMR is {rates}. The equal error rate is {_ranged(equal, 'eer')}."
+    yield f"The FNMR is {rates}. The equal error rate is {ranged_in(equal, 'eer')}."
     for row in rows:
         if row.impostors < (needed := findings.impostors_needed(row.target)):
             yield f"The pairs are too few for an FMR of {share(row.target)}: it needs {needed:,}."
 
 
 QUESTIONS = {
-    "Does the shipped fix still hold?": (_calibrator, tables.CALIBRATOR),
-    "Which model is better?": (_comparison, tables.DIFFERENCES),
-    "Is it the group, or the pictures?": (_quality, tables.QUALITY),
-    "And when it searches a gallery?": (_searches, tables.SEARCHES),
-    "Who is mistaken for whom?": (_mistaken, tables.CONFUSED),
-    "What happens at other operating points?": (_points, tables.POINTS),
+    "Does the shipped fix still hold?": (_calibrator, tables.calibrator),
+    "Which model is better?": (_comparison, tables.differences),
+    "Is it the group, or the pictures?": (_quality, tables.quality),
+    "And when it searches a gallery?": (_searches, tables.searches),
+    "Who is mistaken for whom?": (_mistaken, tables.confused),
+    "What happens at other operating points?": (_points, tables.points),
 }

@@ -7,7 +7,8 @@ from faceparity.auditing.audit import Audit, ModelAudit
 from faceparity.auditing.options import SEARCH
 from faceparity.auditing.release import RATE_LIMITS, ReleaseCheck
 from faceparity.metrics.pairs import FEWEST_PEOPLE
-from faceparity.report.audit.words import alarms, listing, number, share, who
+from faceparity.report.audit.words import alarms, number, share, who
+from faceparity.report.rendering import listed
 
 
 def next_steps(audit: Audit) -> Iterator[str]:
@@ -28,14 +29,14 @@ def next_steps(audit: Audit) -> Iterator[str]:
         yield f"Fit the fix, and then audit it on new people with --calibrator: {command}"
     needed = [f"{count:,} more for {who(*group)}" for group, count in check.people_needed.items()]
     if check.outcome == "undecided" and needed:
-        yield f"Test more people. At these rates it would take about {listing(needed, 4)}."
+        yield f"Test more people. At these rates it would take about {listed(needed, 4)}."
     fewest: dict[str, int] = {}
     for rates in (rates for rates in model.rates.values() if rates.attribute and rates.whole.pairs):
         for group in rates.small:
             name, people = who(rates.attribute, group), rates.groups[group].people or 0
             fewest[name] = min(people, fewest.get(name, people))
     if lacking := [f"{FEWEST_PEOPLE - people} for {name}" for name, people in fewest.items()]:
-        yield f"Add people with two or more images, to judge every group: {listing(lacking)}."
+        yield f"Add people with two or more images, to judge every group: {listed(lacking, 3)}."
     yield "Audit again when the model, the cameras or the people who use it change."
 
 
@@ -73,5 +74,5 @@ def _on_the_threshold(model: ModelAudit, best: ReleaseCheck) -> Iterator[str]:
         yield f"{text}limit on the FMR.{cost if rate.pairs else ''}"
     unset = [n for n, rate in model.whole.items() if rate.pairs and f"max_{n}" not in best.limits]
     if best.limits and unset:
-        flags = listing([f"--max-{name}" for name in unset])
+        flags = listed([f"--max-{name}" for name in unset])
         yield f"Set {flags} too: one kind of error can always be traded for the other."

@@ -1,30 +1,26 @@
 """An audit in words: its verdict, findings and warnings, each worded once."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from faceparity.auditing.audit import Audit, ModelAudit
 from faceparity.auditing.findings import Gap, Remedy, tied_short_of_target
 from faceparity.auditing.measures import AUTO, RAW, SHIPPED
 from faceparity.auditing.options import SEARCH
-from faceparity.auditing.release import (
-    GAP_LIMITS,
-    RATE_LIMITS,
-    Judgement,
-    ReleaseCheck,
-    target_of,
-)
+from faceparity.auditing.release import GAP_LIMITS, RATE_LIMITS, Judgement, ReleaseCheck, target_of
 from faceparity.config.registry import method_entry
 from faceparity.metrics.pairs import FEWEST_PEOPLE
 from faceparity.metrics.rates import Rate
-from faceparity.report.rendering import distinct, in_percent
+from faceparity.report.rendering import distinct, in_percent, listed, percent
 
 WRONGLY = {"fmr": "wrongly accepted", "fnmr": "wrongly rejected"}
 PAIRS = {"fmr": "pairs of different people", "fnmr": "pairs of the same person"}
 TOO_SMALL = f"under {FEWEST_PEOPLE} people to tell by"
 LOST = {"": "images", **PAIRS}
 NOT_METHODS = {RAW: "As it is", SHIPPED: "Saved calibrator"}
+NO_FNMR = "the FNMR was not measured, as nobody has two images"
 MOST = 0.5
 NARROW = {
     "images": "The data names no people, so pairs that share no image",
@@ -43,16 +39,14 @@ def ranged(value: float, low: float, high: float) -> str:
     return f"{share(value)} ({share(low)} to {share(high)})"
 
 
+def ranged_in(row: Any, name: str) -> str:
+    return ranged(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
 def times(value: float) -> str:
     if not math.isfinite(value):
         return "unknown" if math.isnan(value) else "unbounded"
     return "over a million" if value > 1e6 else f"{value:,.{2 if value < 2 else 1}f}"
-
-
-def listing(names: Sequence[str], most: int = 3) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def joined(*sentences: str) -> str:
@@ -66,7 +60,7 @@ def number(threshold: float) -> str:
 
 def point_title(model: ModelAudit, point: str) -> str:
     if target := target_of(point):
-        return f"an overall FMR of {100 * target:g}%"
+        return f"an overall FMR of {percent(target)}"
     whose = "the calibrator's" if point == SHIPPED else "the"
     return f"{whose} threshold {number(model.groups_at(point).threshold.iloc[0])}"
 
@@ -145,40 +139,34 @@ def recommendation(audit: Audit) -> str:
 
 
 def overall_rates(model: ModelAudit) -> str:
-    rates = [
-        f"{share(rate.value)} of {PAIRS[name]} are {WRONGLY[name]} ({name.upper()})"
-        if rate.pairs
-        else "the FNMR was not measured, as nobody has two images"
-        for name, rate in model.whole.items()
-    ]
+    rates = []
+    for name, rate in model.whole.items():
+        measured = f"{share(rate.value)} of {PAIRS[name]} are {WRONGLY[name]} ({name.upper()})"
+        rates.append(measured if rate.pairs else NO_FNMR)
     point = "" if model.release.outcome == "pass" else f" at {point_title(model, model.point)}"
     return f"Over everyone{point}, {' and '.join(rates)}."
 
 
 def caveats(model: ModelAudit) -> Iterator[str]:
-    yield not_judged(model)
+    """What the limits that were set leave open, and what else an outcome does not show."""
+    limits, attributes = model.release.limits, model.account.attributes
+    has_gap_limit = any(kind in limits for kind in GAP_LIMITS)
+    failed = model.account.census[0].failed_comparisons
+    is_open = {
+        "how many are wrongly accepted": "max_fmr" not in limits,
+        "how many are wrongly rejected": "max_fnmr" not in limits,
+        "any group": not attributes,
+        "gaps between groups": attributes and not has_gap_limit,
+        "gaps in how many are wrongly rejected": has_gap_limit and "max_excess" not in limits,
+        f"groups with {TOO_SMALL}": any(j.unmeasured for j in model.release.judgements),
+        "images or comparisons that fail": failed and "max_failed" not in limits,
+    }
+    if limits and (unjudged := "; ".join(what for what in is_open if is_open[what])):
+        yield f"Not judged: {unjudged}."
     if model.plan.settings.standard:
         yield "This is no claim of conformance."
     if (pairs := NARROW.get(model.account.unit)) and not model.plan.settings.independent:
         yield f"{pairs} had to be treated as independent, and the intervals are too narrow."
-
-
-def not_judged(model: ModelAudit) -> str:
-    """What the limits that were set leave open."""
-    limits, attributes = model.release.limits, model.account.attributes
-    is_judged = {
-        "how many are wrongly accepted": "max_fmr" in limits,
-        "how many are wrongly rejected": "max_fnmr" in limits,
-        "any group": bool(attributes),
-        "gaps between groups": not attributes or any(kind in limits for kind in GAP_LIMITS),
-        "gaps in how many are wrongly rejected": "max_excess" in limits
-        or "max_ratio" not in limits,
-        f"groups with {TOO_SMALL}": not any(j.unmeasured for j in model.release.judgements),
-        "images or comparisons that fail": "max_failed" in limits
-        or not model.account.census[0].failed_comparisons,
-    }
-    unjudged = "; ".join(what for what, judged in is_judged.items() if not judged)
-    return f"Not judged: {unjudged}." if limits and unjudged else ""
 
 
 def subject(judgement: Judgement) -> str:
@@ -195,9 +183,8 @@ def subject(judgement: Judgement) -> str:
 def value_and_limit(judgement: Judgement) -> tuple[str, str]:
     show = times if judgement.kind == "max_ratio" else share
     ends = f" ({show(judgement.low)} to {show(judgement.high)})"
-    return show(judgement.value) + ("" if math.isnan(judgement.low) else ends), show(
-        judgement.limit
-    )
+    value = show(judgement.value) + ("" if math.isnan(judgement.low) else ends)
+    return value, show(judgement.limit)
 
 
 def obstacle(judgement: Judgement) -> str:
@@ -260,16 +247,14 @@ def findings(model: ModelAudit) -> list[Finding]:
 
 def _cluster_finding(model: ModelAudit) -> Finding:
     worst, tested = model.harmed_clusters.iloc[0], model.measures.lookalikes.iloc[0]
+    overall = share(model.groups_at(model.raw_point).fmr.iloc[0])
     figures = f"Among the {worst.people:,} people of {worst.group}, the FMR is "
-    figures += f"{ranged(worst.fmr, worst.fmr_low, worst.fmr_high)}, against "
-    figures += f"{share(model.groups_at(model.raw_point).fmr.iloc[0])} over everyone."
+    figures += f"{ranged_in(worst, 'fmr')}, against {overall} over everyone."
     if not model.account.is_every:  # a list may have next to no pairs within a cluster
         figures = f"Over one image of each person, the FMR within {tested.cluster} is "
         figures += f"{share(tested.cluster_fmr)}, at a threshold that accepts few pairs overall."
-    certainty = (
-        "That is worse than any cluster of a crowd with no groups. The model drew the cluster, so "
-        "it is no race or gender, and it decides no outcome."
-    )
+    certainty = "That is worse than any cluster of a crowd with no groups. The model drew the "
+    certainty += "cluster, so it is no race or gender, and it decides no outcome."
     return Finding("Wrongly accepted: a cluster of look-alikes fares worse.", figures, certainty)
 
 
@@ -285,13 +270,13 @@ def _finding(gap: Gap, *others: Gap) -> Finding:
     certainty = f"There may be no gap, or one of up to {times(gap.high)}-fold."
     if gap.is_clear:
         certainty = f"The data is enough to tell: the gap is at least {times(gap.low)}-fold."
-        certainty += f" But {listing(gap.as_bad)} may fare as badly." if gap.as_bad else ""
+        certainty += f" But {listed(gap.as_bad, 3)} may fare as badly." if gap.as_bad else ""
     elif gap.hangs_on and (gap.low > 1 or gap.worst in gap.hangs_on.dominates):
         certainty = "No gap is claimed, as it is gone without one person or couple."
     elif gap.has_few_errors:
         certainty = "There are too few errors to tell whether the groups really differ."
     if also := [other.rates.attribute for other in others if other.is_clear]:
-        certainty += f" There is a clear gap by {listing(also)} too."
+        certainty += f" There is a clear gap by {listed(also, 3)} too."
     title = f"{WRONGLY[name].capitalize()}, by {rates.attribute}: {title}."
     return Finding(title, figures, certainty)
 
@@ -302,25 +287,31 @@ def advice(model: ModelAudit) -> str:
         return ""
     if model.auto.left_out or AUTO not in model.remedies:
         return f"No fix was tried, as {model.auto.left_out or 'nothing was calibrated'}."
-    return joined(model.auto.choice, who_pays(model.remedies[AUTO]) if model.fix else "")
+    return joined(model.auto.choice, _who_pays(model.remedies[AUTO]) if model.fix else "")
 
 
-def who_pays(remedy: Remedy) -> str:
+def _who_pays(remedy: Remedy) -> str:
     if not remedy.of_large_groups:
         return "Who pays cannot be told, as there is no group that is large enough."
-    costs, sentences = remedy.costs, []
-    if not costs:
+    if not remedy.costs:
         return "No group that is large enough to tell by gets more errors of either kind."
-    for name, wrongly in WRONGLY.items():
-        groups = [
-            f"{cost.group} (from {share(cost.before.value)} to {share(cost.after.value)})"
-            for cost in costs
-            if cost.name == name
-        ]
-        if groups:
-            sentences.append(f"More are {wrongly} for {listing(groups)}.")
-    clear = listing(distinct(cost.group for cost in costs if cost.is_clear))
-    return joined(*sentences, f"The rise is clear for {clear}." if clear else "This may be chance.")
+    groups = defaultdict(list)
+    for cost in remedy.costs:
+        before, after = share(cost.before.value), share(cost.after.value)
+        groups[cost.name].append(f"{cost.group} (from {before} to {after})")
+    rises = [f"More are {WRONGLY[n]} for {listed(groups[n], 3)}." for n in WRONGLY if n in groups]
+    clear = listed(distinct(cost.group for cost in remedy.costs if cost.is_clear), 3)
+    return joined(*rises, f"The rise is clear for {clear}." if clear else "This may be chance.")
+
+
+def mix(model: ModelAudit) -> str:
+    shares = [f"{within:.0%} by {name}" for name, within in model.measures.within_groups.items()]
+    text = (
+        "A group's own rates use only pairs within it. Of the impostor pairs those are "
+        f"{listed(shares, 6)}. People of one group tend to look more alike, so the overall FMR, "
+        "and any threshold set from it, depends on this mix."
+    )
+    return text if shares else ""
 
 
 def tested(model: ModelAudit) -> str:
@@ -331,16 +322,6 @@ def tested(model: ModelAudit) -> str:
     every = ", which is every pair" if account.is_every else ""
     weight = "person" if account.weight == "people" else "pair"
     return f"Tested: {extent}{every}. Each {weight} weighs the same."
-
-
-def mix(model: ModelAudit) -> str:
-    shares = [f"{within:.0%} by {name}" for name, within in model.measures.within_groups.items()]
-    text = (
-        "A group's own rates use only pairs within it. Of the impostor pairs those are "
-        f"{listing(shares, 6)}. People of one group tend to look more alike, so the overall FMR, "
-        "and any threshold set from it, depends on this mix."
-    )
-    return text if shares else ""
 
 
 def alarms(audit: Audit) -> list[str]:
@@ -359,16 +340,19 @@ def once_if_common(audit: Audit, texts_of: Callable[[ModelAudit], Iterable[str]]
     )
 
 
+def warnings(audit: Audit) -> list[str]:
+    return once_if_common(audit, model_warnings) + method_warnings(audit)
+
+
 def model_warnings(model: ModelAudit) -> Iterator[str]:
     """Whatever changes the meaning of the raw scores' rates."""
     measures, account = model.measures, model.account
     yield from (f"Nothing can pass or fail, as {doubt}." for doubt in account.doubts)
     for point, nearest in measures.unreachable.items():
-        yield (
-            f"No threshold reaches {point_title(model, point)}: too many impostors share a high "
-            f"score. The nearest that exists is {nearest.threshold:g}, with an FMR of "
-            f"{share(nearest.fmr)} and an FNMR of {share(nearest.fnmr)}."
-        )
+        target, why = point_title(model, point), "too many impostors share a high score"
+        rates = f"an FMR of {share(nearest.fmr)} and an FNMR of {share(nearest.fnmr)}"
+        nearest_is = f"The nearest that exists is {nearest.threshold:g}, with {rates}."
+        yield f"No threshold reaches {target}: {why}. {nearest_is}"
     if failed := account.census[0].failed_comparisons:
         text = f"{failed:,} comparisons failed. They are counted by group, and are in no rate."
         remedy = "If no score means a rejection, add --empty-is-rejection."
@@ -380,38 +364,35 @@ def model_warnings(model: ModelAudit) -> Iterator[str]:
         counts = "; ".join(f"{count:,} {problem}" for problem, count in problems.items())
         yield f"Images to look at, in image_problems.csv: {counts}."
     likely = measures.suspects[measures.suspects.suspicion != ""].drop_duplicates("suspicion")
-    mistakes = [
-        f"{couple(row.name, row.other_name)} may be {row.suspicion} ({row.errors:,} of "
-        f"{row.pairs:,} pairs wrong)"
-        for row in likely.itertuples()
-    ]
+    mistakes = []
+    for row in likely.itertuples():
+        wrong = f"{row.errors:,} of {row.pairs:,} pairs wrong"
+        mistakes.append(f"{couple(row.name, row.other_name)} may be {row.suspicion} ({wrong})")
     if mistakes:
         yield f"Check the labels: {'; '.join(mistakes)}. See suspects.csv."
 
 
 def method_warnings(audit: Audit) -> list[str]:
     """The thresholds that miss their target, what went wrong in fits, and what did not run."""
-    warnings = once_if_common(audit, _missed_targets)
-    absent: dict[str, list[str]] = {}
+    lines, absent = once_if_common(audit, _missed_targets), defaultdict(list)
     for run, result in audit.metrics.fits:
         fit, notes, title = result.fit, result.notes, method_entry(result.fit.method).title
         if notes.left_out:
-            absent.setdefault(f"{run.dataset}: left out, as {notes.left_out}", []).append(title)
+            absent[f"{run.dataset}: left out, as {notes.left_out}"].append(title)
         setting = f"{run.protocol}, K = {fit.clusters}, seed {fit.seed}"
-        warnings += [f"{run.title}, {title} ({setting}): {text}" for text in notes.warnings]
-    warnings += [f"{reason}: {', '.join(distinct(titles))}." for reason, titles in absent.items()]
-    return distinct(warnings)
+        lines += [f"{run.title}, {title} ({setting}): {text}" for text in notes.warnings]
+    lines += [f"{reason}: {', '.join(distinct(titles))}." for reason, titles in absent.items()]
+    return distinct(lines)
 
 
 def _missed_targets(model: ModelAudit) -> Iterator[str]:
     """One sentence for each method with a threshold that misses its target beyond chance."""
-    misses: dict[str, list[str]] = {}
+    misses: dict[str, list[str]] = defaultdict(list)
     for miss in model.measures.missed_targets:
         rate = f"an {miss.rate.upper()} of {ranged(miss.value, miss.low, miss.high)}"
-        misses.setdefault(miss.method, []).append(f"{rate} for {share(miss.target)} when held out")
+        misses[miss.method] += [f"{rate} for {share(miss.target)} when held out"]
     for row in tied_short_of_target(model.measures).itertuples():
-        text = f"tied scores that leave {share(row.fmr)} for {share(row.target)}"
-        misses.setdefault(row.method, []).append(text)
+        misses[row.method] += [f"tied scores that leave {share(row.fmr)} for {share(row.target)}"]
     for method, rates in misses.items():
         title = method_entry(method).title
         yield f"{title}'s threshold misses its target beyond chance, with {', and '.join(rates)}."
