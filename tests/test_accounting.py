@@ -147,6 +147,8 @@ def test_a_marker_of_failure_prevents_a_pass_until_it_is_explained(marker, sign)
 def test_minus_one_is_a_marker_beside_scores_from_0_to_100():
     scores, labels = 100 * CLEAN.score.to_numpy(), GENUINE.to_numpy()
     assert likely_markers(np.where(some(CLEAN, 0.1), -1, scores), labels) == [-1]
+    codes = -1 - CLEAN.index % 5
+    assert likely_markers(np.where(some(CLEAN, 0.1), codes, scores), labels) == [-5, -4, -3, -2, -1]
     assert likely_markers(scores.round() - 1, labels) == []
 
 

@@ -33,7 +33,7 @@ EXCLUDED_RFW_FOLDERS = ("African/m.0gc2xf9/", "African/m.05xpnv/", "Asian/m.0z08
 ROUNDING = 4.5e-3
 """Between two unit vectors that are one embedding: a cosine of 0.99999."""
 PROJECTIONS = NEIGHBOURS = 8
-FAR_GAP, FAR_STEPS, MOST_MARKERS = 0.3, 3, 3
+FAR_GAP, FAR_STEPS, MOST_MARKERS, FEW_VALUES = 0.3, 3, 3, 10
 
 
 class State(IntEnum):
@@ -254,14 +254,15 @@ def likely_markers(scores: Floats, labels: Bools) -> list[float]:
     Those that a whole kind of pair has, as in a file of decisions, are scores.
     """
     values, counts = np.unique(scores, return_counts=True)
-    markers: list[float] = []
+    negative = values[values < 0]
+    # On a scale from 0 to 100, -1 is not far. But no genuine pair would score under the scale.
+    are_codes = (negative <= -1).all() and len(negative) < FEW_VALUES < len(values) - len(negative)
+    markers: list[float] = negative.tolist() if are_codes and labels[scores < 0].any() else []
     for ordered, shared in ((values, counts), (values[::-1], counts[::-1])):
         for ends in range(1, min(MOST_MARKERS, len(values) - 2) + 1):
             rest = ordered[ends:]
             gap, spread = abs(rest[0] - ordered[ends - 1]), abs(rest[-1] - rest[0])
             is_far = gap > spread * max(FAR_GAP, FAR_STEPS / len(rest))
-            # On a scale from 0 to 100, -1 is near, but no genuine pair would score under the scale.
-            is_far |= ordered[ends - 1] <= -1 and rest.min() >= 0 and labels[scores < 0].any()
             if is_far and shared[:ends].min() > 1:
                 others = labels[~np.isin(scores, ordered[:ends])]
                 markers += ordered[:ends].tolist() if others.any() and not others.all() else []
