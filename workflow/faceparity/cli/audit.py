@@ -20,7 +20,9 @@ INDEPENDENT = "No two pairs share a person, though none is named."
 SHOW_FACES = "Put the faces behind the worst errors on the page."
 Texts = list[str] | None
 """Those of an option that may be repeated."""
-Text, Number, File = str | None, float | None, Path | None
+Text = str | None
+Number = float | None
+File = Path | None
 
 Pairs = Annotated[File, Argument(metavar="[PAIRS]", help=PAIRS)]
 Images = Annotated[File, Option(help="A table of attributes by image, or by identity.")]
