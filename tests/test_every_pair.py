@@ -228,7 +228,7 @@ def test_embeddings_may_be_compared_by_euclidean_distance(small_blocks):
     assert audit(embeddings=VECTORS + 2, threshold=0.6).models[0].measures.alarm
 
 
-def test_without_labels_a_crowded_group_is_found_and_decides_nothing():
+def test_without_labels_a_crowded_group_is_found_and_decides_nothing(tmp_path):
     random = np.random.default_rng(0)
     centres = random.normal(size=(400, 32))
     centres[:60] = centres[0] + 0.8 * centres[:60]
@@ -246,6 +246,9 @@ def test_without_labels_a_crowded_group_is_found_and_decides_nothing():
     rows = result.groups.query("attribute == 'lookalikes' and operating_point == 'threshold'")
     assert_groups(rows.head(2), listed(clustered, vectors.astype(np.float32)), "people")
     assert rows.fmr_low.iloc[0] > 0.05
+    page = result.save(tmp_path).read_text()
+    assert all(f"{len(members)} people of" in text for text in (str(result), page))
+    assert f'data-label="People">{len(members)}<' in page
 
 
 def test_a_large_group_that_lies_far_apart_is_found():

@@ -64,7 +64,7 @@ class ModelAudit:
         """From the first model alone, as all of them grow with the square of the models."""
         self.gaps_within_bands = list(findings.gaps_within_bands(measures, self.raw_point))
         self.confused = findings.confused_groups(measures, self.raw_point)
-        self.harmed_clusters = findings.harmed_clusters(measures, self.raw_point)
+        self.harmed_clusters = findings.harmed_clusters(measures, self.groups_at(self.raw_point))
 
     def at_raw_point(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[rows.operating_point == self.raw_point]

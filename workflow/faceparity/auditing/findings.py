@@ -276,9 +276,8 @@ def confused_groups(measures: Measures, point: str) -> pd.DataFrame:
     return rows.nlargest(MOST_CONFUSED, "fmr")
 
 
-def harmed_clusters(measures: Measures, point: str) -> pd.DataFrame:
+def harmed_clusters(measures: Measures, groups: pd.DataFrame) -> pd.DataFrame:
     """The rows of `groups` for the clusters of look-alikes that are findings, the worst first."""
-    rows, members = measures.groups, measures.lookalikes
-    rows = rows[(rows.attribute == LOOKALIKES) & (rows.operating_point == point)]
-    rows = rows[rows.group.isin(members.cluster[members.finding])]
+    found = measures.lookalikes.cluster[measures.lookalikes.finding]
+    rows = groups[(groups.attribute == LOOKALIKES) & groups.group.isin(found)]
     return rows.sort_values("fmr", ascending=False)
