@@ -31,6 +31,7 @@ def messy_people(seed):
     firsts = np.flatnonzero(np.diff(person, prepend=-1))
     copied, shared, lost = np.split(random.choice(firsts, 12, replace=False), [5, 8])
     vectors[shared], vectors[lost], state[np.r_[shared, lost]] = 1, np.nan, "failed"
+    vectors[lost[0]] = 0
     rows = np.r_[np.arange(len(person)), copied]
     vectors = np.r_[vectors, vectors[copied].round(3)]
     state = np.r_[state, 5 * ["copy"]]

@@ -112,6 +112,7 @@ def test_repeats_and_self_pairs_change_no_rate_and_keep_their_predictions():
 def test_without_image_names_nothing_is_dropped(absent):
     pairs = pd.concat([CLEAN, CLEAN]).drop(columns=absent)
     result = judge(pairs, "undecided" if "id1" in absent else "pass", max_fmr=0.01)
+    judge(pairs, result.outcome, max_failed=0.1)
     judge(pairs, "pass", max_fmr=0.01, independent=True)
     assert groups(result).genuine["all"] == 360
     assert groups(result).people.isna().all() == ("id1" in absent)

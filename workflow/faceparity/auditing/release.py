@@ -34,6 +34,10 @@ GAP_LIMITS = ("max_ratio", "max_excess")
 USUAL_POINT = "fmr@0.001"
 USUAL_MAX_FAILED = 0.2
 USUAL_MAX_UNKNOWN = 0.5
+UNNAMED = (
+    "the data names neither people nor images, so pairs that share a person cannot be told. Name "
+    "them, or add --independent if no two pairs share one"
+)
 NO_PAIRS = Rate(0, 0, 0)
 
 Verdict = Outcome | Literal["not judged"]
@@ -150,7 +154,10 @@ class ReleaseCheck:
             judgements += self._judge_failures(attribute)
         for doubt in self._account.doubts[:1]:
             judgements = [judgement.undecided(doubt) for judgement in judgements]
-        return [*judgements, *self._judge_unknown()]
+        judgements += self._judge_unknown()
+        if self._account.unit == "pairs" and not self._study.independent:
+            return [j.undecided(UNNAMED) if j.outcome == "pass" else j for j in judgements]
+        return judgements
 
     def _judge_rate(self, kind: str, limit: float, rates: GroupRates) -> Judgement:
         groups = dict.fromkeys(rates.groups, NO_PAIRS) | rates.large
@@ -198,11 +205,6 @@ class ReleaseCheck:
                 )
         if (judgement.kind, point) == ("max_fmr", SEARCH) and "max_fnmr" not in self.limits:
             return "any system meets it at some threshold. Give --threshold or --max-fnmr"
-        if self._account.unit == "pairs" and not self._study.independent:
-            return (
-                "the data names neither people nor images, so pairs that share a person cannot be "
-                "told. Name them, or add --independent if no two pairs share one"
-            )
         return ""
 
     def _judge_failures(self, attribute: str) -> Iterator[Judgement]:

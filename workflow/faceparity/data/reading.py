@@ -223,13 +223,12 @@ def read_embeddings(embeddings: Any, source: Source | None = None) -> Embeddings
     vectors = vectors[: len(table)]
     names = table.image_names("image").astype("str")
     table.refuse_repeats("image", names)
-    present = ~np.isnan(vectors).all(axis=1)
+    vectors[np.isnan(vectors).all(axis=1)] = 0  # pipelines write either where they find no face
+    present = vectors.any(axis=1)
     if not present.any():
         raise FaceparityError(f"{path}: every embedding is empty.")
-    vectors[~present] = 0
     remedy = "Correct it, or make the embedding empty or all NaN to count a failure to acquire."
     table.refuse("image", ~np.isfinite(vectors).all(axis=1), f"has a NaN or infinity. {remedy}")
-    table.refuse("image", present & ~vectors.any(axis=1), f"has an embedding of zeros. {remedy}")
     problems = np.where(present, "", "empty embedding")
     images = pd.DataFrame({"image": names, "problem": problems, "width": 0, "height": 0})
     return Embeddings(images, vectors, sha256_of(path), warnings=table.warnings)
