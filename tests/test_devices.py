@@ -99,7 +99,7 @@ def test_jobs_take_different_gpus_and_the_next_waits_for_one(three_gpus, monkeyp
 def test_a_training_shows_its_processes_only_its_own_gpus(three_gpus):
     with devices.own_gpus(1), devices.own_gpus(2):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,7"
-    with pytest.raises(FaceparityError, match="there are 3 GPUs"), devices.own_gpus(4):
+    with pytest.raises(FaceparityError, match="only 3 GPUs"), devices.own_gpus(4):
         pass
 
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from faceparity.auditing.folds import calibration_errors, summarise
-from faceparity.metrics.predictions import operating_thresholds
-from faceparity.metrics.roc import Roc, allowed_errors, threshold_for_fmr
+from faceparity.metrics.predictions import allowed_errors, operating_thresholds
+from faceparity.metrics.roc import Roc, threshold_for_fmr
 from helpers import comparisons, held_out, metrics_of, synthetic_people
 
 tied_pairs = st.lists(st.tuples(st.integers(-5, 5), st.booleans()), max_size=60).map(

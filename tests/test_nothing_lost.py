@@ -11,6 +11,7 @@ import sys
 import tarfile
 import time
 from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -134,7 +135,9 @@ def test_a_study_that_stops_leaves_no_verdict(passed, spoil, arguments, status):
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 4)])
 def test_a_killed_study_leaves_no_verdict(passed, sent, status):
     add_method(passed, "time.sleep(600)")
-    with start(passed, "faceparity", "run", start_new_session=True) as running:
+    # A shell starts a background command with SIGINT ignored, which children inherit.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with start(passed, "faceparity", "run", start_new_session=True, preexec_fn=heed) as running:
         while not (passed / "started").exists():
             assert running.poll() is None
             time.sleep(0.05)

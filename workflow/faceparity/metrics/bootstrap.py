@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from faceparity.arrays import Bools, Floats, Ints, Pixels, slices
-from faceparity.metrics.roc import allowed_errors
+from faceparity.metrics.predictions import allowed_errors
 
 REPLICATES = 256
 """Replicate 0 holds everybody, and so gives the estimate itself."""

@@ -10,7 +10,6 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from faceparity.arrays import Bools, Floats
-from faceparity.metrics.roc import Roc, allowed_errors
 from faceparity.storage import read_notes, read_numbers, read_table, write_table
 
 TARGETS = (0.001, 0.01)
@@ -130,11 +129,41 @@ class Predictions:
         return cls(dict(zip(variants, map(Prediction, *columns), strict=False)), thresholds, notes)
 
 
+def allowed_errors(pairs: int, rate: float) -> int:
+    """The most errors that keep to a rate. It divides, as `rate * pairs` can round either way."""
+    nearest = round(rate * pairs)
+    return nearest - 1 if nearest and nearest / pairs > rate else nearest
+
+
 def operating_thresholds(scores: Floats, labels: Bools) -> dict[str, float]:
-    """The threshold of each of the `OPERATING_POINTS`, for scores of both classes."""
-    genuine = np.sort(scores.compress(labels))
-    # The most accurate cut accepts fewer impostors than there are genuine pairs.
-    roc = Roc.up_to(max(*TARGETS, len(genuine) / (len(scores) - len(genuine))), scores, labels)
-    for_fnrs = [float(genuine[allowed_errors(len(genuine), target)]) for target in TARGETS]
-    thresholds = [roc.most_accurate_threshold(), *map(roc.threshold_for_fpr, TARGETS), *for_fnrs]
+    """The threshold of each of the `OPERATING_POINTS`, for scores of both classes.
+
+    Each class is sorted once, which takes a fraction of the time and memory of a whole curve.
+    """
+    impostors, genuine = (np.sort(scores[kind].astype(float)) for kind in (~labels, labels))
+    thresholds = [_most_accurate(impostors, genuine)]
+    for target in TARGETS:
+        rejected = impostors[-1 - allowed_errors(len(impostors), target)]
+        thresholds.append(_next_above(rejected, impostors, genuine))
+    for target in TARGETS:
+        thresholds.append(float(genuine[allowed_errors(len(genuine), target)]))
     return dict(zip(OPERATING_POINTS, thresholds, strict=True))
+
+
+def _next_above(score: float, *classes: Floats) -> float:
+    higher = [kind[np.searchsorted(kind, score, "right")] for kind in classes if kind[-1] > score]
+    return float(min(higher, default=np.nextafter(score, np.inf)))
+
+
+def _most_accurate(impostors: Floats, genuine: Floats) -> float:
+    """Halfway between the two scores that the best cut separates, and of equal cuts the highest."""
+    # The pairs that are decided rightly, with each genuine score as the threshold.
+    right = np.searchsorted(impostors, genuine) + np.arange(len(genuine), 0, -1)
+    if right.max() <= len(impostors):  # as good as rejecting everything
+        return _next_above(max(impostors[-1], genuine[-1]))
+    upper = genuine[np.flatnonzero(right == right.max())[-1]]
+    classes = impostors, genuine
+    lower = [kind[np.searchsorted(kind, upper) - 1] for kind in classes if kind[0] < upper]
+    following = max(lower, default=upper)
+    middle = (upper + following) / 2
+    return float(middle if middle > following else upper)

@@ -11,7 +11,8 @@ import scipy
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.metrics.pairs import COUPLE, Couples, RateName, ScoredPairs, couple_keys
-from faceparity.metrics.roc import NAN, allowed_errors, highest_rejected
+from faceparity.metrics.predictions import allowed_errors
+from faceparity.metrics.roc import NAN, highest_rejected
 
 Interval = tuple[float, float]
 Outcome = Literal["pass", "fail", "undecided"]

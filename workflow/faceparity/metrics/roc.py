@@ -7,14 +7,9 @@ from typing import Self
 import numpy as np
 
 from faceparity.arrays import Bools, Floats, Ints
+from faceparity.metrics.predictions import allowed_errors
 
 NAN = float("nan")
-
-
-def allowed_errors(pairs: int, rate: float) -> int:
-    """The most errors that keep to a rate. It divides, as `rate * pairs` can round either way."""
-    nearest = round(rate * pairs)
-    return nearest - 1 if nearest and nearest / pairs > rate else nearest
 
 
 def highest_rejected(impostors: Floats, errors: int) -> float:

@@ -209,15 +209,16 @@ def calibrator(model: ModelAudit) -> Part:
 
 
 def differences(model: ModelAudit) -> Part:
+    titles = {run.model: run.model_title for run in model.plan.runs}
     rows = model.differences.rename(columns={k: f"value_{k}" for k in ("low", "high", "people")})
-    rows = rows.assign(value=rows.difference, section="less " + rows.against)
+    rows = rows.assign(value=rows.difference, section="less " + rows.against.map(titles))
     rows = _by_group(model, rows.assign(metric=rows.metric.str.upper()))
     caption = (
         "Each has its own threshold for an overall FMR of 0.1%, on the pairs that both scored. "
         "Among many groups, about one difference in twenty looks clear by chance. comparison.csv "
         f"has every two models. {IN_PERCENT}"
     )
-    signed = page.interval(lambda x: f"{100 * x:+.3g}")
+    signed = page.interval(lambda x: f"{round(100 * x, 4) + 0:+.3g}")
     columns = numbers(signed, value="Difference") + texts(clearly="Clearly")
     return Part(rows, "Each model less the first.", caption, columns, across="metric")
 
