@@ -231,6 +231,7 @@ def test_precomputed_embeddings(tmp_path, ending):
         ["007", ""],
     ]
     assert vectors.tolist() == [[1, 2.5], [0, 0], [3, -4]]
-    for wrong, message in (([0.0, 0.0], "zeros"), ([np.nan, 1.0], "NaN"), ([1.0], "another size")):
+    assert read([[1.0, 2.5], [0.0, 0.0], [3.0, -4.0]])[0].equals(about)
+    for wrong, message in (([np.nan, 1.0], "NaN"), ([1.0], "another size")):
         with pytest.raises(FaceparityError, match=f"'007' .*{message}"):
             read([[1.0, 2.0], [1.0, 2.0], wrong])

@@ -224,7 +224,7 @@ def test_apply_takes_a_failed_score_for_no_score(tmp_path):
 
 
 def test_only_erasure_makes_new_embeddings():
-    with pytest.raises(FaceparityError, match="This calibrator uses faircal"):
+    with pytest.raises(FaceparityError, match="this calibrator uses faircal"):
         fitted("faircal").transform(VECTORS)
     with pytest.raises(FaceparityError, match="all zeros"):
         fitted("erase").transform(0 * VECTORS)
