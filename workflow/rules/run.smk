@@ -3,7 +3,9 @@
 from faceparity.jobs.forecast import Forecast, PlannedJob
 from faceparity.jobs.public import PublicFiles, holds_any, refuse_to_replace
 from faceparity.jobs.records import FORCED, write_json
+from faceparity.jobs.reruns import DIGESTS
 from faceparity.jobs.runner import VERDICT
+from faceparity.jobs.stages import known_digests
 
 
 def stage_of(job: Any) -> str:
@@ -46,6 +48,7 @@ def begin() -> None:
         if not workflow.local_exec:
             (project.results / session.ON_SLURM).touch()
         write_json(project.results / FORCED, forced())  # so that no job reuses their earlier work
+        write_json(project.cache / DIGESTS, known_digests)
         public = PublicFiles(project.results)
         public.withdraw_verdicts(verdict.parent.name for verdict in verdicts_of(jobs))
         public.make_room(outputs)

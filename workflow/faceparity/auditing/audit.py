@@ -1,19 +1,22 @@
 """An audit: the tables, checks, findings and outcome of a study, each worked out once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 import pandas as pd
 
 from faceparity.auditing import findings, release
+from faceparity.auditing.folds import COLUMNS as FOLD_COLUMNS
 from faceparity.auditing.folds import KEYS, FoldMetrics, stacked
 from faceparity.auditing.groups import NO_COMPARISON
 from faceparity.auditing.lookalikes import LOOKALIKES
 from faceparity.auditing.measures import AUTO, PEOPLE_COLUMNS, RAW, SHIPPED, Measures, rate_record
-from faceparity.config.studies import FAIRCALS, Plan
+from faceparity.config.studies import Plan
 from faceparity.metrics.pairs import EVERYBODY
 from faceparity.metrics.rates import RATES, Check, overall
 
@@ -21,10 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RUN_KEYS = ["dataset", "model"]
-MEASURED_TABLES = ["fairness", "gains", "suspects", "losses", "cross_groups", "one_threshold"]
-MEASURED_TABLES += ["equal_error", "identification", "quality", "lookalikes"]
-MEASURED_TABLES += ["worst_pairs", "image_problems"]
-"""Those that are published as they were measured."""
 EER_COLUMNS = ["eer", "eer_low", "eer_high"]
 BEST_FIRST = ("pass", "not judged", "undecided", "fail")
 UNGROUPED_COLUMNS = ["attribute", "pairs_with", "rate", "errors", "pairs", "value", "low", "high"]
@@ -66,6 +65,37 @@ class ModelAudit:
         self.confused = findings.confused_groups(measures, self.raw_point)
         self.harmed_clusters = findings.harmed_clusters(measures, self.groups_at(self.raw_point))
 
+    def options(self) -> pd.DataFrame:
+        rows = []
+        for check in self.checks:
+            option = check.option
+            row = {"method": option.method, "threshold": option.threshold, "outcome": check.outcome}
+            row["operating_point"] = option.point
+            for name, (attribute, group, rate) in check.worst.items():
+                record = rate_record(name, rate)
+                row |= {key: record[key] for key in (name, f"{name}_low", f"{name}_high")}
+                row |= {f"{name}_attribute": attribute, f"{name}_group": group}
+            rows.append(row | {f"overall_{n}": option.rates[n, ""].whole.value for n in RATES})
+        return pd.DataFrame(rows)
+
+    def ungrouped(self) -> pd.DataFrame:
+        rows = [
+            (attribute, kind, name, rate.errors, rate.pairs, rate.value, *rate.interval())
+            for (name, attribute), rates in self.rates.items()
+            for kind, rate in rates.ungrouped.items()
+        ]
+        return pd.DataFrame(rows, columns=UNGROUPED_COLUMNS)
+
+    def judgements(self) -> pd.DataFrame:
+        columns = [*(field.name for field in fields(Check)), "rate", "hangs_on", "reason"]
+        values = attrgetter(*columns)
+        rows = [(j.attribute, self.point, j.kind, *values(j)) for j in self.release.judgements]
+        return pd.DataFrame(rows, columns=["attribute", "operating_point", "check", *columns])
+
+    def pooled(self) -> pd.DataFrame:
+        equal = self.measures.equal_error.query("attribute == ''")[EER_COLUMNS]
+        return pd.DataFrame([self.measures.pooled]).join(equal.reset_index(drop=True))
+
     def at_raw_point(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[rows.operating_point == self.raw_point]
 
@@ -103,6 +133,20 @@ class Provenance:
     date: str = field(default_factory=lambda: datetime.now().astimezone().date().isoformat())
 
 
+def _table(make: Callable[["Audit"], pd.DataFrame]) -> cached_property[pd.DataFrame]:
+    """One of an audit's tables, which is made when it is first asked for."""
+
+    def noted(audit: "Audit") -> pd.DataFrame:
+        notes = {run.dataset: "synthetic" if run.synthetic else "" for run in audit.plan.runs}
+        return make(audit).assign(note=lambda table: table.dataset.map(notes))
+
+    return cached_property(noted)
+
+
+def _by_model(part: Callable[[ModelAudit], pd.DataFrame]) -> cached_property[pd.DataFrame]:
+    return _table(lambda audit: stacked(RUN_KEYS, ((m.run.key, part(m)) for m in audit.models)))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
     """An audit's results. Printed, or shown in a notebook, it gives its summary.
@@ -113,44 +157,45 @@ class Audit:
 
     outcome: release.Verdict
     """`pass`, `fail` or `undecided`; or `not judged`, if no limit was set."""
-    options: pd.DataFrame
-    groups: pd.DataFrame
-    ungrouped: pd.DataFrame
-    checks: pd.DataFrame
-    fairness: pd.DataFrame
-    gains: pd.DataFrame
-    suspects: pd.DataFrame
-    comparison: pd.DataFrame
-    cross_groups: pd.DataFrame
-    one_threshold: pd.DataFrame
-    equal_error: pd.DataFrame
-    identification: pd.DataFrame
-    quality: pd.DataFrame
-    lookalikes: pd.DataFrame
-    worst_pairs: pd.DataFrame
-    image_problems: pd.DataFrame
-    summary: pd.DataFrame
-    folds: pd.DataFrame
-    thresholds: pd.DataFrame
-    pooled: pd.DataFrame
-    losses: pd.DataFrame
-    verdicts: pd.DataFrame
-    seeds: pd.DataFrame
-    protocols: pd.DataFrame
-    sweep: pd.DataFrame
-    libraries: pd.DataFrame
-
     plan: Plan
     models: list[ModelAudit]
     """One for each of the plan's available runs."""
     best: Choice | None
     """The option to take, unless the study has several data sets."""
     metrics: FoldMetrics
+    differences: pd.DataFrame
     provenance: Provenance
     predictions_file: IO[bytes] | None
     """Open, and in Parquet. A study in the workflow writes its own."""
     inputs: list[Path]
     """The user's files, which saving must never replace."""
+
+    options = _by_model(ModelAudit.options)
+    groups = _by_model(lambda model: model.groups)
+    ungrouped = _by_model(ModelAudit.ungrouped)
+    checks = _by_model(ModelAudit.judgements)
+    pooled = _by_model(ModelAudit.pooled)
+    fairness = _by_model(lambda model: model.measures.fairness)
+    gains = _by_model(lambda model: model.measures.gains)
+    suspects = _by_model(lambda model: model.measures.suspects)
+    losses = _by_model(lambda model: model.measures.losses)
+    cross_groups = _by_model(lambda model: model.measures.cross_groups)
+    one_threshold = _by_model(lambda model: model.measures.one_threshold)
+    equal_error = _by_model(lambda model: model.measures.equal_error)
+    identification = _by_model(lambda model: model.measures.identification)
+    quality = _by_model(lambda model: model.measures.quality)
+    lookalikes = _by_model(lambda model: model.measures.lookalikes)
+    worst_pairs = _by_model(lambda model: model.measures.worst_pairs)
+    image_problems = _by_model(lambda model: model.measures.image_problems)
+    comparison = _table(lambda audit: audit.differences)
+    summary = _table(lambda audit: audit.metrics.summary())
+    folds = _table(lambda audit: audit.metrics.varying()[[*KEYS, *FOLD_COLUMNS]])
+    thresholds = _table(lambda audit: audit.metrics.thresholds())
+    verdicts = _table(lambda audit: audit.metrics.verdicts)
+    seeds = _table(lambda audit: audit.metrics.between_seeds)
+    protocols = _table(lambda audit: audit.metrics.summary("protocol"))
+    sweep = _table(lambda audit: audit.metrics.sweep())
+    libraries = _table(lambda audit: audit.metrics.libraries)
 
     @classmethod
     def of(
@@ -172,19 +217,10 @@ class Audit:
             ModelAudit(plan, measured, comparison.take(rows.get(key, [])))
             for key, measured in metrics.measures.items()
         ]
-        tables = _model_tables(models) | _fold_tables(metrics) | {"comparison": comparison}
-        notes = {run.dataset: "synthetic" if run.synthetic else "" for run in plan.runs}
-        return cls(
-            _outcome(plan, models),
-            **{name: table.assign(note=table.dataset.map(notes)) for name, table in tables.items()},
-            plan=plan,
-            models=models,
-            best=_best(models) if len(plan.settings.runs) == 1 else None,
-            metrics=metrics,
-            provenance=provenance,
-            predictions_file=predictions_file,
-            inputs=[path.absolute() for path in inputs],
-        )
+        best = _best(models) if len(plan.settings.runs) == 1 else None
+        files = predictions_file, [path.absolute() for path in inputs]
+        outcome = _outcome(plan, models)
+        return cls(outcome, plan, models, best, metrics, comparison, provenance, *files)
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -250,67 +286,6 @@ def _best(models: Sequence[ModelAudit]) -> Choice:
         )
 
     return min((Choice(model, check) for model in models for check in model.checks), key=rank)
-
-
-def _options(model: ModelAudit) -> pd.DataFrame:
-    rows = []
-    for check in model.checks:
-        option = check.option
-        row = {"method": option.method, "threshold": option.threshold, "outcome": check.outcome}
-        row["operating_point"] = option.point
-        for name, (attribute, group, rate) in check.worst.items():
-            record = rate_record(name, rate)
-            row |= {key: record[key] for key in (name, f"{name}_low", f"{name}_high")}
-            row |= {f"{name}_attribute": attribute, f"{name}_group": group}
-        rows.append(row | {f"overall_{name}": option.rates[name, ""].whole.value for name in RATES})
-    return pd.DataFrame(rows)
-
-
-def _ungrouped(model: ModelAudit) -> pd.DataFrame:
-    rows = [
-        (attribute, kind, name, rate.errors, rate.pairs, rate.value, *rate.interval())
-        for (name, attribute), rates in model.rates.items()
-        for kind, rate in rates.ungrouped.items()
-    ]
-    return pd.DataFrame(rows, columns=UNGROUPED_COLUMNS)
-
-
-def _model_tables(models: Sequence[ModelAudit]) -> dict[str, pd.DataFrame]:
-    tables = {
-        name: stacked(RUN_KEYS, ((m.run.key, getattr(m.measures, name)) for m in models))
-        for name in MEASURED_TABLES
-    }
-    tables["groups"] = stacked(RUN_KEYS, ((model.run.key, model.groups) for model in models))
-    for name, make in (("options", _options), ("ungrouped", _ungrouped)):
-        tables[name] = stacked(RUN_KEYS, ((model.run.key, make(model)) for model in models))
-
-    pooled = [(model.run.key, pd.DataFrame([model.measures.pooled])) for model in models]
-    equal = tables["equal_error"].query("attribute == ''")
-    tables["pooled"] = stacked(RUN_KEYS, pooled).merge(equal[[*RUN_KEYS, *EER_COLUMNS]], how="left")
-
-    columns = [*(field.name for field in fields(Check)), "rate", "hangs_on", "reason"]
-    checks = [
-        (*model.run.key, j.attribute, model.point, j.kind, *(getattr(j, name) for name in columns))
-        for model in models
-        for j in model.release.judgements
-    ]
-    keys = [*RUN_KEYS, "attribute", "operating_point", "check"]
-    return tables | {"checks": pd.DataFrame(checks, columns=keys + columns)}
-
-
-def _fold_tables(metrics: FoldMetrics) -> dict[str, pd.DataFrame]:
-    main = [(run, result) for run, result in metrics.fits if result.fit.main]
-    by_clusters = metrics.summary("clusters")
-    return {
-        "summary": metrics.summary(),
-        "folds": metrics.varying()[[*KEYS, "attribute", "metric", "fold", "value", "groups"]],
-        "thresholds": stacked(KEYS, (((*run.key, r.fit.method), r.thresholds) for run, r in main)),
-        "verdicts": metrics.verdicts,
-        "seeds": metrics.between_seeds,
-        "protocols": metrics.summary("protocol"),
-        "sweep": by_clusters[by_clusters.method.isin(FAIRCALS)],
-        "libraries": metrics.libraries,
-    }
 
 
 def _with_census(measures: Measures) -> pd.DataFrame:

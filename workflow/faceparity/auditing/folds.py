@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 from faceparity.arrays import Bools, Floats, Ints, members_of
 from faceparity.auditing.measures import Measures, MethodResult, typed_table
 from faceparity.config.registry import is_plugin, method_titles
-from faceparity.config.studies import Conventions, Plan, Run
+from faceparity.config.studies import FAIRCALS, Conventions, Plan, Run
 from faceparity.metrics.fairness import mean_absolute_deviation
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import POOLED, TARGETS, Predictions, Variant
@@ -245,6 +245,14 @@ class FoldMetrics:
             for protocol, folds in self.varying(*free).groupby("protocol", sort=False)
         ]
         return pd.concat(parts or [summarise(self.all_folds, keys, 1)], ignore_index=True)
+
+    def sweep(self) -> pd.DataFrame:
+        by_clusters = self.summary("clusters")
+        return by_clusters[by_clusters.method.isin(FAIRCALS)]
+
+    def thresholds(self) -> pd.DataFrame:
+        main = [(run, result) for run, result in self.fits if result.fit.main]
+        return stacked(KEYS, (((*run.key, r.fit.method), r.thresholds) for run, r in main))
 
     def attribute_for(self, run: Run, metric: str) -> str:
         """The attribute that the paper's tables report a metric over; "" for a global metric."""

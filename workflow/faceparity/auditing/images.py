@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from PIL import ImageDraw
 
 from faceparity.arrays import Bools, Floats
 from faceparity.auditing.accounting import NO_FAILURES, Ledger, used_images
-from faceparity.auditing.measures import PAIR_COLUMNS, Measures, typed_table
+from faceparity.auditing.measures import PAIR_COLUMNS, Measures
 from faceparity.faces import images as faces
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.rates import ERROR_NAMES, RATES, Trials, errs
@@ -60,16 +61,19 @@ def read_detections(shards: Sequence[Path], face: faces.Choice, aligned: bool) -
 
 def worst_pairs(scored: ScoredPairs, scores: Floats, threshold: float, sign: int) -> pd.DataFrame:
     """The false matches with the highest scores, and the false non-matches with the lowest."""
-    rows = []
+    parts = []
     for name in RATES:
         wrong = np.flatnonzero(scored.behind(name) & errs(name, scores, threshold))
         severity = pd.Series(scores[wrong] * (1 if name == "fmr" else -1), wrong)
-        for row in severity.nlargest(LISTED).index:
-            two = scored.images.iloc[[scored.pairs[side].iat[row] for side in ("first", "second")]]
-            is_given = scored.lowest is None or scored.scores[row] >= scored.lowest
-            score = sign * scores[row] if is_given else np.nan
-            rows.append((ERROR_NAMES[name], *two.image, *two.identity, score))
-    return typed_table(rows, PAIR_COLUMNS)
+        rows = severity.nlargest(LISTED).index
+        is_given = scored.lowest is None or scored.scores[rows] >= scored.lowest
+        score = np.where(is_given, sign * scores[rows], np.nan)
+        part: dict[str, Any] = {"error": ERROR_NAMES[name], "score": score}
+        for number, side in enumerate(("first", "second"), 1):
+            images = scored.images.iloc[scored.pairs[side].to_numpy()[rows]]
+            part |= {f"image{number}": images.image.array, f"id{number}": images.identity.array}
+        parts.append(pd.DataFrame(part))
+    return pd.concat(parts, ignore_index=True)[list(PAIR_COLUMNS)].astype(PAIR_COLUMNS)
 
 
 def image_problems(ledger: Ledger, scored: ScoredPairs, photographs: Photographs) -> pd.DataFrame:

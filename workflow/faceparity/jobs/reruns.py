@@ -5,9 +5,11 @@ library's code, and trust the order of file times. So each rule also takes a clo
 newer than every result, and is ancient for a job whose record matches.
 """
 
+import json
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,9 @@ from faceparity.files import RESULTS_MARKER
 from faceparity.jobs import records
 from faceparity.jobs.records import CACHE, TIMESTAMP, Record, contents, records_behind
 from faceparity.jobs.runner import Job
-from faceparity.jobs.stages import code_of, stage_entry
+from faceparity.jobs.stages import code_of, known_digests, stage_entry
 
-CLOCK = ".clock"
+CLOCK, DIGESTS = ".clock", ".digests"
 RECORDED = (CACHE, "pairs", "models")
 """The folders that hold records."""
 NAMED_AT_MOST = 3
@@ -30,6 +32,8 @@ class Reruns:
 
     def __init__(self, results: Path, keep: Collection[str], say: Callable[[str], None]) -> None:
         self.results, self.say = results, say
+        with suppress(OSError, ValueError):
+            known_digests.update(json.loads((results / CACHE / DIGESTS).read_bytes()))
         paths = [path for name in RECORDED for path in records.recorded_results(results / name)]
         self.records = {self._name(path): records.read_record(path) for path in paths}
         kept = [name for name, record in self.records.items() if record.stage in keep]

@@ -18,6 +18,8 @@ from faceparity.jobs.records import digest
 from faceparity.runtime import no_module
 
 LIBRARY = Path(__file__).parents[1]
+known_digests: dict[str, str] = {}
+"""By that of a source's exact bytes. A run keeps them, as parsing the library takes a second."""
 
 
 @dataclass(frozen=True)
@@ -122,14 +124,16 @@ def _minor_version(library: str) -> str:
 
 def _source_digest(file: Path) -> str:
     source = file.read_bytes()
-    try:
-        essence = _without_remarks(source) if file.suffix == ".py" else source
-    except SyntaxError as error:
-        raise FaceparityError(f"{file}, line {error.lineno}: {error.msg}.") from error
-    return hashlib.sha256(essence).hexdigest()[:8]
+    exact = hashlib.sha256(source).hexdigest()[:16]
+    if exact not in known_digests:
+        try:
+            essence = _without_remarks(source) if file.suffix == ".py" else source
+        except SyntaxError as error:
+            raise FaceparityError(f"{file}, line {error.lineno}: {error.msg}.") from error
+        known_digests[exact] = hashlib.sha256(essence).hexdigest()[:8]
+    return known_digests[exact]
 
 
-@cache
 def _without_remarks(source: bytes) -> bytes:
     tree = ast.parse(source)
     bodies = [tree.body]
