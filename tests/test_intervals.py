@@ -15,6 +15,7 @@ from faceparity.auditing.groups import (
     groups_table,
 )
 from faceparity.auditing.measures import recorded_rate
+from faceparity.auditing.release import check
 from faceparity.metrics.bootstrap import Bootstrap
 from faceparity.metrics.fairness import (
     aad_gain,
@@ -28,7 +29,6 @@ from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.rates import (
     Rate,
     SharedPeople,
-    check,
     highest_interval,
     ratio,
     ratio_interval,

@@ -25,7 +25,7 @@ from faceparity.config import load
 from faceparity.config.registry import METHODS, method_entry
 from faceparity.config.schema import LIMITS, Config
 from faceparity.config.studies import Clustering, Fit, Plan, Run, plan_study
-from faceparity.data.dataset import Dataset, Embeddings
+from faceparity.data.dataset import Dataset
 from faceparity.errors import FaceparityError, refusals_explained
 from faceparity.inputs import Inputs, as_input, each, names_of, numbers_of
 from faceparity.metrics.pairs import ScoredPairs
@@ -170,6 +170,8 @@ def _config(
     """With the one study that the options describe."""
     if options["clusters"] and options["clusters_from"]:
         raise FaceparityError("Give --clusters or --clusters-from, not both.")
+    if not isinstance(saved := options["calibrator"], str | PathLike | None):
+        raise FaceparityError("`calibrator` takes the path of a file. Write one with its `save`.")
     against = names_of(options, "compare_with")
     methods = names_of(options, "methods")
     if options["methods"] is None:
@@ -181,18 +183,12 @@ def _config(
         "methods": [method for method in dict.fromkeys(["baseline", *methods]) if method != "all"],
         "compare_with": against,
         "clusters": options["clusters"] or "auto",
-        "saved_calibrator": _saved(options["calibrator"]),
+        "saved_calibrator": str(as_input(saved, "calibrator")) if saved else None,
         "fmr": numbers_of(options, "fmr"),
     }
     settings = {key: options[key] for key in ("seed", "max_lost_share")}
     settings |= {"datasets": {name: dataset}, "models": models, "studies": {STUDY: study}}
     return load.load_config(settings, alone=True)
-
-
-def _saved(calibrator: Any) -> str | None:
-    if not isinstance(calibrator, str | PathLike | None):
-        raise FaceparityError("`calibrator` takes the path of a file. Write one with its `save`.")
-    return str(as_input(calibrator, "calibrator")) if calibrator else None
 
 
 def _run_study(
@@ -206,51 +202,43 @@ def _run_study(
 
             held.enter_context(own_gpus(1))
         for run in plan.runs:
-            embeddings = inputs.embeddings_of(run.model, dataset)
-            # A library that splits one sum between its threads rounds it differently for each
-            # number of them.
-            with threadpool_limits(1):
-                measured, judged = _measure(plan, run, inputs, dataset, embeddings, writer)
+            measured, judged = _measure(plan, run, inputs, dataset, writer)
             measures.append(measured)
             if len(plan.runs) > 1:
                 scores[run.model] = to_compare(judged, dataset)
-            del judged, embeddings  # before the next model's are made
+            del judged  # before the next model's are made
         if not scores:
             return measures, {}
         return measures, {inputs.name: compare_models(dataset, scores, plan.measuring)}
 
 
 def _measure(
-    plan: Plan,
-    run: Run,
-    inputs: Inputs,
-    dataset: Dataset,
-    embeddings: Embeddings | None,
-    writer: pq.ParquetWriter,
+    plan: Plan, run: Run, inputs: Inputs, dataset: Dataset, writer: pq.ParquetWriter
 ) -> tuple[Measures, ScoredPairs]:
-    scored = score_pairs(dataset, embeddings, run.scoring)
-
+    embeddings, saved = inputs.embeddings_of(run.model, dataset), plan.settings.saved_calibrator
     threads = min(usable_cores(), MAX_THREADS)
     clusters: dict[Clustering | None, dict[int, Ints]] = {}
-    for how in dict.fromkeys(fit.clustering for fit in run.fits):
-        if how and embeddings:
-            clusters[how] = cluster_folds(scored.pairs, embeddings.vectors, how, threads)
 
     def predict_fit(fit: Fit) -> Predictions:
         by_fold = given_clusters(scored) if fit.given_clusters else clusters.get(fit.clustering, {})
         cores = None if method_entry(fit.method).learned else threads
         return predict(scored, embeddings, fit.fitting, by_fold, threads=cores)
 
-    saved = plan.settings.saved_calibrator
-    return measure(
-        run,
-        plan.measuring,
-        dataset,
-        embeddings,
-        scored,
-        predict_fit=predict_fit,
-        writer=writer,
-        calibrator=Path(saved) if saved else None,
-        photographs=inputs.photographs_of(run.model, dataset, shown=plan.settings.show_faces),
-        threads=threads,
-    )
+    # A library that splits one sum between its threads rounds it differently for each number.
+    with threadpool_limits(1):
+        scored = score_pairs(dataset, embeddings, run.scoring)
+        for how in dict.fromkeys(fit.clustering for fit in run.fits):
+            if how and embeddings:
+                clusters[how] = cluster_folds(scored.pairs, embeddings.vectors, how, threads)
+        return measure(
+            run,
+            plan.measuring,
+            dataset,
+            embeddings,
+            scored,
+            predict_fit=predict_fit,
+            writer=writer,
+            calibrator=Path(saved) if saved else None,
+            photographs=inputs.photographs_of(run.model, dataset, shown=plan.settings.show_faces),
+            threads=threads,
+        )

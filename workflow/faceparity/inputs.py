@@ -14,20 +14,12 @@ from faceparity.auditing.accounting import used_images
 from faceparity.auditing.images import Photographs, read_detections
 from faceparity.config import load
 from faceparity.config.schema import Config
+from faceparity.data import dataset as datasets
+from faceparity.data import image_files, tables
 from faceparity.data.budget import pairs_within_budget
-from faceparity.data.dataset import (
-    Dataset,
-    Embeddings,
-    InMemory,
-    Input,
-    Source,
-    sha256_of,
-    table_input,
-)
+from faceparity.data.dataset import Dataset, Embeddings, InMemory, Input, Source, table_input
 from faceparity.data.embedding_files import embeddings_input
-from faceparity.data.image_files import image_table
 from faceparity.data.reading import read_dataset, read_embeddings
-from faceparity.data.tables import score_columns
 from faceparity.errors import FaceparityError
 from faceparity.faces.images import NO_FACE
 from faceparity.jobs.photographs import Photographed, embed_photographs
@@ -41,6 +33,7 @@ FILE_OPTIONS = ("pairs", "images", "impostors", "reviewed", "embeddings", "model
 JOINED_OPTIONS = ("attributes", "mean", "std")
 FIT_OPTIONS = [*FILE_OPTIONS, *JOINED_OPTIONS, "score", "distance", "failed_score", "weight"]
 FIT_OPTIONS += ["seed", "empty_is_rejection", "columns", "missing", "bins", "between", "channels"]
+NO_DATA = "Give a file of pairs or scores, a folder of photographs, or --images and --embeddings."
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ class Inputs:
 
     name: str
     source: Source
-    models: dict[str, dict[str, Any]]
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Their entries in a config."""
     embeddings: Mapping[str, Input] = field(default_factory=dict)
     """The user's, by model."""
@@ -72,12 +65,12 @@ class Inputs:
         for key in ("mean", "std"):
             if numbers := numbers_of(options, key):
                 pixels[key] = numbers[0] if len(numbers) == 1 else numbers
-        inputs, images = cls("", source, {}), given("images")
+        images = given("images")
         if isinstance(source.pairs, Path) and source.pairs.is_dir():
-            inputs = inputs._in_folder(source.pairs, as_input(images, "images"))
+            inputs = cls._in_folder(source.pairs, source, as_input(images, "images"))
         else:
             images = images if "image" in source.columns else _numbered(images, given("embeddings"))
-            inputs = inputs._in_tables(as_input(images, "images"))
+            inputs = cls._in_tables(source, as_input(images, "images"))
 
         models, embeddings = each(given("model")), _by_model(given("embeddings"))
         embedders, scorers = (_functions(given(key), key) for key in ("model", "score"))
@@ -92,58 +85,49 @@ class Inputs:
         if embedders or (embeddings and not (pixels or inputs.folder)):
             files = {model: str(embeddings.get(model, model)) for model in embedders or embeddings}
             entries = {m: {"kind": "precomputed", "embeddings": file} for m, file in files.items()}
-            inputs = replace(
-                inputs._with_embeddings(embeddings), models=entries, functions=embedders
-            )
+            inputs = replace(inputs._with_embeddings(entries, embeddings), functions=embedders)
         else:
             inputs = inputs._with_networks([*map(str, models)], pixels, given("protocol", "strict"))
         for entry in inputs.models.values() if scale["distance"] else ():
             entry["distance"] = True
         return inputs
 
-    def _in_folder(self, folder: Path, table: Input | None) -> Self:
-        source = self.source
+    @classmethod
+    def _in_folder(cls, folder: Path, source: Source, table: Input | None) -> Self:
         if source.impostors or source.scores:
-            raise FaceparityError(
-                "Photographs are scored by --model, so leave out --impostors and --score."
-            )
-        images, warnings = image_table(folder, table, source.columns, source.missing)
+            raise FaceparityError("Photographs take a --model, and no --impostors or --score.")
+        images, warnings = image_files.image_table(folder, table, source.columns, source.missing)
         matched = InMemory(images, "photographs", f"{table or folder}, by photograph")
         source = replace(source, pairs=None, images=matched, columns={}, draw_pairs=True)
-        hashes = {table.name: sha256_of(table)} if table else {}
+        hashes = {table.name: datasets.sha256_of(table)} if table else {}
         name = load.name_from(folder.resolve().name)
-        return replace(
-            self, name=name, source=source, folder=folder, warnings=warnings, sha256=hashes
-        )
+        return cls(name, source, folder=folder, warnings=warnings, sha256=hashes)
 
-    def _in_tables(self, images: Input | None) -> Self:
-        source = replace(self.source, images=images, draw_pairs=not self.source.pairs)
+    @classmethod
+    def _in_tables(cls, source: Source, images: Input | None) -> Self:
+        source = replace(source, images=images, draw_pairs=not source.pairs)
         main = source.pairs or source.images
         if not main or (not source.pairs and source.impostors):
-            raise _nothing_to_audit()
+            raise FaceparityError(NO_DATA)
         if source.clusters and not source.images:
             raise FaceparityError("Given clusters are a column of a table of images. Add --images.")
-        return replace(self, name=load.name_from(Path(main.name).stem), source=source)
+        return cls(load.name_from(Path(main.name).stem), source)
 
-    def _with_embeddings(self, embeddings: Mapping[str, Input]) -> Self:
+    def _with_embeddings(self, models: dict[str, Any], embeddings: Mapping[str, Input]) -> Self:
         source = replace(self.source, embeddings=list(dict.fromkeys(embeddings.values())))
-        return replace(self, source=source, embeddings=embeddings)
+        return replace(self, source=source, models=models, embeddings=embeddings)
 
     def _with_columns(self, embeddings: Mapping[str, Input], scale: Options) -> Self:
         """Each column of scores is a model. One file of embeddings serves their methods."""
         pairs = self.source.pairs
         if not pairs:
-            raise _nothing_to_audit()
+            raise FaceparityError(NO_DATA)
         if len(embeddings) > 1:
-            raise FaceparityError(
-                "Compare several --embeddings, or several --score columns, not both."
-            )
-        columns = self.source.scores or score_columns(pairs, self.source.columns)
+            raise FaceparityError("Give several --embeddings or several --score columns, not both.")
+        columns = self.source.scores or tables.score_columns(pairs, self.source.columns)
         entries = {load.name_from(c): {"kind": "scores", "column": c, **scale} for c in columns}
         if len(entries) < len(columns):
-            raise FaceparityError(
-                f"The score columns {', '.join(columns)} need more distinct names."
-            )
+            raise FaceparityError(f"The scores {', '.join(columns)} need more distinct names.")
         if "score" in entries:  # that says nothing of the model, and the file's name may
             entries["score"]["title"] = Path(pairs.name).stem
         for shared in embeddings.values():
@@ -151,26 +135,19 @@ class Inputs:
                 entry["embeddings"] = str(shared)
             embeddings = dict.fromkeys(entries, shared)
         source = replace(self.source, scores=sorted(columns))
-        return replace(self, source=source, models=entries)._with_embeddings(embeddings)
+        return replace(self, source=source)._with_embeddings(entries, embeddings)
 
     def _with_networks(self, models: Sequence[str], pixels: Options, protocol: str) -> Self:
         """The workflow detects and embeds the faces, and keeps them for the next audit."""
         if not self.folder:
-            raise FaceparityError(
-                "--model embeds photographs. Give their folder in place of PAIRS."
-            )
+            raise FaceparityError("--model embeds photographs. Give their folder as PAIRS.")
         if not models:
-            raise FaceparityError(
-                f"{self.folder} is a folder. To audit its photographs, name a --model, such as "
-                "webface."
-            )
+            raise FaceparityError(f"{self.folder} is a folder. Name a --model, such as webface.")
         assert isinstance(self.source.images, InMemory)
         names = pd.DataFrame(self.source.images.content).image
-        photographed = embed_photographs(self.folder, names, models, pixels, protocol)
-        entries = {
-            name: one.entry.model_dump(exclude_defaults=True) for name, one in photographed.items()
-        }
-        return replace(self, models=entries, photographed=photographed)
+        embedded = embed_photographs(self.folder, names, models, pixels, protocol)
+        entries = {m: one.entry.model_dump(exclude_defaults=True) for m, one in embedded.items()}
+        return replace(self, models=entries, photographed=embedded)
 
     def _with_scorers(
         self, scorers: Mapping[str, Callable[..., Any]], scale: Options, budget: int
@@ -200,16 +177,13 @@ class Inputs:
         """With a column of scores from each function that gives them."""
         dataset = read_dataset(self.dataset_entry()["format"], self.source, folds=folds)
         pa.default_memory_pool().release_unused()  # the file's text, which can be gigabytes
-        for model, function in self.functions.items():
-            if self.models[model]["kind"] == "scores":
-                if dataset.drawn:
-                    raise FaceparityError(
-                        "`score` needs impostor pairs too. List them, or list no pairs."
-                    )
-                sides = (self._paths(dataset)[dataset.pairs[side]] for side in ("first", "second"))
-                calls = list(zip(*sides, strict=True))
-                scores = _called(function, calls, f"pairs scored by {model}")
-                dataset.pairs[SCORE + model] = _as_scores(scores, model)
+        scorers = [model for model in self.functions if self.models[model]["kind"] == "scores"]
+        if scorers and dataset.drawn:
+            raise FaceparityError("`score` needs impostor pairs too. List them, or list no pairs.")
+        for model in scorers:
+            paths = self._paths(dataset)[dataset.pairs[["first", "second"]].to_numpy()].tolist()
+            scores = _called(self.functions[model], paths, f"pairs scored by {model}")
+            dataset.pairs[SCORE + model] = _as_scores(scores, model)
         warnings, hashes = [*self.warnings, *dataset.warnings], {**dataset.sha256, **self.sha256}
         return replace(dataset, warnings=warnings, sha256=hashes)
 
@@ -280,13 +254,6 @@ def _as_arguments(key: str, value: Any) -> list[str]:
         texts = list(map(str, each(value)))
         texts = [",".join(texts)] if key in JOINED_OPTIONS else texts
     return texts if key == "pairs" else [f"{flag}={text}" for text in texts]
-
-
-def _nothing_to_audit() -> FaceparityError:
-    return FaceparityError(
-        "Give a file of pairs or scores, or a folder of photographs, or else both --images and "
-        "--embeddings."
-    )
 
 
 def _source_of(options: Options) -> Source:

@@ -1,7 +1,7 @@
 """What becomes of each row, image and person of a data set under one model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
@@ -13,14 +13,7 @@ from faceparity.arrays import Bools, Floats, Ints, exact_cosines, unit_length
 from faceparity.config.studies import Scoring
 from faceparity.data.dataset import DROPPED, SIDE, Dataset, Embeddings
 from faceparity.data.splits import images_in
-from faceparity.metrics.pairs import (
-    GROUP,
-    SCORE,
-    attributes_of,
-    components,
-    couple_keys,
-    pair_groups,
-)
+from faceparity.metrics.pairs import SCORE, ScoredPairs, components, couple_keys
 
 UNUSUAL_SIZE = "not of the usual size"
 EXCLUDED = "identity excluded by the protocol"
@@ -80,9 +73,6 @@ class Ledger:
             problems = problems.mask(is_shared, PLACEHOLDER)
             original = np.where(is_shared, np.arange(len(images)), original)
         return cls(dataset, scoring, problems, original)
-
-    def with_pairs(self, pairs: pd.DataFrame) -> "Ledger":
-        return replace(self, dataset=replace(self.dataset, pairs=pairs))
 
     @cached_property
     def given_scores(self) -> Floats | None:
@@ -164,18 +154,14 @@ class Ledger:
         """Images and pairs by group and reason. The reason "" counts those that were kept, and the
         attribute "" the whole data set."""
         is_used = used_images(self.dataset) & ~self.is_copy & (not self.scoring.column)
-        images, problems = self.dataset.images[is_used], self.problems[is_used]
-        parts = [("", "", problems, self.reasons)]
-        for attribute in attributes_of(self.dataset.pairs):
-            codes, names = pair_groups(self.dataset.pairs, attribute)
-            for code, group in enumerate(names):
-                of_images = problems[images[GROUP + attribute] == group]
-                parts.append((attribute, group, of_images, self.reasons[codes == code]))
-        rows = []
-        for attribute, group, of_images, of_pairs in parts:
-            counts = {"images": of_images.value_counts(), "pairs": of_pairs.value_counts()}
-            table = pd.DataFrame(counts).fillna(0).astype(int).sort_index()
-            rows += [(attribute, group, *row) for row in table[table.any(axis=1)].itertuples()]
+        every, rows = ScoredPairs(self.dataset.pairs, self.dataset.images), []
+        for attribute, (codes, names) in every.groups.items():
+            for code, group in enumerate(names if attribute else [""]):
+                images = self.problems[is_used & every.in_group(attribute, code)].value_counts()
+                pairs = self.reasons.array[codes == code].value_counts()
+                table = pd.DataFrame({"images": images, "pairs": pairs}).fillna(0).astype(int)
+                table = table[table.any(axis=1)].sort_index()
+                rows += [(attribute, group, *row) for row in table.itertuples()]
         losses = pd.DataFrame(rows, columns=["attribute", "group", "reason", "images", "pairs"])
         return losses.assign(failure=~losses.reason.isin(NO_FAILURES))
 

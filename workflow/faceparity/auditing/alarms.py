@@ -32,10 +32,7 @@ def separation_alarm(auroc: float, vectors: Floats | None, kind: str = "network"
     """Why a model of this kind seems unable to tell people apart; else empty."""
     signs = []
     if auroc < LOWEST_AUROC:
-        signs.append(
-            f"genuine and impostor scores barely separate (the AUROC is {auroc:.2f}, and chance "
-            "is 0.50)"
-        )
+        signs.append(f"the scores barely separate (the AUROC is {auroc:.2f}, and chance is 0.50)")
     if vectors is not None:
         centre = unit_length(vectors).sum(axis=0, dtype=np.float64) / vectors.any(axis=1).sum()
         cosine = centre @ centre  # the mean over all pairs of the images that have an embedding

@@ -4,21 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cached_property
-from operator import attrgetter
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 import pandas as pd
 
 from faceparity.auditing import findings, release
-from faceparity.auditing.folds import COLUMNS as FOLD_COLUMNS
-from faceparity.auditing.folds import KEYS, FoldMetrics, stacked
+from faceparity.auditing.folds import COLUMNS, KEYS, FoldMetrics, stacked
 from faceparity.auditing.groups import NO_COMPARISON
 from faceparity.auditing.lookalikes import LOOKALIKES
 from faceparity.auditing.measures import AUTO, PEOPLE_COLUMNS, RAW, SHIPPED, Measures, rate_record
 from faceparity.config.studies import Plan
 from faceparity.metrics.pairs import EVERYBODY
-from faceparity.metrics.rates import RATES, Check, overall
+from faceparity.metrics.rates import RATES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,10 +85,10 @@ class ModelAudit:
         return pd.DataFrame(rows, columns=UNGROUPED_COLUMNS)
 
     def judgements(self) -> pd.DataFrame:
-        columns = [*(field.name for field in fields(Check)), "rate", "hangs_on", "reason"]
-        values = attrgetter(*columns)
-        rows = [(j.attribute, self.point, j.kind, *values(j)) for j in self.release.judgements]
-        return pd.DataFrame(rows, columns=["attribute", "operating_point", "check", *columns])
+        columns = [field.name for field in fields(release.Judgement)]
+        table = pd.DataFrame(self.release.judgements, columns=columns)
+        table.insert(1, "operating_point", self.point)
+        return table.rename(columns={"kind": "check"})
 
     def pooled(self) -> pd.DataFrame:
         equal = self.measures.equal_error.query("attribute == ''")[EER_COLUMNS]
@@ -189,7 +187,7 @@ class Audit:
     image_problems = _by_model(lambda model: model.measures.image_problems)
     comparison = _table(lambda audit: audit.differences)
     summary = _table(lambda audit: audit.metrics.summary())
-    folds = _table(lambda audit: audit.metrics.varying()[[*KEYS, *FOLD_COLUMNS]])
+    folds = _table(lambda audit: audit.metrics.varying()[[*KEYS, *COLUMNS]])
     thresholds = _table(lambda audit: audit.metrics.thresholds())
     verdicts = _table(lambda audit: audit.metrics.verdicts)
     seeds = _table(lambda audit: audit.metrics.between_seeds)
@@ -262,7 +260,7 @@ def _outcome(plan: Plan, models: Sequence[ModelAudit]) -> release.Verdict:
     outcomes = [model.release.outcome for model in models]
     if len(models) < len(plan.runs):  # a study cannot pass on part of its data sets
         outcomes.append("undecided")
-    return overall(outcomes)
+    return release.overall(outcomes)
 
 
 def _best(models: Sequence[ModelAudit]) -> Choice:

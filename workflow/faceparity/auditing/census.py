@@ -12,16 +12,8 @@ from faceparity.auditing.accounting import Ledger, State
 from faceparity.auditing.suspects import Errors, pairs_of
 from faceparity.data.dataset import Embeddings
 from faceparity.data.user_tables import means_unknown
-from faceparity.metrics.pairs import (
-    GROUP,
-    MIXED,
-    UNKNOWN,
-    Couples,
-    ScoredPairs,
-    Unit,
-    Weight,
-    has_enough_people,
-)
+from faceparity.metrics import pairs as pair_tables
+from faceparity.metrics.pairs import GROUP, MIXED, UNKNOWN, Couples, ScoredPairs, has_enough_people
 from faceparity.metrics.rates import Rate, SharedPeople
 
 Failures = dict[str, float]
@@ -51,8 +43,8 @@ class Account:
     kept_pairs: int
     """These two are of the listed or drawn pairs."""
     is_every: bool
-    weight: Weight
-    unit: Unit
+    weight: pair_tables.Weight
+    unit: pair_tables.Unit
     attributes: list[str]
     groups: dict[str, int]
     """By attribute, how many groups the tested pairs have."""
@@ -88,21 +80,15 @@ class Census:
     """The counts behind an `Account`. Where every pair is measured, the ledger's pairs are the
     genuine ones, and the impostors are counted from the images."""
 
-    def __init__(self, ledger: Ledger, *, is_every: bool) -> None:
-        self.ledger, self.is_every = ledger, is_every
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.is_every = ledger, ledger.dataset.drawn
         self.images, pairs = ledger.dataset.images, ledger.dataset.pairs
+        asked = pairs.assign(counted=ledger.rows <= State.FAILED)
+        self.asked = ScoredPairs(asked, self.images, side=ledger.sides(State.COUNTED, State.FAILED))
         self.failed = ledger.rows == State.FAILED
-        self.asked = ScoredPairs(
-            pairs.assign(counted=ledger.rows <= State.FAILED),
-            self.images,
-            side=ledger.sides(State.COUNTED, State.FAILED),
-        )
-        self.counts = pairs.stands_for.to_numpy() if is_every else None
-        self.person = self.images.identity.factorize()[0]
-
-    @property
-    def failed_genuine(self) -> pd.DataFrame:
-        return self.asked.pairs[self.failed & self.asked.labels]
+        self.failed_genuine = asked[self.failed & self.asked.labels]
+        self.counts = pairs.stands_for.to_numpy() if self.is_every else None
+        self.person = self.asked.person
 
     def account(
         self, scored: ScoredPairs, embeddings: Embeddings | None, listed_pairs: int
@@ -138,7 +124,7 @@ class Census:
 
     def _impostors(self, among: Bools | bool, *states: State) -> int:
         """Those that are no rows of the ledger, between the images in these states."""
-        side = self.ledger.sides(*states) if self.is_every else None
+        side = self.ledger.sides(*states)
         return 0 if side is None else Couples.of(self.person, side, among, among).pairs
 
     def _states(self) -> dict[str, dict[str, int]]:
@@ -204,12 +190,10 @@ class Census:
         genuine, impostors = rows & self.asked.labels, rows & ~self.asked.labels
         unlisted = self._impostors(images, State.COUNTED, State.FAILED)
         unlisted_failures = unlisted - self._impostors(images, State.COUNTED)
+        failed_impostors = self._count(impostors & self.failed) + unlisted_failures
         failed = {
             "": (int((images & is_lost).sum()), int(images.sum())),
-            "fmr": (
-                self._count(impostors & self.failed) + unlisted_failures,
-                self._count(impostors) + unlisted,
-            ),
+            "fmr": (failed_impostors, self._count(impostors) + unlisted),
             "fnmr": (self._count(genuine & self.failed), self._count(genuine)),
         }
         shares = {kind: count / total for kind, (count, total) in failed.items() if total}

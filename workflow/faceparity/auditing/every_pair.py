@@ -15,19 +15,11 @@ import pandas as pd
 
 from faceparity.arrays import Floats, Ints, similarities, slices, unit_length
 from faceparity.auditing.scoring import by_second_image
+from faceparity.config.studies import Measuring
 from faceparity.data.dataset import SIDE, Dataset
 from faceparity.data.splits import meeting
-from faceparity.metrics.pairs import (
-    FIRST,
-    GROUP,
-    MEETS,
-    QUALITY,
-    SECOND,
-    SIDES,
-    ScoredPairs,
-    couple_keys,
-    draw_pairs,
-)
+from faceparity.metrics import pairs as pair_tables
+from faceparity.metrics.pairs import FIRST, GROUP, MEETS, QUALITY, SECOND, SIDES, ScoredPairs
 from faceparity.runtime import Progress, in_order
 
 FEWEST_KEPT, KEPT_SHARE, MOST_KEPT = 1_000_000, 0.02, 6_500_000
@@ -67,34 +59,28 @@ def genuine_pairs(dataset: Dataset, seed: int) -> pd.DataFrame:
     samples += [(person == one, most, counts[one] / most) for one in np.flatnonzero(counts > most)]
     parts = []
     for theirs, limit, stands_for in samples:
-        first, second = rows[theirs][np.stack(draw_pairs(person[theirs], limit, 0, random))]
+        drawn = pair_tables.draw_pairs(person[theirs], limit, 0, random)
+        first, second = rows[theirs][np.stack(drawn)]
         parts.append(meeting(first, second, side).assign(label=True, stands_for=stands_for))
     return by_second_image(with_groups(pd.concat(parts, ignore_index=True), images), images)
 
 
 def every_pair(
-    drawn: ScoredPairs,
-    genuine: pd.DataFrame,
-    vectors: Floats,
-    threshold: float | None,
-    seed: int,
-    threads: int,
+    drawn: ScoredPairs, genuine: pd.DataFrame, vectors: Floats, measuring: Measuring, threads: int
 ) -> ScoredPairs:
     """The `drawn` pairs' images, all against all, with the `genuine` pairs that count."""
-    side, couples = drawn.side, drawn.couples()
+    side, person, threshold = drawn.side, drawn.person, measuring.threshold
     assert side is not None
-    assert couples
-    person = drawn.images.identity.factorize()[0]
     rows = np.flatnonzero(side)
     rows = rows[np.lexsort((person[rows], side[rows]))]
     if threshold is not None and drawn.distance:
         threshold = -(threshold**2)
-    scan = _Scan(*_factors(vectors[rows], drawn.distance), person[rows], side[rows], seed)
-    first, second, steps = scan.impostors(couples.pairs, threshold, threads)
+    scan = _Scan(*_factors(vectors[rows], drawn.distance), person[rows], side[rows], measuring.seed)
+    first, second, steps = scan.impostors(drawn.couples().pairs, threshold, threads)
     del scan
     first, second = rows.astype(np.int32)[first], rows.astype(np.int32)[second]
     # In order of couple, which makes every count by couple quick.
-    order = np.argsort(couple_keys(person[first], person[second]), kind="stable")
+    order = np.argsort(pair_tables.couple_keys(person[first], person[second]), kind="stable")
     impostors = meeting(first[order], second[order], side)
     impostors = impostors.assign(label=False, stands_for=1.0 * steps[order])
     del first, second, steps, order

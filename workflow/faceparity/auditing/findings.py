@@ -91,13 +91,11 @@ class Gap:
 
 def gaps_of(option: Option) -> dict[str, list[Gap]]:
     """By rate. The surest gap comes first, and so does the rate that has it."""
-    gaps: dict[str, list[Gap]] = {name: [] for name in RATES}
-    for (name, attribute), groups in option.rates.items():
-        if attribute and len(groups.large) > 1:
-            gaps[name].append(Gap.of(groups))
-    ranked = [sorted(each, key=lambda gap: -gap.at_least) for each in gaps.values() if each]
-    ranked.sort(key=lambda each: -each[0].at_least)
-    return {each[0].rates.name: each for each in ranked}
+    compared = (rates for rates in option.all_rates if rates.attribute and len(rates.large) > 1)
+    gaps: dict[str, list[Gap]] = {}
+    for gap in sorted(map(Gap.of, compared), key=lambda gap: -gap.at_least):
+        gaps.setdefault(gap.rates.name, []).append(gap)
+    return gaps
 
 
 @dataclass(frozen=True)
@@ -127,11 +125,6 @@ class Remedy:
     """What one method does to everyone, and to each group."""
 
     changes: list[Change]
-
-    @property
-    def overall(self) -> dict[str, Change]:
-        """By rate."""
-        return {change.name: change for change in self.changes if not change.attribute}
 
     @property
     def of_large_groups(self) -> list[Change]:
@@ -177,11 +170,6 @@ def ranked_groups(account: Account, rows: pd.DataFrame, name: str) -> pd.DataFra
     return rows[are_large(account, rows, f"{name}_people")].sort_values(name, kind="stable")
 
 
-def side_of_zero(low: pd.Series, high: pd.Series) -> pd.Series:
-    """For each interval, 1 if it is above zero, -1 if it is below, and 0 if it holds zero."""
-    return (low > 0).astype(int) - (high < 0).astype(int)
-
-
 def judged_differences(account: Account, comparison: pd.DataFrame) -> pd.DataFrame:
     """Rows of comparison.csv, with three more columns.
 
@@ -189,8 +177,8 @@ def judged_differences(account: Account, comparison: pd.DataFrame) -> pd.DataFra
     or else ""; and whether the two rates `are_apart`, as ties can keep FMRs that were set alike.
     """
     large = are_large(account, comparison, "people")
-    sides = side_of_zero(comparison.low, comparison.high).where(large, 0)
-    clearly = sides.map({-1: "better", 0: "", 1: "worse"})
+    side_of_zero = (comparison.low > 0).astype(int) - (comparison.high < 0).astype(int)
+    clearly = side_of_zero.where(large, 0).map({-1: "better", 0: "", 1: "worse"})
     higher = comparison[["model_rate", "against_rate"]].max(axis=1)
     apart = comparison.difference.abs() > (LIKE_FMRS * higher).clip(lower=1 / comparison.pairs)
     return comparison.assign(is_large=large, clearly=clearly, are_apart=apart)
@@ -249,9 +237,9 @@ def gaps_within_bands(measures: Measures, point: str) -> Iterator[GapWithinBands
         banded = {(r["band"], r["attribute"], r["group"]): r for r in rows.to_dict("records")}
         names = rows.band.unique()
         for name in ("fnmr", "fmr") if len(names) > 1 else ():
-            ranked = dict(list(ranked_groups(account, raw, name).groupby("attribute")))
-            for attribute in [attribute for attribute in account.attributes if attribute in ranked]:
-                groups = ranked[attribute].to_dict("records")
+            ranked = ranked_groups(account, raw, name)
+            for attribute in account.attributes:
+                groups = ranked[ranked.attribute == attribute].to_dict("records")
                 rates = [recorded_rate(name, group) for group in groups]
                 if not differ_clearly(*rates):
                     continue

@@ -203,7 +203,7 @@ def compare_models(
             if scored.behind("fmr").any():
                 rates |= group_rates(scored, scores, points, measuring.seed)
         for couple in couples if rates else ():
-            differences[couple] = list(_differences(scored, rates, points, *couple))
+            differences[couple] = list(_differences(scored, rates, *couple))
     rows = [row for couple in combinations(models, 2) for row in differences.get(couple, [])]
     table = typed_table(rows, COMPARISON_COLUMNS)
     return table.iloc[np.argsort(table.attribute != "", kind="stable")].reset_index(drop=True)
@@ -225,21 +225,18 @@ def _on_common_pairs(
 
 
 def _differences(
-    scored: ScoredPairs,
-    rates: RatesByMethod,
-    points: Sequence[OperatingPoint],
-    against: str,
-    model: str,
+    scored: ScoredPairs, rates: RatesByMethod, against: str, model: str
 ) -> Iterator[tuple[Any, ...]]:
+    points = dict.fromkeys(point for _, point, _ in rates)
     for point, (attribute, (_, names)) in product(points, scored.groups.items()):
-        both = rates[model, point.name, attribute], rates[against, point.name, attribute]
+        both = rates[model, point, attribute], rates[against, point, attribute]
         for (code, group), metric in product(enumerate(names), ("fnmr", "fmr")):
             rate, other = (getattr(counted, metric)[code] for counted in both)
             first, second = (getattr(counted.replicates, metric)[:, code] for counted in both)
             less_certain = min(rate, other, key=lambda each: each.effective_pairs)
             replicates = np.r_[rate.value - other.value, (first - second)[1:]]
             difference = fairness.rate_difference(replicates, less_certain)
-            keys = model, against, attribute, group, point.name, metric
+            keys = model, against, attribute, group, point, metric
             yield *keys, *difference, rate.value, other.value, rate.pairs, rate.people
 
 

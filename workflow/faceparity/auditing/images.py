@@ -38,11 +38,6 @@ class Photographs:
     locations: pd.DataFrame | None = None
     """If faces are to be shown: each one's `file`, `offset` and `length`."""
 
-    def qualities(self, names: pd.Series) -> dict[str, Floats]:
-        if self.detections is None:
-            return {}
-        return {name: self.detections[name].reindex(names).to_numpy() for name in QUALITIES}
-
 
 def read_detections(shards: Sequence[Path], face: faces.Choice, aligned: bool) -> pd.DataFrame:
     """From the detector's tables, for each image with a face: how many `faces` it has, and the

@@ -19,7 +19,6 @@ from faceparity.auditing.census import Census
 from faceparity.auditing.every_pair import every_pair, genuine_pairs, with_groups
 from faceparity.auditing.folds import evaluate
 from faceparity.auditing.groups import OperatingPoint
-from faceparity.auditing.images import Photographs
 from faceparity.auditing.lookalikes import LOOKALIKES, find_lookalikes
 from faceparity.auditing.measures import AUTO, RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
 from faceparity.auditing.options import SEARCH, Evidence, Option
@@ -50,7 +49,7 @@ def measure(
     predict_fit: Callable[[Fit], Predictions],
     writer: pq.ParquetWriter,
     calibrator: Path | None = None,
-    photographs: Photographs,
+    photographs: images.Photographs,
     threads: int = 1,
 ) -> tuple[Measures, ScoredPairs]:
     """Evaluate each of the run's fits, and measure the raw scores and the main fits by group.
@@ -67,11 +66,11 @@ def measure(
     vectors = embeddings.vectors if embeddings and not run.scoring.column else None
     judged = scored = scored.weighted(measuring.weight if measuring else None)
     if dataset.drawn:
-        ledger = ledger.with_pairs(genuine_pairs(dataset, seed))
+        ledger = replace(ledger, dataset=replace(dataset, pairs=genuine_pairs(dataset, seed)))
     if dataset.drawn and measuring and vectors is not None:
         genuine = ledger.dataset.pairs[ledger.rows == State.COUNTED]
-        judged = every_pair(scored, genuine, vectors, measuring.threshold, seed, threads)
-    census, pooled = Census(ledger, is_every=dataset.drawn), _pooled(judged)
+        judged = every_pair(scored, genuine, vectors, measuring, threads)
+    census, pooled = Census(ledger), _pooled(judged)
     account = census.account(scored, embeddings, len(dataset.pairs))
     alarm = alarms.separation_alarm(pooled.auroc, vectors, run.kind)
     origin = measures.Origin(dict(dataset.sha256))
@@ -100,8 +99,7 @@ def measure(
     result.notes += alarms.sampling_notes(judged, cuts)
     result.alarm = alarm or alarms.option_alarm(result)
     result.equal_error = questions.equal_error(judged)
-    qualities = photographs.qualities(judged.images.image)
-    result.quality = questions.rates_by_quality(judged, cuts, qualities)
+    result.quality = questions.rates_by_quality(judged, cuts, photographs.detections)
     searched = scored, embeddings, is_used
     result.identification = questions.identification(*searched, cuts, measuring, threads)
     if vectors is not None and judged.unit == "people" and not judged.attributes:
@@ -127,10 +125,9 @@ def _pooled(scored: ScoredPairs) -> measures.Pooled:
     if not scored.is_every:
         roc = Roc.of(scored.scores, scored.labels)
         return measures.Pooled(roc.genuine, roc.impostors, roc.auroc())
-    couples, genuine = scored.couples(), round(scored.pairs.stands_for[scored.labels].sum())
-    assert couples
+    genuine = round(scored.pairs.stands_for[scored.labels].sum())
     roc = Roc.weighted(scored.scores, scored.labels, row_weights(scored))
-    return measures.Pooled(genuine, couples.pairs, roc.auroc())
+    return measures.Pooled(genuine, scored.couples().pairs, roc.auroc())
 
 
 def _add_clusters(result: Measures, judged: ScoredPairs, cuts: Mapping[str, float]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from faceparity.auditing.census import Account, with_failures
 from faceparity.auditing.suspects import Errors, Who, pairs_of
 from faceparity.auditing.thresholds import threshold_for
 from faceparity.metrics.pairs import EVERYBODY, MIXED, UNKNOWN, RateName, ScoredPairs, side_groups
-from faceparity.metrics.rates import RATES, Rate, SharedPeople, Trials, errs
+from faceparity.metrics.rates import Rate, SharedPeople, Trials, errs
 
 SEARCH = "search"
 """The operating point whose threshold was looked for, to keep to the limit on the FMR."""
@@ -92,27 +92,18 @@ class Evidence:
     ) -> list[GroupRates]:
         """`target` is the FMR that the threshold was fitted to, if it was."""
         refitted = {} if target is None else self._refitted(threshold, target)
-        every = []
-        for name in RATES:
-            everyone = Trials.of(self.scored, name)
-            whole = everyone.rate(self.scores, threshold), self._errors(everyone, threshold)
-            for attribute in self.scored.groups:
-                groups = {EVERYBODY: everyone}
-                if attribute:
-                    groups = dict(Trials.of_groups(self.scored, name, attribute))
-                rates = self._of_groups(name, attribute, groups, threshold, *whole)
-                rates.alternatives.extend(self._at_refitted(rates, refitted))
-                if name == "fnmr" and at_best is not None:
-                    rates.at_best.update(self._rates(groups, at_best))
-                every.append(rates)
+        fmrs = list(self._measure("fmr", threshold, None))
+        fnmrs = list(self._measure("fnmr", threshold, at_best))
+        for rates in fmrs + fnmrs:
+            rates.alternatives.extend(self._at_refitted(rates, refitted))
         if len(self.failed_genuine):
             asked = with_failures(self.scored, self.scores, self.failed_genuine)
-            for rates in every[len(self.scored.groups) :]:
+            for rates in fnmrs:
                 for group, trials in Trials.of_groups(asked, "fnmr", rates.attribute):
                     rates.with_failures[group] = trials.rate(asked.scores, threshold)
                 for kind, trials in _ungrouped(asked, "fnmr", rates.attribute):
                     rates.ungrouped_with_failures[kind] = trials.rate(asked.scores, threshold)
-        return every
+        return fmrs + fnmrs
 
     def _rates(self, groups: dict[str, Trials], threshold: float) -> dict[str, Rate]:
         return {group: trials.rate(self.scores, threshold) for group, trials in groups.items()}
@@ -120,33 +111,29 @@ class Evidence:
     def _errors(self, trials: Trials, threshold: float) -> Errors:
         return Errors(trials.shared, errs(trials.name, self.scores[trials.rows], threshold))
 
-    def _of_groups(
-        self,
-        name: RateName,
-        attribute: str,
-        groups: dict[str, Trials],
-        threshold: float,
-        whole: Rate,
-        whole_errors: Errors,
-    ) -> GroupRates:
-        rates, errors = {EVERYBODY: whole}, {EVERYBODY: whole_errors}
-        if attribute:
-            rates = self._rates(groups, threshold)
-            errors = {group: self._errors(trials, threshold) for group, trials in groups.items()}
-        ungrouped = self._rates(dict(_ungrouped(self.scored, name, attribute)), threshold)
-        if self.scored.weight == "people" and attribute and self._has_people_in_two(attribute):
-            # Such a person weighs as one in each group, so no group is a part of the whole.
-            for each in rates, ungrouped:
-                each |= {group: replace(rate, weight=0) for group, rate in each.items()}
-        large = {
-            group: errors[group]
-            for group, rate in rates.items()
-            if rate.pairs and self.account.is_large(attribute, group, rate)
-        }
-        small = [group for group in rates if group not in large]
-        alternatives = list(self._alternatives(rates, large, whole, whole_errors))
-        alternatives.sort(key=lambda alternative: not alternative.dominates)
-        return GroupRates(name, attribute, rates, small, whole, alternatives, ungrouped)
+    def _measure(self, name: RateName, cut: float, at_best: float | None) -> Iterator[GroupRates]:
+        """One of the two rates, for each attribute."""
+        everyone = Trials.of(self.scored, name)
+        whole, whole_errors = everyone.rate(self.scores, cut), self._errors(everyone, cut)
+        for attribute in self.scored.groups:
+            groups = {EVERYBODY: everyone}
+            rates, errors = {EVERYBODY: whole}, {EVERYBODY: whole_errors}
+            if attribute:
+                groups = dict(Trials.of_groups(self.scored, name, attribute))
+                rates = self._rates(groups, cut)
+                errors = {group: self._errors(trials, cut) for group, trials in groups.items()}
+            ungrouped = self._rates(dict(_ungrouped(self.scored, name, attribute)), cut)
+            if self.scored.weight == "people" and attribute and self._has_people_in_two(attribute):
+                # Such a person weighs as one in each group, so no group is a part of the whole.
+                for each in rates, ungrouped:
+                    each |= {group: replace(rate, weight=0) for group, rate in each.items()}
+            is_large = partial(self.account.is_large, attribute)
+            small = [g for g, rate in rates.items() if not (rate.pairs and is_large(g, rate))]
+            errors = {group: errors[group] for group in rates if group not in small}
+            others = list(self._alternatives(rates, errors, whole, whole_errors))
+            others.sort(key=lambda alternative: not alternative.dominates)
+            best = {} if at_best is None else self._rates(groups, at_best)
+            yield GroupRates(name, attribute, rates, small, whole, others, ungrouped, at_best=best)
 
     def _alternatives(
         self, rates: dict[str, Rate], large: dict[str, Errors], whole: Rate, whole_errors: Errors
@@ -164,15 +151,11 @@ class Evidence:
             rest = whole.value if rest is None else rest
             yield Alternative(self._name(who), after, rest, dominates)
 
-    @cached_property
-    def _names(self) -> list[str]:
-        return self.scored.names
-
     def _name(self, who: Who) -> str:
         """Empty for those whom nothing may hang on: the unnamed, and those that a review kept."""
         if self.scored.unit == "pairs":
             return ""
-        names = [self._names[person] for person in who]
+        names = [self.scored.names[person] for person in who]
         return "" if set(names) & set(self.account.confirmed) else " and ".join(names)
 
     def _has_people_in_two(self, attribute: str) -> bool:

@@ -7,20 +7,14 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints, exact_cosines, members_of, slices, unit_length
 from faceparity.auditing import measures
+from faceparity.auditing.images import QUALITIES
 from faceparity.auditing.measures import Record, rate_record, rates_record, typed_table
 from faceparity.auditing.thresholds import Search
 from faceparity.config.studies import Measuring
 from faceparity.data.dataset import Embeddings
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import (
-    EVERYBODY,
-    GROUP,
-    QUALITY,
-    ScoredPairs,
-    attributes_of,
-    in_reading_order,
-    side_groups,
-)
+from faceparity.metrics import pairs as pair_tables
+from faceparity.metrics.pairs import EVERYBODY, GROUP, QUALITY, ScoredPairs, attributes_of
 from faceparity.metrics.rates import RATES, Rate, Trials, each_group
 from faceparity.metrics.roc import NAN, Roc
 from faceparity.runtime import in_order
@@ -66,7 +60,7 @@ def cross_groups(scored: ScoredPairs, thresholds: Thresholds) -> tuple[pd.DataFr
     """Who is mistaken for whom: the FMR between every two groups; and what was left out."""
     records, left_out = [], []
     for attribute in scored.attributes:
-        one, other, names = side_groups(scored.pairs, attribute)
+        one, other, names = pair_tables.side_groups(scored.pairs, attribute)
         if len(names) > MOST_GROUPS:
             left_out.append(f"cross_groups.csv lacks {attribute}, with its {len(names)} groups.")
             continue
@@ -128,16 +122,18 @@ def _crossing(roc: Roc) -> tuple[float, float]:
 
 
 def rates_by_quality(
-    scored: ScoredPairs, thresholds: Thresholds, detected: Mapping[str, Floats]
+    scored: ScoredPairs, thresholds: Thresholds, detections: pd.DataFrame | None
 ) -> pd.DataFrame:
     """Each group's rates within bands of image quality, which are the same for every group.
 
-    The images' `detected` qualities stand in if the pairs have none.
+    The qualities of the images' `detections` stand in if the pairs have none.
     """
     pairs, records = scored.pairs, []
     listed = {c.removeprefix(QUALITY): pairs[c].to_numpy() for c in pairs if c.startswith(QUALITY)}
-    for name, values in () if listed else detected.items():
-        listed[name] = np.minimum(values[pairs["first"]], values[pairs["second"]])
+    if not listed and detections is not None:
+        for name in QUALITIES:
+            values = detections[name].reindex(scored.images.image).to_numpy()
+            listed[name] = np.minimum(values[pairs["first"]], values[pairs["second"]])
     groups = [(a, *group) for a, (_, names) in scored.groups.items() for group in enumerate(names)]
     for quality, values in listed.items():
         for band, in_band in _bands(values, scored.counted, pairs.get("stands_for")):
@@ -256,7 +252,7 @@ def _search(
     groups = [("", EVERYBODY, np.ones(len(images), bool))]
     for attribute in attributes_of(images):
         column = images[GROUP + attribute]
-        for group in sorted(set(column.dropna()), key=in_reading_order):
+        for group in sorted(set(column.dropna()), key=pair_tables.in_reading_order):
             groups.append((attribute, group, (column == group).to_numpy()))
     records = []
     for attribute, group, in_group in groups:

@@ -3,24 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from faceparity.auditing.census import Failures
 from faceparity.auditing.measures import RAW, SHIPPED, Measures
 from faceparity.auditing.options import SEARCH, UNGROUPED, Alternative, GroupRates, Option
 from faceparity.config.schema import Study
 from faceparity.metrics.pairs import EVERYBODY, has_enough_people
-from faceparity.metrics.rates import (
-    RATES,
-    TAIL,
-    Check,
-    Outcome,
-    Rate,
-    check,
-    outcome_of,
-    overall,
-    ratio_lows,
-)
+from faceparity.metrics.rates import RATES, TAIL, Outcome, Rate, estimate, outcome_of, ratio_lows
 from faceparity.metrics.roc import NAN
 
 LIMITED_RATES = {
@@ -39,6 +29,7 @@ UNNAMED = (
     "them, or add --independent if no two pairs share one"
 )
 NO_PAIRS = Rate(0, 0, 0)
+GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 Verdict = Outcome | Literal["not judged"]
 """Without a limit nothing has passed."""
@@ -49,12 +40,21 @@ def target_of(point: str) -> float | None:
     return float(point.removeprefix("fmr@")) if point.startswith("fmr@") else None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Judgement(Check):
+@dataclass(frozen=True)
+class Judgement:
     """One limit's check on one attribute: a row of checks.csv."""
 
-    kind: str
     attribute: str
+    kind: str
+    limit: float
+    value: float = NAN
+    low: float = NAN
+    high: float = NAN
+    outcome: Outcome = "undecided"
+    more_data: float = NAN
+    """If undecided: how many times as many people would decide it, were the rates to stay."""
+    unmeasured: str = ""
+    """The groups that cannot be judged, which keep it from passing."""
     rate: str = ""
     hangs_on: str = ""
     """The person or couple without whom the outcome would be another."""
@@ -66,6 +66,27 @@ class Judgement(Check):
 
     def hanging_on(self, who: str) -> Self:
         return replace(self.undecided("it hangs on one person or couple"), hangs_on=who)
+
+
+def check(
+    groups: Mapping[str, Rate], limit: float, kind: str, whole: Rate | None = None
+) -> Judgement:
+    """By the intervals alone."""
+    rates = [rate for rate in groups.values() if rate.pairs]
+    unmeasured = ", ".join(name for name, rate in groups.items() if not rate.pairs)
+    outcome, more = outcome_of(kind, rates, limit, whole), NAN
+    for factor in GROWTH if outcome == "undecided" else ():
+        grown = [rate.with_more_data(factor) for rate in rates]
+        if outcome_of(kind, grown, limit, whole and whole.with_more_data(factor)) != "undecided":
+            more = factor
+            break
+    if outcome == "pass" and unmeasured:
+        outcome = "undecided"
+    return Judgement("", kind, limit, *estimate(kind, rates, whole), outcome, more, unmeasured)
+
+
+def overall(outcomes: Sequence[str]) -> Outcome:
+    return "fail" if "fail" in outcomes else "undecided" if "undecided" in outcomes else "pass"
 
 
 class GroupRate(NamedTuple):
@@ -81,9 +102,8 @@ class ReleaseCheck:
         self.option, self.limits = option, study.limits
         self._measures, self._account, self._study = measures, measures.account, study
         self.judgements = self._judge() if self.limits else []
-        self.outcome: Verdict = "not judged"
-        if self.limits:
-            self.outcome = overall([judgement.outcome for judgement in self.judgements])
+        outcomes = [judgement.outcome for judgement in self.judgements]
+        self.outcome: Verdict = overall(outcomes) if self.limits else "not judged"
 
         loses_pairs = any(j.kind == "max_failed" and j.outcome != "pass" for j in self.judgements)
         self.standings = {
@@ -161,13 +181,13 @@ class ReleaseCheck:
 
     def _judge_rate(self, kind: str, limit: float, rates: GroupRates) -> Judgement:
         groups = dict.fromkeys(rates.groups, NO_PAIRS) | rates.large
-        keys: dict[str, Any] = {"kind": kind, "attribute": rates.attribute, "rate": rates.name}
-        judgement = Judgement(**vars(Check(limit, NAN, NAN, NAN, "undecided")), **keys)
+        judgement = Judgement(rates.attribute, kind, limit, rate=rates.name)
         if not rates.whole.pairs:
             return judgement.undecided("nobody has two images, so the FNMR was not measured")
         if kind in GAP_LIMITS and len(groups) < 2:
             return judgement.undecided("it needs an attribute with two or more groups")
-        judgement = Judgement(**vars(check(groups, limit, kind, rates.whole)), **keys)
+        judgement = check(groups, limit, kind, rates.whole)
+        judgement = replace(judgement, attribute=rates.attribute, rate=rates.name)
 
         point = self.option.point
         if self.option.method == RAW and point in self._measures.unreachable:
@@ -238,9 +258,7 @@ class ReleaseCheck:
         limit = self.limits.get("max_unknown", USUAL_MAX_UNKNOWN)
         unknown = self._account.unknown or ({"": 1.0} if is_set else {})
         for attribute, share in unknown.items():
-            judgement = Judgement(
-                limit, share, NAN, NAN, "pass", kind="max_unknown", attribute=attribute
-            )
+            judgement = Judgement(attribute, "max_unknown", limit, share, outcome="pass")
             if share > limit:
                 yield judgement.undecided("too many people have no group")
             elif is_set:
@@ -252,9 +270,7 @@ def _failure_limit(attribute: str, groups: Sequence[Failures], limit: float) -> 
     shares = (item for failures in groups for item in failures.items())
     kind, value = max(shares, key=lambda item: item[1], default=("", NAN))
     outcome: Outcome = "fail" if value > limit else "pass"
-    return Judgement(
-        limit, value, NAN, NAN, outcome, kind="max_failed", attribute=attribute, rate=kind
-    )
+    return Judgement(attribute, "max_failed", limit, value, outcome=outcome, rate=kind)
 
 
 def _is_clearly_over(judgement: Judgement, rate: Rate, rates: GroupRates) -> bool:

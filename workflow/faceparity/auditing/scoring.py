@@ -11,14 +11,8 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints, similarities
-from faceparity.auditing.accounting import (
-    PLACEHOLDER,
-    REVIEWED,
-    Ledger,
-    State,
-    likely_markers,
-    used_images,
-)
+from faceparity.auditing import accounting
+from faceparity.auditing.accounting import PLACEHOLDER, REVIEWED, Ledger, State, used_images
 from faceparity.calibration.clustering import collapse_warnings, occupancy
 from faceparity.calibration.maps import MapFitter, are_cosines
 from faceparity.calibration.method import NotApplicable, Options, cross_validate
@@ -27,18 +21,8 @@ from faceparity.config.studies import Fitting, Scoring
 from faceparity.data.dataset import SIDE, Dataset, Embeddings
 from faceparity.data.splits import images_in, with_usable_folds
 from faceparity.errors import FaceparityError
-from faceparity.metrics.pairs import (
-    FIRST,
-    NO_FOLD,
-    SCORE,
-    SECOND,
-    SIDES,
-    ScoredPairs,
-    Weight,
-    attributes_of,
-    group_names,
-    side_groups,
-)
+from faceparity.metrics import pairs as pair_tables
+from faceparity.metrics.pairs import FIRST, NO_FOLD, SCORE, SECOND, SIDES, ScoredPairs, Weight
 from faceparity.metrics.predictions import FitNotes, Predictions
 from faceparity.metrics.roc import Roc
 from faceparity.runtime import load_plugin, usable_cores
@@ -60,9 +44,8 @@ def score_pairs(dataset: Dataset, embeddings: Embeddings | None, scoring: Scorin
     _refuse_heavy_loss(ledger.problems[is_used], dataset.images.image, scoring.max_lost_share)
 
     kept = pairs.drop(columns=[name for name in pairs if name.startswith(SCORE)])
-    kept = kept.assign(
-        row=np.arange(len(pairs), dtype=np.int32), counted=ledger.rows == State.COUNTED
-    )
+    kept["row"] = np.arange(len(pairs), dtype=np.int32)
+    kept["counted"] = ledger.rows == State.COUNTED
     is_kept = ledger.reasons.isin([""] if scoring.drop_placeholders else ["", PLACEHOLDER])
     kept = kept[is_kept].reset_index(drop=True)
     has_one_each = dataset.has_images and dataset.images.identity[is_used].is_unique
@@ -93,11 +76,10 @@ def by_second_image(pairs: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
     if SIDE not in images or not images[SIDE].isin([FIRST, SECOND]).any():
         return pairs
     columns = {}
-    for attribute in attributes_of(pairs):
-        one, other, names = side_groups(pairs, attribute)
-        columns[SIDES[0] + attribute] = pd.Categorical.from_codes(
-            np.where(pairs.label, other, one), names
-        )
+    for attribute in pair_tables.attributes_of(pairs):
+        one, other, names = pair_tables.side_groups(pairs, attribute)
+        codes = np.where(pairs.label, other, one)
+        columns[SIDES[0] + attribute] = pd.Categorical.from_codes(codes, names)
     return pairs.assign(**columns)
 
 
@@ -114,7 +96,7 @@ def _with_given_scores(scored: ScoredPairs, given: Floats) -> ScoredPairs:
     is_single = given.dtype == np.float64 and (real.astype(np.float32) == real).all()
     precision = "float32" if is_single else given.dtype.name
     doubts = []
-    if markers := likely_markers(given[counts].astype(np.float64), scored.labels[counts]):
+    if markers := accounting.likely_markers(given[counts].astype(float), scored.labels[counts]):
         options = " ".join(f"--failed-score={marker:.10g}" for marker in markers)
         doubts.append(
             f"{np.isin(given[counts], markers).sum():,} pairs have a score far from all the "
@@ -132,15 +114,12 @@ def _as_sample(scored: ScoredPairs) -> ScoredPairs:
     groups of the main attribute than across them."""
     main, impostors = "".join(scored.attributes[:1]), scored.behind("fmr")
     (codes, names), stands_for = scored.groups[main], np.ones(len(impostors))
-    everybody = scored.couples()
-    assert everybody
-    across = everybody.pairs
+    across = scored.couples().pairs
     for code in range(len(names)):
         images, rows = scored.in_group(main, code), impostors & (codes == code)
-        within = scored.couples(images, images)
-        assert within
-        stands_for[rows] = within.pairs / max(rows.sum(), 1)
-        across -= within.pairs
+        within = scored.couples(images, images).pairs
+        stands_for[rows] = within / max(rows.sum(), 1)
+        across -= within
     stands_for[impostors & (codes < 0)] = across / max((impostors & (codes < 0)).sum(), 1)
     return replace(scored, pairs=scored.pairs.assign(stands_for=stands_for))
 
@@ -249,8 +228,8 @@ def _with_test_folds(
 
 
 def _refuse_blank_attributes(pairs: pd.DataFrame) -> None:
-    for attribute in attributes_of(pairs):
-        if not group_names(pairs, attribute):
+    for attribute in pair_tables.attributes_of(pairs):
+        if not pair_tables.group_names(pairs, attribute):
             raise FaceparityError(
                 f"The attribute {attribute!r} is empty for every pair. Fill it in, or name others "
                 "with --attributes (`attributes` in a config)."

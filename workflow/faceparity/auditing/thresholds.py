@@ -44,12 +44,9 @@ class Search:
                 if trials.shared.pairs and has_enough_people(people):
                     self._groups.append(trials)
         self._provable = [g for g in self._groups if not self._may_exceed(g.rate(scores, math.inf))]
-        self._counted = max(_next(group.highest_rejected(scores, limit)) for group in self._groups)
-
-    @property
-    def can_prove_all(self) -> bool:
+        self.can_prove_all = len(self._provable) == len(self._groups)
         """Whether every group has the pairs to show that it is within the limit."""
-        return len(self._provable) == len(self._groups)
+        self._counted = max(_next(group.highest_rejected(scores, limit)) for group in self._groups)
 
     @cached_property
     def counted(self) -> float:

@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.errors import FaceparityError
@@ -135,7 +136,7 @@ class ScoredPairs:
     def unit(self) -> Unit:
         return self._units[2]
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """What the numbers in `people` stand for."""
         images = self.images
@@ -164,12 +165,14 @@ class ScoredPairs:
             return None
         return self.in_group(attribute, one), self.in_group(attribute, other)
 
-    def couples(self, one: Bools | bool = True, other: Bools | bool = True) -> Couples | None:
-        """Between two sets of images, unless the pairs are only those of a list."""
-        return None if self.side is None else Couples.of(self._person, self.side, one, other)
+    def couples(self, one: Bools | bool = True, other: Bools | bool = True) -> Couples:
+        """Between two sets of images, where the impostors are all that the images give."""
+        assert self.side is not None
+        return Couples.of(self.person, self.side, one, other)
 
     @cached_property
-    def _person(self) -> Ints:
+    def person(self) -> Ints:
+        """Of each image."""
         return self.images.identity.factorize()[0]
 
     @cached_property
@@ -187,7 +190,7 @@ class ScoredPairs:
         images are of one person, so there may be fewer."""
         if self.side is not None:
             theirs = np.any([self.in_group(attribute, code) for code in codes], axis=0)
-            return len(np.unique(self._person[theirs & (self.side > 0)]))
+            return len(np.unique(self.person[theirs & (self.side > 0)]))
         sides = side_groups(self.pairs, attribute)[:2] if attribute else 2 * self.groups[""][:1]
         seen = np.zeros(max(people.max() for people in self._people_at_most) + 1, bool)
         for people, side in zip(self._people_at_most, sides, strict=True):
@@ -285,13 +288,10 @@ def units_of(pairs: pd.DataFrame, images: pd.DataFrame) -> tuple[Ints, Ints, Uni
 def components(first: Ints, second: Ints, links: Bools, count: int = 0) -> Ints:
     """The connected component of each person or image, where the pairs marked as `links` join
     their two sides."""
-    # SciPy is slow to import, and most data comes with folds.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     count = count or int(max(first.max(), second.max())) + 1
-    edges = coo_array((np.ones(links.sum(), bool), (first[links], second[links])), (count, count))
-    return connected_components(edges, directed=False)[1]
+    edges = np.ones(links.sum(), bool), (first[links], second[links])
+    graph = scipy.sparse.coo_array(edges, (count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def _sample(

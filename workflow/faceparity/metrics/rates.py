@@ -1,7 +1,7 @@
-"""Error rates, with intervals that allow for pairs sharing people, and their checks."""
+"""Error rates, with intervals that allow for pairs sharing people, and their outcomes."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -26,7 +26,6 @@ SKEW = 2.0
 """The size of the allowance for skew. It was chosen by simulation."""
 SAMPLED_SCORES = 32
 ROUNDING = 1e-9
-GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 @dataclass(frozen=True)
@@ -276,6 +275,7 @@ class Trials:
         else:
             rows = among.astype(np.intp)  # places, which are all of the right kind
         stands_for = scored.pairs.get("stands_for")
+        has_couples = name == "fmr" and scored.side is not None
         return cls(
             name,
             rows,
@@ -283,7 +283,7 @@ class Trials:
             named=scored.unit == "people",
             by_people=scored.weight == "people",
             stands_for=None if stands_for is None else stands_for.to_numpy()[rows],
-            couples=scored.couples(*between or ()) if name == "fmr" else None,
+            couples=scored.couples(*between or ()) if has_couples else None,
             is_whole=between is not None or among is None,
             is_every=scored.is_every,
         )
@@ -424,20 +424,9 @@ def _rest(whole: Rate, group: Rate, others: Sequence[Rate]) -> Rate:
     return Rate(0, whole.pairs, mass / effect, share=wrong / mass)
 
 
-@dataclass(frozen=True)
-class Check:
-    limit: float
-    value: float
-    low: float
-    high: float
-    outcome: Outcome
-    more_data: float = NAN
-    """If undecided: how many times as many people would decide it, were the rates to stay."""
-    unmeasured: str = ""
-    """The groups that cannot be judged, which keep it from passing."""
-
-
-def _estimate(kind: str, rates: Sequence[Rate], whole: Rate | None) -> tuple[float, float, float]:
+def estimate(kind: str, rates: Sequence[Rate], whole: Rate | None) -> tuple[float, float, float]:
+    """What a limit is on, with its interval. `kind` is `max_fmr`, `max_fnmr`, `max_ratio`, or
+    `max_excess`, which needs the `whole`."""
     if kind == "max_ratio":
         return ratio(rates), *ratio_interval(rates)
     if kind == "max_excess":
@@ -447,24 +436,5 @@ def _estimate(kind: str, rates: Sequence[Rate], whole: Rate | None) -> tuple[flo
 
 
 def outcome_of(kind: str, rates: Sequence[Rate], limit: float, whole: Rate | None) -> Outcome:
-    _, low, high = _estimate(kind, [rate for rate in rates if rate.pairs], whole)
+    _, low, high = estimate(kind, [rate for rate in rates if rate.pairs], whole)
     return "fail" if low > limit else "pass" if high <= limit else "undecided"
-
-
-def check(groups: Mapping[str, Rate], limit: float, kind: str, whole: Rate | None = None) -> Check:
-    """`kind` is `max_fmr`, `max_fnmr`, `max_ratio`, or `max_excess`, which needs the `whole`."""
-    rates = [rate for rate in groups.values() if rate.pairs]
-    unmeasured = ", ".join(name for name, rate in groups.items() if not rate.pairs)
-    outcome, more = outcome_of(kind, rates, limit, whole), NAN
-    for factor in GROWTH if outcome == "undecided" else ():
-        grown = [rate.with_more_data(factor) for rate in rates]
-        if outcome_of(kind, grown, limit, whole and whole.with_more_data(factor)) != "undecided":
-            more = factor
-            break
-    if outcome == "pass" and unmeasured:
-        outcome = "undecided"
-    return Check(limit, *_estimate(kind, rates, whole), outcome, more, unmeasured)
-
-
-def overall(outcomes: Sequence[str]) -> Outcome:
-    return "fail" if "fail" in outcomes else "undecided" if "undecided" in outcomes else "pass"

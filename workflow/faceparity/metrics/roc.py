@@ -164,7 +164,5 @@ class InterpolatedRoc:
         return np.interp(thresholds, self.thresholds[::-1], self.roc.fpr[::-1])
 
     def rates_at(self, threshold: float) -> dict[str, float]:
-        if np.isnan(threshold):
-            return {"fpr": NAN, "fnr": NAN}
         tpr = np.interp(threshold, self.thresholds[::-1], self.roc.tpr[::-1])
         return {"fpr": float(self.fpr_at(np.array([threshold]))[0]), "fnr": 1 - float(tpr)}
