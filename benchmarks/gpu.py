@@ -25,7 +25,7 @@ from faceparity.faces.embedders import Embedder, OnnxModel
 from faceparity.faces.images import CHUNK, resized
 from faceparity.faces.mtcnn import Detector
 from faceparity.faces.torch_models import FaceNet, TorchModel, to_onnx
-from faceparity.jobs.face_jobs import Shard, detect, embed
+from faceparity.jobs.face_jobs import detect, embed
 from faceparity.jobs.runner import Files, Job
 from faceparity.runtime import usable_cores
 from faceparity.storage import write_table
@@ -44,12 +44,11 @@ def _stages(
 
     def seconds(stage: Callable[..., None], result: Path, **own: Any) -> float:
         shutil.rmtree(result.parent, ignore_errors=True)  # with what the stage remembers
-        inputs: Files = {"locations": locations}
-        job = Job(
-            stage.__name__, inputs, {"result": result}, {"images": ""}, threads=usable_cores()
-        )
-        files = {"locations": locations, "root": folder, "faces": faces}
-        return timed(lambda: stage(shard=Shard(0, 1), device=device, job=job, **files, **own))[1]
+        inputs: Files = {"locations": locations, "faces": faces if stage is embed else []}
+        settings = {"images": "", "shard": {"number": 0, "shards": 1}}
+        outputs: Files = {"result": result}
+        job = Job(stage.__name__, inputs, outputs, settings, {"root": folder}, usable_cores())
+        return timed(lambda: stage(device=device, job=job, faces=faces, **own))[1]
 
     detecting = seconds(detect, faces)
     embedding = seconds(

@@ -94,8 +94,6 @@ def test_mean_and_std_follow_the_networks_order_of_channels(tmp_path, make):
     red, green, blue = CROPS.transpose(3, 0, 1, 2).astype(float)
     planes = np.stack([(blue - 10) / 2, (green - 100) / 50, (red - 200) / 80], axis=1)
     np.testing.assert_allclose(model.embed(CROPS), planes.reshape(5, -1) @ MATRIX, atol=0.01)
-    with pytest.raises(FaceparityError, match="`std` is .*one per channel"):
-        make(tmp_path, channels="rgb", mean=0, std=[1, 2])
 
 
 @pytest.mark.parametrize(("flatten", "used"), [((0, -1), 64), ((1, -1), 1)])

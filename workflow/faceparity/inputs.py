@@ -1,7 +1,7 @@
 """What an audit or a fit is given, from their options: tables, photographs, or functions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -217,7 +217,7 @@ class Inputs:
     def photographs_of(self, model: str, dataset: Dataset, *, shown: bool) -> Photographs:
         photos, detections, locations = self.photographed.get(model), None, None
         if photos and photos.chosen_face:
-            detections = read_detections(photos.faces, **asdict(photos.chosen_face))
+            detections = read_detections(photos.faces, **photos.chosen_face)
         if shown:
             files = {"file": self._paths(dataset), "offset": 0, "length": 0}
             locations = pd.DataFrame(files, dataset.images.image)

@@ -109,7 +109,7 @@ rule calibrate:
         images=rules.read_dataset.output.image_table,
         pairs=rules.read_dataset.output.pair_table,
         embeddings=embeddings_of_run,
-        faces=faces_of_run,
+        faces=lambda w: faces_of(w.dataset) if study_of(w).chosen_face(run_of(w)) else [],
         scores=rules.score.output.scores,
         losses=rules.score.output.losses,
         clusters=clusters_of_run,

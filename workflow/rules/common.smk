@@ -4,7 +4,9 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -56,26 +58,29 @@ def forced() -> list[str]:
 if not IS_MODULE:
     collect_garbage_seldom()
 
-said = set()
 
-
+@cache  # each line is said once
 def say(line: str) -> None:
-    if line and line not in said and IS_MAIN_PROCESS:
-        said.add(line)
+    if line and IS_MAIN_PROCESS:
         logger.info(printable(line))
 
 
-def withdraw_verdicts() -> None:
-    """While the Snakefile is being read, the targets are not known, so every study counts."""
-    is_reading = workflow.dag_settings is None
-    if IS_MAIN_PROCESS and not IS_DRY_RUN and (is_reading or is_planning_a_run()):
-        targets = [] if is_reading else workflow.dag_settings.targets
-        session.withdraw_verdicts(results_folders, [] if IS_MODULE else targets)
+@contextmanager
+def stopping() -> Iterator[None]:
+    """End on the message of an error, which Snakemake would bury in a traceback."""
+    with exit_on_error():
+        try:
+            yield
+        except Exception:
+            # While the Snakefile is being read, the targets are not known, so every study counts.
+            is_reading = workflow.dag_settings is None
+            if IS_MAIN_PROCESS and not IS_DRY_RUN and (is_reading or is_planning_a_run()):
+                targets = [] if is_reading or IS_MODULE else workflow.dag_settings.targets
+                session.withdraw_verdicts(results_folders, targets)
+            raise
 
 
-def stopping() -> Any:
-    return session.stopping(tidy_up=withdraw_verdicts)
-
+explained = stopping()  # as a decorator, for the rules' functions
 
 # Each step knows better where the results are.
 results_folders = session.results_folders(None)
@@ -156,14 +161,6 @@ def users_file(path: Path | None) -> Files:
     return ancient(str(path if project.results == RESULTS else path.absolute()))
 
 
-def explained(function: Callable[[Wildcards], Any]) -> Callable[[Wildcards], Any]:
-    def call(wildcards: Wildcards) -> Any:
-        with stopping():
-            return function(wildcards)
-
-    return call
-
-
 def untracked(value_of: Callable[[Wildcards], Any]) -> Callable:
     """A param that decides no number. Snakemake too ignores those that take `output`."""
 
@@ -233,9 +230,9 @@ def job(stage: str, rule_name: str = "") -> Callable:
     return command
 
 
+@explained
 def is_current(stage: str, wildcards: Wildcards, rule_name: str = "") -> bool:
-    with stopping():
-        return reruns.is_current(describe(stage, wildcards, rule_name))
+    return reruns.is_current(describe(stage, wildcards, rule_name))
 
 
 def when_changed(stage: str, rule_name: str = "") -> Callable[[Wildcards], str]:
@@ -244,6 +241,6 @@ def when_changed(stage: str, rule_name: str = "") -> Callable[[Wildcards], str]:
     return lambda wildcards: ancient(clock) if is_current(stage, wildcards, rule_name) else clock
 
 
+@explained
 def study_of(wildcards: Wildcards) -> Any:
-    with stopping():
-        return project.study(wildcards.study)
+    return project.study(wildcards.study)

@@ -65,7 +65,7 @@ rule draw:
 rule read_dataset:
     """A data set's image and pair tables."""
     input:
-        folder=folder_of_tables,
+        folder=lambda w: folder_of_images(w) if data.has_generated_tables(w.dataset) else [],
         images=named_table("images"),
         pairs=named_table("pairs"),
         impostors=named_table("impostors"),

@@ -79,13 +79,7 @@ rule compare:
         parts=lambda w: study_of(w).parts,
         benchmarks=lambda w: list(study_of(w).benchmarks),
         labels=lambda w: study_of(w).labels,
-        trained_on=lambda w: study_of(w).trained_on,
-        split=lambda w: study_of(w).split,
-        attributes=lambda w: study_of(w).settings.attributes,
-        people_limit=lambda w: study_of(w).settings.people_limit,
-        pooling=lambda w: study_of(w).settings.pooling,
-        max_lost_share=project.config.max_lost_share,
-        seed=project.config.seed,
+        settings=lambda w: study_of(w).measuring,
     shell:
         "{params.job}"
 

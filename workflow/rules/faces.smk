@@ -11,7 +11,7 @@ rule detect:
     benchmark:
         BENCHMARKS / "detect/{dataset}/{shard}.tsv"
     priority: 1  # or a short job on one core would keep it waiting
-    threads: image_threads
+    threads: lambda w: project.image_threads(w.dataset, cores())
     resources:
         mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
         runtime=720,
@@ -38,7 +38,7 @@ rule pack:
         crops=CACHE / "{dataset}/packs/{shard}.pack",
     log:
         LOGS / "pack/{dataset}/{shard}.log",
-    threads: image_threads
+    threads: lambda w: project.image_threads(w.dataset, cores())
     resources:
         mem_mb=2000,
         runtime=720,
@@ -68,7 +68,7 @@ rule embed:
     wildcard_constraints:
         crop=r"(landmarks|largest|centre|confident)-[\w-]+",
     priority: 1  # or a short job on one core would keep it waiting
-    threads: image_threads
+    threads: lambda w: project.image_threads(w.dataset, cores())
     resources:
         mem_mb=lambda wildcards, threads: 2000 + 1000 * threads,
         runtime=720,

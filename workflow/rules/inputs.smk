@@ -5,7 +5,8 @@ from faceparity.config.registry import METHODS
 from faceparity.config.studies import Fit, Run
 from faceparity.jobs.models import EmbeddingTable
 from faceparity.jobs.project import PAGE, model_files, outdated_files, study_files
-from faceparity.jobs.studies import CalibrationStudy, clustering_names, fit_names, is_learned
+from faceparity.jobs.studies import CalibrationStudy, DebFaceParts
+from faceparity.jobs.studies import clustering_names, fit_names, is_learned
 
 # Data sets
 
@@ -32,10 +33,6 @@ def generated_folder(dataset: str) -> Files:
 
 def folder_of_images(wildcards: Wildcards) -> Files:
     return generated_folder(wildcards.dataset)
-
-
-def folder_of_tables(wildcards: Wildcards) -> Files:
-    return folder_of_images(wildcards) if data.has_generated_tables(wildcards.dataset) else []
 
 
 def image_root(dataset: str) -> Path:
@@ -108,45 +105,41 @@ def shard_of(wildcards: Wildcards) -> dict[str, int]:
     return {"number": int(wildcards.shard), "shards": data.shards(wildcards.dataset)}
 
 
-def image_threads(wildcards: Wildcards) -> int:
-    return project.image_threads(wildcards.dataset, cores())
-
-
 # Calibration
 
 RUN = "{study}/{dataset}/{model}/{protocol}"
 CLUSTERS = "{algorithm}-{clusters}-seed{seed}"
 
 
+@explained
 def run_of(wildcards: Wildcards) -> Run:
-    with stopping():
-        return study_of(wildcards).run(wildcards.dataset, wildcards.model, wildcards.protocol)
+    return study_of(wildcards).run(wildcards.dataset, wildcards.model, wildcards.protocol)
 
 
+@explained
 def fit_of(wildcards: Wildcards) -> Fit:
     """The run's first fit that these wildcards name, by its method or by its clusters."""
-    with stopping():
-        return study_of(wildcards).fit(run_of(wildcards), dict(wildcards))
+    return study_of(wildcards).fit(run_of(wildcards), dict(wildcards))
 
 
-def file_of_run(pattern: str, study: str, run: Run, **others: object) -> str:
-    names = {"study": study, "dataset": run.dataset, "model": run.model, "protocol": run.protocol}
-    return file_of(pattern, names, **others)
+def of_runs(pattern: str, study: CalibrationStudy, runs: Iterable[Run], **others: str) -> list[str]:
+    names = ({"dataset": r.dataset, "model": r.model, "protocol": r.protocol} for r in runs)
+    return [file_of(pattern, of_run, study=study.name, **others) for of_run in names]
 
 
 def embeddings_of_run(wildcards: Wildcards) -> list[str]:
     return shards_of(study_of(wildcards).embeddings_of(run_of(wildcards)))
 
 
-def clusters_of_fit(study: str, run: Run, fit: Fit) -> str:
+def clusters_of_fit(study: CalibrationStudy, run: Run, fit: Fit) -> str:
     maker = rules.cluster_pycave if fit.pycave else rules.cluster
-    return file_of_run(maker.output.clusters, study, run, **clustering_names(fit))
+    return of_runs(maker.output.clusters, study, [run], **clustering_names(fit))[0]
 
 
 def clusters_of_run(wildcards: Wildcards) -> list[str]:
     """One file for each fit that is clustered."""
     run = run_of(wildcards)
-    return [clusters_of_fit(wildcards.study, run, fit) for fit in run.fits if fit.clustering]
+    return [clusters_of_fit(study_of(wildcards), run, fit) for fit in run.fits if fit.clustering]
 
 
 def learned_of_run(output: str) -> Callable[[Wildcards], list[str]]:
@@ -166,11 +159,6 @@ def pycave_if_it_can_run(wildcards: Wildcards) -> str:
             "`--sdm conda`, or remove the setting."
         )
     return when_changed("cluster_pycave")(wildcards)
-
-
-def faces_of_run(wildcards: Wildcards) -> list[str]:
-    is_detected = study_of(wildcards).chosen_face(run_of(wildcards))
-    return faces_of(wildcards.dataset) if is_detected else []
 
 
 def locations_to_show(wildcards: Wildcards) -> Files:
@@ -233,33 +221,24 @@ def histories_of(trainings: Iterable[str]) -> list[str]:
 # Reports and targets
 
 
-def of_calibration(value_of: Callable[[Any], Any], otherwise: Any = ()) -> Callable:
-    """An input or param that only a calibration study has."""
+def of_kind(kind: type, value_of: Callable[[Any], Any], otherwise: Any = ()) -> Callable:
+    """An input or param that only one kind of study has."""
 
     def value(wildcards: Wildcards) -> Any:
         study = study_of(wildcards)
-        return value_of(study) if isinstance(study, CalibrationStudy) else otherwise
+        return value_of(study) if isinstance(study, kind) else otherwise
 
     return value
 
 
-def of_debface(value_of: Callable[[Any], Any], otherwise: Any = ()) -> Callable:
-    def value(wildcards: Wildcards) -> Any:
-        study = study_of(wildcards)
-        return otherwise if isinstance(study, CalibrationStudy) else value_of(study)
-
-    return value
-
-
-def of_runs(pattern: str, study: CalibrationStudy, runs: Iterable[Run]) -> list[str]:
-    return [file_of_run(pattern, study.name, run) for run in runs]
+of_calibration, of_debface = partial(of_kind, CalibrationStudy), partial(of_kind, DebFaceParts)
 
 
 def if_part(pattern: str, part: str) -> Callable:
     return of_debface(lambda s: file_of(pattern, study=s.name) if part in s.parts else [])
 
 
-def timed_steps(study: CalibrationStudy) -> list[dict[str, Any]]:
+def timed_steps(study: CalibrationStudy) -> list[tuple]:
     """The results whose records hold the seconds in FairCal's Table 1."""
     steps = []
     for run in study.plan.available_runs if study.settings.kind == "faircal" else []:
@@ -270,10 +249,9 @@ def timed_steps(study: CalibrationStudy) -> list[dict[str, Any]]:
                 results["embeddings"] = shards_of([table]) + faces
         for fit in run.fits:
             if fit.main and fit.clustering:
-                results[fit.method] = [clusters_of_fit(study.name, run, fit)]
+                results[fit.method] = [clusters_of_fit(study, run, fit)]
         for step, files in results.items():
-            names = {"dataset": run.dataset, "model": run.model, "step": step}
-            steps.append(names | {"results": list(map(str, files))})
+            steps.append(((run.dataset, run.model, step), list(map(str, files))))
     return steps
 
 

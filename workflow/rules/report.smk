@@ -10,7 +10,7 @@ rule report:
         pairs=of_calibration(lambda s: pair_tables(s.datasets)),
         scores=of_calibration(lambda s: of_runs(SCORES, s, s.plan.available_runs)),
         measures=of_calibration(lambda s: of_runs(MEASURES, s, s.runs)),
-        clusters=of_calibration(lambda s: [clusters_of_fit(s.name, *m) for m in s.montages()]),
+        clusters=of_calibration(lambda s: [clusters_of_fit(s, *m) for m in s.montages()]),
         locations=of_calibration(lambda s: locations_of(run.dataset for run, _ in s.montages())),
         comparison=of_debface(lambda s: file_of(rule_of("compare").output.comparison, study=s.name)),
         probes=if_part(rules.probe.output.table, "probes"),

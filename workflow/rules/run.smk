@@ -1,6 +1,6 @@
 # What happens once a run's jobs are planned, and once they are done.
 
-from faceparity.jobs.forecast import Forecast, PlannedJob
+from faceparity.jobs import forecast
 from faceparity.jobs.public import PublicFiles, holds_any, refuse_to_replace
 from faceparity.jobs.records import FORCED, write_json
 from faceparity.jobs.reruns import DIGESTS
@@ -21,16 +21,15 @@ def verdicts_of(jobs: Iterable[Any]) -> list[Path]:
 
 
 def announce(jobs: list[Any]) -> None:
-    work = [job for job in jobs if stage_of(job) != "conclude"]
-    planned = [PlannedJob(stage_of(job), job.wildcards_dict, job.threads) for job in work]
-    forecast = Forecast(project)
-    if trainings := sorted(job.names["training"] for job in planned if job.stage == "train"):
+    jobs = [job for job in jobs if stage_of(job) != "conclude"]
+    work = [(stage_of(job), job.wildcards_dict, job.threads) for job in jobs]
+    if trainings := sorted(names["training"] for stage, names, _ in work if stage == "train"):
         say(f"Networks to train: {', '.join(trainings)}.")
-    for study in sorted(job.names["study"] for job in planned if job.stage == "report"):
-        for line in forecast.judging(study):
+    for study in sorted(names["study"] for stage, names, _ in work if stage == "report"):
+        for line in forecast.judging(project, study, pairs={}):
             say(line)
-    if planned:
-        say(forecast.time(planned, cores() if workflow.local_exec else None))
+    if work:
+        say(forecast.estimate(project, work, cores() if workflow.local_exec else None))
 
 
 def begin() -> None:

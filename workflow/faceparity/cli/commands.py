@@ -23,17 +23,11 @@ app = typer.Typer(
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def print_version(version: Annotated[bool, Option("--version")] = False) -> None:
+    if version:
         print(f"faceparity {metadata.version('faceparity')}")
         raise typer.Exit
-
-
-@app.callback()
-def before_any_command(
-    version: Annotated[bool, Option("--version", callback=_print_version)] = False,
-) -> None:
-    pass
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx.parser import parse_model
 
 from faceparity.arrays import Floats
 from faceparity.config.load import CONFIG, load_config, read_configs
@@ -22,7 +22,7 @@ from faceparity.errors import FaceparityError, printable, suggest
 from faceparity.faces.devices import choose_device, describe, usable_gpus
 from faceparity.faces.embedders import CUDA, open_session
 from faceparity.files import sha256
-from faceparity.jobs.forecast import TIME, Forecast
+from faceparity.jobs.forecast import TIME, judging
 from faceparity.jobs.models import EmbeddingTable
 from faceparity.jobs.project import PAPERS, AnyStudy, Project
 from faceparity.jobs.studies import CalibrationStudy
@@ -46,7 +46,7 @@ def examine(configfile: Path, named: Sequence[str]) -> None:
     findings = [
         *_studies(project, wanted, papers),
         *_inputs(project, studies, pairs),
-        *(("note", line) for s in studies for line in Forecast(project).judging(s.name, pairs)),
+        *(("note", line) for s in studies for line in judging(project, s.name, pairs)),
         *check_gpu(project.config.device),
         _disk(project.results),
     ]
@@ -175,6 +175,9 @@ OLDEST_DRIVERS = {"11": 450, "12": 525, "13": 580}
 # A convolution, because it needs cuDNN as well as CUDA. Small whole numbers make it exact.
 IMAGE = np.arange(48, dtype=np.float32).reshape(1, 3, 4, 4)
 KERNEL = np.arange(27, dtype=np.float32).reshape(1, 3, 3, 3)
+GRAPH = """<ir_version: 8, opset_import: ["": 17]>
+check (float[1,3,4,4] image, float[1,3,3,3] kernel) => (float[1,1,2,2] result)
+{ result = Conv(image, kernel) }"""
 
 
 def check_gpu(wanted: str) -> Iterator[Finding]:
@@ -248,14 +251,6 @@ def _run_torch(wanted: str) -> tuple[Floats, str]:
 
 
 def _run_onnx(wanted: str) -> tuple[Floats, str]:
-    graph = helper.make_graph(
-        [helper.make_node("Conv", ["image", "kernel"], ["result"])],
-        "check",
-        [helper.make_tensor_value_info("image", TensorProto.FLOAT, IMAGE.shape)],
-        [helper.make_tensor_value_info("result", TensorProto.FLOAT, (1, 1, 2, 2))],
-        [numpy_helper.from_array(KERNEL, "kernel")],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    session = open_session(model.SerializeToString(), wanted)
-    (result,) = session.run(None, {"image": IMAGE})
+    session = open_session(parse_model(GRAPH).SerializeToString(), wanted)
+    (result,) = session.run(None, {"image": IMAGE, "kernel": KERNEL})
     return result, "cuda" if CUDA in session.get_providers() else "cpu"

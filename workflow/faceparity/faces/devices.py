@@ -24,6 +24,7 @@ SECONDS_BETWEEN_TRIES = 0.5
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 log = logging.getLogger(__name__)
+_warn_once = cache(log.warning)
 
 
 def usable_gpus(wanted: str = "auto") -> list[int]:
@@ -58,11 +59,6 @@ def _has_kernels(capability: int) -> bool:
         int(code) <= capability and (kind == "compute" or int(code) // 10 == capability // 10)
         for kind, code in built
     )
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
 
 
 def choose_device(wanted: str) -> torch.device:

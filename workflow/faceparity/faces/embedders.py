@@ -77,13 +77,6 @@ def can_batch(embed: Callable[[Pixels], Floats], crops: Pixels, alone: Floats) -
     return bool((gaps <= ROUNDING * np.abs(alone).max(axis=1)).all())
 
 
-def per_channel(name: str, value: PerChannel) -> Floats:
-    values = np.array(value, np.float32)
-    if values.shape not in ((), (3,)):
-        raise FaceparityError(f"`{name}` is {value}. Give one number, or three: one per channel.")
-    return np.full(3, values)
-
-
 def open_session(model: bytes, device: str) -> "InferenceSession":
     """A session on one thread, and on a GPU if `device` allows one and there is one."""
     import onnxruntime
@@ -134,7 +127,7 @@ class OnnxModel:
         import onnx
 
         self._weights, self._channels = weights, channels
-        self._mean, self._std = per_channel("mean", mean), per_channel("std", std)
+        self._mean, self._std = np.full(3, mean, np.float32), np.full(3, std, np.float32)
         for file in files_of(weights):
             if not file.is_file():
                 raise FaceparityError(

@@ -103,9 +103,9 @@ def load_row(row: Any) -> Image.Image | Unreadable:
     return image.crop((left, top, right, bottom))
 
 
-def shard_of(images: pd.DataFrame, shard: int, shards: int) -> pd.DataFrame:
+def shard_of(images: pd.DataFrame, number: int, shards: int) -> pd.DataFrame:
     chunks = -(-len(images) // CHUNK)
-    start, stop = (chunks * n // shards * CHUNK for n in (shard, shard + 1))
+    start, stop = (chunks * n // shards * CHUNK for n in (number, number + 1))
     return images.iloc[start:stop]
 
 

@@ -50,7 +50,6 @@ class Memory:
         self,
         result: Path,
         images: pd.DataFrame,
-        *,
         recipe: str,
         listing: str,
         shard: int,

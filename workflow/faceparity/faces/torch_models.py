@@ -21,7 +21,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from faceparity.arrays import Floats, Pixels, slices
 from faceparity.errors import FaceparityError
 from faceparity.faces.devices import Inference, Precision, choose_device
-from faceparity.faces.embedders import PerChannel, can_batch, open_session, per_channel, trial_crops
+from faceparity.faces.embedders import PerChannel, can_batch, open_session, trial_crops
 from faceparity.faces.images import BoxCrop, Choice, Crop, LandmarkWarp
 from faceparity.runtime import load_plugin
 
@@ -163,8 +163,8 @@ class TorchModel:
         self._inference = Inference(choose_device(device))
         self._channels = channels
         self._mean, self._std = (
-            torch.tensor(per_channel(name, value), device=self._inference.device).view(3, 1, 1)
-            for name, value in (("mean", mean), ("std", std))
+            torch.tensor(np.full(3, value, np.float32), device=self._inference.device).view(3, 1, 1)
+            for value in (mean, std)
         )
         self._network = load_plugin(network)(**arguments)
         try:

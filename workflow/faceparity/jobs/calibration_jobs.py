@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -21,57 +22,43 @@ from faceparity.errors import FaceparityError
 from faceparity.files import atomic, atomic_folder, remove
 from faceparity.jobs.records import checksum, digest, unfinished_path
 from faceparity.jobs.runner import Job
-from faceparity.jobs.studies import ChosenFace, is_learned
+from faceparity.jobs.studies import is_learned
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.predictions import Predictions
 from faceparity.storage import read_notes, read_table, vector_column, write_table
 
 
-def score(
-    *,
-    images: Path,
-    pairs: Path,
-    embeddings: Sequence[Path] = (),
-    scoring: Scoring,
-    scores: Path,
-    losses: Path,
-) -> None:
-    dataset = Dataset.load(images, pairs)
-    embedded = Embeddings.load(embeddings, dataset.images.image) if embeddings else None
+def _dataset(job: Job) -> tuple[Dataset, Embeddings | None]:
+    dataset = Dataset.load(job.input("images"), job.input("pairs"))
+    embeddings = job.input("embeddings")
+    return dataset, Embeddings.load(embeddings, dataset.images.image) if embeddings else None
+
+
+def score(*, scoring: Scoring, job: Job, scores: Path, losses: Path) -> None:
+    dataset, embedded = _dataset(job)
     scored = score_pairs(dataset, embedded, scoring)
     for warning in scored.warnings:
         logging.warning(warning)
     scored.save(scores, losses)
 
 
-def _load(
-    images: Path, embeddings: Sequence[Path], scores: Path
-) -> tuple[ScoredPairs, Embeddings | None]:
-    scored = ScoredPairs.load(scores, read_table(images))
+def _scored(job: Job) -> tuple[ScoredPairs, Embeddings | None]:
+    scored = ScoredPairs.load(job.input("scores"), read_table(job.input("images")))
+    embeddings = job.input("embeddings")
     return scored, Embeddings.load(embeddings, scored.images.image) if embeddings else None
 
 
-def cluster(
-    *,
-    images: Path,
-    embeddings: list[Path],
-    scores: Path,
-    clustering: Clustering,
-    threads: int,
-    clusters: Path,
-) -> None:
+def cluster(*, clustering: Clustering, job: Job, clusters: Path) -> None:
     """Writes one row for each image, and one column for each test fold."""
-    scored, embedded = _load(images, embeddings, scores)
+    scored, embedded = _scored(job)
     assert embedded
-    by_fold = cluster_folds(scored.pairs, embedded.vectors, clustering, threads)
+    by_fold = cluster_folds(scored.pairs, embedded.vectors, clustering, job.threads)
     write_table(clusters, pd.DataFrame({str(fold): labels for fold, labels in by_fold.items()}))
 
 
-def cluster_pycave(
-    *, images: Path, embeddings: list[Path], scores: Path, clustering: Clustering, clusters: Path
-) -> None:
+def cluster_pycave(*, clustering: Clustering, job: Job, clusters: Path) -> None:
     """PyCave's script is given the points, and for each fold those of them to fit on."""
-    scored, embedded = _load(images, embeddings, scores)
+    scored, embedded = _scored(job)
     assert embedded
     vectors = unit_length(embedded.vectors) if clustering.normalise_embeddings else embedded.vectors
     folds = calibration_images(scored.pairs, len(vectors), clustering.clusters)
@@ -87,23 +74,13 @@ def cluster_pycave(
             raise FaceparityError("PyCave failed:", *done.stderr[-2000:].splitlines())
 
 
-def learn(
-    *,
-    images: Path,
-    embeddings: Sequence[Path] = (),
-    scores: Path,
-    fitting: Fitting,
-    device: str,
-    job: Job,
-    predictions: Path,
-    thresholds: Path,
-) -> None:
+def learn(*, fitting: Fitting, device: str, job: Job, predictions: Path, thresholds: Path) -> None:
     """Each finished fold is kept until the end, so a kill loses only those in progress."""
     unfinished = unfinished_path(predictions)
     if job.is_forced():
         remove(unfinished)
-    work = digest([asdict(fitting), job.code, *map(checksum, (images, scores, *embeddings))])
-    scored, embedded = _load(images, embeddings, scores)
+    work = digest([asdict(fitting), job.code, *map(checksum, job.input_files)])
+    scored, embedded = _scored(job)
     learned = predict(scored, embedded, fitting, {}, device, job.threads, unfinished / work)
     learned.save(predictions, thresholds, scored.pairs)
     remove(unfinished)
@@ -111,9 +88,6 @@ def learn(
 
 def calibrate(
     *,
-    images: Path,
-    pairs: Path,
-    embeddings: Sequence[Path] = (),
     faces: Sequence[Path] = (),
     scores: Path,
     losses: Path,
@@ -126,8 +100,8 @@ def calibrate(
     is_compared: bool,
     run: Run,
     measuring: Measuring | None,
-    chosen_face: ChosenFace | None,
-    threads: int,
+    chosen_face: dict[str, Any] | None,
+    job: Job,
     measures: Path,
 ) -> None:
     """Writes the run's `Measures` and its main fits' predictions into the folder `measures`.
@@ -142,9 +116,8 @@ def calibrate(
     from faceparity.auditing.measuring import measure
     from faceparity.data.image_files import read_locations
 
-    dataset = Dataset.load(images, pairs)
+    dataset, embedded = _dataset(job)
     scored = ScoredPairs.load(scores, dataset.images, losses)
-    embedded = Embeddings.load(embeddings, dataset.images.image) if embeddings else None
     clustered_fits = [fit for fit in run.fits if fit.clustering]
     learned_fits = [fit for fit in run.fits if is_learned(fit)]
 
@@ -154,7 +127,7 @@ def calibrate(
             return Predictions.load(learned_predictions[place], learned_thresholds[place])
         if not fit.clustering:
             by_fold = given_clusters(scored) if fit.given_clusters else {}
-            return predict(scored, embedded, fit.fitting, by_fold, threads=threads)
+            return predict(scored, embedded, fit.fitting, by_fold, threads=job.threads)
         file = clusters[clustered_fits.index(fit)]
         by_fold = {int(fold): labels.to_numpy() for fold, labels in read_table(file).items()}
         predictions = predict(scored, embedded, fit.fitting, by_fold)
@@ -162,7 +135,7 @@ def calibrate(
         return predictions
 
     photographs = Photographs(
-        read_detections(faces, **asdict(chosen_face)) if chosen_face else None,
+        read_detections(faces, **chosen_face) if chosen_face else None,
         read_locations(locations, root).set_index("image") if locations and root else None,
     )
     with atomic_folder(measures) as folder, open_predictions(folder / PREDICTIONS_FILE) as writer:
@@ -176,7 +149,7 @@ def calibrate(
             writer=writer,
             calibrator=calibrator,
             photographs=photographs,
-            threads=threads,
+            threads=job.threads,
         )
         measured.save(folder)
         if is_compared and judged.is_every:

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +14,6 @@ from faceparity.jobs.datasets import note_used_images
 from faceparity.jobs.public import PublicFiles
 from faceparity.jobs.runner import Job
 from faceparity.runtime import load_plugin
-
-
-@dataclass(frozen=True)
-class Drawing:
-    format: str
-    seed: list[int]
-    people: int
-    images: int
-    shares: list[float]
-
-
-@dataclass(frozen=True)
-class EmbeddingsReading:
-    images: Path | None = None
-    """The image table, whose order an array without names follows."""
-    columns: dict[str, str] = field(default_factory=dict)
 
 
 def download(*, addresses: list[str], by_hand: Path, sha256: str | None, file: Path) -> None:
@@ -51,33 +35,23 @@ def unpack(
         (scratch / UNPACKED_FROM).write_text(json.dumps(hashes), encoding="utf-8")
 
 
-def draw(*, drawing: Drawing, folder: Path) -> None:
+def draw(*, drawing: dict[str, Any], folder: Path) -> None:
     from faceparity.data.drawn import LAYOUTS, Crowd
 
-    crowd = Crowd(drawing.people, drawing.images, drawing.shares, drawing.seed)
+    crowd = Crowd(drawing["people"], drawing["images"], drawing["shares"], drawing["seed"])
     with atomic_folder(folder) as scratch:
-        LAYOUTS[drawing.format](crowd, scratch)
+        LAYOUTS[drawing["format"]](crowd, scratch)
 
 
 def read_dataset(
-    *,
-    format: str,
-    options: dict[str, Any],
-    root: Path,
-    folder: Path | None = None,
-    images: Path | None = None,
-    pairs: Path | None = None,
-    impostors: Path | None = None,
-    people: Path | None = None,
-    reviewed: Path | None = None,
-    image_table: Path,
-    pair_table: Path,
+    format: str, options: dict[str, Any], root: Path, job: Job, image_table: Path, pair_table: Path
 ) -> None:
-    """The `options` are the fields of `Source` that are not files."""
+    """The job's inputs are the files of a `Source`, and the `options` its other fields."""
     from faceparity.data import reading
     from faceparity.data.dataset import Source
 
-    source = Source(root, images, pairs, impostors, people, folder, reviewed=reviewed, **options)
+    files: dict[str, Any] = {name: file for name, file in job.inputs.items() if file}
+    source, folder = Source(root, **files, **options), files.get("folder")
     dataset = reading.read_dataset(format, source)
     for warning in dataset.warnings:
         logging.warning(warning)
@@ -117,11 +91,14 @@ def list_pictures(
     write_table(locations, below(places, folder or root))
 
 
-def import_embeddings(*, embeddings: Path, reading: EmbeddingsReading, table: Path) -> None:
+def import_embeddings(*, embeddings: Path, reading: dict[str, Any], table: Path) -> None:
+    """`reading` may name the image table, whose order an array without names follows."""
     from faceparity.data.dataset import Source
     from faceparity.data.reading import read_embeddings
 
-    imported = read_embeddings(embeddings, Source(images=reading.images, columns=reading.columns))
+    images = Path(reading["images"]) if "images" in reading else None
+    source = Source(images=images, columns=reading.get("columns", {}))
+    imported = read_embeddings(embeddings, source)
     for warning in imported.warnings:
         logging.warning(warning)
     imported.save(table)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -23,13 +24,7 @@ def compare(
     parts: dict[str, Part],
     benchmarks: list[str],
     labels: list[Labelling],
-    trained_on: list[str],
-    split: list[str],
-    attributes: list[str],
-    people_limit: dict[str, int],
-    pooling: str,
-    max_lost_share: float,
-    seed: int,
+    settings: dict[str, Any],
     comparison: Path,
     test_pool: Path,
     probe_pool: Path,
@@ -37,18 +32,12 @@ def compare(
 ) -> None:
     """The last three files are for `probe` and `decode`, and are empty if the study has none."""
     data = StudyData(
-        attributes,
-        seed,
         images={path.parent.name: path for path in images},
         parts={name: part.among(embeddings) for name, part in parts.items()},
         logits={labelling.dataset: labelling.among(logits) for labelling in labels},
         benchmarks=dict(zip(benchmarks, pairs, strict=True)),
-        people_limit=people_limit,
-        trained_on=trained_on,
-        split=split,
         histories=histories,
-        pooling=pooling,
-        max_lost_share=max_lost_share,
+        **settings,
     )
     measure_study(data).save(comparison)
     save_state(erasure, {"erasure": data.erasure[0]})

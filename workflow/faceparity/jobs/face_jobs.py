@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -28,45 +28,28 @@ from faceparity.runtime import Progress, in_order, load_plugin
 from faceparity.storage import column_vectors, read_notes, read_table, write_table
 
 
-@dataclass(frozen=True)
-class Shard:
-    number: int
-    shards: int
-
-    def images(self, locations: Path, root: Path) -> pd.DataFrame:
-        return shard_of(read_locations(locations, root), self.number, self.shards)
-
-    def faces(self, locations: Path, root: Path, detected: Path | None) -> pd.DataFrame:
-        """Its images with their faces. Without a detector's table, each is taken as it is."""
-        images = self.images(locations, root).reset_index(drop=True)
-        if detected:
-            return images.assign(**read_table(detected, DETECTED.names))
-        problem = np.where(images.file == "", "missing file", "")
-        return images.assign(problem=problem, width=0, height=0)
+def _images(job: Job) -> pd.DataFrame:
+    """Its shard's images with their faces. Without a detector's table, each is taken as it is."""
+    root = job.input("folder") or Path(job.untracked["root"])
+    images = shard_of(read_locations(job.input("locations"), root), **job.settings["shard"])
+    images = images.reset_index(drop=True)
+    if detected := job.input("faces"):
+        return images.assign(**read_table(detected, DETECTED.names))
+    return images.assign(problem=np.where(images.file == "", "missing file", ""), width=0, height=0)
 
 
-def _memory(
-    job: Job, shard: Shard, images: pd.DataFrame, device: str, weights: Sequence[str] = ()
-) -> Memory:
+def _memory(job: Job, images: pd.DataFrame, device: str, weights: Sequence[str] = ()) -> Memory:
     """A result is remembered under its job's code and settings, less those that list the images."""
-    settings = {name: v for name, v in job.settings.items() if name not in ("shard", "images")}
+    settings = dict(job.settings)
+    shard, listed = settings.pop("shard"), settings.pop("images")
     recipe = digest([settings, job.code, weights])
-    locations = job.inputs["locations"]
-    assert isinstance(locations, Path)
-    listing = digest([recipe, job.settings["images"], sha256_of(locations), shard.shards])
-    return Memory(
-        job.result,
-        images,
-        recipe=recipe,
-        listing=listing,
-        shard=shard.number,
-        device=device,
-        threads=job.threads,
-        starts_afresh=job.is_forced(),
-    )
+    listing = digest([recipe, listed, sha256_of(job.input("locations")), shard["shards"]])
+    afresh = job.is_forced()
+    return Memory(job.result, images, recipe, listing, shard["number"], device, job.threads, afresh)
 
 
-def _finish(memory: Memory, shards: int) -> None:
+def _finish(job: Job, memory: Memory) -> None:
+    shards = job.settings["shard"]["shards"]
     memory.keep_result(shards)
     # If there were more shards before, the others would keep the faces of images that have gone.
     for result in recorded_results(memory.result.parent):
@@ -75,48 +58,29 @@ def _finish(memory: Memory, shards: int) -> None:
             spare_path(result).unlink(missing_ok=True)
 
 
-def detect(
-    *,
-    locations: Path,
-    root: Path,
-    folder: Path | None = None,
-    shard: Shard,
-    device: str,
-    job: Job,
-    faces: Path,
-) -> None:
+def detect(*, device: str, job: Job, faces: Path) -> None:
     from faceparity.faces.devices import choose_device, describe
     from faceparity.faces.mtcnn import Detector
 
     chosen = choose_device(device)
     logging.info("Device: %s", describe(chosen))
-    detector, images = Detector(chosen), shard.images(locations, folder or root)
-    memory = _memory(job, shard, images, describe(chosen))
+    detector, images = Detector(chosen), _images(job)
+    memory = _memory(job, images, describe(chosen))
     order, parts = [], [DETECTED.empty_table()]
     for rows, part in memory.results(lambda rows: detector.tables(images.iloc[rows], job.threads)):
         order += rows.tolist()
         parts.append(part.select(DETECTED.names).cast(DETECTED))
     table = pa.concat_tables(parts).take(np.argsort(np.array(order, int))).combine_chunks()
     write_table(faces, table.add_column(0, "image", pa.array(images.image)), device=memory.device)
-    _finish(memory, shard.shards)
+    _finish(job, memory)
 
 
-def pack(
-    *,
-    locations: Path,
-    faces: Path | None = None,
-    root: Path,
-    folder: Path | None = None,
-    shard: Shard,
-    threads: int,
-    table: Path,
-    crops: Path,
-) -> None:
-    images = shard.faces(locations, folder or root, faces)
+def pack(*, job: Job, table: Path, crops: Path) -> None:
+    images = _images(job)
     progress = Progress(len(images), "images")
     files, ends = [], [0]
     with atomic(crops) as scratch, scratch.open("wb") as file:
-        for crop in chain.from_iterable(cut_chunks(images, LandmarkWarp("centre"), threads)):
+        for crop in chain.from_iterable(cut_chunks(images, LandmarkWarp("centre"), job.threads)):
             files.append("" if isinstance(crop, str) else crops.name)
             if not isinstance(crop, str):
                 Image.fromarray(crop).save(file, "JPEG", quality=95, subsampling=0)
@@ -128,11 +92,7 @@ def pack(
 
 def embed(
     *,
-    locations: Path,
     faces: Path | None = None,
-    root: Path,
-    folder: Path | None = None,
-    shard: Shard,
     kind: str,
     options: dict[str, Any],
     weights: Path,
@@ -147,7 +107,7 @@ def embed(
     hashes += map(sha256_of, files_of(weights))
     logging.info("Device: %s", embedder.device)
     dimensions = embedder.embed(trial_crops(embedder.crop)[:1]).shape[1]
-    images = shard.faces(locations, folder or root, faces)
+    images = _images(job)
 
     def work(rows: Ints) -> Iterator[pa.Table]:
         chunks = cut_chunks(images.iloc[rows], embedder.crop, job.threads)
@@ -155,7 +115,7 @@ def embed(
         return in_order(partial(embed_chunk, embedder, dimensions), chunks, at_once)
 
     # The settings stand for trained weights by their recipe, but `-R train` can give others.
-    memory = _memory(job, shard, images, embedder.device, hashes)
+    memory = _memory(job, images, embedder.device, hashes)
     problems = np.full(len(images), "", object)
     vectors = np.zeros((len(images), dimensions), np.float32)
     for rows, part in memory.results(work):
@@ -164,7 +124,7 @@ def embed(
     devices = Devices(read_notes(faces)["device"] if faces else "", memory.device)
     embedded = Embeddings(images.assign(problem=problems), vectors, ", ".join(hashes), devices)
     embedded.save(embeddings, **getattr(embedder, "notes", {}))
-    _finish(memory, shard.shards)
+    _finish(job, memory)
 
 
 def project(

@@ -18,7 +18,7 @@ from faceparity.config.schema import Model
 from faceparity.errors import BAD_INPUT, FaceparityError, suggest
 from faceparity.files import atomic
 from faceparity.jobs.project import Project
-from faceparity.jobs.studies import CalibrationStudy, ChosenFace
+from faceparity.jobs.studies import CalibrationStudy
 from faceparity.privacy import as_private_as
 
 STANDS_ALONE = "stands_alone"
@@ -35,7 +35,7 @@ class Photographed:
     entry: Model
     embeddings: list[Path]
     faces: list[Path]
-    chosen_face: ChosenFace | None
+    chosen_face: dict[str, Any] | None
 
 
 def embed_photographs(

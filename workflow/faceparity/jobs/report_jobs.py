@@ -34,16 +34,8 @@ from faceparity.report.faircal_tables import Seconds
 from faceparity.report.rendering import Fact, distinct
 from faceparity.storage import read_batches, read_notes, read_table
 
-
-@dataclass(frozen=True)
-class TimedStep:
-    """A step of FairCal's Table 1: `embeddings`, `scores`, or a method's clustering."""
-
-    dataset: str
-    model: str
-    step: str
-    results: list[Path]
-    """Their records hold the seconds."""
+TimedStep = tuple[tuple[str, str, str], list[Path]]
+"""A data set, model and step of FairCal's Table 1, and the results whose records hold the time."""
 
 
 @dataclass(frozen=True)
@@ -180,8 +172,8 @@ def _draw(
 def _seconds(timed: Sequence[TimedStep]) -> Seconds:
     """Of the steps whose jobs all left their time."""
     totals = {}
-    for step in timed:
-        seconds = [read_record(result).seconds for result in step.results]
+    for step, results in timed:
+        seconds = [read_record(result).seconds for result in results]
         if None not in seconds:
-            totals[step.dataset, step.model, step.step] = sum(filter(None, seconds))
+            totals[step] = sum(filter(None, seconds))
     return totals

@@ -55,6 +55,10 @@ class Job:
     is_worker: bool = False
     """Whether it is one of the processes of another job, which keeps the records."""
 
+    def input(self, name: str) -> Any:
+        """The file or the list of files of that name, or None if it has none."""
+        return self.inputs.get(name) or None
+
     @property
     def input_files(self) -> list[Path]:
         return _flattened(self.inputs)

@@ -4,14 +4,14 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from faceparity.errors import CRASHED, DISK_FULL, FaceparityError, exit_on_error
+from faceparity.errors import CRASHED, DISK_FULL, FaceparityError
 from faceparity.files import RESULTS_MARKER
 from faceparity.jobs.public import PublicFiles
 from faceparity.jobs.records import ERROR
@@ -99,14 +99,3 @@ def _asks_for(targets: Collection[str], study: Path) -> bool:
     names = {*EVERY_REPORT, study.name, f"tables.{study.name}"}
     has_file = any(study.resolve() in Path(target).resolve().parents for target in targets)
     return has_file or not targets or not names.isdisjoint(targets)
-
-
-@contextmanager
-def stopping(tidy_up: Callable[[], None]) -> Iterator[None]:
-    """End on the message of an error, which Snakemake would bury in a traceback."""
-    with exit_on_error():
-        try:
-            yield
-        except Exception:
-            tidy_up()
-            raise

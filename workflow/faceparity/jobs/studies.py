@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from faceparity.config.registry import METHODS, Face, is_plugin, method_entry
+from faceparity.config.registry import METHODS, is_plugin, method_entry
 from faceparity.config.schema import DebFaceStudy, Study
 from faceparity.config.studies import COMPARED, DebFacePlan, Fit, Measuring, Run, plan_study
 from faceparity.errors import FaceparityError
@@ -24,14 +24,6 @@ FIGURES: dict[str, tuple[FigureKind, str, tuple[str, ...], int]] = {
 
 FOLDS = 5
 MOST_METHODS_AT_ONCE = 4
-
-
-@dataclass(frozen=True)
-class ChosenFace:
-    """Which of an image's detected faces a model embeds."""
-
-    face: Face
-    aligned: bool
 
 
 @dataclass(frozen=True)
@@ -126,11 +118,12 @@ class CalibrationStudy:
         protocol = self.settings.settings_of(run.protocol)
         return [self.models.embeddings(run.dataset, run.model, protocol)]
 
-    def chosen_face(self, run: Run) -> ChosenFace | None:
+    def chosen_face(self, run: Run) -> dict[str, Any] | None:
+        """Which of an image's detected faces the model embeds, as `read_detections` is told."""
         for table in self.embeddings_of(run):
             if table.stage == "embed" and self.data.needs_detection(run.dataset):
                 face = self.models.embedder_options(table)["face"]
-                return ChosenFace(face, aligned=run.kind != "facenet")
+                return {"face": face, "aligned": run.kind != "facenet"}
         return None
 
     @property
@@ -270,6 +263,13 @@ class DebFaceParts:
             compared_trainings=self.compared_trainings,
             labellers=self._trainings_of(labellers),
         )
+
+    @property
+    def measuring(self) -> dict[str, Any]:
+        """The fields of `StudyData` that are not files."""
+        own = self.settings.model_dump(include={"attributes", "people_limit", "pooling"})
+        shared = self.config.model_dump(include={"seed", "max_lost_share"})
+        return own | shared | {"trained_on": self.trained_on, "split": self.split}
 
     def _datasets_of(self, names: Iterable[str]) -> list[str]:
         parts = [self.parts[name] for name in names if name in self.parts]

@@ -1,7 +1,7 @@
 """The jobs that train a network or DebFace's decoders, and export a network."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -27,9 +27,7 @@ def train(
     *,
     images: Sequence[Path] = (),
     logits: Sequence[Path] = (),
-    samples: Sequence[Path] = (),
     labels: list[Labelling],
-    roots: dict[str, Path],
     base_weights: Path | None,
     training: Training,
     seed: int,
@@ -41,8 +39,7 @@ def train(
 ) -> dict[str, str]:
     """Returns the `code` that trained the weights, which may be an earlier run's.
 
-    `labels`, `images` and `roots` follow the data sets. `samples` holds for each of them its
-    embeddings, or its locations.parquet, or its packs and their tables.
+    `labels` and `images` follow the data sets.
     """
     kept = TrainingVersion(weights.parent, version)
     if job.is_forced() and not job.is_worker:
@@ -53,9 +50,9 @@ def train(
         table = pd.concat(map(partial(_label, logits), labels, images), ignore_index=True)
         inputs: PackedFaces | Vectors
         if training.takes_embeddings:
-            inputs = Vectors.mapped(table, _by_dataset(samples, roots, job), kept.scratch)
+            inputs = Vectors.mapped(table, _samples(job), kept.scratch)
         else:
-            inputs = _faces(table, samples, roots, job)
+            inputs = _faces(table, job)
         if training.processes > 1 and not job.is_worker:
             usable_inputs(inputs, training.max_lost_share)  # fail once, not in every process
             del table, inputs  # each process loads its own
@@ -82,18 +79,17 @@ def _label(logits: Sequence[Path], labelling: Labelling, images: Path) -> pd.Dat
     return label_images(labelling.dataset, read_table(images), labelling.attributes, shards)
 
 
-def _by_dataset(files: Sequence[Path], datasets: Iterable[str], job: Job) -> dict[str, list[Path]]:
-    """The tables that lie in each data set's folder of the cache."""
-    tables = [file for file in files if file.suffix == ".parquet"]
-    return {d: [t for t in tables if t.is_relative_to(job.results / CACHE / d)] for d in datasets}
+def _samples(job: Job) -> dict[str, list[Path]]:
+    """By data set, the tables of its embeddings, of its images' locations or of its packs."""
+    tables = [file for file in job.input("samples") if file.suffix == ".parquet"]
+    cache = job.results / CACHE
+    return {d: [t for t in tables if t.is_relative_to(cache / d)] for d in job.untracked["roots"]}
 
 
-def _faces(
-    images: pd.DataFrame, files: Sequence[Path], roots: dict[str, Path], job: Job
-) -> PackedFaces:
-    tables = list(_by_dataset(files, roots, job).values())
-    packs = [file for file in files if file.suffix == ".pack"]
-    locations = aligned_faces(tables, packs, list(roots.values()))
+def _faces(images: pd.DataFrame, job: Job) -> PackedFaces:
+    roots = job.untracked["roots"]
+    packs = [file for file in job.input("samples") if file.suffix == ".pack"]
+    locations = aligned_faces(list(_samples(job).values()), packs, list(map(Path, roots.values())))
     return PackedFaces.of(images, dict(zip(roots, locations, strict=True)))
 
 
@@ -101,9 +97,7 @@ def decode(
     *,
     pool: Path,
     features: list[Path],
-    samples: list[Path],
     part: Part,
-    roots: dict[str, Path],
     decoders: Decoders,
     seed: int,
     device: str,
@@ -111,7 +105,7 @@ def decode(
     table: Path,
 ) -> None:
     tested = Pool(read_table(pool), part.among(features))
-    faces = _faces(tested.images, samples, roots, job)
+    faces = _faces(tested.images, job)
     write_table(table, reconstruct(tested, faces, decoders, seed, device, job.threads - 1))
 
 
