@@ -95,15 +95,6 @@ def load_facenet(weights: Path) -> torch.nn.Module:
     return network
 
 
-class _Scale(torch.nn.Module):
-    def __init__(self, mean: float, std: float) -> None:
-        super().__init__()
-        self.mean, self.std = mean, std
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean) / self.std
-
-
 class FaceNet:
     """FaceNet, from facenet-pytorch's weight files, on box crops."""
 
@@ -119,7 +110,8 @@ class FaceNet:
     ) -> None:
         self.crop: Crop = BoxCrop(face, margin)
         self._inference = Inference(choose_device(device), precision)
-        network = torch.nn.Sequential(_Scale(*PIXEL_SCALES[pixels]), load_facenet(weights))
+        network, (mean, std) = load_facenet(weights), PIXEL_SCALES[pixels]
+        network.register_forward_pre_hook(lambda _network, inputs: (inputs[0] - mean) / std)
         self._network = None
         if self._inference.device.type == "cpu" and precision == "float32":
             # It takes a quarter less time than torch, which soon repays the export.
