@@ -2,7 +2,7 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from faceparity.cli.run_log import Milestones, shorten_log
+from faceparity.cli.run import Milestones, shorten_log
 from faceparity.jobs.reruns import Reruns
 from faceparity.jobs.upgrade import upgrade_cache
 
@@ -53,4 +53,4 @@ with stopping():
         logger.addHandler(Milestones(planned=begin, up_to_date=finish))
 
 if IS_MAIN_PROCESS and not (IS_MODULE or project.config.full_log or WANTS_FULL_LOG):
-    shorten_log(logger, targets=["all", *project.config.studies])
+    shorten_log(targets=["all", *project.config.studies])

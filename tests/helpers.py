@@ -240,7 +240,7 @@ def command_here(folder, *arguments, status=0, page=False):
         contextlib.nullcontext() if page else empty_page(),
         mock.patch("sys.argv", ["faceparity", *map(str, arguments)]),
         mock.patch("threading.excepthook"),
-        mock.patch("faceparity.cli.audit.prepare_process"),
+        mock.patch("faceparity.cli.commands.prepare_process"),
         mock.patch("logging.basicConfig"),
     ):
         try:

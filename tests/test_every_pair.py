@@ -195,6 +195,30 @@ def test_documents_meet_only_selfies_and_a_genuine_pair_goes_by_its_selfie(small
     assert result.groups.query("method == 'gst'").genuine.max() == across_kinds().genuine.sum()
 
 
+def test_a_document_is_in_its_owners_group_where_only_selfies_have_one():
+    images = IMAGES.assign(site=IMAGES.site.where(IMAGES.kind == "selfie"))
+    result = audit(images=images, between="kind=document,selfie", attributes="site")
+    pairs = across_kinds()
+    pairs["site1"] = pairs.site1.where(pairs.identity1.isin(pairs.identity2))
+    assert_groups(result.groups, pairs, "people")
+    assert set(result.groups.group) == {"all", "a", "b"}
+
+
+@pytest.mark.parametrize("key", ["image", "identity"])
+def test_a_table_that_contradicts_the_pairs_groups_says_so(key):
+    pairs = listed().rename(columns={"identity1": "id1", "identity2": "id2"})
+    pairs = pairs[["image1", "image2", "id1", "id2", "site1", "site2", "score"]]
+    table = IMAGES[list({key: 0, "identity": 0, "site": 0})].drop_duplicates()
+
+    def warnings(sites):
+        result = faceparity.audit(pairs, images=table.assign(site=sites), methods="baseline")
+        return len(result.models[0].account.warnings)
+
+    as_given = warnings(table.site)
+    assert warnings(table.site.map({"a": "north", "b": "south"})) == as_given
+    assert warnings(table.site.mask(table.identity == "p0", "b")) == as_given + 1
+
+
 @pytest.mark.parametrize("columns", [["image", "identity"], ["image"]])
 def test_listed_genuine_pairs_meet_every_other_persons_second_image(small_blocks, columns):
     genuine = across_kinds().query("genuine")

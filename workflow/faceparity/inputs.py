@@ -58,7 +58,7 @@ class Inputs:
     @classmethod
     def of(cls, options: Options) -> Self:
         given = options.get
-        source = _source_of(options)
+        source = source_of(options)
         scale = {key: given(key, False) for key in ("distance", "empty_is_rejection")}
         scale["failed_score"] = numbers_of(options, "failed_score")
         pixels = {"channels": given("channels")} if given("channels") else {}
@@ -256,7 +256,7 @@ def _as_arguments(key: str, value: Any) -> list[str]:
     return texts if key == "pairs" else [f"{flag}={text}" for text in texts]
 
 
-def _source_of(options: Options) -> Source:
+def source_of(options: Options) -> Source:
     given = options.get
     parsers = {"columns": load.columns_from, "bins": load.bins_from, "between": load.between_from}
     named: dict[str, Any] = {

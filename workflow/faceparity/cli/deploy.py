@@ -1,9 +1,10 @@
-"""What `faceparity fit`, `apply`, `transform` and `export` do. `options` are the command's."""
+"""What the commands that write one file do: `pairs`, and those of a calibrator."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,17 @@ from faceparity.arrays import Floats, similarities
 from faceparity.auditing.scoring import are_embedded, calibrator_arguments, score_pairs
 from faceparity.auditing.thresholds import threshold_for, threshold_within
 from faceparity.calibration.calibrator import Calibrator
-from faceparity.config.load import columns_from, names_from
+from faceparity.config.load import names_from
 from faceparity.config.studies import Scoring
-from faceparity.data.dataset import Dataset, Embeddings, Source
+from faceparity.data.budget import pairs_within_budget
+from faceparity.data.dataset import Dataset, Embeddings, Source, table_input
 from faceparity.data.reading import read_dataset, read_embeddings
 from faceparity.data.splits import images_in
 from faceparity.data.table_files import is_parquet
+from faceparity.data.user_tables import PAIRS, column_names
 from faceparity.errors import FaceparityError, printable
 from faceparity.files import atomic
-from faceparity.inputs import Inputs, Options
+from faceparity.inputs import Inputs, Options, source_of
 from faceparity.metrics.pairs import GROUP, SCORE, SIDES, ScoredPairs, attributes_of, group_names
 from faceparity.metrics.rates import Rate, Trials, each_group
 from faceparity.privacy import as_private_as
@@ -32,6 +35,7 @@ from faceparity.storage import write_csv
 
 INPUT_FILES = ("calibrator", "pairs", "images", "impostors", "reviewed", "embeddings")
 SCORING_KEYS = ("column", "distance", "failed_score", "empty_is_rejection")
+DRAWN_COLUMN = re.compile("label|fold|(?!score).*[12]")
 NO_PEOPLE = " (no people are named, so some may have been fitted on)"
 PERSONAL = {
     "cohortcal": "The graph holds a cohort, which is biometric data: the mean embedding of each "
@@ -39,6 +43,43 @@ PERSONAL = {
     "faircal": "The graph holds cluster centres. A cluster of one person is biometric data: that "
     "person's template.",
 }
+
+
+def pairs(options: Options) -> None:
+    out, budget = options["out"], options["budget"]
+    with _running(options):
+        _refuse_to_replace(out)
+        images = table_input(options["images"], "images")
+        dataset = read_dataset("table", replace(source_of(options), images=images, embeddings=[]))
+        _warn(*dataset.warnings)
+        if dataset.images.identity.isna().any():
+            raise FaceparityError(
+                f"{images} has no column `identity`. Add it, or if each image shows another "
+                "person, add --columns identity=image."
+            )
+        table = pairs_within_budget(dataset.images, budget, options["seed"])
+        if table.empty:
+            raise FaceparityError(f"No two images of {images} make a pair.")
+        write_csv(out, table)
+    short = " The images make no more." if len(table) < budget else ""
+    print(
+        f"Wrote {out}: {table.label.sum():,} genuine and {(table.label == 0).sum():,} impostor "
+        f"pairs of {len({*table.id1, *table.id2}):,} people.{short}\nAdd each pair's `score` as a "
+        "column, and give the file to `faceparity audit`."
+    )
+
+
+def _refuse_to_replace(out: Path) -> None:
+    """Only an earlier draw is replaced, and not one whose scores have been paid for."""
+    if out.suffix.lower() != ".csv":
+        raise FaceparityError(f"{out} must end in .csv.")
+    if not out.is_file() or not out.stat().st_size:
+        return
+    header: list[str] = []
+    with suppress(FaceparityError):
+        header = column_names(out, PAIRS, Source()) or []
+    if header[:1] != ["image1"] or not all(map(DRAWN_COLUMN.fullmatch, header)):
+        raise FaceparityError(f"{out} holds more than drawn pairs. Choose another --out.")
 
 
 def fit(options: Options) -> None:
@@ -242,7 +283,7 @@ def apply(options: Options) -> None:
 
 
 def transform(options: Options) -> None:
-    out, source = options["out"], Source(columns=columns_from(options["columns"] or []))
+    out, source = options["out"], source_of(options)
     if not (is_parquet(out) or out.suffix.lower() == ".csv"):
         raise FaceparityError(f"{out} must end in .parquet or .csv.")
     with _running(options):

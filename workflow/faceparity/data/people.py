@@ -127,6 +127,8 @@ def with_people(dataset: Dataset, people: UserTable, source: Source) -> Dataset:
         rivals = [name for alike in clashes(listed) if used.intersection(alike) for name in alike]
         refuse_two_spellings(rivals, dataset, people.path)
     groups = {name: column.array.take(rows, allow_fill=True) for name, column in columns.items()}
+    for name in images.columns.intersection(list(groups)):
+        people.overrule(images[name], groups[name], name)
     replaced = [side + name.removeprefix(GROUP) for name in columns for side in SIDES]
     pairs = dataset.pairs.drop(columns=replaced, errors="ignore")
     return read_from(replace(dataset, images=images.assign(**groups), pairs=pairs), people)

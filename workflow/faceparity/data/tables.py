@@ -94,6 +94,7 @@ def _from_images(table: UserTable, pairs: UserTable | None, source: Source) -> D
         images["cluster"] = table.text(source.clusters).factorize(sort=True)[0]
     if source.between:
         images[SIDE] = _side_of_images(table, source.between)
+        images = images.assign(**{name: _on_both_sides(images, name, table) for name in groups})
     if pairs is None:
         return Dataset(images)
 
@@ -104,6 +105,10 @@ def _from_images(table: UserTable, pairs: UserTable | None, source: Source) -> D
         pairs.warnings.extend(warnings)
         rows[side] = pd.Index(names).get_indexer(listed)[named.codes]
         pairs.refuse(column, rows[side] < 0, f"is not in {table.path}. Add it there.")
+    for name, column in groups.items():
+        for number, of_side in enumerate(rows, 1):
+            if pairs.has(own := f"{name.removeprefix(GROUP)}{number}"):
+                table.overrule(pairs.coded(own, required=False), column.array[of_side], name)
     people = pairs.sides(pairs.people, "id") if pairs.has("id1", "id2") else None
     if people and not table.has("identity"):
         images["identity"] = _identities(pairs.path, names, rows, people).fillna(names)
@@ -136,6 +141,19 @@ def _side_of_images(table: UserTable, between: Mapping[str, Sequence[str]]) -> I
         unused = some(values[side == 0].astype("str").fillna("").unique())
         table.warn(f"{spare:,} images are in no pair, as their {column} is another: {unused}.")
     return side
+
+
+def _on_both_sides(images: pd.DataFrame, column: str, table: UserTable) -> pd.Series:
+    """Where only one kind of image has groups, the other takes any that its owner's agree on."""
+    groups = images[column].where(images[SIDE] > 0)
+    labelled = images[SIDE][groups.notna()].unique()
+    if len(labelled) != 1:
+        return images[column]
+    attribute = column.removeprefix(GROUP)
+    table.warn(f"only one kind of image has {attribute}, so the other takes its owner's.")
+    by_person = groups.groupby(images.identity)
+    owners = by_person.transform("first").where(by_person.transform("nunique") == 1)
+    return groups.where(images[SIDE] == labelled[0], owners)
 
 
 def _from_pairs(pairs: UserTable, stem: str, groups: Groups) -> Dataset:

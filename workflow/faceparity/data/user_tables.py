@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -187,6 +187,12 @@ class UserTable:
             codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))
             return pd.Series(pd.Categorical.from_codes(codes, band_names(edges)))
         return self.coded(name, self.without_missing, required=False)
+
+    def overrule(self, given: pd.Series, own: Any, column: str) -> None:
+        """Report another file's groups that are neither parts nor unions of this table's `own`."""
+        both = pd.DataFrame({"given": given.array, "own": own}).drop_duplicates().dropna()
+        if not (both.given.is_unique or both.own.is_unique):
+            self.warn(f"its {column.removeprefix(GROUP)} is used, though the pairs give another.")
 
     def as_listed(self, names: pd.Series, listed: pd.Series) -> pd.Series:
         """Names from this table as another one spells them."""
