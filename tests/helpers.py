@@ -1,14 +1,18 @@
 """Running the product as a user does, and small data to run it on."""
 
+import atexit
 import contextlib
+import functools
 import io
 import itertools
 import logging
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -22,23 +26,42 @@ from snakemake.utils import update_config
 
 from faceparity.runtime import THREAD_VARIABLES
 
+PYTHON = sys.executable
 REPOSITORY = Path(__file__).parents[1]
 CONFORMANCE = REPOSITORY / "tests" / "data" / "conformance"
 SHARED = REPOSITORY.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared material is absent")
 
 
-def environment(home=REPOSITORY):
+def environment():
     users = {name: value for name, value in os.environ.items() if name not in THREAD_VARIABLES}
-    return users | {"PYTHONPATH": str(home / "workflow")}
+    return users | {"PYTHONPATH": str(REPOSITORY / "workflow")}
 
 
-def faceparity(folder, *arguments, home=REPOSITORY, status=0):
-    """Run the command in a folder, with the library and the workflow under `home`."""
+@functools.cache
+def warm_python():
+    """The program that warm_python.py describes."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    program, address, tests = folder / "python", str(folder / "socket"), REPOSITORY / "tests"
+    code = f"import sys; sys.path.append({str(tests)!r}); import warm_python"
+    code += f"; warm_python.call({address!r})"
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([PYTHON, "-S", "-c", code])} "$@"\n')
+    program.chmod(0o700)
+    command = [PYTHON, tests / "warm_python.py", address, program]
+    settings = environment() | dict.fromkeys(THREAD_VARIABLES, "1")
+    server = subprocess.Popen(command, env=settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    atexit.register(server.communicate)
+    assert server.stdout.readline() == b"ready\n"
+    return str(program)
+
+
+def faceparity(folder, *arguments, status=0, warm=True):
+    """Run the command in a folder, as a process of its own."""
     done = subprocess.run(
-        [sys.executable, "-m", "faceparity", *map(str, arguments)],
+        [warm_python() if warm else PYTHON, "-m", "faceparity", *map(str, arguments)],
         cwd=folder,
-        env=environment(home),
+        env=environment(),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -239,6 +262,7 @@ def command_here(folder, *arguments, status=0, page=False):
         contextlib.redirect_stderr(said),
         contextlib.nullcontext() if page else empty_page(),
         mock.patch("sys.argv", ["faceparity", *map(str, arguments)]),
+        mock.patch("sys.executable", warm_python()),
         mock.patch("threading.excepthook"),
         mock.patch("faceparity.cli.commands.prepare_process"),
         mock.patch("logging.basicConfig"),

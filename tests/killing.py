@@ -6,17 +6,17 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from functools import lru_cache
 from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from helpers import environment
+from helpers import environment, warm_python
+from warm_python import LINGER
 
-LONGEST_WAIT = 3
-"""Seconds. It is about what a job with torch takes on tiny data."""
+LONGEST_WAIT = 0.3
+"""Seconds. It is about what a job takes on tiny data."""
 
 
 class LoggedJob(NamedTuple):
@@ -68,7 +68,7 @@ def _await_moment(running, folder, spared, seed):
             has_written = any(path.exists() for path in job.outputs)
             if is_writing or has_written or time.monotonic() >= deadlines[job.stage]:
                 return job
-        time.sleep(0.001)
+        time.sleep(0.005)
     return None
 
 
@@ -79,12 +79,12 @@ def kill_in_every_stage(folder, seed):
         shutil.rmtree(folder / "results/logs", ignore_errors=True)
         with (folder / "output.txt").open("w") as output:
             running = subprocess.Popen(
-                [sys.executable, "-m", "faceparity", "run"],
+                [warm_python(), "-m", "faceparity", "run"],
                 cwd=folder,
-                env=environment(),
+                env=environment() | {LINGER: "0.2"},
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                process_group=0,
             )
         target = _await_moment(running, folder, killed, seed)
         if running.poll() is None:

@@ -73,7 +73,7 @@ def test_an_input_or_a_users_file_with_a_results_name_is_kept(passed):
 )
 def test_a_crash_exits_with_4_and_leaves_no_results(passed, module, code):
     (passed / f"{module}.py").write_text(code)  # `python -m` finds it before the real one
-    said = faceparity(passed, *AUDIT, status=4)
+    said = faceparity(passed, *AUDIT, status=4, warm=False)
     assert "Traceback" in said
     assert ("ZeroDivisionError" in said) == ("Thread" in code)
     assert visible(passed) == {}

@@ -331,7 +331,8 @@ def test_protocols_side_by_side_give_what_each_gives_alone(tmp_path):
         )
         return result.summary.query("method != 'baseline'")
 
-    protocols = pd.read_csv(tmp_path / "results/both/protocols.csv", float_precision="round_trip")
+    protocols = pd.read_csv(tmp_path / "results/both/protocols.csv", dtype={"mean": object})
+    protocols["mean"] = protocols["mean"].map(float)  # pandas' own parser can miss the last bit
     strict, reproduction = alone(), alone(protocol="reproduction")
     assert strict["mean"].tolist() != reproduction["mean"].tolist()
     for name, expected in (("strict", strict), ("reproduction", reproduction)):

@@ -29,6 +29,7 @@ from helpers import (
     environment,
     run_here,
     synthetic_people,
+    warm_python,
     write_config,
     write_synthetic,
 )
@@ -78,10 +79,8 @@ def public(folder):
     return {file.name: (file.stat().st_ino, file.read_bytes()) for file in files}
 
 
-def start(folder, *command, **options):
-    return subprocess.Popen(
-        [sys.executable, "-m", *command], cwd=folder, env=environment(), **options
-    )
+def start(folder, *command, python=sys.executable, **options):
+    return subprocess.Popen([python, "-m", *command], cwd=folder, env=environment(), **options)
 
 
 def add_method(folder, body):
@@ -166,7 +165,7 @@ def test_an_enforced_fail_holds_for_any_target_and_on_every_run(passed):
         assert "FAIL" in run_here(passed, target, status=1)
     plain = "snakemake", "--snakefile", REPOSITORY / "Snakefile", "--cores", "1"
     for arguments in ([PAGE], ["--no-hooks"]):
-        assert start(passed, *plain, *arguments).wait() == 1
+        assert start(passed, *plain, *arguments, python=warm_python()).wait() == 1
     assert public(passed) == before
 
 
@@ -271,6 +270,7 @@ def test_prune_keeps_an_audits_embeddings_until_asked_or_its_folder_is_gone(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "config.yaml").write_text("learning_rate: 0.1")  # another program's
+    monkeypatch.setattr("sys.executable", warm_python())
     name = next(photographs.rglob("*.jpg")).relative_to(photographs).as_posix()
     (embedded,) = embed_photographs(photographs, [name], ["pool.onnx"], {}, "strict").values()
     (shard,) = embedded.embeddings

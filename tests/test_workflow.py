@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 
 import pandas as pd
@@ -23,6 +22,7 @@ from helpers import (
     faceparity,
     pending,
     snakemake_here,
+    warm_python,
     write_config,
     write_synthetic,
 )
@@ -108,7 +108,7 @@ def test_lint_asks_only_for_conda_environments(tmp_path):
 
 def test_as_a_module_with_a_prefix_a_replaced_input_and_a_rule_downstream(tmp_path):
     def run(*arguments):
-        command = [sys.executable, "-m", "snakemake", "mine.txt", "--cores", "2", *arguments]
+        command = [warm_python(), "-m", "snakemake", "mine.txt", "--cores", "2", *arguments]
         done = subprocess.run(
             command, cwd=tmp_path, env=environment(), capture_output=True, text=True, check=False
         )

@@ -53,7 +53,7 @@ class Project:
         self.cache = self.results / CACHE
         self.data = DataSets(self.config, self.cache)
         self.models = Models(self.data)
-        self.study = cache(self._study)
+        self.study, self.obstacle = cache(self._study), cache(self._obstacle)
 
         require_names("keep", self.config.keep, [*STAGES, *MERGED_STAGES])
         self.keep = {MERGED_STAGES.get(stage, stage) for stage in self.config.keep}
@@ -79,7 +79,7 @@ class Project:
             raise type(error)(f"{name} cannot be built. {error}") from error
         return study
 
-    def obstacle(self, name: str) -> FaceparityError | None:
+    def _obstacle(self, name: str) -> FaceparityError | None:
         try:
             self.study(name)
         except FaceparityError as error:

@@ -45,6 +45,7 @@ def _gini(rates: Floats) -> Floats:
 def gaps(rates: Floats) -> Gaps:
     """One group has none. A ratio to a rate of 0 is infinite, and 0 / 0 NaN."""
     rates = np.where(np.isfinite(rates).sum(axis=-1, keepdims=True) > 1, rates, np.nan)
+    rates = np.asfortranarray(rates)  # a few groups of many draws reduce far quicker that way
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         highest, lowest = np.nanmax(rates, axis=-1), np.nanmin(rates, axis=-1)
         geometric_mean = np.exp(np.nanmean(np.log(rates + WERM_FLOOR), axis=-1))
