@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -27,6 +28,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(group))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' objects, which each collection of garbage would search again
+
+
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """A folder in which the real Snakefile's jobs have built the demos on a tiny drawn set."""
@@ -34,7 +39,7 @@ def smoke(tmp_path_factory):
     folder = Path(os.environ.get("FACEPARITY_TEST_SMOKE") or tmp_path_factory.mktemp("smoke run"))
     folder.mkdir(exist_ok=True)
     shutil.copy(REPOSITORY / "tests/smoke.yaml", folder / "config.yaml")
-    (folder / "output.txt").write_text(build(folder))
+    (folder / "output.txt").write_text(build(folder, figures=True))
     return folder
 
 

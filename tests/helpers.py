@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import copy
 import functools
 import io
 import itertools
@@ -22,6 +23,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from snakemake.cli import parse_args
 from snakemake.utils import update_config
 
 from faceparity.runtime import THREAD_VARIABLES
@@ -86,6 +88,17 @@ def _translate_once(file, workflow, linemap, rulecount):
     return translation
 
 
+_parsed = {}
+
+
+def _parse_once(arguments):
+    """With a profile, Snakemake's reading of its command line takes as long as that."""
+    if (key := tuple(arguments)) not in _parsed:
+        _parsed[key] = parse_args(arguments)
+    parser, options = _parsed[key]
+    return parser, copy.deepcopy(options)
+
+
 @contextlib.contextmanager
 def _here(folder, home):
     """Work in a folder, take the code's digests from `home`, and collect what is said."""
@@ -109,7 +122,8 @@ def snakemake_here(folder, *arguments, home=REPOSITORY):
     import snakemake.cli
 
     command = [*map(str, arguments), "--snakefile", str(REPOSITORY / "Snakefile")]
-    with _here(folder, home) as said, pytest.raises(SystemExit) as ending:
+    parsing = mock.patch("snakemake.cli.parse_args", _parse_once)
+    with _here(folder, home) as said, parsing, pytest.raises(SystemExit) as ending:
         snakemake.cli.main(command if "--cores" in command else [*command, "--cores", "2"])
     return ending.value.code, said.getvalue()
 
@@ -134,7 +148,17 @@ def prune_here(folder, *arguments):
         return command_here(folder, "prune", *arguments)
 
 
-def build(folder, *arguments, home=REPOSITORY):
+def unrendered():
+    """Figures are made, but their files are left empty."""
+
+    def touch(figure, target, **_):
+        if isinstance(target, Path):
+            target.touch()
+
+    return mock.patch("matplotlib.figure.Figure.savefig", touch)
+
+
+def build(folder, *arguments, home=REPOSITORY, figures=False):
     """Run the jobs that Snakemake plans, in this process, and return what they and it say.
 
     Starting a process for each job takes several times as long as the jobs of a test do.
@@ -146,7 +170,7 @@ def build(folder, *arguments, home=REPOSITORY):
     planned = dry_run(folder, *arguments, "--printshellcmds", home=home)
     commands = re.findall(r"^Shell command: (.* <<< .*)", planned, re.M)
     forced = [name for flag, name in itertools.pairwise(arguments) if flag == "-R"]
-    with _here(folder, home) as said:
+    with _here(folder, home) as said, contextlib.nullcontext() if figures else unrendered():
         for command in commands:
             job = read_job(shlex.split(command)[-1])
             write_json(job.results / FORCED, forced)

@@ -81,7 +81,7 @@ def kill_in_every_stage(folder, seed):
             running = subprocess.Popen(
                 [warm_python(), "-m", "faceparity", "run"],
                 cwd=folder,
-                env=environment() | {LINGER: "0.2"},
+                env=environment() | {LINGER: "0.1"},
                 stdout=output,
                 stderr=output,
                 process_group=0,

@@ -210,7 +210,7 @@ def lfw(tmp_path_factory):
         },
     }
     write_config(folder, config)
-    (folder / "output.txt").write_text(build(folder, "faircal-lfw", "faircal"))
+    (folder / "output.txt").write_text(build(folder, "faircal-lfw", "faircal", figures=True))
     return folder / "results"
 
 

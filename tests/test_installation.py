@@ -80,9 +80,9 @@ def test_the_light_install_is_small_audits_and_says_what_else_needs(tmp_path):
         assert "pip install" in run(tmp_path, programs / "faceparity", command, status=2)
 
 
-def test_the_wheel_runs_a_study_and_an_audit_that_agree(installed, tmp_path):
+def test_the_wheel_runs_a_study_an_audit_that_agrees_and_the_manuals_module(installed, tmp_path):
     run(tmp_path, installed / "faceparity", "init")
-    write_config(tmp_path, write_synthetic(tmp_path))
+    write_config(tmp_path, config := write_synthetic(tmp_path))
     run(tmp_path, installed / "faceparity", "run")
     files = "pairs.csv", "--images", "images.csv", "--embeddings", "vectors.parquet"
     options = "--out", "audit", "--methods", "faircal", "--clusters", "4"
@@ -90,20 +90,9 @@ def test_the_wheel_runs_a_study_and_an_audit_that_agree(installed, tmp_path):
     study, audit = (pd.read_csv(tmp_path / f"{n}/summary.csv") for n in ("results/mine", "audit"))
     pd.testing.assert_series_equal(study["mean"], audit["mean"], check_exact=True)
 
-
-def test_another_snakefile_can_use_the_workflow_as_a_module(installed, tmp_path):
-    config = write_synthetic(tmp_path)
-    config["studies"]["mine"]["methods"] = ["baseline"]
     write_config(tmp_path, {"faceparity": config})
     page = (REPOSITORY / "docs/config.md").read_text()
     (tmp_path / "Snakefile").write_text(page.split("```python\n")[1].split("```")[0])
-    run(
-        tmp_path,
-        installed / "python",
-        "-m",
-        "snakemake",
-        "results/mine/summary.csv",
-        "--cores",
-        "2",
-    )
-    assert set(pd.read_csv(tmp_path / "results/mine/summary.csv").method) == {"baseline"}
+    (summary := tmp_path / "results/mine/summary.csv").unlink()
+    run(tmp_path, installed / "python", "-m", "snakemake", "results/mine/summary.csv", "-c2")
+    assert pd.read_csv(summary).equals(study)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import termios
 import time
 from contextlib import suppress
 from functools import partial
@@ -186,8 +187,8 @@ def test_a_terminal_shows_a_named_bar_and_no_control_character_of_a_name(passed)
     change_config(passed, studies={"mine": {"threshold": -1}})
     reading, writing = pty.openpty()
     shown = b""
-    command = [sys.executable, "-m", "faceparity", "run"]
-    env = environment() | {"TERM": "xterm", "TQDM_NCOLS": "80", "TQDM_NROWS": "24"}
+    termios.tcsetwinsize(writing, (24, 80))
+    command, env = [warm_python(), "-m", "faceparity", "run"], environment() | {"TERM": "xterm"}
     with subprocess.Popen(command, cwd=passed, env=env, stdout=writing, stderr=writing) as running:
         os.close(writing)
         with suppress(OSError):  # which is how a terminal ends

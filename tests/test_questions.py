@@ -340,7 +340,8 @@ def test_a_study_gives_the_audits_files(tmp_path):
         "both": both | {"runs": {"mine": ["vendor", "other"]}},
     }
     write_config(tmp_path, config)
-    build(tmp_path)
+    with empty_page():
+        build(tmp_path)
 
     models = {"vendor": VECTORS, "other": tmp_path / "other.csv"}
     fixed |= {"embeddings": {"vendor": VECTORS}, "calibrator": tmp_path / "fix"}

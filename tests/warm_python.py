@@ -2,7 +2,7 @@
 
 Nine tenths of a test's job is its start. So a server imports the libraries once, and forks a
 process for each command, which takes the caller's files, folder, environment and process group.
-The tests of an install, of a terminal and of signals keep to the real interpreter.
+The tests of an install and of signals keep to the real interpreter.
 """
 
 import marshal
