@@ -11,7 +11,7 @@ all: $(READY)
 setup: $(READY)
 
 # Each worker starts runs that use every core, so more than a few gain nothing.
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 test: $(READY)
 	$(PYTEST)
 

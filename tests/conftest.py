@@ -8,6 +8,9 @@ import pytest
 from faceparity.runtime import prepare_process
 from helpers import REPOSITORY, build
 
+LONGEST_FIRST = ["smoke", "test_faults", "test_installation", "test_caching", "test_questions"]
+"""So that no worker is left with a long group at the end."""
+
 
 def pytest_configure():
     """The workers and the jobs inherit these."""
@@ -22,10 +25,12 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """One worker takes all the tests that share a fixture, so that it is built once."""
     with_smoke = {item.path for item in items if "smoke" in item.fixturenames}
+    rank = {}
     for item in items:
-        if not item.get_closest_marker("xdist_group"):
-            group = "smoke" if item.path in with_smoke else item.path.stem
-            item.add_marker(pytest.mark.xdist_group(group))
+        group = "smoke" if item.path in with_smoke else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+        rank[item] = LONGEST_FIRST.index(group) if group in LONGEST_FIRST else len(LONGEST_FIRST)
+    items.sort(key=rank.get)
 
 
 def pytest_collection_finish():
@@ -51,3 +56,9 @@ def checkout(tmp_path_factory):
         shutil.copytree(REPOSITORY / name, home / name)
     shutil.copy(REPOSITORY / "Snakefile", home)
     return home
+
+
+@pytest.fixture
+def few_draws(monkeypatch):
+    """For tests that do not look at the fairness measures' intervals."""
+    monkeypatch.setattr("faceparity.metrics.fairness.DRAWS", 10)

@@ -10,9 +10,10 @@ from faceparity import audit
 from faceparity.auditing.accounting import likely_markers, same_vectors
 from faceparity.report.audit.outputs import as_json
 from helpers import SHARED, needs_shared
-from test_release_check import CLEAN, few_draws, groups, judge, scores_of, some, with_scores
+from test_release_check import CLEAN, groups, judge, scores_of, some, with_scores
 
-__all__ = ["few_draws"]
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 GENUINE = CLEAN.label == 1
 
 

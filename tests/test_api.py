@@ -20,6 +20,8 @@ from helpers import empty_page, environment, write_synthetic
 from test_first_day import network
 from test_questions import BARE, IMAGES, ROWS, SCORES, VECTORS, audit
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 COUNTS = ["attribute", "group", "impostors", "false_matches", "genuine", "false_non_matches"]
 
 

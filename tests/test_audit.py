@@ -24,6 +24,8 @@ from helpers import (
     write_synthetic,
 )
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 IMAGES, VECTORS, BARE = synthetic_people()
 PAIRS = BARE.assign(score=(1000 * comparisons(IMAGES, BARE, VECTORS).scored.score + 1500).round())
 for side in "12":

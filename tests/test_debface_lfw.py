@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -26,7 +27,7 @@ from faceparity.errors import FaceparityError
 from faceparity.jobs.project import Project
 from faceparity.report.debface_page import findings
 from faceparity.storage import write_table
-from helpers import build, pending, write_config
+from helpers import build, pending, warm_python, write_config
 
 
 def crowd(people, seed, shots=4, noise=0.7):
@@ -59,7 +60,8 @@ def study(tmp_path_factory):
     webface = {"kind": "precomputed", "embeddings": "vectors.parquet"}
     config = {"device": "cpu", "datasets": {"lfw": lfw}, "models": {"webface": webface}}
     write_config(folder, config | {"trainings": {"lfw-debface": {"processes": 2}}})
-    build(folder, "tables.debface-lfw", "model.lfw-debface")
+    with mock.patch("sys.executable", warm_python()):
+        build(folder, "tables.debface-lfw", "model.lfw-debface")
     return folder / "results"
 
 

@@ -8,9 +8,8 @@ import faceparity
 from faceparity.auditing import every_pair
 from faceparity.auditing.lookalikes import find_lookalikes
 from helpers import SHARED, needs_shared
-from test_release_check import few_draws
 
-__all__ = ["few_draws"]
+pytestmark = pytest.mark.usefixtures("few_draws")
 
 
 def people(count=90, most=6, seed=0):

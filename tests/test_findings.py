@@ -23,6 +23,8 @@ from faceparity.report.audit.page import audit_page
 from faceparity.report.audit.steps import next_steps
 from helpers import command_here, synthetic_people
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 IMAGES, VECTORS, BARE = synthetic_people()
 EMBEDDINGS = pd.DataFrame({"image": IMAGES.image, "embedding": list(VECTORS)})
 UNIT = pd.DataFrame(VECTORS.astype(float), IMAGES.image)
@@ -38,7 +40,6 @@ LABELS = {"fmr": 0, "fnmr": 1}
 def pictures(monkeypatch):
     """The figures of the pages that a test writes, which are not rendered."""
     figures = []
-    monkeypatch.setattr("faceparity.metrics.fairness.DRAWS", 10)
     monkeypatch.setattr("faceparity.report.style.as_png", lambda f: figures.append(f) or b"")
     return figures
 

@@ -10,6 +10,8 @@ from faceparity.errors import FaceparityError
 from helpers import SHARED, build, needs_shared, write_config, write_synthetic
 from test_inputs import file, in_own_folder, photographs, read, text  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 
 def people_of(dataset):
     sides = [dataset.images.identity.array[dataset.pairs[side]] for side in ("first", "second")]

@@ -24,6 +24,8 @@ from faceparity.metrics.bootstrap import Bootstrap
 from faceparity.metrics.rates import SharedPeople
 from helpers import build, empty_page, synthetic_people, write_config, write_synthetic
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 IMAGES, VECTORS, BARE = synthetic_people()
 NOISY = VECTORS + np.float32(0.9) * np.random.default_rng(1).normal(size=VECTORS.shape)
 IMAGES = IMAGES.assign(sharpness=np.random.default_rng(2).random(len(IMAGES)))

@@ -22,6 +22,8 @@ from faceparity.report.audit.outputs import study_verdict
 from faceparity.report.audit.words import headline
 from helpers import faceparity, write_config
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 
 def scores_of(people, shots=3, seed=0):
     """All pairs within each group. At 0.5 there is no error."""
@@ -45,12 +47,6 @@ def with_scores(pairs, rows, score):
 
 def some(pairs, share):
     return np.random.default_rng(1).random(len(pairs)) < share
-
-
-@pytest.fixture(autouse=True)
-def few_draws(monkeypatch):
-    """The fairness measures' intervals are in no check."""
-    monkeypatch.setattr("faceparity.metrics.fairness.DRAWS", 10)
 
 
 def judge(pairs, outcome, **options):

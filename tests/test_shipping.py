@@ -13,6 +13,8 @@ from faceparity.data.splits import inner_splits
 from helpers import command_here, write_synthetic
 from test_calibrator import DATA, IMAGES, LABELS, NEW, PAIRS, ROWS, VECTORS, fitted, given
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 COSINES = DATA.scored.score.to_numpy()
 PEOPLE = tuple(IMAGES.identity.factorize()[0][ROWS].T)
 

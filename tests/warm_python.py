@@ -10,8 +10,9 @@ import os
 import socket
 import sys
 import time
+from contextlib import suppress
 
-MODULES = (["-m", "faceparity"], ["-m", "snakemake"])
+MODULES = (["-m", "faceparity"], ["-m", "snakemake"], ["-m", "torch.distributed.run"])
 JOBS = ("calibration_jobs", "face_jobs", "report_jobs", "training_jobs", "upgrade")
 PRELOADED = [f"faceparity.jobs.{name}" for name in JOBS]
 PRELOADED += ["faceparity.cli.commands", "faceparity.cli.run", "faceparity.auditing.measuring"]
@@ -21,7 +22,7 @@ LINGER = "FACEPARITY_TEST_LINGER"
 
 
 def call(address):
-    arguments = sys.argv[1:]
+    arguments = sys.argv[1 + (sys.argv[1] == "-u") :]
     if arguments[:2] not in MODULES:
         os.execv(sys.executable, [sys.executable, *arguments])
     request = arguments[1:], os.path.realpath("."), dict(os.environ), os.getpgid(0), os.umask(0)
@@ -70,7 +71,8 @@ def _run(caller):
     for number, file in enumerate(socket.recv_fds(caller, 1, 3)[1]):
         os.dup2(file, number)
     sys.argv, folder, environment, group, umask = marshal.loads(caller.makefile("rb").read())
-    os.setpgid(0, group)
+    with suppress(PermissionError):  # torchrun gives each worker a session of its own
+        os.setpgid(0, group)
     os.umask(umask)
     os.chdir(folder)
     os.environ.clear()
