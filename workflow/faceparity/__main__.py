@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 
 from faceparity.errors import CRASHED, exit_on_error, printable_output
-from faceparity.runtime import prepare_process
+from faceparity.runtime import prepare_process, quick_exit
 
 
 def main() -> None:
@@ -32,7 +32,8 @@ def _run(arguments: list[str]) -> None:
         threading.excepthook = _crash_in_thread
         prepare_process()
         file = arguments[1]
-        run_job(read_job(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()))
+        with quick_exit():
+            run_job(read_job(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()))
         return
     if arguments[:1] == ["audit"]:
         from faceparity.report.out_folder import clear_before_parsing

@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,6 +53,22 @@ def _skip_last_collection() -> None:
     # Triton, which torchvision imports, prints a list of the objects that were not collected.
     if "triton" not in sys.modules:
         gc.freeze()
+
+
+@contextmanager
+def quick_exit() -> Iterator[None]:
+    """If the block succeeds, the process ends after its exit handlers, and does not take its
+    modules apart. After a training that would take over a second."""
+    succeeded = False
+
+    @atexit.register
+    def leave() -> None:
+        if succeeded:
+            sys.stdout.flush()
+            os._exit(0)
+
+    yield
+    succeeded = True
 
 
 def has_gpu_driver() -> bool:
