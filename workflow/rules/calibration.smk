@@ -36,7 +36,7 @@ rule cluster:
     benchmark:
         BENCHMARKS / f"cluster/{RUN}/{CLUSTERS}.tsv"
     priority: 1  # it is long, and other jobs wait for it
-    threads: lambda w: project.fold_threads(cores())
+    threads: lambda w: study_of(w).clustering_threads(cores())
     resources:
         mem_mb=3000,
         runtime=240,

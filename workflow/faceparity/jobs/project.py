@@ -15,7 +15,7 @@ from faceparity.jobs.datasets import DataSets, NoData
 from faceparity.jobs.models import Models
 from faceparity.jobs.records import CACHE
 from faceparity.jobs.stages import MERGED_STAGES, STAGES
-from faceparity.jobs.studies import FOLDS, CalibrationStudy, DebFaceParts
+from faceparity.jobs.studies import CalibrationStudy, DebFaceParts
 from faceparity.report import out_folder
 from faceparity.runtime import likely_gpus
 
@@ -169,10 +169,6 @@ class Project:
         shards = self.data.shards(dataset)
         gpus = 0 if self.config.device == "cpu" else likely_gpus()
         return max(1, cores // min(shards, gpus or shards))
-
-    def fold_threads(self, cores: int) -> int:
-        """With few cores, jobs side by side use them better than one job's folds."""
-        return FOLDS if cores >= 2 * FOLDS else 1
 
     def training_threads(self, name: str) -> int:
         """A deep network on a GPU needs further cores to decode its images."""

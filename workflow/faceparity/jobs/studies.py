@@ -106,6 +106,11 @@ class CalibrationStudy:
         """The cores, divided between the runs, each of which fits its methods side by side."""
         return max(1, min(cores // len(self.runs), MOST_METHODS_AT_ONCE))
 
+    def clustering_threads(self, cores: int) -> int:
+        """With few cores, several jobs side by side use them better than one job's folds."""
+        jobs = sum(len({fit.clustering for fit in run.fits} - {None}) for run in self.runs)
+        return FOLDS if cores >= 2 * FOLDS else max(1, min(cores // jobs, FOLDS))
+
     def learning_threads(self, cores: int) -> int:
         """The cores, divided between the fits that train a network, whose folds take one each."""
         learned = sum(is_learned(fit) for run in self.runs for fit in run.fits)
