@@ -20,7 +20,7 @@ from faceparity.arrays import Bools, Floats, Ints
 from faceparity.auditing.groups import OperatingPoint, group_rates, groups_table
 from faceparity.auditing.lookalikes import find_lookalikes
 from faceparity.auditing.measures import RAW, Record
-from faceparity.auditing.thresholds import Search
+from faceparity.auditing.options import Search
 from faceparity.metrics.pairs import ScoredPairs
 from faceparity.metrics.rates import each_group, outcome_of
 

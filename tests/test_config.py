@@ -15,7 +15,7 @@ from faceparity.runtime import load_plugin
 from helpers import REPOSITORY, dry_run, pending, write_config
 
 LAYERS = [
-    *("errors", "arrays", "files", "privacy", "storage", "runtime", "config", "metrics", "data"),
+    *("errors", "arrays", "files", "storage", "runtime", "config", "metrics", "data"),
     *("faces", "calibration", "auditing", "debface", "report", "jobs", "inputs", "api", "cli"),
     *("__main__", "__init__"),
 ]

@@ -21,15 +21,15 @@ from faceparity.config.registry import method_titles
 from faceparity.config.studies import plan_study
 from faceparity.metrics.predictions import FitNotes
 from faceparity.report import fold_tables
-from faceparity.report.faircal_figures import (
+from faceparity.report.faircal_page import (
     FoldScores,
     draw_sweep,
     draw_violins,
     fit_line,
     fpr_curves,
     nearest_threshold,
+    terminal_lines,
 )
-from faceparity.report.faircal_page import terminal_lines
 from faceparity.report.faircal_tables import PUBLISHED, agreement, kept_pairs, paper_tables
 from faceparity.report.rendering import read_caption, table_block
 from faceparity.report.typesetting import as_latex, as_markdown

@@ -20,7 +20,7 @@ from faceparity.metrics.predictions import FitNotes
 from faceparity.report.audit import words
 from faceparity.report.audit.outputs import as_json
 from faceparity.report.audit.page import audit_page
-from faceparity.report.audit.steps import next_steps
+from faceparity.report.audit.questions import next_steps
 from helpers import command_here, synthetic_people
 
 pytestmark = pytest.mark.usefixtures("few_draws")

@@ -11,7 +11,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from faceparity.arrays import cosines
-from faceparity.auditing.alarms import separation_alarm
+from faceparity.auditing.findings import separation_alarm
 from faceparity.data.drawn import Crowd, write_bfw, write_lfw
 from faceparity.debface.networks import small
 from faceparity.faces.torch_models import to_onnx

@@ -19,8 +19,8 @@ import pytest
 
 from faceparity.data.drawn import Crowd, write_lfw
 from faceparity.errors import printable
+from faceparity.files import as_private_as
 from faceparity.jobs.photographs import embed_photographs
-from faceparity.privacy import as_private_as
 from helpers import (
     REPOSITORY,
     build,

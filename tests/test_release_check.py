@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from faceparity import Audit, FaceparityError, audit
-from faceparity.auditing.alarms import missed_targets
+from faceparity.auditing.findings import missed_targets
 from faceparity.auditing.measures import Measures
 from faceparity.auditing.options import Alternative
 from faceparity.config.load import load_config

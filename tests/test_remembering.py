@@ -12,6 +12,7 @@ import pytest
 from faceparity.faces import memory
 from faceparity.faces.embedders import OnnxModel, trial_crops
 from faceparity.faces.mtcnn import Detector
+from faceparity.files import PARTIAL
 from faceparity.jobs import runner
 from helpers import build, change_config, dry_run, edit_code, prune_here, write_config
 from test_faces import face
@@ -149,6 +150,7 @@ def test_jobs_side_by_side_lose_nothing(folder, work, monkeypatch):
     build(folder, "results/cache/mine/locations.parquet")
     jobs = jobs_of(folder, "detect")
     monkeypatch.chdir(folder)
+    (folder / FACES / f"{PARTIAL}1-.7.parquet.json").touch()  # a record that is being written
     with ThreadPoolExecutor(3) as pool:
         assert len(list(pool.map(runner._call_and_record, jobs))) == 3
     run(folder)

@@ -1,7 +1,9 @@
 """What an audit or a fit is given, from their options: tables, photographs, or functions."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -88,8 +90,9 @@ class Inputs:
             inputs = replace(inputs._with_embeddings(entries, embeddings), functions=embedders)
         else:
             inputs = inputs._with_networks([*map(str, models)], pixels, given("protocol", "strict"))
-        for entry in inputs.models.values() if scale["distance"] else ():
-            entry["distance"] = True
+        if scale["distance"]:
+            for entry in inputs.models.values():
+                entry["distance"] = True
         return inputs
 
     @classmethod
@@ -243,7 +246,7 @@ class Inputs:
 
 def _as_arguments(key: str, value: Any) -> list[str]:
     """An option as the command takes it."""
-    flag = f"--{key.replace('_', '-')}"
+    flag = _flag(key)
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if key in FILE_OPTIONS:
@@ -258,12 +261,8 @@ def _as_arguments(key: str, value: Any) -> list[str]:
 
 def source_of(options: Options) -> Source:
     given = options.get
-    parsers = {"columns": load.columns_from, "bins": load.bins_from, "between": load.between_from}
-    named: dict[str, Any] = {
-        key: given(key) if isinstance(given(key), Mapping) else parse(_texts(options, key))
-        for key, parse in parsers.items()
-    }
-    named["columns"] = {str(ours): str(theirs) for ours, theirs in named["columns"].items()}
+    columns = _assignments(options, "columns", "ours=theirs, such as score=Similarity", str)
+    edges = partial(_numbers, option="--bins")
     return Source(
         pairs=as_input(given("pairs"), "pairs"),
         impostors=as_input(given("impostors"), "impostors"),
@@ -274,7 +273,9 @@ def source_of(options: Options) -> Source:
         clusters=given("clusters_from"),
         scores=[] if _functions(given("score"), "score") else names_of(options, "score"),
         seed=given("seed", 0),
-        **named,
+        columns={str(ours): str(theirs) for ours, theirs in columns.items()},
+        bins=_assignments(options, "bins", "age=30,60", edges),
+        between=_assignments(options, "between", "kind=document,selfie", _names),
     )
 
 
@@ -295,14 +296,46 @@ def _texts(options: Options, key: str) -> list[str]:
     return texts
 
 
+def _names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
 def names_of(options: Options, key: str) -> list[str]:
-    return load.names_from(_texts(options, key))
+    return _names(",".join(_texts(options, key)))
+
+
+def _numbers(text: str, option: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        message = f"{option} takes numbers with commas between them, not {text!r}."
+        raise FaceparityError(message) from None
 
 
 def numbers_of(options: Options, key: str) -> list[float]:
-    value, option = options.get(key), f"--{key.replace('_', '-')}"
+    value = options.get(key)
     parts = [] if value is None else np.atleast_1d(value).tolist()
-    return [number for part in parts for number in load.numbers_from(str(part), option)]
+    return [number for part in parts for number in _numbers(str(part), _flag(key))]
+
+
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _assignments(options: Options, key: str, example: str, parse: Callable[[str], Any]) -> Options:
+    """A comma starts the next `name=value` only where one follows, so a value may hold commas."""
+    if isinstance(options.get(key), Mapping):
+        return options[key]
+    values = {}
+    for text in _texts(options, key):
+        for part in re.split(r",(?=[^,=]*=)", text):
+            name, _, value = (piece.strip() for piece in part.partition("="))
+            if not (name and value):
+                raise FaceparityError(f"--{key} cannot read {part!r}. Write it as {example}.")
+            if name in values:
+                raise FaceparityError(f"--{key} names {name} twice.")
+            values[name] = parse(value)
+    return values
 
 
 def as_input(table: Any, name: str) -> Input | None:

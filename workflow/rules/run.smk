@@ -1,7 +1,7 @@
 # What happens once a run's jobs are planned, and once they are done.
 
 from faceparity.jobs import forecast
-from faceparity.jobs.public import PublicFiles, holds_any, refuse_to_replace
+from faceparity.jobs.records import PublicFiles, holds_any, refuse_to_replace
 from faceparity.jobs.records import FORCED, write_json
 from faceparity.jobs.reruns import DIGESTS
 from faceparity.jobs.runner import VERDICT

@@ -127,7 +127,9 @@ def evaluate(
 ) -> pd.DataFrame:
     """Each fold's overall metrics, and how far its groups' metrics lie from their mean."""
     metrics: list[tuple[Any, ...]] = []
-    for fold in sorted(tested.pairs.fold.unique()) if predictions.variants else ():
+    if not predictions.variants:
+        return typed_table(metrics, COLUMNS)
+    for fold in sorted(tested.pairs.fold.unique()):
         by_group, pooled = defaultdict(list), defaultdict(list)
         for attribute, name, value in _fold_metrics(fold, tested, predictions, conventions):
             if attribute is None:
@@ -226,7 +228,7 @@ class FoldMetrics:
 
     def main_results(self, run: Run) -> list[MethodResult]:
         """Each method's fit under the first protocol, seed and K."""
-        return [result for result in self.measures[run.key].methods if result.fit.main]
+        return [result for fitted, result in self.fits if fitted.key == run.key and result.fit.main]
 
     def varying(self, *free: Setting) -> pd.DataFrame:
         """The folds of the main fits, and of those that differ only in the `free` settings."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints
 from faceparity.auditing.measures import rates_record, typed_table
-from faceparity.auditing.thresholds import threshold_for
+from faceparity.auditing.options import threshold_for
 from faceparity.config.studies import Measuring
 from faceparity.data.dataset import Dataset
 from faceparity.metrics import fairness
@@ -103,8 +103,10 @@ def group_rates(
 
     # Who shares which pairs is costly to find and to keep, so all the scores take it in turn.
     for attribute, name in product(scored.groups, RATES):
-        groups: Iterable[tuple[str, Trials]] = Trials.of_groups(scored, name, attribute)
-        for _, trials in [("", impostors)] if (attribute, name) == ("", "fmr") else groups:
+        groups: Iterable[tuple[str, Trials]] = [("", impostors)]
+        if attribute or name == "fnmr":
+            groups = Trials.of_groups(scored, name, attribute)
+        for _, trials in groups:
             for scores, counted in to_count[attribute]:
                 getattr(counted, name).append(trials.rate(scores, counted.threshold))
     return rates
@@ -202,9 +204,9 @@ def compare_models(
         for scored, scores in _on_common_pairs(dataset, sharing, both, measuring.weight):
             if scored.behind("fmr").any():
                 rates |= group_rates(scored, scores, points, measuring.seed)
-        for couple in couples if rates else ():
+        for couple in couples:
             differences[couple] = list(_differences(scored, rates, *couple))
-    rows = [row for couple in combinations(models, 2) for row in differences.get(couple, [])]
+    rows = [row for couple in combinations(models, 2) for row in differences[couple]]
     table = typed_table(rows, COMPARISON_COLUMNS)
     return table.iloc[np.argsort(table.attribute != "", kind="stable")].reset_index(drop=True)
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from faceparity import storage
-from faceparity.auditing.census import Account
+from faceparity.auditing.accounting import Account
 from faceparity.auditing.lookalikes import COLUMNS as MEMBER_COLUMNS
 from faceparity.auditing.options import Option
 from faceparity.config.studies import Fit, Run

@@ -13,18 +13,16 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from faceparity.arrays import Bools, Floats
-from faceparity.auditing import alarms, groups, images, measures, questions
-from faceparity.auditing.accounting import Ledger, State
-from faceparity.auditing.census import Census
+from faceparity.auditing import findings, groups, images, measures, questions
+from faceparity.auditing.accounting import Census, Ledger, State
 from faceparity.auditing.every_pair import every_pair, genuine_pairs, with_groups
 from faceparity.auditing.folds import evaluate
 from faceparity.auditing.groups import OperatingPoint
 from faceparity.auditing.lookalikes import LOOKALIKES, find_lookalikes
 from faceparity.auditing.measures import AUTO, RAW, SHIPPED, Measures, MethodResult, SavedCalibrator
-from faceparity.auditing.options import SEARCH, Evidence, Option
+from faceparity.auditing.options import SEARCH, Evidence, Option, Search, threshold_for
 from faceparity.auditing.scoring import are_embedded, calibrator_arguments, fits_at_once
 from faceparity.auditing.suspects import suspects_table
-from faceparity.auditing.thresholds import Search, threshold_for
 from faceparity.config.registry import is_plugin, method_entry
 from faceparity.config.studies import Fit, Measuring, Run
 from faceparity.data.dataset import Dataset, Embeddings
@@ -72,7 +70,7 @@ def measure(
         judged = every_pair(scored, genuine, vectors, measuring, threads)
     census, pooled = Census(ledger), _pooled(judged)
     account = census.account(scored, embeddings, len(dataset.pairs))
-    alarm = alarms.separation_alarm(pooled.auroc, vectors, run.kind)
+    alarm = findings.separation_alarm(pooled.auroc, vectors, run.kind)
     origin = measures.Origin(dict(dataset.sha256))
     if embeddings:
         origin = measures.Origin(origin.sha256, embeddings.sha256, asdict(embeddings.devices))
@@ -96,8 +94,8 @@ def measure(
         return result, judged
 
     result.cross_groups, result.notes = questions.cross_groups(judged, cuts)
-    result.notes += alarms.sampling_notes(judged, cuts)
-    result.alarm = alarm or alarms.option_alarm(result)
+    result.notes += findings.sampling_notes(judged, cuts)
+    result.alarm = alarm or findings.option_alarm(result)
     result.equal_error = questions.equal_error(judged)
     result.quality = questions.rates_by_quality(judged, cuts, photographs.detections)
     searched = scored, embeddings, is_used
@@ -246,12 +244,12 @@ def _add_rates(
     result.fairness = groups.fairness_table(rates)
     result.gains = groups.gains_table(paired, measuring.compare_with)
     result.curves = groups.curves_table(judged, scored, fitted)
-    result.missed_targets = list(alarms.missed_targets(tested, fitted))
+    result.missed_targets = list(findings.missed_targets(tested, fitted))
     for attribute in judged.attributes:
         within, everyone = (rates[RAW, targets[0].name, a].fmr for a in (attribute, ""))
         result.within_groups[attribute] = sum(rate.pairs for rate in within) / everyone[0].pairs
-    for point in () if judged.is_every else targets:
-        if point.target and (nearest := alarms.nearest_if_unreachable(judged, point.target)):
+    for point in targets:
+        if point.target and (nearest := findings.nearest_if_unreachable(judged, point.target)):
             result.unreachable[point.name] = nearest
     return {point.name: rates[RAW, point.name, ""].threshold for point in points}
 

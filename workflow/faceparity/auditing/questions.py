@@ -9,7 +9,7 @@ from faceparity.arrays import Bools, Floats, Ints, exact_cosines, members_of, sl
 from faceparity.auditing import measures
 from faceparity.auditing.images import QUALITIES
 from faceparity.auditing.measures import Record, rate_record, rates_record, typed_table
-from faceparity.auditing.thresholds import Search
+from faceparity.auditing.options import Search
 from faceparity.config.studies import Measuring
 from faceparity.data.dataset import Embeddings
 from faceparity.errors import FaceparityError

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
-from faceparity.auditing.census import Failures
+from faceparity.auditing.accounting import Failures
 from faceparity.auditing.measures import RAW, SHIPPED, Measures
 from faceparity.auditing.options import SEARCH, UNGROUPED, Alternative, GroupRates, Option
 from faceparity.config.schema import Study
@@ -74,12 +74,13 @@ def check(
     """By the intervals alone."""
     rates = [rate for rate in groups.values() if rate.pairs]
     unmeasured = ", ".join(name for name, rate in groups.items() if not rate.pairs)
-    outcome, more = outcome_of(kind, rates, limit, whole), NAN
-    for factor in GROWTH if outcome == "undecided" else ():
+
+    def is_decided_by(factor: float) -> bool:
         grown = [rate.with_more_data(factor) for rate in rates]
-        if outcome_of(kind, grown, limit, whole and whole.with_more_data(factor)) != "undecided":
-            more = factor
-            break
+        return outcome_of(kind, grown, limit, whole and whole.with_more_data(factor)) != "undecided"
+
+    outcome = outcome_of(kind, rates, limit, whole)
+    more = next(filter(is_decided_by, GROWTH), NAN) if outcome == "undecided" else NAN
     if outcome == "pass" and unmeasured:
         outcome = "undecided"
     return Judgement("", kind, limit, *estimate(kind, rates, whole), outcome, more, unmeasured)
@@ -166,7 +167,8 @@ class ReleaseCheck:
     def _judge(self) -> list[Judgement]:
         attributes, judgements = self._account.attributes, []
         for kind, names in LIMITED_RATES.items():
-            for attribute in attributes if kind in GAP_LIMITS and attributes else ["", *attributes]:
+            judged = attributes if kind in GAP_LIMITS and attributes else ["", *attributes]
+            for attribute in judged:
                 if (limit := self.limit_on(kind, attribute)) is not None:
                     limited = (self.option.rates[name, attribute] for name in names)
                     judgements += [self._judge_rate(kind, limit, rates) for rates in limited]
@@ -338,7 +340,8 @@ def _standings(judgement: Judgement, rates: GroupRates, loses_pairs: bool) -> di
         highest = max(rate.interval()[1], rates.with_failures.get(group, rate).interval()[1])
         if highest <= judgement.limit or judgement.outcome == "pass":
             standings[group] = "undecided" if loses_pairs else "pass"
-    for group in _clearly_over(rates, judgement.limit) if judgement.outcome == "fail" else ():
-        if all(other.groups.get(group, 1) > judgement.limit for other in rates.alternatives):
-            standings[group] = "fail"
+    if judgement.outcome == "fail":
+        for group in _clearly_over(rates, judgement.limit):
+            if all(other.groups.get(group, 1) > judgement.limit for other in rates.alternatives):
+                standings[group] = "fail"
     return standings

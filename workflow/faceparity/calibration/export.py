@@ -113,8 +113,9 @@ def _check(calibrator: Calibrator, feed: dict[str, Floats], outputs: dict[str, F
     with warnings.catch_warnings(action="ignore"):
         score, probability = calibrator.score_and_probability(**given, allow_mismatch=True)
         expected = {"score": score, "probability": probability}
-        for side in SIDES if calibrator.chosen_ == "erase" else ():
-            expected[f"new_{side}"] = calibrator.transform(feed[side], allow_mismatch=True)
+        if calibrator.chosen_ == "erase":
+            for side in SIDES:
+                expected[f"new_{side}"] = calibrator.transform(feed[side], allow_mismatch=True)
     is_close_call = np.isclose(score, calibrator.threshold_, 1e-5, 1e-5)
     differs = (outputs["match"] != (score >= calibrator.threshold_)) & ~is_close_call
     for name, values in expected.items():

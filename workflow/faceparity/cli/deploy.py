@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Floats, similarities
+from faceparity.auditing.options import threshold_for, threshold_within
 from faceparity.auditing.scoring import are_embedded, calibrator_arguments, score_pairs
-from faceparity.auditing.thresholds import threshold_for, threshold_within
 from faceparity.calibration.calibrator import Calibrator
-from faceparity.config.load import names_from
 from faceparity.config.studies import Scoring
 from faceparity.data.budget import pairs_within_budget
 from faceparity.data.dataset import Dataset, Embeddings, Source, table_input
@@ -25,11 +24,10 @@ from faceparity.data.splits import images_in
 from faceparity.data.table_files import is_parquet
 from faceparity.data.user_tables import PAIRS, column_names
 from faceparity.errors import FaceparityError, printable
-from faceparity.files import atomic
-from faceparity.inputs import Inputs, Options, source_of
+from faceparity.files import as_private_as, atomic
+from faceparity.inputs import Inputs, Options, names_of, source_of
 from faceparity.metrics.pairs import GROUP, SCORE, SIDES, ScoredPairs, attributes_of, group_names
 from faceparity.metrics.rates import Rate, Trials, each_group
-from faceparity.privacy import as_private_as
 from faceparity.report.audit.words import share, with_interval
 from faceparity.storage import write_csv
 
@@ -84,7 +82,7 @@ def _refuse_to_replace(out: Path) -> None:
 
 def fit(options: Options) -> None:
     calibrator, max_fmr = _unfitted(options), options["max_fmr"]
-    named = [options["attribute"], *names_from(options["attributes"] or "")]
+    named = [options["attribute"], *names_of(options, "attributes")]
     attributes = list(dict.fromkeys(filter(None, named)))
     with _running(options):
         inputs = Inputs.of({**options, "attributes": attributes or None})

@@ -15,8 +15,13 @@ from faceparity.files import REMEMBERED, remove
 from faceparity.jobs import records
 from faceparity.jobs.photographs import audit_caches
 from faceparity.jobs.project import Project
-from faceparity.jobs.public import holds_any
-from faceparity.jobs.records import VERSIONS, recorded_results, records_behind, unfinished_path
+from faceparity.jobs.records import (
+    VERSIONS,
+    holds_any,
+    recorded_results,
+    records_behind,
+    unfinished_path,
+)
 from faceparity.jobs.session import lock
 from faceparity.jobs.upgrade import leftovers
 

@@ -116,8 +116,10 @@ def _matches(
     """
     rows: Sequence[int] = range(len(spellings))
     for comparable in comparisons:
+        if not rows:
+            return
         by_tail = defaultdict(list)
-        for name in on_disk if rows else ():
+        for name in on_disk:
             for tail in [comparable(name)] if whole else _tails(comparable(name)):
                 by_tail[tail].append(name)
         unmatched, taken = [], set()

@@ -189,8 +189,10 @@ def has_one_fold(scored: pd.DataFrame) -> bool:
 
 def splits(scored: pd.DataFrame) -> Iterator[Split]:
     """Each tested fold, calibrated on every other fold; none if there is only one."""
+    if has_one_fold(scored):
+        return
     folds = scored.fold.to_numpy()
-    for fold in [] if has_one_fold(scored) else np.unique(pd.unique(folds[scored.tested])).tolist():
+    for fold in np.unique(pd.unique(folds[scored.tested])).tolist():
         yield Split(fold, (folds != fold) & (folds != NO_FOLD), folds == fold)
 
 

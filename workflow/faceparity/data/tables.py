@@ -105,10 +105,9 @@ def _from_images(table: UserTable, pairs: UserTable | None, source: Source) -> D
         pairs.warnings.extend(warnings)
         rows[side] = pd.Index(names).get_indexer(listed)[named.codes]
         pairs.refuse(column, rows[side] < 0, f"is not in {table.path}. Add it there.")
-    for name, column in groups.items():
-        for number, of_side in enumerate(rows, 1):
-            if pairs.has(own := f"{name.removeprefix(GROUP)}{number}"):
-                table.overrule(pairs.coded(own, required=False), column.array[of_side], name)
+        for name, of_images in groups.items():
+            if pairs.has(own := f"{name.removeprefix(GROUP)}{side + 1}"):
+                table.overrule(pairs.coded(own, required=False), of_images.array[rows[side]], name)
     people = pairs.sides(pairs.people, "id") if pairs.has("id1", "id2") else None
     if people and not table.has("identity"):
         images["identity"] = _identities(pairs.path, names, rows, people).fillna(names)

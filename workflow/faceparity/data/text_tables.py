@@ -103,12 +103,13 @@ class TextTable:
             table_files.limit_rows(self.path, rows)
         if rows <= 0:
             return pd.DataFrame()
+        if not needs_copy:
+            return self._without_strays(*self._read_csv(self.content), required)
         with tempfile.NamedTemporaryFile() as copy:
-            for block in _blocks(self.content, table_files.CHUNK_BYTES) if needs_copy else ():
+            for block in _blocks(self.content, table_files.CHUNK_BYTES):
                 copy.write(_without_padding(block, self.separator).encode())
             copy.flush()
-            frame, odd = self._read_csv(copy.name if needs_copy else self.content)
-        return self._without_strays(frame, odd, required)
+            return self._without_strays(*self._read_csv(copy.name), required)
 
     def _read_csv(self, file: Path | str) -> tuple[pd.DataFrame, Lines]:
         """The rows by line, read in chunks as integer codes; and the lines of another width."""

@@ -16,7 +16,7 @@ import yaml
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from faceparity.arrays import unit_length
-from faceparity.auditing.alarms import separation_alarm
+from faceparity.auditing.findings import separation_alarm
 from faceparity.calibration.erasure import Erasure
 from faceparity.calibration.method import NotApplicable
 from faceparity.config.studies import COMPARED, DebFacePlan

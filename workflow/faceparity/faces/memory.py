@@ -78,7 +78,7 @@ class Memory:
         `work` is given the rows that are not remembered, and yields their results in order.
         """
         is_missing = np.ones(len(self.keys), bool)
-        for entry in [] if self.starts_afresh else self._entries():
+        for entry in self._entries():
             # One that is damaged, or that another job has just removed, only costs its images.
             with suppress(FaceparityError):
                 for rows, table in self._recall(entry, np.flatnonzero(is_missing)):
@@ -102,6 +102,8 @@ class Memory:
 
     def _entries(self) -> Iterator[Path]:
         """Not the listing's other shards: a copy's last bit would depend on which job was first."""
+        if self.starts_afresh:
+            return
         for listing in self._earlier_listings():
             yield from _children(listing)
         for entry in _children(self.folder):

@@ -11,7 +11,7 @@ from faceparity.config.registry import FORMATS
 from faceparity.files import UNPACKED_FROM, atomic, atomic_folder
 from faceparity.files import sha256 as sha256_of
 from faceparity.jobs.datasets import note_used_images
-from faceparity.jobs.public import PublicFiles
+from faceparity.jobs.records import PublicFiles
 from faceparity.jobs.runner import Job
 from faceparity.runtime import load_plugin
 

@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from faceparity.config.studies import Fit, Run
+from faceparity.config.studies import OFFICIAL_PAIRS, Fit, Run, obstacle_to_judging
 from faceparity.files import files_of
 from faceparity.jobs.project import Project
 from faceparity.jobs.studies import FOLDS, CalibrationStudy
-from faceparity.report.judging import OFFICIAL_PAIRS, obstacle_to_judging
 from faceparity.runtime import likely_gpus
 
 TIME = "Estimated time: "

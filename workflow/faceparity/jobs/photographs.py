@@ -16,10 +16,9 @@ from faceparity.config import load
 from faceparity.config.load import CONFIG, load_config
 from faceparity.config.schema import Model
 from faceparity.errors import BAD_INPUT, FaceparityError, suggest
-from faceparity.files import atomic
+from faceparity.files import as_private_as, atomic
 from faceparity.jobs.project import Project
 from faceparity.jobs.studies import CalibrationStudy
-from faceparity.privacy import as_private_as
 
 STANDS_ALONE = "stands_alone"
 """The key by which a config file tells the Snakefile not to read config.yaml under it."""

@@ -1,4 +1,4 @@
-"""What the cache keeps beside a result: the record of its making, and a spare of costly work.
+"""What is known of each file in the results: its record, its spare, and whether a run wrote it.
 
 Snakemake deletes a job's outputs before it runs the job. So whatever took long to compute has a
 second name, by a hard link, from which the job can bring it back.
@@ -7,13 +7,14 @@ second name, by a hard link, from which the job can bring it back.
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from faceparity.errors import FaceparityError
-from faceparity.files import atomic, remove_partial, sha256
+from faceparity.files import PARTIAL, atomic, move_aside, remove_partial, sha256
+from faceparity.report.out_folder import VERDICTS
 
 CACHE = "cache"
 FORCED = ".forced"
@@ -25,6 +26,9 @@ TIMESTAMP = ".snakemake_timestamp"
 """Snakemake takes a folder's time from this file in it."""
 UNVERIFIED = ("draw", "unpack", "pack")
 """The stages that write images, which are too many to read again for each job."""
+
+LEDGER = ".written"
+"""In the results folder: a line for each file, with its name below that folder and its checksum."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,8 @@ def verify(result: Path) -> None:
 def recorded_results(folder: Path) -> Iterator[Path]:
     """Every result below a folder that has a record. Results that are folders are not entered."""
     for parent, folders, files in os.walk(folder):
-        names = {name[1:-5] for name in files if name.startswith(".") and name.endswith(".json")}
+        whole = [name for name in files if not name.startswith(PARTIAL)]
+        names = {name[1:-5] for name in whole if name.startswith(".") and name.endswith(".json")}
         folders[:] = [name for name in folders if name not in names]
         yield from (Path(parent, name) for name in sorted(names))
 
@@ -149,3 +154,54 @@ class TrainingVersion:
     @property
     def code(self) -> dict[str, str]:
         return json.loads(self.finished.read_bytes())
+
+
+class PublicFiles:
+    def __init__(self, results: Path) -> None:
+        self.results, self.ledger = results, results / LEDGER
+        self.lines = set(self.ledger.read_text().splitlines()) if self.ledger.exists() else set()
+
+    def _line(self, file: Path, content: Path) -> str:
+        return f"{file.relative_to(self.results).as_posix()} {checksum(content)}"
+
+    def note(self, contents: Mapping[Path, Path]) -> None:
+        """Takes each file with one that has its content, so that it is noted before it appears."""
+        lines = {self._line(file, content) for file, content in contents.items()}
+        self.results.mkdir(parents=True, exist_ok=True)
+        with self.ledger.open("a") as ledger:
+            ledger.write("".join(f"{line}\n" for line in sorted(lines - self.lines)))
+
+    def is_ours(self, file: Path) -> bool:
+        return file.is_file() and self._line(file, file) in self.lines
+
+    def remove(self, files: Iterable[Path]) -> None:
+        for file in filter(self.is_ours, files):
+            file.unlink()
+
+    def withdraw_verdicts(self, studies: Iterable[str]) -> None:
+        self.remove(self.results / study / name for study in studies for name in VERDICTS)
+
+    def judged_studies(self) -> list[str]:
+        """Those that have been checked against a limit."""
+        return sorted({line.partition("/")[0] for line in self.lines if "/checks.csv " in line})
+
+    def make_room(self, outputs: Iterable[Path]) -> None:
+        """Snakemake deletes a job's outputs, so any other file of such a name gets a new one."""
+        for file in outputs:
+            is_public = not file.is_relative_to(self.results / CACHE)
+            if is_public and file.exists() and not self.is_ours(file):
+                move_aside(file)
+
+
+def refuse_to_replace(inputs: Collection[Path], outputs: Iterable[Path]) -> None:
+    """The `inputs` are resolved paths."""
+    for output in outputs:
+        if holds_any(output, inputs):
+            raise FaceparityError(
+                f"The run would replace {output}, which the config takes as input. Move the input "
+                "out of the results folder, and correct its path."
+            )
+
+
+def holds_any(path: Path, inputs: Collection[Path]) -> bool:
+    return any(file.is_relative_to(path.resolve()) for file in inputs)

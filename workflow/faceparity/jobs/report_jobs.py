@@ -24,12 +24,11 @@ from faceparity.jobs.reruns import kept_stages
 from faceparity.jobs.runner import VERDICT, Ending, Job
 from faceparity.jobs.studies import FigurePlan
 from faceparity.metrics.pairs import ScoredPairs
-from faceparity.report import faircal_figures as draw
+from faceparity.report import faircal_page as paper
 from faceparity.report import style
 from faceparity.report.audit import page, words
 from faceparity.report.audit.outputs import study_summary, study_verdict, write_tables
 from faceparity.report.debface_page import write_report
-from faceparity.report.faircal_page import terminal_lines, write_paper
 from faceparity.report.faircal_tables import Seconds
 from faceparity.report.rendering import Fact, distinct
 from faceparity.storage import read_batches, read_notes, read_table
@@ -107,10 +106,14 @@ def report(
                 montages = zip(clusters, map(read_locations, locations, roots), strict=True)
                 drawn = {figure.name: _draw(figure, files, montages) for figure in figures}
                 tested = {key: of_run.tested() for key, of_run in files.items()}
-                html = write_paper(audit, drawn, _seconds(timed), tested, scratch)
+                html = paper.write_paper(audit, drawn, _seconds(timed), tested, scratch)
             else:
                 html = page.audit_page(audit)
-            lines = [*words.alarms(audit), *terminal_lines(audit.metrics), *study_summary(audit)]
+            lines = [
+                *words.alarms(audit),
+                *paper.terminal_lines(audit.metrics),
+                *study_summary(audit),
+            ]
             fails_run = plan.settings.enforce and audit.outcome != "pass"
             ending = Ending(distinct(lines), study_verdict(audit), fails_run, audit.outcome)
         (scratch / "report.html").write_text(html, encoding="utf-8")
@@ -160,11 +163,11 @@ def _draw(
     scored = ScoredPairs.load(of_run.scores, read_table(of_run.images))
     if plan.kind == "montage":
         clusters, places = next(montages)
-        figure = draw.draw_montage(plan.fold, scored, read_table(clusters), places)
+        figure = paper.draw_montage(plan.fold, scored, read_table(clusters), places)
     else:
         methods = {m: main_predictions(of_run.measures, m, of_run.tested()) for m in plan.methods}
-        plot = draw.draw_violins if plan.name == "figure_1" else draw.draw_group_curves
-        figure = plot(draw.FoldScores.of(plan.fold, scored, methods))
+        plot = paper.draw_violins if plan.name == "figure_1" else paper.draw_group_curves
+        figure = plot(paper.FoldScores.of(plan.fold, scored, methods))
     figure.suptitle(f"{of_run.run.title}, {figure.get_suptitle()}")
     return figure
 

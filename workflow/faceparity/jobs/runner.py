@@ -18,12 +18,18 @@ from pydantic import TypeAdapter, ValidationError, validate_call
 from pydantic_core import to_json
 
 from faceparity.errors import EXIT_STATUS, FaceparityError, printable, refusals_explained
-from faceparity.files import copy, link, remove_partial
+from faceparity.files import as_private_as, copy, link, remove_partial
 from faceparity.jobs import records
-from faceparity.jobs.public import PublicFiles
-from faceparity.jobs.records import ERROR, FORCED, Record, contents, record_path, spare_path
+from faceparity.jobs.records import (
+    ERROR,
+    FORCED,
+    PublicFiles,
+    Record,
+    contents,
+    record_path,
+    spare_path,
+)
 from faceparity.jobs.stages import stage_entry
-from faceparity.privacy import as_private_as
 from faceparity.runtime import NOTICE, has_gpu_driver, wipe_bar
 
 Files = dict[str, Path | list[Path]]

@@ -13,8 +13,7 @@ from filelock import FileLock, Timeout
 
 from faceparity.errors import CRASHED, DISK_FULL, FaceparityError
 from faceparity.files import RESULTS_MARKER
-from faceparity.jobs.public import PublicFiles
-from faceparity.jobs.records import ERROR
+from faceparity.jobs.records import ERROR, PublicFiles
 
 FULL_BELOW = 2**20
 """With fewer bytes free, a job may have had no room for its message."""

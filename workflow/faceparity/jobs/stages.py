@@ -173,7 +173,7 @@ def _users_file(module: str, package: str) -> Path | None:
     if installed:
         places = installed.submodule_search_locations or [installed.origin or "."]
         roots += [Path(place).parent for place in places]
-    for root in roots if module else ():
+    for root in roots:
         stem = root.joinpath(*module.split("."))
         for file in (stem.with_suffix(".py"), stem / "__init__.py"):
             if file.is_file():
@@ -183,7 +183,7 @@ def _users_file(module: str, package: str) -> Path | None:
 
 def _imports_of(module: str, file: Path) -> list[str]:
     parent = module.rpartition(".")[0]
-    imports = [parent]
+    imports = [parent] if parent else []
     package = module if file.stem == "__init__" else parent
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,14 @@ from faceparity.jobs import records
 from faceparity.jobs.datasets import FIXED_SHARDS
 from faceparity.jobs.models import EmbeddingTable, Labelling, Models
 from faceparity.jobs.project import Project, model_files, outdated_files, study_files
-from faceparity.jobs.public import PublicFiles
-from faceparity.jobs.records import TIMESTAMP, VERSIONS, TrainingVersion, digest, record_path
+from faceparity.jobs.records import (
+    TIMESTAMP,
+    VERSIONS,
+    PublicFiles,
+    TrainingVersion,
+    digest,
+    record_path,
+)
 from faceparity.jobs.runner import Job
 
 Describe = Callable[[str, Mapping[str, str]], Job]
@@ -390,8 +397,8 @@ class _Version1Upgrade:
             with suppress(FaceparityError):
                 project.models.version(name)
                 self._search(self.old.training(name))
-        for name in project.config.studies:
-            for embeddings in [] if project.obstacle(name) else project.study(name).embeddings:
+        for name in filterfalse(project.obstacle, project.config.studies):
+            for embeddings in project.study(name).embeddings:
                 packs = self.old.packs(embeddings.dataset) if embeddings.stage == "embed" else []
                 for old in self.old.embeddings(embeddings) + packs:
                     self._search(old)
@@ -432,8 +439,9 @@ class _Version1Upgrade:
             return
         if self._has_unchecked_weights(old):
             return
-        for source in [] if old.stage == "train" else old.made_from:
-            self._adopt(source)
+        if old.stage != "train":
+            for source in old.made_from:
+                self._adopt(source)
         dataset = old.wildcards.get("dataset", "")
         if old.stage in ("detect", "take_faces"):
             shards = len(self.old.faces(dataset))

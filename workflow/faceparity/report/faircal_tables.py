@@ -14,12 +14,11 @@ import numpy as np
 import pandas as pd
 
 from faceparity.auditing.folds import ACCURACY, FoldMetrics
-from faceparity.config.studies import Plan, Run
+from faceparity.config import studies
+from faceparity.config.studies import OFFICIAL_PAIRS, SOURCE_OF_PROTOCOL, Plan, Run, paper_title
 from faceparity.metrics.predictions import POOLED
-from faceparity.report import judging
 from faceparity.report import rendering as tables
 from faceparity.report.fold_tables import STATISTICS, coverage_note, metric_title
-from faceparity.report.judging import OFFICIAL_PAIRS, SOURCE_OF_PROTOCOL, paper_title
 from faceparity.report.rendering import Column, Record, as_printed, distinct, make_table
 from faceparity.report.typesetting import PaperTable
 
@@ -85,20 +84,20 @@ def is_stand_in(metrics: FoldMetrics, run: Run) -> bool:
     """Whether it takes the place of one of the paper's runs, with other data or another model."""
     if not paper_title(run):
         return False
-    is_same_model = run.model_title == judging.MODELS[run.paper_model]
+    is_same_model = run.model_title == studies.MODELS[run.paper_model]
     if not run.available:
         return run.synthetic or not is_same_model
     measures = metrics.measures[run.key]
     has_weights = measures.origin.weights_sha256 == run.official_sha256
-    is_other_data = run.synthetic or judging.has_other_pairs(run, measures.account.pairs)
+    is_other_data = run.synthetic or studies.has_other_pairs(run, measures.account.pairs)
     return is_other_data or not (has_weights or is_same_model)
 
 
 def why_not_judged(metrics: FoldMetrics, run: Run) -> str:
     if not run.available:
-        return judging.obstacle_to_judging(run, None, None)
+        return studies.obstacle_to_judging(run, None, None)
     measures = metrics.measures[run.key]
-    return judging.obstacle_to_judging(run, measures.account.pairs, measures.origin.weights_sha256)
+    return studies.obstacle_to_judging(run, measures.account.pairs, measures.origin.weights_sha256)
 
 
 def agreement(metrics: FoldMetrics, run: Run) -> dict[tuple[int, str, str], str]:
@@ -158,7 +157,7 @@ def _time_table(metrics: FoldMetrics, seconds: Seconds) -> PaperTable:
     rows = []
     for run in metrics.plan.runs:
         times = {step: seconds.get((*run.key, step)) for step in STEPS}
-        for result in metrics.main_results(run) if run.available else []:
+        for result in metrics.main_results(run):
             fit = result.fit
             clustering = seconds.get((*run.key, fit.method), np.nan) if fit.clustering else 0
             times[fit.method] = clustering + result.seconds
@@ -226,9 +225,9 @@ def _run_notes(metrics: FoldMetrics, measure: str, has_verdicts: bool) -> Iterab
     reasons = {"/".join(run.key): why_not_judged(metrics, run) for run in metrics.plan.runs}
     for why in distinct(reasons.values()):
         yield f"Not judged, as {why}: {', '.join(run for run in reasons if reasons[run] == why)}."
-    for run in metrics.plan.available_runs if measure else []:
+    for run in metrics.plan.available_runs:
         attribute = metrics.attribute_for(run, f"{measure}_aad")
-        if attribute and run.format not in OFFICIAL_PAIRS:
+        if measure and attribute and run.format not in OFFICIAL_PAIRS:
             attributes = metrics.measures[run.key].account.attributes
             by = " and by ".join(attributes) if attribute == POOLED else attribute
             yield f"The groups of {run.dataset} are by {by}."

@@ -15,9 +15,9 @@ from faceparity.auditing.audit import Audit, ModelAudit
 from faceparity.auditing.release import ReleaseCheck
 from faceparity.config.registry import is_plugin
 from faceparity.errors import printable, refusals_explained
-from faceparity.privacy import as_private_as
+from faceparity.files import as_private_as
 from faceparity.report.audit import page, questions, tables, words
-from faceparity.report.audit.steps import next_steps
+from faceparity.report.audit.questions import next_steps
 from faceparity.report.out_folder import ANSWERS, OutFolder, claimed, table_names
 from faceparity.storage import write_csv
 

@@ -10,7 +10,7 @@ from faceparity.report import fold_tables
 from faceparity.report import rendering as page
 from faceparity.report.audit import questions, tables, words
 from faceparity.report.audit.chart import chart, curves
-from faceparity.report.audit.steps import next_steps
+from faceparity.report.audit.questions import next_steps
 from faceparity.report.audit.tables import combined
 from faceparity.report.rendering import Content, distinct
 
@@ -98,8 +98,9 @@ def _answers(audit: Audit) -> Content:
     for question, sentences, table in questions.answers(audit):
         yield from (page.subheading(question), *sentences)
         yield table
-    for model in audit.models if audit.plan.settings.fmr else ():
-        yield from curves(model, "det")
+    if audit.plan.settings.fmr:
+        for model in audit.models:
+            yield from curves(model, "det")
 
 
 def _evidence(audit: Audit) -> Content:
