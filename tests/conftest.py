@@ -6,19 +6,21 @@ from pathlib import Path
 import pytest
 
 from faceparity.runtime import prepare_process
-from helpers import REPOSITORY, build
+from helpers import REPOSITORY, WARM_PYTHON, build, start_warm_python
 
 LONGEST_FIRST = ["smoke", "test_faults", "test_installation", "test_caching", "test_questions"]
 """So that no worker is left with a long group at the end."""
 
 
-def pytest_configure():
+def pytest_configure(config):
     """The workers and the jobs inherit these."""
     prepare_process()  # as for a job: one thread, and less time spent on memory
     # Without bytecode, every process would compile the library again.
     os.environ["PYTHONDONTWRITEBYTECODE"] = ""
     # A GPU would give other last bits, and may be busy with somebody's training.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if config.getoption("numprocesses", None):
+        os.environ[WARM_PYTHON] = start_warm_python()
 
 
 @pytest.hookimpl(tryfirst=True)

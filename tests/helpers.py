@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,9 @@ from snakemake.utils import update_config
 from faceparity.runtime import THREAD_VARIABLES
 
 PYTHON = sys.executable
+WARM_PYTHON = "FACEPARITY_TEST_WARM_PYTHON"
+FIGURE_DPI = 30
+"""A figure that is only a notice is one inch high."""
 REPOSITORY = Path(__file__).parents[1]
 CONFORMANCE = REPOSITORY / "tests" / "data" / "conformance"
 SHARED = REPOSITORY.parent / "shared"
@@ -41,8 +45,8 @@ def environment():
 
 
 @functools.cache
-def warm_python():
-    """The program that warm_python.py describes."""
+def start_warm_python():
+    """The program that warm_python.py describes. Workers of pytest-xdist share their parent's."""
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
     program, address, tests = folder / "python", str(folder / "socket"), REPOSITORY / "tests"
@@ -50,12 +54,18 @@ def warm_python():
     code += f"; warm_python.call({address!r})"
     program.write_text(f'#!/bin/sh\nexec {shlex.join([PYTHON, "-S", "-c", code])} "$@"\n')
     program.chmod(0o700)
-    command = [PYTHON, tests / "warm_python.py", address, program]
     settings = environment() | dict.fromkeys(THREAD_VARIABLES, "1")
-    server = subprocess.Popen(command, env=settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    # Callers queue at the socket until the imports are done.
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        command = [PYTHON, tests / "warm_python.py", str(listener.fileno()), program]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        server = subprocess.Popen(command, env=settings, pass_fds=[listener.fileno()], **pipes)
     atexit.register(server.communicate)
-    assert server.stdout.readline() == b"ready\n"
     return str(program)
+
+
+def warm_python():
+    return os.environ.get(WARM_PYTHON) or start_warm_python()
 
 
 def faceparity(folder, *arguments, status=0, warm=True):
@@ -105,7 +115,6 @@ def _here(folder, home):
     from faceparity.jobs import stages
 
     stages.code_of.cache_clear()
-    stages._minor_version.cache_clear()
     with (
         contextlib.chdir(folder),
         contextlib.redirect_stdout(said := io.StringIO()),
@@ -148,14 +157,19 @@ def prune_here(folder, *arguments):
         return command_here(folder, "prune", *arguments)
 
 
+@contextlib.contextmanager
 def unrendered():
-    """Figures are made, but their files are left empty."""
+    """Figures are made, but not laid out, and their files are left empty."""
 
     def touch(figure, target, **_):
         if isinstance(target, Path):
             target.touch()
 
-    return mock.patch("matplotlib.figure.Figure.savefig", touch)
+    with (
+        mock.patch("matplotlib.figure.Figure.savefig", touch),
+        mock.patch("matplotlib.layout_engine.ConstrainedLayoutEngine.execute"),
+    ):
+        yield
 
 
 def build(folder, *arguments, home=REPOSITORY, figures=False):
@@ -170,7 +184,8 @@ def build(folder, *arguments, home=REPOSITORY, figures=False):
     planned = dry_run(folder, *arguments, "--printshellcmds", home=home)
     commands = re.findall(r"^Shell command: (.* <<< .*)", planned, re.M)
     forced = [name for flag, name in itertools.pairwise(arguments) if flag == "-R"]
-    with _here(folder, home) as said, contextlib.nullcontext() if figures else unrendered():
+    coarse = mock.patch("faceparity.report.style.PRINT_DPI", FIGURE_DPI)
+    with _here(folder, home) as said, coarse if figures else unrendered():
         for command in commands:
             job = read_job(shlex.split(command)[-1])
             write_json(job.results / FORCED, forced)

@@ -18,7 +18,7 @@ from faceparity import audit
 from faceparity.data.drawn import Crowd, write_lfw
 from faceparity.debface.networks import small
 from faceparity.faces.torch_models import to_onnx
-from faceparity.jobs import runner
+from faceparity.jobs import runner, stages
 from faceparity.jobs.runner import read_job
 from faceparity.jobs.stages import LIBRARY
 from helpers import (
@@ -313,6 +313,7 @@ def test_a_new_minor_version_of_a_library_reruns_what_uses_it(folder, monkeypatc
     (info := folder / f"packages/faiss_cpu-{version}.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text(f"Name: faiss-cpu\nVersion: {version}\n")
     monkeypatch.syspath_prepend(info.parent)
+    monkeypatch.setattr(stages, "_minor_version", stages._minor_version.__wrapped__)
     jobs = pending(folder)
     assert (jobs["cluster"], jobs["embed"]) == (reruns, 0)
 

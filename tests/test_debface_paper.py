@@ -14,7 +14,7 @@ from faceparity.config.studies import DebFacePlan
 from faceparity.debface.study import StudyData, StudyMeasures, StudyResult, measure_study, published
 from faceparity.jobs.project import Project
 from faceparity.report.debface_page import write_report
-from helpers import SHARED, needs_shared
+from helpers import FIGURE_DPI, SHARED, needs_shared
 
 
 def cached(smoke, name):
@@ -41,9 +41,9 @@ def test_everything_is_built_and_labelled(smoke):
     tables = list((study / "tables").iterdir())
     assert len(tables) == 27
     assert all("synthetic" in path.read_text().lower() for path in tables)
-    assert [Image.open(path).height > 400 for path in (study / "figures").glob("*.png")] == [
-        True
-    ] * 8
+    heights = [Image.open(path).height for path in (study / "figures").glob("*.png")]
+    assert len(heights) == 8
+    assert min(heights) > FIGURE_DPI
     assert (
         "Model-labelled in the test set, wholly or in part: race"
         in (study / "tables/table_1.md").read_text()

@@ -34,6 +34,7 @@ from faceparity.report.faircal_tables import PUBLISHED, agreement, kept_pairs, p
 from faceparity.report.rendering import read_caption, table_block
 from faceparity.report.typesetting import as_latex, as_markdown
 from helpers import (
+    FIGURE_DPI,
     REPOSITORY,
     SHARED,
     build,
@@ -131,7 +132,7 @@ def test_the_demo_makes_everything_and_says_that_it_is_synthetic(smoke, study):
     assert all("synthetic" in path.read_text() for path in [*tables, *study.glob("summary.*")])
     for number in range(1, 6):
         assert (study / f"figures/figure_{number}.pdf").read_bytes().startswith(b"%PDF")
-        assert Image.open(study / f"figures/figure_{number}.png").height > 300  # a notice is 300
+        assert Image.open(study / f"figures/figure_{number}.png").height > FIGURE_DPI
     page = (study / "report.html").read_text()
     headings = re.findall("<h2.*?>(.*?)<", page)
     assert (headings[0], headings[-1]) == ("Verdicts", "Provenance")
@@ -233,7 +234,7 @@ def test_faircal_lfw_fills_every_table_and_figure_as_a_stand_in(lfw):
         assert "A stand-in" in file.read_text()
         assert "Don et al." not in file.read_text()
     for number in range(1, 6):
-        assert Image.open(study / f"figures/figure_{number}.png").height > 300  # a notice is 300
+        assert Image.open(study / f"figures/figure_{number}.png").height > FIGURE_DPI
     page = (study / "report.html").read_text()
     assert len(re.findall('alt="Figure [^"]*a stand-in', page)) == 5
     assert '<p class="banner">A stand-in' in page

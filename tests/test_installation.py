@@ -72,7 +72,7 @@ def test_the_light_install_is_small_audits_and_says_what_else_needs(tmp_path):
     for name, file in {file.parts[0]: file for file in files}.items():
         (packages / name).symlink_to(file.dist.locate_file(name))
 
-    write_synthetic(tmp_path)
+    write_synthetic(tmp_path, people=75, shots=3)
     data = "pairs.csv", "--images", "images.csv", "--embeddings", "vectors.parquet"
     run(tmp_path, programs / "faceparity", "audit", *data, "--out", "out", "--clusters", "2")
     assert {"faircal", "faircal-gmm"} < set(pd.read_csv(tmp_path / "out/summary.csv").method)

@@ -112,19 +112,23 @@ def test_nothing_is_out_of_sight_at_any_width(show, file):
         assert page.evaluate(OUT_OF_SIGHT) == [], width
 
 
-@pytest.mark.parametrize("file", PAGES, indirect=True)
-def test_on_a4_every_fold_is_open_and_no_table_is_clipped(show, file):
-    page = show(file, A4_TEXT)
+def printed_whole(page):
+    """The text of each A4 sheet. Every fold must be open on paper, and no table clipped."""
     assert page.locator("details:not([open])").count()
     page.emulate_media(media="print")
     assert page.evaluate(OUT_OF_SIGHT) == []
     sheets = PdfReader(io.BytesIO(page.pdf(prefer_css_page_size=True))).pages
     assert list(sheets[0].mediabox)[2:] == pytest.approx([595, 842], abs=1)
-    printed = "".join("".join(sheet.extract_text() for sheet in sheets).split())
+    texts = ["".join(sheet.extract_text().split()) for sheet in sheets]
     last_cells = " ".join(page.locator("tbody td:last-child").all_text_contents())
-    numbers = set(re.findall(r"\d[\d,.]*\d", last_cells))
+    numbers, printed = set(re.findall(r"\d[\d,.]*\d", last_cells)), "".join(texts)
     assert numbers
     assert {number for number in numbers if number not in printed} == set()
+    return texts
+
+
+def test_an_audit_prints_whole(show, audit):
+    assert printed_whole(show(audit, A4_TEXT))
 
 
 @pytest.mark.parametrize("file", PAGES, indirect=True)

@@ -3,7 +3,6 @@
 The judged study has all four of FairCal's runs, with made-up values near the printed ones.
 """
 
-import io
 import os
 import re
 import shutil
@@ -22,7 +21,7 @@ from faceparity.report import faircal_page
 from faceparity.report.rendering import Cell, Column, Row, Table
 from faceparity.report.typesetting import as_latex
 from test_faircal_paper import PRINTED, measured, plan_of
-from test_pages import A4_TEXT, OUT_OF_SIGHT, PHONE, browser, show  # noqa: F401
+from test_pages import A4_TEXT, OUT_OF_SIGHT, PHONE, browser, printed_whole, show  # noqa: F401
 
 RUNS = {"rfw": ["vggface2", "webface"], "bfw": ["webface", "arcface"]}
 OWN = f"{__name__}:Own"
@@ -112,10 +111,8 @@ def test_the_contents_list_every_table_and_figure(show, study):  # noqa: F811
     assert sorted(a.get_attribute("href") for a in links) == sorted(f"#{f.stem}" for f in files)
 
 
-def test_each_of_the_papers_tables_prints_on_one_sheet(show, study):  # noqa: F811
+def test_a_paper_prints_whole_with_each_table_on_one_sheet(show, study):  # noqa: F811
     page = show(study / "report.html", A4_TEXT)
-    page.emulate_media(media="print")
-    assert page.evaluate(OUT_OF_SIGHT) == []
     tables = page.locator("figure.table", has=page.locator("strong", has_text="Table "))
     # Marks in the first and the last text of each, which the PDF's text then shows.
     tables.evaluate_all(
@@ -124,8 +121,7 @@ def test_each_of_the_papers_tables_prints_on_one_sheet(show, study):  # noqa: F8
           [...table.querySelectorAll("th, .note")].pop().append(`<${n}>`);
         })"""
     )
-    sheets = PdfReader(io.BytesIO(page.pdf(prefer_css_page_size=True))).pages
-    texts = ["".join(sheet.extract_text().split()) for sheet in sheets]
+    texts = printed_whole(page)
     assert tables.count() >= 9
     assert [n for n in range(tables.count()) if all(t.count(f"<{n}>") < 2 for t in texts)] == []
 

@@ -17,6 +17,7 @@ JOBS = ("calibration_jobs", "face_jobs", "report_jobs", "training_jobs", "upgrad
 PRELOADED = [f"faceparity.jobs.{name}" for name in JOBS]
 PRELOADED += ["faceparity.cli.commands", "faceparity.cli.run", "faceparity.auditing.measuring"]
 PRELOADED += ["faiss", "onnx", "onnxruntime", "torch._dynamo"]
+PRELOADED += ["scipy.spatial", "scipy.sparse.csgraph", "smart_open", "snakemake.report"]
 LINGER = "FACEPARITY_TEST_LINGER"
 """Seconds by which a job outlives its work, so that a test has time to kill it."""
 
@@ -36,7 +37,7 @@ def call(address):
     sys.exit(int(status or 137))
 
 
-def serve(address, program):
+def serve(descriptor, program):
     """Until whoever started it closes its input."""
     import gc
     import importlib
@@ -51,8 +52,7 @@ def serve(address, program):
     gc.freeze()
     sys.executable = program
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    with socket.create_server(address, family=socket.AF_UNIX) as listener:
-        print("ready", flush=True)
+    with socket.socket(fileno=int(descriptor)) as listener:
         while listener in select.select([listener, 0], [], [])[0]:
             with listener.accept()[0] as caller:
                 if not os.fork():

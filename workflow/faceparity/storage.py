@@ -1,6 +1,7 @@
 """The formats that results are stored in: Parquet, safetensors, and CSV for spreadsheets."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ FORMAT_VERSION = 1
 ROWS_AT_ONCE = 2**20
 CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 # Text that already looks guarded is guarded again, so that reading can always take one off.
-FORMULA_START = r"^('*[=+\-@\t\r])"
+FORMULA = re.compile(r"^('*[=+\-@\t\r])")
 GUARDED = r"^'('*[=+\-@\t\r])"
 """Its group is the text as it was before `write_csv`."""
 
@@ -166,8 +167,9 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     Text that starts like one gets a leading apostrophe.
     """
     safe = table.infer_objects()  # a negative number is no formula, whatever its column's type
-    for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].astype("str").str.replace(FORMULA_START, r"'\1", regex=True)
-    safe.columns = safe.columns.str.replace(FORMULA_START, r"'\1", regex=True)
+    for name, cells in safe.items():
+        if cells.dtype.kind not in "biuf" and any(map(FORMULA.match, map(str, cells.unique()))):
+            safe[name] = cells.astype("str").str.replace(FORMULA, r"'\1", regex=True)
+    safe.columns = [FORMULA.sub(r"'\1", name) for name in safe]
     with atomic(path) as scratch:
         safe.to_csv(scratch, index=False, lineterminator="\n")

@@ -177,9 +177,9 @@ class Ledger:
             for code, group in enumerate(names if attribute else [""]):
                 images = self.problems[is_used & every.in_group(attribute, code)].value_counts()
                 pairs = self.reasons.array[codes == code].value_counts()
-                table = pd.DataFrame({"images": images, "pairs": pairs}).fillna(0).astype(int)
-                table = table[table.any(axis=1)].sort_index()
-                rows += [(attribute, group, *row) for row in table.itertuples()]
+                for reason in sorted({*images.index, *pairs.index[pairs > 0]}):
+                    counts = images.get(reason, 0), pairs.get(reason, 0)
+                    rows.append((attribute, group, reason, *counts))
         losses = pd.DataFrame(rows, columns=["attribute", "group", "reason", "images", "pairs"])
         return losses.assign(failure=~losses.reason.isin(NO_FAILURES))
 

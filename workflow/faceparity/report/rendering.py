@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from itertools import chain, groupby
 from pathlib import Path
@@ -348,6 +348,7 @@ def kept_banner(provenance: Provenance) -> str:
     return text.strip()
 
 
+@cache
 def _software() -> dict[str, str]:
     python = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     versions = {"commit": _commit(), "python": python}

@@ -26,6 +26,7 @@ DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 MARKERS = "os^vDPX*"
 WIDTH = 7.2
 """Inches: the width of a two-column page."""
+PRINT_DPI = 300
 HEAT = matplotlib.colormaps["cividis"].with_extremes(bad="#eeeeee")
 CHARACTERS_ACROSS = 100
 """Of ticks' labels, that fit side by side in a figure."""
@@ -147,7 +148,7 @@ def publish_figure(figure: Figure, folder: Path, paper: str, name: str) -> Marku
         figure.set_layout_engine(None)
     for ending, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
         with atomic(folder / f"figures/{name}.{ending}") as scratch:
-            figure.savefig(scratch, dpi=300, metadata=metadata)
+            figure.savefig(scratch, dpi=PRINT_DPI, metadata=metadata)
     return figure_block(figure, *read_caption(paper, name), name=name)
 
 
