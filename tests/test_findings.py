@@ -18,6 +18,7 @@ import faceparity
 from faceparity.auditing.measuring import recommended_method
 from faceparity.metrics.predictions import FitNotes
 from faceparity.report.audit import words
+from faceparity.report.audit.chart import chart
 from faceparity.report.audit.outputs import as_json
 from faceparity.report.audit.page import audit_page
 from faceparity.report.audit.questions import next_steps
@@ -282,3 +283,47 @@ def test_the_worst_pairs_and_a_misfiled_image_are_named():
 def test_numeric_groups_sort_as_numbers():
     images = IMAGES.replace({"site": {"a": "10", "b": "9", "c": "-1.5"}})
     assert list(audit(images=images).groups.group.unique()) == ["all", "-1.5", "9", "10"]
+
+
+def test_the_page_names_the_group_with_most_false_alarms_only_if_it_has_any():
+    result = audit(BARE, embeddings=EMBEDDINGS, threshold=0.8, gallery=30)
+    rows = result.identification.query("operating_point == 'threshold'").set_index("group")
+    assert rows.fpir.idxmax() == "c"
+    page = text_of(audit_page(result))
+    assert f"For c (site), {words.ranged_in(rows.loc['c'], 'fpir')}" in page
+    assert all(f"site: {site} {rows.enrolled[site]} " in page for site in "abc")
+    strict = audit(BARE, embeddings=EMBEDDINGS, threshold=0.999, gallery=30)
+    assert "(site)" not in next(line for line in repr(strict).splitlines() if "gallery" in line)
+
+
+def test_two_halves_of_a_crowded_group_are_mistaken_for_each_other():
+    is_half = (IMAGES.site == "c") & (IMAGES.identity.str[1:].astype(int) > 60)
+    result = audit(images=IMAGES.assign(site=IMAGES.site.mask(is_half, "d")), threshold=0.6)
+    sides = IMAGES.set_index("image").assign(half=is_half.to_numpy()).half
+    across = PAIRS[(SITE == "c") & (PAIRS.image1.map(sides) != PAIRS.image2.map(sides))]
+    counts = f"site: c and d {(across.score >= 0.6).sum():,} of {len(across):,}"
+    assert counts in text_of(audit_page(result))
+
+
+def test_among_many_groups_the_chart_starts_with_one_that_fails():
+    small = "small " + (IMAGES.identity.str[1:].astype(int) % 27).astype(str)
+    images = IMAGES.assign(site=small.mask(IMAGES.site == "c", "the crowded"))
+    result = audit(images=images, threshold=0.6, max_fmr=0.01)
+    shown = text_of(chart(result.models[0]))
+    assert result.outcome == "fail"
+    assert shown.index("the crowded") < shown.index("small 0")
+
+
+def test_models_without_genuine_pairs_are_compared_by_no_fnmr():
+    rows = IMAGES.drop_duplicates("identity").index
+    result = audit(None, IMAGES.loc[rows], embeddings=[VECTORS[rows], VECTORS[rows, :8]])
+    assert result.comparison.query("metric == 'fnmr'").difference.isna().all()
+    assert "unknown" not in repr(result)
+
+
+def test_a_given_score_without_an_embedding_is_measured_but_fits_no_method():
+    result = audit(embeddings=EMBEDDINGS[3:], score="score", methods="erase", threshold=0.6)
+    has_both = ~PAIRS[["image1", "image2"]].isin(IMAGES.image[:3].tolist()).any(axis=1)
+    overall = result.groups.query("group == 'all' and operating_point == 'fmr@0.01'")
+    pairs = overall.set_index("method").eval("impostors + genuine")
+    assert pairs.to_dict() == {"baseline": len(PAIRS), "erase": has_both.sum()}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from faceparity import Audit, FaceparityError, audit
+from faceparity import Audit, Calibrator, FaceparityError, audit
 from faceparity.auditing.findings import missed_targets
 from faceparity.auditing.measures import Measures
 from faceparity.auditing.options import Alternative
@@ -309,3 +309,28 @@ def test_a_study_prints_its_verdict_last(tmp_path, capsys, monkeypatch):
     (tmp_path / "verdict.json").write_text(json.dumps(ending))
     conclude(verdicts=[tmp_path / "verdict.json"], pages=[Path("report.html")])
     assert capsys.readouterr().out == "AUROC\nOpen report.html\nFAIL\n"
+
+
+@pytest.mark.parametrize("limit", ["max_ratio", "max_excess"])
+def test_one_group_cannot_pass_a_limit_on_gaps(limit):
+    result = judge(scores_of({"a": 30}), "undecided", **{limit: 100})
+    assert set(result.checks.outcome) == {"undecided"}
+
+
+def test_a_small_group_keeps_the_limit_on_failures_from_passing():
+    judge(CLEAN, "pass", max_failed=0.1)
+    checks = judge(scores_of({"a": 30, "b": 9}), "undecided", max_failed=0.1).checks
+    assert checks.query("outcome == 'undecided'").unmeasured.tolist() == ["b"]
+
+
+def test_a_calibrator_accepts_no_pair_that_was_rejected_without_a_score(tmp_path, recwarn):
+    calibrator = Calibrator("baseline", target_fmr=0.01).fit(CLEAN.score, CLEAN.label)
+    calibrator.threshold_ = -9.0
+    calibrator.save(tmp_path / "fix")
+    withheld = some(CLEAN, 0.2)
+    options = {"calibrator": tmp_path / "fix", "empty_is_rejection": True, "max_fnmr": 0.05}
+    rows = judge(with_scores(CLEAN, withheld, np.nan), "fail", **options).groups
+    overall = rows.query("operating_point == 'calibrator' and group == 'all'").iloc[0]
+    assert overall.false_non_matches == (withheld & (CLEAN.label == 1)).sum()
+    assert overall.false_matches == (~withheld & (CLEAN.label == 0)).sum()
+    assert not [warning for warning in recwarn if warning.category is RuntimeWarning]

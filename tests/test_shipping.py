@@ -273,3 +273,18 @@ def test_export_warns_that_a_cohort_is_biometric_data(tmp_path):
     fitted("cohortcal").save(tmp_path / "fix")
     assert "biometric data" in command_here(tmp_path, "export", "fix", "--out", "fix.onnx")
     assert (tmp_path / "fix.onnx").exists()
+
+
+def test_a_fit_on_euclidean_distances_is_applied_to_them_and_not_to_cosines(tmp_path):
+    write_synthetic(tmp_path)
+    data = "pairs.csv", "--embeddings=vectors.parquet"
+    options = "--method=baseline", "--target-fmr=0.01", "--out=fix"
+    command_here(tmp_path, "fit", *data, "--images=images.csv", "--distance", *options)
+    command_here(tmp_path, "apply", "fix", *data, "--out=out.csv", status=2)
+    command_here(tmp_path, "apply", "fix", *data, "--distance", "--out=out.csv")
+    decisions = pd.read_csv(tmp_path / "out.csv")
+    vectors = pd.read_parquet(tmp_path / "vectors.parquet").set_index("image").embedding
+    first, second = (np.stack(vectors[decisions[side]]) for side in ("image1", "image2"))
+    assert -decisions.score.to_numpy() == pytest.approx(np.linalg.norm(first - second, axis=1))
+    is_impostor = pd.read_csv(tmp_path / "pairs.csv").label == 0
+    assert 0.009 < decisions.match[is_impostor].mean() <= 0.01

@@ -125,7 +125,7 @@ def suspects_table(
 def _are_two_people(genuine: SharedPeople, scores: Floats, high: float, usual: float) -> Bools:
     """Those with several genuine pairs that score like a `high` impostor's, or with only such as
     are under a `usual` one's."""
-    low = min(high, float(np.quantile(scores, 0.1)))
+    low = min(high, float(np.quantile(np.nan_to_num(scores), 0.1)))  # a rejection may be -inf
     odd = genuine.sums(np.flatnonzero(scores <= low), genuine.counts)[0]
     very_odd = genuine.sums(np.flatnonzero(scores < min(low, usual)), genuine.counts)[0]
     pairs = genuine.by_person

@@ -55,6 +55,8 @@ def _comparison(model: ModelAudit) -> Iterator[str]:
     verb = verbs.get(fnmr.clearly, "is not clearly better or worse than")
     text = f"At an overall FMR of 0.1%, it {verb} {rival}: an FNMR of {share(fnmr.model_rate)} "
     text += f"against {share(fnmr.against_rate)}."
+    if not fnmr.pairs:
+        text = f"Without genuine pairs, only its FMRs by group can be compared with {rival}'s."
     if fmr.are_apart:
         ours, theirs = share(fmr.model_rate), share(fmr.against_rate)
         text += f" But ties keep their FMRs at {ours} and {theirs}."
@@ -98,7 +100,8 @@ def _searches(model: ModelAudit) -> Iterator[str]:
     everyone = rows.iloc[0]
     text = f"In a gallery of {everyone.gallery:,} people, {ranged_in(everyone, 'fpir')} of "
     text += "searches by strangers raise a false alarm."
-    for _, worst in findings.ranked_groups(model.account, rows, "fpir").tail(1).iterrows():
+    ranked = findings.ranked_groups(model.account, rows[rows.fpir > everyone.fpir], "fpir")
+    for _, worst in ranked.tail(1).iterrows():
         text += f" For {words.who(worst.attribute, worst.group)}, {ranged_in(worst, 'fpir')} do."
     if everyone.enrolled_searches:
         text += f" {ranged_in(everyone, 'fnir')} of enrolled people's searches miss them."
