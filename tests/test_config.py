@@ -9,6 +9,7 @@ from faceparity.config.load import load_config, read_yaml, user_schema
 from faceparity.config.registry import FORMATS
 from faceparity.data.dataset import Source
 from faceparity.data.drawn import LAYOUTS, Crowd
+from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
 from faceparity.jobs.project import Project
 from faceparity.runtime import load_plugin
@@ -207,6 +208,15 @@ def test_every_table_that_a_reader_opens_is_in_the_fingerprint(tmp_path, form):
     opened = set(load_plugin(data.format("mine").reader)(Source(tmp_path)).files)
     counted = {tmp_path / name for name in data.found_tables("mine")}
     assert counted - set(tmp_path.rglob("*.rec")) == opened
+
+
+def test_given_clusters_may_be_in_the_table_of_images_that_is_found_by_default(tmp_path):
+    (tmp_path / "images.csv").write_text("image,identity,batch\na,p,x\nb,q,y\nc,q,x\n")
+    mine = {"format": "table", "root": str(tmp_path), "clusters": "batch"}
+    options = project_of({"datasets": {"mine": mine}}).data.reader_options("mine")
+    assert read_dataset("table", Source(tmp_path, **options)).images.cluster.tolist() == [0, 1, 0]
+    with pytest.raises(FaceparityError, match="table of images"):
+        project_of({"datasets": {"mine": mine | {"format": "lfw"}}}).data.reader_options("mine")
 
 
 def test_lfws_people_share_its_files_and_need_labels(tmp_path):

@@ -419,6 +419,6 @@ class Calibrator(_Saved, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not allow:
             raise FaceparityError(
                 f"{message} Its threshold would not hold. Use the same model and scale, or fit "
-                "again. To go on anyway, add --allow-mismatch (`allow_mismatch=True` in Python)."
+                "again. `apply` and `transform` take --allow-mismatch (`allow_mismatch=True`)."
             )
         warnings.warn(message, stacklevel=4)

@@ -247,7 +247,7 @@ class DataSets:
         is_table = entry.format in ("table", "scores")
         if scores and entry.format != "scores":
             raise FaceparityError(f"A model of kind `scores` needs {name}'s format to be `scores`.")
-        if entry.clusters and not (is_table and entry.images):
+        if entry.clusters and not is_table:
             raise FaceparityError(f"Given clusters need a table of images, which {name} lacks.")
         if entry.impostors and not (is_table and entry.pairs):
             raise FaceparityError(
