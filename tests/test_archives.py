@@ -164,3 +164,18 @@ def test_archives_stay_in_their_folder_and_under_the_limit(tmp_path, monkeypatch
     monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 3)
     with pytest.raises(FaceparityError, match="over the limit"):
         unpacked(tmp_path, {"a.zip": content})
+
+
+def test_every_link_to_a_folder_is_followed_but_none_back_up_the_tree(tmp_path):
+    root, shared = tmp_path / "photos", tmp_path / "shared"
+    for folder in (root / "ann", shared):
+        folder.mkdir(parents=True)
+        (folder / "1.jpg").touch()
+    (root / "day").symlink_to(shared)
+    (root / "night").symlink_to(shared)
+    (root / "ann/up").symlink_to(root)
+    (shared / "back").symlink_to(root)
+    (tmp_path / "named").symlink_to(root)
+
+    for name in ("photos", "named"):
+        assert list_files(tmp_path / name, (".jpg",)) == ["ann/1.jpg", "day/1.jpg", "night/1.jpg"]

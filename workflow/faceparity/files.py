@@ -114,10 +114,9 @@ class Listing:
 
 def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Each file with its relative POSIX path, less hidden files and this workflow's results."""
-    pending = [("", str(root))]
-    entered = set()
+    pending = [("", str(root), [os.path.realpath(root)])]
     while pending:
-        prefix, folder = pending.pop()
+        prefix, folder, way_in = pending.pop()
         with os.scandir(folder) as scan:
             entries = sorted(scan, key=lambda entry: entry.name)
         if prefix and any(entry.name == RESULTS_MARKER for entry in entries):
@@ -128,12 +127,10 @@ def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
             if entry.is_file():
                 yield prefix + entry.name, entry
             elif entry.is_dir():
-                if entry.is_symlink():
-                    target = os.path.realpath(entry.path)
-                    if target in entered:  # a link back up the tree
-                        continue
-                    entered.add(target)
-                pending.append((f"{prefix}{entry.name}/", entry.path))
+                target = f"{way_in[-1].rstrip('/')}/{entry.name}"
+                target = os.path.realpath(target) if entry.is_symlink() else target
+                if target not in way_in:  # a link may lead back up the tree
+                    pending.append((f"{prefix}{entry.name}/", entry.path, [*way_in, target]))
 
 
 def list_files(root: Path, endings: tuple[str, ...]) -> list[str]:
