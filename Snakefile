@@ -2,7 +2,7 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from faceparity.cli.run import Milestones, shorten_log
+from faceparity.cli.short_log import Milestones, shorten_log
 from faceparity.jobs.reruns import Reruns
 from faceparity.jobs.upgrade import upgrade_cache
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 MODULES = (["-m", "faceparity"], ["-m", "snakemake"], ["-m", "torch.distributed.run"])
 JOBS = ("calibration_jobs", "face_jobs", "report_jobs", "training_jobs", "upgrade")
 PRELOADED = [f"faceparity.jobs.{name}" for name in JOBS]
+PRELOADED += ["faceparity.cli.short_log"]
 PRELOADED += ["faceparity.cli.commands", "faceparity.cli.run", "faceparity.auditing.measuring"]
 PRELOADED += ["faiss", "onnx", "onnxruntime", "torch._dynamo"]
 PRELOADED += ["scipy.spatial", "scipy.sparse.csgraph", "smart_open", "snakemake.report"]
