@@ -269,7 +269,8 @@ def _finding(gap: Gap, *others: Gap) -> Finding:
 
     certainty = f"There may be no gap, or one of up to {times(gap.high)}-fold."
     if gap.is_clear:
-        certainty = f"The data is enough to tell: the gap is at least {times(gap.low)}-fold."
+        size = f"is at least {times(gap.low)}-fold" if gap.low >= 1.01 else "exists but may be tiny"
+        certainty = f"The data is enough to tell: the gap {size}."
         certainty += f" But {listed(gap.as_bad, 3)} may fare as badly." if gap.as_bad else ""
     elif gap.hangs_on and (gap.low > 1 or gap.worst in gap.hangs_on.dominates):
         certainty = "No gap is claimed, as it is gone without one person or couple."
