@@ -52,6 +52,7 @@ rule draw:
         folder=directory(CACHE / "{dataset}/drawn"),
     log:
         LOGS / "draw/{dataset}.log",
+    priority: 3  # or the jobs that follow would be left to run one by one
     resources:
         mem_mb=1000,
         runtime=30,
@@ -77,6 +78,7 @@ rule read_dataset:
         pair_table=CACHE / "{dataset}/pairs.parquet",
     log:
         LOGS / "read_dataset/{dataset}.log",
+    priority: 3
     resources:
         mem_mb=3000,
         runtime=30,
@@ -99,6 +101,7 @@ rule list_pictures:
         locations=CACHE / "{dataset}/locations.parquet",
     log:
         LOGS / "list_pictures/{dataset}.log",
+    priority: 3
     resources:
         mem_mb=3000,
         runtime=30,

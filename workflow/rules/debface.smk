@@ -14,6 +14,7 @@ rule train:
         LOGS / "train/{training}.log",
     benchmark:
         BENCHMARKS / "train/{training}.tsv"
+    priority: 2
     threads: lambda w: project.training_threads(w.training)
     resources:
         mem_mb=lambda w: 16000 * project.config.training(w.training).processes,
@@ -71,6 +72,7 @@ rule compare:
         erasure=STUDIES / "{study}/erasure.safetensors",
     log:
         LOGS / "compare/{study}.log",
+    priority: 1  # it is long, and other jobs wait for it
     resources:
         mem_mb=8000,
         runtime=240,
@@ -95,6 +97,7 @@ rule probe:
         table=STUDIES / "{study}/probes.parquet",
     log:
         LOGS / "probe/{study}.log",
+    priority: 1
     resources:
         mem_mb=32000,
         runtime=720,
@@ -119,6 +122,7 @@ rule decode:
         table=STUDIES / "{study}/decoded.parquet",
     log:
         LOGS / "decode/{study}.log",
+    priority: 1
     threads: 1
     resources:
         mem_mb=16000,

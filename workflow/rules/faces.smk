@@ -38,6 +38,7 @@ rule pack:
         crops=CACHE / "{dataset}/packs/{shard}.pack",
     log:
         LOGS / "pack/{dataset}/{shard}.log",
+    priority: 2  # a training waits for it
     threads: lambda w: project.image_threads(w.dataset, cores())
     resources:
         mem_mb=2000,

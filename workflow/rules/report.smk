@@ -21,6 +21,7 @@ rule report:
         folder=directory(STUDIES / "{study}/report.files"),
     log:
         LOGS / "report/{study}.log",
+    priority: -1  # nothing waits for it
     resources:
         mem_mb=8000,
         runtime=120,
