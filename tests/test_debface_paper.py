@@ -66,6 +66,18 @@ def test_the_page_opens_on_its_findings_and_its_links_and_figures_can_be_followe
     assert {"table_1", "table_2", "table_4"} <= links <= set(re.findall(r' id="([^"]*)"', page))
 
 
+def test_each_block_is_decoded_and_baseface_is_embedded_only_once(smoke):
+    decoded = cached(smoke, "studies/demo-debface/decoded")
+    assert sorted(zip(decoded.model, decoded.block, strict=True)) == [
+        ("", "original"),
+        ("baseface", "identity"),
+        *(("debface", block) for block in ("gender", "identity", "race")),
+    ]
+    assert decoded.pixels.is_unique
+    crops = (smoke / "results/cache/demo-agedb/embeddings/demo-b").iterdir()
+    assert [crop.name for crop in crops] == ["landmarks-centre"]
+
+
 def test_table_1(smoke):
     pool = cached(smoke, "studies/demo-debface/pools/test")
     vectors, person = (

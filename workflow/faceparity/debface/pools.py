@@ -127,7 +127,9 @@ class Pool:
     def blocks(self, role: str) -> Iterator[tuple[str, Floats]]:
         """The named blocks of one model's whole features."""
         shards, _ = next(self._by_dataset(role))
-        names = read_notes(shards[0])["architecture"]["blocks"]
+        names = ["identity"]
+        if role != "baseface":
+            names = read_notes(shards[0])["architecture"]["blocks"]
         return zip(names, np.split(self.vectors(role), len(names), axis=1), strict=True)
 
     def estimates(self, role: str, attribute: str) -> pd.Series:

@@ -358,16 +358,23 @@ class DebFaceParts:
             raise FaceparityError(f"The benchmark {name} needs the format {' or '.join(formats)}.")
 
     def _add_decoders(self, compared: dict[str, str]) -> None:
-        models = {r: m for r, m in compared.items() if self.config.model(m).kind == "debface"}
-        if not models:
+        ours = [role for role in compared if self.config.model(compared[role]).kind == "debface"]
+        if not ours:
             return
-        datasets = self.parts["test"].datasets
+        test = self.parts["test"]
         if not self.settings.decoders.steps:
             self._lack("decoders", f"{UNNAMED} training steps for the decoders.")
-        elif bare := [dataset for dataset in datasets if not self.data.origin(dataset)]:
+        elif bare := [dataset for dataset in test.datasets if not self.data.origin(dataset)]:
             self._lack("decoders", f"{bare[0]} has no images on disk.")
         else:
-            self._add("decoders", models, datasets, "features")
+            # BaseFace's only block is the embedding that it is tested on.
+            by_role = {role: test.by_role[role] for role in compared if role == "baseface"}
+            if "debface" in ours:
+                by_role["debface"] = [
+                    self.models.embeddings(dataset, compared["debface"], output="features")
+                    for dataset in test.datasets
+                ]
+            self.parts["decoders"] = Part(test.datasets, by_role)
 
     def _add_erasure(self, compared: dict[str, str]) -> None:
         if "baseface" not in compared:
