@@ -17,7 +17,13 @@ from faceparity.config.schema import Training
 from faceparity.data.splits import folds_of_people, held_out_people
 from faceparity.debface import training as loop
 from faceparity.debface.losses import DebFaceObjective, Decoder, hard_triplet_loss
-from faceparity.debface.networks import Architecture, FaceModel, load_model, save_model
+from faceparity.debface.networks import (
+    Architecture,
+    FaceModel,
+    load_model,
+    save_model,
+    save_tensors,
+)
 from faceparity.debface.pools import BY_MODEL, TrainingRecord, probe
 from faceparity.debface.training import Samples, Vectors, fit, usable_inputs
 from faceparity.errors import FaceparityError
@@ -191,6 +197,35 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
     resumed, record = trained(checkpoint=tmp_path / "resume", epochs=6)
     assert record.history.step.tolist() == [1, 23, 51, 84]
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_it_goes_on_from_a_checkpoint_of_torchs_own_sgd_as_that_would(tmp_path):
+    class Squares(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.unused, self.layer = torch.nn.Linear(2, 2), torch.nn.Linear(3, 1)
+
+        def forward(self, inputs, labels=None, share_done=0):
+            return {"loss": (self.layer(inputs) - 1).square().mean()}
+
+    vectors = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
+    plain, resumed = Squares(), Squares()
+    optimiser = torch.optim.SGD(plain.parameters(), 0.05, momentum=0.9, weight_decay=0.1)
+    for step in range(6):
+        if step == 2:
+            stored = {f"model/{name}": tensor for name, tensor in plain.state_dict().items()}
+            for index, state in optimiser.state_dict()["state"].items():
+                stored |= {f"{index}/{name}": tensor for name, tensor in state.items()}
+            save_tensors(tmp_path / "resume", stored, step=step, history=[])
+        optimiser.zero_grad()
+        plain(torch.from_numpy(vectors))["loss"].backward()
+        optimiser.step()
+
+    schedule = {"steps": 6, "learning_rate": 0.05, "weight_decay": 0.1, "rate_drops": []}
+    settings = Training(dataset="x", batch_size=8, **schedule)
+    samples = Samples(Vectors(vectors), {}, np.arange(8))
+    loop.train(resumed, samples, settings, 0, CPU, tmp_path / "resume")
+    torch.testing.assert_close(resumed.state_dict(), plain.state_dict())
 
 
 def test_mixed_precision_trains():

@@ -7,7 +7,7 @@ uninterrupted one.
 import logging
 import pickle
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -16,7 +16,8 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, distributed, nn
-from torch.optim import SGD, Adam, Optimizer
+from torch.optim import Adam
+from torch.optim.sgd import sgd
 from torch.utils.data import DataLoader, Dataset
 
 from faceparity.arrays import Bools, Floats, Ints, Pixels, slices
@@ -209,7 +210,8 @@ def train(
 ) -> History:
     """Minimise `objective(inputs, labels, share_done)["loss"]`, from the checkpoint if it exists.
 
-    Under torchrun, each batch is divided between the processes.
+    Under torchrun, each batch is divided between the processes. `adam` takes neither a schedule
+    nor a checkpoint.
     """
     parallel = distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if parallel else (0, 1)
@@ -220,10 +222,9 @@ def train(
     if settings.precision == "auto":
         mixed = on_gpu and torch.cuda.is_bf16_supported(False)
     trainable = [p for p in objective.to(device).train().parameters() if p.requires_grad]
-    optimiser: Optimizer = Adam(trainable)
-    if not adam:
-        optimiser = SGD(trainable, momentum=MOMENTUM, weight_decay=settings.weight_decay)
-    start, history = _restore_checkpoint(checkpoint, objective, optimiser)
+    optimiser = Adam(trainable, settings.learning_rate) if adam else None
+    momenta = [] if adam else list(map(torch.zeros_like, trainable))
+    start, history = _restore_checkpoint(checkpoint, objective, momenta)
     model = nn.parallel.DistributedDataParallel(objective) if parallel else objective
 
     batches = _Batches(samples, settings.batch_size, seed, rank, processes)
@@ -234,14 +235,15 @@ def train(
     for step, (inputs, labels) in enumerate(batches.load(range(start, steps), workers), start):
         torch.manual_seed(np.random.default_rng([seed, 2, step, rank]).integers(2**62))
         rate = _learning_rate(settings, step // batches.per_epoch, step / steps)
-        for group in optimiser.param_groups:
-            group["lr"] = rate
         on_device = {name: send(label, device) for name, label in labels.items()}
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
             terms = model(send(inputs, device), on_device, step / steps)
-        optimiser.zero_grad()
+        objective.zero_grad()
         terms["loss"].backward()
-        optimiser.step()
+        if optimiser:
+            optimiser.step()
+        else:
+            _descend(trainable, momenta, rate, settings.weight_decay)
 
         # Losses stay on the device between log lines, so that a GPU is not kept waiting.
         pending.append(torch.stack([term.detach().float() for term in terms.values()]))
@@ -256,11 +258,20 @@ def train(
             line = {"step": step + 1, "learning_rate": rate, "images_per_second": progress.rate}
             history.append(line | means)
             if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
-                _save_checkpoint(checkpoint, objective, optimiser, step + 1, history)
+                _save_checkpoint(checkpoint, objective, momenta, step + 1, history)
                 saved = time.monotonic()
         pending = []
     objective.eval()
     return history
+
+
+@torch.no_grad()
+def _descend(trained: Sequence[Tensor], momenta: list[Tensor], rate: float, decay: float) -> None:
+    """A step of SGD. torch's class for it imports its compiler, which outlasts a small training."""
+    used = [(p, p.grad, m) for p, m in zip(trained, momenta, strict=True) if p.grad is not None]
+    weights, gradients, buffers = map(list, zip(*used, strict=True))
+    plain: dict[str, Any] = {"dampening": 0, "nesterov": False, "maximize": False}
+    sgd(weights, gradients, buffers, lr=rate, momentum=MOMENTUM, weight_decay=decay, **plain)
 
 
 def _learning_rate(settings: Training, epoch: int, share_done: float) -> float:
@@ -270,16 +281,15 @@ def _learning_rate(settings: Training, epoch: int, share_done: float) -> float:
 
 
 def _save_checkpoint(
-    path: Path, objective: nn.Module, optimiser: Optimizer, step: int, history: History
+    path: Path, objective: nn.Module, momenta: list[Tensor], step: int, history: History
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in objective.state_dict().items()}
-    for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
+    tensors |= {f"{index}/momentum_buffer": tensor for index, tensor in enumerate(momenta)}
     networks.save_tensors(path, tensors, step=step, history=history)
 
 
 def _restore_checkpoint(
-    path: Path | None, objective: nn.Module, optimiser: Optimizer
+    path: Path | None, objective: nn.Module, momenta: list[Tensor]
 ) -> tuple[int, History]:
     """The next step and the history so far: 0 and nothing if there is no checkpoint."""
     if path is None or not path.exists():
@@ -290,8 +300,8 @@ def _restore_checkpoint(
         part, _, name = key.partition("/")
         parts.setdefault(part, {})[name] = tensor
     objective.load_state_dict(parts.pop("model"))
-    state = {int(index): values for index, values in parts.items()}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    for index, state in parts.items():
+        momenta[int(index)].copy_(state["momentum_buffer"])
     log.log(NOTICE, "Resuming at step %d", notes["step"])
     return notes["step"], notes["history"]
 
