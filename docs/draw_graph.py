@@ -10,8 +10,9 @@ from pathlib import Path
 from faceparity.config.load import SNAKEFILE
 from faceparity.jobs.stages import STAGES
 
-# With the demos and LFW's download, this study brings in the remaining rules.
+# With the demos and LFW's download, these bring in the remaining rules and arrows.
 CONFIG = {
+    "datasets": {"demo-test": {"drawn": {"people": 40}}},
     "models": {"stored": {"kind": "precomputed", "embeddings": "config.yaml"}},
     "trainings": {"head": {"dataset": "demo-bupt", "backbone": "frozen", "base": "stored"}},
     "studies": {"other": {"runs": {"demo-bfw": ["head"]}, "clustering": "pycave"}},

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from PIL import Image
 
 from faceparity.config.load import load_config, read_yaml, user_schema
 from faceparity.config.registry import FORMATS
@@ -11,6 +12,7 @@ from faceparity.data.dataset import Source
 from faceparity.data.drawn import LAYOUTS, Crowd
 from faceparity.data.reading import read_dataset
 from faceparity.errors import FaceparityError
+from faceparity.jobs.data_jobs import draw
 from faceparity.jobs.project import Project
 from faceparity.runtime import load_plugin
 from helpers import REPOSITORY, dry_run, pending, write_config
@@ -208,6 +210,15 @@ def test_every_table_that_a_reader_opens_is_in_the_fingerprint(tmp_path, form):
     opened = set(load_plugin(data.format("mine").reader)(Source(tmp_path)).files)
     counted = {tmp_path / name for name in data.found_tables("mine")}
     assert counted - set(tmp_path.rglob("*.rec")) == opened
+
+
+@pytest.mark.parametrize(("aligned", "size"), [(True, (112, 112)), (False, (108, 124))])
+def test_only_faces_that_are_not_drawn_aligned_are_detected(tmp_path, aligned, size):
+    mine = {"format": "table", "drawn": {"people": 4, "images": 1, "aligned": aligned}}
+    data = project_of({"datasets": {"mine": mine}}).data
+    draw(drawing=data.drawing("mine"), folder=tmp_path / "drawn")
+    assert [Image.open(file).size for file in tmp_path.rglob("*.jpg")] == [size] * 4
+    assert data.needs_detection("mine") != aligned
 
 
 def test_given_clusters_may_be_in_the_table_of_images_that_is_found_by_default(tmp_path):

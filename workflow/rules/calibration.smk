@@ -12,7 +12,6 @@ rule score:
         LOGS / f"score/{RUN}.log",
     benchmark:
         BENCHMARKS / f"score/{RUN}.tsv"
-    priority: 2
     resources:
         mem_mb=2000,
         runtime=15,

@@ -49,7 +49,7 @@ datasets:
     rename: &neutral {White: A, Black: B, East Asian: C, Indian: D, male: X, female: Y}
   # It has every label, so no labeller is tested against its own answers. With fewer images, two
   # people would not fill a cell of Figure 3.
-  demo-test: {format: table, drawn: {people: 120, images: 8}, shards: 1, attributes: [gender, age, race]}
+  demo-test: {format: table, drawn: {people: 120, images: 8, aligned: true}, shards: 1, attributes: [gender, age, race]}
   demo-lfw: {format: bin, drawn: {people: 60, images: 3}, shards: 1}
   demo-ijba: {format: ijba, drawn: {people: 72, images: 2}, shards: 1}
   demo-ijbc: {format: ijbc, drawn: {people: 230, images: 2}, shards: 1}

@@ -28,6 +28,8 @@ class Drawn(Section):
     """Images of each person."""
     shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1, 1)
     """Relative sizes of the four groups."""
+    aligned: bool = False
+    """Draw them on the five-point template, so that nothing is detected."""
 
 
 class DatasetEntry(Section):

@@ -28,6 +28,7 @@ LANDMARKS = np.array([-0.39 - 0.22j, 0.39 - 0.22j, 0.22j, -0.3 + 0.62j, 0.3 + 0.
 ALIGNED_UNIT, ALIGNED_ORIGIN = 47.5, 56 + 62.2j
 FRAME = (108, 124)
 SQUARE = (128, 128)
+TEMPLATE = (112, 112)
 BFW_FOLDS = 5
 
 
@@ -149,6 +150,8 @@ def draw_face(
 class Crowd:
     """Drawn people, and pairs among them."""
 
+    is_aligned = False
+
     def __init__(self, people: int, images: int, shares: Sequence[float], seed: list[int]) -> None:
         self.random = np.random.default_rng(seed)
         self.images = images
@@ -165,12 +168,13 @@ class Crowd:
 
     def save(self, shot: Shot, path: Path, size: Size = FRAME) -> Image.Image:
         path.parent.mkdir(parents=True, exist_ok=True)
-        face = draw_face(self.people[shot.person], shot.age, size, self.random)
+        person, size = self.people[shot.person], TEMPLATE if self.is_aligned else size
+        face = draw_face(person, shot.age, size, self.random, aligned=self.is_aligned)
         face.save(path, "JPEG", quality=90)
         return face
 
     def aligned_jpeg(self, shot: Shot) -> bytes:
-        face = draw_face(self.people[shot.person], shot.age, (112, 112), self.random, aligned=True)
+        face = draw_face(self.people[shot.person], shot.age, TEMPLATE, self.random, aligned=True)
         face.save(file := BytesIO(), "JPEG", quality=90)
         return file.getvalue()
 

@@ -87,7 +87,9 @@ class DataSets:
         return bool(self.downloads(name)) or self.is_on_disk(name)
 
     def is_aligned(self, name: str) -> bool:
-        return self.entry(name).aligned or self.format(name).packed
+        entry = self.entry(name)
+        is_drawn_so = entry.drawn is not None and entry.drawn.aligned
+        return entry.aligned or is_drawn_so or self.format(name).packed
 
     def needs_detection(self, name: str) -> bool:
         return not (self.is_aligned(name) or self.format(name).has_landmarks)
@@ -156,7 +158,9 @@ class DataSets:
         assert entry.drawn
         # The name enters the seed so that no two drawn sets share a person.
         seed = [self.config.seed, *name.encode()]
-        return {"format": entry.format, "seed": seed} | entry.drawn.model_dump()
+        # A key more would be a new version of every training on a drawn set.
+        unset = None if entry.drawn.aligned else {"aligned"}
+        return {"format": entry.format, "seed": seed} | entry.drawn.model_dump(exclude=unset)
 
     def generated_from(self, name: str) -> Any:
         """What the drawn or unpacked folder is made of."""
