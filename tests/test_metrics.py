@@ -30,7 +30,7 @@ def test_roc_agrees_with_scikit_learn_and_with_counting(pairs, target):
         t for t in cuts if np.mean(scores[labels] < t) <= target
     )
     best = max(np.mean((scores >= t) == labels) for t in cuts)
-    assert np.mean((scores >= roc.most_accurate_threshold()) == labels) == best
+    assert np.mean((scores >= operating_thresholds(scores, labels)["accuracy"]) == labels) == best
     assert roc.errors_at(0.5) == ((scores[~labels] >= 0.5).sum(), (scores[labels] < 0.5).sum())
 
 
@@ -100,8 +100,9 @@ def test_operating_thresholds_are_those_of_the_whole_curve(pairs, times, tied):
     if not tied:
         scores = scores + np.random.default_rng(0).normal(size=len(scores))
     roc = Roc.of(scores, labels)
+    best = np.argmax(roc.true_accepts - roc.false_accepts)
     assert operating_thresholds(scores, labels) == {
-        "accuracy": roc.most_accurate_threshold(),
+        "accuracy": pytest.approx(roc.thresholds[best : best + 2].mean(), rel=0, abs=1e-14),
         "fpr@0.001": roc.threshold_for_fpr(0.001),
         "fpr@0.01": roc.threshold_for_fpr(0.01),
         "fnr@0.001": roc.threshold_for_fnr(0.001),

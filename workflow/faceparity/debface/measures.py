@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints, cosines, dot_products
-from faceparity.metrics.pairs import attributes_of, draw_pairs, pair_groups
+from faceparity.errors import FaceparityError
+from faceparity.metrics.pairs import (
+    NO_FOLD,
+    attributes_of,
+    draw_pairs,
+    has_both_classes,
+    pair_groups,
+)
+from faceparity.metrics.predictions import operating_thresholds
 from faceparity.metrics.rates import Rate, SharedPeople
 from faceparity.metrics.roc import NAN, Roc
 
@@ -193,7 +201,7 @@ class BenchmarkScore(NamedTuple):
 
 
 def benchmark_scores(
-    images: pd.DataFrame, pairs: pd.DataFrame, unit: Floats, *, by_medium: bool
+    name: str, images: pd.DataFrame, pairs: pd.DataFrame, unit: Floats, *, by_medium: bool
 ) -> Iterator[BenchmarkScore]:
     """What a benchmark reports: rank 1 without pairs, true accept rates for templates, or accuracy.
 
@@ -219,10 +227,16 @@ def benchmark_scores(
     groups = {"": np.ones(len(pairs), bool)}
     if "block" in pairs:
         codes, names = pair_groups(pairs, attributes_of(pairs)[0])
-        groups = {name: codes == code for code, name in enumerate(names)}
+        groups = {group: codes == code for code, group in enumerate(names)}
     for group, rows in groups.items():
-        tests = [rows & (folds == fold) for fold in np.unique(folds[rows])]
-        accuracies = [100 * _is_right(scores, labels, rows & ~t)[t].mean() for t in tests]
+        in_a_fold = rows & (folds != NO_FOLD)
+        tests = [rows & (folds == fold) for fold in np.unique(folds[in_a_fold])]
+        if not tests or not all(has_both_classes(labels[in_a_fold & ~test]) for test in tests):
+            raise FaceparityError(
+                f"The benchmark {name} sets each fold's threshold on the other folds, which lack "
+                "genuine or impostor pairs. Give it a list of two or more folds, with both in each."
+            )
+        accuracies = [100 * _is_right(scores, labels, in_a_fold & ~t)[t].mean() for t in tests]
         yield BenchmarkScore("accuracy", group, *_mean_and_sd(accuracies))
         errors = ~_is_right(scores, labels, rows)[rows]
         yield BenchmarkScore("best_accuracy", group, 100 * (1 - errors.mean()))
@@ -230,7 +244,7 @@ def benchmark_scores(
 
 def _is_right(scores: Floats, labels: Bools, fitted: Bools) -> Bools:
     """Each pair's outcome at the threshold that is most accurate on the `fitted` ones."""
-    return (scores >= Roc.of(scores[fitted], labels[fitted]).most_accurate_threshold()) == labels
+    return (scores >= operating_thresholds(scores[fitted], labels[fitted])["accuracy"]) == labels
 
 
 def _mean_and_sd(values: Sequence[float]) -> tuple[float, float]:

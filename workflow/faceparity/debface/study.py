@@ -314,8 +314,8 @@ def _run_benchmarks(data: StudyData, erasure: Erasure | None) -> Iterator[tuple[
             if lost > data.max_lost_share * len(names):
                 problem = f"{lost:,} of {dataset}'s {len(names):,} images have no embedding"
                 raise FaceparityError(f"{problem}. {IF_LOST}")
-            unit = unit_length(vectors)[uses]
-            for score in measures.benchmark_scores(tables.images, pairs, unit, by_medium=by_medium):
+            unit, images = unit_length(vectors)[uses], tables.images
+            for score in measures.benchmark_scores(name, images, pairs, unit, by_medium=by_medium):
                 yield *score, role, len(names), lost, name
 
 

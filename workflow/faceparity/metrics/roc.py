@@ -108,13 +108,6 @@ class Roc:
         fewest = self.genuine - allowed_errors(self.genuine, target)
         return float(self.thresholds[np.searchsorted(self.true_accepts, fewest)])
 
-    def most_accurate_threshold(self) -> float:
-        """Halfway between the two scores that the best cut separates."""
-        best = int(np.argmax(self.true_accepts - self.false_accepts))
-        upper, lower = self.thresholds[[best, min(best + 1, len(self.thresholds) - 1)]]
-        middle = (upper + lower) / 2
-        return float(middle if middle > lower else upper)
-
     def errors_at(self, threshold: float) -> tuple[int, int]:
         """The false accepts and false rejects."""
         point = max(int(np.count_nonzero(self.thresholds >= threshold)) - 1, 0)
