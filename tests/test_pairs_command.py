@@ -79,6 +79,15 @@ def test_the_file_is_audited_once_it_has_scores_and_is_then_never_replaced(tmp_p
         assert (tmp_path / name).read_bytes() == before
 
 
+@pytest.mark.parametrize("columns", [["arcface_v2"], ["vendor1", "vendor2"]])
+def test_scores_under_any_name_are_never_replaced(tmp_path, columns):
+    write_images(tmp_path, [("a", 3), ("b", 3)] * 3)
+    scored = draw(tmp_path, 20).assign(**dict.fromkeys(columns, 0.5))
+    scored.to_csv(tmp_path / "pairs.csv", index=False)
+    draw(tmp_path, 9, status=2)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "pairs.csv"), scored)
+
+
 def test_a_table_without_people_is_refused_unless_each_image_is_one(tmp_path):
     (tmp_path / "images.csv").write_text("image,site\na,x\nb,x\nc,y\n")
     assert "identity=image" in draw(tmp_path, 9, status=2)

@@ -1,6 +1,5 @@
 """What the commands that write one file do: `pairs`, and those of a calibrator."""
 
-import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -33,7 +32,6 @@ from faceparity.storage import write_csv
 
 INPUT_FILES = ("calibrator", "pairs", "images", "impostors", "reviewed", "embeddings")
 SCORING_KEYS = ("column", "distance", "failed_score", "empty_is_rejection")
-DRAWN_COLUMN = re.compile("label|fold|(?!score).*[12]")
 NO_PEOPLE = " (no people are named, so some may have been fitted on)"
 PERSONAL = {
     "cohortcal": "The graph holds a cohort, which is biometric data: the mean embedding of each "
@@ -45,8 +43,9 @@ PERSONAL = {
 
 def pairs(options: Options) -> None:
     out, budget = options["out"], options["budget"]
+    if out.suffix.lower() != ".csv":
+        raise FaceparityError(f"{out} must end in .csv.")
     with _running(options):
-        _refuse_to_replace(out)
         images = table_input(options["images"], "images")
         dataset = read_dataset("table", replace(source_of(options), images=images, embeddings=[]))
         _warn(*dataset.warnings)
@@ -58,6 +57,7 @@ def pairs(options: Options) -> None:
         table = pairs_within_budget(dataset.images, budget, options["seed"])
         if table.empty:
             raise FaceparityError(f"No two images of {images} make a pair.")
+        _refuse_to_replace(out, table)
         write_csv(out, table)
     short = " The images make no more." if len(table) < budget else ""
     print(
@@ -67,17 +67,15 @@ def pairs(options: Options) -> None:
     )
 
 
-def _refuse_to_replace(out: Path) -> None:
-    """Only an earlier draw is replaced, and not one whose scores have been paid for."""
-    if out.suffix.lower() != ".csv":
-        raise FaceparityError(f"{out} must end in .csv.")
+def _refuse_to_replace(out: Path, drawn: pd.DataFrame) -> None:
+    """Only an earlier draw is replaced: any further column may hold scores that were paid for."""
     if not out.is_file() or not out.stat().st_size:
         return
     header: list[str] = []
     with suppress(FaceparityError):
         header = column_names(out, PAIRS, Source()) or []
-    if header[:1] != ["image1"] or not all(map(DRAWN_COLUMN.fullmatch, header)):
-        raise FaceparityError(f"{out} holds more than drawn pairs. Choose another --out.")
+    if header[:1] != ["image1"] or not set(header) <= {*drawn, "fold"}:
+        raise FaceparityError(f"{out} has columns that this draw lacks. Choose another --out.")
 
 
 def fit(options: Options) -> None:
