@@ -18,7 +18,7 @@ from faceparity.auditing.measures import Measures, MethodResult, Origin
 from faceparity.calibration.method import cross_validate
 from faceparity.config.load import load_config
 from faceparity.config.registry import method_titles
-from faceparity.config.studies import plan_study
+from faceparity.config.studies import obstacle_to_judging, plan_study
 from faceparity.metrics.predictions import FitNotes
 from faceparity.report import fold_tables
 from faceparity.report.faircal_page import (
@@ -476,6 +476,24 @@ def test_a_loss_that_only_the_plain_interval_shows_keeps_a_gain_from_counting():
 def test_the_mixture_is_as_good_only_within_a_fixed_margin(difference, verdict):
     values = {("faircal", "tpr@0.01"): BASE, ("faircal-gmm", "tpr@0.01"): BASE + difference}
     assert metrics_of((values, {})).verdicts.query("claim == 'gmm'").verdict.item() == verdict
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"datasets": {"rfw": {"people": "people.csv"}}},
+        {"datasets": {"rfw": {"rename": {"Indian": "Asian"}}}},
+        {"datasets": {"rfw": {"reviewed": "reviewed.csv"}}},
+        {"datasets": {"rfw": {"aligned": True}}},
+        {"models": {"webface": {"distance": True}}},
+    ],
+)
+def test_a_run_with_other_groups_people_faces_or_scores_is_not_the_papers(settings):
+    def is_judged(user):
+        run = next(r for r in plan_study("faircal", load_config(user)).runs if r.model == "webface")
+        return not obstacle_to_judging(run, 24_000, run.official_sha256)
+
+    assert is_judged({}) and not is_judged(settings)
 
 
 def test_an_own_methods_settings_do_not_keep_a_run_from_being_judged():

@@ -312,14 +312,18 @@ class _RunPlanner:
         return Scoring(self.config.max_lost_share, distance=self.model.distance, **choices)
 
     def _departures(self) -> list[str]:
-        study, model = self.study, self.model
+        study, model, dataset = self.study, self.model, self.dataset
+        has_own_groups = bool(dataset.people or dataset.rename or dataset.missing)
         departures = {
             "the protocol is overridden": self.protocol != PRESETS[self.protocol_name],
             "K is not 100": study.clusters != PAPER_CLUSTERS,
             "the ECE bins differ": study.ece_bins not in (None, self.format.ece_bins),
             "the calibrator is not beta": study.calibrator not in ("beta", "betacal"),
             "a method's settings differ": any(study.method_settings.get(name) for name in METHODS),
-            "the attributes differ": self.dataset.attributes is not None,
+            "the attributes differ": dataset.attributes is not None or has_own_groups,
+            "a review changes the people": bool(dataset.reviewed),
+            "no faces are detected": dataset.aligned,
+            "the scores are distances": model.distance,
             "the model's input differs": (model.channels, model.mean, model.std) != (None, 0, 1),
             "the model runs in bfloat16": model.precision != "float32",
         }
