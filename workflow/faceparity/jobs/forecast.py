@@ -1,6 +1,6 @@
 """What a run can say before any work: how long it will take, and what the paper will judge.
 
-The costs are seconds on one core of the machine in docs/performance.md.
+The costs are seconds on one AMD EPYC core with AVX2. One with AVX-512 takes about half as long.
 """
 
 from collections import defaultdict
@@ -16,7 +16,9 @@ from faceparity.runtime import likely_gpus
 TIME = "Estimated time: "
 PER_JOB = 2
 PER_IMAGE = {"draw": 2e-3, "unpack": 3e-4, "pack": 2e-3, "detect": 0.025, "compare": 1e-3}
-PER_IMAGE |= {"probe": 5e-3, "kmeans": 3e-4, "gmm": 6e-3, "cluster_pycave": 1e-2, "calibrate": 2e-3}
+PER_IMAGE |= {"probe": 5e-3, "kmeans": 3e-4, "gmm": 2e-3, "cluster_pycave": 1e-2, "calibrate": 2e-3}
+STRICT_MIXTURE = 8
+"""A factor, as its wider ridge leaves fewer densities to skip."""
 DRAWN_DETECTION = 0.2
 """A factor, as drawn images are small."""
 DECODING, PER_GFLOP = 6e-4, 1 / 65
@@ -87,6 +89,8 @@ def _seconds(project: Project, stage: str, names: Wildcards) -> float:
         per_image = DECODING + PER_GFLOP * _gflop(project, names["model"])
     elif stage == "detect" and project.data.entry(names["dataset"]).drawn:
         per_image *= DRAWN_DETECTION
+    elif stage == "cluster" and (names["algorithm"], names["protocol"]) == ("gmm", "strict"):
+        per_image *= STRICT_MIXTURE
     if not per_image:
         return 0
     datasets = study.datasets if study and "dataset" not in names else [names["dataset"]]
