@@ -45,4 +45,4 @@ def cosine_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
 
 
 Finding = Timing | Check | str
-HEADER = "| Work | faceparity | Reference | Ratio |\n---|---|---|---|"
+HEADER = "| Work | faceparity | Reference | Ratio |\n|---|---|---|---|"

@@ -85,6 +85,9 @@ def whole_study(folder: Path, material: Material) -> Iterator[Finding]:
 def demos(folder: Path) -> Iterator[Finding]:
     yield Timing("Both demos", python(folder, "faceparity", "run"))
     yield floors.starts(folder / "results")
+    verdicts = pd.read_csv(folder / "results/demo-faircal/verdicts.csv")
+    gains = verdicts.query("dataset == 'demo-bfw' and against == 'baseline' and metric == 'auroc'")
+    yield Check("demo-bfw, the most AUROC that FairCal may lose, in points", -gains.low.item(), 0)
     yield Timing("Both demos again, with nothing to do", python(folder, "faceparity", "run"))
 
 

@@ -37,7 +37,8 @@ datasets:
   deepglint: {format: table, root: data/deepglint, attributes: [race]}
   pcso: {format: table, root: data/pcso, attributes: [gender, age, race]}
 
-  demo-bfw: {format: bfw, drawn: {people: 120, images: 6}, shards: 1}
+  # With fewer people, whether FairCal's gain is clear depends on the seed and the processor.
+  demo-bfw: {format: bfw, drawn: {people: 400, images: 4, aligned: true}, shards: 1}
   demo-rfw: {format: rfw, drawn: {people: 200, images: 3}, shards: 1}
   # Skewed, so that the models trained on it have a bias to measure.
   demo-ms1mv2: {format: recordio, drawn: {people: 240, images: 5, shares: [14, 4, 1, 1]}, shards: 1}
