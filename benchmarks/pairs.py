@@ -80,7 +80,8 @@ def calibration(folder: Path) -> Iterator[Finding]:
     # Under a study's second protocol, `calibrate` gives only the metrics that the plain code does.
     study = _study(folder, synthetic.BFW_PAIRS, protocol=["strict", "reproduction"])
     metrics = folder / f"results/cache/studies/{STUDY}/data/model/reproduction/measures.files"
-    ours = study.build(metrics, "--set-threads", f"calibrate={usable_cores()}")
+    cores = usable_cores()  # as for one run, since the first protocol's jobs are left out
+    ours = study.build(metrics, "--set-threads", f"cluster={cores}", f"calibrate={cores}")
     out = folder / "plain.parquet"
     command = "benchmarks.plain.calibration", "bfw/bfw.csv", "embeddings.parquet", out
     yield Timing("Four methods, five folds", ours, python(folder, *command))

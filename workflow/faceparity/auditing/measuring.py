@@ -156,8 +156,10 @@ def _evaluate_fits(
         seconds = time.perf_counter() - started
         return MethodResult(fit, metrics, predictions.threshold_table(), predictions.notes, seconds)
 
-    def variants(place: int) -> int:
-        return len(load_plugin(method_entry(run.fits[place].method).plugin).varies_by)
+    def effort(place: int) -> int:
+        """A fit is repeated for each variant, and has a map for each cluster."""
+        entry = method_entry(run.fits[place].method)
+        return 2 * len(load_plugin(entry.plugin).varies_by) + bool(entry.clustering)
 
     def runs_alone(fit: Fit) -> bool:
         """These have their folds side by side, and a user's method may not be safe in a thread."""
@@ -165,7 +167,7 @@ def _evaluate_fits(
 
     threads, fits = fits_at_once(scored, threads), dict(enumerate(run.fits))
     done = {place: result_of(fit) for place, fit in fits.items() if threads < 2 or runs_alone(fit)}
-    slowest_first = sorted(fits.keys() - done.keys(), key=variants, reverse=True)
+    slowest_first = sorted(fits.keys() - done.keys(), key=effort, reverse=True)
     with ThreadPoolExecutor(threads) as pool:
         rest = pool.map(result_of, (fits[place] for place in slowest_first))
         done.update(zip(slowest_first, rest, strict=True))
