@@ -29,6 +29,6 @@ def test_the_papers_study_compares_pycave_with_the_default_clusters(tmp_path):
     assert found.method.tolist() == methods[1:]
     assert found.difference.abs().max() < 1e-6
     page = (tmp_path / "results/faircal/report.html").read_text()
-    assert "FairCal-GMM on PyCave" in page
+    assert page.count(">pycave<") == len(found)
     assert "PyCave failed" not in page
     assert not pending(tmp_path, "faircal", "--sdm", "conda")
