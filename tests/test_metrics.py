@@ -101,8 +101,10 @@ def test_operating_thresholds_are_those_of_the_whole_curve(pairs, times, tied):
         scores = scores + np.random.default_rng(0).normal(size=len(scores))
     roc = Roc.of(scores, labels)
     best = np.argmax(roc.true_accepts - roc.false_accepts)
+    upper, lower = roc.thresholds[[best, min(best + 1, len(roc.thresholds) - 1)]]
+    middle = (upper + lower) / 2
     assert operating_thresholds(scores, labels) == {
-        "accuracy": pytest.approx(roc.thresholds[best : best + 2].mean(), rel=0, abs=1e-14),
+        "accuracy": middle if middle > lower else upper,
         "fpr@0.001": roc.threshold_for_fpr(0.001),
         "fpr@0.01": roc.threshold_for_fpr(0.01),
         "fnr@0.001": roc.threshold_for_fnr(0.001),

@@ -150,11 +150,17 @@ def draw_face(
 class Crowd:
     """Drawn people, and pairs among them."""
 
-    is_aligned = False
-
-    def __init__(self, people: int, images: int, shares: Sequence[float], seed: list[int]) -> None:
+    def __init__(
+        self,
+        people: int,
+        images: int,
+        shares: Sequence[float],
+        seed: list[int],
+        *,
+        aligned: bool = False,
+    ) -> None:
         self.random = np.random.default_rng(seed)
-        self.images = images
+        self.images, self.is_aligned = images, aligned
         edges = np.round(np.cumsum([0, *shares]) / sum(shares) * people).astype(int)
         groups = np.repeat(range(len(GROUPS)), np.diff(edges)).tolist()
         self.people = [new_person(g, n % len(STYLES), self.random) for n, g in enumerate(groups)]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from faceparity.arrays import Bools, Floats, Ints, cosines, dot_products
+from faceparity.data.splits import splits
 from faceparity.errors import FaceparityError
 from faceparity.metrics.pairs import (
     NO_FOLD,
@@ -229,14 +230,14 @@ def benchmark_scores(
         codes, names = pair_groups(pairs, attributes_of(pairs)[0])
         groups = {group: codes == code for code, group in enumerate(names)}
     for group, rows in groups.items():
-        in_a_fold = rows & (folds != NO_FOLD)
-        tests = [rows & (folds == fold) for fold in np.unique(folds[in_a_fold])]
-        if not tests or not all(has_both_classes(labels[in_a_fold & ~test]) for test in tests):
+        listed = pd.DataFrame({"fold": np.where(rows, folds, NO_FOLD)})
+        parts = list(splits(listed.assign(tested=listed.fold != NO_FOLD)))
+        if not parts or not all(has_both_classes(labels[part.calibration]) for part in parts):
             raise FaceparityError(
                 f"The benchmark {name} sets each fold's threshold on the other folds, which lack "
                 "genuine or impostor pairs. Give it a list of two or more folds, with both in each."
             )
-        accuracies = [100 * _is_right(scores, labels, in_a_fold & ~t)[t].mean() for t in tests]
+        accuracies = [100 * _is_right(scores, labels, fit)[test].mean() for _, fit, test in parts]
         yield BenchmarkScore("accuracy", group, *_mean_and_sd(accuracies))
         errors = ~_is_right(scores, labels, rows)[rows]
         yield BenchmarkScore("best_accuracy", group, 100 * (1 - errors.mean()))

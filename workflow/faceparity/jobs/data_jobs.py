@@ -38,8 +38,8 @@ def unpack(
 def draw(*, drawing: dict[str, Any], folder: Path) -> None:
     from faceparity.data.drawn import LAYOUTS, Crowd
 
-    crowd = Crowd(drawing["people"], drawing["images"], drawing["shares"], drawing["seed"])
-    crowd.is_aligned = "aligned" in drawing
+    people, images, shares = drawing["people"], drawing["images"], drawing["shares"]
+    crowd = Crowd(people, images, shares, drawing["seed"], aligned="aligned" in drawing)
     with atomic_folder(folder) as scratch:
         LAYOUTS[drawing["format"]](crowd, scratch)
 
